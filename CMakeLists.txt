@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.21)
+project(
+  tensord
+  VERSION 0.1.0
+  DESCRIPTION "A daemon that computes tensor operators for other programs"
+  LANGUAGES C)
+
+# As part of another project, only the client library is built.
+option(TENSORD_DAEMON "Build the daemon" ${PROJECT_IS_TOP_LEVEL})
+option(TENSORD_KERNELS "Build the operators" ${TENSORD_DAEMON})
+option(TENSORD_CLIENT "Build libtensord" ON)
+option(TENSORD_TOOLS "Build tensorctl, tensord-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TENSORD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_definitions(_GNU_SOURCE TENSORD_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes)
+
+include(cmake/rooms.cmake)
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+
+add_subdirectory(proto)
+if(TENSORD_KERNELS)
+  add_subdirectory(kernels)
+endif()
+if(TENSORD_DAEMON)
+  add_subdirectory(server)
+endif()
+if(TENSORD_CLIENT)
+  add_subdirectory(client)
+endif()
+if(TENSORD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

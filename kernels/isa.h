@@ -1,0 +1,17 @@
+/* The instruction sets that the kernels are built for. */
+#pragma once
+
+#include "proto/error.h"
+
+/* From least to best. On Arm, the baseline is NEON. */
+typedef enum { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISA_COUNT } isa;
+
+const char *isa_name(isa set);
+
+/* Whether this build has the set, and this processor can run it. */
+bool isa_available(isa set);
+
+isa isa_best(void);
+
+/* Fails with invalid_argument for an unknown name, and with not_found for an unavailable set. */
+bool isa_parse(const char *name, isa *set, td_error *error);

@@ -1,0 +1,71 @@
+/* An operator's arguments as a table, which drives checking, defaults, messages and help. */
+#pragma once
+
+#include "kernels/value.h"
+
+typedef struct {
+    int64_t height, width;
+} pair;
+
+typedef struct {
+    int64_t top, bottom, left, right;
+} sides;
+
+typedef struct {
+    int count;
+    int64_t items[TD_MAX_RANK];
+} integers;
+
+/* Beside each type: the C type of its field, and what an absent ARG_OPTIONAL one is left as. */
+typedef enum {
+    ARG_TENSOR,  /* td_tensor; dtype 0 */
+    ARG_INTEGER, /* int64_t */
+    ARG_SEED,    /* uint64_t */
+    ARG_FLOAT,   /* double; NaN */
+    ARG_BOOL,    /* bool */
+    ARG_PAIR,    /* pair; zeros */
+    ARG_PADS,    /* sides */
+    ARG_LIST,    /* integers */
+    ARG_CHOICE,  /* int, an index into `choices` */
+    ARG_DTYPE,   /* td_dtype */
+} arg_type;
+
+typedef enum { ARG_DEFAULTED, ARG_REQUIRED, ARG_OPTIONAL } arg_presence;
+
+#define ANY_INTEGER (-TD_MAX_COUNT)
+
+typedef struct {
+    const char *name;
+    const char *summary;
+    arg_type type;
+    arg_presence presence;
+    size_t offset;              /* of its field in the operator's state */
+    int64_t fallback;           /* the default: a number, a flag, a choice or a dtype */
+    int64_t least;              /* of an integer, or of each in a pair, pads or list */
+    bool finite;                /* a float that may be neither NaN nor infinite */
+    int least_rank;             /* of a tensor */
+    td_dtype dtype;             /* of a tensor that does not share the call's dtype */
+    const char *const *choices; /* ends with NULL */
+} arg_spec;
+
+/* No operator has more arguments than this, nor more tensors among them. */
+enum { MAX_ARGS = 12, MAX_TENSOR_ARGS = 3 };
+
+typedef struct {
+    const char *summary;
+    const arg_spec *args;
+    size_t count;
+} schema;
+
+/* The type's name in the `ops` method, such as "pair". */
+const char *arg_type_name(arg_type type);
+
+/* The default of an ARG_DEFAULTED argument: a number, a flag or text. */
+value arg_default(const arg_spec *spec);
+
+/* Fails with a message that lists the arguments that there are. */
+const arg_spec *schema_find(const schema *known, td_text name, td_error *error);
+
+/* Checks the arguments and fills in their fields, and the defaults, in a zeroed `state`. */
+bool schema_bind(const schema *known, const argument *args, size_t count, void *state,
+                 td_error *error);

@@ -1,0 +1,76 @@
+#include "proto/text.h"
+
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { QUOTED_BYTES = 80 };
+
+td_text td_text_of(const char *string) {
+    return (td_text){string, strlen(string)};
+}
+
+bool td_text_is(td_text text, const char *string) {
+    return text.length == strlen(string) &&
+           (text.length == 0 || memcmp(text.bytes, string, text.length) == 0);
+}
+
+/* Returns the length of the UTF-8 character at `at`, or 0 if there is none. libc's decoder follows
+ * the locale, which a library may not choose. */
+static size_t decode(td_text text, size_t at, uint32_t *point) {
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text.bytes + at;
+    *point = bytes[0];
+    if (*point < 0x80)
+        return 1;
+    size_t length = *point >= 0xf8 ? 0 : *point >= 0xf0 ? 4 : *point >= 0xe0 ? 3 : 2;
+    if (*point < 0xc0 || length == 0 || length > text.length - at)
+        return 0;
+    *point &= 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        *point = *point << 6 | (bytes[i] & 0x3fU);
+    }
+    bool surrogate = *point >= 0xd800 && *point <= 0xdfff;
+    return *point < least[length] || *point > 0x10ffff || surrogate ? 0 : length;
+}
+
+bool td_text_is_utf8(td_text text) {
+    uint32_t point;
+    for (size_t at = 0, length; at < text.length; at += length) {
+        length = decode(text, at, &point);
+        if (length == 0)
+            return false;
+    }
+    return true;
+}
+
+static bool is_control(uint32_t point) {
+    return point < 0x20 || (point >= 0x7f && point < 0xa0) || point == 0x2028 || point == 0x2029;
+}
+
+size_t td_escape(td_text text, char *string, size_t capacity) {
+    size_t at = 0, used = 0;
+    while (at < text.length && used + sizeof "\\xff" <= capacity) {
+        uint32_t point;
+        size_t length = decode(text, at, &point);
+        if (length == 0 || is_control(point)) {
+            used += (size_t)sprintf(string + used, "\\x%02x", (unsigned char)text.bytes[at++]);
+        } else {
+            memcpy(string + used, text.bytes + at, length);
+            used += length;
+            at += length;
+        }
+    }
+    string[used] = '\0';
+    return at;
+}
+
+td_phrase td_quote(td_text text) {
+    char escaped[QUOTED_BYTES];
+    bool whole = td_escape(text, escaped, sizeof escaped) == text.length;
+    td_phrase phrase;
+    snprintf(phrase.string, sizeof phrase.string, "\"%s%s\"", escaped, whole ? "" : "...");
+    return phrase;
+}

@@ -1,0 +1,27 @@
+/* Text from the other end of a socket, and how to show it safely. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Not terminated, and possibly not UTF-8. */
+typedef struct {
+    const char *bytes;
+    size_t length;
+} td_text;
+
+/* A short string by value, so that `td_quote(text).string` can be an argument of printf. */
+typedef struct {
+    char string[200];
+} td_phrase;
+
+td_text td_text_of(const char *string);
+bool td_text_is(td_text text, const char *string);
+bool td_text_is_utf8(td_text text);
+
+/* Copies as much of the text as fits into a string of `capacity` bytes, with control characters and
+ * whatever is not UTF-8 written as \xNN. Returns how many bytes of the text that took. */
+size_t td_escape(td_text text, char *string, size_t capacity);
+
+/* The text escaped, cut short and in double quotes: fit for a message or a log. */
+td_phrase td_quote(td_text text);

@@ -1,0 +1,39 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# Makes a program and a test, named FOLDER/NAME, of each test_NAME.c in the calling folder. The
+# arguments are the libraries to link.
+function(tensord_add_tests)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/tests ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REPLACE / _ prefix ${folder})
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+  foreach(source IN LISTS sources)
+    string(REGEX REPLACE "^test_(.*)\\.c$" "\\1" name ${source})
+    add_executable(test_${prefix}_${name} ${source})
+    target_link_libraries(test_${prefix}_${name} PRIVATE ${ARGN} tensord_testing)
+    add_test(NAME ${folder}/${name} COMMAND test_${prefix}_${name})
+    set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 300)
+  endforeach()
+endfunction()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+add_library(tensord_testing STATIC testing.c)
+target_link_libraries(tensord_testing PUBLIC PkgConfig::cmocka m)
+tensord_open_room(tensord_testing tests)
+
+if(TENSORD_KERNELS)
+  add_subdirectory(kernels)
+endif()
+
+if(TENSORD_DAEMON)
+  add_subdirectory(proto)
+  add_subdirectory(server)
+endif()
+
+if(TENSORD_DAEMON AND TENSORD_CLIENT)
+  add_subdirectory(client)
+endif()
+
+if(TENSORD_DAEMON AND TENSORD_TOOLS)
+  add_subdirectory(tools)
+endif()

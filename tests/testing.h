@@ -1,0 +1,28 @@
+/* What every test includes: cmocka, and random numbers that are the same on every run. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* Defines a test that needs no state. */
+#define TEST(name) static void name(void **state __attribute__((unused)))
+
+/* One sequence for the process. $TENSORD_TEST_SEED picks another. */
+uint64_t random_bits(void);
+
+/* From `low` to `high`, both included. */
+int64_t random_between(int64_t low, int64_t high);
+
+/* From 0 up to 1. */
+double random_fraction(void);
+
+bool random_chance(double probability);
+
+void assert_contains(const char *text, const char *part);

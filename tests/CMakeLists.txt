@@ -26,6 +26,14 @@ if(TENSORD_KERNELS)
 endif()
 
 if(TENSORD_DAEMON)
+  add_library(tensord_test_daemon STATIC daemon.c)
+  target_link_libraries(tensord_test_daemon PUBLIC tensord_testing)
+  target_compile_definitions(tensord_test_daemon
+                             PRIVATE TENSORD_PROGRAM="${PROJECT_BINARY_DIR}/bin/tensord")
+  if(TARGET tensord)
+    add_dependencies(tensord_test_daemon tensord)
+  endif()
+
   add_subdirectory(proto)
   add_subdirectory(server)
 endif()

@@ -1,0 +1,110 @@
+#include "tests/daemon.h"
+
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MAX_WORDS = 64, START_TIMEOUT_MS = 60000 };
+
+static struct sockaddr_in loopback(int port) {
+    return (struct sockaddr_in){.sin_family = AF_INET,
+                                .sin_port = htons((uint16_t)port),
+                                .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+}
+
+int free_port(void) {
+    struct sockaddr_in address = loopback(0);
+    socklen_t size = sizeof address;
+    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    assert_int_equal(bind(probe, (struct sockaddr *)&address, size), 0);
+    assert_int_equal(getsockname(probe, (struct sockaddr *)&address, &size), 0);
+    close(probe);
+    return ntohs(address.sin_port);
+}
+
+static bool accepts(int family, const void *address, socklen_t size) {
+    int probe = socket(family, SOCK_STREAM, 0);
+    bool connected = connect(probe, (const struct sockaddr *)address, size) == 0;
+    close(probe);
+    return connected;
+}
+
+static void await_listeners(const test_daemon *daemon) {
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
+    snprintf(local.sun_path, sizeof local.sun_path, "%s", daemon->path);
+    struct sockaddr_in remote = loopback(daemon->port);
+    for (int waited_ms = 0; waited_ms < START_TIMEOUT_MS; waited_ms++) {
+        if (accepts(AF_UNIX, &local, sizeof local) &&
+            (!daemon->port || accepts(AF_INET, &remote, sizeof remote)))
+            return;
+        if (waitpid(daemon->pid, NULL, WNOHANG) != 0)
+            fail_msg("the daemon exited before it listened");
+        usleep(1000);
+    }
+    fail_msg("the daemon does not listen");
+}
+
+static void launch(test_daemon *daemon, const char *const *flags) {
+    const char *program = getenv("TENSORD");
+    const char *words[MAX_WORDS] = {program ? program : TENSORD_PROGRAM, "--listen",
+                                    daemon->address};
+    size_t count = 3;
+    if (daemon->port) {
+        words[count++] = "--listen";
+        words[count++] = daemon->tcp_address;
+    }
+    for (; flags && *flags; flags++) {
+        assert_true(count + 1 < MAX_WORDS);
+        words[count++] = *flags;
+    }
+    daemon->pid = fork();
+    assert_true(daemon->pid >= 0);
+    if (daemon->pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        execv(words[0], (char *const *)words);
+        perror(words[0]);
+        _exit(127);
+    }
+    await_listeners(daemon);
+}
+
+static test_daemon start(const char *const *flags, int port) {
+    test_daemon daemon = {.folder = "/tmp/tensord-test-XXXXXX", .port = port};
+    assert_non_null(mkdtemp(daemon.folder));
+    snprintf(daemon.path, sizeof daemon.path, "%s/socket", daemon.folder);
+    snprintf(daemon.address, sizeof daemon.address, "unix:%s", daemon.path);
+    snprintf(daemon.tcp_address, sizeof daemon.tcp_address, "tcp:127.0.0.1:%d", port);
+    launch(&daemon, flags);
+    return daemon;
+}
+
+test_daemon daemon_start(const char *const *flags) {
+    return start(flags, 0);
+}
+
+test_daemon daemon_start_with_tcp(const char *const *flags) {
+    return start(flags, free_port());
+}
+
+void daemon_stop(test_daemon *daemon) {
+    assert_int_equal(kill(daemon->pid, SIGTERM), 0);
+    daemon_wait(daemon);
+}
+
+void daemon_wait(test_daemon *daemon) {
+    int status = -1;
+    assert_int_equal(waitpid(daemon->pid, &status, 0), daemon->pid);
+    assert_int_equal(status, 0);
+    assert_int_equal(rmdir(daemon->folder), 0);
+}
+
+void daemon_restart(test_daemon *daemon, const char *const *flags) {
+    assert_int_equal(kill(daemon->pid, SIGKILL), 0);
+    assert_int_equal(waitpid(daemon->pid, NULL, 0), daemon->pid);
+    launch(daemon, flags);
+}

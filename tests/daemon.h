@@ -1,0 +1,34 @@
+/* Runs the daemon of this build, or $TENSORD, for a test. Anything amiss fails the test. The daemon
+ * dies with the test's process. */
+#pragma once
+
+#include "tests/testing.h"
+
+#include <sys/types.h>
+
+typedef struct {
+    pid_t pid;
+    char folder[32];      /* private; it goes with the daemon, so remove what you put in it */
+    char path[48];        /* of the Unix socket */
+    char address[56];     /* "unix:PATH" */
+    int port;             /* on 127.0.0.1, or 0 */
+    char tcp_address[32]; /* "tcp:127.0.0.1:PORT" */
+} test_daemon;
+
+#define DAEMON_FLAGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* These return once it accepts connections. `flags` may be NULL. */
+test_daemon daemon_start(const char *const *flags);
+test_daemon daemon_start_with_tcp(const char *const *flags);
+
+/* Sends SIGTERM, then daemon_wait. */
+void daemon_stop(test_daemon *daemon);
+
+/* Waits for it to exit with 0 and to leave no socket file. */
+void daemon_wait(test_daemon *daemon);
+
+/* Kills it, and starts another at the same addresses. */
+void daemon_restart(test_daemon *daemon, const char *const *flags);
+
+/* A port on 127.0.0.1 that was free just now. */
+int free_port(void);

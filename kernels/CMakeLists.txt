@@ -1,0 +1,64 @@
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(default_isas baseline avx2 avx512)
+else()
+  set(default_isas baseline)
+endif()
+set(TENSORD_ISAS "${default_isas}" CACHE STRING "The instruction sets to build the kernels for")
+option(TENSORD_LOWER_AVX512 "Build the 64-byte kernels from AVX2 instructions, to test them" OFF)
+
+set(baseline_options -DVECTOR_BYTES=16)
+set(avx2_options -DVECTOR_BYTES=32 -mavx2 -mfma)
+if(TENSORD_LOWER_AVX512)
+  set(avx512_options -DVECTOR_BYTES=64 -mavx2 -mfma -Wno-psabi)
+else()
+  set(avx512_options -DVECTOR_BYTES=64 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+endif()
+
+# A result must not depend on what the compiler chose to contract.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c pipeline/*.c)
+add_library(tensord_kernels STATIC ${sources} $<TARGET_OBJECTS:tensord_types>)
+target_link_libraries(tensord_kernels PUBLIC tensord_types m)
+tensord_open_room(tensord_kernels kernels)
+target_compile_definitions(
+  tensord_kernels
+  PRIVATE HAVE_BASELINE=$<IN_LIST:baseline,$<TARGET_PROPERTY:ISAS>>
+          HAVE_AVX2=$<IN_LIST:avx2,$<TARGET_PROPERTY:ISAS>>
+          HAVE_AVX512=$<IN_LIST:avx512,$<TARGET_PROPERTY:ISAS>>
+          LOWERED_AVX512=$<BOOL:${TENSORD_LOWER_AVX512}>)
+set_target_properties(tensord_kernels PROPERTIES ISAS "${TENSORD_ISAS}")
+
+# The dtypes of each file in ops/ and loops/ come from the two tables.
+set(FLOATS float32 float64)
+set(FLOATS_AND_UINT8 ${FLOATS} uint8)
+set(ALL_DTYPES ${FLOATS_AND_UINT8} int64)
+function(read_table table folder)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table})
+  file(STRINGS ${table} rows REGEX "^[A-Z]+\\(")
+  foreach(row IN LISTS rows)
+    string(REGEX MATCH "\\(([a-z0-9_/]+), ([A-Z0-9_]+)" unused ${row})
+    foreach(dtype IN LISTS ${CMAKE_MATCH_2})
+      list(APPEND ${dtype}_sources ${folder}/${CMAKE_MATCH_1}.c)
+      set(${dtype}_sources ${${dtype}_sources} PARENT_SCOPE)
+    endforeach()
+  endforeach()
+endfunction()
+read_table(operators.def ops)
+read_table(loops/loops.def loops)
+
+foreach(isa IN LISTS TENSORD_ISAS)
+  foreach(dtype IN LISTS ALL_DTYPES)
+    if(NOT ${dtype}_sources)
+      continue()
+    endif()
+    set(variant ${isa}_${dtype})
+    string(TOUPPER ${dtype} DTYPE)
+    add_library(${variant} OBJECT ${${dtype}_sources})
+    target_link_libraries(${variant} PRIVATE tensord_types)
+    tensord_open_room(${variant} kernels)
+    target_compile_options(${variant} PRIVATE ${${isa}_options})
+    target_compile_definitions(${variant} PRIVATE VARIANT_SUFFIX=_${variant} ELEMENT_IS_${DTYPE})
+    target_sources(tensord_kernels PRIVATE $<TARGET_OBJECTS:${variant}>)
+  endforeach()
+endforeach()

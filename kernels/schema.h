@@ -36,10 +36,10 @@ typedef enum { ARG_DEFAULTED, ARG_REQUIRED, ARG_OPTIONAL } arg_presence;
 
 typedef struct {
     const char *name;
-    const char *summary;
+    size_t offset; /* of its field in the operator's state */
     arg_type type;
+    const char *summary;
     arg_presence presence;
-    size_t offset;              /* of its field in the operator's state */
     int64_t fallback;           /* the default: a number, a flag, a choice or a dtype */
     int64_t least;              /* of an integer, or of each in a pair, pads or list */
     bool finite;                /* a float that may be neither NaN nor infinite */
@@ -66,6 +66,9 @@ value arg_default(const arg_spec *spec);
 /* Fails with a message that lists the arguments that there are. */
 const arg_spec *schema_find(const schema *known, td_text name, td_error *error);
 
-/* Checks the arguments and fills in their fields, and the defaults, in a zeroed `state`. */
-bool schema_bind(const schema *known, const argument *args, size_t count, void *state,
-                 td_error *error);
+/* Puts each argument's value at its place in the schema, and NULL for one that is absent. */
+bool schema_match(const schema *known, const argument *args, size_t count,
+                  const value *given[MAX_ARGS], td_error *error);
+
+/* Checks a value, or takes the default for NULL, and writes the C type that the spec stands for. */
+bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *error);

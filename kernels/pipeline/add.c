@@ -1,0 +1,115 @@
+/* Adding steps: arguments are matched, a build is chosen by dtype, and the operator plans. */
+#include "kernels/pipeline/steps.h"
+
+#include <assert.h>
+#include <string.h>
+
+size_t pipeline_bytes(size_t steps) {
+    return sizeof(pipeline) + steps * (sizeof(step) + (MAX_PHASES + 1) * sizeof(stage));
+}
+
+pipeline *pipeline_init(void *memory, size_t steps, isa set) {
+    pipeline *line = memory;
+    *line = (pipeline){.set = set, .capacity = steps, .stages = (stage *)(line->steps + steps)};
+    return line;
+}
+
+const td_tensor *pipeline_result(const pipeline *line, size_t index) {
+    assert(index < line->count);
+    return &line->steps[index].plan.output;
+}
+
+/* NULL for any other kind of value. */
+static const td_tensor *tensor_of(const pipeline *line, const value *given) {
+    if (given && given->kind == VALUE_RESULT)
+        return pipeline_result(line, given->step);
+    return given && given->kind == VALUE_TENSOR ? &given->tensor : NULL;
+}
+
+static step *next_step(pipeline *line, td_dtype dtype, size_t state_bytes) {
+    assert(line->count < line->capacity);
+    step *self = &line->steps[line->count];
+    memset(self, 0, offsetof(step, state) + state_bytes);
+    self->plan.output.dtype = dtype;
+    return self;
+}
+
+static void note_use(step *self, td_tensor *field, const value *given) {
+    if (given->kind == VALUE_RESULT) {
+        assert(self->use_count < MAX_TENSOR_ARGS);
+        self->uses[self->use_count++] = (result_use){field, given->step};
+    }
+}
+
+/* The call's dtype is that of its first argument that has one: a tensor, or else a dtype. */
+static const operator_build *choose_build(const pipeline *line, const operator_row *op,
+                                          const value **given, td_dtype *dtype, td_error *error) {
+    const operator_build *const *builds = op->builds[line->set];
+    const arg_spec *specs = builds[TD_FLOAT32]->schema.args;
+    size_t first = 0;
+    while (specs[first].type != ARG_TENSOR && specs[first].type != ARG_DTYPE)
+        first++;
+
+    const td_tensor *tensor = tensor_of(line, given[first]);
+    *dtype = tensor ? tensor->dtype : TD_FLOAT32;
+    if (specs[first].type == ARG_DTYPE && !arg_read(&specs[first], given[first], dtype, error))
+        return NULL;
+    if (!builds[*dtype])
+        td_error_set(error, TD_INVALID_ARGUMENT, "%s: %s takes %s, got %s", specs[first].name,
+                     op->name,
+                     builds[TD_UINT8] ? "float32, float64 or uint8" : "float32 or float64",
+                     td_dtype_name(*dtype));
+    return builds[*dtype];
+}
+
+static bool bind_argument(const pipeline *line, step *self, const arg_spec *spec,
+                          const value *given, td_error *error) {
+    void *field = self->state + spec->offset;
+    const td_tensor *tensor = tensor_of(line, given);
+    if (spec->type != ARG_TENSOR || !tensor)
+        return arg_read(spec, given, field, error);
+
+    td_dtype expected = spec->dtype ? spec->dtype : self->plan.output.dtype;
+    if (tensor->dtype != expected)
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected %s, got %s; cast converts it",
+                       spec->name, td_dtype_name(expected), td_dtype_name(tensor->dtype));
+    note_use(self, field, given);
+    return arg_read(spec, &(value){VALUE_TENSOR, .tensor = *tensor}, field, error);
+}
+
+bool pipeline_add(pipeline *line, const step_call *call, td_error *error) {
+    const schema *known = operator_schema(call->op);
+    const value *given[MAX_ARGS];
+    if (!schema_match(known, call->args, call->count, given, error))
+        return false;
+    td_dtype dtype;
+    const operator_build *build = choose_build(line, call->op, given, &dtype, error);
+    if (!build)
+        return false;
+
+    step *self = next_step(line, dtype, build->state_bytes);
+    self->trait = call->op->trait;
+    self->plan.streamed = call->streamed;
+    for (size_t i = 0; i < known->count; i++) {
+        if (!bind_argument(line, self, &known->args[i], given[i], error))
+            return false;
+    }
+    if (!build->plan(self->state, &self->plan, error))
+        return false;
+    if (td_tensor_count(&self->plan.output) == 0)
+        self->plan = (plan){.output = self->plan.output};
+    line->count++;
+    return true;
+}
+
+void pipeline_add_copy(pipeline *line, const value *source) {
+    const td_tensor *tensor = tensor_of(line, source);
+    assert(tensor);
+    step *self = next_step(line, tensor->dtype, sizeof *tensor);
+    td_tensor *field = (td_tensor *)self->state;
+    *field = *tensor;
+    note_use(self, field, source);
+    plan_same_shape(&self->plan, field);
+    plan_copy(&self->plan, field);
+    line->count++;
+}

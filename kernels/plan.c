@@ -1,0 +1,83 @@
+#include "kernels/plan.h"
+
+#include <assert.h>
+#include <string.h>
+
+/* An item of tiles is the largest of planes, rows and cells that takes under LONGEST_NS, and enough
+ * of them to take SHORTEST_NS. */
+enum { SHORTEST_NS = 2000, LONGEST_NS = 40000 };
+
+pair plane_size(const td_tensor *tensor) {
+    int rank = tensor->rank;
+    return (pair){rank >= 2 ? tensor->shape[rank - 2] : 1, rank >= 1 ? tensor->shape[rank - 1] : 1};
+}
+
+void plan_same_shape(plan *job, const td_tensor *like) {
+    job->output.rank = like->rank;
+    memcpy(job->output.shape, like->shape, sizeof like->shape);
+}
+
+bool plan_shape(plan *job, const td_tensor *like, int leading, integers axes, td_error *error) {
+    td_tensor *output = &job->output;
+    if (leading + axes.count > TD_MAX_RANK)
+        return td_fail(error, TD_INVALID_ARGUMENT, "the result would have %d axes, more than %d",
+                       leading + axes.count, TD_MAX_RANK);
+    output->rank = leading + axes.count;
+    for (int i = 0; i < output->rank; i++)
+        output->shape[i] = i < leading ? like->shape[i] : axes.items[i - leading];
+    if (td_tensor_check(output, error))
+        return true;
+    td_error_prefix(error, "the result: ");
+    return false;
+}
+
+bool plan_planes(plan *job, const td_tensor *like, pair size, td_error *error) {
+    return plan_shape(job, like, like->rank - 2, (integers){2, {size.height, size.width}}, error);
+}
+
+bool require_shape(const char *name, const td_tensor *given, const td_tensor *expected,
+                   td_error *error) {
+    return td_same_shape(given, expected) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "%s: expected the shape %s, got %s", name,
+                   td_shape_phrase(expected).string, td_shape_phrase(given).string);
+}
+
+void plan_phase(plan *job, phase_function *run, int64_t items, double item_ns) {
+    assert(job->phase_count < MAX_PHASES);
+    job->phases[job->phase_count++] = (phase){run, items, item_ns};
+}
+
+static int64_t choose_grain(const tiling *tiles, int64_t most_cells) {
+    int64_t longest = clamp((int64_t)(LONGEST_NS / tiles->cell_ns), 1, most_cells);
+    int64_t shortest = clamp((int64_t)(SHORTEST_NS / tiles->cell_ns), 1, longest);
+    int64_t plane = tiles->rows * tiles->columns;
+    if (plane <= longest)
+        return plane * larger(shortest / plane, 1);
+    if (tiles->columns <= longest)
+        return tiles->columns * larger(shortest / tiles->columns, 1);
+    return longest;
+}
+
+void plan_tiles(plan *job, tiling tiles) {
+    int64_t count = td_tensor_count(&job->output);
+    if (count == 0)
+        return;
+    if (tiles.rows == 0) {
+        tiles.rows = plane_size(&job->output).height;
+        tiles.columns = plane_size(&job->output).width;
+    }
+    assert(tiles.cell_ns > 0 && count % (tiles.rows * tiles.columns) == 0);
+    tiles.planes = count / (tiles.rows * tiles.columns);
+    tiles.grain = choose_grain(&tiles, GROUP_BYTES / (int64_t)td_dtype_size(job->output.dtype));
+    job->tiles = tiles;
+}
+
+static void copy_tile(const void *state, const tile *part) {
+    (void)state;
+    memcpy(part->output, part->sources[0], part->bytes);
+}
+
+void plan_copy(plan *job, const td_tensor *source) {
+    double cell_ns = 0.05 * (double)td_dtype_size(source->dtype);
+    plan_tiles(job, (tiling){copy_tile, cell_ns, .sources = {source}, .rows = 1, .columns = 1});
+}

@@ -1,0 +1,192 @@
+#include "kernels/schema.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool mismatch(const char *expected, const value *given, td_error *error) {
+    return td_fail(error, TD_INVALID_ARGUMENT, "expected %s, got %s", expected,
+                   value_phrase(given).string);
+}
+
+static void append_name(td_phrase *list, const char *name) {
+    size_t used = strlen(list->string);
+    snprintf(list->string + used, sizeof list->string - used, "%s%s", used ? ", " : "", name);
+}
+
+static bool read_tensor(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    if (given->kind != VALUE_TENSOR)
+        return mismatch("a tensor", given, error);
+    if (given->tensor.rank < spec->least_rank)
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected %d axes or more, got the shape %s",
+                       spec->least_rank, td_shape_phrase(&given->tensor).string);
+    *(td_tensor *)field = given->tensor;
+    return true;
+}
+
+static bool read_integer(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    return value_to_integer(given, spec->least, field, error);
+}
+
+static bool read_seed(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    (void)spec;
+    if (given->kind != VALUE_NUMBER || given->number != trunc(given->number) ||
+        fabs(given->number) > 0x1p64)
+        return mismatch("an integer of 64 bits", given, error);
+    *(uint64_t *)field = given->bits;
+    return true;
+}
+
+static bool read_float(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    if (given->kind != VALUE_NUMBER || (spec->finite && !isfinite(given->number)))
+        return mismatch(spec->finite ? "a finite number" : "a number", given, error);
+    *(double *)field = given->number;
+    return true;
+}
+
+static bool read_bool(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    (void)spec;
+    if (given->kind != VALUE_BOOL)
+        return mismatch("true or false", given, error);
+    *(bool *)field = given->flag;
+    return true;
+}
+
+static bool read_list(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    integers *list = field;
+    if (given->kind == VALUE_NUMBER) {
+        list->count = 1;
+        return value_to_integer(given, spec->least, list->items, error);
+    }
+    if (given->kind != VALUE_LIST || given->list.count > TD_MAX_RANK)
+        return mismatch("an integer, or a list of up to 8", given, error);
+    list->count = (int)given->list.count;
+    for (int i = 0; i < list->count; i++) {
+        value item = value_of_double(given->list.items[i]);
+        if (!value_to_integer(&item, spec->least, &list->items[i], error))
+            return false;
+    }
+    return true;
+}
+
+static bool is_number_or_list_of(const value *given, size_t count) {
+    return given->kind == VALUE_NUMBER || (given->kind == VALUE_LIST && given->list.count == count);
+}
+
+static bool read_pair(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    integers list = {0};
+    if (!is_number_or_list_of(given, 2))
+        return mismatch("an integer or [height, width]", given, error);
+    if (!read_list(spec, given, &list, error))
+        return false;
+    *(pair *)field = (pair){list.items[0], list.items[list.count / 2]};
+    return true;
+}
+
+static bool read_pads(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    integers list = {0};
+    if (!is_number_or_list_of(given, 2) && !is_number_or_list_of(given, 4))
+        return mismatch("an integer, [height, width] or [top, bottom, left, right]", given, error);
+    if (!read_list(spec, given, &list, error))
+        return false;
+    const int64_t *items = list.items;
+    int count = list.count;
+    *(sides *)field = (sides){items[0], items[count / 4], items[count / 2], items[3 * count / 4]};
+    return true;
+}
+
+static bool read_choice(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    for (int i = 0; given->kind == VALUE_TEXT && spec->choices[i]; i++) {
+        if (td_text_is(given->text, spec->choices[i])) {
+            *(int *)field = i;
+            return true;
+        }
+    }
+    td_phrase names = {""};
+    for (int i = 0; spec->choices[i]; i++)
+        append_name(&names, spec->choices[i]);
+    return td_fail(error, TD_INVALID_ARGUMENT, "expected one of %s; got %s", names.string,
+                   value_phrase(given).string);
+}
+
+static bool read_dtype(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    (void)spec;
+    if (given->kind != VALUE_TEXT)
+        return mismatch("the name of a dtype", given, error);
+    return td_dtype_parse(given->text, field, error);
+}
+
+static const struct {
+    const char *name;
+    bool (*read)(const arg_spec *spec, const value *given, void *field, td_error *error);
+} types[] = {
+    [ARG_TENSOR] = {"tensor", read_tensor}, [ARG_INTEGER] = {"integer", read_integer},
+    [ARG_SEED] = {"integer", read_seed},    [ARG_FLOAT] = {"float", read_float},
+    [ARG_BOOL] = {"bool", read_bool},       [ARG_PAIR] = {"pair", read_pair},
+    [ARG_PADS] = {"pads", read_pads},       [ARG_LIST] = {"list", read_list},
+    [ARG_CHOICE] = {"choice", read_choice}, [ARG_DTYPE] = {"dtype", read_dtype},
+};
+
+const char *arg_type_name(arg_type type) {
+    return types[type].name;
+}
+
+value arg_default(const arg_spec *spec) {
+    switch (spec->type) {
+    case ARG_BOOL:
+        return (value){VALUE_BOOL, .flag = spec->fallback != 0};
+    case ARG_CHOICE:
+        return (value){VALUE_TEXT, .text = td_text_of(spec->choices[spec->fallback])};
+    case ARG_DTYPE:
+        return (value){VALUE_TEXT, .text = td_text_of(td_dtype_name((td_dtype)spec->fallback))};
+    default:
+        return value_of_signed(spec->fallback);
+    }
+}
+
+bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *error) {
+    if (!given && spec->presence == ARG_REQUIRED)
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s is missing: %s", spec->name, spec->summary);
+    if (!given && spec->presence == ARG_OPTIONAL) {
+        if (spec->type == ARG_FLOAT)
+            *(double *)field = NAN;
+        return true;
+    }
+    value fallback;
+    if (!given) {
+        fallback = arg_default(spec);
+        given = &fallback;
+    }
+    if (types[spec->type].read(spec, given, field, error))
+        return true;
+    td_error_prefix(error, "%s: ", spec->name);
+    return false;
+}
+
+const arg_spec *schema_find(const schema *known, td_text name, td_error *error) {
+    for (size_t i = 0; i < known->count; i++) {
+        if (td_text_is(name, known->args[i].name))
+            return &known->args[i];
+    }
+    td_phrase names = {""};
+    for (size_t i = 0; i < known->count; i++)
+        append_name(&names, known->args[i].name);
+    td_error_set(error, TD_INVALID_ARGUMENT, "unknown argument %s; expected one of %s",
+                 td_quote(name).string, names.string);
+    return NULL;
+}
+
+bool schema_match(const schema *known, const argument *args, size_t count,
+                  const value *given[MAX_ARGS], td_error *error) {
+    for (size_t i = 0; i < MAX_ARGS; i++)
+        given[i] = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const arg_spec *spec = schema_find(known, args[i].name, error);
+        if (!spec)
+            return false;
+        if (given[spec - known->args])
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s is given twice", spec->name);
+        given[spec - known->args] = &args[i].value;
+    }
+    return true;
+}

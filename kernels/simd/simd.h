@@ -1,0 +1,192 @@
+/* Vectors of `element`, as wide as this build's instruction set. +, -, *, / and comparisons work on
+ * them as they are; this is the rest, and the only place for intrinsics. Those are called as the
+ * compilers' builtins, since <immintrin.h> would double the time of each of the many builds. */
+#pragma once
+
+#include "kernels/simd/variant.h"
+
+#include <string.h>
+
+#define LANES (VECTOR_BYTES / ELEMENT_BYTES)
+
+/* For a body that is specialised by calling it with constants. */
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef element vec __attribute__((vector_size(VECTOR_BYTES), aligned(VECTOR_BYTES)));
+typedef element vec_in_memory __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+/* An integer for each lane. A comparison gives -1 where it holds, and 0 elsewhere. */
+typedef lane_integer mask __attribute__((vector_size(VECTOR_BYTES)));
+
+#if defined ELEMENT_IS_FLOAT && defined __x86_64__
+#if VECTOR_BYTES == 16
+#define X86_WIDTH
+#elif VECTOR_BYTES == 32
+#define X86_WIDTH 256
+#endif
+#if ELEMENT_BYTES == 4
+#define X86(name, width) JOIN(__builtin_ia32_##name##ps, width)
+#else
+#define X86(name, width) JOIN(__builtin_ia32_##name##pd, width)
+#endif
+#endif
+
+/* EACH_LANE(f, x) is f(0, x), f(1, x), and so on. */
+#define LANES_2(f, x, i) f((i), x), f((i) + 1, x)
+#define LANES_4(f, x, i) LANES_2(f, x, i), LANES_2(f, x, (i) + 2)
+#define LANES_8(f, x, i) LANES_4(f, x, i), LANES_4(f, x, (i) + 4)
+#define LANES_16(f, x, i) LANES_8(f, x, i), LANES_8(f, x, (i) + 8)
+#define LANES_32(f, x, i) LANES_16(f, x, i), LANES_16(f, x, (i) + 16)
+#define LANES_64(f, x, i) LANES_32(f, x, i), LANES_32(f, x, (i) + 32)
+#if LANES == 2
+#define EACH_LANE(f, x) LANES_2(f, x, 0)
+#elif LANES == 4
+#define EACH_LANE(f, x) LANES_4(f, x, 0)
+#elif LANES == 8
+#define EACH_LANE(f, x) LANES_8(f, x, 0)
+#elif LANES == 16
+#define EACH_LANE(f, x) LANES_16(f, x, 0)
+#elif LANES == 32
+#define EACH_LANE(f, x) LANES_32(f, x, 0)
+#else
+#define EACH_LANE(f, x) LANES_64(f, x, 0)
+#endif
+
+/* Making, loading and storing. */
+
+#define SAME_IN_EACH(lane, x) (x)
+#define LANE_PLUS(lane, x) ((lane) + (x))
+
+ALWAYS_INLINE vec vec_splat(element x) {
+    return (vec){EACH_LANE(SAME_IN_EACH, x)};
+}
+
+ALWAYS_INLINE mask mask_splat(lane_integer x) {
+    return (mask){EACH_LANE(SAME_IN_EACH, x)};
+}
+
+ALWAYS_INLINE mask lane_numbers(void) {
+    return (mask){EACH_LANE(LANE_PLUS, 0)};
+}
+
+/* Holds in the first `count` lanes, from 0 to LANES. */
+ALWAYS_INLINE mask mask_first(int64_t count) {
+    return (mask)(lane_numbers() < mask_splat((lane_integer)count));
+}
+
+ALWAYS_INLINE vec vec_select(mask where, vec yes, vec no) {
+#if defined X86 && VECTOR_BYTES == 32
+    return X86(blendv, 256)(no, yes, (vec)where);
+#else
+    return (vec)((where & (mask)yes) | (~where & (mask)no));
+#endif
+}
+
+ALWAYS_INLINE vec vec_load(const element *from) {
+    return *(const vec_in_memory *)from;
+}
+
+ALWAYS_INLINE void vec_store(element *to, vec v) {
+    *(vec_in_memory *)to = v;
+}
+
+/* Copies up to a vector's worth as two overlapping moves, where memcpy would be a call. */
+ALWAYS_INLINE void copy_few(void *to, const void *from, int64_t count) {
+    size_t bytes = (size_t)count * ELEMENT_BYTES;
+    UNROLL
+    for (size_t width = VECTOR_BYTES / 2; width >= ELEMENT_BYTES; width /= 2) {
+        if (bytes >= width) {
+            memcpy(to, from, width);
+            memcpy((char *)to + bytes - width, (const char *)from + bytes - width, width);
+            return;
+        }
+    }
+}
+
+/* The first `count` lanes, from 0 to LANES, and zeros. No other memory is touched. */
+ALWAYS_INLINE vec vec_load_first(const element *from, int64_t count) {
+#if defined X86 && VECTOR_BYTES == 32
+#if ELEMENT_BYTES == 4
+    return X86(maskload, 256)((const void *)from, mask_first(count));
+#else
+    typedef long long builtin_mask __attribute__((vector_size(32)));
+    return X86(maskload, 256)((const void *)from, (builtin_mask)mask_first(count));
+#endif
+#else
+    vec v = {0};
+    copy_few(&v, from, count);
+    return v;
+#endif
+}
+
+/* AVX2's masked store is slower than this on AMD processors. */
+ALWAYS_INLINE void vec_store_first(element *to, vec v, int64_t count) {
+    copy_few(to, &v, count);
+}
+
+/* Arithmetic. */
+
+/* Gives b where either is NaN. */
+ALWAYS_INLINE vec vec_max(vec a, vec b) {
+#ifdef X86_WIDTH
+    return X86(max, X86_WIDTH)(a, b);
+#else
+    return vec_select((mask)(a > b), a, b);
+#endif
+}
+
+ALWAYS_INLINE vec vec_min(vec a, vec b) {
+#ifdef X86_WIDTH
+    return X86(min, X86_WIDTH)(a, b);
+#else
+    return vec_select((mask)(a < b), a, b);
+#endif
+}
+
+ALWAYS_INLINE bool mask_any(mask where) {
+#ifdef X86_WIDTH
+    return X86(movmsk, X86_WIDTH)((vec)where) != 0;
+#else
+    uint64_t words[VECTOR_BYTES / 8], any = 0;
+    memcpy(words, &where, sizeof words);
+    UNROLL
+    for (int i = 0; i < VECTOR_BYTES / 8; i++)
+        any |= words[i];
+    return any != 0;
+#endif
+}
+
+#ifdef ELEMENT_IS_FLOAT
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
+/* a * b + c, rounded once where the instruction set can. */
+ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
+#if defined __AVX512F__ && VECTOR_BYTES == 64
+    enum { CURRENT_ROUNDING = 4 };
+    return X86(vfmadd, 512_mask)(a, b, c, (1 << LANES) - 1, CURRENT_ROUNDING);
+#elif defined __FMA__ && VECTOR_BYTES == 32
+    return X86(vfmadd, 256)(a, b, c);
+#elif defined __aarch64__ && ELEMENT_BYTES == 4
+    return vfmaq_f32(c, a, b);
+#elif defined __aarch64__
+    return vfmaq_f64(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+/* The same for one element, with the same rounding. */
+ALWAYS_INLINE element element_fma(element a, element b, element c) {
+    return vec_fma(vec_splat(a), vec_splat(b), vec_splat(c))[0];
+}
+
+/* max(x, 0), where NaN stays NaN. */
+ALWAYS_INLINE vec vec_rectify(vec x) {
+    return (vec)((mask)x & ~(mask)(x <= 0));
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* Which build of a kernel this is. Every file in ops/ and loops/ is compiled once for each
+ * instruction set and dtype, with VARIANT_SUFFIX, VECTOR_BYTES and one ELEMENT_IS_ name defined. */
+#pragma once
+
+#include "proto/types.h"
+
+/* Elements are declared with an alignment of 1, so a tensor can be used where it lies in a request.
+ * `lane_integer` is the signed integer of the same width. */
+#if defined ELEMENT_IS_FLOAT32
+typedef float element __attribute__((aligned(1)));
+typedef int32_t lane_integer;
+#define ELEMENT_BYTES 4
+#define ELEMENT_IS_FLOAT 1
+#elif defined ELEMENT_IS_FLOAT64
+typedef double element __attribute__((aligned(1)));
+typedef int64_t lane_integer;
+#define ELEMENT_BYTES 8
+#define ELEMENT_IS_FLOAT 1
+#elif defined ELEMENT_IS_UINT8
+typedef uint8_t element;
+typedef int8_t lane_integer;
+#define ELEMENT_BYTES 1
+#elif defined ELEMENT_IS_INT64
+typedef int64_t element __attribute__((aligned(1)));
+typedef int64_t lane_integer;
+#define ELEMENT_BYTES 8
+#endif
+
+#define JOIN_TOKENS(a, b) a##b
+#define JOIN(a, b) JOIN_TOKENS(a, b)
+#define QUOTE_TOKEN(token) #token
+#define QUOTE(token) QUOTE_TOKEN(token)
+
+/* Follows the declaration of a function in loops/, to keep its builds apart for the linker. */
+#define PER_VARIANT(name) __asm__(#name QUOTE(VARIANT_SUFFIX))

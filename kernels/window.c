@@ -1,0 +1,37 @@
+#include "kernels/window.h"
+
+#include <inttypes.h>
+
+static bool count_positions(window_axis *axis, const char *name, bool ceil_mode, td_error *error) {
+    int64_t reach = capped_product(axis->dilation, larger(axis->kernel - 1, 0)) + 1;
+    int64_t room = axis->size + axis->before + axis->after - reach;
+    axis->count = (ceil_mode ? divide_up(room, axis->stride) : divide_down(room, axis->stride)) + 1;
+    if (ceil_mode && (axis->count - 1) * axis->stride >= axis->size + axis->before)
+        axis->count--;
+    if (axis->count >= 1 && axis->kernel >= 1)
+        return true;
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "kernel: %" PRId64 " with dilation %" PRId64 " does not fit a %s of %" PRId64
+                   " with pads %" PRId64 " and %" PRId64,
+                   axis->kernel, axis->dilation, name, axis->size, axis->before, axis->after);
+}
+
+bool window_fit(const window_args *args, pair size, bool ceil_mode, window *fitted,
+                td_error *error) {
+    fitted->down = (window_axis){size.height,
+                                 args->kernel.height,
+                                 args->stride.height,
+                                 args->dilation.height,
+                                 args->pads.top,
+                                 args->pads.bottom,
+                                 0};
+    fitted->across = (window_axis){size.width,
+                                   args->kernel.width,
+                                   args->stride.width,
+                                   args->dilation.width,
+                                   args->pads.left,
+                                   args->pads.right,
+                                   0};
+    return count_positions(&fitted->down, "height", ceil_mode, error) &&
+           count_positions(&fitted->across, "width", ceil_mode, error);
+}

@@ -1,0 +1,71 @@
+/* A window sliding over a plane: the geometry under pooling, im2col and convolution. */
+#pragma once
+
+#include "kernels/counts.h"
+#include "kernels/schema.h"
+
+typedef struct {
+    pair kernel, stride, dilation;
+    sides pads;
+} window_args;
+
+/* Rows of a schema, for a state with a window_args called `shape`. Pooling has other defaults for
+ * the first two. */
+#define WINDOW_ARG(state, field, ...) \
+    { #field, offsetof(state, shape.field), __VA_ARGS__ }
+#define KERNEL_ARG(state) \
+    WINDOW_ARG(state, kernel, ARG_PAIR, "the window's size", ARG_REQUIRED, .least = 1)
+#define STRIDE_ARG(state) \
+    WINDOW_ARG(state, stride, ARG_PAIR, "the step between windows", .fallback = 1, .least = 1)
+#define PADS_ARG(state) WINDOW_ARG(state, pads, ARG_PADS, "cells of padding around each plane")
+#define DILATION_ARG(state) \
+    WINDOW_ARG(state, dilation, ARG_PAIR, "the step within a window", .fallback = 1, .least = 1)
+
+/* Along one axis, there are `count` positions of `kernel` taps each. */
+typedef struct {
+    int64_t size, kernel, stride, dilation, before, after, count;
+} window_axis;
+
+typedef struct {
+    window_axis down, across;
+} window;
+
+/* Fails if not even one window fits. Afterwards no window_cell overflows, though the product of the
+ * two counts, or of the two kernels, still may. */
+bool window_fit(const window_args *args, pair size, bool ceil_mode, window *fitted,
+                td_error *error);
+
+static inline pair window_counts(const window *fitted) {
+    return (pair){fitted->down.count, fitted->across.count};
+}
+
+/* The cell under a tap. Outside 0 to size - 1, it is padding. */
+static inline int64_t window_cell(const window_axis *axis, int64_t position, int64_t tap) {
+    return position * axis->stride + tap * axis->dilation - axis->before;
+}
+
+/* The i from 0 to count - 1 for which start + i * step is from 0 to size - 1. */
+static inline range steps_inside(int64_t start, int64_t step, int64_t count, int64_t size) {
+    int64_t first = -start, last = size - start;
+    if (step != 1) {
+        first = divide_up(first, step);
+        last = divide_up(last, step);
+    }
+    return (range){clamp(first, 0, count), clamp(last, 0, count)};
+}
+
+/* The taps of one position that are inside the input. */
+static inline range window_taps(const window_axis *axis, int64_t position) {
+    return steps_inside(window_cell(axis, position, 0), axis->dilation, axis->kernel, axis->size);
+}
+
+/* The positions at which one tap is inside the input. */
+static inline range window_positions(const window_axis *axis, int64_t tap) {
+    return steps_inside(window_cell(axis, 0, tap), axis->stride, axis->count, axis->size);
+}
+
+/* The positions at which every tap is. */
+static inline range window_interior(const window_axis *axis) {
+    int64_t first = window_positions(axis, 0).first;
+    return (range){first, larger(first, window_positions(axis, axis->kernel - 1).last)};
+}

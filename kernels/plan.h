@@ -38,6 +38,7 @@ typedef struct {
     int64_t plane, planes, row, rows, column, columns;
     int64_t start, count; /* the same, as elements of the whole result */
     void *output;         /* the first of them */
+    int64_t within;       /* its place in its plane */
     size_t bytes;
     const void *sources[MAX_TENSOR_ARGS]; /* plane number `plane` of each of tiling.sources */
     const void *workspace;

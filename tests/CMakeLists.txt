@@ -23,6 +23,7 @@ tensord_open_room(tensord_testing tests)
 
 if(TENSORD_KERNELS)
   add_subdirectory(kernels)
+  add_subdirectory(bench)
 endif()
 
 if(TENSORD_DAEMON)

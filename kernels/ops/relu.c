@@ -9,9 +9,8 @@ static const arg_spec relu_args[] = {
 };
 
 static void relu_tile(const void *state, const tile *part) {
-    const relu *op = state;
-    const element *x = part->sources[0];
-    x += part->row * plane_size(&op->x).width + part->column;
+    (void)state;
+    const element *x = (const element *)part->sources[0] + part->within;
     element *y = part->output;
     int64_t count = part->count, i = 0;
     for (; i + LANES <= count; i += LANES)

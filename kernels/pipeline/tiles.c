@@ -7,7 +7,7 @@ enum { FUSED_BATCH_BYTES = 12 << 10 };
 /* The largest tile that starts at cell `start` and ends by `end`. */
 static tile cut_tile(const tiling *tiles, int64_t start, int64_t end) {
     int64_t plane = tiles->rows * tiles->columns, within = start % plane, left = end - start;
-    tile part = {.plane = start / plane, .planes = 1, .rows = 1, .start = start};
+    tile part = {.plane = start / plane, .planes = 1, .rows = 1, .start = start, .within = within};
     part.row = within / tiles->columns;
     part.column = within % tiles->columns;
     part.columns = smaller(tiles->columns - part.column, left);

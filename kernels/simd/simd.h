@@ -167,7 +167,12 @@ ALWAYS_INLINE bool mask_any(mask where) {
 ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
 #if defined __AVX512F__ && VECTOR_BYTES == 64
     enum { CURRENT_ROUNDING = 4 };
-    return X86(vfmadd, 512_mask)(a, b, c, (1 << LANES) - 1, CURRENT_ROUNDING);
+#ifdef __clang__
+    enum { ALL_LANES = (1 << LANES) - 1 };
+#else
+    enum { ALL_LANES = ELEMENT_BYTES == 4 ? -1 : 0xff };
+#endif
+    return X86(vfmadd, 512_mask)(a, b, c, ALL_LANES, CURRENT_ROUNDING);
 #elif defined __FMA__ && VECTOR_BYTES == 32
     return X86(vfmadd, 256)(a, b, c);
 #elif defined __aarch64__ && ELEMENT_BYTES == 4

@@ -1,0 +1,8 @@
+add_library(tensord_test_kernels STATIC calls.c harness.c runner.c tensors.c)
+target_link_libraries(tensord_test_kernels PUBLIC tensord_kernels tensord_testing)
+
+# Naive statements of what several operators' tests share.
+file(GLOB references CONFIGURE_DEPENDS reference_*.c)
+target_sources(tensord_test_kernels PRIVATE ${references})
+
+tensord_add_tests(tensord_test_kernels)

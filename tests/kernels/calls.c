@@ -1,0 +1,88 @@
+#include "tests/kernels/calls.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+argument tensor_arg(const char *name, td_tensor tensor) {
+    return (argument){td_text_of(name), {VALUE_TENSOR, .tensor = tensor}};
+}
+
+argument result_arg(const char *name, size_t step) {
+    return (argument){td_text_of(name), {VALUE_RESULT, .step = step}};
+}
+
+argument number_arg(const char *name, double number) {
+    return (argument){td_text_of(name), value_of_double(number)};
+}
+
+argument integer_arg(const char *name, int64_t integer) {
+    return (argument){td_text_of(name), value_of_signed(integer)};
+}
+
+argument bool_arg(const char *name, bool flag) {
+    return (argument){td_text_of(name), {VALUE_BOOL, .flag = flag}};
+}
+
+argument text_arg(const char *name, const char *text) {
+    return (argument){td_text_of(name), {VALUE_TEXT, .text = td_text_of(text)}};
+}
+
+argument list_arg(const char *name, integers list) {
+    argument arg = {td_text_of(name), {VALUE_LIST, .list = {(size_t)list.count}}};
+    for (int i = 0; i < list.count; i++)
+        arg.value.list.items[i] = (double)list.items[i];
+    return arg;
+}
+
+argument pair_arg(const char *name, pair both) {
+    return list_arg(name, (integers){2, {both.height, both.width}});
+}
+
+argument pads_arg(const char *name, sides pads) {
+    return list_arg(name, (integers){4, {pads.top, pads.bottom, pads.left, pads.right}});
+}
+
+call with_arg(call base, argument arg) {
+    size_t place = 0;
+    while (place < base.count && !td_text_is(base.args[place].name, arg.name.bytes))
+        place++;
+    base.args[place] = arg;
+    base.count += place == base.count;
+    return base;
+}
+
+static void print_value(FILE *file, const value *given) {
+    if (given->kind == VALUE_TENSOR) {
+        fprintf(file, "%s%s", td_dtype_name(given->tensor.dtype),
+                td_shape_phrase(&given->tensor).string);
+    } else if (given->kind == VALUE_RESULT) {
+        fprintf(file, "@%zu", given->step);
+    } else if (given->kind == VALUE_LIST) {
+        for (size_t i = 0; i < given->list.count && i < TD_MAX_RANK; i++)
+            fprintf(file, "%s%.15g", i ? "," : "", given->list.items[i]);
+    } else {
+        fputs(value_phrase(given).string, file);
+    }
+}
+
+const char *describe_call(const call *described) {
+    static char text[1024];
+    FILE *file = fmemopen(text, sizeof text, "w");
+    if (!file)
+        abort();
+    fputs(described->op, file);
+    for (size_t i = 0; i < described->count; i++) {
+        const argument *arg = &described->args[i];
+        fprintf(file, " %.*s=", (int)arg->name.length, arg->name.bytes);
+        print_value(file, &arg->value);
+    }
+    fclose(file);
+    return text;
+}
+
+bool add_call(pipeline *line, const call *added, bool streamed, td_error *error) {
+    step_call planned = {operator_find(td_text_of(added->op)), added->args, added->count, streamed};
+    if (!planned.op)
+        return td_fail(error, TD_UNKNOWN_METHOD, "there is no operator %s", added->op);
+    return pipeline_add(line, &planned, error);
+}

@@ -1,0 +1,31 @@
+/* What an operator's tests assert. Each of these fails the test with the call's text. */
+#pragma once
+
+#include "kernels/counts.h"
+#include "tests/kernels/calls.h"
+#include "tests/kernels/tensors.h"
+
+/* How far a float32 result may be off, as a share of the largest. A float64 one gets 1e-11. */
+#define EXACT 0.0
+#define CLOSE 1e-5
+#define LOOSE 1e-4
+
+/* Holds the result against `wanted` on every instruction set that the processor has, and requires
+ * the same bits of every manner in runner.h. */
+void expect_result(call made, td_tensor wanted, double tolerance);
+
+void expect_refusal(call made, td_code code, const char *part_of_message);
+
+/* For a call on shape_only tensors of any size: items are short, spans fit, and the arena has at
+ * most `arena_bytes`. */
+void expect_bounded_work(call made, size_t arena_bytes);
+
+/* Requires that <forward(x), grad> = <x, backward(grad)>, which makes `backward` the gradient of a
+ * linear `forward`. */
+void expect_adjoint(call forward, td_tensor x, call backward, td_tensor grad);
+
+/* The result on the best instruction set. */
+td_tensor compute(call made);
+
+/* False if the call is refused. */
+bool try_compute(call made, td_tensor *result);

@@ -1,0 +1,142 @@
+#include "tests/kernels/tensors.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct allocation {
+    struct allocation *next;
+    int64_t data[];
+} allocation;
+
+static allocation *allocations;
+
+__attribute__((destructor)) void free_tensors(void) {
+    while (allocations) {
+        allocation *next = allocations->next;
+        free(allocations);
+        allocations = next;
+    }
+}
+
+td_tensor shape_only(td_dtype dtype, integers shape) {
+    td_tensor tensor = {dtype, shape.count};
+    memcpy(tensor.shape, shape.items, sizeof tensor.shape);
+    return tensor;
+}
+
+td_tensor zeros(td_dtype dtype, integers shape) {
+    td_tensor tensor = shape_only(dtype, shape);
+    allocation *made = calloc(1, sizeof *made + td_tensor_bytes(&tensor));
+    if (!made)
+        abort();
+    made->next = allocations;
+    allocations = made;
+    tensor.data = made->data;
+    return tensor;
+}
+
+td_tensor filled(td_dtype dtype, integers shape, double number) {
+    td_tensor tensor = zeros(dtype, shape);
+    for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++)
+        set_cell(tensor, i, number);
+    return tensor;
+}
+
+td_tensor tensor_of(td_dtype dtype, integers shape, const double *numbers) {
+    td_tensor tensor = zeros(dtype, shape);
+    for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++)
+        set_cell(tensor, i, numbers[i]);
+    return tensor;
+}
+
+static bool is_float(td_dtype dtype) {
+    return dtype == TD_FLOAT32 || dtype == TD_FLOAT64;
+}
+
+td_tensor random_tensor(td_dtype dtype, integers shape) {
+    td_tensor tensor = zeros(dtype, shape);
+    for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++) {
+        double fraction = random_fraction();
+        set_cell(tensor, i, is_float(dtype) ? 4 * fraction - 2 : floor(256 * fraction));
+    }
+    return tensor;
+}
+
+td_tensor random_planes(td_dtype dtype) {
+    static const integers leads[] = {{0},       {1, {3}}, {2, {2, 3}}, {2, {1, 1}}, {3, {2, 1, 2}},
+                                     {1, {19}}, {1, {2}}, {2, {0, 2}}};
+    bool large = random_chance(0.03);
+    integers shape = leads[large ? 0 : random_between(0, COUNT_OF(leads) - 1)];
+    int64_t widest = random_chance(0.4) ? 9 : dtype == TD_UINT8 ? 200 : 70;
+    shape.items[shape.count++] = large ? random_between(60, 150) : random_between(1, 13);
+    shape.items[shape.count++] = large ? random_between(60, 300) : random_between(1, widest);
+    return random_tensor(dtype, shape);
+}
+
+td_dtype random_dtype(bool with_uint8) {
+    static const td_dtype dtypes[] = {TD_FLOAT32, TD_FLOAT32, TD_FLOAT64, TD_UINT8};
+    return dtypes[random_between(0, with_uint8 ? 3 : 2)];
+}
+
+td_tensor sometimes_awkward(td_tensor tensor) {
+    static const double specials[] = {NAN, INFINITY, -INFINITY}, shares[] = {0, 0.02, 0.5};
+    if (!is_float(tensor.dtype) || random_chance(0.5))
+        return tensor;
+    int64_t count = td_tensor_count(&tensor);
+    for (int64_t i = 0; i < count; i++)
+        set_cell(tensor, i, round(cell(tensor, i)));
+    for (size_t kind = 0; kind < COUNT_OF(specials); kind++) {
+        double share = shares[random_between(0, COUNT_OF(shares) - 1)];
+        for (int64_t i = 0; i < count; i++) {
+            if (random_chance(share))
+                set_cell(tensor, i, specials[kind]);
+        }
+    }
+    return tensor;
+}
+
+integers shape_of(td_tensor tensor) {
+    integers shape = {tensor.rank};
+    memcpy(shape.items, tensor.shape, sizeof shape.items);
+    return shape;
+}
+
+integers shape_with_planes(td_tensor tensor, pair size) {
+    integers shape = shape_of(tensor);
+    shape.items[shape.count - 2] = size.height;
+    shape.items[shape.count - 1] = size.width;
+    return shape;
+}
+
+double cell(td_tensor tensor, int64_t index) {
+    switch (tensor.dtype) {
+    case TD_FLOAT32:
+        return ((const float *)tensor.data)[index];
+    case TD_FLOAT64:
+        return ((const double *)tensor.data)[index];
+    case TD_UINT8:
+        return ((const uint8_t *)tensor.data)[index];
+    default:
+        return (double)((const int64_t *)tensor.data)[index];
+    }
+}
+
+void set_cell(td_tensor tensor, int64_t index, double number) {
+    if (tensor.dtype == TD_FLOAT32)
+        ((float *)tensor.data)[index] = (float)number;
+    else if (tensor.dtype == TD_FLOAT64)
+        ((double *)tensor.data)[index] = number;
+    else if (tensor.dtype == TD_UINT8)
+        ((uint8_t *)tensor.data)[index] = (uint8_t)number;
+    else
+        ((int64_t *)tensor.data)[index] = (int64_t)number;
+}
+
+double dot(td_tensor a, td_tensor b) {
+    assert_true(td_same_shape(&a, &b));
+    double sum = 0;
+    for (int64_t i = 0, count = td_tensor_count(&a); i < count; i++)
+        sum += cell(a, i) * cell(b, i);
+    return sum;
+}

@@ -17,7 +17,7 @@ endif()
 # A result must not depend on what the compiler chose to contract.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c pipeline/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c geometry/*.c pipeline/*.c)
 add_library(tensord_kernels STATIC ${sources} $<TARGET_OBJECTS:tensord_types>)
 target_link_libraries(tensord_kernels PUBLIC tensord_types m)
 tensord_open_room(tensord_kernels kernels)

@@ -1,4 +1,4 @@
-#include "kernels/window.h"
+#include "kernels/geometry/window.h"
 
 #include <inttypes.h>
 

@@ -57,8 +57,8 @@ TD_API void td_close(td_client *client);
 
 /* ---- Arguments ---- */
 
-/* Gets a result's bytes in order, as they arrive; `whole` has its dtype and shape. The bytes may be
- * unaligned, and last until it returns. False cancels the request. It must not use the client. */
+/* Gets a result's bytes in order, as they arrive; `whole` has its dtype and shape. The bytes last
+ * until it returns. False cancels the request. It must not use the client. */
 typedef bool td_chunk_callback(void *context, const td_tensor *whole, size_t offset,
                                const void *bytes, size_t size);
 
@@ -198,8 +198,8 @@ TD_API td_reply *td_take(td_client *client);
 /* ---- Shared memory ---- */
 
 /* Points `tensor->data` at zeroed room for its dtype and shape. On a Unix socket the daemon maps
- * that too, so the tensor, or any part of it, travels by reference, and td_into it is written in
- * place. Elsewhere it travels as any other. It waits for the daemon, so allocate once and reuse. */
+ * that too, so the tensor, or any part of it, travels by reference, and the daemon can write a
+ * result into it. Elsewhere it travels as any other. It waits for the daemon: allocate once, reuse. */
 TD_API bool td_alloc(td_client *client, td_tensor *tensor, td_error *error);
 
 /* Gives back a tensor from td_alloc that no request in flight uses, and clears its `data`. */

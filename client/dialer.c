@@ -20,7 +20,7 @@ static bool keep_token(td_dialer *dialer, const char *token, td_error *error) {
 
 /* The file may be a pipe, which gives its line in parts. */
 static bool read_first_line(const char *path, char *line, size_t capacity) {
-    int file = TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC));
+    int file = (int)TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC));
     if (file < 0)
         return false;
     size_t length = 0;

@@ -231,7 +231,8 @@ static bool write_steps(encoder *coder, td_error *error) {
     return true;
 }
 
-/* The region in which the daemon can write the result itself, and can harm nothing beyond `into`. */
+/* The region in which the daemon can write the result itself, and can harm nothing beyond `into`.
+ */
 static const td_region *region_for_result(const encoder *coder) {
     const td_arg *into = coder->options.option[ARG_INTO];
     if (!into || coder->options.option[ARG_STREAM] || coder->shares_into)

@@ -35,13 +35,13 @@ bool td_reader_in_message(const td_reader *reader) {
 bool td_reader_room(td_reader *reader, struct iovec *room, td_error *error) {
     const td_payload *payload = &reader->payload;
     if (reader->missing > 0 && payload->destination) {
-        *room = (struct iovec){payload->destination + payload->size - reader->missing,
-                               reader->missing};
+        *room =
+            (struct iovec){payload->destination + payload->size - reader->missing, reader->missing};
         return true;
     }
     td_buffer *input = &reader->input;
-    if (!td_buffer_reserve(input, input->size < READ_BYTES / 2 ? READ_BYTES - input->size
-                                                               : READ_BYTES))
+    if (!td_buffer_reserve(input,
+                           input->size < READ_BYTES / 2 ? READ_BYTES - input->size : READ_BYTES))
         return td_out_of_memory(error);
     *room = (struct iovec){input->bytes + input->size, input->capacity - input->size};
     if (reader->missing > 0 && reader->missing < room->iov_len)

@@ -31,8 +31,9 @@ static bool map(td_region *region, bool shareable) {
             fcntl(region->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0)
             return false;
     }
-    region->base = mmap(NULL, region->size, PROT_READ | PROT_WRITE,
-                        shareable ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, region->descriptor, 0);
+    region->base =
+        mmap(NULL, region->size, PROT_READ | PROT_WRITE,
+             shareable ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, region->descriptor, 0);
     return region->base != MAP_FAILED;
 }
 

@@ -199,7 +199,8 @@ TD_API td_reply *td_take(td_client *client);
 
 /* Points `tensor->data` at zeroed room for its dtype and shape. On a Unix socket the daemon maps
  * that too, so the tensor, or any part of it, travels by reference, and the daemon can write a
- * result into it. Elsewhere it travels as any other. It waits for the daemon: allocate once, reuse. */
+ * result into it. Elsewhere it travels as any other. It waits for the daemon: allocate once, reuse.
+ */
 TD_API bool td_alloc(td_client *client, td_tensor *tensor, td_error *error);
 
 /* Gives back a tensor from td_alloc that no request in flight uses, and clears its `data`. */

@@ -86,7 +86,8 @@ bool td_writer_flush(int socket, td_requests *requests, bool held, int64_t due_m
         const td_request *first = td_request_first(requests, STAGE_UNSENT);
         batch out;
         gather(&out, first, held);
-        ssize_t size = send_batch(socket, &out, first->attempt.written ? -1 : first->order.descriptor);
+        ssize_t size =
+            send_batch(socket, &out, first->attempt.written ? -1 : first->order.descriptor);
         if (size < 0)
             return errno == EAGAIN || errno == EINTR;
         note_written(requests, (size_t)size, due_ms);

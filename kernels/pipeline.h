@@ -41,10 +41,10 @@ bool pipeline_add(pipeline *line, const step_call *call, td_error *error);
 void pipeline_add_copy(pipeline *line, const value *source);
 
 /* The dtype and shape of a step's result. */
-const td_tensor *pipeline_result(const pipeline *line, size_t step);
+const td_tensor *pipeline_result(const pipeline *line, size_t index);
 
 /* Says that the caller wants this step's result, and will place it. The last is always kept. */
-void pipeline_keep(pipeline *line, size_t step);
+void pipeline_keep(pipeline *line, size_t index);
 
 /* What a step first makes of one of its given tensors, such as a packed weight. It depends on that
  * tensor's contents, the instruction set and the key alone, so a caller may cache it. */
@@ -55,18 +55,18 @@ typedef struct {
 } derived_form;
 
 /* False if the step has none, or derives it from an earlier step's result. */
-bool pipeline_form(const pipeline *line, size_t step, derived_form *form);
+bool pipeline_form(const pipeline *line, size_t index, derived_form *form);
 
 /* Puts a step's form in the caller's memory rather than in the arena. If that is `filled`, the work
  * of making it is skipped. Otherwise it is filled once every phase has run. */
-void pipeline_keep_form(pipeline *line, size_t step, void *memory, bool filled);
+void pipeline_keep_form(pipeline *line, size_t index, void *memory, bool filled);
 
 /* Fuses steps, and lays out all that is not kept. Returns the bytes of arena that this takes, which
  * may be 0, or more than any machine has. */
 size_t pipeline_arrange(pipeline *line);
 
 /* Says where a kept step's result goes. A streamed one is not placed. */
-void pipeline_place(pipeline *line, size_t step, void *data);
+void pipeline_place(pipeline *line, size_t index, void *data);
 
 void pipeline_start(pipeline *line, void *arena);
 

@@ -1,0 +1,34 @@
+/* Which cell each cell of a padded plane is a copy of: the one index map under every mode. */
+#pragma once
+
+#include "kernels/counts.h"
+#include "kernels/schema.h"
+
+typedef enum { PAD_CONSTANT, PAD_REPLICATE, PAD_REFLECT, PAD_CIRCULAR } pad_mode;
+
+extern const char *const pad_mode_names[];
+
+/* Of `size` cells, `kept` survive cropping, from `start` on. They come after `before` cells of
+ * padding, in an axis of `length`. */
+typedef struct {
+    pad_mode mode;
+    int64_t size, start, kept, before, length;
+    int64_t period; /* after which the map repeats itself, or `length` if it never does */
+} pad_axis;
+
+typedef struct {
+    pad_axis down, across;
+} padding;
+
+/* `count` neighbouring cells that are copies of source, source + step, and so on. */
+typedef struct {
+    int64_t count, source, step;
+} pad_run;
+
+enum { PAD_NO_SOURCE = -1 };
+
+/* Fails if the pads crop more than there is, or extend an empty axis other than by a constant. */
+bool padding_fit(pair size, sides pads, pad_mode mode, padding *fitted, td_error *error);
+
+/* The longest run that starts at `cell` of the padded axis, and ends by `end`. */
+pad_run pad_run_at(const pad_axis *axis, int64_t cell, int64_t end);

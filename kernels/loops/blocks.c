@@ -1,0 +1,50 @@
+#include "kernels/loops/blocks.h"
+
+#include "kernels/simd/runs.h"
+#include "kernels/simd/shuffle.h"
+
+typedef void row_function(element *to, const element *from, int64_t step, int64_t count);
+
+ALWAYS_INLINE void each_row(block_target to, block_source from, extent size, row_function *move) {
+    for (int64_t plane = 0; plane < size.planes; plane++) {
+        element *y = to.cells + plane * to.plane_step;
+        const element *x = from.cells + plane * from.plane_step;
+        for (int64_t row = 0; row < size.rows; row++)
+            move(y + row * to.row_step, x + row * from.row_step, from.column_step, size.columns);
+    }
+}
+
+ALWAYS_INLINE void copy_cells(element *to, const element *from, int64_t step, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        to[i] = from[i * step];
+}
+
+ALWAYS_INLINE void copy_row(element *to, const element *from, int64_t step, int64_t count) {
+    (void)step;
+    copy_run(to, from, count);
+}
+
+ALWAYS_INLINE void fill_row(element *to, const element *from, int64_t step, int64_t count) {
+    (void)step;
+    fill_run(to, *from, count);
+}
+
+ALWAYS_INLINE void mirror_row(element *to, const element *from, int64_t step, int64_t count) {
+    (void)step;
+    for (int64_t i = 0; i < count - LANES; i += LANES)
+        vec_store(to + i, vec_reverse(vec_load(from - i - (LANES - 1))));
+    vec_store(to + count - LANES, vec_reverse(vec_load(from - (count - 1))));
+}
+
+void copy_block(block_target to, block_source from, extent size) {
+    if (size.columns == 1)
+        each_row(to, from, (extent){size.planes, size.rows, 1}, copy_cells);
+    else if (from.column_step == 1)
+        each_row(to, from, size, copy_row);
+    else if (from.column_step == 0)
+        each_row(to, from, size, fill_row);
+    else if (from.column_step == -1 && size.columns >= LANES)
+        each_row(to, from, size, mirror_row);
+    else
+        each_row(to, from, size, copy_cells);
+}

@@ -1,0 +1,62 @@
+/* Moving a block of cells between two layouts. One call covers many rows of many planes, so short
+ * rows cost little more than their cells. Only the cells of the block are touched. */
+#pragma once
+
+#include "kernels/plan.h"
+#include "kernels/simd/simd.h"
+
+typedef struct {
+    int64_t planes, rows, columns;
+} extent;
+
+/* Steps are in elements. Those of a source may be 0, to repeat a cell, or negative, to mirror. */
+typedef struct {
+    const element *cells;
+    int64_t plane_step, row_step, column_step;
+} block_source;
+
+typedef struct {
+    element *cells;
+    int64_t plane_step, row_step;
+} block_target;
+
+/* The two share no cell. */
+void copy_block(block_target to, block_source from, extent size) PER_VARIANT(copy_block);
+
+static inline block_target target_at(block_target to, int64_t row, int64_t column) {
+    to.cells += row * to.row_step + column;
+    return to;
+}
+
+static inline block_source source_of(block_target written) {
+    return (block_source){written.cells, written.plane_step, written.row_step, 1};
+}
+
+/* Work that goes over its result several times does so in bands, which stay in the first-level
+ * cache: some whole planes of a tile, or some of its rows. */
+enum { BAND_CELLS = (12 << 10) / ELEMENT_BYTES };
+
+typedef struct {
+    int64_t plane; /* counted from the tile's first */
+    int64_t row, column;
+    extent size;
+    block_target output;
+} band;
+
+/* Moves on to the next band of about `cells` cells. A zeroed band comes before the first. */
+static inline bool next_band(const tile *part, int64_t cells, band *at) {
+    int64_t plane_cells = part->rows * part->columns, end = part->row + part->rows;
+    if (at->size.planes == 0) {
+        *at = (band){0, part->row, part->column, {1, 0, part->columns}};
+        at->output = (block_target){part->output, plane_cells, part->columns};
+    }
+    at->output.cells += at->size.planes * at->size.rows * part->columns;
+    at->row += at->size.rows;
+    if (at->row == end) {
+        at->plane += at->size.planes;
+        at->row = part->row;
+    }
+    at->size.planes = clamp(cells / plane_cells, 1, part->planes - at->plane);
+    at->size.rows = clamp(cells / part->columns, 1, end - at->row);
+    return at->plane < part->planes;
+}

@@ -1,0 +1,105 @@
+#include "kernels/loops/blocks.h"
+#include "kernels/operator.h"
+#include "kernels/simd/runs.h"
+#include "kernels/simd/shuffle.h"
+
+typedef struct {
+    td_tensor x;
+    pair scale;
+} upsample;
+
+static const arg_spec upsample_args[] = {
+    PLANES_ARG(upsample, x, "the planes to enlarge"),
+    ARG(upsample, scale, ARG_PAIR, "repeats along height and width", .fallback = 2, .least = 1),
+};
+
+/* `code` is 4 * scale + which of the `scale` vectors. */
+#define REPEATED(lane, code) (((code) % 4 * LANES + (lane)) / ((code) / 4))
+#define REPEAT(v, scale, part) SHUFFLE(v, v, REPEATED, 4 * (scale) + (part))
+
+/* Repeats the cells of whole vectors, and returns how many those were. */
+static int64_t widen_by_shuffles(element *to, const element *x, int64_t count, int64_t scale) {
+    int64_t i = 0;
+    for (; scale == 2 && i + LANES <= count; i += LANES) {
+        vec v = vec_load(x + i);
+        vec_store(to + 2 * i, REPEAT(v, 2, 0));
+        vec_store(to + 2 * i + LANES, REPEAT(v, 2, 1));
+    }
+    for (; scale == 3 && i + LANES <= count; i += LANES) {
+        vec v = vec_load(x + i);
+        vec_store(to + 3 * i, REPEAT(v, 3, 0));
+        vec_store(to + 3 * i + LANES, REPEAT(v, 3, 1));
+        vec_store(to + 3 * i + LANES + LANES, REPEAT(v, 3, 2));
+    }
+    for (; scale == 4 && i + LANES <= count; i += LANES) {
+        vec v = vec_load(x + i);
+        vec_store(to + 4 * i, REPEAT(v, 4, 0));
+        vec_store(to + 4 * i + LANES, REPEAT(v, 4, 1));
+        vec_store(to + 4 * (i + LANES) - LANES - LANES, REPEAT(v, 4, 2));
+        vec_store(to + 4 * (i + LANES) - LANES, REPEAT(v, 4, 3));
+    }
+    return i;
+}
+
+/* Writes `count` cells, from `first` on, of x with each cell repeated `scale` times. */
+static void widen(element *to, const element *x, int64_t first, int64_t count, int64_t scale) {
+    element *end = to + count;
+    x += first / scale;
+    if (first % scale != 0) {
+        int64_t head = smaller(scale - first % scale, count);
+        fill_run(to, *x++, head);
+        to += head;
+    }
+    int64_t done = widen_by_shuffles(to, x, (end - to) / scale, scale);
+    x += done;
+    to += done * scale;
+    /* Each store runs over into cells that the next one writes. */
+    for (; scale <= LANES && end - to >= LANES; to += scale)
+        vec_store(to, vec_splat(*x++));
+    for (; end - to >= scale; to += scale)
+        fill_run(to, *x++, scale);
+    if (to < end)
+        fill_run(to, *x, end - to);
+}
+
+/* Planes follow each other like rows, so a tile is one stack of rows, and input rows are widened
+ * many at a time as one run. */
+static void upsample_tile(const void *state, const tile *part) {
+    const upsample *op = state;
+    int64_t down = op->scale.height, across = op->scale.width, columns = part->columns;
+    int64_t width = plane_size(&op->x).width, end = part->row + part->planes * part->rows;
+    int64_t most_rows = larger(BAND_CELLS / 2 / columns, 1);
+    element *y = part->output;
+    for (int64_t row = part->row; row < end;) {
+        int64_t repeats = smaller(down - row % down, end - row);
+        int64_t rows = repeats == down ? smaller((end - row) / down, most_rows) : 1;
+        const element *wide = (const element *)part->sources[0] + row / down * width;
+        if (across == 1) {
+            wide += part->column;
+        } else {
+            element *to = repeats == 1 || rows == 1 ? y : part->scratch;
+            widen(to, wide, part->column, rows * columns, across);
+            wide = to;
+        }
+        int64_t done = wide == y;
+        copy_block((block_target){y + done * columns, repeats * columns, columns},
+                   (block_source){wide, columns, 0, 1}, (extent){rows, repeats - done, columns});
+        y += rows * repeats * columns;
+        row += rows * repeats;
+    }
+}
+
+static bool plan_upsample(void *state, plan *job, td_error *error) {
+    const upsample *op = state;
+    pair size = plane_size(&op->x);
+    size = (pair){capped_product(size.height, op->scale.height),
+                  capped_product(size.width, op->scale.width)};
+    if (!plan_planes(job, &op->x, size, error))
+        return false;
+    double cell_ns = 0.05 * ELEMENT_BYTES + 1.0 / (double)larger(size.width, 1);
+    plan_tiles(job, (tiling){upsample_tile, cell_ns, .sources = {&op->x}});
+    return true;
+}
+
+DEFINE_OPERATOR(upsample_nearest, upsample, upsample_args, plan_upsample,
+                "Each plane enlarged, with every cell repeated into a block.");

@@ -1,0 +1,128 @@
+#include "kernels/plan.h"
+#include "tests/kernels/harness.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { CONSTANT, REPLICATE, REFLECT, CIRCULAR };
+static const char *const modes[] = {"constant", "replicate", "reflect", "circular"};
+
+/* The input cell under a padded one, or -1. */
+static int64_t naive_source(int64_t padded, int64_t size, int64_t before, int64_t after, int mode) {
+    int64_t start = larger(-before, 0), kept = size - start - larger(-after, 0);
+    int64_t at = padded - larger(before, 0);
+    if (mode == CONSTANT)
+        return at >= 0 && at < kept ? start + at : -1;
+    if (mode == REPLICATE || kept <= 1)
+        return start + clamp(at, 0, kept - 1);
+    if (mode == CIRCULAR)
+        return start + (at % kept + kept) % kept;
+    at = labs(at) % (2 * kept - 2);
+    return start + (at < kept ? at : 2 * kept - 2 - at);
+}
+
+static pair padded_size(pair size, sides pads) {
+    return (pair){size.height + pads.top + pads.bottom, size.width + pads.left + pads.right};
+}
+
+/* The element of the input that an element of the result is a copy of, or -1. */
+static int64_t naive_index(int64_t index, pair size, sides pads, int mode) {
+    pair padded = padded_size(size, pads);
+    int64_t line = index / padded.width, plane = line / padded.height;
+    int64_t row = naive_source(line % padded.height, size.height, pads.top, pads.bottom, mode);
+    int64_t column = naive_source(index % padded.width, size.width, pads.left, pads.right, mode);
+    return row < 0 || column < 0 ? -1 : (plane * size.height + row) * size.width + column;
+}
+
+static call pad_call(td_tensor x, sides pads, int mode) {
+    return CALL("pad", tensor_arg("x", x), pads_arg("pads", pads), text_arg("mode", modes[mode]));
+}
+
+static void check_pad(td_tensor x, sides pads, int mode) {
+    td_tensor y = zeros(x.dtype, shape_with_planes(x, padded_size(plane_size(&x), pads)));
+    for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
+        int64_t source = naive_index(i, plane_size(&x), pads, mode);
+        set_cell(y, i, source < 0 ? 7 : cell(x, source));
+    }
+    expect_result(with_arg(pad_call(x, pads, mode), number_arg("value", 7)), y, EXACT);
+    free_tensors();
+}
+
+/* They leave at least one cell. */
+static sides random_pads(pair size) {
+    int64_t most = random_chance(0.7) ? 3 : 40, crop = random_chance(0.3);
+    int64_t down = -crop * (size.height - 1) / 2, across = -crop * (size.width - 1) / 2;
+    return (sides){random_between(down, most), random_between(down, most),
+                   random_between(across, most), random_between(across, most)};
+}
+
+TEST(pad_matches_the_reference) {
+    for (int round = 0; round < 400; round++) {
+        td_tensor x = sometimes_awkward(random_planes(random_dtype(true)));
+        check_pad(x, random_pads(plane_size(&x)), round % 4);
+    }
+}
+
+TEST(pads_may_be_far_wider_than_the_plane) {
+    for (int mode = 0; mode < 4; mode++) {
+        check_pad(random_tensor(TD_FLOAT32, SHAPE(2, 3)), (sides){0, 1, 200001, 9}, mode);
+        check_pad(random_tensor(TD_FLOAT64, SHAPE(3, 2)), (sides){9000, 7, 0, 1}, mode);
+        check_pad(random_tensor(TD_UINT8, SHAPE(2, 150)), (sides){3, 3, 700, 700}, mode);
+    }
+}
+
+TEST(a_constant_extends_nothing) {
+    check_pad(zeros(TD_FLOAT32, SHAPE(2, 0, 3)), (sides){1, 1, 1, 1}, CONSTANT);
+    check_pad(zeros(TD_UINT8, SHAPE(2, 3)), (sides){0, 0, -3, 2}, CONSTANT);
+    check_pad(zeros(TD_UINT8, SHAPE(2, 0)), (sides){1, 1, 0, 0}, REFLECT);
+}
+
+TEST(pad_gives_known_values) {
+    td_tensor two = tensor_of(TD_FLOAT32, SHAPE(1, 2), VALUES(1, 2));
+    td_tensor four = tensor_of(TD_FLOAT32, SHAPE(1, 4), VALUES(0, 1, 2, 3));
+    expect_result(pad_call(two, (sides){0, 0, 2, 0}, REFLECT),
+                  tensor_of(TD_FLOAT32, SHAPE(1, 4), VALUES(1, 2, 1, 2)), EXACT);
+    expect_result(pad_call(four, (sides){0, 0, 5, 2}, CIRCULAR),
+                  tensor_of(TD_FLOAT32, SHAPE(1, 11), VALUES(3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1)),
+                  EXACT);
+    expect_result(with_arg(pad_call(two, (sides){0}, REPLICATE), pair_arg("pads", (pair){1, 0})),
+                  tensor_of(TD_FLOAT32, SHAPE(3, 2), VALUES(1, 2, 1, 2, 1, 2)), EXACT);
+    expect_result(
+        with_arg(pad_call(two, (sides){0, 0, 1, 0}, CONSTANT), number_arg("value", -INFINITY)),
+        tensor_of(TD_FLOAT32, SHAPE(1, 3), VALUES(-INFINITY, 1, 2)), EXACT);
+}
+
+TEST(pad_refuses) {
+    sides one = {1, 1, 1, 1};
+    td_tensor column = zeros(TD_FLOAT32, SHAPE(4, 1));
+    expect_refusal(pad_call(column, (sides){0, 0, -2, 5}, CONSTANT), TD_INVALID_ARGUMENT, "crop");
+    expect_refusal(pad_call(zeros(TD_FLOAT32, SHAPE(4, 0)), one, REPLICATE), TD_INVALID_ARGUMENT,
+                   "width of 0");
+    expect_refusal(pad_call(zeros(TD_FLOAT32, SHAPE(4)), one, CONSTANT), TD_INVALID_ARGUMENT, "x:");
+    expect_refusal(pad_call(column, (sides){0, 1 << 30, 0, 1 << 30}, CONSTANT), TD_TOO_LARGE,
+                   "result");
+    expect_refusal(with_arg(pad_call(column, one, CONSTANT), number_arg("value", 1e39)),
+                   TD_INVALID_ARGUMENT, "value");
+    call bytes = pad_call(zeros(TD_UINT8, SHAPE(1, 1)), one, CONSTANT);
+    const double misfits[] = {-1, 256, 1.5, NAN};
+    for (size_t i = 0; i < COUNT_OF(misfits); i++)
+        expect_refusal(with_arg(bytes, number_arg("value", misfits[i])), TD_INVALID_ARGUMENT,
+                       "uint8 cannot hold");
+}
+
+TEST(pad_splits_one_long_row) {
+    sides pads = {0, 0, INT64_C(1) << 36, INT64_C(1) << 36};
+    expect_bounded_work(pad_call(shape_only(TD_FLOAT32, SHAPE(2, 3)), pads, REFLECT), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(pad_matches_the_reference),
+        cmocka_unit_test(pads_may_be_far_wider_than_the_plane),
+        cmocka_unit_test(a_constant_extends_nothing),
+        cmocka_unit_test(pad_gives_known_values),
+        cmocka_unit_test(pad_refuses),
+        cmocka_unit_test(pad_splits_one_long_row),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

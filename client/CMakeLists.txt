@@ -21,7 +21,7 @@ foreach(kind IN ITEMS static shared)
                               $<TARGET_OBJECTS:tensord_proto> $<TARGET_OBJECTS:tensord_types>)
   set_target_properties(tensord_${kind} PROPERTIES OUTPUT_NAME tensord LINKER_LANGUAGE C)
   target_include_directories(tensord_${kind} PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
-  target_link_libraries(tensord_${kind} PRIVATE ${msgpack_LINK_LIBRARIES})
+  target_link_libraries(tensord_${kind} PRIVATE ${msgpack_LDFLAGS})
 endforeach()
 set_target_properties(tensord_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                 SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -1,0 +1,202 @@
+#include "client/tools/bench/plot.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { WIDTH = 800, HEIGHT = 500, LEFT = 80, RIGHT = 770, TOP = 80, BOTTOM = 440 };
+enum { TITLE_BYTES = 84, LINE_COUNT = PERCENTILE_COUNT - 1, LEGEND_STEP = 75 };
+enum { LABEL_CHARACTER_WIDTH = 7, LABEL_HEIGHT = 13 };
+
+/* Told apart with any kind of colour blindness. */
+static const char *const colours[LINE_COUNT] = {"#0072b2", "#009e73", "#e69f00", "#cc79a7"};
+
+/* Throughput runs from 0. Latency is logarithmic, between two rungs of the ladder 1, 2, 5, 10... */
+typedef struct {
+    double step, most;
+    int low_rung, high_rung;
+} axes;
+
+static double rung_value(int rung) {
+    static const double leading[] = {1, 2, 5};
+    int decade = (int)floor(rung / 3.0);
+    return leading[rung - 3 * decade] * pow(10, decade);
+}
+
+static int rung_above(double value) {
+    int rung = 3 * (int)floor(log10(value));
+    while (rung_value(rung) < value)
+        rung++;
+    return rung;
+}
+
+static bool is_plotted(const tally *run) {
+    return run->all.latencies.count > 0;
+}
+
+static axes fit_axes(const results *all) {
+    double most = 0, lowest = INFINITY, highest = 0;
+    for (size_t i = 0; i < all->run_count; i++) {
+        const tally *run = all->runs[i];
+        if (!is_plotted(run))
+            continue;
+        most = fmax(most, tally_throughput(run));
+        lowest = fmin(lowest, latency_us(&run->all, &percentiles[0]));
+        highest = fmax(highest, latency_us(&run->all, &percentiles[LINE_COUNT - 1]));
+    }
+    if (most == 0 || lowest == 0)
+        most = lowest = highest = 1;
+    double step = rung_value(rung_above(most / 8));
+    /* The margin below is for the points' labels. */
+    return (axes){step, step * ceil(most * 1.04 / step), rung_above(lowest / 1.4) - 1,
+                  rung_above(highest)};
+}
+
+static double x_of(const axes *scale, double throughput) {
+    return LEFT + (RIGHT - LEFT) * throughput / scale->most;
+}
+
+static double y_of(const axes *scale, double us) {
+    double low = rung_value(scale->low_rung), high = rung_value(scale->high_rung);
+    return BOTTOM - (BOTTOM - TOP) * log(us / low) / log(high / low);
+}
+
+/* Cuts between characters, and keeps the user's words from being markup. */
+static void print_title(const char *text, FILE *stream) {
+    char cut[TITLE_BYTES];
+    bool whole = td_escape(td_text_of(text), cut, sizeof cut) == strlen(text);
+    fprintf(stream, "<text x='%d' y='30' font-size='15' font-weight='bold'>", LEFT);
+    for (const char *at = cut; *at; at++) {
+        if (strchr("<>&", *at))
+            fprintf(stream, "&#%d;", *at);
+        else
+            fputc(*at, stream);
+    }
+    fprintf(stream, "%s</text>\n", whole ? "" : "...");
+}
+
+/* The value in the largest of three units, each a thousand times the last, that keeps it from 1. */
+static void print_tick(double x, double y, const char *anchor, double value,
+                       const char *const units[3], FILE *stream) {
+    int unit = (value >= 1e3) + (value >= 1e6);
+    fprintf(stream, "<text x='%.1f' y='%.1f' text-anchor='%s'>%g%s</text>\n", x, y, anchor,
+            value / pow(1e3, unit), units[unit]);
+}
+
+static void draw_axes(const axes *scale, FILE *stream) {
+    for (int i = 0; i <= (int)lround(scale->most / scale->step); i++) {
+        double x = x_of(scale, i * scale->step);
+        fprintf(stream, "<path d='M%.1f %dV%d' stroke='#e4e4e4'/>\n", x, TOP, BOTTOM);
+        print_tick(x, BOTTOM + 18, "middle", i * scale->step, (const char *[]){"", "k", "M"},
+                   stream);
+    }
+    for (int rung = scale->low_rung; rung <= scale->high_rung; rung++) {
+        double y = y_of(scale, rung_value(rung));
+        fprintf(stream, "<path d='M%d %.1fH%d' stroke='#e4e4e4'/>\n", LEFT, y, RIGHT);
+        print_tick(LEFT - 8, y + 4, "end", rung_value(rung), (const char *[]){" µs", " ms", " s"},
+                   stream);
+    }
+    fprintf(stream,
+            "<path d='M%d %dV%dH%d' stroke='#444' fill='none'/>\n"
+            "<text x='%d' y='%d' text-anchor='middle'>throughput, requests a second</text>\n"
+            "<text transform='translate(18 %d) rotate(-90)' text-anchor='middle'>latency</text>\n",
+            LEFT, TOP, BOTTOM, RIGHT, (LEFT + RIGHT) / 2, BOTTOM + 42, (TOP + BOTTOM) / 2);
+}
+
+typedef struct {
+    bool connections, depth, rate;
+} swept;
+
+static swept swept_in(const results *all) {
+    swept varies = {.connections = all->run_count == 1};
+    for (size_t i = 1; i < all->run_count; i++) {
+        load_level first = all->runs[0]->level, other = all->runs[i]->level;
+        varies.connections |= other.connections != first.connections;
+        varies.depth |= other.depth != first.depth;
+        varies.rate |= other.rate != first.rate;
+    }
+    return varies;
+}
+
+/* In a sweep of several settings, a line follows the last of them while the others stand still. */
+static bool continues(swept varies, load_level before, load_level level) {
+    bool same_connections = before.connections == level.connections;
+    return varies.rate ? same_connections && before.depth == level.depth
+                       : !varies.depth || same_connections;
+}
+
+static void draw_line(const results *all, const axes *scale, int line, FILE *stream) {
+    int legend_x = RIGHT - (LINE_COUNT - line) * LEGEND_STEP + 15;
+    fprintf(stream, "<text x='%d' y='58'>%s</text>\n", legend_x + 25, percentiles[line].label);
+    fprintf(stream, "<g stroke='%s' stroke-width='2' fill='%s'>\n<path d='M%d 54h20'/>\n",
+            colours[line], colours[line], legend_x);
+    swept varies = swept_in(all);
+    const tally *before = NULL;
+    for (size_t i = 0; i < all->run_count; i++) {
+        const tally *run = all->runs[i];
+        if (!is_plotted(run))
+            continue;
+        double x = x_of(scale, tally_throughput(run));
+        double y = y_of(scale, latency_us(&run->all, &percentiles[line]));
+        fprintf(stream, "<circle cx='%.1f' cy='%.1f' r='2.5'/>\n", x, y);
+        if (before && continues(varies, before->level, run->level))
+            fprintf(stream, "<path d='M%.1f %.1fL%.1f %.1f'/>\n",
+                    x_of(scale, tally_throughput(before)),
+                    y_of(scale, latency_us(&before->all, &percentiles[line])), x, y);
+        before = run;
+    }
+    fputs("</g>\n", stream);
+}
+
+static td_phrase label_of(swept varies, load_level level) {
+    td_phrase label = {""};
+    char *end = label.string;
+    if (varies.connections)
+        end += sprintf(end, "%d", level.connections);
+    if (varies.depth)
+        end += sprintf(end, "%s%d", varies.connections ? "×" : "", level.depth);
+    if (varies.rate)
+        sprintf(end, "%s%.7g/s", end > label.string ? " at " : "", level.rate);
+    return label;
+}
+
+/* Under the median's points. One that would cover the last is left out. */
+static void draw_labels(const results *all, const axes *scale, FILE *stream) {
+    swept varies = swept_in(all);
+    fprintf(stream, "<text x='%d' y='58' fill='#555'>%s transport; labels:%s%s%s%s</text>\n", LEFT,
+            all->transport, varies.connections ? " connections" : "",
+            varies.connections && varies.depth ? " ×" : "", varies.depth ? " depth" : "",
+            !varies.rate                         ? ""
+            : varies.connections || varies.depth ? " at rate"
+                                                 : " rate");
+    double last_x = -WIDTH, last_y = 0;
+    for (size_t i = 0; i < all->run_count; i++) {
+        const tally *run = all->runs[i];
+        if (!is_plotted(run))
+            continue;
+        td_phrase label = label_of(varies, run->level);
+        double x = x_of(scale, tally_throughput(run));
+        double y = y_of(scale, latency_us(&run->all, &percentiles[0])) + 17;
+        if (fabs(x - last_x) < (double)strlen(label.string) * LABEL_CHARACTER_WIDTH &&
+            fabs(y - last_y) < LABEL_HEIGHT)
+            continue;
+        fprintf(stream, "<text x='%.1f' y='%.1f' text-anchor='middle'>%s</text>\n", x, y,
+                label.string);
+        last_x = x;
+        last_y = y;
+    }
+}
+
+void plot_results(const results *all, FILE *stream) {
+    axes scale = fit_axes(all);
+    fprintf(stream,
+            "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d'"
+            " font-family='sans-serif' font-size='12' fill='#222'>\n"
+            "<rect width='100%%' height='100%%' fill='white'/>\n",
+            WIDTH, HEIGHT, WIDTH, HEIGHT);
+    print_title(all->calls->path ?: all->calls->entries[0].label, stream);
+    draw_axes(&scale, stream);
+    for (int line = LINE_COUNT - 1; line >= 0; line--)
+        draw_line(all, &scale, line, stream);
+    draw_labels(all, &scale, stream);
+    fputs("</svg>\n", stream);
+}

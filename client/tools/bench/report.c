@@ -1,0 +1,127 @@
+#include "client/tools/bench/report.h"
+
+#include <inttypes.h>
+
+const percentile percentiles[PERCENTILE_COUNT] = {
+    {"p50", "p50", 0.5},      {"p90", "p90", 0.9}, {"p99", "p99", 0.99},
+    {"p999", "p99.9", 0.999}, {"max", "max", 1},
+};
+
+double latency_us(const outcomes *counted, const percentile *which) {
+    return (double)histogram_quantile(&counted->latencies, which->fraction) / 1e3;
+}
+
+void report_heading(const results *all, FILE *stream) {
+    const mix *calls = all->calls;
+    for (size_t i = 0; i < calls->count; i++) {
+        if (calls->count > 1)
+            fprintf(stream, "call %zu, weight %g: ", i + 1, calls->entries[i].weight);
+        fprintf(stream, "%s\n", calls->entries[i].label);
+    }
+    fprintf(stream, "%s transport; latencies in microseconds\n\n", all->transport);
+    fprintf(stream, "%5s %5s %7s %9s %6s %10s %6s", "conns", "depth", "rate", "requests", "errors",
+            "requests/s", "GB/s");
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++)
+        fprintf(stream, " %8s", percentiles[i].label);
+    fputc('\n', stream);
+}
+
+static void print_outcomes(const tally *run, const outcomes *counted, FILE *stream) {
+    fprintf(stream, " %9" PRId64 " %6" PRId64 " %10.1f", requests_in(counted), counted->errors,
+            tally_rate(run, (double)counted->latencies.count));
+    if (counted == &run->all)
+        fprintf(stream, " %6.2f", tally_rate(run, run->bytes) / 1e9);
+    else
+        fprintf(stream, " %6s", "");
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++)
+        fprintf(stream, " %8.1f", latency_us(counted, &percentiles[i]));
+    fputc('\n', stream);
+}
+
+void report_run(const results *all, const tally *run, FILE *stream) {
+    fprintf(stream, "%5d %5d ", run->level.connections, run->level.depth);
+    if (run->level.rate > 0)
+        fprintf(stream, "%7.7g", run->level.rate);
+    else
+        fprintf(stream, "%7s", "closed");
+    print_outcomes(run, &run->all, stream);
+    for (size_t i = 0; all->calls->count > 1 && i < run->task_count; i++) {
+        fprintf(stream, "%15s %3zu", "call", i + 1);
+        print_outcomes(run, &run->tasks[i], stream);
+    }
+    fflush(stream);
+}
+
+/* Labels and messages are UTF-8 without control characters already. */
+static void print_string(const char *text, FILE *stream) {
+    fputc('"', stream);
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\')
+            fputc('\\', stream);
+        fputc(*text, stream);
+    }
+    fputc('"', stream);
+}
+
+static void print_json_outcomes(const tally *run, const outcomes *counted, FILE *stream) {
+    const histogram *latencies = &counted->latencies;
+    fprintf(stream,
+            "\"requests\": %" PRId64 ", \"errors\": %" PRId64
+            ", \"throughput\": %.9g, \"latency_us\": {",
+            requests_in(counted), counted->errors, tally_rate(run, (double)latencies->count));
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++)
+        fprintf(stream, "\"%s\": %.3f, ", percentiles[i].key, latency_us(counted, &percentiles[i]));
+    fprintf(stream, "\"mean\": %.3f}", latencies->sum_ns / 1e3 / (double)(latencies->count ?: 1));
+}
+
+static void print_json_run(const results *all, const tally *run, FILE *stream) {
+    fputc('{', stream);
+    print_json_outcomes(run, &run->all, stream);
+    fprintf(stream,
+            ", \"seconds\": %.9g, \"gb_per_second\": %.6g, \"connections\": %d, \"depth\": %d"
+            ", \"rate\": %.9g, \"transport\": \"%s\", \"retries\": %" PRId64
+            ", \"unsent\": %" PRId64 ", \"warmup_errors\": %" PRId64 ", \"failures\": {",
+            run->seconds, tally_rate(run, run->bytes) / 1e9, run->level.connections,
+            run->level.depth, run->level.rate, all->transport, run->retries, run->unsent,
+            run->warmup_errors);
+    for (size_t i = 0; i < run->failure_kinds; i++) {
+        const failure_count *failure = &run->failures[i];
+        fprintf(stream, "%s\"%s\": {\"count\": %" PRId64 ", \"message\": ", i ? ", " : "",
+                failure->kind, failure->count);
+        print_string(failure->first_message, stream);
+        fputc('}', stream);
+    }
+    fputs("}, \"calls\": [", stream);
+    for (size_t i = 0; i < run->task_count; i++) {
+        fputs(i ? ", {\"call\": " : "{\"call\": ", stream);
+        print_string(all->calls->entries[i].label, stream);
+        fprintf(stream, ", \"weight\": %.9g, ", all->calls->entries[i].weight);
+        print_json_outcomes(run, &run->tasks[i], stream);
+        fputc('}', stream);
+    }
+    fputs("]}", stream);
+}
+
+static void print_json_sweep(const results *all, FILE *stream) {
+    int64_t requests = 0, errors = 0;
+    double seconds = 0;
+    fputs("{\"runs\": [", stream);
+    for (size_t i = 0; i < all->run_count; i++) {
+        const tally *run = all->runs[i];
+        fputs(i ? ", " : "", stream);
+        print_json_run(all, run, stream);
+        requests += requests_in(&run->all);
+        errors += run->all.errors;
+        seconds += run->seconds;
+    }
+    fprintf(stream, "], \"requests\": %" PRId64 ", \"errors\": %" PRId64 ", \"seconds\": %.9g}",
+            requests, errors, seconds);
+}
+
+void report_json(const results *all, FILE *stream) {
+    if (all->run_count == 1)
+        print_json_run(all, all->runs[0], stream);
+    else
+        print_json_sweep(all, stream);
+    fputc('\n', stream);
+}

@@ -1,0 +1,28 @@
+/* The load tool's command line. */
+#pragma once
+
+#include "client/tools/bench/load.h"
+
+enum { MAX_SWEEP = 32 };
+
+typedef struct {
+    size_t count;
+    double values[MAX_SWEEP];
+} sweep;
+
+typedef struct {
+    command_line line;
+    sweep connections, depths, rates;
+    run_length warmup, length;
+    transport transport;
+    int64_t check_every;
+    const char *mix_path, *plot_path;
+    bool json;
+} settings;
+
+/* Prints the help or the version if the line asks for it. */
+bool settings_parse(settings *chosen, int argc, char **argv, td_error *error);
+
+/* The levels are all combinations of the sweeps' values. The rate changes fastest. */
+size_t settings_level_count(const settings *chosen);
+load_level settings_level(const settings *chosen, size_t index);

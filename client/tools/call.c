@@ -1,0 +1,198 @@
+#include "client/tools/call.h"
+
+#include "client/tools/input.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define wrong(error, ...) td_fail(error, TD_INVALID_ARGUMENT, __VA_ARGS__)
+
+struct call_step {
+    const char *op;
+    method_kind kind;
+    td_arg args[MAX_PARAMETERS + 3]; /* then `as`, `store` and the end */
+    size_t count;
+    const char *as, *store;
+    char own_name[sizeof "step 18446744073709551615"];
+};
+
+static bool is_then(const char *word) {
+    return strcmp(word, "then") == 0;
+}
+
+static bool unknown_key(const signature *method, td_text key, td_error *error) {
+    char names[sizeof error->message] = "none";
+    for (size_t i = 0, used = 0; i < method->count && used < sizeof names; i++)
+        used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
+                                 method->parameters[i].name);
+    return wrong(error, "no argument is named %s; it takes %s", td_quote(key).string, names);
+}
+
+static bool parse_word(call_step *step, const signature *method, const char *word, bool *given,
+                       operand *storage, td_error *error) {
+    const char *equals = strchr(word, '=');
+    if (!equals)
+        return wrong(error, "expected KEY=VALUE or `then`, got %s",
+                     td_quote(td_text_of(word)).string);
+    td_text key = {word, (size_t)(equals - word)};
+    const parameter *wanted = signature_parameter(method, key);
+    if (wanted) {
+        if (given[wanted - method->parameters])
+            return wrong(error, "%s is given twice", wanted->name);
+        given[wanted - method->parameters] = true;
+        return operand_parse(storage, wanted, equals + 1, &step->args[step->count++], error);
+    }
+    const char **name = td_text_is(key, "as")      ? &step->as
+                        : td_text_is(key, "store") ? &step->store
+                                                   : NULL;
+    if (!name || method->kind != METHOD_OPERATOR)
+        return unknown_key(method, key, error);
+    if (*name)
+        return wrong(error, "%s is given twice", td_quote(key).string);
+    *name = equals + 1;
+    return true;
+}
+
+/* The previous result stands for the first tensor that the step needs and was not given. */
+static bool fill_gaps(call_step *step, call_step *previous, const signature *method,
+                      const bool *given, td_error *error) {
+    for (size_t i = 0; i < method->count; i++) {
+        const parameter *wanted = &method->parameters[i];
+        if (given[i] || !wanted->required)
+            continue;
+        if (!previous || strcmp(wanted->type, "tensor") != 0)
+            return wrong(error, "%s= is missing: %s", wanted->name, wanted->summary);
+        previous->as = previous->as ?: previous->own_name;
+        step->args[step->count++] = td_named_arg(wanted->name, previous->as);
+        previous = NULL;
+    }
+    if (previous && !previous->as && !previous->store)
+        return wrong(error, "no tensor argument is left for the result before `then`");
+    return true;
+}
+
+static bool parse_step(call *parsed, size_t index, const td_value *ops, char *const *words,
+                       size_t first, size_t end, td_error *error) {
+    signature method;
+    if (first == end)
+        return wrong(error, "expected an operator%s", index ? " after `then`" : "");
+    if (!signature_find(ops, words[first], &method, error))
+        return false;
+    if (parsed->step_count > 1 && method.kind != METHOD_OPERATOR)
+        return wrong(error,
+                     "`then` joins operators, and %s is none; @NAME reads a stored tensor, "
+                     "and store=NAME stores a step's result",
+                     method.name);
+    call_step *step = &parsed->steps[index];
+    step->op = method.name;
+    step->kind = method.kind;
+    snprintf(step->own_name, sizeof step->own_name, "step %zu", index);
+    bool given[MAX_PARAMETERS] = {0}, fine = true;
+    for (size_t i = first + 1; fine && i < end; i++)
+        fine = parse_word(step, &method, words[i], given, &parsed->operands[i], error);
+    if (fine && fill_gaps(step, index ? step - 1 : NULL, &method, given, error))
+        return true;
+    td_error_prefix(error, "%s: ", method.name);
+    return false;
+}
+
+/* The last step's `store` is the request's option, so that its elements do not come back. */
+static void assemble(call *parsed) {
+    call_step *last = &parsed->steps[parsed->step_count - 1];
+    if (parsed->step_count == 1) {
+        parsed->method = last->op;
+        parsed->arg_count = last->count;
+        memcpy(parsed->args, last->args, last->count * sizeof *last->args);
+    } else {
+        parsed->method = "run";
+        for (call_step *step = parsed->steps; step <= last; step++) {
+            if (step->as)
+                step->args[step->count++] = td_as(step->as);
+            if (step->store && step != last)
+                step->args[step->count++] = td_store(step->store);
+            parsed->args[parsed->arg_count++] = td_step(step->op, step->args);
+        }
+    }
+    if (last->store)
+        parsed->args[parsed->arg_count++] = td_store(last->store);
+    parsed->takes_options = last->kind != METHOD_OTHER;
+    parsed->gives_elements = parsed->takes_options && !last->store;
+}
+
+bool call_parse(call *parsed, const td_value *ops, char *const *words, size_t count,
+                td_error *error) {
+    *parsed = (call){.step_count = 1};
+    for (size_t i = 0; i < count; i++)
+        parsed->step_count += is_then(words[i]);
+    parsed->steps = calloc(parsed->step_count, sizeof *parsed->steps);
+    parsed->operands = calloc(count + 1, sizeof *parsed->operands);
+    parsed->args = calloc(count + MAX_CALL_OPTIONS + 1, sizeof *parsed->args);
+    if (!parsed->steps || !parsed->operands || !parsed->args)
+        return td_fail(error, TD_NO_MEMORY, "no memory for the call");
+    parsed->word_count = count;
+
+    for (size_t index = 0, first = 0; index < parsed->step_count; index++) {
+        size_t end = first;
+        while (end < count && !is_then(words[end]))
+            end++;
+        if (!parse_step(parsed, index, ops, words, first, end, error))
+            return false;
+        first = end + 1;
+    }
+    assemble(parsed);
+    return true;
+}
+
+bool call_load(call *parsed, td_error *error) {
+    for (size_t i = 0; i < parsed->word_count; i++) {
+        operand *input = &parsed->operands[i];
+        if (input->source && !input_load(input->source, i, &input->tensor, error))
+            return false;
+        input->owns_elements = input->source != NULL;
+    }
+    return true;
+}
+
+static void release_elements(operand *input) {
+    if (input->owns_elements)
+        free(input->tensor.data);
+    input->owns_elements = false;
+}
+
+bool call_share(call *parsed, const call *loaded, td_client *client, td_error *error) {
+    for (size_t i = 0; i < parsed->word_count; i++) {
+        if (!parsed->operands[i].source)
+            continue;
+        const td_tensor *original = &loaded->operands[i].tensor;
+        td_tensor copy = *original;
+        if (!td_alloc(client, &copy, error))
+            return false;
+        memcpy(copy.data, original->data, td_tensor_bytes(original));
+        release_elements(&parsed->operands[i]);
+        parsed->operands[i].tensor = copy;
+    }
+    return true;
+}
+
+size_t call_input_bytes(const call *loaded) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < loaded->word_count; i++)
+        bytes += td_tensor_bytes(&loaded->operands[i].tensor);
+    return bytes;
+}
+
+const td_arg *call_args(call *loaded, const td_arg options[MAX_CALL_OPTIONS]) {
+    if (loaded->takes_options)
+        memcpy(loaded->args + loaded->arg_count, options, MAX_CALL_OPTIONS * sizeof *options);
+    return loaded->args;
+}
+
+void call_free(call *parsed) {
+    for (size_t i = 0; i < parsed->word_count; i++)
+        release_elements(&parsed->operands[i]);
+    free(parsed->steps);
+    free(parsed->operands);
+    free(parsed->args);
+    *parsed = (call){0};
+}

@@ -1,0 +1,24 @@
+/* An output file that appears whole or not at all. It is written under another name beside its
+ * place, and that is removed on failure and on a signal that ends the program. A program has one
+ * open at a time. "-" is standard output; that, a pipe or a device is written directly. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <stdio.h>
+
+typedef struct {
+    FILE *stream;
+    const char *path; /* as the user gave it */
+    char *place;      /* with links resolved; NULL when writing directly */
+} output_file;
+
+bool output_open(output_file *output, const char *path, td_error *error);
+
+bool output_write(output_file *output, const void *bytes, size_t size, td_error *error);
+
+/* Puts the file in its place, unless any write to the stream has failed. Closes it either way. */
+bool output_commit(output_file *output, td_error *error);
+
+/* Does nothing to a zeroed or closed file. */
+void output_discard(output_file *output);

@@ -1,0 +1,56 @@
+/* What the two programs share at their edges: flags, messages, exit statuses, and connecting. */
+#pragma once
+
+#include "client/tensord.h"
+#include "proto/error.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* Reads a flag's value into `target`, whose type goes with the reader. */
+typedef bool flag_reader(const char *text, void *target, td_error *error);
+
+flag_reader read_switch;  /* bool */
+flag_reader read_text;    /* const char * */
+flag_reader read_count;   /* int64_t, from 0 */
+flag_reader read_seconds; /* double, from 0 */
+
+/* A table of these drives both parsing and --help. It ends with a zeroed row. */
+typedef struct {
+    const char *name;
+    const char *value_name; /* NULL for a switch */
+    flag_reader *read;
+    void *target;
+    const char *summary;
+    char letter;
+} flag;
+
+/* The flags that both programs take, and the words that are no flags. */
+typedef struct {
+    const char *address, *token_file;
+    double timeout_seconds; /* 0 for none */
+    int64_t retries;
+    bool help, version;
+    char **words; /* within argv */
+    size_t word_count;
+} command_line;
+
+/* Flags may stand anywhere among the words. `own` are the program's other flags. */
+bool command_line_parse(command_line *line, const flag *own, int argc, char **argv,
+                        td_error *error);
+
+void print_help(const char *introduction, const flag *own);
+
+td_client *command_line_connect(const command_line *line, td_error *error);
+
+/* The option that has the daemon keep to --timeout, or the end of a list if there is none. */
+td_arg command_line_deadline(const command_line *line);
+
+/* Prints one line on standard error, after the program's name, with control characters escaped. */
+void say(const char *format, ...) TD_PRINTF(1);
+
+/* These print the error, and return the exit status. */
+int failure(const td_error *error);
+int usage_failure(const td_error *error);
+
+/* Returns `status`, or 1 if standard output could not be written. */
+int finish(int status);

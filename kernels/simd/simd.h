@@ -189,6 +189,11 @@ ALWAYS_INLINE element element_fma(element a, element b, element c) {
     return vec_fma(vec_splat(a), vec_splat(b), vec_splat(c))[0];
 }
 
+/* Holds where x is not NaN. */
+ALWAYS_INLINE mask mask_numbers(vec x) {
+    return (mask)(x <= (element)__builtin_inf());
+}
+
 /* max(x, 0), where NaN stays NaN. */
 ALWAYS_INLINE vec vec_rectify(vec x) {
     return (vec)((mask)x & ~(mask)(x <= 0));

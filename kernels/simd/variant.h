@@ -9,20 +9,24 @@
 #if defined ELEMENT_IS_FLOAT32
 typedef float element __attribute__((aligned(1)));
 typedef int32_t lane_integer;
+#define ELEMENT_DTYPE TD_FLOAT32
 #define ELEMENT_BYTES 4
 #define ELEMENT_IS_FLOAT 1
 #elif defined ELEMENT_IS_FLOAT64
 typedef double element __attribute__((aligned(1)));
 typedef int64_t lane_integer;
+#define ELEMENT_DTYPE TD_FLOAT64
 #define ELEMENT_BYTES 8
 #define ELEMENT_IS_FLOAT 1
 #elif defined ELEMENT_IS_UINT8
 typedef uint8_t element;
 typedef int8_t lane_integer;
+#define ELEMENT_DTYPE TD_UINT8
 #define ELEMENT_BYTES 1
 #elif defined ELEMENT_IS_INT64
 typedef int64_t element __attribute__((aligned(1)));
 typedef int64_t lane_integer;
+#define ELEMENT_DTYPE TD_INT64
 #define ELEMENT_BYTES 8
 #endif
 

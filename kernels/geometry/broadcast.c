@@ -1,0 +1,56 @@
+#include "kernels/geometry/broadcast.h"
+
+/* Axes are counted from the last one here, and missing ones have a length of 1. */
+static int64_t length_from_end(const td_tensor *tensor, int axis) {
+    return axis < tensor->rank ? tensor->shape[tensor->rank - 1 - axis] : 1;
+}
+
+bool plan_broadcast(plan *job, const td_tensor *a, const td_tensor *b, td_error *error) {
+    integers shape = {.count = (int)larger(a->rank, b->rank)};
+    for (int axis = 0; axis < shape.count; axis++) {
+        int64_t of_a = length_from_end(a, axis), of_b = length_from_end(b, axis);
+        if (of_a != of_b && of_a != 1 && of_b != 1)
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "b: the shape %s does not broadcast with that of a, %s",
+                           td_shape_phrase(b).string, td_shape_phrase(a).string);
+        shape.items[shape.count - 1 - axis] = of_a == 1 ? of_b : of_a;
+    }
+    return plan_shape(job, a, 0, shape, error);
+}
+
+static bool broadcasts_to(const td_tensor *small, const td_tensor *large) {
+    for (int axis = 0; axis < small->rank; axis++) {
+        int64_t length = length_from_end(small, axis);
+        if (length != 1 && length != length_from_end(large, axis))
+            return false;
+    }
+    return small->rank <= large->rank;
+}
+
+bool align_bias(const char *name, const td_tensor *bias, const td_tensor *x, td_tensor *aligned,
+                td_error *error) {
+    int64_t count = td_tensor_count(bias);
+    bool broadcasts = broadcasts_to(bias, x);
+    *aligned = broadcasts ? *bias : *x;
+    if (broadcasts || count == td_tensor_count(x))
+        return true;
+    aligned->shape[0] = 1;
+    return (bias->rank < x->rank && count == td_tensor_count(aligned)) ||
+           td_fail(error, TD_INVALID_ARGUMENT,
+                   "%s: a bias of the shape %s does not fit %s; [C] meets the last axis, and a "
+                   "per-channel bias is [C, 1, 1]",
+                   name, td_shape_phrase(bias).string, td_shape_phrase(x).string);
+}
+
+walk broadcast_walk(const td_tensor *result, const td_tensor *a, const td_tensor *b) {
+    walk path = walk_start();
+    int64_t a_stride = 1, b_stride = 1;
+    for (int axis = 0; axis < result->rank; axis++) {
+        int64_t of_a = length_from_end(a, axis), of_b = length_from_end(b, axis);
+        walk_extend(&path, (walk_axis){length_from_end(result, axis),
+                                       {of_a == 1 ? 0 : a_stride, of_b == 1 ? 0 : b_stride}});
+        a_stride *= of_a;
+        b_stride *= of_b;
+    }
+    return path;
+}

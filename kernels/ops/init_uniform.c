@@ -1,0 +1,96 @@
+/* Each 32 bits of randomness are a hash of the seed and of their own place in the result, so any
+ * tile can be made without those before it, and every instruction set makes the same values. */
+#include "kernels/operator.h"
+
+#include <float.h>
+#include <math.h>
+
+typedef struct {
+    integers shape;
+    td_dtype dtype;
+    double stdv;
+    uint64_t seed;
+    element bound;
+} init_uniform;
+
+static const arg_spec init_uniform_args[] = {
+    ARG(init_uniform, shape, ARG_LIST, "the result's axes", REQUIRED),
+    ARG(init_uniform, dtype, ARG_DTYPE, "float32 or float64", .fallback = TD_FLOAT32),
+    ARG(init_uniform, stdv, ARG_FLOAT,
+        "the standard deviation; without it, values lie within 1/sqrt(elements) of 0", OPTIONAL,
+        .finite = true),
+    ARG(init_uniform, seed, ARG_SEED, "picks the values: give each layer its own", .fallback = 0),
+};
+
+/* Vectors hash 32-bit counters, under a 64-bit key that changes after this many cells. */
+enum { KEY_CELLS = 4096, CELL_WORDS = ELEMENT_BYTES / 4 };
+enum { FRACTION_BITS = (ELEMENT_BYTES == 4 ? FLT_MANT_DIG : DBL_MANT_DIG) - 1 };
+
+typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+
+/* The last step of SplitMix64. */
+static uint64_t mix_key(uint64_t x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+/* The multiplications of MurmurHash3's last step. */
+ALWAYS_INLINE words mix_words(words x) {
+    x = (x ^ x >> 16) * 0x85ebca6b;
+    return (x ^ x >> 13) * 0xc2b2ae35;
+}
+
+/* A value from 1 up to 2 is stretched to lie evenly about 0, with no rounding before `bound`. */
+ALWAYS_INLINE vec draw(words counters, uint64_t key, element bound) {
+    const lane_integer steps = (lane_integer)1 << FRACTION_BITS;
+    words bits = mix_words(mix_words(counters + (uint32_t)key) ^ (uint32_t)(key >> 32));
+    mask fraction = (mask)(bits ^ bits >> 16) & (steps - 1);
+    vec unit = (vec)(fraction | (mask)vec_splat(1));
+    return (unit * 2 - 3 + 1 / (element)steps) * bound;
+}
+
+static void draw_run(element *y, range cells, uint64_t key, element bound) {
+    words counters;
+    for (int i = 0; i < LANES * CELL_WORDS; i++)
+        counters[i] = (uint32_t)(cells.first * CELL_WORDS + i);
+    int64_t count = cells.last - cells.first, i = 0;
+    for (; i + LANES <= count; i += LANES, counters += LANES * CELL_WORDS)
+        vec_store(y + i, draw(counters, key, bound));
+    vec_store_first(y + i, draw(counters, key, bound), count - i);
+}
+
+static void draw_tile(const void *state, const tile *part) {
+    const init_uniform *op = state;
+    uint64_t stream = mix_key(op->seed);
+    for (int64_t cell = part->start, end = cell + part->count; cell < end;) {
+        int64_t block = cell / KEY_CELLS, last = smaller((block + 1) * KEY_CELLS, end);
+        uint64_t key = mix_key(stream + (uint64_t)(block + 1) * 0x9e3779b97f4a7c15);
+        draw_run((element *)part->output + (cell - part->start), (range){cell, last}, key,
+                 op->bound);
+        cell = last;
+    }
+}
+
+static void zero_tile(const void *state, const tile *part) {
+    (void)state;
+    memset(part->output, 0, part->bytes);
+}
+
+static bool plan_init_uniform(void *state, plan *job, td_error *error) {
+    init_uniform *op = state;
+    if (!plan_shape(job, &job->output, 0, op->shape, error))
+        return false;
+    double count = (double)larger(td_tensor_count(&job->output), 1);
+    op->bound = (element)(isnan(op->stdv) ? 1 / sqrt(count) : op->stdv * sqrt(3));
+    if (op->stdv < 0 || isinf(op->bound))
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "stdv: expected 0 or more, within the range of %s; got %g",
+                       td_dtype_name(op->dtype), op->stdv);
+    plan_tiles(job,
+               (tiling){op->bound == 0 ? zero_tile : draw_tile, .cell_ns = 0.07 * ELEMENT_BYTES});
+    return true;
+}
+
+DEFINE_OPERATOR(init_uniform, init_uniform, init_uniform_args, plan_init_uniform,
+                "Uniform random values about 0, which depend on the arguments alone.");

@@ -1,0 +1,94 @@
+#include "kernels/loops/convolution/correlate.h"
+
+#include "kernels/simd/runs.h"
+
+enum { PATCH_SCRATCH = 2 * BLOCK_DEPTH * BLOCK_COLUMNS };
+_Static_assert((PATCH_SCRATCH + 2 * BLOCK_ROWS * BLOCK_COLUMNS) * ELEMENT_BYTES <= SCRATCH_BYTES,
+               "the patches and the sums fit");
+
+/* Whether the patches are rows of the input as they lie, as in a 1x1 convolution. */
+static bool is_plain(const correlation *job) {
+    const window_axis *down = &job->source.window.down, *across = &job->source.window.across;
+    return job->images == 1 && down->size == 1 && down->count == 1 && down->before == 0 &&
+           window_tap_count(&job->source.window) == 1 && across->stride == 1 &&
+           across->before <= 0 && across->count - across->before <= across->size;
+}
+
+static right_factor pack_terms(const correlation *job, range terms, int64_t positions,
+                               element *to) {
+    const patch_source *source = &job->source;
+    if (!is_plain(job)) {
+        pack_patches(to, source, terms, (range){0, positions});
+        return (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
+    }
+    const window_axis *across = &source->window.across;
+    const element *data = source->tensor->data;
+    data += source->start + terms.first * across->size - across->before;
+    return pack_panels(to, &(matrix){data, length_of(terms), positions, across->size, 1});
+}
+
+static void place_row(element *to, int64_t step, const element *from, int64_t count) {
+    if (step == 1) {
+        copy_run(to, from, count);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        to[i * step] = from[i];
+}
+
+static void place_sums(const correlation *job, const element *sums, int64_t pitch, pair size) {
+    for (int64_t filter = 0; filter < job->filter_count; filter++) {
+        const element *from = sums + filter * pitch;
+        for (int64_t image = 0; image < job->images; image++) {
+            element *to = job->output + image * job->steps.images + filter * job->steps.channels;
+            for (int64_t row = 0; row < size.height; row++, from += size.width)
+                place_row(to + row * job->steps.rows, job->steps.columns, from, size.width);
+        }
+    }
+}
+
+void correlate(const correlation *job, element *scratch) {
+    pair size = window_counts(&job->source.window);
+    if (job->steps.columns == 1 && job->steps.rows == size.width)
+        size = (pair){1, size.height * size.width};
+    int64_t positions = job->images * size.height * size.width;
+    bool in_place = positions == size.width && job->steps.columns == 1;
+    product block = {.rows = job->filter_count,
+                     .columns = in_place ? positions : round_up(positions, LANES),
+                     .sums = in_place ? job->output : scratch + PATCH_SCRATCH,
+                     .sums_step = in_place ? job->steps.channels : odd_pitch(positions),
+                     .bias = job->bias,
+                     .cold_left = true};
+    int64_t step = even_step(length_of(job->terms), BLOCK_DEPTH);
+    range terms = {0, job->terms.first};
+    do {
+        terms = (range){terms.last, smaller(terms.last + step, job->terms.last)};
+        block.depth = length_of(terms);
+        block.left = (left_factor){job->filters + terms.first, job->filter_step, 1};
+        block.right = pack_terms(job, terms, positions, scratch);
+        block.rectify = job->rectify && terms.last == job->terms.last;
+        multiply(&block);
+        block.adds = true;
+        block.bias = NULL;
+    } while (terms.last < job->terms.last);
+    if (!in_place)
+        place_sums(job, block.sums, block.sums_step, size);
+}
+
+double correlate_ns(const extents *size, int64_t depth, int64_t stride) {
+    const double setup_ns = 100;
+    int64_t rows = size->images * size->rows;
+    return (double)size->groups *
+           (multiply_ns(size->channels, rows * size->columns, depth) +
+            (double)depth * patches_ns(stride, (double)rows, size->columns) + setup_ns);
+}
+
+void correlation_limits(cutting_rules *rules, pair spacing) {
+    int64_t columns = smaller(divide_up(rules->whole.columns, spacing.width), BLOCK_COLUMNS);
+    int64_t rows = smaller(divide_up(rules->whole.rows, spacing.height), BLOCK_COLUMNS / columns);
+    rules->most = (extents){.images = BLOCK_COLUMNS / (rows * columns),
+                            .channels = BLOCK_ROWS,
+                            .rows = rows * spacing.height,
+                            .columns = BLOCK_COLUMNS * spacing.width};
+    rules->unit = (extents){.channels = STRIP_ROWS, .columns = PANEL_COLUMNS};
+}

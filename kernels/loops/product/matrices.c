@@ -1,0 +1,165 @@
+#include "kernels/loops/product/matrices.h"
+
+#include "kernels/loops/product/dots.h"
+
+enum {
+    PACKED,   /* the right factor is packed, block by block */
+    IN_PLACE, /* too few rows use it to pay for that */
+    DOTS,     /* both factors run along the depth, and one is thin */
+};
+
+enum {
+    THIN = 8,
+    STREAMS = 16, /* rows of a right factor in place that the processor can prefetch at once */
+    IN_PLACE_COLUMNS = 8 * BLOCK_COLUMNS,
+    MOST_BLOCKS = 2048, /* are added one after the other */
+    RIGHT_SCRATCH = 2 * BLOCK_DEPTH * BLOCK_COLUMNS,
+};
+_Static_assert((RIGHT_SCRATCH + 2 * BLOCK_ROWS * BLOCK_DEPTH) * ELEMENT_BYTES <= SCRATCH_BYTES,
+               "both factors fit");
+
+static const int64_t block_depths[] = {
+    [PACKED] = BLOCK_DEPTH, [IN_PLACE] = STREAMS, [DOTS] = DOTS_DEPTH};
+
+static void multiply_packed(product *block, matrix left, matrix right, element *scratch) {
+    if (left.column_step != 1 && left.rows > THIN) {
+        element *copy = scratch + RIGHT_SCRATCH;
+        copy_matrix(copy, odd_pitch(left.columns), &left);
+        block->left = (left_factor){copy, odd_pitch(left.columns), 1};
+    } else {
+        block->cold_left = left.rows > THIN;
+    }
+    block->right = pack_panels(scratch, &right);
+    multiply(block);
+}
+
+/* Only the columns after the last whole vector are packed. */
+static void multiply_in_place(product *block, matrix right, element *scratch) {
+    block->columns = right.columns / LANES * LANES;
+    block->right = (right_factor){right.data, right.row_step, PANEL_COLUMNS};
+    multiply(block);
+    if (block->columns == right.columns)
+        return;
+    matrix rest =
+        matrix_block(right, (range){0, right.rows}, (range){block->columns, right.columns});
+    block->sums += block->columns;
+    block->columns = rest.columns;
+    block->right = pack_panels(scratch, &rest);
+    multiply(block);
+}
+
+static void multiply_block(const matrix_stack *stack, product *block, matrix left, matrix right,
+                           element *scratch) {
+    if (stack->method == PACKED) {
+        multiply_packed(block, left, right, scratch);
+    } else if (stack->method == IN_PLACE) {
+        multiply_in_place(block, right, scratch);
+    } else if (stack->left.rows <= stack->right.columns) {
+        multiply_dots(&(dot_products){left, transposed(right), block->sums, block->sums_step, 1,
+                                      block->adds, block->rectify});
+    } else {
+        multiply_dots(&(dot_products){transposed(right), left, block->sums, 1, block->sums_step,
+                                      block->adds, block->rectify});
+    }
+}
+
+static void find_factors(const matrix_stack *stack, int64_t index, matrix *left, matrix *right) {
+    left->data = stack->left_tensor->data;
+    right->data = stack->right_tensor->data;
+    for (int i = 0; i < stack->axis_count; i++) {
+        const stack_axis *axis = &stack->axes[i];
+        int64_t outer = index < axis->count ? 0 : index / axis->count;
+        left->data += (index - outer * axis->count) * axis->left_step;
+        right->data += (index - outer * axis->count) * axis->right_step;
+        index = outer;
+    }
+}
+
+static void run_matrices(const void *state, const piece *part) {
+    const matrix_stack *stack = state;
+    const box *cells = &part->cells;
+    int64_t step = even_step(length_of(part->terms), block_depths[stack->method]);
+    matrix left = stack->left, right = stack->right;
+    element *sums = part->output;
+    for (int64_t index = cells->images.first; index < cells->images.last; index++) {
+        find_factors(stack, index, &left, &right);
+        range terms = {0, part->terms.first};
+        do {
+            terms = (range){terms.last, smaller(terms.last + step, part->terms.last)};
+            matrix a = matrix_block(left, cells->rows, terms);
+            matrix b = matrix_block(right, terms, cells->columns);
+            product block = {a.rows,
+                             b.columns,
+                             a.columns,
+                             .left = {a.data, a.row_step, a.column_step},
+                             .sums = sums,
+                             .sums_step = part->steps.rows,
+                             .adds = terms.first > part->terms.first,
+                             .rectify = part->rectify && terms.last == part->terms.last};
+            multiply_block(stack, &block, a, b, part->scratch);
+        } while (terms.last < part->terms.last);
+        sums += part->steps.images;
+    }
+}
+
+static double matrices_ns(const void *state, const extents *size, int64_t depth) {
+    const matrix_stack *stack = state;
+    double rows = (double)size->rows, columns = (double)size->columns, each;
+    if (stack->method == DOTS) {
+        double vectors = (double)divide_up(depth, LANES);
+        each = vectors * (rows + columns) * PACK_VECTOR_NS + rows * columns * (vectors * 0.25 + 3);
+    } else {
+        /* Each row of the right factor starts with a wait for memory. */
+        double vectors = (double)divide_up(size->columns, LANES) + (size->columns > 64 ? 4 : 0);
+        each = multiply_ns(size->rows, size->columns, depth) +
+               (double)depth * vectors * PACK_VECTOR_NS;
+    }
+    return (double)size->images * (each + 20);
+}
+
+/* A stack with one right factor is one tall product, and a column of results is also a row. */
+static void simplify(matrix_stack *stack) {
+    matrix *left = &stack->left;
+    if (stack->axis_count == 1 && stack->axes[0].right_step == 0 && left->column_step == 1) {
+        left->row_step = left->columns;
+        left->rows *= stack->axes[0].count;
+        stack->axis_count = 0;
+    }
+    if (stack->right.columns != 1 || left->columns < LANES)
+        return;
+    matrix_stack before = *stack;
+    stack->left_tensor = before.right_tensor;
+    stack->right_tensor = before.left_tensor;
+    stack->left = transposed(before.right);
+    stack->right = transposed(before.left);
+    for (int i = 0; i < stack->axis_count; i++) {
+        stack->axes[i].left_step = before.axes[i].right_step;
+        stack->axes[i].right_step = before.axes[i].left_step;
+    }
+}
+
+static int choose_method(const matrix *left, const matrix *right) {
+    if (left->column_step == 1 && right->row_step == 1 && left->columns >= LANES &&
+        smaller(left->rows, right->columns) <= THIN)
+        return DOTS;
+    bool is_small = left->columns <= STREAMS && right->columns <= 4 * (int64_t)PANEL_COLUMNS;
+    bool pays = right->column_step == 1 && right->columns >= LANES;
+    return pays && (left->rows <= THIN || (is_small && left->rows <= BLOCK_ROWS)) ? IN_PLACE
+                                                                                  : PACKED;
+}
+
+void plan_matrices(matrix_stack *stack, plan *job) {
+    simplify(stack);
+    stack->method = choose_method(&stack->left, &stack->right);
+    int64_t rows = stack->left.rows, columns = stack->right.columns;
+    cutting_rules rules = {
+        .whole = {{td_tensor_count(&job->output) / (rows * columns), 1, 1, rows, columns}},
+        .most = {.rows = BLOCK_ROWS,
+                 .columns = stack->method == PACKED ? BLOCK_COLUMNS : IN_PLACE_COLUMNS},
+        .unit = {.rows = STRIP_ROWS, .columns = PANEL_COLUMNS},
+        .depth = stack->left.columns,
+        .deepest = MOST_BLOCKS * block_depths[stack->method],
+        .time = matrices_ns,
+    };
+    plan_pieces(&stack->sums, job, run_matrices, &rules);
+}

@@ -1,0 +1,21 @@
+/* A stack of matrix products, by the method that suits their shape. */
+#pragma once
+
+#include "kernels/loops/product/pack.h"
+
+/* An axis of the stack. A factor that is broadcast along it has a step of 0. */
+typedef struct {
+    int64_t count, left_step, right_step;
+} stack_axis;
+
+typedef struct {
+    summation sums;
+    const td_tensor *left_tensor, *right_tensor;
+    matrix left, right;               /* without data, which comes after planning */
+    stack_axis axes[TD_MAX_RANK - 2]; /* innermost first */
+    int axis_count;
+    int method;
+} matrix_stack;
+
+/* Takes a stack with all but `sums` and `method` filled in, at the start of the state. */
+void plan_matrices(matrix_stack *stack, plan *job) PER_VARIANT(plan_matrices);

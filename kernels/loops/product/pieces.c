@@ -1,0 +1,105 @@
+#include "kernels/loops/product/pieces.h"
+
+/* Partial results lie one after the other in the workspace. If there are more than FOLD, a phase
+ * first adds each FOLD of them into the first. Either sum is taken in runs of RUN. */
+enum { RUN = 64, FOLD = RUN * RUN };
+_Static_assert(MOST_PARTS <= FOLD * FOLD, "one fold is enough");
+
+static const double PARTIAL_VECTOR_NS = 3;
+
+static extents steps_of(const extents *whole) {
+    extents steps = {.columns = 1};
+    for (int axis = BOX_AXES - 1; axis > 0; axis--)
+        steps.axes[axis - 1] = steps.axes[axis] * whole->axes[axis];
+    return steps;
+}
+
+static int64_t cells_of(const cutting *cut) {
+    return steps_of(&cut->whole).images * cut->whole.images;
+}
+
+static void run_pieces(const void *state, const task *work) {
+    const summation *sums = state;
+    const cutting *cut = &sums->cut;
+    piece part = {.steps = steps_of(&cut->whole),
+                  .rectify = sums->rectify && cut->parts == 1,
+                  .form = work->form,
+                  .scratch = work->scratch};
+    for (int64_t item = work->first; item < work->last; item++) {
+        int64_t number = item / cut->boxes;
+        part.cells = box_at(cut, item % cut->boxes);
+        part.terms = share_of(sums->depth, number, cut->parts);
+        int64_t start = box_start(cut, &part.cells);
+        part.output = cut->parts == 1 ? task_output(work, start)
+                                      : (element *)work->workspace + number * cells_of(cut) + start;
+        sums->run(state, &part);
+    }
+}
+
+static int64_t group_start(const void *state, int64_t group) {
+    const cutting *cut = &((const summation *)state)->cut;
+    box cells = box_at(cut, group * cut->group_boxes);
+    return box_start(cut, &cells);
+}
+
+ALWAYS_INLINE vec add_up(const element *from, int64_t step, int64_t count, int64_t lanes) {
+    vec total = {0};
+    for (int64_t first = 0; first < count; first += RUN) {
+        vec sum = {0};
+        for (int64_t i = first; i < smaller(first + RUN, count); i++)
+            sum +=
+                lanes == LANES ? vec_load(from + i * step) : vec_load_first(from + i * step, lanes);
+        total += sum;
+    }
+    return total;
+}
+
+static void fold_parts(const void *state, const task *work) {
+    const cutting *cut = &((const summation *)state)->cut;
+    int64_t cells = cells_of(cut), vectors = divide_up(cells, LANES);
+    for (int64_t item = work->first; item < work->last; item++) {
+        int64_t first = item / vectors * FOLD, cell = item % vectors * LANES;
+        int64_t lanes = smaller(cells - cell, LANES);
+        element *at = (element *)work->workspace + first * cells + cell;
+        vec_store_first(at, add_up(at, cells, smaller(cut->parts - first, FOLD), lanes), lanes);
+    }
+}
+
+static void add_parts(const void *state, const tile *part) {
+    const summation *sums = state;
+    int64_t apart = sums->cut.parts > FOLD ? FOLD : 1, count = divide_up(sums->cut.parts, apart);
+    int64_t step = apart * cells_of(&sums->cut), i = 0;
+    const element *from = (const element *)part->workspace + part->start;
+    element *to = part->output;
+    for (; i + LANES <= part->count; i += LANES)
+        vec_store(to + i, vec_finish(add_up(from + i, step, count, LANES), sums->rectify));
+    vec rest = add_up(from + i, step, count, part->count - i);
+    vec_store_first(to + i, vec_finish(rest, sums->rectify), part->count - i);
+}
+
+static void plan_adding(const cutting *cut, plan *job) {
+    int64_t cells = cells_of(cut), count = cut->parts;
+    job->workspace_bytes = capped_product(cells * ELEMENT_BYTES, cut->parts);
+    if (count > FOLD) {
+        count = divide_up(count, FOLD);
+        plan_phase(job, fold_parts, capped_product(count, divide_up(cells, LANES)),
+                   FOLD * PARTIAL_VECTOR_NS);
+    }
+    double cell_ns = (double)count * PARTIAL_VECTOR_NS / (double)smaller(cells, LANES);
+    plan_tiles(job, (tiling){add_parts, cell_ns, .rows = 1, .columns = cells});
+}
+
+void plan_pieces(summation *sums, plan *job, piece_function *run, const cutting_rules *rules) {
+    *sums = (summation){run, cut_boxes(rules, sums, ELEMENT_BYTES), rules->depth};
+    cutting *cut = &sums->cut;
+    job->rectify = &sums->rectify;
+    if (job->streamed && cut->parts == 1) {
+        cut_for_streaming(cut, &rules->unit, GROUP_BYTES / ELEMENT_BYTES);
+        job->groups.items = cut->group_boxes;
+        job->groups.start = group_start;
+    }
+    plan_phase(job, run_pieces, capped_product(cut->boxes, cut->parts),
+               rules->time(sums, &cut->size, divide_up(rules->depth, cut->parts)));
+    if (cut->parts > 1)
+        plan_adding(cut, job);
+}

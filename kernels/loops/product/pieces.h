@@ -1,0 +1,38 @@
+/* Plans and runs a result whose cells are sums. An algorithm only computes a piece, which is some
+ * terms of a box of cells. The cutting, the streaming and the adding up of parts are here. */
+#pragma once
+
+#include "kernels/geometry/boxes.h"
+#include "kernels/operator.h"
+
+typedef struct {
+    box cells;
+    range terms;
+    element *output; /* the box's first cell */
+    extents steps;   /* from a cell of the output to the next, along each axis */
+    bool rectify;
+    const element *form;
+    element *scratch;
+} piece;
+
+/* Writes every cell, with bits that do not depend on the box. A bias belongs to term 0. */
+typedef void piece_function(const void *state, const piece *part);
+
+/* The first member of the operator's state. */
+typedef struct {
+    piece_function *run;
+    cutting cut;
+    int64_t depth;
+    bool rectify;
+} summation;
+
+/* Comes after the shape, which is not empty, and after the phase that makes a form. */
+void plan_pieces(summation *sums, plan *job, piece_function *run, const cutting_rules *rules)
+    PER_VARIANT(plan_pieces);
+
+/* The last step of every sum. Which of two NaNs an instruction passes on depends on the order in
+ * which the compiler put them, and so on the tile: all become the same NaN. */
+ALWAYS_INLINE vec vec_finish(vec sum, bool rectify) {
+    sum = (vec)((mask)sum | (mask)(sum != sum)); // NOLINT(misc-redundant-expression): finds NaN
+    return rectify ? vec_rectify(sum) : sum;
+}

@@ -1,0 +1,309 @@
+#include "kernels/geometry/window.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/runner.h"
+
+#include <math.h>
+
+typedef struct {
+    int64_t images, groups, inputs, outputs; /* the channels are those of one group */
+    pair size;
+    window_args window;
+} layer_case;
+
+/* The three tensors of a layer: what is given, or what the three operators make of the others. */
+typedef struct {
+    td_tensor x, weight, y;
+} layer_tensors;
+
+static layer_case square(int64_t images, int64_t groups, int64_t inputs, int64_t outputs,
+                         int64_t size, int64_t kernel, int64_t stride, int64_t pad) {
+    window_args args = {{kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad, pad, pad}};
+    return (layer_case){images, groups, inputs, outputs, {size, size}, args};
+}
+
+static bool fit(const layer_case *given, window *fitted) {
+    td_error error;
+    return window_fit(&given->window, given->size, false, fitted, &error);
+}
+
+static layer_tensors make_tensors(const layer_case *given, td_dtype dtype,
+                                  td_tensor (*make)(td_dtype, integers)) {
+    window fitted;
+    assert_true(fit(given, &fitted));
+    int64_t inputs = given->groups * given->inputs, outputs = given->groups * given->outputs;
+    return (layer_tensors){
+        make(dtype, SHAPE(given->images, inputs, given->size.height, given->size.width)),
+        make(dtype, SHAPE(outputs, given->inputs, fitted.down.kernel, fitted.across.kernel)),
+        make(dtype, SHAPE(given->images, outputs, fitted.down.count, fitted.across.count))};
+}
+
+static call with_window(call made, const layer_case *given) {
+    made = with_arg(made, pair_arg("stride", given->window.stride));
+    made = with_arg(made, pair_arg("dilation", given->window.dilation));
+    made = with_arg(made, pads_arg("pads", given->window.pads));
+    return with_arg(made, integer_arg("groups", given->groups));
+}
+
+static call forward(const layer_case *given, layer_tensors in) {
+    return with_window(CALL("conv", tensor_arg("x", in.x), tensor_arg("weight", in.weight)), given);
+}
+
+static call input_gradient(const layer_case *given, layer_tensors in) {
+    return with_window(CALL("conv_backward_input", tensor_arg("grad", in.y),
+                            tensor_arg("weight", in.weight), pair_arg("size", given->size)),
+                       given);
+}
+
+static call weight_gradient(const layer_case *given, layer_tensors in) {
+    return with_window(CALL("conv_backward_weight", tensor_arg("x", in.x), tensor_arg("grad", in.y),
+                            pair_arg("kernel", given->window.kernel)),
+                       given);
+}
+
+static td_tensor converted(td_tensor tensor, td_dtype dtype) {
+    td_tensor copy = zeros(dtype, shape_of(tensor));
+    for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++)
+        set_cell(copy, i, cell(tensor, i));
+    return copy;
+}
+
+static layer_tensors all_converted(layer_tensors in, td_dtype dtype) {
+    return (layer_tensors){converted(in.x, dtype), converted(in.weight, dtype),
+                           converted(in.y, dtype)};
+}
+
+/* Each product of a weight and a cell joins one element of each tensor, and adds to all three. */
+static void add_tap(const window *fitted, pair tap, layer_tensors in, layer_tensors out,
+                    int64_t x_start, int64_t w, int64_t y_start) {
+    const double *x = in.x.data, *weight = in.weight.data, *y = in.y.data;
+    range rows = window_positions(&fitted->down, tap.height);
+    range columns = window_positions(&fitted->across, tap.width);
+    for (int64_t row = rows.first; row < rows.last; row++) {
+        for (int64_t column = columns.first; column < columns.last; column++) {
+            int64_t i = x_start +
+                        window_cell(&fitted->down, row, tap.height) * fitted->across.size +
+                        window_cell(&fitted->across, column, tap.width);
+            int64_t o = y_start + row * fitted->across.count + column;
+            ((double *)out.y.data)[o] += x[i] * weight[w];
+            ((double *)out.x.data)[i] += y[o] * weight[w];
+            ((double *)out.weight.data)[w] += x[i] * y[o];
+        }
+    }
+}
+
+static layer_tensors naive_layer(const layer_case *given, layer_tensors tensors) {
+    window fitted;
+    assert_true(fit(given, &fitted));
+    layer_tensors in = all_converted(tensors, TD_FLOAT64);
+    layer_tensors out = make_tensors(given, TD_FLOAT64, zeros);
+    int64_t width = fitted.across.kernel, taps = fitted.down.kernel * width;
+    for (int64_t w = 0, count = td_tensor_count(&in.weight); w < count; w++) {
+        int64_t output = w / taps / given->inputs;
+        int64_t input = output / given->outputs * given->inputs + w / taps % given->inputs;
+        for (int64_t image = 0; image < given->images; image++)
+            add_tap(&fitted, (pair){w % taps / width, w % width}, in, out,
+                    (image * in.x.shape[1] + input) * td_axes_count(&in.x, 2, 4), w,
+                    (image * in.y.shape[1] + output) * td_axes_count(&in.y, 2, 4));
+    }
+    return all_converted(out, tensors.x.dtype);
+}
+
+static void expect_layer(layer_case given, td_dtype dtype) {
+    layer_tensors in = make_tensors(&given, dtype, random_tensor), wanted = naive_layer(&given, in);
+    call made = forward(&given, in);
+    if (random_chance(0.5)) {
+        td_tensor bias = random_tensor(dtype, SHAPE(in.y.shape[1]));
+        made = with_arg(made, tensor_arg("bias", bias));
+        int64_t plane = td_axes_count(&in.y, 2, 4);
+        for (int64_t i = 0, count = td_tensor_count(&in.y); i < count; i++)
+            set_cell(wanted.y, i, cell(wanted.y, i) + cell(bias, i / plane % in.y.shape[1]));
+    }
+    expect_result(made, wanted.y, LOOSE / 2);
+    expect_result(input_gradient(&given, in), wanted.x, LOOSE / 2);
+    expect_result(weight_gradient(&given, in), wanted.weight, LOOSE / 2);
+    free_tensors();
+}
+
+static pair random_pair(int64_t low, int64_t high) {
+    return (pair){random_between(low, high), random_between(low, high)};
+}
+
+static sides random_pads(int64_t most) {
+    return (sides){random_between(0, most), random_between(0, most), random_between(0, most),
+                   random_between(0, most)};
+}
+
+/* Gives a layer a random plane and window. */
+static layer_case with_random_window(layer_case given) {
+    window fitted;
+    do {
+        given.size = (pair){random_between(0, 12), random_between(0, 40)};
+        given.window = (window_args){
+            random_pair(1, random_chance(0.2) ? 1 : 5), random_pair(1, random_between(1, 4)),
+            random_pair(1, random_between(1, 3)), random_pads(random_between(0, 5))};
+    } while (!fit(&given, &fitted));
+    return given;
+}
+
+TEST(matches_the_reference_on_any_window) {
+    for (int round = 0; round < 250; round++) {
+        layer_case given = {random_between(round % 10 != 0, 3), random_between(1, 3),
+                            random_between(round % 11 != 0, 5),
+                            random_between(round % 13 != 0, 19)};
+        expect_layer(with_random_window(given), random_dtype(false));
+    }
+}
+
+TEST(matches_the_reference_on_depthwise_layers) {
+    for (int round = 0; round < 200; round++) {
+        layer_case given = {random_between(1, 3), random_between(1, 5), 1, 1 + (round % 4 == 0)};
+        expect_layer(with_random_window(given), random_dtype(false));
+    }
+    expect_layer(square(1, 2, 1, 1, 300, 3, 1, 1), TD_FLOAT32);
+    expect_layer(square(2, 1, 1, 1, 301, 5, 2, 2), TD_FLOAT64);
+    expect_layer(square(2, 300, 1, 1, 7, 7, 1, 3), TD_FLOAT32);
+}
+
+TEST(matches_the_reference_on_three_by_three_layers) {
+    for (int round = 0; round < 40; round++) {
+        layer_case given = square(random_between(1, 3), 1 + (round % 5 == 0),
+                                  random_between(15, 35), random_between(15, 35), 0, 3, 1, 0);
+        given.size = (pair){random_between(3, 18), random_between(3, 27)};
+        given.window.pads = random_pads(round % 4);
+        expect_layer(given, TD_FLOAT32);
+    }
+    expect_layer(square(2, 1, 150, 140, 9, 3, 1, 1), TD_FLOAT32);
+    expect_layer(square(1, 1, 16, 16, 70, 3, 1, 1), TD_FLOAT32);
+    layer_case wide = square(1, 1, 16, 17, 4, 3, 1, 1);
+    wide.size.width = 530;
+    expect_layer(wide, TD_FLOAT32);
+}
+
+TEST(matches_the_reference_across_blocks) {
+    const layer_case cases[] = {
+        square(2, 1, 257, 20, 17, 1, 1, 0), square(1, 1, 5, 390, 6, 1, 1, 0),
+        square(70, 1, 30, 9, 2, 3, 1, 1),   square(3, 2, 33, 40, 14, 3, 2, 1),
+        square(1, 1, 3, 16, 60, 7, 2, 3),   square(2, 1, 20, 24, 15, 1, 2, 0),
+        square(1, 1, 3, 8, 64, 16, 16, 0),  square(1, 1, 2, 2, 280, 2, 1, 0),
+        square(1, 1, 4000, 2, 5, 5, 1, 0),  square(1, 1, 2, 3000, 6, 4, 2, 0),
+        square(1, 1, 1, 1, 40, 39, 1, 0),   square(300, 1, 9, 10, 1, 1, 1, 0),
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        expect_layer(cases[i], TD_FLOAT32);
+        expect_layer(cases[i], TD_FLOAT64);
+    }
+}
+
+TEST(takes_windows_far_larger_than_the_image) {
+    const int64_t far = INT64_C(1) << 39;
+    for (int64_t inputs = 1; inputs <= 2; inputs++) {
+        layer_case given = square(2, 2, inputs, inputs, 9, 3, 1, far);
+        given.window.dilation = (pair){far, far};
+        expect_layer(given, TD_FLOAT32);
+        expect_layer(square(2, 2, inputs, inputs, 9, 3, far, far), TD_FLOAT32);
+    }
+}
+
+/* A call with relu behind it, which the pipeline has the call apply. */
+static void expect_rectified(call made) {
+    td_tensor plain = compute(made), joined;
+    td_tensor wanted = compute(CALL("relu", tensor_arg("x", plain)));
+    call steps[] = {made, CALL("relu", result_arg("x", 0))};
+    td_error error;
+    assert_true(run_calls(steps, 2, isa_best(), RUN_WHOLE, &joined, &error));
+    assert_memory_equal(joined.data, wanted.data, td_tensor_bytes(&wanted));
+}
+
+TEST(rectifies_with_the_same_bits_as_relu) {
+    const layer_case cases[] = {
+        square(2, 1, 40, 7, 9, 3, 2, 1),  square(2, 1, 20, 20, 13, 3, 1, 1),
+        square(2, 5, 1, 1, 11, 3, 2, 1),  square(1, 1, 4000, 2, 5, 5, 1, 0),
+        square(40, 1, 2, 3, 30, 2, 1, 0),
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, random_tensor);
+        set_cell(in.x, 3, NAN);
+        expect_rectified(forward(&cases[i], in));
+        expect_rectified(input_gradient(&cases[i], in));
+        expect_rectified(weight_gradient(&cases[i], in));
+        free_tensors();
+    }
+}
+
+/* Too large for the reference, so the forward pass and each gradient check one another. */
+TEST(streams_results_that_are_larger_than_a_span) {
+    const layer_case cases[] = {square(1, 1, 16, 17, 260, 3, 1, 1),
+                                square(1, 1, 2, 2, 730, 2, 1, 1),
+                                square(1, 1, 1, 1, 1030, 3, 1, 1)};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, random_tensor);
+        call made = forward(&cases[i], in);
+        expect_result(made, compute(made), LOOSE);
+        expect_adjoint(made, in.x, input_gradient(&cases[i], in), in.y);
+        expect_adjoint(made, in.weight, weight_gradient(&cases[i], in), in.y);
+        free_tensors();
+    }
+}
+
+TEST(refuses_shapes_that_do_not_fit) {
+    layer_case given = square(2, 2, 3, 4, 6, 3, 1, 0);
+    layer_tensors in = make_tensors(&given, TD_FLOAT32, zeros);
+    td_tensor three = zeros(TD_FLOAT32, SHAPE(3)), one_image = zeros(TD_FLOAT32, SHAPE(8, 4, 4));
+    const struct {
+        call made;
+        argument changed;
+        const char *message;
+    } cases[] = {
+        {forward(&given, in), integer_arg("groups", 3), "does not divide the 8 channels"},
+        {forward(&given, in), integer_arg("groups", 1), "the 6 channels of x"},
+        {forward(&given, in), integer_arg("groups", 0), "groups"},
+        {forward(&given, in), integer_arg("dilation", 3), "does not fit"},
+        {forward(&given, in), tensor_arg("bias", three), "bias: expected the shape [8]"},
+        {forward(&given, in), tensor_arg("weight", three), "[O, C/groups, KH, KW]"},
+        {forward(&given, in), tensor_arg("x", three), "x:"},
+        {input_gradient(&given, in), integer_arg("size", 7), "[2, 8, 5, 5]"},
+        {weight_gradient(&given, in), tensor_arg("grad", one_image), "[2, 8, 4, 4]"},
+        {weight_gradient(&given, in), integer_arg("groups", 4), "channels of x"},
+        {weight_gradient(&given, in), integer_arg("groups", 3), "channels of grad"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect_refusal(with_arg(cases[i].made, cases[i].changed), TD_INVALID_ARGUMENT,
+                       cases[i].message);
+    expect_refusal(with_arg(forward(&given, in), integer_arg("pads", 1 << 30)), TD_TOO_LARGE,
+                   "the result");
+    free_tensors();
+}
+
+TEST(bounds_the_work_of_extreme_shapes) {
+    const int64_t million = 1 << 20;
+    const layer_case cases[] = {
+        square(million << 18, 1, 1, 1, 1, 1, 1, 0),  square(1, million << 10, 1, 1, 4, 3, 1, 1),
+        square(1, 1, 1, 1, 1, 3, 1, million / 4),    square(1, 1, 16, 16, million / 8, 3, 1, 1),
+        square(1, 1, 1, 1, 4096, 300, 1, 0),         square(1, 1, 2, 2, 4096, 2048, 2048, 0),
+        square(4, 1, million, 16, 16, 3, 1, 1),      square(4, 1, 16, million, 16, 3, 1, 1),
+        square(1, 1, 2, 2, million / 2, 1, 4096, 0), square(million, 1, 0, 1, 1024, 1, 1, 0),
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, shape_only);
+        size_t x = td_tensor_bytes(&in.x), y = td_tensor_bytes(&in.y);
+        size_t allowed = (64 << 20) + 5 * td_tensor_bytes(&in.weight);
+        expect_bounded_work(forward(&cases[i], in), allowed);
+        expect_bounded_work(input_gradient(&cases[i], in), allowed);
+        expect_bounded_work(weight_gradient(&cases[i], in), allowed + (x + y) / 16);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(matches_the_reference_on_any_window),
+        cmocka_unit_test(matches_the_reference_on_depthwise_layers),
+        cmocka_unit_test(matches_the_reference_on_three_by_three_layers),
+        cmocka_unit_test(matches_the_reference_across_blocks),
+        cmocka_unit_test(takes_windows_far_larger_than_the_image),
+        cmocka_unit_test(rectifies_with_the_same_bits_as_relu),
+        cmocka_unit_test(streams_results_that_are_larger_than_a_span),
+        cmocka_unit_test(refuses_shapes_that_do_not_fit),
+        cmocka_unit_test(bounds_the_work_of_extreme_shapes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

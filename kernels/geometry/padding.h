@@ -8,6 +8,13 @@ typedef enum { PAD_CONSTANT, PAD_REPLICATE, PAD_REFLECT, PAD_CIRCULAR } pad_mode
 
 extern const char *const pad_mode_names[];
 
+/* Rows of a schema. */
+#define PAD_SIDES_ARG(state)                                                                 \
+    ARG(state, pads, ARG_PADS, "cells added on each side; a negative count crops", REQUIRED, \
+        .least = ANY_INTEGER)
+#define PAD_MODE_ARG(state) \
+    ARG(state, mode, ARG_CHOICE, "what the added cells hold", .choices = pad_mode_names)
+
 /* Of `size` cells, `kept` survive cropping, from `start` on. They come after `before` cells of
  * padding, in an axis of `length`. */
 typedef struct {

@@ -36,6 +36,20 @@ ALWAYS_INLINE void mirror_row(element *to, const element *from, int64_t step, in
     vec_store(to + count - LANES, vec_reverse(vec_load(from - (count - 1))));
 }
 
+/* The second vector starts a cell early, so as to end on the last cell that is wanted. */
+#define EVENS_OF_OVERLAPPING(lane, unused) (2 * (lane) + (2 * (lane) >= LANES))
+
+ALWAYS_INLINE vec load_every_other(const element *from) {
+    return SHUFFLE(vec_load(from), vec_load(from + LANES - 1), EVENS_OF_OVERLAPPING, 0);
+}
+
+ALWAYS_INLINE void thin_row(element *to, const element *from, int64_t step, int64_t count) {
+    (void)step;
+    for (int64_t i = 0; i < count - LANES; i += LANES)
+        vec_store(to + i, load_every_other(from + 2 * i));
+    vec_store(to + count - LANES, load_every_other(from + 2 * (count - LANES)));
+}
+
 void copy_block(block_target to, block_source from, extent size) {
     if (size.columns == 1)
         each_row(to, from, (extent){size.planes, size.rows, 1}, copy_cells);
@@ -45,6 +59,16 @@ void copy_block(block_target to, block_source from, extent size) {
         each_row(to, from, size, fill_row);
     else if (from.column_step == -1 && size.columns >= LANES)
         each_row(to, from, size, mirror_row);
+    else if (from.column_step == 2 && size.columns >= LANES)
+        each_row(to, from, size, thin_row);
     else
         each_row(to, from, size, copy_cells);
+}
+
+void clear_block(block_target to, extent size) {
+    static const element zero = 0;
+    if (size.columns == to.row_step)
+        size = (extent){size.planes, 1, size.rows * size.columns};
+    if (size.rows > 0 && size.columns > 0)
+        copy_block(to, (block_source){&zero}, size);
 }

@@ -23,6 +23,8 @@ typedef struct {
 /* The two share no cell. */
 void copy_block(block_target to, block_source from, extent size) PER_VARIANT(copy_block);
 
+void clear_block(block_target to, extent size) PER_VARIANT(clear_block);
+
 static inline block_target target_at(block_target to, int64_t row, int64_t column) {
     to.cells += row * to.row_step + column;
     return to;

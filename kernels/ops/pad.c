@@ -15,9 +15,8 @@ typedef struct {
 
 static const arg_spec pad_args[] = {
     PLANES_ARG(pad, x, "the planes to pad"),
-    ARG(pad, pads, ARG_PADS, "cells to add on each side; a negative count crops", REQUIRED,
-        .least = ANY_INTEGER),
-    ARG(pad, mode, ARG_CHOICE, "what the new cells hold", .choices = pad_mode_names),
+    PAD_SIDES_ARG(pad),
+    PAD_MODE_ARG(pad),
     ARG(pad, value, ARG_FLOAT, "the constant, for that mode"),
 };
 

@@ -194,6 +194,11 @@ ALWAYS_INLINE mask mask_numbers(vec x) {
     return (mask)(x <= (element)__builtin_inf());
 }
 
+/* Gives every NaN the same bits. Which of two a sum keeps is up to the compiler, loop by loop. */
+ALWAYS_INLINE vec vec_plain_nan(vec x) {
+    return (vec)((mask)x | ~mask_numbers(x));
+}
+
 /* max(x, 0), where NaN stays NaN. */
 ALWAYS_INLINE vec vec_rectify(vec x) {
     return (vec)((mask)x & ~(mask)(x <= 0));

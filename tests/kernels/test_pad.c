@@ -115,6 +115,71 @@ TEST(pad_splits_one_long_row) {
     expect_bounded_work(pad_call(shape_only(TD_FLOAT32, SHAPE(2, 3)), pads, REFLECT), 0);
 }
 
+static call backward_call(td_tensor grad, sides pads, int mode) {
+    return CALL("pad_backward", tensor_arg("grad", grad), pads_arg("pads", pads),
+                text_arg("mode", modes[mode]));
+}
+
+static void check_backward(td_tensor x, sides pads, int mode, bool awkward) {
+    td_tensor grad =
+        random_tensor(x.dtype, shape_with_planes(x, padded_size(plane_size(&x), pads)));
+    expect_adjoint(pad_call(x, pads, mode), x, backward_call(grad, pads, mode), grad);
+    if (awkward)
+        sometimes_awkward(grad);
+    td_tensor sums = zeros(TD_FLOAT64, shape_of(x));
+    for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {
+        int64_t source = naive_index(i, plane_size(&x), pads, mode);
+        if (source >= 0)
+            set_cell(sums, source, cell(sums, source) + cell(grad, i));
+    }
+    expect_result(backward_call(grad, pads, mode), tensor_of(x.dtype, shape_of(x), sums.data),
+                  mode == CONSTANT ? EXACT : CLOSE);
+    free_tensors();
+}
+
+TEST(backward_matches_the_reference) {
+    for (int round = 0; round < 400; round++) {
+        td_tensor x = random_planes(random_dtype(false));
+        check_backward(x, random_pads(plane_size(&x)), round % 4, true);
+    }
+    check_backward(zeros(TD_FLOAT32, SHAPE(2, 3)), (sides){0, 0, -3, 2}, CONSTANT, false);
+}
+
+TEST(backward_sums_wide_pads_in_rounds) {
+    for (int mode = REPLICATE; mode < 4; mode++) {
+        check_backward(random_tensor(TD_FLOAT32, SHAPE(2, 3, 9)), (sides){256, 1, 257, 255}, mode,
+                       false);
+        check_backward(random_tensor(TD_FLOAT64, SHAPE(2, 2, 2)), (sides){600, 0, 2, 600}, mode,
+                       false);
+        check_backward(random_tensor(TD_FLOAT32, SHAPE(2, 3)), (sides){0, 1, 300001, 9}, mode,
+                       false);
+        check_backward(random_tensor(TD_FLOAT32, SHAPE(3, 300)), (sides){1100, 2, -1, 1}, mode,
+                       false);
+    }
+}
+
+TEST(edges_collect_their_copies) {
+    expect_result(backward_call(filled(TD_FLOAT32, SHAPE(4, 5), 1), (sides){1, 1, 1, 1}, REPLICATE),
+                  tensor_of(TD_FLOAT32, SHAPE(2, 3), VALUES(4, 2, 4, 4, 2, 4)), EXACT);
+}
+
+TEST(backward_refuses) {
+    td_tensor grad = zeros(TD_FLOAT32, SHAPE(4, 2));
+    expect_refusal(backward_call(grad, (sides){3, 2}, CONSTANT), TD_INVALID_ARGUMENT, "grad:");
+    expect_refusal(backward_call(grad, (sides){2, 2}, REFLECT), TD_INVALID_ARGUMENT, "height of 0");
+    expect_refusal(backward_call(grad, (sides){-1, 5}, CONSTANT), TD_INVALID_ARGUMENT, "crop");
+}
+
+TEST(backward_bounds_its_items) {
+    int64_t huge = INT64_C(1) << 19;
+    td_tensor grad = shape_only(TD_FLOAT32, SHAPE(2 * huge, huge));
+    for (int mode = 0; mode < 4; mode++) {
+        expect_bounded_work(backward_call(grad, (sides){2 * huge - 2, 0, 0, huge - 3}, mode),
+                            64 << 20);
+        expect_bounded_work(backward_call(grad, (sides){200, 200, -huge, 0}, mode), 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pad_matches_the_reference),
@@ -123,6 +188,11 @@ int main(void) {
         cmocka_unit_test(pad_gives_known_values),
         cmocka_unit_test(pad_refuses),
         cmocka_unit_test(pad_splits_one_long_row),
+        cmocka_unit_test(backward_matches_the_reference),
+        cmocka_unit_test(backward_sums_wide_pads_in_rounds),
+        cmocka_unit_test(edges_collect_their_copies),
+        cmocka_unit_test(backward_refuses),
+        cmocka_unit_test(backward_bounds_its_items),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -57,6 +57,55 @@ TEST(upsample_refuses) {
     expect_refusal(upsample_call(x, (pair){1 << 30, 1 << 30}), TD_TOO_LARGE, "result");
 }
 
+static call backward_call(td_tensor grad, pair scale) {
+    return CALL("upsample_nearest_backward", tensor_arg("grad", grad), pair_arg("scale", scale));
+}
+
+static void check_backward(td_tensor x, pair scale, bool awkward) {
+    td_tensor grad = random_tensor(x.dtype, enlarged_shape(x, scale));
+    expect_adjoint(upsample_call(x, scale), x, backward_call(grad, scale), grad);
+    if (awkward)
+        sometimes_awkward(grad);
+    td_tensor sums = zeros(TD_FLOAT64, shape_of(x));
+    for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {
+        int64_t source = naive_index(i, x, scale);
+        set_cell(sums, source, cell(sums, source) + cell(grad, i));
+    }
+    expect_result(backward_call(grad, scale), tensor_of(x.dtype, shape_of(x), sums.data), CLOSE);
+    free_tensors();
+}
+
+TEST(backward_matches_the_reference) {
+    for (int round = 0; round < 200; round++)
+        check_backward(random_planes(random_dtype(false)),
+                       (pair){random_between(1, 4), random_between(1, 5)}, true);
+    for (int64_t scale = 6; scale <= 34; scale++)
+        check_backward(random_tensor(random_dtype(false), SHAPE(3, 5)), (pair){scale, scale},
+                       false);
+}
+
+TEST(backward_sums_large_blocks_in_rounds) {
+    const pair scales[] = {{256, 256}, {257, 2}, {1, 257}, {300, 513}, {2, 65537}};
+    for (size_t i = 0; i < COUNT_OF(scales); i++)
+        check_backward(random_tensor(random_dtype(false), SHAPE(2, 2, 3)), scales[i], false);
+    int64_t all = INT64_C(1) << 40;
+    expect_bounded_work(backward_call(shape_only(TD_FLOAT32, SHAPE(1, all)), (pair){1, all}),
+                        (size_t)all / 60);
+}
+
+TEST(long_sums_do_not_stall) {
+    int64_t count = (1 << 24) + 2;
+    td_tensor sum =
+        compute(backward_call(filled(TD_FLOAT32, SHAPE(count, 1), 1), (pair){count, 1}));
+    assert_int_equal((int64_t)cell(sum, 0), count);
+    free_tensors();
+}
+
+TEST(backward_refuses_part_of_a_block) {
+    expect_refusal(backward_call(zeros(TD_FLOAT32, SHAPE(3, 4)), (pair){2, 2}), TD_INVALID_ARGUMENT,
+                   "multiple of the scale");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(upsample_matches_the_reference),
@@ -64,6 +113,10 @@ int main(void) {
         cmocka_unit_test(upsample_splits_long_rows),
         cmocka_unit_test(many_empty_planes_take_no_time),
         cmocka_unit_test(upsample_refuses),
+        cmocka_unit_test(backward_matches_the_reference),
+        cmocka_unit_test(backward_sums_large_blocks_in_rounds),
+        cmocka_unit_test(long_sums_do_not_stall),
+        cmocka_unit_test(backward_refuses_part_of_a_block),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

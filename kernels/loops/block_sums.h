@@ -1,0 +1,20 @@
+/* Sums over a small grid of cells, for each cell of a block. */
+#pragma once
+
+#include "kernels/loops/blocks.h"
+
+/* `count` cells that are summed, each `stride` elements after the one before. */
+typedef struct {
+    int64_t count, stride;
+} addends;
+
+/* More than these along one axis would lose precision. */
+enum { MOST_ADDENDS = 256 };
+
+typedef struct {
+    block_source first; /* of each sum's addends */
+    addends down, across;
+} block_sums;
+
+/* Writes the sums, or adds them to what is there. Their bits do not depend on `size`. */
+void sum_block(block_target to, block_sums from, extent size, bool adding) PER_VARIANT(sum_block);

@@ -1,0 +1,189 @@
+/* A term down and a term across make a region, whose cells all have the same grid of addends. Where
+ * that is too large, rounds before the tiles sum it piece by piece, each into a smaller grid. */
+#include "kernels/loops/fold.h"
+
+enum { MOST_ROUNDS = 4, ITEM_ADDENDS = 1 << 16 };
+static const double ADDEND_NS = 0.04 * ELEMENT_BYTES;
+
+/* Its addends start at `offset` in the gradient, or after a round in the workspace. */
+typedef struct {
+    range rows, columns;
+    block_sums sums;
+    int64_t offset;
+} region;
+
+static int64_t length(range cells) {
+    return cells.last - cells.first;
+}
+
+static int region_count(const fold *op) {
+    return op->down.count * op->across.count;
+}
+
+static region region_at(const fold *op, int index) {
+    const fold_term *down = &op->down.terms[index / op->across.count];
+    const fold_term *across = &op->across.terms[index % op->across.count];
+    pair size = plane_size(&op->grad);
+    block_sums sums = {{NULL, size.height * size.width, down->step * size.width, across->step},
+                       {down->copies.count, down->copies.stride * size.width},
+                       across->copies};
+    return (region){down->cells, across->cells, sums, down->source * size.width + across->source};
+}
+
+static bool is_long(const region *part) {
+    return part->sums.down.count > MOST_ADDENDS || part->sums.across.count > MOST_ADDENDS;
+}
+
+/* The region after a round, as [planes, pieces down, pieces across, rows, columns], which it adds
+ * to the elements of the workspace that are `used`. */
+static region shortened(const fold *op, const region *part, int64_t *used) {
+    int64_t columns = length(part->columns), cells = length(part->rows) * columns;
+    addends across = {divide_up(part->sums.across.count, MOST_ADDENDS), cells};
+    addends down = {divide_up(part->sums.down.count, MOST_ADDENDS), across.count * cells};
+    block_source first = {NULL, down.count * down.stride, columns, 1};
+    region result = {part->rows, part->columns, {first, down, across}, *used};
+    *used += td_axes_count(&op->grad, 0, op->grad.rank - 2) * first.plane_step;
+    return result;
+}
+
+/* The sums of a region from one of its cells on. */
+static block_sums sums_at(const region *part, const element *base, int64_t plane, pair cell) {
+    block_sums sums = part->sums;
+    sums.first.cells = base + part->offset + plane * sums.first.plane_step +
+                       cell.height * sums.first.row_step + cell.width * sums.first.column_step;
+    return sums;
+}
+
+/* Keeps one piece of the addends, and returns how far in it starts. */
+static int64_t keep_piece(addends *all, int64_t piece) {
+    all->count = smaller(all->count - piece * MOST_ADDENDS, MOST_ADDENDS);
+    return piece * MOST_ADDENDS * all->stride;
+}
+
+/* Writes the elements `wanted` of what `from` is shortened to. */
+static void sum_pieces(const region *from, const element *base, const region *to,
+                       element *workspace, range wanted) {
+    int64_t columns = length(to->columns);
+    for (int64_t at = wanted.first, count; at < wanted.last; at += count) {
+        int64_t within = at % to->sums.first.plane_step, cell = at % to->sums.across.stride;
+        int64_t piece = within / to->sums.across.stride;
+        block_sums sums = sums_at(from, base, at / to->sums.first.plane_step,
+                                  (pair){cell / columns, cell % columns});
+        sums.first.cells += keep_piece(&sums.down, piece / to->sums.across.count) +
+                            keep_piece(&sums.across, piece % to->sums.across.count);
+        count = smaller(columns - cell % columns, wanted.last - at);
+        sum_block((block_target){workspace + to->offset + at}, sums, (extent){1, 1, count}, false);
+    }
+}
+
+/* Does the items of a round that `work` has, if any. Returns how many there are in all. */
+static int64_t run_round(const fold *op, int wanted_round, const task *work, int64_t *used) {
+    int64_t items = 0;
+    *used = 0;
+    for (int index = 0; index < region_count(op); index++) {
+        region from = region_at(op, index), to;
+        for (int round = 0; is_long(&from); round++, from = to) {
+            to = shortened(op, &from, used);
+            if (round != wanted_round)
+                continue;
+            int64_t count = *used - to.offset;
+            int64_t each = ITEM_ADDENDS / smaller(from.sums.down.count, MOST_ADDENDS) /
+                           smaller(from.sums.across.count, MOST_ADDENDS);
+            range wanted = {larger(work->first - items, 0) * each,
+                            smaller((work->last - items) * each, count)};
+            sum_pieces(&from, round == 0 ? op->grad.data : work->workspace, &to, work->workspace,
+                       wanted);
+            items += divide_up(count, each);
+        }
+    }
+    return items;
+}
+
+static void first_round(const void *state, const task *work) {
+    run_round(state, 0, work, &(int64_t){0});
+}
+
+static void second_round(const void *state, const task *work) {
+    run_round(state, 1, work, &(int64_t){0});
+}
+
+static void third_round(const void *state, const task *work) {
+    run_round(state, 2, work, &(int64_t){0});
+}
+
+static void fourth_round(const void *state, const task *work) {
+    run_round(state, 3, work, &(int64_t){0});
+}
+
+static range overlap(range cells, int64_t first, int64_t count) {
+    return (range){larger(cells.first, first), smaller(cells.last, first + count)};
+}
+
+static bool covers(const fold_axis *axis, int64_t first, int64_t count) {
+    return axis->count > 0 && length(overlap(axis->terms[0].cells, first, count)) == count;
+}
+
+static void fold_band(const fold *op, const tile *whole, const band *at) {
+    if (!covers(&op->down, at->row, at->size.rows) ||
+        !covers(&op->across, at->column, at->size.columns))
+        clear_block(at->output, at->size);
+    int64_t used = 0;
+    for (int index = 0; index < region_count(op); index++) {
+        region part = region_at(op, index);
+        const element *base = is_long(&part) ? whole->workspace : whole->sources[0];
+        int64_t plane = at->plane + (is_long(&part) ? whole->plane : 0);
+        while (is_long(&part))
+            part = shortened(op, &part, &used);
+        range rows = overlap(part.rows, at->row, at->size.rows);
+        range columns = overlap(part.columns, at->column, at->size.columns);
+        if (length(rows) <= 0 || length(columns) <= 0)
+            continue;
+        pair cell = {rows.first - part.rows.first, columns.first - part.columns.first};
+        sum_block(target_at(at->output, rows.first - at->row, columns.first - at->column),
+                  sums_at(&part, base, plane, cell),
+                  (extent){at->size.planes, length(rows), length(columns)}, index > 0);
+    }
+}
+
+static void fold_tile(const void *state, const tile *part) {
+    for (band at = {0}; next_band(part, BAND_CELLS, &at);)
+        fold_band(state, part, &at);
+}
+
+/* The addends of an average cell, or more where a few cells have far more than that. */
+static double addends_per_cell(const fold *op, pair size) {
+    enum { MOST_SKEW = 32 };
+    double all = 0, most = 0;
+    for (int index = 0; index < region_count(op); index++) {
+        region part = region_at(op, index);
+        while (is_long(&part))
+            part = shortened(op, &part, &(int64_t){0});
+        int64_t cells = length(part.rows) * length(part.columns);
+        double each = (double)(part.sums.down.count * part.sums.across.count);
+        all += each * (double)cells;
+        if (cells > MOST_SKEW && each > most)
+            most = each;
+    }
+    double average = all / (double)(size.height * size.width);
+    return average > most / MOST_SKEW ? average : most / MOST_SKEW;
+}
+
+bool plan_fold(const fold *op, pair size, plan *job, td_error *error) {
+    static phase_function *const rounds[MOST_ROUNDS] = {first_round, second_round, third_round,
+                                                        fourth_round};
+    if (!plan_planes(job, &op->grad, size, error))
+        return false;
+    if (td_tensor_count(&job->output) == 0)
+        return true;
+    int64_t used = 0;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        int64_t items = run_round(op, round, &(task){0}, &used);
+        if (items == 0)
+            break;
+        plan_phase(job, rounds[round], items, ITEM_ADDENDS * ADDEND_NS);
+    }
+    job->workspace_bytes = used * ELEMENT_BYTES;
+    double cell_ns = ADDEND_NS * (1 + addends_per_cell(op, size)) + 4.0 / (double)size.width;
+    plan_tiles(job, (tiling){fold_tile, cell_ns, .sources = {&op->grad}});
+    return true;
+}

@@ -1,0 +1,32 @@
+/* The gradient of an operator that copies cells by one map down and another across: each cell of
+ * the result sums the gradients of its copies. */
+#pragma once
+
+#include "kernels/loops/block_sums.h"
+
+/* Along an axis, the copies of `cells.first + i` include `copies`, from `source + i * step` on. */
+typedef struct {
+    range cells;
+    int64_t source, step;
+    addends copies;
+} fold_term;
+
+enum { MOST_FOLD_TERMS = 6 };
+
+/* The first term has every cell that any has. */
+typedef struct {
+    int count;
+    fold_term terms[MOST_FOLD_TERMS];
+} fold_axis;
+
+typedef struct {
+    td_tensor grad;
+    fold_axis down, across;
+} fold;
+
+/* The first row of a schema, for a state whose first field is a fold called `sums`. */
+#define FOLD_GRAD_ARG(state, summary) \
+    { "grad", offsetof(state, sums.grad), ARG_TENSOR, summary, ARG_REQUIRED, .least_rank = 2 }
+
+/* Plans a result with planes of `size`. */
+bool plan_fold(const fold *op, pair size, plan *job, td_error *error) PER_VARIANT(plan_fold);

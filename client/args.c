@@ -37,6 +37,10 @@ td_arg td_step(const char *op, const td_arg *args) {
     return (td_arg){.kind = ARG_STEP, .name = op, .pointer = args};
 }
 
+td_arg td_steps(const td_pipeline *pipeline) {
+    return (td_arg){.kind = ARG_PIPELINE, .name = __func__, .pointer = pipeline};
+}
+
 td_arg td_as(const char *tensor_name) {
     return (td_arg){.kind = ARG_AS, .name = __func__, .pointer = tensor_name};
 }

@@ -24,8 +24,9 @@ typedef enum {
     ARG_INTO,     /* pointer: td_tensor */
     ARG_ON_CHUNK, /* callback; pointer: its context */
     ARG_DRY_RUN,
-    ARG_TIMEOUT, /* integer */
-    ARG_STREAM,  /* integer */
+    ARG_TIMEOUT,  /* integer */
+    ARG_STREAM,   /* integer */
+    ARG_PIPELINE, /* pointer: td_pipeline */
 
     ARG_KINDS
 } td_arg_kind;

@@ -34,7 +34,6 @@ typedef struct {
     msgpack_packer packer;
     td_request *request;
     const td_regions *regions;
-    const td_arg *args;
     const td_arg *step; /* the one that is being written, or NULL */
     method_traits method;
     td_options options;
@@ -103,7 +102,7 @@ static bool write_tensor(encoder *coder, const td_tensor *tensor, td_error *erro
 
 /* Searches backwards, since a step mostly reads the one before. */
 static bool is_earlier_step(const encoder *coder, const char *name) {
-    for (const td_arg *step = coder->step; step && step > coder->args;) {
+    for (const td_arg *step = coder->step; step && step > coder->options.with_steps;) {
         step--;
         const td_arg *arg = step->kind == ARG_STEP ? step->pointer : NULL;
         for (; arg && arg->kind != ARG_END; arg++) {
@@ -219,7 +218,7 @@ static bool write_steps(encoder *coder, td_error *error) {
     td_write_string(&coder->packer, "steps");
     msgpack_pack_array(&coder->packer, coder->options.steps);
     size_t index = 0;
-    for (const td_arg *arg = coder->args; index < coder->options.steps; arg++) {
+    for (const td_arg *arg = coder->options.with_steps; index < coder->options.steps; arg++) {
         if (arg->kind != ARG_STEP)
             continue;
         if (!write_step(coder, arg, error)) {
@@ -307,7 +306,7 @@ static void note_destination(td_order *order, const td_options *options) {
     }
 }
 
-static bool write_request(encoder *coder, td_error *error) {
+static bool write_request(encoder *coder, const td_arg *args, td_error *error) {
     td_request *request = coder->request;
     const td_options *options = &coder->options;
     request->order.form = coder->method.form;
@@ -320,8 +319,7 @@ static bool write_request(encoder *coder, td_error *error) {
     td_write_string(&coder->packer, coder->method.name);
     msgpack_pack_array(&coder->packer, 2);
     msgpack_pack_map(&coder->packer, options->arguments + !!options->steps);
-    if (!write_arguments(coder, coder->args, error) ||
-        (options->steps && !write_steps(coder, error)))
+    if (!write_arguments(coder, args, error) || (options->steps && !write_steps(coder, error)))
         return false;
     write_options(coder);
     request->order.size += request->message.size;
@@ -334,12 +332,12 @@ td_request *td_encode(td_requests *requests, const td_regions *regions, const ch
         td_error_set(error, TD_INVALID_ARGUMENT, "expected a method, got NULL");
         return NULL;
     }
-    encoder coder = {.regions = regions, .args = args, .method = traits_of(method)};
+    encoder coder = {.regions = regions, .method = traits_of(method)};
     msgpack_packer_init(&coder.packer, &coder, append);
     if (!td_options_of_request(args, &coder.options, error))
         return NULL;
     coder.request = td_request_open(requests, error);
-    if (coder.request && !write_request(&coder, error)) {
+    if (coder.request && !write_request(&coder, args, error)) {
         td_request_close(requests, coder.request);
         return NULL;
     }

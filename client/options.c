@@ -1,5 +1,6 @@
 #include "client/options.h"
 
+#include "client/pipeline.h"
 #include "proto/tensor.h"
 
 bool td_check_given(const td_tensor *tensor, bool needs_elements, td_error *error) {
@@ -33,7 +34,7 @@ static bool add_option(const td_arg *arg, bool in_step, td_options *options, td_
 }
 
 static bool sort(const td_arg *args, bool in_step, td_options *options, td_error *error) {
-    *options = (td_options){0};
+    *options = (td_options){.with_steps = args};
     for (const td_arg *arg = args; arg && arg->kind != ARG_END; arg++) {
         if (arg->kind < 0 || arg->kind >= ARG_KINDS)
             return td_fail(error, TD_INVALID_ARGUMENT, "an array of td_arg lacks its zeroed end");
@@ -58,7 +59,12 @@ bool td_options_of_request(const td_arg *args, td_options *options, td_error *er
     if (!!option[ARG_INTO] + !!option[ARG_ON_CHUNK] + !!option[ARG_STORE] > 1)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "td_into, td_on_chunk and td_store exclude one another");
-    return true;
+    if (!option[ARG_PIPELINE])
+        return true;
+    if (options->steps)
+        return td_fail(error, TD_INVALID_ARGUMENT, "td_step and td_steps exclude one another");
+    return td_pipeline_read(option[ARG_PIPELINE]->pointer, &options->with_steps, &options->steps,
+                            error);
 }
 
 bool td_options_of_step(const td_arg *args, td_options *options, td_error *error) {

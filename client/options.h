@@ -6,6 +6,7 @@
 
 typedef struct {
     size_t arguments, steps;
+    const td_arg *with_steps;        /* the array that the steps are in */
     const td_arg *option[ARG_KINDS]; /* by kind; NULL where it was not given */
 } td_options;
 

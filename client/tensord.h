@@ -119,6 +119,22 @@ TD_API td_arg td_timeout_ms(int64_t timeout_ms);
  * shared memory if it can, and else in chunks unless td_into shows that it is small. */
 TD_API td_arg td_stream(bool in_chunks);
 
+/* ---- Pipelines that are built in loops, or in several functions ---- */
+
+typedef struct td_pipeline td_pipeline;
+
+/* These three report nothing. If one runs out of memory, the request that uses the pipeline fails.
+ */
+TD_API td_pipeline *td_pipeline_new(void);
+
+/* Copies all but the elements of tensors. Returns the result's name, for td_named_arg. */
+TD_API const char *td_add_step(td_pipeline *pipeline, const char *op, const td_arg *args);
+
+/* Stands for all its steps among the arguments of "run", in any number of requests. */
+TD_API td_arg td_steps(const td_pipeline *pipeline);
+
+TD_API void td_pipeline_free(td_pipeline *pipeline);
+
 /* ---- Replies ---- */
 
 typedef enum { TD_NIL, TD_BOOL, TD_INT, TD_FLOAT, TD_TEXT, TD_LIST, TD_MAP } td_value_type;

@@ -1,0 +1,153 @@
+#include "tests/client/mock.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static const char separators[] = " ,:";
+
+static void pack_pattern(msgpack_packer *packer, const char *word) {
+    char *end;
+    size_t size = strtoul(word + 1, &end, 10),
+           offset = *end == '@' ? strtoul(end + 1, NULL, 10) : 0;
+    msgpack_pack_bin(packer, size);
+    for (size_t i = 0; i < size; i++)
+        msgpack_pack_bin_body(packer, &(uint8_t){pattern_at(offset + i)}, 1);
+}
+
+static void pack_word(msgpack_packer *packer, const char *word, size_t length) {
+    char *end;
+    long long integer = strtoll(word, &end, 10);
+    if (end == word + length)
+        msgpack_pack_long_long(packer, integer);
+    else if (end > word)
+        msgpack_pack_double(packer, strtod(word, NULL));
+    else if (*word == '<')
+        pack_pattern(packer, word);
+    else if (*word == '#')
+        msgpack_pack_bin_body(packer, &(uint8_t){(uint8_t)strtoul(word + 1, NULL, 16)}, 1);
+    else if (length == 3 && strncmp(word, "nil", length) == 0)
+        msgpack_pack_nil(packer);
+    else if (length == 4 && strncmp(word, "true", length) == 0)
+        msgpack_pack_true(packer);
+    else
+        msgpack_pack_str_with_body(packer, word, length);
+}
+
+/* Packs values up to a closing bracket, and counts them. */
+static size_t pack_values(msgpack_sbuffer *bytes, const char **at) {
+    msgpack_packer packer = {bytes, msgpack_sbuffer_write};
+    for (size_t count = 0;; count++) {
+        *at += strspn(*at, separators);
+        char first = **at;
+        if (!first || first == ']' || first == '}')
+            return count;
+        if (first != '[' && first != '{') {
+            size_t length = strcspn(*at, " ,:]}");
+            pack_word(&packer, *at, length);
+            *at += length;
+            continue;
+        }
+        msgpack_sbuffer inner = {0};
+        ++*at;
+        size_t items = pack_values(&inner, at);
+        ++*at;
+        first == '[' ? msgpack_pack_array(&packer, items) : msgpack_pack_map(&packer, items / 2);
+        if (inner.size)
+            msgpack_sbuffer_write(bytes, inner.data, inner.size);
+        msgpack_sbuffer_destroy(&inner);
+    }
+}
+
+msgpack_sbuffer pack_notation(const char *notation) {
+    msgpack_sbuffer bytes = {0};
+    pack_values(&bytes, &notation);
+    assert_string_equal(notation, "");
+    return bytes;
+}
+
+mock mock_listen(int backlog) {
+    mock daemon = {.folder = "/tmp/tensord-mock-XXXXXX", .socket = -1};
+    assert_non_null(mkdtemp(daemon.folder));
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
+    snprintf(local.sun_path, sizeof local.sun_path, "%s/socket", daemon.folder);
+    snprintf(daemon.address, sizeof daemon.address, "unix:%s/socket", daemon.folder);
+    daemon.listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    assert_int_equal(bind(daemon.listener, (struct sockaddr *)&local, sizeof local), 0);
+    assert_int_equal(listen(daemon.listener, backlog), 0);
+    daemon.heard = msgpack_unpacker_new(1 << 16);
+    return daemon;
+}
+
+mock mock_start(const td_settings *settings) {
+    mock daemon = mock_listen(8);
+    daemon.client = connect_to(daemon.address, settings);
+    daemon.socket = accept4(daemon.listener, NULL, NULL, SOCK_NONBLOCK);
+    return daemon;
+}
+
+void mock_hang_up(mock *daemon) {
+    if (daemon->socket >= 0)
+        close(daemon->socket);
+    daemon->socket = -1;
+    msgpack_unpacker_free(daemon->heard);
+    daemon->heard = msgpack_unpacker_new(1 << 16);
+}
+
+void mock_stop(mock *daemon) {
+    td_close(daemon->client);
+    mock_hang_up(daemon);
+    msgpack_unpacker_free(daemon->heard);
+    close(daemon->listener);
+    assert_int_equal(unlink(daemon->address + strlen("unix:")), 0);
+    assert_int_equal(rmdir(daemon->folder), 0);
+}
+
+static void read_some(mock *daemon) {
+    if (daemon->socket < 0)
+        daemon->socket = accept4(daemon->listener, NULL, NULL, SOCK_NONBLOCK);
+    assert_true(msgpack_unpacker_reserve_buffer(daemon->heard, 1 << 16));
+    ssize_t size = read(daemon->socket, msgpack_unpacker_buffer(daemon->heard), 1 << 16);
+    if (size > 0)
+        msgpack_unpacker_buffer_consumed(daemon->heard, (size_t)size);
+    else if (size == 0)
+        mock_hang_up(daemon);
+    else
+        usleep(200);
+}
+
+const char *mock_hear(mock *daemon) {
+    static char text[1024];
+    msgpack_unpacked request;
+    msgpack_unpacked_init(&request);
+    while (msgpack_unpacker_next(daemon->heard, &request) != MSGPACK_UNPACK_SUCCESS) {
+        td_progress(daemon->client, POLLIN | POLLOUT);
+        read_some(daemon);
+    }
+    FILE *file = fmemopen(text, sizeof text - 1, "w");
+    msgpack_object_print(file, request.data);
+    fclose(file);
+    msgpack_unpacked_destroy(&request);
+    return text;
+}
+
+void mock_say_bytes(mock *daemon, const char *bytes, size_t size) {
+    for (bool unread = true; size > 0 || unread;) {
+        ssize_t sent = send(daemon->socket, bytes, size, MSG_NOSIGNAL);
+        if (sent < 0 && errno != EAGAIN)
+            return;
+        bytes += sent > 0 ? sent : 0;
+        size -= sent > 0 ? (size_t)sent : 0;
+        unread = poll(&(struct pollfd){td_watch_of(daemon->client).descriptor, POLLIN, 0}, 1, 0);
+        td_progress(daemon->client, POLLIN);
+    }
+}
+
+void mock_say(mock *daemon, const char *notation) {
+    msgpack_sbuffer bytes = pack_notation(notation);
+    mock_say_bytes(daemon, bytes.data, bytes.size);
+    msgpack_sbuffer_destroy(&bytes);
+}

@@ -1,0 +1,43 @@
+/* What the tests of libtensord share. */
+#pragma once
+
+#include "client/tensord.h"
+#include "tests/daemon.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* For whatever call is being checked. */
+extern td_error error;
+
+#define assert_ok(call) check_ok((call), __FILE__, __LINE__)
+#define assert_fails(call, code, part) \
+    check_error((call) ? NULL : &error, code, part, __FILE__, __LINE__)
+
+/* Receives a reply, checks its code and part of its message, and releases it. */
+#define assert_reply(client, code, part) check_reply(client, code, part, __FILE__, __LINE__)
+
+void check_ok(bool ok, const char *file, int line);
+void check_error(const td_error *got, td_code code, const char *part, const char *file, int line);
+void check_reply(td_client *client, td_code code, const char *part, const char *file, int line);
+
+td_client *connect_to(const char *address, const td_settings *settings);
+
+/* Bytes with no short period, so that a piece in the wrong place shows. */
+uint8_t pattern_at(size_t offset);
+void fill_pattern(const td_tensor *tensor);
+void assert_pattern(const void *bytes, size_t offset, size_t size);
+
+/* A uint8 tensor of the pattern, from malloc. */
+td_tensor new_plane(int64_t height, int64_t width);
+
+/* That `y` is the plane `x` with a border of one 0. */
+void assert_padded(const td_tensor *x, const td_tensor *y);
+
+/* The arguments of a `pad` for that. */
+#define PAD(x, ...) TD_ARGS(td_tensor_arg("x", x), td_int_arg("pads", 1), ##__VA_ARGS__)
+
+/* A figure from the daemon's `stats`. */
+int64_t daemon_figure(td_client *client, const char *name);
+
+size_t count_descriptors(void);

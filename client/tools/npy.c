@@ -213,11 +213,10 @@ static void copy_transposed(const npy_array *array, unsigned char *to) {
 
 static void swap_bytes(unsigned char *elements, size_t bytes, size_t size) {
     for (size_t at = 0; at < bytes; at += size) {
-        for (size_t low = at, high = at + size - 1; low < high; low++, high--) {
-            unsigned char kept = elements[low];
-            elements[low] = elements[high];
-            elements[high] = kept;
-        }
+        uint64_t bits = 0;
+        memcpy(&bits, elements + at, size);
+        bits = __builtin_bswap64(bits) >> (8 * (sizeof bits - size));
+        memcpy(elements + at, &bits, size);
     }
 }
 

@@ -103,7 +103,7 @@ bool command_line_parse(command_line *line, const flag *own, int argc, char **ar
     *line = (command_line){.words = argv + 1};
     flag_table table = all_flags(line, own);
     struct option options[MAX_FLAGS + 1] = {0};
-    char letters[2 * MAX_FLAGS + sizeof "-:"] = "-:", *end = letters + strlen(letters);
+    char letters[sizeof "-:" + MAX_FLAGS * sizeof "o:"] = "-:", *end = letters + strlen(letters);
     for (int i = 0; i < table.count; i++) {
         const flag *row = &table.rows[i];
         options[i] = (struct option){row->name, row->value_name != NULL, NULL, FIRST_LONG_FLAG + i};

@@ -1,0 +1,42 @@
+groups:
+  - name: tensord
+    rules:
+      - alert: TensordDown
+        expr: up{job="tensord"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      # Other errors, such as invalid_argument, are the client's own.
+      - alert: TensordOverloaded
+        expr: >
+          sum by (instance) (rate(tensord_errors_total{code=~"overloaded|deadline_exceeded"}[5m]))
+          / sum by (instance) (rate(tensord_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} fails over 1% of requests for lack of room or time."
+
+      - alert: TensordQueueing
+        expr: >
+          histogram_quantile(0.99,
+            sum by (instance, le) (rate(tensord_queue_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests wait over 100 ms on {{ $labels.instance }}: add cores or daemons."
+
+      - alert: TensordMemoryNearlyFull
+        expr: tensord_memory_used_bytes / tensord_memory_limit_bytes > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses over 90% of --max-memory."
+
+      - alert: TensordConnectionsNearlyFull
+        expr: tensord_connections / tensord_connections_limit > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses over 90% of --max-connections."

@@ -91,17 +91,27 @@ ALWAYS_INLINE void vec_store(element *to, vec v) {
     *(vec_in_memory *)to = v;
 }
 
-/* Copies up to a vector's worth as two overlapping moves, where memcpy would be a call. */
+ALWAYS_INLINE void copy_both_ends(void *to, const void *from, size_t bytes, size_t width) {
+    memcpy(to, from, width);
+    memcpy((char *)to + bytes - width, (const char *)from + bytes - width, width);
+}
+
+/* Copies up to a vector's worth as two overlapping moves, where memcpy would be a call. The widths
+ * are spelled out: from a loop, gcc makes one move of a variable width. */
 ALWAYS_INLINE void copy_few(void *to, const void *from, int64_t count) {
     size_t bytes = (size_t)count * ELEMENT_BYTES;
-    UNROLL
-    for (size_t width = VECTOR_BYTES / 2; width >= ELEMENT_BYTES; width /= 2) {
-        if (bytes >= width) {
-            memcpy(to, from, width);
-            memcpy((char *)to + bytes - width, (const char *)from + bytes - width, width);
-            return;
-        }
-    }
+    if (VECTOR_BYTES > 32 && bytes >= 32)
+        copy_both_ends(to, from, bytes, 32);
+    else if (VECTOR_BYTES > 16 && bytes >= 16)
+        copy_both_ends(to, from, bytes, 16);
+    else if (bytes >= 8)
+        copy_both_ends(to, from, bytes, 8);
+    else if (ELEMENT_BYTES <= 4 && bytes >= 4)
+        copy_both_ends(to, from, bytes, 4);
+    else if (ELEMENT_BYTES == 1 && bytes >= 2)
+        copy_both_ends(to, from, bytes, 2);
+    else if (ELEMENT_BYTES == 1 && bytes == 1)
+        memcpy(to, from, 1);
 }
 
 /* The first `count` lanes, from 0 to LANES, and zeros. No other memory is touched. */

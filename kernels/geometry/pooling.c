@@ -1,5 +1,7 @@
 #include "kernels/geometry/pooling.h"
 
+#include "kernels/plan.h"
+
 #include <inttypes.h>
 
 /* The sum of (start + i * step) / divisor, rounded down, for i from 0 to count - 1. It counts the
@@ -46,4 +48,24 @@ bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fit
     return window_fit(&full, size, ceil_mode, fitted, error) &&
            require_cells(&fitted->down, "height", error) &&
            require_cells(&fitted->across, "width", error);
+}
+
+bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
+                    td_error *error) {
+    td_tensor pooled = *like;
+    pooled.shape[pooled.rank - 2] = fitted->down.count;
+    pooled.shape[pooled.rank - 1] = fitted->across.count;
+    return require_shape("grad", grad, &pooled, error);
+}
+
+static bool is_global(const window_axis *axis) {
+    return axis->kernel == axis->size && axis->dilation == 1 && axis->before + axis->after == 0;
+}
+
+void flatten_global_window(window *fitted) {
+    if (!is_global(&fitted->down) || !is_global(&fitted->across))
+        return;
+    int64_t cells = fitted->down.size * fitted->across.size;
+    fitted->down = (window_axis){1, 1, 1, 1, .count = 1};
+    fitted->across = (window_axis){cells, cells, cells, 1, .count = 1};
 }

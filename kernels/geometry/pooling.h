@@ -11,7 +11,17 @@
                    ARG_OPTIONAL, .least = 1),                                                 \
         PADS_ARG(state), DILATION_ARG(state),                                                 \
         ARG(state, ceil_mode, ARG_BOOL, "whether a last window may hang over the padding")
+#define COUNT_PADS_ARG(state)                                                                  \
+    ARG(state, count_include_pad, ARG_BOOL, "whether padding counts towards a mean, as zeros", \
+        .fallback = true)
 
 /* As window_fit, with pooling's defaults. Fails if any window holds nothing but padding. */
 bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fitted,
                  td_error *error);
+
+/* Fails unless `grad` has the leading axes of `like`, and then a cell for each window. */
+bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
+                    td_error *error);
+
+/* If the one window is just the plane, sees that as a single row, which fills vectors better. */
+void flatten_global_window(window *fitted);

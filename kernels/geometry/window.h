@@ -69,3 +69,24 @@ static inline range window_interior(const window_axis *axis) {
     int64_t first = window_positions(axis, 0).first;
     return (range){first, larger(first, window_positions(axis, axis->kernel - 1).last)};
 }
+
+/* From a window's first tap to its last. */
+static inline int64_t window_reach(const window_axis *axis) {
+    return (axis->kernel - 1) * axis->dilation + 1;
+}
+
+/* The most taps of one position that can be inside the input. */
+static inline int64_t window_most_taps(const window_axis *axis) {
+    return smaller(axis->kernel, divide_up(axis->size, axis->dilation));
+}
+
+/* The positions with one of `cells` between their first tap and their last. */
+static inline range windows_spanning(const window_axis *axis, range cells) {
+    return steps_inside(window_cell(axis, 0, axis->kernel - 1) - cells.first, axis->stride,
+                        axis->count, cells.last - cells.first + window_reach(axis) - 1);
+}
+
+/* The most positions that span one cell. */
+static inline int64_t window_overlap(const window_axis *axis) {
+    return smaller(divide_up(window_reach(axis), axis->stride), axis->count);
+}

@@ -141,6 +141,12 @@ ALWAYS_INLINE void vec_store_first(element *to, vec v, int64_t count) {
 ALWAYS_INLINE vec vec_max(vec a, vec b) {
 #ifdef X86_WIDTH
     return X86(max, X86_WIDTH)(a, b);
+#elif defined ELEMENT_IS_UINT8
+    /* Compilers know this loop for the one instruction that it is. */
+    vec larger;
+    for (int lane = 0; lane < LANES; lane++)
+        larger[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
+    return larger;
 #else
     return vec_select((mask)(a > b), a, b);
 #endif
@@ -151,6 +157,21 @@ ALWAYS_INLINE vec vec_min(vec a, vec b) {
     return X86(min, X86_WIDTH)(a, b);
 #else
     return vec_select((mask)(a < b), a, b);
+#endif
+}
+
+/* Holds where either is NaN. */
+ALWAYS_INLINE mask mask_unordered(vec a, vec b) {
+#if defined X86 && VECTOR_BYTES == 32
+    enum { UNORDERED = 3 };
+    return (mask)X86(cmp, 256)(a, b, UNORDERED);
+#elif defined X86_WIDTH
+    return (mask)X86(cmpunord, )(a, b);
+#elif defined ELEMENT_IS_FLOAT
+    return (mask) ~((a <= b) | (a > b));
+#else
+    (void)a, (void)b;
+    return (mask){0};
 #endif
 }
 

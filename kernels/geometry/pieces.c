@@ -1,0 +1,24 @@
+#include "kernels/geometry/pieces.h"
+
+#include <math.h>
+
+enum { LEAST_PIECE_TAPS = 1 << 16, MOST_PIECES = 1 << 22 };
+
+pieces cut_into_pieces(pair taps, int64_t windows) {
+    int64_t area = taps.height * taps.width;
+    /* With the square root, joining a window's pieces takes no longer than reducing one. */
+    int64_t wanted = larger(LEAST_PIECE_TAPS, (int64_t)sqrt((double)area));
+    wanted = larger(wanted, divide_up(area, larger(MOST_PIECES / windows, 1)));
+    pair size = {clamp(wanted / taps.width, 1, taps.height), smaller(wanted, taps.width)};
+    int64_t across = divide_up(taps.width, size.width);
+    return (pieces){size, across, across * divide_up(taps.height, size.height)};
+}
+
+static range part_of(int64_t number, int64_t length, int64_t count) {
+    return (range){smaller(number * length, count), smaller((number + 1) * length, count)};
+}
+
+piece piece_at(const pieces *cut, int64_t number, pair taps) {
+    return (piece){part_of(number / cut->across, cut->size.height, taps.height),
+                   part_of(number % cut->across, cut->size.width, taps.width)};
+}

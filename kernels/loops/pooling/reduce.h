@@ -1,0 +1,40 @@
+/* Maxima that keep NaN, and loads of taps that may lie apart. */
+#pragma once
+
+#include "kernels/simd/shuffle.h"
+
+#include <math.h>
+
+/* What padding is in a maximum. */
+#ifdef ELEMENT_IS_FLOAT
+#define LOWEST ((element)-INFINITY)
+#else
+#define LOWEST 0
+#endif
+
+/* The lanes of `where` become the NaN that has every bit set. */
+ALWAYS_INLINE vec with_nan(vec v, mask where) {
+    return (vec)((mask)v | where);
+}
+
+/* Which of two NaNs survives a sum depends on the order of operands that the compiler chose for
+ * that copy of the loop. A result's bits must not. */
+ALWAYS_INLINE vec with_one_nan(vec v) {
+    return with_nan(v, mask_unordered(v, v));
+}
+
+ALWAYS_INLINE vec max_or_nan(vec a, vec b) {
+    return with_nan(vec_max(a, b), mask_unordered(a, b));
+}
+
+#ifdef ELEMENT_IS_FLOAT
+ALWAYS_INLINE element max_of_lanes(vec v) {
+    if (LANES > 8)
+        v = max_or_nan(v, SHUFFLE(v, v, PARTNER, 8));
+    if (LANES > 4)
+        v = max_or_nan(v, SHUFFLE(v, v, PARTNER, 4));
+    if (LANES > 2)
+        v = max_or_nan(v, SHUFFLE(v, v, PARTNER, 2));
+    return max_or_nan(v, SHUFFLE(v, v, PARTNER, 1))[0];
+}
+#endif

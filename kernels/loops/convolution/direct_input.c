@@ -101,41 +101,65 @@ static void run_phase(const convolution *work, const piece *part, window fitted,
     }
 }
 
-static void run_direct_input(const void *state, const piece *part) {
-    const convolution *work = state;
+/* Runs those phases across that go with one phase down, from term number `term` on. */
+static void run_phases_across(const convolution *work, const piece *part, range rows,
+                              window_axis down, int64_t first_row, int64_t term) {
     const layer *shape = &work->shape;
-    tap_phases down = phases_of(&shape->window.down), across = phases_of(&shape->window.across);
-    if (down.count < down.axis.stride || across.count < across.axis.stride ||
-        length_of(part->terms) < larger(work->sums.depth, 1))
-        clear_box(part);
-    for (int64_t term = part->terms.first; term < part->terms.last;) {
-        int64_t place = term / shape->outputs, width = across.axis.kernel;
-        int64_t row_phase = phase_at(&down, place / width);
-        range rows = phase_taps(&down, row_phase);
-        int64_t column_phase = phase_at(&across, (place - rows.first * width) / length_of(rows));
-        range columns = phase_taps(&across, column_phase);
-        int64_t first = first_term(shape, rows, columns);
-        term = first + length_of(rows) * length_of(columns) * shape->outputs;
-
-        pair cell;
-        window fitted = {phase_window(&down, row_phase, part->cells.rows, &cell.height),
-                         phase_window(&across, column_phase, part->cells.columns, &cell.width)};
-        if (fitted.down.count > 0 && fitted.across.count > 0)
-            run_phase(work, part, fitted, cell, (range){first, term});
+    tap_phases across = phases_of(&shape->window.across);
+    int64_t tap_terms = length_of(rows) * shape->outputs;
+    int64_t start = first_term(shape, rows, (range){0, 0});
+    for (int64_t number = phase_at(&across, (term - start) / tap_terms); number < across.count;
+         number++) {
+        range columns = phase_taps(&across, number);
+        range terms = {start + columns.first * tap_terms, start + columns.last * tap_terms};
+        if (terms.first >= part->terms.last)
+            return;
+        pair cell = {first_row};
+        window fitted = {down, phase_window(&across, number, part->cells.columns, &cell.width)};
+        if (fitted.across.count > 0)
+            run_phase(work, part, fitted, cell, terms);
     }
 }
 
+static bool reaches_every_cell(const window_axis *axis) {
+    return phases_of(axis).count == axis->stride;
+}
+
+static void run_direct_input(const void *state, const piece *part) {
+    const convolution *work = state;
+    const window *fitted = &work->shape.window;
+    if (!reaches_every_cell(&fitted->down) || !reaches_every_cell(&fitted->across) ||
+        length_of(part->terms) < larger(work->sums.depth, 1))
+        clear_box(part);
+    tap_phases down = phases_of(&fitted->down);
+    int64_t row_terms = fitted->across.kernel * work->shape.outputs;
+    for (int64_t term = part->terms.first; term < part->terms.last;) {
+        int64_t number = phase_at(&down, term / row_terms), first_row;
+        range rows = phase_taps(&down, number);
+        window_axis axis = phase_window(&down, number, part->cells.rows, &first_row);
+        if (axis.count > 0)
+            run_phases_across(work, part, rows, axis, first_row, term);
+        term = rows.last * row_terms;
+    }
+}
+
+/* A box that is smaller than the stride meets only some of the phases, and passes over others. */
 static double direct_input_ns(const void *state, const extents *size, int64_t depth) {
-    const layer *shape = &((const convolution *)state)->shape;
-    const window_axis *down = &shape->window.down, *across = &shape->window.across;
-    int64_t phases = smaller(down->stride, down->kernel) * smaller(across->stride, across->kernel);
-    phases = clamp(depth / larger(shape->outputs, 1), 1, phases);
+    const double passing_ns = 15, cell_ns = 0.3;
+    const convolution *work = state;
+    const window_axis *down = &work->shape.window.down, *across = &work->shape.window.across;
+    pair phases = {phases_of(down).count, phases_of(across).count};
+    int64_t each_depth = divide_up(work->sums.depth, phases.height * phases.width);
+    int64_t in_part = divide_up(depth, larger(each_depth, 1));
+    int64_t rows = smaller(phases.height, size->rows);
+    int64_t met = smaller(rows * smaller(phases.width, size->columns), in_part);
+    int64_t passed = smaller(phases.height + rows * phases.width, in_part);
     extents each = *size;
     each.rows = divide_up(size->rows, down->stride);
     each.columns = divide_up(size->columns, across->stride);
-    double cells = (double)(size->images * size->groups * size->channels) * (double)size->rows *
-                   (double)size->columns;
-    return (double)phases * correlate_ns(&each, depth / phases, 1) + 0.3 * cells;
+    int64_t cells = size->images * size->groups * size->channels * size->rows * size->columns;
+    return (double)met * correlate_ns(&each, smaller(each_depth, depth), 1) +
+           (double)passed * passing_ns + (double)cells * cell_ns;
 }
 
 void plan_direct_input(convolution *work, plan *job) {

@@ -90,8 +90,9 @@ static void plan_adding(const cutting *cut, plan *job) {
 }
 
 void plan_pieces(summation *sums, plan *job, piece_function *run, const cutting_rules *rules) {
-    *sums = (summation){run, cut_boxes(rules, sums, ELEMENT_BYTES), rules->depth};
+    *sums = (summation){run, .depth = rules->depth};
     cutting *cut = &sums->cut;
+    *cut = cut_boxes(rules, sums, ELEMENT_BYTES);
     job->rectify = &sums->rectify;
     if (job->streamed && cut->parts == 1) {
         cut_for_streaming(cut, &rules->unit, GROUP_BYTES / ELEMENT_BYTES);

@@ -30,6 +30,7 @@ target_compile_definitions(
 set_target_properties(tensord_kernels PROPERTIES ISAS "${TENSORD_ISAS}")
 
 # The dtypes of each file in ops/ and loops/ come from the two tables.
+set(FLOAT32_ONLY float32)
 set(FLOATS float32 float64)
 set(FLOATS_AND_UINT8 ${FLOATS} uint8)
 set(ALL_DTYPES ${FLOATS_AND_UINT8} int64)

@@ -34,3 +34,18 @@ bool require_gradient(const td_tensor *grad, const td_tensor *like, const layer 
     expected.shape[like->rank - 1] = shape->window.across.count;
     return require_shape("grad", grad, &expected, error);
 }
+
+static window_axis reversed_axis(const window_axis *axis) {
+    int64_t last_tap = (axis->kernel - 1) * axis->dilation;
+    return (window_axis){.size = axis->count,
+                         .kernel = axis->kernel,
+                         .stride = 1,
+                         .dilation = axis->dilation,
+                         .before = last_tap - axis->before,
+                         .count = axis->size};
+}
+
+layer reversed_layer(const layer *shape) {
+    window reversed = {reversed_axis(&shape->window.down), reversed_axis(&shape->window.across)};
+    return (layer){shape->images, shape->groups, shape->outputs, shape->inputs, reversed};
+}

@@ -32,6 +32,10 @@ bool layer_of_weight(const td_tensor *weight, int64_t groups, window_args args, 
 bool require_gradient(const td_tensor *grad, const td_tensor *like, const layer *shape,
                       td_error *error);
 
+/* The layer from the outputs back to the inputs. Its stride is 1, its sizes are those of the
+ * outputs before they are spread out, and its pads may be negative. */
+layer reversed_layer(const layer *shape);
+
 static inline int64_t window_tap_count(const window *fitted) {
     return fitted->down.kernel * fitted->across.kernel;
 }

@@ -21,8 +21,7 @@ static void run_direct(const void *state, const piece *part) {
         int64_t filter = group * shape->outputs + cells->channels.first;
         job.source.start = cells->images.first * job.source.image_step + group * group_step;
         job.filters = (const element *)work->weight->data + filter * job.filter_step;
-        if (work->bias && part->terms.first == 0)
-            job.bias = (const element *)work->bias->data + filter;
+        job.bias = part->terms.first == 0 ? bias_from(work, filter) : NULL;
         job.output = part->output + (group - cells->groups.first) * part->steps.groups;
         correlate(&job, part->scratch);
     }

@@ -1,0 +1,190 @@
+/* Winograd's F(4x4, 3x3), forward and for the input's gradient: a quarter of the multiplications.
+ * At each of 36 points, the tiles' spectra times the filters' spectra is a matrix product. */
+#include "kernels/loops/convolution/spectra.h"
+
+_Static_assert(2 * SPECTRA_SCRATCH * ELEMENT_BYTES <= SCRATCH_BYTES, "two sets of spectra fit");
+
+enum { MOST_INPUTS = 16 * MOST_CHANNELS }; /* so that the smallest box is still a short item */
+
+/* The form holds a right factor for each group, block of inputs and point, in that order. */
+typedef struct {
+    int64_t block_inputs, blocks, panels;
+    int64_t panel_step, point_step;
+} form_layout;
+
+static form_layout layout_of(const layer *shape) {
+    int64_t inputs = round_up(even_step(shape->inputs, MOST_CHANNELS), LANES);
+    int64_t panels = divide_up(shape->outputs, PANEL_COLUMNS), panel_step = inputs * PANEL_COLUMNS;
+    return (form_layout){inputs, divide_up(shape->inputs, inputs), panels, panel_step,
+                         odd_pitch(panels * panel_step)};
+}
+
+static void transform_filters(element *to, int64_t point_step, const element *taps, int64_t step) {
+    vec half[POINTS][POINTS];
+    for (int64_t column = 0; column < TAPS; column++) {
+        vec v[POINTS];
+        load_points(v, taps + column * step, TAPS * step, TAPS);
+        evaluate(v, TAPS);
+        normalise(v);
+        store_points((element *)&half[0][column], sizeof half[0] / ELEMENT_BYTES, v, POINTS);
+    }
+    for (int64_t row = 0; row < POINTS; row++) {
+        evaluate(half[row], TAPS);
+        normalise(half[row]);
+        store_points(to + row * POINTS * point_step, point_step, half[row], POINTS);
+    }
+}
+
+/* For the input's gradient, the weight's two channel axes change places and its taps reverse. */
+static void make_panel(const convolution *work, int64_t group, range inputs, range outputs,
+                       element *to, int64_t point_step) {
+    enum { FILTER = TAPS * TAPS };
+    layer shape = as_forward(work);
+    bool flipped = work->pass == PASS_INPUT_GRADIENT;
+    int64_t input_step = flipped ? shape.outputs * FILTER : FILTER;
+    int64_t output_step = flipped ? FILTER : shape.inputs * FILTER;
+    const element *from = work->weight->data;
+    from += group * shape.inputs * shape.outputs * FILTER + outputs.first * output_step;
+    element taps[FILTER][PANEL_COLUMNS] = {0};
+    for (int64_t input = inputs.first; input < inputs.last; input++, to += PANEL_COLUMNS) {
+        copy_matrix(
+            (element *)taps, PANEL_COLUMNS,
+            &(matrix){from + input * input_step, FILTER, length_of(outputs), 1, output_step});
+        for (int64_t lane = 0; lane < PANEL_COLUMNS; lane += LANES)
+            transform_filters(to + lane, point_step,
+                              (element *)taps +
+                                  (flipped ? FILTER - 1 : 0) * (int64_t)PANEL_COLUMNS + lane,
+                              flipped ? -PANEL_COLUMNS : PANEL_COLUMNS);
+    }
+}
+
+static void make_form(const void *state, const task *job) {
+    layer shape = as_forward(state);
+    form_layout layout = layout_of(&shape);
+    for (int64_t item = job->first; item < job->last; item++) {
+        int64_t panel = item % layout.panels, block = item / layout.panels;
+        element *to = (element *)job->form + block * SPECTRUM * layout.point_step;
+        make_panel(state, block / layout.blocks,
+                   block_of(block % layout.blocks, layout.block_inputs, shape.inputs),
+                   block_of(panel, PANEL_COLUMNS, shape.outputs), to + panel * layout.panel_step,
+                   layout.point_step);
+    }
+}
+
+/* The tiles that cover some cells. They lie alike whatever the box is. */
+static range tiles_over(range cells) {
+    return (range){cells.first / TILE, divide_up(cells.last, TILE)};
+}
+
+/* `block` comes with its sizes, and with the factors and sums of the first point. */
+static void multiply_points(product block, const spectra *inputs, const spectra *sums,
+                            int64_t form_step, bool is_last) {
+    for (int point = 0; point < SPECTRUM; point++) {
+        block.ahead = is_last && point + 1 == SPECTRUM ? NULL : block.right.data + form_step;
+        multiply(&block);
+        block.left.data += inputs->point_step;
+        block.right.data += form_step;
+        block.sums += sums->point_step;
+    }
+}
+
+/* Returns the spectra of one group's result. */
+static spectra multiply_group(const layer *shape, const piece *part, tiled_planes source,
+                              int64_t group) {
+    form_layout layout = layout_of(shape);
+    int64_t tiles = length_of(part->cells.images) * source.tiles.height * source.tiles.width;
+    int64_t first = part->cells.channels.first, outputs = length_of(part->cells.channels);
+    spectra sums = spectra_at(part->scratch, tiles, outputs);
+    /* If nothing is added later, a point's sums replace inputs that have been used. */
+    spectra inputs = spectra_at(part->scratch + SPECTRA_SCRATCH, tiles, layout.block_inputs);
+    if (layout.blocks == 1)
+        inputs.data = sums.data + sums.point_step +
+                      (SPECTRUM - 1) * larger(sums.point_step - inputs.point_step, 0);
+    const element *form = part->form + group * layout.blocks * SPECTRUM * layout.point_step +
+                          first / PANEL_COLUMNS * layout.panel_step + first % PANEL_COLUMNS;
+    for (int64_t number = 0; number < layout.blocks; number++) {
+        source.channels = length_of(block_of(number, layout.block_inputs, shape->inputs));
+        input_spectra(&inputs, &source, (range){0, tiles});
+        product block = {tiles,
+                         round_up(outputs, LANES),
+                         source.channels,
+                         .left = {inputs.data, inputs.pitch, 1},
+                         .right = {form, PANEL_COLUMNS, layout.panel_step},
+                         .sums = sums.data,
+                         .sums_step = sums.pitch,
+                         .adds = number > 0,
+                         .ahead_count = divide_up(outputs, PANEL_COLUMNS) * layout.panel_step};
+        multiply_points(block, &inputs, &sums, layout.point_step, number + 1 == layout.blocks);
+        source.data += source.channels * source.channel_step;
+        form += SPECTRUM * layout.point_step;
+    }
+    return sums;
+}
+
+static void run_winograd(const void *state, const piece *part) {
+    const convolution *work = state;
+    const box *cells = &part->cells;
+    layer shape = as_forward(work);
+    range rows = tiles_over(cells->rows), columns = tiles_over(cells->columns);
+    tiled_planes source = tile_planes(forward_source(work), cells->images.first);
+    source.origin = (pair){window_cell(&shape.window.down, rows.first * TILE, 0),
+                           window_cell(&shape.window.across, columns.first * TILE, 0)};
+    source.tiles = (pair){length_of(rows), length_of(columns)};
+    source.data += cells->groups.first * shape.inputs * source.channel_step;
+    tiled_planes target = {
+        part->output,
+        length_of(cells->channels),
+        part->steps.images,
+        part->steps.channels,
+        part->steps.rows,
+        .size = {length_of(cells->rows), length_of(cells->columns)},
+        .origin = {-(cells->rows.first % TILE), -(cells->columns.first % TILE)},
+        .tiles = source.tiles,
+    };
+    range tiles = {0, length_of(cells->images) * length_of(rows) * length_of(columns)};
+    for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
+        spectra sums = multiply_group(&shape, part, source, group);
+        invert_spectra(&target, &sums, tiles,
+                       bias_from(work, group * shape.outputs + cells->channels.first),
+                       part->rectify);
+        source.data += shape.inputs * source.channel_step;
+        target.data += part->steps.groups;
+    }
+}
+
+static double winograd_ns(const void *state, const extents *size, int64_t depth) {
+    (void)depth;
+    int64_t inputs = as_forward(state).inputs;
+    int64_t tiles = size->images * divide_up(size->rows, TILE) * divide_up(size->columns, TILE);
+    double filters = (double)(inputs * divide_up(size->channels, LANES)) * PACK_VECTOR_NS / 2;
+    return (double)size->groups *
+           (SPECTRUM * (multiply_ns(tiles, size->channels, inputs) + filters) +
+            (double)tiles * (spectrum_ns(inputs) + spectrum_ns(size->channels)));
+}
+
+bool plan_winograd(convolution *work, plan *job) {
+    layer shape = as_forward(work);
+    if (!suits_winograd(&work->shape) || shape.inputs > MOST_INPUTS)
+        return false;
+    form_layout layout = layout_of(&shape);
+    int64_t blocks = shape.groups * layout.blocks;
+    int kind = work->pass == PASS_FORWARD ? FORM_WINOGRAD : FORM_WINOGRAD_FLIPPED;
+    job->form.source = work->weight;
+    job->form.key = (uint64_t)(kind + FORM_KINDS * shape.groups);
+    job->form.bytes = blocks * SPECTRUM * layout.point_step * ELEMENT_BYTES;
+    plan_phase(job, make_form, blocks * layout.panels,
+               (double)layout.block_inputs * spectrum_ns(PANEL_COLUMNS));
+
+    pair size = window_counts(&shape.window);
+    int64_t columns = smaller(divide_up(size.width, TILE), MOST_TILES);
+    int64_t rows = smaller(divide_up(size.height, TILE), MOST_TILES / columns);
+    cutting_rules rules = {
+        .whole = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
+        .most = {{MOST_TILES / (rows * columns), 0, MOST_CHANNELS, rows * TILE, columns * TILE}},
+        .unit = {.channels = PANEL_COLUMNS, .rows = TILE, .columns = TILE},
+        .depth = 1, /* the inputs are not split: each part would invert its own spectra */
+        .time = winograd_ns,
+    };
+    plan_pieces(&work->sums, job, run_winograd, &rules);
+    return true;
+}

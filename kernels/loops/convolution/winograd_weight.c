@@ -1,0 +1,107 @@
+/* The weight's gradient by Winograd's F(3x3, 4x4). At each of 36 points, the spectra of `grad`
+ * times those of `x` is a matrix product that sums over the tiles. */
+#include "kernels/loops/convolution/spectra.h"
+
+enum {
+    FILTER = TAPS * TAPS,
+    BOX_CHANNELS = MOST_CHANNELS / 2,
+    BOX_PITCH = BOX_CHANNELS + LINE_ELEMENTS,
+    SUMS_SCRATCH = SPECTRUM * (BOX_CHANNELS * BOX_PITCH + LINE_ELEMENTS),
+    FACTOR_SCRATCH = SPECTRUM * (MOST_TILES * BOX_PITCH + LINE_ELEMENTS),
+};
+_Static_assert((SUMS_SCRATCH + 2 * FACTOR_SCRATCH) * ELEMENT_BYTES <= SCRATCH_BYTES,
+               "three sets of spectra fit");
+
+/* Writes the filters of up to a vector of input channels. */
+static void invert_filters(element *to, const element *from, int64_t point_step, int64_t count,
+                           bool rectify) {
+    vec half[POINTS][POINTS], taps[FILTER];
+    for (int64_t row = 0; row < POINTS; row++) {
+        load_points(half[row], from + row * POINTS * point_step, point_step, POINTS);
+        normalise(half[row]);
+        combine_points(half[row], TAPS);
+    }
+    for (int64_t column = 0; column < TAPS; column++) {
+        vec v[POINTS];
+        load_points(v, (element *)&half[0][column], sizeof half[0] / ELEMENT_BYTES, POINTS);
+        normalise(v);
+        combine_points(v, TAPS);
+        for (int64_t row = 0; row < TAPS; row++)
+            taps[row * TAPS + column] = vec_finish(v[row], rectify);
+    }
+    copy_matrix(to, FILTER, &(matrix){(element *)taps, count, FILTER, 1, LANES});
+}
+
+static tiled_planes planes_of(const td_tensor *tensor, const layer *shape, int64_t group,
+                              range channels) {
+    tiled_planes planes = tile_planes(tensor, 0);
+    int64_t first = channel_count(tensor) / shape->groups * group + channels.first;
+    planes.data += first * planes.channel_step;
+    planes.channels = length_of(channels);
+    planes.tiles = tile_counts(&shape->window);
+    return planes;
+}
+
+/* Returns the gradient's spectra, with a row for each output and a column for each input. */
+static spectra sum_tiles(const convolution *work, const piece *part, int64_t group) {
+    const layer *shape = &work->shape;
+    tiled_planes x = planes_of(work->x, shape, group, part->cells.rows);
+    tiled_planes grad = planes_of(work->grad, shape, group, part->cells.channels);
+    x.origin = (pair){-shape->window.down.before, -shape->window.across.before};
+    int64_t step = even_step(length_of(part->terms), MOST_TILES);
+    spectra sums = spectra_at(part->scratch, grad.channels, x.channels);
+    spectra left = spectra_at(sums.data + SUMS_SCRATCH, step, grad.channels);
+    spectra right = spectra_at(left.data + FACTOR_SCRATCH, step, x.channels);
+    for (int64_t first = part->terms.first; first < part->terms.last; first += step) {
+        range tiles = {first, smaller(first + step, part->terms.last)};
+        gradient_spectra(&left, &grad, tiles);
+        input_spectra(&right, &x, tiles);
+        for (int64_t point = 0; point < SPECTRUM; point++)
+            multiply(&(product){
+                grad.channels, round_up(x.channels, LANES), length_of(tiles),
+                .left = {left.data + point * left.point_step, 1, left.pitch},
+                .right = {right.data + point * right.point_step, right.pitch, PANEL_COLUMNS},
+                .sums = sums.data + point * sums.point_step, .sums_step = sums.pitch,
+                .adds = first > part->terms.first});
+    }
+    return sums;
+}
+
+static void run_winograd_weight(const void *state, const piece *part) {
+    const box *cells = &part->cells;
+    int64_t inputs = length_of(cells->rows);
+    for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
+        spectra sums = sum_tiles(state, part, group);
+        element *to = part->output + (group - cells->groups.first) * part->steps.groups;
+        for (int64_t output = 0; output < length_of(cells->channels); output++) {
+            for (int64_t input = 0; input < inputs; input += LANES)
+                invert_filters(to + output * part->steps.channels + input * FILTER,
+                               sums.data + output * sums.pitch + input, sums.point_step,
+                               smaller(inputs - input, LANES), part->rectify);
+        }
+    }
+}
+
+static double winograd_weight_ns(const void *state, const extents *size, int64_t depth) {
+    (void)state;
+    return (double)size->groups *
+           (SPECTRUM * multiply_ns(size->channels, size->rows, depth) +
+            (double)depth * (spectrum_ns(size->channels) + spectrum_ns(size->rows)) +
+            (double)size->channels * spectrum_ns(size->rows));
+}
+
+bool plan_winograd_weight(convolution *work, plan *job) {
+    const layer *shape = &work->shape;
+    if (!suits_winograd(shape))
+        return false;
+    pair tiles = tile_counts(&shape->window);
+    cutting_rules rules = {
+        .whole = {{1, shape->groups, shape->outputs, shape->inputs, FILTER}},
+        .most = {.channels = BOX_CHANNELS, .rows = BOX_CHANNELS},
+        .unit = {.channels = LANES, .rows = PANEL_COLUMNS, .columns = FILTER},
+        .depth = shape->images * tiles.height * tiles.width,
+        .time = winograd_weight_ns,
+    };
+    plan_pieces(&work->sums, job, run_winograd_weight, &rules);
+    return true;
+}

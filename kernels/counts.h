@@ -20,6 +20,16 @@ static inline int64_t clamp(int64_t x, int64_t low, int64_t high) {
     return smaller(larger(x, low), high);
 }
 
+static inline int64_t length_of(range span) {
+    return span.last - span.first;
+}
+
+/* What two ranges share. Its length is never negative. */
+static inline range overlap_of(range a, range b) {
+    int64_t first = larger(a.first, b.first);
+    return (range){first, larger(first, smaller(a.last, b.last))};
+}
+
 /* These three take an `a` of either sign, and a positive `b`. */
 static inline int64_t divide_down(int64_t a, int64_t b) {
     return a / b - (a % b < 0);

@@ -56,10 +56,6 @@ int64_t box_start(const cutting *cut, const box *cells);
 /* The terms of one part. */
 range share_of(int64_t depth, int64_t part, int64_t parts);
 
-static inline int64_t length_of(range span) {
-    return span.last - span.first;
-}
-
 /* The size of the fewest equal steps, of `most` or less, that cover `count`. Never 0. */
 static inline int64_t even_step(int64_t count, int64_t most) {
     return count <= most ? larger(count, 1) : divide_up(count, divide_up(count, most));

@@ -24,6 +24,13 @@ void walk_extend(walk *path, walk_axis axis) {
         path->axes[path->rank++] = axis;
 }
 
+int64_t walk_count(const walk *path) {
+    int64_t cells = 1;
+    for (int axis = 0; axis < path->rank; axis++)
+        cells *= path->axes[axis].length;
+    return cells;
+}
+
 walk_place walk_seek(const walk *path, int64_t cell) {
     walk_place at = {0};
     for (int axis = 0; axis < path->rank && cell > 0; axis++) {

@@ -1,6 +1,6 @@
 #include "kernels/loops/combine.h"
 
-#include "kernels/simd/simd.h"
+#include "kernels/simd/runs.h"
 
 /* Rows shorter than a vector are joined into blocks of up to this many cells. */
 enum { BLOCK_CELLS = 512 };
@@ -20,9 +20,7 @@ typedef struct {
 
 /* In float64, as a `scale` rounded to float32 would show where the two terms cancel. */
 ALWAYS_INLINE vec scaled_sum(vec a, vec b, double scale) {
-    typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
-    return __builtin_convertvector(
-        __builtin_convertvector(a, doubles) + scale * __builtin_convertvector(b, doubles), vec);
+    return NARROW(WIDEN(a) + scale * WIDEN(b));
 }
 
 /* Which of two NaNs survives would depend on the order that the compiler gave the operands in each
@@ -101,19 +99,12 @@ static operand operand_at(const combination *op, const tile *part, int which, in
 
 static void combine_long_rows(const void *state, const tile *part) {
     const combination *op = state;
-    const walk_axis *axes = op->path.axes;
     walk_place at = walk_seek(&op->path, part->start);
     for (int64_t done = 0; done < part->count;) {
-        int64_t left = part->count - done;
-        batch work = {(element *)part->output + done, operand_at(op, part, 0, done, &at),
-                      operand_at(op, part, 1, done, &at), 1,
-                      smaller(axes[0].length - at.index[0], left)};
-        if (work.columns == axes[0].length) {
-            work.rows = smaller(axes[1].length - at.index[1], left / work.columns);
-            walk_advance(&op->path, &at, 1, work.rows);
-        } else {
-            walk_advance(&op->path, &at, 0, work.columns);
-        }
+        batch work = {.output = (element *)part->output + done,
+                      .a = operand_at(op, part, 0, done, &at),
+                      .b = operand_at(op, part, 1, done, &at)};
+        walk_rows(&op->path, &at, part->count - done, &work.rows, &work.columns);
         combine_batch(op, &work);
         done += work.rows * work.columns;
     }
@@ -129,9 +120,7 @@ typedef struct {
 
 static const element *expand(expansion *block, const element *from, int64_t count) {
     if (from != block->from || count > block->count) {
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < count; i++)
-            block->cells[i] = from[block->offsets[i]];
+        gather_run(block->cells, from, block->offsets, count);
         block->from = from;
         block->count = count;
     }
@@ -150,21 +139,20 @@ static void combine_short_rows(const void *state, const tile *part) {
     int64_t skipped = part->start % block.step_cells;
     walk_place at = walk_seek(&op->path, part->start - skipped);
     for (int64_t done = 0; done < part->count; skipped = 0) {
-        int64_t steps =
-            smaller(block.steps, op->path.axes[block.axis].length - at.index[block.axis]);
-        int64_t count = smaller(steps * block.step_cells - skipped, part->count - done);
+        int64_t offsets[] = {at.offsets[0], at.offsets[1]};
+        int64_t count =
+            smaller(walk_pass_block(&op->path, &at, block) - skipped, part->count - done);
         const element *cells[WALK_OPERANDS];
         for (int i = 0; i < WALK_OPERANDS; i++)
-            cells[i] = part->sources[i]
-                           ? source_at(part, i, done)
-                           : expand(&expanded[i], data_of(op, i) + at.offsets[i], skipped + count) +
-                                 skipped;
+            cells[i] =
+                part->sources[i]
+                    ? source_at(part, i, done)
+                    : expand(&expanded[i], data_of(op, i) + offsets[i], skipped + count) + skipped;
         combine_batch(op, &(batch){(element *)part->output + done,
                                    {.cells = cells[0]},
                                    {.cells = cells[1]},
                                    1,
                                    count});
-        walk_advance(&op->path, &at, block.axis, steps);
         done += count;
     }
 }

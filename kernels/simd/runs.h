@@ -25,3 +25,10 @@ ALWAYS_INLINE void fill_run(element *to, element x, int64_t count) {
         vec_store(to + i, v);
     vec_store(to + count - LANES, v);
 }
+
+ALWAYS_INLINE void gather_run(element *to, const element *from, const int64_t *offsets,
+                              int64_t count) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++)
+        to[i] = from[offsets[i]];
+}

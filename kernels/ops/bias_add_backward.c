@@ -1,0 +1,214 @@
+#include "kernels/geometry/broadcast.h"
+#include "kernels/geometry/reduction.h"
+#include "kernels/operator.h"
+#include "kernels/simd/shuffle.h"
+
+typedef struct {
+    td_tensor grad;
+    integers shape;
+    double scale;
+    td_tensor accumulate;
+    reduction sums;
+    int64_t cells;
+} bias_add_backward;
+
+static const arg_spec bias_add_backward_args[] = {
+    TENSOR_ARG(bias_add_backward, grad, "the gradient of bias_add's result"),
+    ARG(bias_add_backward, shape, ARG_LIST, "the shape of the bias", REQUIRED),
+    ARG(bias_add_backward, scale, ARG_FLOAT, "multiplies the bias's gradient", .fallback = 1),
+    ARG(bias_add_backward, accumulate, ARG_TENSOR, "is added to the result, and has its shape",
+        OPTIONAL),
+};
+
+/* This many terms are read side by side, which saves passes over their sum. */
+enum { TERMS_AT_ONCE = 4 };
+
+/* In scratch. A vector may reach past the cells that are in use. */
+typedef struct {
+    element cells[SPAN_CELLS + LANES];
+} span_sum;
+
+ALWAYS_INLINE void add_terms(element *sum, const element *const *terms, int count, int64_t cells) {
+    int64_t i = 0;
+    for (; i + LANES <= cells; i += LANES) {
+        vec total = vec_load(terms[0] + i);
+        UNROLL
+        for (int term = 1; term < count; term++)
+            total += vec_load(terms[term] + i);
+        vec_store(sum + i, vec_load(sum + i) + total);
+    }
+    if (i == cells)
+        return;
+    vec total = vec_load(sum + i);
+    for (int term = 0; term < count; term++)
+        total += vec_load_first(terms[term] + i, cells - i);
+    vec_store(sum + i, total);
+}
+
+static void add_batch(element *sum, const element *const *terms, int count, int64_t cells) {
+    if (count == TERMS_AT_ONCE) {
+        add_terms(sum, (const element *[]){terms[0], terms[1], terms[2], terms[3]}, TERMS_AT_ONCE,
+                  cells);
+        return;
+    }
+    for (int term = 0; term < count; term++)
+        add_terms(sum, (const element *[]){terms[term]}, 1, cells);
+}
+
+static void add_part(const bias_add_backward *op, const walk_place *strip, int64_t part,
+                     element *sum) {
+    const reduction *sums = &op->sums;
+    const element *grad = (const element *)op->grad.data + strip->offsets[0];
+    walk_place at = walk_seek(&sums->terms, part * sums->part_terms);
+    int64_t left = smaller(sums->part_terms, sums->term_count - part * sums->part_terms);
+    while (left > 0) {
+        const element *terms[TERMS_AT_ONCE];
+        int64_t step = at.offsets[1];
+        int64_t steps = span_steps(sums, strip->offsets[1] + step);
+        int count = 0;
+        do {
+            terms[count++] = grad + at.offsets[0];
+            walk_advance(&sums->terms, &at, 0, 1);
+        } while (--left > 0 && count < TERMS_AT_ONCE &&
+                 span_steps(sums, strip->offsets[1] + at.offsets[1]) == steps);
+        add_batch(sum, terms, count, steps * sums->span.step_cells);
+    }
+}
+
+/* Sums each of `rows` rows into one cell. */
+static void fold_rows(element *to, const element *from, int64_t rows, int64_t length) {
+    int64_t whole = (length - 1) / LANES * LANES;
+    mask tail = mask_first(length - whole);
+    for (int64_t row = 0; row < rows; row++, from += length) {
+        vec even = (vec)((mask)vec_load(from + whole) & tail), odd = {0};
+        int64_t i = 0;
+        for (; i + LANES < whole; i += LANES + LANES) {
+            even += vec_load(from + i);
+            odd += vec_load(from + i + LANES);
+        }
+        if (i < whole)
+            odd += vec_load(from + i);
+        to[row] = vec_sum(even + odd);
+    }
+}
+
+/* Sums `length` runs of `cells` into one, by adding the second half of them to the first. */
+static void fold_runs(element *to, element *from, int64_t length, int64_t cells) {
+    for (; length > 1; length -= length / 2) {
+        const element *upper = from + (length - length / 2) * cells;
+        add_terms(from, &upper, 1, length / 2 * cells);
+    }
+    for (int64_t i = 0; i < cells; i += LANES)
+        vec_store(to + i, vec_load(from + i));
+}
+
+/* Leaves a part's sums for a strip in scratch, and says how many they are. */
+static const element *sum_part(const bias_add_backward *op, int64_t strip, int64_t part,
+                               span_sum *buffers, int64_t *count) {
+    const reduction *sums = &op->sums;
+    walk_place at = walk_seek(&sums->strips, strip);
+    int64_t steps = span_steps(sums, at.offsets[1]), outer = 1,
+            inner = steps * sums->span.step_cells;
+    element *sum = buffers->cells;
+    memset(sum, 0, (size_t)(inner + LANES) * ELEMENT_BYTES);
+    add_part(op, &at, part, sum);
+
+    for (int axis = sums->span.axis; axis >= 0; axis--) {
+        int64_t length = axis == sums->span.axis ? steps : sums->path.axes[axis].length;
+        inner /= length;
+        if (!is_summed(&sums->path.axes[axis])) {
+            outer *= length;
+            continue;
+        }
+        element *folded = (++buffers)->cells;
+        if (inner == 1)
+            fold_rows(folded, sum, outer, length);
+        for (int64_t i = 0; inner > 1 && i < outer; i++)
+            fold_runs(folded + i * inner, sum + i * length * inner, length, inner);
+        sum = folded;
+    }
+    *count = outer;
+    return sum;
+}
+
+ALWAYS_INLINE vec load_lanes(const element *from, int64_t count) {
+    return count == LANES ? vec_load(from) : vec_load_first(from, count);
+}
+
+/* One vector of the result, or the first `count` lanes of one. Parts are added in float64. */
+ALWAYS_INLINE vec finish_lanes(const bias_add_backward *op, const element *sums, int64_t cell,
+                               int64_t count) {
+    wide_vec total = {0};
+    for (int64_t part = 0; part < op->sums.parts; part++)
+        total += WIDEN(load_lanes(sums + part * op->cells, count));
+    total *= op->scale;
+    if (op->accumulate.dtype)
+        total += WIDEN(load_lanes((const element *)op->accumulate.data + cell, count));
+    return vec_plain_nan(NARROW(total));
+}
+
+static void finish(const bias_add_backward *op, element *y, const element *sums, int64_t start,
+                   int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store(y + i, finish_lanes(op, sums + i, start + i, LANES));
+    if (i < count)
+        vec_store_first(y + i, finish_lanes(op, sums + i, start + i, count - i), count - i);
+}
+
+/* With one part, an item's sums are final. */
+static void sum_parts(const void *state, const task *work) {
+    const bias_add_backward *op = state;
+    for (int64_t item = work->first; item < work->last; item++) {
+        int64_t strip = item % op->sums.strip_count, part = item / op->sums.strip_count;
+        int64_t start = strip_start(&op->sums, strip), count;
+        const element *sums = sum_part(op, strip, part, work->scratch, &count);
+        if (op->sums.parts == 1)
+            finish(op, task_output(work, start), sums, start, count);
+        else
+            memcpy((element *)work->workspace + part * op->cells + start, sums,
+                   (size_t)count * ELEMENT_BYTES);
+    }
+}
+
+static void finish_tile(const void *state, const tile *part) {
+    const bias_add_backward *op = state;
+    const element *sums =
+        op->sums.parts ? (const element *)part->workspace + part->start : part->output;
+    finish(op, part->output, sums, part->start, part->count);
+}
+
+static int64_t group_start(const void *state, int64_t group) {
+    return strip_start(&((const bias_add_backward *)state)->sums, group);
+}
+
+static bool plan_bias_add_backward(void *state, plan *job, td_error *error) {
+    bias_add_backward *op = state;
+    td_tensor aligned;
+    if (!plan_shape(job, &op->grad, 0, op->shape, error) ||
+        !align_bias("shape", &job->output, &op->grad, &aligned, error) ||
+        (op->accumulate.dtype &&
+         !require_shape("accumulate", &op->accumulate, &job->output, error)))
+        return false;
+    op->cells = td_tensor_count(&job->output);
+    int64_t inputs = td_tensor_count(&op->grad);
+    if (inputs > 0) {
+        op->sums = reduction_of(&op->grad, &aligned);
+        int64_t items = op->sums.strip_count * op->sums.parts;
+        double ns =
+            0.03 * ELEMENT_BYTES * (double)inputs + 0.4 * (double)(op->cells * op->sums.parts);
+        plan_phase(job, sum_parts, items, ns / (double)items);
+    }
+    if (op->sums.parts == 1) {
+        job->groups.items = 1;
+        job->groups.start = group_start;
+    } else {
+        job->workspace_bytes = op->sums.parts * op->cells * ELEMENT_BYTES;
+        plan_tiles(job, (tiling){finish_tile, .cell_ns = 0.3 * (double)(op->sums.parts + 1)});
+    }
+    return true;
+}
+
+DEFINE_OPERATOR(
+    bias_add_backward, bias_add_backward, bias_add_backward_args, plan_bias_add_backward,
+    "accumulate + scale * the gradient of bias_add's bias. That of its x is grad itself.");

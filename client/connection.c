@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { BUSY_WAIT_MS = 2 };
+enum { BUSY_WAIT_MS = 2, MAX_LATE_READS = 256 };
 
 int64_t td_now_ms(void) {
     struct timespec now;
@@ -87,13 +87,15 @@ static void settle_answered(td_client *client) {
         td_settle(client, request);
 }
 
-static void receive(td_client *client) {
+/* Returns whether there may be more to read. */
+static bool receive(td_client *client) {
     td_error error;
-    size_t size;
+    size_t size = 0;
     bool intact = read_once(client, &size, &error);
     settle_answered(client);
     if (!intact && client->link != LINK_DOWN)
         td_link_lose(client, &error);
+    return size > 0 && client->link != LINK_DOWN;
 }
 
 static void transmit(td_client *client) {
@@ -134,6 +136,16 @@ static int64_t next_due_ms(const td_client *client) {
     return is_starting(client) ? sooner(due_ms, client->connect_due_ms) : due_ms;
 }
 
+/* The program may have been away, with the reply lying in the socket all the while. */
+static td_request *overdue(td_client *client, int64_t now_ms) {
+    for (int reads = 0; reads < MAX_LATE_READS; reads++) {
+        if (due_ms_of(oldest_started(client)) > now_ms || !receive(client))
+            break;
+    }
+    td_request *request = oldest_started(client);
+    return due_ms_of(request) <= now_ms ? request : NULL;
+}
+
 /* The daemon may yet read the late request's tensors or send its result, so the connection goes. */
 static void time_out(td_client *client, td_request *late) {
     td_error error;
@@ -154,8 +166,8 @@ static void act_on_timeouts(td_client *client) {
                      client->dialer.address.text, client->settings.connect_timeout_ms);
         td_link_lose(client, &error);
     }
-    td_request *request = oldest_started(client);
-    if (request && request->attempt.due_ms <= now_ms)
+    td_request *request = overdue(client, now_ms);
+    if (request)
         time_out(client, request);
     while ((request = td_request_first(&client->requests, STAGE_RESTING)) &&
            request->attempt.due_ms <= now_ms)
@@ -169,12 +181,12 @@ static bool wants_to_start(const td_client *client) {
 void td_progress(td_client *client, short events) {
     if (is_open(client) && events & (POLLIN | POLLHUP | POLLERR))
         receive(client);
+    act_on_timeouts(client);
     if (client->link == LINK_DRAINING && !oldest_started(client)) {
         td_error error;
         td_error_set(&error, TD_SHUTTING_DOWN, "the daemon is shutting down");
         td_link_lose(client, &error);
     }
-    act_on_timeouts(client);
     if (wants_to_start(client))
         td_link_start(client);
     else if (client->link == LINK_BUSY || client->link == LINK_CONNECTING)

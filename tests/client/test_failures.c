@@ -88,6 +88,19 @@ TEST(a_silent_daemon_times_out_under_a_hail_of_signals) {
     mock_stop(&daemon);
 }
 
+TEST(a_reply_that_the_program_was_slow_to_collect_is_not_late) {
+    mock daemon = mock_start(TD_SETTINGS(.reply_timeout_ms = 1));
+    assert_ok(td_send(daemon.client, "op", NULL, NULL, &error));
+    td_progress(daemon.client, POLLOUT);
+    msgpack_sbuffer bytes =
+        pack_notation("[1, 1, nil, {dtype: uint8, shape: [70000], data: <70000>}]");
+    assert_int_equal(write(daemon.socket, bytes.data, bytes.size), bytes.size);
+    usleep(3000);
+    assert_reply(daemon.client, TD_OK, "");
+    msgpack_sbuffer_destroy(&bytes);
+    mock_stop(&daemon);
+}
+
 TEST(a_daemon_may_die_at_any_byte_of_a_result) {
     msgpack_sbuffer bytes = pack_notation("[2, begin, [1, {dtype: uint8, shape: [70000]}]]"
                                           "[2, chunk, [1, 0, <70000>]]"
@@ -235,6 +248,7 @@ int main(void) {
         cmocka_unit_test(connecting_to_a_full_queue_times_out),
         cmocka_unit_test(a_port_that_stays_silent_times_out_and_a_closed_one_is_refused),
         cmocka_unit_test(a_silent_daemon_times_out_under_a_hail_of_signals),
+        cmocka_unit_test(a_reply_that_the_program_was_slow_to_collect_is_not_late),
         cmocka_unit_test(a_daemon_may_die_at_any_byte_of_a_result),
         cmocka_unit_test(a_failed_write_raises_no_signal_and_loses_no_last_words),
         cmocka_unit_test(an_answer_before_the_request_is_written_is_nonsense),

@@ -1,0 +1,87 @@
+"""Finding the daemon and its token, by the same rules as libtensord."""
+
+import os
+import re
+import socket
+import stat
+import struct
+from pathlib import Path
+
+from ._errors import Disconnected, InvalidArgument, TimedOut
+
+_SYSTEM_SOCKET = "/run/tensord/tensord.sock"
+_TCP = re.compile(r"tcp:(?:\[([^][]+)\]|([^][:]+)):([0-9]{1,5})")
+
+
+def _is_private(folder: str) -> bool:
+    """Whether no other user can have put a socket there."""
+    try:
+        status = os.lstat(folder)
+    except OSError:
+        return False
+    shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not shared
+
+
+def default_address() -> str:
+    if address := os.environ.get("TENSORD_ADDRESS"):
+        return address
+    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
+    has_runtime = os.path.isabs(runtime) and _is_private(runtime)
+    folder = f"{runtime}/tensord" if has_runtime else f"/tmp/tensord-{os.geteuid()}"
+    own = f"{folder}/tensord.sock"
+    if _is_private(folder) and os.path.exists(own):
+        return f"unix:{own}"
+    if os.path.exists(_SYSTEM_SOCKET):
+        return f"unix:{_SYSTEM_SOCKET}"
+    raise Disconnected(
+        f"cannot connect to unix:{own} or unix:{_SYSTEM_SOCKET}: is tensord running?"
+    )
+
+
+def find_token(token: str | None, token_file: str | os.PathLike[str] | None) -> bytes | None:
+    if token is None and token_file is None:
+        token = os.environ.get("TENSORD_TOKEN") or None
+        token_file = os.environ.get("TENSORD_TOKEN_FILE") or None
+    if token is not None:
+        return os.fsencode(token)
+    if token_file is None:
+        return None
+    with Path(token_file).open("rb") as file:
+        if line := file.readline().rstrip(b"\r\n"):
+            return line
+    raise InvalidArgument(f"the first line of {os.fspath(token_file)!r} holds no token")
+
+
+def _dial_unix(path: str, timeout: float) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        # Only a blocking connect waits for room in the listener's queue, for as long as this says.
+        limit = struct.pack("ll", *divmod(max(1, round(timeout * 1e6)), 1_000_000))
+        sock.setblocking(True)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
+        sock.connect(path)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def _dial_tcp(host: str, port: int, timeout: float) -> socket.socket:
+    sock = socket.create_connection((host, port), timeout)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return sock
+
+
+def dial(address: str, timeout: float) -> socket.socket:
+    try:
+        if address.startswith("unix:") and (path := address.removeprefix("unix:")):
+            return _dial_unix(path, timeout)
+        if (tcp := _TCP.fullmatch(address)) and 0 < int(tcp[3]) < 65536:
+            return _dial_tcp(tcp[1] or tcp[2], int(tcp[3]), timeout)
+    except (TimeoutError, BlockingIOError):
+        raise TimedOut(f"cannot connect to {address} within {timeout} s") from None
+    except OSError as cause:
+        raise Disconnected(f"cannot connect to {address}: {cause}") from cause
+    raise InvalidArgument(f"expected unix:PATH or tcp:HOST:PORT, got {address!r}")

@@ -1,6 +1,9 @@
 #include "kernels/loops/block_sums.h"
 
+#include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
+
+#include <math.h>
 
 /* The sums of `count` neighbouring cells, LANES at most, in the first lanes. */
 typedef vec sum_function(const element *x, const block_sums *from, int64_t count);
@@ -18,22 +21,24 @@ ALWAYS_INLINE void put(element *y, vec sums, int64_t count, bool adding) {
         vec_store_first(y, vec_plain_nan(sums), count);
 }
 
+/* `width` is how many cells `sum` can take at once. */
+ALWAYS_INLINE void sum_row(element *y, const element *x, const block_sums *from, int64_t columns,
+                           bool adding, sum_function *sum, int64_t width) {
+    int64_t step = from->first.column_step, i = 0;
+    for (; i + width <= columns; i += width)
+        put(y + i, sum(x + i * step, from, width), width, adding);
+    if (width > 1 && i < columns)
+        put(y + i, sum(x + i * step, from, columns - i), columns - i, adding);
+}
+
 ALWAYS_INLINE void each_sum(block_target to, block_sums from, extent size, bool adding,
                             sum_function *sum, int64_t width) {
-    int64_t step = from.first.column_step;
     for (int64_t plane = 0; plane < size.planes; plane++) {
         element *y = to.cells + plane * to.plane_step;
         const element *x = from.first.cells + plane * from.first.plane_step;
-        for (int64_t row = 0; row < size.rows; row++) {
-            const element *first = x + row * from.first.row_step;
-            element *sums = y + row * to.row_step;
-            int64_t i = 0;
-            for (; i + width <= size.columns; i += width)
-                put(sums + i, sum(first + i * step, &from, width), width, adding);
-            int64_t rest = size.columns - i;
-            if (width > 1 && rest > 0)
-                put(sums + i, sum(first + i * step, &from, rest), rest, adding);
-        }
+        for (int64_t row = 0; row < size.rows; row++)
+            sum_row(y + row * to.row_step, x + row * from.first.row_step, &from, size.columns,
+                    adding, sum, width);
     }
 }
 
@@ -69,10 +74,16 @@ ALWAYS_INLINE vec sum_mirrored(const element *x, const block_sums *from, int64_t
 
 /* In the rest, a cell's addends touch each other, and are first summed downwards. */
 
+/* The processor does not see that rows which are read side by side make one stream. */
+ALWAYS_INLINE vec load_ahead(const element *x, int64_t count) {
+    fetch_ahead(x);
+    return load_up_to(x, count);
+}
+
 ALWAYS_INLINE vec sum_down(const element *x, addends down, int64_t count) {
-    vec total = load_up_to(x, count);
+    vec total = load_ahead(x, count);
     for (int64_t i = 1; i < down.count; i++)
-        total += load_up_to(x + i * down.stride, count);
+        total += load_ahead(x + i * down.stride, count);
     return total;
 }
 
@@ -97,6 +108,10 @@ ALWAYS_INLINE vec sum_twos(const element *x, const block_sums *from, int64_t cou
     return pairs_at(x, from->down, 2 * count);
 }
 
+ALWAYS_INLINE vec sum_squares(const element *x, const block_sums *from, int64_t count) {
+    return pairs_at(x, (addends){2, from->down.stride}, 2 * count);
+}
+
 ALWAYS_INLINE vec sum_fours(const element *x, const block_sums *from, int64_t count) {
     int64_t half = LANES + LANES;
     return add_pairs(pairs_at(x, from->down, 4 * count),
@@ -118,7 +133,9 @@ ALWAYS_INLINE vec sum_threes(const element *x, const block_sums *from, int64_t c
 
 static void sum_touching(block_target to, block_sums from, extent size, bool adding) {
     int64_t group = from.first.column_step == from.across.count ? from.across.count : 0;
-    if (group == 2)
+    if (group == 2 && from.down.count == 2 && !adding)
+        each_sum(to, from, size, false, sum_squares, LANES);
+    else if (group == 2)
         each_sum(to, from, size, adding, sum_twos, LANES);
     else if (group == 3)
         each_sum(to, from, size, adding, sum_threes, LANES);
@@ -150,4 +167,33 @@ void sum_block(block_target to, block_sums from, extent size, bool adding) {
         sum_touching(to, from, size, adding);
     else
         sum_apart(to, from, size, adding);
+}
+
+ALWAYS_INLINE void each_row_with_strays(block_target to, block_sums from, extent size, bool adding,
+                                        const strays *extra) {
+    const stray_addend *last = extra->items + extra->count;
+    for (int64_t plane = 0; plane < size.planes; plane++) {
+        element *y = to.cells + plane * to.plane_step;
+        const element *x = from.first.cells + plane * from.first.plane_step;
+        for (int64_t row = 0; row < size.rows; row++, y += to.row_step, x += from.first.row_step) {
+            if (from.down.count == 1 && !adding)
+                copy_run(y, x, size.columns);
+            else
+                sum_row(y, x, &from, size.columns, adding, sum_side_by_side, LANES);
+            for (const stray_addend *stray = extra->items; stray < last; stray++) {
+                element sum = y[stray->column];
+                for (int64_t down = 0; down < from.down.count; down++)
+                    sum += x[down * from.down.stride + stray->source];
+                y[stray->column] = __builtin_expect(isnan(sum), 0) ? NAN : sum;
+            }
+        }
+    }
+}
+
+void sum_block_with_strays(block_target to, block_sums from, extent size, bool adding,
+                           const strays *extra) {
+    if (from.down.count == 1 && !adding)
+        each_row_with_strays(to, (block_sums){from.first, {1}, {1}}, size, false, extra);
+    else
+        each_row_with_strays(to, (block_sums){from.first, from.down, {1}}, size, adding, extra);
 }

@@ -18,3 +18,20 @@ typedef struct {
 
 /* Writes the sums, or adds them to what is there. Their bits do not depend on `size`. */
 void sum_block(block_target to, block_sums from, extent size, bool adding) PER_VARIANT(sum_block);
+
+/* One more addend for a column, `source` elements after its row's first. */
+typedef struct {
+    int64_t column, source;
+} stray_addend;
+
+enum { MOST_STRAYS = 16 };
+
+typedef struct {
+    int count;
+    stray_addend items[MOST_STRAYS];
+} strays;
+
+/* The same for neighbouring columns with one addend across, but for some strays. These would cost a
+ * pass each as blocks of their own. */
+void sum_block_with_strays(block_target to, block_sums from, extent size, bool adding,
+                           const strays *extra) PER_VARIANT(sum_block_with_strays);

@@ -3,6 +3,9 @@
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
+/* From here on, libc repays the call by aligning its stores. */
+enum { LONG_ROW = 512 / ELEMENT_BYTES };
+
 typedef void row_function(element *to, const element *from, int64_t step, int64_t count);
 
 ALWAYS_INLINE void each_row(block_target to, block_source from, extent size, row_function *move) {
@@ -15,8 +18,7 @@ ALWAYS_INLINE void each_row(block_target to, block_source from, extent size, row
 }
 
 ALWAYS_INLINE void copy_cells(element *to, const element *from, int64_t step, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        to[i] = from[i * step];
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) to[i] = from[i * step];
 }
 
 ALWAYS_INLINE void copy_row(element *to, const element *from, int64_t step, int64_t count) {
@@ -29,11 +31,9 @@ ALWAYS_INLINE void fill_row(element *to, const element *from, int64_t step, int6
     fill_run(to, *from, count);
 }
 
-ALWAYS_INLINE void mirror_row(element *to, const element *from, int64_t step, int64_t count) {
+ALWAYS_INLINE void copy_long_row(element *to, const element *from, int64_t step, int64_t count) {
     (void)step;
-    for (int64_t i = 0; i < count - LANES; i += LANES)
-        vec_store(to + i, vec_reverse(vec_load(from - i - (LANES - 1))));
-    vec_store(to + count - LANES, vec_reverse(vec_load(from - (count - 1))));
+    memcpy(to, from, (size_t)count * ELEMENT_BYTES);
 }
 
 /* The second vector starts a cell early, so as to end on the last cell that is wanted. */
@@ -43,24 +43,43 @@ ALWAYS_INLINE vec load_every_other(const element *from) {
     return SHUFFLE(vec_load(from), vec_load(from + LANES - 1), EVENS_OF_OVERLAPPING, 0);
 }
 
-ALWAYS_INLINE void thin_row(element *to, const element *from, int64_t step, int64_t count) {
-    (void)step;
+ALWAYS_INLINE vec load_every_fourth(const element *from) {
+    return SHUFFLE(load_every_other(from), load_every_other(from + LANES + LANES - 2),
+                   EVENS_OF_OVERLAPPING, 0);
+}
+
+ALWAYS_INLINE vec load_spaced(const element *from, int64_t step) {
+    if (step == -1)
+        return vec_reverse(vec_load(from - (LANES - 1)));
+    return step == 2 ? load_every_other(from) : load_every_fourth(from);
+}
+
+ALWAYS_INLINE void copy_spaced(element *to, const element *from, int64_t step, int64_t count) {
     for (int64_t i = 0; i < count - LANES; i += LANES)
-        vec_store(to + i, load_every_other(from + 2 * i));
-    vec_store(to + count - LANES, load_every_other(from + 2 * (count - LANES)));
+        vec_store(to + i, load_spaced(from + i * step, step));
+    vec_store(to + count - LANES, load_spaced(from + (count - LANES) * step, step));
+}
+
+ALWAYS_INLINE void each_spaced_row(block_target to, block_source from, extent size, int64_t step) {
+    from.column_step = step;
+    each_row(to, from, size, copy_spaced);
 }
 
 void copy_block(block_target to, block_source from, extent size) {
     if (size.columns == 1)
         each_row(to, from, (extent){size.planes, size.rows, 1}, copy_cells);
+    else if (from.column_step == 1 && size.columns >= LONG_ROW)
+        each_row(to, from, size, copy_long_row);
     else if (from.column_step == 1)
         each_row(to, from, size, copy_row);
     else if (from.column_step == 0)
         each_row(to, from, size, fill_row);
     else if (from.column_step == -1 && size.columns >= LANES)
-        each_row(to, from, size, mirror_row);
+        each_spaced_row(to, from, size, -1);
     else if (from.column_step == 2 && size.columns >= LANES)
-        each_row(to, from, size, thin_row);
+        each_spaced_row(to, from, size, 2);
+    else if (from.column_step == 4 && size.columns >= LANES)
+        each_spaced_row(to, from, size, 4);
     else
         each_row(to, from, size, copy_cells);
 }

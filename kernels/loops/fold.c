@@ -12,10 +12,6 @@ typedef struct {
     int64_t offset;
 } region;
 
-static int64_t length(range cells) {
-    return cells.last - cells.first;
-}
-
 static int region_count(const fold *op) {
     return op->down.count * op->across.count;
 }
@@ -37,7 +33,7 @@ static bool is_long(const region *part) {
 /* The region after a round, as [planes, pieces down, pieces across, rows, columns], which it adds
  * to the elements of the workspace that are `used`. */
 static region shortened(const fold *op, const region *part, int64_t *used) {
-    int64_t columns = length(part->columns), cells = length(part->rows) * columns;
+    int64_t columns = length_of(part->columns), cells = length_of(part->rows) * columns;
     addends across = {divide_up(part->sums.across.count, MOST_ADDENDS), cells};
     addends down = {divide_up(part->sums.down.count, MOST_ADDENDS), across.count * cells};
     block_source first = {NULL, down.count * down.stride, columns, 1};
@@ -63,7 +59,7 @@ static int64_t keep_piece(addends *all, int64_t piece) {
 /* Writes the elements `wanted` of what `from` is shortened to. */
 static void sum_pieces(const region *from, const element *base, const region *to,
                        element *workspace, range wanted) {
-    int64_t columns = length(to->columns);
+    int64_t columns = length_of(to->columns);
     for (int64_t at = wanted.first, count; at < wanted.last; at += count) {
         int64_t within = at % to->sums.first.plane_step, cell = at % to->sums.across.stride;
         int64_t piece = within / to->sums.across.stride;
@@ -115,39 +111,79 @@ static void fourth_round(const void *state, const task *work) {
     run_round(state, 3, work, &(int64_t){0});
 }
 
-static range overlap(range cells, int64_t first, int64_t count) {
-    return (range){larger(cells.first, first), smaller(cells.last, first + count)};
+static range clipped(range cells, int64_t first, int64_t count) {
+    return overlap_of(cells, (range){first, first + count});
 }
 
 static bool covers(const fold_axis *axis, int64_t first, int64_t count) {
-    return axis->count > 0 && length(overlap(axis->terms[0].cells, first, count)) == count;
+    return axis->count > 0 && length_of(clipped(axis->terms[0].cells, first, count)) == count;
 }
 
-static void fold_band(const fold *op, const tile *whole, const band *at) {
+/* Whether the terms across are one plain run, and so few more addends that they can be strays. */
+static bool has_few_strays(const fold *op) {
+    const fold_term *terms = op->across.terms;
+    int64_t count = 0;
+    for (int i = 1; i < op->across.count; i++)
+        count += length_of(terms[i].cells) * terms[i].copies.count;
+    for (int i = 0; i < op->down.count; i++) {
+        if (op->down.terms[i].copies.count > MOST_STRAYS)
+            return false;
+    }
+    return count > 0 && count <= MOST_STRAYS && terms[0].step == 1 && terms[0].copies.count == 1;
+}
+
+/* Lists those of some of the first term's columns. */
+static void list_strays(const fold_axis *across, range columns, strays *found) {
+    const fold_term *terms = across->terms;
+    int64_t origin = terms[0].source + columns.first - terms[0].cells.first;
+    found->count = 0;
+    for (const fold_term *term = terms + 1; term < terms + across->count; term++) {
+        range cells = overlap_of(term->cells, columns);
+        for (int64_t cell = cells.first; cell < cells.last; cell++) {
+            int64_t source = term->source + (cell - term->cells.first) * term->step - origin;
+            for (int64_t i = 0; i < term->copies.count; i++)
+                found->items[found->count++] =
+                    (stray_addend){cell - columns.first, source + i * term->copies.stride};
+        }
+    }
+}
+
+/* With `extra`, that stands for every term across but the first. */
+static void fold_band(const fold *op, const tile *whole, const band *at, const strays *extra) {
     if (!covers(&op->down, at->row, at->size.rows) ||
         !covers(&op->across, at->column, at->size.columns))
         clear_block(at->output, at->size);
     int64_t used = 0;
-    for (int index = 0; index < region_count(op); index++) {
+    for (int index = 0; index < region_count(op); index += extra ? op->across.count : 1) {
         region part = region_at(op, index);
         const element *base = is_long(&part) ? whole->workspace : whole->sources[0];
         int64_t plane = at->plane + (is_long(&part) ? whole->plane : 0);
         while (is_long(&part))
             part = shortened(op, &part, &used);
-        range rows = overlap(part.rows, at->row, at->size.rows);
-        range columns = overlap(part.columns, at->column, at->size.columns);
-        if (length(rows) <= 0 || length(columns) <= 0)
+        range rows = clipped(part.rows, at->row, at->size.rows);
+        range columns = clipped(part.columns, at->column, at->size.columns);
+        if (length_of(rows) == 0 || length_of(columns) == 0)
             continue;
         pair cell = {rows.first - part.rows.first, columns.first - part.columns.first};
-        sum_block(target_at(at->output, rows.first - at->row, columns.first - at->column),
-                  sums_at(&part, base, plane, cell),
-                  (extent){at->size.planes, length(rows), length(columns)}, index > 0);
+        block_target to = target_at(at->output, rows.first - at->row, columns.first - at->column);
+        block_sums sums = sums_at(&part, base, plane, cell);
+        extent size = {at->size.planes, length_of(rows), length_of(columns)};
+        if (extra)
+            sum_block_with_strays(to, sums, size, index > 0, extra);
+        else
+            sum_block(to, sums, size, index > 0);
     }
 }
 
 static void fold_tile(const void *state, const tile *part) {
+    const fold *op = state;
+    strays extra;
+    bool few = has_few_strays(op);
+    if (few)
+        list_strays(&op->across, clipped(op->across.terms[0].cells, part->column, part->columns),
+                    &extra);
     for (band at = {0}; next_band(part, BAND_CELLS, &at);)
-        fold_band(state, part, &at);
+        fold_band(op, part, &at, few ? &extra : NULL);
 }
 
 /* The addends of an average cell, or more where a few cells have far more than that. */
@@ -158,7 +194,7 @@ static double addends_per_cell(const fold *op, pair size) {
         region part = region_at(op, index);
         while (is_long(&part))
             part = shortened(op, &part, &(int64_t){0});
-        int64_t cells = length(part.rows) * length(part.columns);
+        int64_t cells = length_of(part.rows) * length_of(part.columns);
         double each = (double)(part.sums.down.count * part.sums.across.count);
         all += each * (double)cells;
         if (cells > MOST_SKEW && each > most)

@@ -1,9 +1,8 @@
 /* An item is a box of the result: some channels, rows and columns. The grids of patches.h that
  * reach it are added up in scratch, in the order that they have in the matrix. */
 #include "kernels/geometry/patches.h"
-#include "kernels/loops/blocks.h"
+#include "kernels/loops/canvas.h"
 #include "kernels/operator.h"
-#include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
 /* Where a cell has more addends than this, its sum moves to a double after so many grids. */
@@ -18,6 +17,9 @@ typedef struct {
     int64_t channels;
     int64_t channel_step, grid_step, cols_count; /* in cols */
     int64_t most_addends;
+    bool transposed;
+    window windows;
+    int64_t spacing;   /* between the columns that are added together */
     extent box, boxes; /* the size of one, and how many an image has */
 } col2im;
 
@@ -36,21 +38,6 @@ typedef struct {
     extent size;
     int64_t start; /* in the result */
 } box;
-
-/* The sums of a box. Each row is sorted into strands, by column modulo the step between a grid's
- * cells, so that those touch. Every strand has room to add a whole vector at its last cell. */
-typedef struct {
-    element *cells;
-    int64_t strands, strand_step, row_step, plane_step, count;
-} canvas;
-
-static canvas canvas_for(const col2im *op, extent size, void *scratch) {
-    int64_t strands = smaller(op->matrix.grids.across.stride, size.columns);
-    int64_t strand = round_up(divide_up(size.columns, strands) + LANES - 1, LANES);
-    /* An odd count of vectors spreads the planes over the sets of the cache. */
-    int64_t plane = (size.rows * strands * strand) | LANES;
-    return (canvas){scratch, strands, strand, strands * strand, plane, size.planes * plane};
-}
 
 static box box_at(const col2im *op, int64_t item) {
     box at = {.column = item % op->boxes.columns * op->box.columns};
@@ -84,39 +71,25 @@ static inline bool find_tap(const window_axis *axis, int64_t *tap, range *positi
     return false;
 }
 
-/* With `roomy`, a whole vector may be read at any cell of the source. */
-ALWAYS_INLINE void add_rows(block_target to, block_source from, extent size, bool roomy) {
-    int64_t whole = (size.columns - 1) / LANES * LANES, rest = size.columns - whole;
-    mask wanted = mask_first(rest);
-    for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_step;
-        const element *x = from.cells + plane * from.plane_step;
-        for (int64_t row = 0; row < size.rows; row++) {
-            element *sums = y + row * to.row_step;
-            const element *addends = x + row * from.row_step;
-            for (int64_t i = 0; i < whole; i += LANES)
-                vec_store(sums + i, vec_load(sums + i) + vec_load(addends + i));
-            vec last = roomy ? (vec)((mask)vec_load(addends + whole) & wanted)
-                             : vec_load_first(addends + whole, rest);
-            vec_store(sums + whole, vec_load(sums + whole) + last);
-        }
-    }
+/* The part of the input that a box covers. */
+static window window_within(const window *whole, const box *at) {
+    return (window){axis_within(whole->down, at->row, at->size.rows),
+                    axis_within(whole->across, at->column, at->size.columns)};
 }
 
-static void add_block(block_target to, block_source from, extent size, const element *end) {
-    int64_t reach = (size.planes - 1) * from.plane_step + (size.rows - 1) * from.row_step;
-    if (end - from.cells < reach + size.columns + LANES) {
-        add_rows(to, from, size, false);
-    } else if (size.columns > LANES) {
-        add_rows(to, from, size, true);
-    } else {
-        if (size.planes > size.rows) {
-            to = (block_target){to.cells, to.row_step, to.plane_step};
-            from = (block_source){from.cells, from.row_step, from.plane_step, 1};
-            size = (extent){size.rows, size.planes, size.columns};
-        }
-        add_rows(to, from, size, true);
-    }
+/* The box's first channel in its image's matrix. */
+static const element *cols_of(const col2im *op, const box *at) {
+    int64_t matrix = op->channels * op->matrix.taps * op->matrix.windows;
+    return (const element *)op->cols.data + at->image * matrix + at->channel * op->channel_step;
+}
+
+/* Where the cells of a grid go, from those in `first` on. */
+static inline block_target grid_target(const canvas *sums, const window *grids, pair grid,
+                                       pair first) {
+    int64_t place = canvas_place(sums, window_cell(&grids->down, first.height, grid.height),
+                                 window_cell(&grids->across, first.width, grid.width));
+    return (block_target){sums->cells + place, sums->plane_step,
+                          smaller(grids->down.stride, sums->size.rows) * sums->row_step};
 }
 
 static void move_to_totals(const canvas *sums, double *totals) {
@@ -128,30 +101,26 @@ static void move_to_totals(const canvas *sums, double *totals) {
 
 /* `totals` is NULL if the sums are short. */
 static void add_grids(const col2im *op, const box *at, const canvas *sums, double *totals) {
-    window_axis down = axis_within(op->matrix.grids.down, at->row, at->size.rows);
-    window_axis across = axis_within(op->matrix.grids.across, at->column, at->size.columns);
-    const element *cols = op->cols.data, *end = cols + op->cols_count;
-    cols += at->image * op->channels * op->matrix.taps * op->matrix.windows +
-            at->channel * op->channel_step;
+    window grids = window_within(&op->matrix.grids, at);
+    const element *cols = cols_of(op, at);
+    int64_t before = cols - (const element *)op->cols.data, width = grids.across.count;
+    int64_t reach = (at->size.planes - 1) * op->channel_step + grids.down.count * width + LANES;
     int64_t block = 0;
     range rows, columns;
-    for (int64_t i = 0; find_tap(&down, &i, &rows); i++) {
-        element *first_row = sums->cells + window_cell(&down, rows.first, i) * sums->row_step;
-        for (int64_t j = 0; find_tap(&across, &j, &columns); j++) {
-            int64_t grid = i * across.kernel + j, column = window_cell(&across, columns.first, j);
+    for (int64_t i = 0; find_tap(&grids.down, &i, &rows); i++) {
+        for (int64_t j = 0; find_tap(&grids.across, &j, &columns); j++) {
+            int64_t grid = i * grids.across.kernel + j, start = grid * op->grid_step;
             if (totals && grid / BLOCK_GRIDS != block) {
                 move_to_totals(sums, totals);
                 block = grid / BLOCK_GRIDS;
             }
-            if (sums->strands > 1)
-                column = column % sums->strands * sums->strand_step + column / sums->strands;
-            const element *x = cols + grid * op->grid_step + rows.first * across.count;
-            add_block(
-                (block_target){first_row + column, sums->plane_step,
-                               smaller(down.stride, down.size) * sums->row_step},
-                (block_source){x + columns.first, op->channel_step, across.count, 1},
-                (extent){at->size.planes, rows.last - rows.first, columns.last - columns.first},
-                end);
+            block_target to =
+                grid_target(sums, &grids, (pair){i, j}, (pair){rows.first, columns.first});
+            int64_t first = start + rows.first * width + columns.first;
+            block_source from = {cols + first, op->channel_step, width, 1};
+            extent size = {at->size.planes, rows.last - rows.first, columns.last - columns.first};
+            canvas_add(&to, &from, &size,
+                       before + first >= LANES && before + start + reach <= op->cols_count);
         }
     }
 }
@@ -164,34 +133,96 @@ static void add_grids_in_blocks(const col2im *op, const box *at, const canvas *s
         sums->cells[i] = (element)(totals[i] + sums->cells[i]);
 }
 
-/* Puts a row's columns back in order. */
-ALWAYS_INLINE void merge_strands(element *y, const element *row, const canvas *sums,
-                                 int64_t count) {
-    int64_t i = 0;
-    if (sums->strands == 1) {
-        copy_run(y, row, count);
-        return;
-    }
-    for (; sums->strands == 2 && 2 * (i + LANES) <= count; i += LANES) {
-        vec evens = vec_load(row + i), odds = vec_load(row + sums->strand_step + i);
-        vec_store(y + 2 * i, vec_zip_low(evens, odds));
-        vec_store(y + 2 * i + LANES, vec_zip_high(evens, odds));
-    }
-    for (int64_t strand = 0; strand < sums->strands; strand++) {
-        const element *x = row + strand * sums->strand_step + i;
-        for (int64_t column = i * sums->strands + strand; column < count; column += sums->strands)
-            y[column] = *x++;
+/* In the layout `rows`, grids narrower than a vector are first transposed into those of `columns`,
+ * some windows and channels at a time. A cell still gets its addends in the order of the matrix. */
+enum { STAGE_WINDOWS = 64, STAGE_ENTRIES = (18 << 10) / ELEMENT_BYTES / STAGE_WINDOWS };
+
+typedef struct {
+    range rows, columns;       /* of windows: whole rows, or part of one */
+    int64_t channel, channels; /* in the box */
+    element *cells;            /* STAGE_WINDOWS for each entry of a patch */
+} stage;
+
+/* There are LANES entries at least. */
+static void transpose_patches(element *to, const element *from, int64_t patch, int64_t windows,
+                              int64_t entries, int64_t ahead) {
+    for (int64_t done = 0; done < windows; done += LANES) {
+        int64_t first = clamp(windows - LANES, 0, done);
+        const element *patches_at[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            patches_at[i] = from + smaller(first + i, windows - 1) * patch;
+        for (int64_t next = 0; next < entries; next += LANES) {
+            int64_t entry = smaller(next, entries - LANES);
+            vec square[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++) {
+                square[i] = vec_load(patches_at[i] + entry);
+                __builtin_prefetch(patches_at[i] + entry + ahead, 0, 2);
+            }
+            vec_transpose(square);
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                vec_store(to + (entry + i) * STAGE_WINDOWS + first, square[i]);
+        }
     }
 }
 
-static void write_box(const col2im *op, extent size, canvas sums, element *y) {
-    for (int64_t i = 0; i < sums.count; i += LANES)
-        vec_store(sums.cells + i, vec_plain_nan(vec_load(sums.cells + i)));
-    for (int64_t plane = 0; plane < size.planes; plane++) {
-        for (int64_t row = 0; row < size.rows; row++)
-            merge_strands(y + (plane * op->size.height + row) * op->size.width,
-                          sums.cells + plane * sums.plane_step + row * sums.row_step, &sums,
-                          size.columns);
+static void add_stage(const window *windows, const stage *staged, const canvas *sums) {
+    pair kernel = {windows->down.kernel, windows->across.kernel};
+    int64_t width = length_of(staged->columns);
+    for (int64_t i = kernel.height - 1; i >= 0; i--) {
+        range rows = overlap_of(window_positions(&windows->down, i), staged->rows);
+        for (int64_t j = kernel.width - 1; j >= 0 && length_of(rows) > 0; j--) {
+            range columns = overlap_of(window_positions(&windows->across, j), staged->columns);
+            if (length_of(columns) == 0)
+                continue;
+            block_target to =
+                grid_target(sums, windows, (pair){i, j}, (pair){rows.first, columns.first});
+            to.cells += staged->channel * to.plane_step;
+            const element *x = staged->cells + (i * kernel.width + j) * STAGE_WINDOWS +
+                               (rows.first - staged->rows.first) * width + columns.first -
+                               staged->columns.first;
+            block_source from = {x, kernel.height * kernel.width * STAGE_WINDOWS, width, 1};
+            canvas_add(&to, &from, &(extent){staged->channels, length_of(rows), length_of(columns)},
+                       true);
+        }
+    }
+}
+
+static void add_windows(const col2im *op, const box *at, const window *windows, stage staged,
+                        const canvas *sums) {
+    int64_t taps = op->matrix.taps, patch = op->grid_step, most = larger(STAGE_ENTRIES / taps, 1);
+    int64_t count = length_of(staged.rows) * length_of(staged.columns);
+    const element *cols =
+        cols_of(op, at) +
+        (staged.rows.first * windows->across.count + staged.columns.first) * patch;
+    for (staged.channel = 0; staged.channel < at->size.planes; staged.channel += most) {
+        staged.channels = smaller(most, at->size.planes - staged.channel);
+        /* Too few entries for a vector are read together with some of their neighbours. */
+        int64_t entries = larger(staged.channels * taps, LANES);
+        int64_t early = larger((at->channel + staged.channel) * taps + entries - patch, 0);
+        transpose_patches(staged.cells - early * STAGE_WINDOWS,
+                          cols + staged.channel * taps - early, patch, count, entries,
+                          count * patch);
+        add_stage(windows, &staged, sums);
+    }
+}
+
+static void add_transposed(const col2im *op, const box *at, const canvas *sums) {
+    window windows = window_within(&op->windows, at);
+    range rows = windows_spanning(&windows.down, (range){0, at->size.rows});
+    range columns = windows_spanning(&windows.across, (range){0, at->size.columns});
+    int64_t across = windows.across.count, height = larger(STAGE_WINDOWS / across, 1);
+    if (height > 1)
+        columns = (range){0, across};
+    stage staged = {.cells = sums->cells + sums->count + (int64_t)LANES * STAGE_WINDOWS};
+    for (int64_t row = rows.first; row < rows.last; row += height) {
+        staged.rows = (range){row, smaller(row + height, rows.last)};
+        for (int64_t column = columns.first; column < columns.last; column += STAGE_WINDOWS) {
+            staged.columns = (range){column, smaller(column + STAGE_WINDOWS, columns.last)};
+            add_windows(op, at, &windows, staged, sums);
+        }
     }
 }
 
@@ -199,13 +230,16 @@ static void col2im_boxes(const void *state, const task *work) {
     const col2im *op = state;
     for (int64_t item = work->first; item < work->last; item++) {
         box at = box_at(op, item);
-        canvas sums = canvas_for(op, at.size, work->scratch);
+        canvas sums = canvas_for(at.size, op->spacing, work->scratch);
         memset(sums.cells, 0, (size_t)sums.count * ELEMENT_BYTES);
-        if (op->most_addends > BLOCK_GRIDS)
+        if (op->transposed)
+            add_transposed(op, &at, &sums);
+        else if (op->most_addends > BLOCK_GRIDS)
             add_grids_in_blocks(op, &at, &sums);
         else
             add_grids(op, &at, &sums, NULL);
-        write_box(op, at.size, sums, task_output(work, at.start));
+        canvas_write(sums, (block_target){task_output(work, at.start),
+                                          op->size.height * op->size.width, op->size.width});
     }
 }
 
@@ -219,7 +253,7 @@ static extent choose_box(const col2im *op, bool streamed) {
     most = clamp(ITEM_ADDENDS / op->most_addends, 1, most);
     extent size = {deep ? smaller(smaller(op->channels, DEEP_PLANES), most) : 1, 1};
     size.columns = smaller(op->size.width, most / size.planes);
-    int64_t row = canvas_for(op, size, NULL).row_step;
+    int64_t row = canvas_for(size, op->spacing, NULL).row_step;
     if (size.columns == op->size.width)
         size.rows = clamp(most / (size.planes * row), 1, op->size.height);
     if (size.columns == op->size.width && size.rows == op->size.height)
@@ -240,6 +274,10 @@ static void plan_boxes(col2im *op, plan *job) {
     op->channel_step = rows ? matrix->taps : matrix->taps * matrix->windows;
     op->grid_step = rows ? op->channels * matrix->taps : matrix->windows;
     op->most_addends = axis_addends(&matrix->grids.down) * axis_addends(&matrix->grids.across);
+    window_fit(&op->shape, op->size, false, &op->windows, NULL);
+    op->transposed = rows && op->shape.kernel.width < LANES && matrix->taps <= BLOCK_GRIDS &&
+                     op->grid_step >= LANES;
+    op->spacing = (op->transposed ? op->windows : matrix->grids).across.stride;
     op->box = choose_box(op, job->streamed);
     op->boxes =
         (extent){divide_up(op->channels, op->box.planes), divide_up(op->size.height, op->box.rows),

@@ -2,6 +2,7 @@
 #include "kernels/geometry/patches.h"
 #include "kernels/loops/blocks.h"
 #include "kernels/operator.h"
+#include "kernels/simd/shuffle.h"
 
 typedef struct {
     td_tensor x;
@@ -9,7 +10,7 @@ typedef struct {
     int layout;
     patches matrix;
     int64_t channels;
-    int64_t most_staged; /* neighbouring windows that fit in scratch; 0 if staging does not pay */
+    pair most_staged; /* the windows that fit in scratch; zeros if staging does not pay */
 } im2col;
 
 static const arg_spec im2col_args[] = {
@@ -78,65 +79,100 @@ static void columns_tile(const void *state, const tile *part) {
     }
 }
 
-/* The rows under some neighbouring windows, with their padding: a line for each channel and kernel
- * row. A line is sorted by column modulo the dilation, so that a window's taps touch. */
+/* Short rows of taps are better moved by transposing. For that, the input under some windows is
+ * staged with its padding. Each row is sorted into strands, by column modulo the stride, so that a
+ * tap's cells in neighbouring windows touch. */
 typedef struct {
-    element *cells;
-    int64_t lines, line_step, strand_step;
+    int64_t rows, strands, strand_step, row_step, plane_step;
 } stage;
 
-static stage stage_for(const im2col *op, int64_t windows) {
-    const window_axis *across = &op->matrix.grids.across;
-    int64_t strand = (windows - 1) * across->dilation / across->stride + across->count;
-    return (stage){NULL, op->channels * op->shape.kernel.height,
-                   capped_product(strand, across->stride), strand};
+enum { STAGE_CELLS = (256 << 10) / ELEMENT_BYTES, LONGEST_STAGED_PATCH = 1 << 15 };
+
+static stage stage_for(const im2col *op, pair windows) {
+    const window_axis *down = &op->matrix.grids.down, *across = &op->matrix.grids.across;
+    int64_t reach = (across->count - 1) * across->stride;
+    stage made = {(windows.height - 1) * down->dilation + (down->count - 1) * down->stride + 1,
+                  smaller(across->dilation, reach + 1), windows.width + reach / across->dilation};
+    made.row_step = capped_product(made.strands, made.strand_step);
+    made.plane_step = capped_product(made.rows, made.row_step);
+    /* Planes a whole number of cache ways apart would all compete for the same sets. */
+    made.plane_step += made.plane_step % (512 / ELEMENT_BYTES) == 0 ? 64 / ELEMENT_BYTES : 0;
+    return made;
 }
 
-/* Each move runs over into cells that the next one writes. */
-ALWAYS_INLINE void copy_lines(element *to, const element *from, const stage *staged, int64_t taps,
-                              size_t move_bytes) {
-    int64_t lines = staged->lines, step = staged->line_step;
-    _Pragma("GCC unroll 4") for (int64_t line = 0; line < lines; line++)
-        memcpy(to + line * taps, from + line * step, move_bytes);
+/* Where each entry of the first window's patch is. */
+static void list_entries(const im2col *op, const stage *staged, int32_t *entries) {
+    const window_axis *down = &op->matrix.grids.down, *across = &op->matrix.grids.across;
+    int64_t taps = op->matrix.taps;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t row = tap / across->count * down->stride,
+                column = tap % across->count * across->stride;
+        int64_t place = row * staged->row_step + column % across->dilation * staged->strand_step +
+                        column / across->dilation;
+        for (int64_t channel = 0; channel < op->channels; channel++)
+            entries[channel * taps + tap] = (int32_t)(place + channel * staged->plane_step);
+    }
+    for (int64_t i = op->channels * taps; i < LANES; i++)
+        entries[i] = 0;
 }
 
-/* There are LANES cells of room after both. */
-static void copy_patch(element *to, const element *from, const stage *staged, int64_t taps) {
-    if (taps <= 16 / ELEMENT_BYTES) {
-        copy_lines(to, from, staged, taps, 16);
-    } else if (taps <= LANES) {
-        copy_lines(to, from, staged, taps, VECTOR_BYTES);
-    } else {
-        copy_block((block_target){to, 0, taps}, (block_source){from, 0, staged->line_step, 1},
-                   (extent){1, staged->lines, taps});
+/* Writes the patches of `windows` neighbours, LANES at most. */
+ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int32_t *entries,
+                                     int64_t patch, int64_t windows) {
+    for (int64_t done = 0; done < patch; done += LANES) {
+        int64_t first = clamp(patch - LANES, 0, done);
+        vec square[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            square[i] = vec_load(from + entries[first + i]);
+        vec_transpose(square);
+        if (patch < LANES) {
+            vec copy[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                copy[i] = square[i];
+            copy_block((block_target){to, 0, patch}, (block_source){(element *)copy, 0, LANES, 1},
+                       (extent){1, windows, patch});
+            return;
+        }
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            __builtin_prefetch(to + (i + LANES) * patch + first);
+            if (i < windows)
+                vec_store(to + i * patch + first, square[i]);
+        }
     }
 }
 
-static void write_staged(const im2col *op, const element *x, pair start, int64_t windows,
-                         element *to, const tile *part) {
-    const window *grids = &op->matrix.grids;
-    int64_t stride = grids->across.dilation, dilation = grids->across.stride;
-    pair kernel = op->shape.kernel;
+static void write_staged(const im2col *op, const element *x, pair start, pair windows, element *to,
+                         void *scratch) {
+    window sorted = op->matrix.grids;
+    sorted.down.stride = 1;
+    sorted.across.stride = sorted.across.dilation;
     stage staged = stage_for(op, windows);
-    staged.cells = part->scratch;
-    block_target lines = {staged.cells, kernel.height * staged.line_step, staged.line_step};
-    for (int64_t strand = 0; strand < dilation; strand++)
-        gather(grids, x, (pair){start.height, start.width + strand},
-               target_at(lines, 0, strand * staged.strand_step),
-               (extent){op->channels, kernel.height, staged.strand_step});
+    block_target cells = {scratch, staged.plane_step, staged.row_step};
+    for (int64_t strand = 0; strand < staged.strands; strand++)
+        gather(&sorted, x, (pair){start.height, start.width + strand},
+               target_at(cells, 0, strand * staged.strand_step),
+               (extent){op->channels, staged.rows, staged.strand_step});
+    int32_t *entries = (void *)(cells.cells + STAGE_CELLS + LANES);
+    list_entries(op, &staged, entries);
 
-    int64_t patch = staged.lines * kernel.width, room = (element *)part->output + part->count - to;
-    for (int64_t i = 0; i < windows; i++) {
-        int64_t column = i * stride;
-        if (dilation > 1)
-            column = column % dilation * staged.strand_step + column / dilation;
-        if ((i + 1) * patch + LANES <= room)
-            copy_patch(to + i * patch, staged.cells + column, &staged, kernel.width);
-        else
-            copy_block((block_target){to + i * patch, 0, kernel.width},
-                       (block_source){staged.cells + column, 0, staged.line_step, 1},
-                       (extent){1, staged.lines, kernel.width});
+    int64_t patch = op->channels * op->matrix.taps;
+    for (int64_t row = 0; row < windows.height; row++) {
+        const element *from = cells.cells + row * sorted.down.dilation * staged.row_step;
+        for (int64_t i = 0; i < windows.width; i += LANES)
+            transpose_patches(to + (row * windows.width + i) * patch, from + i, entries, patch,
+                              smaller(windows.width - i, LANES));
     }
+}
+
+/* As many of the `count` windows from `grid` on as can be staged: whole rows, or part of one. */
+static pair next_windows(const im2col *op, int64_t grid, int64_t count) {
+    int64_t across = op->matrix.grids.across.kernel;
+    count = smaller(count, op->matrix.windows - grid);
+    int64_t width = smaller(smaller(count, across - grid % across), op->most_staged.width);
+    return (pair){width == across ? smaller(count / across, op->most_staged.height) : 1, width};
 }
 
 static void rows_tile(const void *state, const tile *part) {
@@ -149,12 +185,10 @@ static void rows_tile(const void *state, const tile *part) {
         const element *x = channel_at(op, image * channels + channel);
         pair start = start_of(grids, grid, part->row, part->column);
         element *to = (element *)part->output + done * cells;
-        int64_t in_row = grids->across.kernel - grid % grids->across.kernel;
-        int64_t windows =
-            smaller(smaller((part->planes - done) / channels, in_row), op->most_staged);
-        if (channel == 0 && windows > 1) {
-            planes = windows * channels;
-            write_staged(op, x, start, windows, to, part);
+        pair windows = next_windows(op, grid, (part->planes - done) / channels);
+        if (channel == 0 && windows.height * windows.width > 1) {
+            planes = windows.height * windows.width * channels;
+            write_staged(op, x, start, windows, to, part->scratch);
         } else {
             planes = smaller(channels - channel, part->planes - done);
             gather(grids, x, start, (block_target){to, cells, part->columns},
@@ -163,15 +197,24 @@ static void rows_tile(const void *state, const tile *part) {
     }
 }
 
-static int64_t most_staged(const im2col *op) {
-    enum { STAGE_CELLS = (256 << 10) / ELEMENT_BYTES, MOST_WASTE = 4 };
-    for (int64_t windows = smaller(op->matrix.grids.across.kernel, 256); windows > 1;
-         windows /= 2) {
-        stage staged = stage_for(op, windows);
-        if (capped_product(staged.lines, staged.line_step) <= STAGE_CELLS)
-            return staged.line_step <= MOST_WASTE * windows * op->shape.kernel.width ? windows : 0;
+static pair most_staged(const im2col *op) {
+    enum { MOST_WASTE = 4 };
+    const window *grids = &op->matrix.grids;
+    int64_t patch = op->channels * op->matrix.taps;
+    if (patch > LONGEST_STAGED_PATCH || grids->across.count >= 2 * (int64_t)LANES)
+        return (pair){0};
+    pair windows = {grids->down.kernel, grids->across.kernel};
+    while (windows.width > 0) {
+        int64_t cells = capped_product(op->channels, stage_for(op, windows).plane_step);
+        if (cells <= STAGE_CELLS)
+            return cells <= MOST_WASTE * windows.height * windows.width * patch ? windows
+                                                                                : (pair){0};
+        if (windows.height > 1)
+            windows.height /= 2;
+        else
+            windows.width /= 2;
     }
-    return 0;
+    return windows;
 }
 
 static bool plan_im2col(void *state, plan *job, td_error *error) {
@@ -187,7 +230,7 @@ static bool plan_im2col(void *state, plan *job, td_error *error) {
         return false;
     if (td_tensor_count(&job->output) == 0)
         return true;
-    op->most_staged = rows ? most_staged(op) : 0;
+    op->most_staged = rows ? most_staged(op) : (pair){0};
     pair grid = window_counts(&op->matrix.grids);
     double cell_ns = 0.04 * ELEMENT_BYTES + (rows ? 0.4 : 2.0) / (double)grid.width;
     plan_tiles(job, (tiling){rows ? rows_tile : columns_tile, cell_ns, .rows = grid.height,

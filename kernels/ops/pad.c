@@ -1,8 +1,15 @@
 #include "kernels/geometry/padding.h"
 #include "kernels/loops/blocks.h"
 #include "kernels/operator.h"
+#include "kernels/simd/runs.h"
+#include "kernels/simd/shuffle.h"
 
 #include <math.h>
+
+/* An axis whose borders are one run each. They may be empty. */
+typedef struct {
+    pad_run runs[3];
+} frame;
 
 typedef struct {
     td_tensor x;
@@ -11,6 +18,8 @@ typedef struct {
     double value;
     padding map;
     element constant;
+    bool framed;
+    frame down, across;
 } pad;
 
 static const arg_spec pad_args[] = {
@@ -42,6 +51,7 @@ static block_source source_of_runs(const pad *op, const element *x, pad_run down
 
 /* A run of rows and a run of columns make a block. */
 static void pad_band(const pad *op, const element *x, const band *at) {
+    x += at->plane * op->map.down.size * op->map.across.size;
     int64_t rows = leading_cells(&op->map.down, at->size.rows);
     int64_t columns = leading_cells(&op->map.across, at->size.columns);
     pad_run down, across;
@@ -58,11 +68,86 @@ static void pad_band(const pad *op, const element *x, const band *at) {
     repeat_columns(at->output, (extent){at->size.planes, 1, at->size.rows * width}, rows * width);
 }
 
+/* Writes whole vectors, one at least. */
+ALWAYS_INLINE void spill_run(element *to, const element *from, int64_t step, int64_t count) {
+    int64_t i = 0;
+    do {
+        vec_store(to + i, step == 0  ? vec_splat(*from)
+                          : step > 0 ? vec_load(from + i)
+                                     : vec_reverse(vec_load(from - i - (LANES - 1))));
+        i += LANES;
+    } while (i < count);
+}
+
+static void pad_one_row(const pad *op, const tile *part, element *y) {
+    int64_t height = op->map.down.length, width = part->columns;
+    int64_t row = part->row + (y - (element *)part->output) / width;
+    pad_band(op, part->sources[0],
+             &(band){row / height, row % height, 0, {1, 1, width}, {y, 0, width}});
+}
+
+/* The usual case, in one pass: each store runs over into cells that the next one writes. Only
+ * the few rows at the ends of the tile or its source cannot afford that. */
+ALWAYS_INLINE void pad_framed(const pad *op, const tile *part, pad_mode mode) {
+    int64_t step = mode == PAD_CIRCULAR ? 1 : mode == PAD_REFLECT ? -1 : 0;
+    pad_run left = op->across.runs[0], kept = op->across.runs[1], right = op->across.runs[2];
+    int64_t width = op->map.across.size, plane = op->map.down.size * width, columns = part->columns;
+    int64_t first_safe = step < 0 ? LANES : 0, last_safe = part->planes * plane - width - LANES;
+    const element *x = part->sources[0], constant = op->constant;
+    element *y = part->output, *end = y + part->count;
+    int64_t skipped = part->row;
+    for (int64_t base = 0; y < end; base += plane) {
+        for (const pad_run *down = op->down.runs; down < op->down.runs + 3; down++) {
+            int64_t first = smaller(skipped, down->count), row_step = down->step * width;
+            element *stop = y + smaller((down->count - first) * columns, end - y);
+            skipped -= first;
+            if (mode == PAD_CONSTANT && down->source == PAD_NO_SOURCE) {
+                fill_run(y, constant, stop - y);
+                y = stop;
+            }
+            for (int64_t at = base + down->source * width + first * row_step; y < stop;
+                 at += row_step, y += columns) {
+                if (__builtin_expect(at < first_safe || at > last_safe || end - y < columns + LANES,
+                                     0)) {
+                    pad_one_row(op, part, y);
+                    continue;
+                }
+                spill_run(y, mode == PAD_CONSTANT ? &constant : x + at + left.source, step,
+                          left.count);
+                spill_run(y + left.count, x + at + kept.source, 1, kept.count);
+                spill_run(y + left.count + kept.count,
+                          mode == PAD_CONSTANT ? &constant : x + at + right.source, step,
+                          right.count);
+            }
+        }
+    }
+}
+
 static void pad_tile(const void *state, const tile *part) {
     const pad *op = state;
-    const element *x = part->sources[0];
-    for (band at = {0}; next_band(part, BAND_CELLS, &at);)
-        pad_band(op, x + at.plane * op->map.down.size * op->map.across.size, &at);
+    if (!op->framed || part->columns < op->map.across.length) {
+        for (band at = {0}; next_band(part, BAND_CELLS, &at);)
+            pad_band(op, part->sources[0], &at);
+    } else if (op->map.across.mode == PAD_CONSTANT) {
+        pad_framed(op, part, PAD_CONSTANT);
+    } else if (op->map.across.mode == PAD_REPLICATE) {
+        pad_framed(op, part, PAD_REPLICATE);
+    } else if (op->map.across.mode == PAD_REFLECT) {
+        pad_framed(op, part, PAD_REFLECT);
+    } else {
+        pad_framed(op, part, PAD_CIRCULAR);
+    }
+}
+
+static bool find_frame(const pad_axis *axis, frame *found) {
+    int64_t edges[] = {0, axis->before, axis->before + axis->kept, axis->length};
+    for (int i = 0; i < 3; i++) {
+        found->runs[i] = pad_run_at(axis, edges[i], edges[i + 1]);
+        if (found->runs[i].count < edges[i + 1] - edges[i])
+            return false;
+    }
+    /* The borders of a reflection of two cells run forwards. */
+    return axis->kept > (axis->mode == PAD_REFLECT ? 2 : 0);
 }
 
 static bool dtype_holds(double number) {
@@ -82,6 +167,7 @@ static bool plan_pad(void *state, plan *job, td_error *error) {
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(job, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
+    op->framed = find_frame(&op->map.down, &op->down) && find_frame(&op->map.across, &op->across);
     double cell_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
     plan_tiles(job, (tiling){pad_tile, cell_ns, .sources = {&op->x}});
     return true;

@@ -4,6 +4,12 @@
 
 #include "kernels/simd/simd.h"
 
+/* Asks for the memory that a stream will soon reach. The processor does so by itself only within a
+ * page, and only while the accesses are regular. It never faults. */
+ALWAYS_INLINE void fetch_ahead(const element *at) {
+    __builtin_prefetch((const char *)at + 2048);
+}
+
 /* The two runs do not overlap. */
 ALWAYS_INLINE void copy_run(element *to, const element *from, int64_t count) {
     if (count < LANES) {

@@ -63,6 +63,18 @@ TEST(pad_matches_the_reference) {
     }
 }
 
+TEST(pad_sweeps_borders_around_a_period) {
+    for (int mode = 0; mode < 4; mode++) {
+        for (int64_t size = 1; size <= 4; size++) {
+            for (int64_t pad = 0; pad <= 2 * size; pad++) {
+                check_pad(random_tensor(TD_FLOAT32, SHAPE(20, size, size)),
+                          (sides){pad, pad, pad, pad}, mode);
+                check_pad(random_tensor(TD_UINT8, SHAPE(20, 5, size)), (sides){1, 0, 0, pad}, mode);
+            }
+        }
+    }
+}
+
 TEST(pads_may_be_far_wider_than_the_plane) {
     for (int mode = 0; mode < 4; mode++) {
         check_pad(random_tensor(TD_FLOAT32, SHAPE(2, 3)), (sides){0, 1, 200001, 9}, mode);
@@ -183,6 +195,7 @@ TEST(backward_bounds_its_items) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pad_matches_the_reference),
+        cmocka_unit_test(pad_sweeps_borders_around_a_period),
         cmocka_unit_test(pads_may_be_far_wider_than_the_plane),
         cmocka_unit_test(a_constant_extends_nothing),
         cmocka_unit_test(pad_gives_known_values),

@@ -24,13 +24,25 @@
 #define PARTNER(lane, distance) (((lane) ^ (distance)) % LANES)
 #define REVERSED(lane, unused) (LANES - 1 - (lane))
 
-/* Every other element of a followed by b. */
+/* Every other element of a followed by b, from the first or the second. */
+ALWAYS_INLINE vec vec_every_other(vec a, vec b, bool odd) {
+#if defined X86 && VECTOR_BYTES == 32 && ELEMENT_BYTES == 4
+    /* Left to itself, gcc takes two permutations of single lanes, which AMD processors are slow at.
+     */
+    typedef double pairs __attribute__((vector_size(32)));
+    vec in_blocks = odd ? X86(shuf, 256)(a, b, 0xdd) : X86(shuf, 256)(a, b, 0x88);
+    return (vec)__builtin_ia32_permdf256((pairs)in_blocks, 0xd8);
+#else
+    return odd ? SHUFFLE(a, b, EVERY_OTHER, 1) : SHUFFLE(a, b, EVERY_OTHER, 0);
+#endif
+}
+
 ALWAYS_INLINE vec vec_evens(vec a, vec b) {
-    return SHUFFLE(a, b, EVERY_OTHER, 0);
+    return vec_every_other(a, b, false);
 }
 
 ALWAYS_INLINE vec vec_odds(vec a, vec b) {
-    return SHUFFLE(a, b, EVERY_OTHER, 1);
+    return vec_every_other(a, b, true);
 }
 
 /* The two halves of a[0], b[0], a[1], b[1], ... */

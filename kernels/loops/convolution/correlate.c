@@ -14,17 +14,32 @@ static bool is_plain(const correlation *job) {
            across->before <= 0 && across->count - across->before <= across->size;
 }
 
-static right_factor pack_terms(const correlation *job, range terms, int64_t positions,
-                               element *to) {
-    const patch_source *source = &job->source;
+/* Those rows, whole. */
+static matrix plain_rows(const correlation *job) {
+    int64_t size = job->source.window.across.size;
+    const element *data = (const element *)job->source.tensor->data + job->source.start;
+    return (matrix){data, job->terms.last, size, size, 1};
+}
+
+static void pack_terms(product *block, const correlation *job, range terms, int64_t positions,
+                       element *to) {
     if (!is_plain(job)) {
-        pack_patches(to, source, terms, (range){0, positions});
-        return (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
+        pack_patches(to, &job->source, terms, (range){0, positions});
+        block->right = (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
+        return;
     }
-    const window_axis *across = &source->window.across;
-    const element *data = source->tensor->data;
-    data += source->start + terms.first * across->size - across->before;
-    return pack_panels(to, &(matrix){data, length_of(terms), positions, across->size, 1});
+    matrix rows = plain_rows(job);
+    range columns = {-job->source.window.across.before};
+    columns.last = columns.first + positions;
+    matrix now = matrix_block(rows, terms, columns);
+    block->right = pack_panels(to, &now);
+    /* After this box, the same thread is likely to take the one beside it. */
+    if (terms.last == job->terms.last) {
+        terms.last = job->terms.first;
+        columns = (range){columns.last, smaller(columns.last + positions, rows.columns)};
+    }
+    terms = (range){terms.last, smaller(terms.last + now.rows, job->terms.last)};
+    block->ahead = matrix_block(rows, terms, columns);
 }
 
 static void place_row(element *to, int64_t step, const element *from, int64_t count) {
@@ -65,7 +80,7 @@ void correlate(const correlation *job, element *scratch) {
         terms = (range){terms.last, smaller(terms.last + step, job->terms.last)};
         block.depth = length_of(terms);
         block.left = (left_factor){job->filters + terms.first, job->filter_step, 1};
-        block.right = pack_terms(job, terms, positions, scratch);
+        pack_terms(&block, job, terms, positions, scratch);
         block.rectify = job->rectify && terms.last == job->terms.last;
         multiply(&block);
         block.adds = true;

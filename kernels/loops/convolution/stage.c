@@ -50,6 +50,8 @@ void prepare_stage(stage *room, element *data, const window *fitted, pair spread
     room->data = data;
     room->plane_step = cells_under(down, round_up(down->count, STENCIL_ROWS)) * pitch;
     room->position_step = down->stride * pitch;
+    room->kernel = (pair){down->kernel, across->kernel};
+    room->taps_follow_positions = down->stride == down->dilation;
     room->tap_count = 0;
     for (int64_t row = 0; row < down->kernel; row++) {
         for (int64_t column = 0; column < across->kernel; column++) {

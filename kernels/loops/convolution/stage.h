@@ -15,7 +15,9 @@ typedef struct {
     element *data;
     int64_t plane_step;
     int64_t position_step; /* from a row of positions to the next */
+    pair kernel;
     int64_t tap_count;
+    bool taps_follow_positions; /* a row of taps down is as far as a row of positions down */
     int32_t taps[STENCIL_TAPS]; /* from a position to its taps */
 
     /* The cells that are copied, and where to. */

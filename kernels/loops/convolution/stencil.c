@@ -1,6 +1,22 @@
 /* Depthwise convolution and any other with few filters in a group, forward and for the input's
  * gradient. There is no matrix to speak of, so each filter slides over staged planes. */
 #include "kernels/loops/convolution/stage.h"
+#include "kernels/simd/runs.h"
+
+enum { MOST_SHARING = 3 };
+
+/* The cells that will be staged next. They are prefetched a few lines at a time, so that memory is
+ * busy during the arithmetic. */
+typedef struct {
+    const element *cells;
+    int64_t done, count, lines;
+} lookahead;
+
+ALWAYS_INLINE void look_ahead(lookahead *next) {
+    int64_t end = smaller(next->done + next->lines * LINE_ELEMENTS, next->count);
+    for (; next->done < end; next->done += LINE_ELEMENTS)
+        __builtin_prefetch(next->cells + next->done, 0, 2);
+}
 
 /* One filter, over all the staged planes. */
 typedef struct {
@@ -18,49 +34,86 @@ static pair spread_of(const convolution *work) {
                                       : (pair){fitted->down.stride, fitted->across.stride};
 }
 
-ALWAYS_INLINE void sum_column(vec sums[STENCIL_ROWS], const stencil *filter, const element *from) {
-    const stage *room = filter->room;
-    int64_t step = room->position_step;
+/* Adds `count` taps that lie one below the other, as the positions do, and so share their loads. */
+ALWAYS_INLINE void add_taps(vec sums[STENCIL_ROWS], const element *cells, int64_t step,
+                            const element *weights, int64_t weight_step, int count) {
+    vec factors[MOST_SHARING];
     UNROLL
-    for (int row = 0; row < STENCIL_ROWS; row++)
-        sums[row] = vec_splat(filter->bias);
-    for (int64_t input = 0; input < filter->inputs; input++, from += room->plane_step) {
-        const element *weight = filter->weights + input * filter->input_step;
-        for (int64_t tap = 0; tap < room->tap_count; tap++) {
-            vec factor = vec_splat(weight[tap * filter->tap_step]);
-            const element *cells = from + room->taps[tap];
-            UNROLL
-            for (int row = 0; row < STENCIL_ROWS; row++)
-                sums[row] = vec_fma(factor, vec_load(cells + row * step), sums[row]);
+    for (int tap = 0; tap < count; tap++)
+        factors[tap] = vec_splat(weights[tap * weight_step]);
+    UNROLL
+    for (int row = 0; row < STENCIL_ROWS + count - 1; row++) {
+        vec cell = vec_load(cells + row * step);
+        UNROLL
+        for (int tap = 0; tap < count; tap++) {
+            if (row >= tap && row - tap < STENCIL_ROWS)
+                sums[row - tap] = vec_fma(factors[tap], cell, sums[row - tap]);
         }
     }
 }
 
+ALWAYS_INLINE void add_plane(vec sums[STENCIL_ROWS], const stencil *filter, const element *from,
+                             const element *weights) {
+    const stage *room = filter->room;
+    int64_t step = room->position_step, width = room->kernel.width, sign = filter->tap_step;
+    int64_t tap = 0, left = room->taps_follow_positions ? room->kernel.height : 0;
+    for (; left >= MOST_SHARING; left -= MOST_SHARING, tap += MOST_SHARING * width) {
+        for (int64_t i = tap; i < tap + width; i++)
+            add_taps(sums, from + room->taps[i], step, weights + i * sign, width * sign,
+                     MOST_SHARING);
+    }
+    if (left == 2) {
+        for (int64_t i = tap; i < tap + width; i++)
+            add_taps(sums, from + room->taps[i], step, weights + i * sign, width * sign, 2);
+        return;
+    }
+    for (; tap < room->tap_count; tap++)
+        add_taps(sums, from + room->taps[tap], step, weights + tap * sign, 0, 1);
+}
+
+/* Computes a vector in each of STENCIL_ROWS rows, and stores `size` of that. */
+static void sum_column(const stencil *filter, const element *from, element *to, int64_t step,
+                       pair size) {
+    vec sums[STENCIL_ROWS];
+    UNROLL
+    for (int row = 0; row < STENCIL_ROWS; row++)
+        sums[row] = vec_splat(filter->bias);
+    for (int64_t input = 0; input < filter->inputs; input++)
+        add_plane(sums, filter, from + input * filter->room->plane_step,
+                  filter->weights + input * filter->input_step);
+    bool rectify = filter->rectify;
+    if (size.height >= STENCIL_ROWS && size.width >= LANES) {
+        UNROLL
+        for (int row = 0; row < STENCIL_ROWS; row++) {
+            __builtin_prefetch(to + (row + STENCIL_ROWS) * step, 1);
+            vec_store(to + row * step, vec_finish(sums[row], rectify));
+        }
+        return;
+    }
+    vec finished[STENCIL_ROWS];
+    UNROLL
+    for (int row = 0; row < STENCIL_ROWS; row++)
+        finished[row] = vec_finish(sums[row], rectify);
+    for (int64_t row = 0; row < smaller(size.height, STENCIL_ROWS); row++)
+        copy_run(to + row * step, (element *)&finished[row], smaller(size.width, LANES));
+}
+
 /* The last vector of a row overlaps the one before it. */
-static void slide(stencil filter, element *output, int64_t step, pair size) {
+static void slide(const stencil *filter, element *output, int64_t step, pair size,
+                  lookahead *next) {
     for (int64_t first = 0; first < size.height; first += STENCIL_ROWS) {
-        const element *from = filter.room->data + first * filter.room->position_step;
-        for (int64_t next = 0; next < size.width; next += LANES) {
-            int64_t x = larger(smaller(next, size.width - LANES), 0);
-            vec sums[STENCIL_ROWS];
-            sum_column(sums, &filter, from + x);
-            element *to = output + first * step + x;
-            UNROLL
-            for (int row = 0; row < STENCIL_ROWS; row++) {
-                if (first + row >= size.height)
-                    continue;
-                vec sum = vec_finish(sums[row], filter.rectify);
-                if (size.width >= LANES)
-                    vec_store(to + row * step, sum);
-                else
-                    vec_store_first(to + row * step, sum, size.width);
-            }
+        const element *from = filter->room->data + first * filter->room->position_step;
+        for (int64_t column = 0; column < size.width; column += LANES) {
+            int64_t x = larger(smaller(column, size.width - LANES), 0);
+            look_ahead(next);
+            sum_column(filter, from + x, output + first * step + x, step,
+                       (pair){size.height - first, size.width});
         }
     }
 }
 
 static void run_filters(const convolution *work, const piece *part, const stage *room,
-                        int64_t group, element *output) {
+                        int64_t group, element *output, lookahead next) {
     const box *cells = &part->cells;
     int64_t taps = room->tap_count, outputs = work->shape.outputs, inputs = work->shape.inputs;
     const element *weights = (const element *)work->weight->data + group * outputs * inputs * taps;
@@ -72,9 +125,22 @@ static void run_filters(const convolution *work, const piece *part, const stage 
                 : (stencil){room, outputs, weights + (channel + 1) * taps - 1, inputs * taps, -1};
         filter.bias = bias ? *bias : 0;
         filter.rectify = part->rectify;
-        slide(filter, output + (channel - cells->channels.first) * part->steps.channels,
-              part->steps.rows, (pair){length_of(cells->rows), length_of(cells->columns)});
+        slide(&filter, output + (channel - cells->channels.first) * part->steps.channels,
+              part->steps.rows, (pair){length_of(cells->rows), length_of(cells->columns)}, &next);
     }
+}
+
+/* Counts from the next group's first plane. It is empty unless the staged cells are one run. */
+static lookahead plan_lookahead(const stage *room, const box *cells, int64_t inputs,
+                                int64_t plane) {
+    int64_t count = length_of(room->rows) * length_of(room->columns);
+    if (length_of(room->columns) < room->width || (inputs > 1 && count < plane))
+        return (lookahead){0};
+    int64_t start = room->rows.first * room->width;
+    int64_t turns = length_of(cells->channels) * divide_up(length_of(cells->rows), STENCIL_ROWS) *
+                    divide_up(length_of(cells->columns), LANES);
+    return (lookahead){NULL, start, start + inputs * count,
+                       divide_up(inputs * count, turns * LINE_ELEMENTS)};
 }
 
 static void run_stencil(const void *state, const piece *part) {
@@ -86,14 +152,18 @@ static void run_stencil(const void *state, const piece *part) {
     stage room;
     prepare_stage(&room, part->scratch, &fitted, spread_of(work), shape.inputs);
     const element *source = forward_source(work)->data;
+    int64_t plane_step = window_cell_count(&fitted);
+    lookahead next = plan_lookahead(&room, cells, shape.inputs, plane_step);
     for (int64_t image = cells->images.first; image < cells->images.last; image++) {
         element *output = part->output + (image - cells->images.first) * part->steps.images;
         for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
-            int64_t plane = (image * shape.groups + group) * shape.inputs;
+            const element *planes =
+                source + (image * shape.groups + group) * shape.inputs * plane_step;
             for (int64_t input = 0; input < shape.inputs; input++)
-                stage_plane(&room, input, source + (plane + input) * window_cell_count(&fitted));
+                stage_plane(&room, input, planes + input * plane_step);
+            next.cells = planes + shape.inputs * plane_step;
             run_filters(work, part, &room, group,
-                        output + (group - cells->groups.first) * part->steps.groups);
+                        output + (group - cells->groups.first) * part->steps.groups, next);
         }
     }
 }

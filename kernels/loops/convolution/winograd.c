@@ -76,11 +76,14 @@ static range tiles_over(range cells) {
     return (range){cells.first / TILE, divide_up(cells.last, TILE)};
 }
 
-/* `block` comes with its sizes, and with the factors and sums of the first point. */
+/* `block` comes with its sizes, and with the factors and sums of the first point. Each tile of it
+ * prefetches an equal share of the next point's filters. */
 static void multiply_points(product block, const spectra *inputs, const spectra *sums,
                             int64_t form_step, bool is_last) {
+    int64_t shares = 2 * divide_up(block.rows, STRIP_ROWS), share = block.right.panel_step / shares;
+    block.ahead = (matrix){NULL, shares * divide_up(block.columns, PANEL_COLUMNS), share, share, 1};
     for (int point = 0; point < SPECTRUM; point++) {
-        block.ahead = is_last && point + 1 == SPECTRUM ? NULL : block.right.data + form_step;
+        block.ahead.data = block.right.data + (is_last && point + 1 == SPECTRUM ? 0 : form_step);
         multiply(&block);
         block.left.data += inputs->point_step;
         block.right.data += form_step;
@@ -112,8 +115,7 @@ static spectra multiply_group(const layer *shape, const piece *part, tiled_plane
                          .right = {form, PANEL_COLUMNS, layout.panel_step},
                          .sums = sums.data,
                          .sums_step = sums.pitch,
-                         .adds = number > 0,
-                         .ahead_count = divide_up(outputs, PANEL_COLUMNS) * layout.panel_step};
+                         .adds = number > 0};
         multiply_points(block, &inputs, &sums, layout.point_step, number + 1 == layout.blocks);
         source.data += source.channels * source.channel_step;
         form += SPECTRUM * layout.point_step;

@@ -96,6 +96,10 @@ static void run_matrices(const void *state, const piece *part) {
                              .sums_step = part->steps.rows,
                              .adds = terms.first > part->terms.first,
                              .rectify = part->rectify && terms.last == part->terms.last};
+            if (stack->method == PACKED && terms.last < part->terms.last)
+                block.ahead = in_memory_order(matrix_block(
+                    right, (range){terms.last, smaller(terms.last + step, part->terms.last)},
+                    cells->columns));
             multiply_block(stack, &block, a, b, part->scratch);
         } while (terms.last < part->terms.last);
         sums += part->steps.images;

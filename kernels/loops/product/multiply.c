@@ -5,6 +5,10 @@ typedef struct {
     const element *left, *right, *bias;
     element *sums;
     int64_t sums_step;
+    /* Two runs of memory, `ahead_gap` bytes apart, are prefetched a little with each term. In
+     * bursts between tiles, the prefetches would wait for one another. */
+    const char *ahead;
+    int64_t ahead_gap, ahead_step;
 } tile_place;
 
 ALWAYS_INLINE void store_tile(const product *block, const tile_place *at,
@@ -35,7 +39,12 @@ ALWAYS_INLINE void multiply_fixed(const product *block, const tile_place *at, in
     const element *left = at->left, *right = at->right;
     int64_t row_step = block->left.row_step;
     int64_t left_step = block->left.depth_step, right_step = block->right.depth_step;
+    const char *ahead = at->ahead;
+    int64_t ahead_gap = at->ahead_gap, ahead_step = at->ahead_step;
     for (int64_t k = block->depth; k > 0; k--, left += left_step, right += right_step) {
+        __builtin_prefetch(ahead, 0, 2);
+        __builtin_prefetch(ahead + ahead_gap, 0, 2);
+        ahead += ahead_step;
         vec across[PANEL_VECTORS];
         UNROLL
         for (int64_t v = 0; v < vectors; v++)
@@ -104,29 +113,14 @@ static void multiply_edge(const product *block, tile_place at, int64_t rows, int
     }
 }
 
-/* Rows of memory that are prefetched a few lines at a time, between tiles. */
-typedef struct {
-    const element *row;
-    int64_t rows, row_step, length, done;
-    int64_t lines; /* at a time */
-} prefetcher;
-
-static prefetcher prefetch_over(const element *data, int64_t rows, int64_t row_step, int64_t length,
-                                int64_t tiles) {
-    int64_t lines = divide_up(rows * divide_up(length, LINE_ELEMENTS), tiles);
-    return (prefetcher){data, rows, row_step, length, 0, lines};
-}
-
-ALWAYS_INLINE void prefetch_some(prefetcher *next) {
-    for (int64_t line = 0; line < next->lines && next->rows > 0; line++) {
-        __builtin_prefetch(next->row + next->done, 0, 2);
-        next->done += LINE_ELEMENTS;
-        if (next->done >= next->length) {
-            next->row += next->row_step;
-            next->rows--;
-            next->done = 0;
-        }
-    }
+/* Gives a tile the next two of some rows to prefetch, `step` bytes with each term. */
+ALWAYS_INLINE void take_ahead(tile_place *at, matrix *rows, int64_t step) {
+    at->ahead = (const char *)rows->data;
+    at->ahead_gap = rows->rows > 1 ? rows->row_step * ELEMENT_BYTES : 0;
+    at->ahead_step = step;
+    rows->rows -= 2;
+    if (rows->rows > 0)
+        rows->data += 2 * rows->row_step;
 }
 
 /* A strip of one or two rows would wait for its own sums, so the last two strips are evened out. */
@@ -136,23 +130,25 @@ static int64_t strip_rows(int64_t left) {
 
 void multiply(const product *block) {
     const left_factor *left = &block->left;
-    int64_t panels = divide_up(block->columns, PANEL_COLUMNS);
-    prefetcher ahead = {0}, next_strip = {0};
-    if (block->ahead)
-        ahead = prefetch_over(block->ahead, 1, 0, block->ahead_count,
-                              panels * divide_up(block->rows, STRIP_ROWS));
+    matrix ahead = block->ahead;
+    int64_t ahead_step =
+        ahead.rows > 0 ? divide_up(ahead.columns * ELEMENT_BYTES, larger(block->depth, 1)) : 0;
     for (int64_t row = 0, rows; row < block->rows; row += rows) {
         rows = strip_rows(block->rows - row);
         tile_place at = {left->data + row * left->row_step, block->right.data,
                          block->bias ? block->bias + row : NULL,
                          block->sums + row * block->sums_step, block->sums_step};
-        if (block->cold_left && row + rows < block->rows)
-            next_strip =
-                prefetch_over(at.left + rows * left->row_step, strip_rows(block->rows - row - rows),
-                              left->row_step, block->depth, panels);
+        matrix next_strip = {.rows = block->cold_left ? strip_rows(block->rows - row - rows) : 0,
+                             .row_step = left->row_step};
+        if (next_strip.rows > 0)
+            next_strip.data = at.left + rows * left->row_step;
         for (int64_t columns = block->columns; columns > 0; columns -= PANEL_COLUMNS) {
-            prefetch_some(&ahead);
-            prefetch_some(&next_strip);
+            if (next_strip.rows > 0)
+                take_ahead(&at, &next_strip, ELEMENT_BYTES);
+            else if (ahead.rows > 0)
+                take_ahead(&at, &ahead, ahead_step);
+            else
+                take_ahead(&at, &(matrix){at.left}, 0);
             if (columns >= PANEL_COLUMNS || columns == LANES)
                 multiply_tile(block, &at, rows, columns);
             else

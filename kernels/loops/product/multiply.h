@@ -4,6 +4,7 @@
  * from the second. The left is read one element at a time, so it needs no packing. */
 #pragma once
 
+#include "kernels/loops/product/matrix.h"
 #include "kernels/loops/product/pieces.h"
 
 enum {
@@ -38,9 +39,7 @@ typedef struct {
     bool rectify;        /* afterwards */
     const element *bias; /* one for each row, or NULL */
     bool cold_left;      /* it has a depth_step of 1, and is worth prefetching */
-    /* Memory that the caller will need next, to be prefetched meanwhile. */
-    const element *ahead;
-    int64_t ahead_count;
+    matrix ahead;        /* rows that the caller will need next, to be prefetched meanwhile */
 } product;
 
 /* Each sum is one chain of multiply-adds in order of depth, wherever it lies in the block. */

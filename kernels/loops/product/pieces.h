@@ -30,9 +30,7 @@ typedef struct {
 void plan_pieces(summation *sums, plan *job, piece_function *run, const cutting_rules *rules)
     PER_VARIANT(plan_pieces);
 
-/* The last step of every sum. Which of two NaNs an instruction passes on depends on the order in
- * which the compiler put them, and so on the tile: all become the same NaN. */
+/* The last step of every sum. */
 ALWAYS_INLINE vec vec_finish(vec sum, bool rectify) {
-    sum = (vec)((mask)sum | (mask)(sum != sum)); // NOLINT(misc-redundant-expression): finds NaN
-    return rectify ? vec_rectify(sum) : sum;
+    return rectify ? vec_rectify(vec_plain_nan(sum)) : vec_plain_nan(sum);
 }

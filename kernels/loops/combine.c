@@ -2,7 +2,7 @@
 
 #include "kernels/simd/runs.h"
 
-/* Rows shorter than a vector are joined into blocks of up to this many cells. */
+/* Short rows are joined into blocks of up to this many cells. */
 enum { BLOCK_CELLS = 512 };
 
 /* An operand of some rows. One that is `repeated` has one element for each. */
@@ -47,7 +47,13 @@ ALWAYS_INLINE void combine_row(combine_kind kind, element *y, operand a, operand
     }
     vec a0 = vec_splat(*a.cells), b0 = vec_splat(*b.cells);
     int64_t last = count - LANES;
-    for (int64_t i = 0; i < last; i += LANES)
+    int64_t i = 0;
+    for (; i + 3 * LANES < last; i += 4 * LANES) {
+        UNROLL
+        for (int64_t j = 0; j < 4 * LANES; j += LANES)
+            vec_store(y + i + j, combine(kind, fetch(a, a0, i + j), fetch(b, b0, i + j), scale));
+    }
+    for (; i < last; i += LANES)
         vec_store(y + i, combine(kind, fetch(a, a0, i), fetch(b, b0, i), scale));
     vec_store(y + last, combine(kind, fetch(a, a0, last), fetch(b, b0, last), scale));
 }
@@ -112,18 +118,25 @@ static void combine_long_rows(const void *state, const tile *part) {
 
 /* A block of an operand, written out cell by cell. A bias repeats, so one often serves a tile. */
 typedef struct {
-    element cells[BLOCK_CELLS];
+    element cells[BLOCK_CELLS + LANES];
     int64_t offsets[BLOCK_CELLS];
     const element *from;
     int64_t count;
+    int64_t repeats; /* of each element in a row, if that is shorter than a vector; or else 1 */
 } expansion;
 
 static const element *expand(expansion *block, const element *from, int64_t count) {
-    if (from != block->from || count > block->count) {
+    if (from == block->from && count <= block->count)
+        return block->cells;
+    block->from = from;
+    block->count = count;
+    int64_t repeats = block->repeats;
+    if (repeats == 1) {
         gather_run(block->cells, from, block->offsets, count);
-        block->from = from;
-        block->count = count;
+        return block->cells;
     }
+    for (int64_t i = 0; i < count; i += repeats)
+        vec_store(block->cells + i, vec_splat(from[block->offsets[i]]));
     return block->cells;
 }
 
@@ -132,7 +145,9 @@ static void combine_short_rows(const void *state, const tile *part) {
     walk_block block = walk_block_within(&op->path, smaller(part->count, BLOCK_CELLS));
     expansion *expanded = part->scratch;
     for (int i = 0; i < WALK_OPERANDS; i++) {
+        const walk_axis *row = &op->path.axes[0];
         expanded[i].from = NULL;
+        expanded[i].repeats = row->strides[i] == 0 && row->length < LANES ? row->length : 1;
         if (!part->sources[i])
             walk_list_offsets(&op->path, i, block, expanded[i].offsets);
     }
@@ -161,12 +176,18 @@ static const td_tensor *source_if_whole(const td_tensor *tensor, const plan *job
     return td_tensor_count(tensor) == td_tensor_count(&job->output) ? tensor : NULL;
 }
 
+/* Blocks pay for somewhat longer rows too, if those are all the same in one operand. */
+static bool has_short_rows(const walk *path) {
+    const walk_axis *axes = path->axes;
+    bool same_rows = path->rank == 2 && axes[0].strides[0] == axes[0].strides[1];
+    return axes[0].length < (same_rows ? 8 * LANES : LANES);
+}
+
 void plan_combination(plan *job, combination *op, combine_kind kind, const td_tensor *b_aligned) {
     op->kind = kind;
     op->path = broadcast_walk(&job->output, &op->a, b_aligned);
-    bool short_rows = op->path.axes[0].length < LANES;
     plan_tiles(job,
-               (tiling){short_rows ? combine_short_rows : combine_long_rows,
+               (tiling){has_short_rows(&op->path) ? combine_short_rows : combine_long_rows,
                         .cell_ns = 0.05 * ELEMENT_BYTES,
                         .sources = {source_if_whole(&op->a, job), source_if_whole(&op->b, job)}});
 }

@@ -1,7 +1,8 @@
 #include "kernels/loops/logits.h"
 
+#include "kernels/loops/blocks.h"
 #include "kernels/loops/lines.h"
-#include "kernels/loops/strided.h"
+#include "kernels/loops/transpose.h"
 #include "kernels/operator.h"
 
 #include <assert.h>
@@ -65,20 +66,36 @@ static buffers buffers_in(void *scratch) {
     return (buffers){start, start + LARGE, start + LARGE + LARGE, start + LARGE + LARGE + SMALL};
 }
 
-/* A piece of several slabs has them whole, and so has no gaps. */
-static void fetch(element *to, const element *array, axis_view shape, piece part) {
-    const element *from = array + offset_of(part.first, shape);
-    if (part.size.inner == shape.inner)
-        memcpy(to, from, (size_t)cells_in(part.size) * ELEMENT_BYTES);
-    else
-        copy_strided(&(strided_copy){to, from, part.size.inner, shape.inner, part.size.length,
-                                     part.size.inner});
+/* A piece's shape in the buffers. Turning it keeps the order of its lines. */
+static axis_view as_fetched(const logits *op, axis_view size) {
+    return op->turned ? (axis_view){size.inner, size.length, size.outer} : size;
 }
 
-static void fetch_exponentials(buffers at, const element *array, axis_view shape, piece part) {
-    fetch(at.cells, array, shape, part);
-    find_maxima(at.maxima, at.cells, part.size);
-    exponentiate(at.exponentials, at.cells, at.maxima, part.size);
+/* One of `outer` and `inner` is 1. */
+static void turn(element *to, const element *from, axis_view size) {
+    int64_t columns = size.inner == 1 ? size.outer : size.length, rows = cells_in(size) / columns;
+    transpose(&(transposition){to, from, columns, rows, rows, columns});
+}
+
+/* A piece that is turned or has several slabs is as wide as its array, and so has no gaps. */
+static void fetch(const logits *op, element *to, const element *array, axis_view shape,
+                  piece part) {
+    const element *from = array + offset_of(part.first, shape);
+    if (op->turned)
+        turn(to, from, part.size);
+    else if (part.size.inner == shape.inner)
+        memcpy(to, from, (size_t)cells_in(part.size) * ELEMENT_BYTES);
+    else
+        copy_block((block_target){to, .row_step = part.size.inner},
+                   (block_source){from, .row_step = shape.inner, .column_step = 1},
+                   (extent){1, part.size.length, part.size.inner});
+}
+
+static void fetch_exponentials(const logits *op, buffers at, const element *array, axis_view shape,
+                               piece part) {
+    fetch(op, at.cells, array, shape, part);
+    find_maxima(at.maxima, at.cells, as_fetched(op, part.size));
+    exponentiate(at.exponentials, at.cells, at.maxima, as_fetched(op, part.size));
 }
 
 /* Summaries. Level 0 is x itself, with no sums. */
@@ -110,14 +127,14 @@ static void summarize(const logits *op, const task *work, int level) {
     buffers at = buffers_in(work->scratch);
     for (int64_t item = work->first; item < work->last; item++) {
         piece part = cut_piece(from.shape, op->block, item);
-        fetch_exponentials(at, from.maxima, from.shape, part);
+        fetch_exponentials(op, at, from.maxima, from.shape, part);
         if (from.sums) {
-            fetch(at.cells, from.sums, from.shape, part);
+            fetch(op, at.cells, from.sums, from.shape, part);
             for (int64_t i = 0; i < cells_in(part.size); i += LANES)
                 vec_store(at.exponentials + i,
                           vec_load(at.exponentials + i) * vec_load(at.cells + i));
         }
-        find_sums(at.sums, at.exponentials, part.size);
+        find_sums(at.sums, at.exponentials, as_fetched(op, part.size));
         part.first.length /= op->block.length;
         size_t bytes = (size_t)part.size.inner * ELEMENT_BYTES;
         memcpy(to.maxima + offset_of(part.first, to.shape), at.maxima, bytes);
@@ -147,13 +164,13 @@ static void measure_lines(const logits *op, const task *work, buffers at, piece 
     lines.first.length = 0;
     if (op->levels == 0) {
         lines.size.length = op->shape.length;
-        fetch_exponentials(at, op->x.data, op->shape, lines);
-        find_sums(at.sums, at.exponentials, lines.size);
+        fetch_exponentials(op, at, op->x.data, op->shape, lines);
+        find_sums(at.sums, at.exponentials, as_fetched(op, lines.size));
     } else {
         summaries last = level_at(op, work, op->levels);
         lines.size.length = 1;
-        fetch(at.maxima, last.maxima, last.shape, lines);
-        fetch(at.sums, last.sums, last.shape, lines);
+        fetch(op, at.maxima, last.maxima, last.shape, lines);
+        fetch(op, at.sums, last.sums, last.shape, lines);
     }
 }
 
@@ -214,7 +231,8 @@ static bool subtract_labels(const logits *op, piece part, element *exponentials,
             return false;
         int64_t column = label - part.first.length;
         if (column >= 0 && column < part.size.length)
-            exponentials[row * part.size.length + column] -= sums[row];
+            exponentials[op->turned ? column * part.size.outer + row
+                                    : row * part.size.length + column] -= sums[row];
         sums[row] *= (element)op->shape.outer;
     }
     return true;
@@ -232,13 +250,19 @@ static void normalize(const void *state, const task *work) {
         if (op->levels == 0) {
             exponentials += part.first.length * part.size.inner;
         } else {
-            fetch(at.cells, op->x.data, op->shape, part);
-            exponentiate(exponentials, at.cells, at.maxima, part.size);
+            fetch(op, at.cells, op->x.data, op->shape, part);
+            exponentiate(exponentials, at.cells, at.maxima, as_fetched(op, part.size));
         }
         if (op->labels.dtype && !subtract_labels(op, part, exponentials, at.sums, work->error))
             return;
-        divide_lines(task_output(work, offset_of(part.first, op->shape)), op->shape.inner,
-                     exponentials, at.sums, part.size);
+        element *y = task_output(work, offset_of(part.first, op->shape));
+        axis_view size = as_fetched(op, part.size);
+        if (op->turned) {
+            divide_lines(at.cells, size.inner, exponentials, at.sums, size);
+            turn(y, at.cells, size);
+        } else {
+            divide_lines(y, op->shape.inner, exponentials, at.sums, size);
+        }
     }
 }
 
@@ -280,6 +304,8 @@ static void plan_level(plan *job, logits *op) {
 void plan_summaries(plan *job, logits *op) {
     op->shape = view_along(&op->x, op->axis);
     op->block = choose_block(op->shape);
+    op->turned = op->shape.inner == 1 ? op->shape.length < 3 * LANES
+                                      : op->shape.inner < LANES && op->block.outer == 1;
     while (op->block.length < op->shape.length && level_shape(op, op->levels).length > 1)
         plan_level(job, op);
 }

@@ -17,6 +17,7 @@ typedef struct {
     axis_view shape;
     axis_view block;        /* of whole lines, or of parts of them if there are summaries */
     axis_view result_block; /* what an item of the last phase writes */
+    bool turned;            /* blocks are transposed, as their last axis would not fill a vector */
     int levels;             /* of summaries */
 } logits;
 

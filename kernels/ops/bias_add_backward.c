@@ -55,6 +55,27 @@ static void add_batch(element *sum, const element *const *terms, int count, int6
         add_terms(sum, (const element *[]){terms[term]}, 1, cells);
 }
 
+/* Adds each row of a term to one vector of the sum. */
+static void add_long_rows(element *sum, const element *term, int64_t cells, int64_t length) {
+    for (const element *end = term + cells; term < end; term += length, sum += LANES) {
+        vec chains[4] = {{0}};
+        int64_t i = 0;
+        for (; i + 4 * LANES <= length; i += 4 * LANES) {
+            UNROLL
+            for (int64_t chain = 0; chain < 4; chain++)
+                chains[chain] += vec_load(term + i + chain * LANES);
+        }
+        for (; i + LANES <= length; i += LANES)
+            chains[0] += vec_load(term + i);
+        chains[1] += vec_load_first(term + i, length - i);
+        vec_store(sum, vec_load(sum) + ((chains[0] + chains[1]) + (chains[2] + chains[3])));
+    }
+}
+
+static bool has_long_rows(const reduction *sums) {
+    return is_summed(&sums->path.axes[0]) && sums->path.axes[0].length >= 32 * LANES;
+}
+
 static void add_part(const bias_add_backward *op, const walk_place *strip, int64_t part,
                      element *sum) {
     const reduction *sums = &op->sums;
@@ -71,7 +92,11 @@ static void add_part(const bias_add_backward *op, const walk_place *strip, int64
             walk_advance(&sums->terms, &at, 0, 1);
         } while (--left > 0 && count < TERMS_AT_ONCE &&
                  span_steps(sums, strip->offsets[1] + at.offsets[1]) == steps);
-        add_batch(sum, terms, count, steps * sums->span.step_cells);
+        int64_t cells = steps * sums->span.step_cells;
+        if (!has_long_rows(sums))
+            add_batch(sum, terms, count, cells);
+        for (int term = 0; has_long_rows(sums) && term < count; term++)
+            add_long_rows(sum, terms[term], cells, smaller(cells, sums->path.axes[0].length));
     }
 }
 
@@ -107,14 +132,20 @@ static const element *sum_part(const bias_add_backward *op, int64_t strip, int64
                                span_sum *buffers, int64_t *count) {
     const reduction *sums = &op->sums;
     walk_place at = walk_seek(&sums->strips, strip);
-    int64_t steps = span_steps(sums, at.offsets[1]), outer = 1,
-            inner = steps * sums->span.step_cells;
+    int64_t lengths[TD_MAX_RANK], outer = 1, inner = 1;
+    for (int axis = 0; axis <= sums->span.axis; axis++) {
+        lengths[axis] = axis == sums->span.axis ? span_steps(sums, at.offsets[1])
+                                                : sums->path.axes[axis].length;
+        if (axis == 0 && has_long_rows(sums))
+            lengths[axis] = LANES;
+        inner *= lengths[axis];
+    }
     element *sum = buffers->cells;
     memset(sum, 0, (size_t)(inner + LANES) * ELEMENT_BYTES);
     add_part(op, &at, part, sum);
 
     for (int axis = sums->span.axis; axis >= 0; axis--) {
-        int64_t length = axis == sums->span.axis ? steps : sums->path.axes[axis].length;
+        int64_t length = lengths[axis];
         inner /= length;
         if (!is_summed(&sums->path.axes[axis])) {
             outer *= length;
@@ -138,17 +169,26 @@ ALWAYS_INLINE vec load_lanes(const element *from, int64_t count) {
 /* One vector of the result, or the first `count` lanes of one. Parts are added in float64. */
 ALWAYS_INLINE vec finish_lanes(const bias_add_backward *op, const element *sums, int64_t cell,
                                int64_t count) {
-    wide_vec total = {0};
-    for (int64_t part = 0; part < op->sums.parts; part++)
-        total += WIDEN(load_lanes(sums + part * op->cells, count));
-    total *= op->scale;
-    if (op->accumulate.dtype)
-        total += WIDEN(load_lanes((const element *)op->accumulate.data + cell, count));
-    return vec_plain_nan(NARROW(total));
+    double totals[LANES] = {0};
+    for (int64_t part = 0; part < op->sums.parts; part++) {
+        vec sum = load_lanes(sums + part * op->cells, count);
+        for (int lane = 0; lane < LANES; lane++)
+            totals[lane] += sum[lane];
+    }
+    vec y = op->accumulate.dtype ? load_lanes((const element *)op->accumulate.data + cell, count)
+                                 : vec_splat(0);
+    for (int lane = 0; lane < LANES; lane++)
+        y[lane] = (element)(y[lane] + op->scale * totals[lane]);
+    return vec_plain_nan(y);
 }
 
 static void finish(const bias_add_backward *op, element *y, const element *sums, int64_t start,
                    int64_t count) {
+    bool only_copies = op->sums.parts == 1 && op->scale == 1 && !op->accumulate.dtype;
+    if (only_copies) {
+        memcpy(y, sums, (size_t)count * ELEMENT_BYTES);
+        return;
+    }
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
         vec_store(y + i, finish_lanes(op, sums + i, start + i, LANES));

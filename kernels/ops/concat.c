@@ -1,5 +1,5 @@
 #include "kernels/geometry/axes.h"
-#include "kernels/loops/strided.h"
+#include "kernels/loops/blocks.h"
 #include "kernels/operator.h"
 
 typedef struct {
@@ -15,31 +15,26 @@ static const arg_spec concat_args[] = {
         REQUIRED, .least = ANY_INTEGER),
 };
 
-/* Short rows are done a batch at a time, so that b's columns find a's still in the cache. */
-enum { BATCH_CELLS = 8192 / ELEMENT_BYTES };
-
-/* Copies what some rows of a tile have of the operand that gives `columns` of the result. */
-static void copy_operand(const tile *part, range rows, const td_tensor *operand, range columns) {
-    int64_t first = larger(columns.first, part->column);
-    int64_t last = smaller(columns.last, part->column + part->columns);
+/* Copies what a band has of the operand that gives `columns` of the result. */
+static void copy_operand(const band *at, const td_tensor *operand, range columns) {
+    int64_t first = larger(columns.first, at->column);
+    int64_t last = smaller(columns.last, at->column + at->size.columns);
     if (first >= last)
         return;
     int64_t stride = columns.last - columns.first;
-    element *to = (element *)part->output + rows.first * part->columns + (first - part->column);
-    const element *from = (const element *)operand->data + (part->row + rows.first) * stride +
-                          (first - columns.first);
-    copy_strided(
-        &(strided_copy){to, from, part->columns, stride, rows.last - rows.first, last - first});
+    const element *from =
+        (const element *)operand->data + at->row * stride + (first - columns.first);
+    copy_block(target_at(at->output, 0, first - at->column),
+               (block_source){from, .row_step = stride, .column_step = 1},
+               (extent){1, at->size.rows, last - first});
 }
 
 /* The result is one plane, with a row for each place along the axes before `axis`. */
 static void concat_tile(const void *state, const tile *part) {
     const concat *op = state;
-    int64_t batch = divide_up(BATCH_CELLS, part->columns);
-    for (int64_t row = 0; row < part->rows; row += batch) {
-        range rows = {row, smaller(row + batch, part->rows)};
-        copy_operand(part, rows, &op->a, (range){0, op->a_columns});
-        copy_operand(part, rows, &op->b, (range){op->a_columns, op->a_columns + op->b_columns});
+    for (band at = {0}; next_band(part, BAND_CELLS, &at);) {
+        copy_operand(&at, &op->a, (range){0, op->a_columns});
+        copy_operand(&at, &op->b, (range){op->a_columns, op->a_columns + op->b_columns});
     }
 }
 

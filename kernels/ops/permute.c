@@ -3,7 +3,8 @@
  * in x and in the result. And if those would be tiny, it gathers cells by a list of offsets. */
 #include "kernels/geometry/axes.h"
 #include "kernels/geometry/walk.h"
-#include "kernels/loops/strided.h"
+#include "kernels/loops/blocks.h"
+#include "kernels/loops/transpose.h"
 #include "kernels/operator.h"
 #include "kernels/simd/runs.h"
 
@@ -38,22 +39,14 @@ static void copy_runs(const void *state, const tile *part) {
     const walk_axis *axes = op->path.axes;
     walk_place at = walk_seek(&op->path, part->start);
     for (int64_t done = 0; done < part->count;) {
-        strided_copy copy = {(element *)part->output + done,
-                             (const element *)op->x.data + at.offsets[FROM],
-                             axes[0].length,
-                             axes[1].strides[FROM],
-                             1,
-                             1};
-        if (axes[0].strides[FROM] == 1) {
-            walk_rows(&op->path, &at, part->count - done, &copy.rows, &copy.columns);
-        } else {
-            copy.to_stride = 1;
-            copy.from_stride = axes[0].strides[FROM];
-            copy.rows = smaller(axes[0].length - at.index[0], part->count - done);
-            walk_advance(&op->path, &at, 0, copy.rows);
-        }
-        copy_strided(&copy);
-        done += copy.rows * copy.columns;
+        block_target to = {(element *)part->output + done, .row_step = axes[0].length};
+        block_source from = {(const element *)op->x.data + at.offsets[FROM],
+                             .row_step = axes[1].strides[FROM],
+                             .column_step = axes[0].strides[FROM]};
+        extent size = {.planes = 1};
+        walk_rows(&op->path, &at, part->count - done, &size.rows, &size.columns);
+        copy_block(to, from, size);
+        done += size.rows * size.columns;
     }
 }
 
@@ -73,16 +66,38 @@ static void gather_cells(const void *state, const tile *part) {
     }
 }
 
+/* Rows that lie a multiple of this apart crowd into a few sets of the cache. */
+static bool is_crowded(int64_t stride) {
+    return stride * ELEMENT_BYTES % 512 == 0;
+}
+
+/* A transposition comes back to each line of the cache several times, which crowded rows do not
+ * outlast. Those go through scratch, so that the result is written a whole row at a time. */
+static void transpose_block(element *scratch, transposition block) {
+    if (block.rows < LANES || !is_crowded(block.to_stride)) {
+        transpose(&block);
+        return;
+    }
+    block_target result = {block.to, .row_step = block.to_stride},
+                 staged = {scratch, .row_step = block.columns};
+    block.to = staged.cells;
+    block.to_stride = staged.row_step;
+    transpose(&block);
+    copy_block(result, source_of(staged), (extent){1, block.rows, block.columns});
+}
+
 static void transpose_blocks(const void *state, const task *work) {
     const permute *op = state;
     const walk_axis *across = &op->path.axes[0], *down = &op->path.axes[op->row_axis];
     walk_place at = walk_seek(&op->blocks, work->first);
     for (int64_t item = work->first; item < work->last; item++) {
-        copy_transposed(&(strided_copy){
-            task_output(work, at.offsets[TO]), (const element *)op->x.data + at.offsets[FROM],
-            down->strides[TO], across->strides[FROM],
-            smaller(op->block_rows, down->length - at.index[op->row_axis] * op->block_rows),
-            smaller(op->block_columns, across->length - at.index[0] * op->block_columns)});
+        transpose_block(
+            work->scratch,
+            (transposition){
+                task_output(work, at.offsets[TO]), (const element *)op->x.data + at.offsets[FROM],
+                down->strides[TO], across->strides[FROM],
+                smaller(op->block_rows, down->length - at.index[op->row_axis] * op->block_rows),
+                smaller(op->block_columns, across->length - at.index[0] * op->block_columns)});
         walk_advance(&op->blocks, &at, 0, 1);
     }
 }

@@ -1,5 +1,5 @@
 #include "kernels/geometry/axes.h"
-#include "kernels/loops/strided.h"
+#include "kernels/loops/blocks.h"
 #include "kernels/operator.h"
 
 typedef struct {
@@ -21,8 +21,10 @@ static void slice_tile(const void *state, const tile *part) {
     const slice *op = state;
     int64_t stride = op->along.length * op->along.inner;
     const element *x = (const element *)op->x.data + op->start * op->along.inner;
-    copy_strided(&(strided_copy){part->output, x + part->row * stride + part->column, part->columns,
-                                 stride, part->rows, part->columns});
+    copy_block(
+        (block_target){part->output, .row_step = part->columns},
+        (block_source){x + part->row * stride + part->column, .row_step = stride, .column_step = 1},
+        (extent){1, part->rows, part->columns});
 }
 
 static bool plan_slice(void *state, plan *job, td_error *error) {

@@ -38,3 +38,11 @@ ALWAYS_INLINE void gather_run(element *to, const element *from, const int64_t *o
     for (int64_t i = 0; i < count; i++)
         to[i] = from[offsets[i]];
 }
+
+/* Asks for the cache lines of a few bytes, which need not be readable. */
+ALWAYS_INLINE void prefetch_bytes(const void *first, int bytes) {
+    enum { LINE_BYTES = 64 };
+    UNROLL
+    for (int i = 0; i < bytes; i += LINE_BYTES)
+        __builtin_prefetch((const char *)first + i);
+}

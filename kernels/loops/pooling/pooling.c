@@ -3,12 +3,13 @@
 #include "kernels/loops/pooling/pooling.h"
 
 #include "kernels/loops/pooling/strip.h"
+#include "kernels/simd/runs.h"
 
 enum {
     WIDEST_KERNEL = 3,
     BLOCK_BYTES = 8 << 10, /* the input that neighbouring strips find in the first-level cache */
     LEAST_BAND_ROWS = 8,
-    LINE_BYTES = 64,
+
 };
 
 /* Constants, in each copy of the loops. */
@@ -25,8 +26,10 @@ typedef struct {
     element *y, *y_end; /* the strip's first cell, and the end of the tile */
     int64_t columns;    /* of the tile */
     range planes, rows;
-    int64_t start;   /* the column under the strip's first tap */
-    uintptr_t ahead; /* the next line to prefetch: strips hide from the processor that it is next */
+    int64_t start; /* the column under the strip's first tap */
+    /* Strips hide from the processor that blocks go through memory in order, so each one prefetches
+     * its share of the next. */
+    const element *x_ahead, *y_ahead;
 } block;
 
 ALWAYS_INLINE vec blend_all(form shape, const vec *cells) {
@@ -87,51 +90,56 @@ ALWAYS_INLINE vec counted_columns(form shape, const block *part) {
     return count;
 }
 
+/* The means of the windows whose first tap is in `row`. */
+ALWAYS_INLINE vec divided(form shape, vec sums, vec columns, range counted, int64_t row) {
+#ifdef ELEMENT_IS_FLOAT
+    vec area = columns * (element)shape.kernel;
+    uint64_t whole = (uint64_t)larger(counted.last - counted.first - shape.kernel + 1, 0);
+    if (__builtin_expect((uint64_t)(row - counted.first) >= whole, false))
+        area = columns *
+               (element)(smaller(row + shape.kernel, counted.last) - larger(row, counted.first));
+    return vec_plain_nan(sums / area);
+#else
+    (void)shape, (void)columns, (void)counted, (void)row;
+    return sums;
+#endif
+}
+
 ALWAYS_INLINE void pool_strip(form shape, block *part) {
     int64_t height = part->down->window.size, width = part->across->window.size;
     mask inside[WIDEST_KERNEL];
     UNROLL
     for (int tap = 0; tap < shape.kernel; tap++)
         inside[tap] = lanes_inside(shape, part->start + tap, width);
-    vec columns = counted_columns(shape, part), area = columns * (element)shape.kernel;
+    vec columns = counted_columns(shape, part), rows[WIDEST_KERNEL];
     range counted = counted_cells(part->down);
-    int kept = shape.kernel - shape.stride;
+    int kept = shape.kernel - shape.stride, cells = shape.stride * shape.stride * LANES;
+    int64_t top = part->rows.first * shape.stride - part->down->window.before;
+    int64_t bottom = part->rows.last * shape.stride - part->down->window.before;
     element *y = part->y;
 
     for (int64_t plane = part->planes.first; plane < part->planes.last; plane++) {
-        int64_t row = part->rows.first * shape.stride - part->down->window.before;
-        int64_t index = (plane * height + row) * width + part->start;
-        vec rows[WIDEST_KERNEL];
+        int64_t index = (plane * height + top) * width + part->start;
         UNROLL
         for (int i = 0; i < kept; i++, index += width)
-            rows[i] = blend_row(shape, part, inside, row + i, index);
-        for (int64_t left = part->rows.last - part->rows.first; left > 0; left--) {
+            rows[i] = blend_row(shape, part, inside, top + i, index);
+        for (int64_t row = top; row < bottom; row += shape.stride, y += part->columns) {
             UNROLL
             for (int i = kept; i < shape.kernel; i++, index += width)
                 rows[i] = blend_row(shape, part, inside, row + i, index);
             vec total = blend_all(shape, rows);
-            if (shape.mean) {
-                int64_t count =
-                    smaller(row + shape.kernel, counted.last) - larger(row, counted.first);
-                total = with_one_nan(total / (__builtin_expect(count == shape.kernel, true)
-                                                  ? area
-                                                  : columns * (element)count));
-            }
+            total = strip_in_order(
+                shape.mean ? divided(shape, total, columns, counted, row) : total, shape.stride);
             /* A narrow row runs on into the next, which is yet to be written. */
-            if (!shape.edge || part->y_end - y >= LANES)
-                vec_store(y, strip_in_order(total, shape.stride));
+            if (!shape.edge || __builtin_expect(part->y_end - y >= LANES, true))
+                vec_store(y, total);
             else
-                vec_store_first(y, strip_in_order(total, shape.stride), part->columns);
+                vec_store_first(y, total, part->columns);
             UNROLL
             for (int i = 0; i < kept; i++)
                 rows[i] = rows[i + shape.stride];
-            row += shape.stride;
-            y += part->columns;
-
-            UNROLL
-            for (int i = 0; i < shape.stride * shape.stride * VECTOR_BYTES; i += LINE_BYTES)
-                __builtin_prefetch((const void *)(part->ahead + (uintptr_t)i));
-            part->ahead += (uintptr_t)(shape.stride * shape.stride * VECTOR_BYTES);
+            prefetch_bytes(part->x_ahead += cells, cells * ELEMENT_BYTES);
+            prefetch_bytes(part->y_ahead += LANES, VECTOR_BYTES);
         }
     }
 }
@@ -151,8 +159,9 @@ ALWAYS_INLINE void pool_tile(const separable *filter, const tile *part, int kern
         next.planes = (range){plane, smaller(plane + batch, part->planes)};
         for (int64_t row = 0; row < part->rows; row += band) {
             next.rows = (range){part->row + row, part->row + smaller(row + band, part->rows)};
-            int64_t rows_read = (next.planes.last - 1) * height + next.rows.last * stride;
-            next.ahead = (uintptr_t)next.x.cells + (uintptr_t)(rows_read * width * ELEMENT_BYTES);
+            int64_t last = next.planes.last - 1;
+            next.x_ahead = next.x.cells + (last * height + next.rows.last * stride) * width;
+            next.y_ahead = y + (last * part->rows + next.rows.last - part->row) * part->columns;
             for (int64_t done = 0; done < part->columns; done += LANES) {
                 int64_t column = clamp(part->columns - LANES, 0, done);
                 next.y = y + (plane * part->rows + row) * part->columns + column;

@@ -1,4 +1,4 @@
-/* Maxima that keep NaN, and loads of taps that may lie apart. */
+/* Maxima that keep NaN. */
 #pragma once
 
 #include "kernels/simd/shuffle.h"
@@ -15,12 +15,6 @@
 /* The lanes of `where` become the NaN that has every bit set. */
 ALWAYS_INLINE vec with_nan(vec v, mask where) {
     return (vec)((mask)v | where);
-}
-
-/* Which of two NaNs survives a sum depends on the order of operands that the compiler chose for
- * that copy of the loop. A result's bits must not. */
-ALWAYS_INLINE vec with_one_nan(vec v) {
-    return with_nan(v, mask_unordered(v, v));
 }
 
 ALWAYS_INLINE vec max_or_nan(vec a, vec b) {

@@ -11,11 +11,17 @@
 
 #include "kernels/loops/pooling/reduce.h"
 #include "kernels/loops/separable/separable.h"
+#include "kernels/simd/runs.h"
 
 /* The `_first` forms touch fewer than LANES cells. */
 #ifdef CELLS_ARE_BYTES
 
 typedef uint8_t stored;
+
+/* Bytes have no NaN to make plain. */
+ALWAYS_INLINE vec settled(vec v) {
+    return v;
+}
 
 ALWAYS_INLINE vec load_cells(const stored *from) {
     return vec_from_bytes(from);
@@ -40,6 +46,7 @@ ALWAYS_INLINE void store_first_cells(stored *to, vec v, int64_t count) {
 #else
 
 typedef element stored;
+#define settled vec_plain_nan
 #define load_cells vec_load
 #define load_first_cells vec_load_first
 #define store_cells vec_store

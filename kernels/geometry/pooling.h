@@ -25,3 +25,9 @@ bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *
 
 /* If the one window is just the plane, sees that as a single row, which fills vectors better. */
 void flatten_global_window(window *fitted);
+
+static inline bool is_square_window(const window *fitted, int64_t kernel, int64_t stride) {
+    const window_axis *down = &fitted->down, *across = &fitted->across;
+    return down->kernel == kernel && across->kernel == kernel && down->stride == stride &&
+           across->stride == stride && down->dilation == 1 && across->dilation == 1;
+}

@@ -10,6 +10,8 @@ enum {
     /* Past this many windows over a cell, gradients add up in doubles, a patch at a time. */
     MOST_PLAIN_TERMS = 128,
     PATCH_CELLS = 128 << 10,
+    /* The input of a block, which neighbouring strips find in the first-level cache. */
+    BLOCK_CELLS = (8 << 10) / ELEMENT_BYTES,
 };
 
 typedef enum { SEARCH_STRIPS, SEARCH_EACH, SEARCH_BEFORE } search;
@@ -37,14 +39,24 @@ typedef struct {
 
 _Static_assert(sizeof(backward_scratch) <= SCRATCH_BYTES, "a patch fits in scratch");
 
-/* Consecutive cells of one plane, and the windows that reach into them. */
+/* Consecutive cells, counted from the tile's first plane, and the windows that reach into them. */
 typedef struct {
     int64_t first, count;
-    range rows, columns;
-    const element *grad;
+    range planes, rows, columns;
     element *y;
     double *sums; /* NULL, unless they stand in for y */
+    int64_t
+        cleared; /* cells are cleared just before they are needed, so that they are in the cache */
 } patch;
+
+static void clear_up_to(patch *to, int64_t cell) {
+    int64_t count = clamp(cell - to->first, to->cleared, to->count) - to->cleared;
+    if (to->sums)
+        memset(to->sums + to->cleared, 0, (size_t)count * sizeof *to->sums);
+    else
+        memset(to->y + to->cleared, 0, (size_t)count * ELEMENT_BYTES);
+    to->cleared += count;
+}
 
 ALWAYS_INLINE void add_gradient(const patch *to, int64_t cell, element gradient) {
     uint64_t index = (uint64_t)(cell - to->first);
@@ -56,84 +68,102 @@ ALWAYS_INLINE void add_gradient(const patch *to, int64_t cell, element gradient)
         to->y[index] += gradient;
 }
 
-static void scatter_block(const window *fitted, patch to, range rows, range columns,
-                          const lane_integer *offsets) {
-    int64_t count = columns.last - columns.first, stride = fitted->across.stride;
-    for (int64_t row = rows.first; row < rows.last; row++, offsets += round_up(count, LANES)) {
-        const element *grad = to.grad + row * fitted->across.count + columns.first;
-        int64_t origin = window_cell(&fitted->down, row, 0) * fitted->across.size +
-                         window_cell(&fitted->across, columns.first, 0);
-        for (int64_t i = 0; i < count; i++, origin += stride)
-            add_gradient(&to, origin + offsets[i], grad[i]);
+/* The winners are `cells`, counted from `under.first`, and all come before `under.last`. */
+static void scatter(patch *to, range under, const lane_integer *cells, const element *grad,
+                    int64_t count) {
+    clear_up_to(to, under.last);
+    if (to->sums || under.first < to->first || under.last > to->first + to->count) {
+        for (int64_t i = 0; i < count; i++)
+            add_gradient(to, under.first + cells[i], grad[i]);
+        return;
     }
+    element *y = to->y + (under.first - to->first);
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++) y[cells[i]] += grad[i];
 }
 
-static void scatter_strips(const window *fitted, planes x, int64_t plane, const patch *to,
+static void scatter_strips(const window *fitted, const tile *part, patch *to,
                            strips_scratch *memory) {
-    int64_t pitch = round_up(larger(to->columns.last - to->columns.first, 1), LANES);
-    int64_t band =
-        clamp(BLOCK_WINDOWS / pitch, 1, (BLOCK_ROWS - STRIP_REACH) / fitted->down.stride + 1);
+    const window_axis *down = &fitted->down, *across = &fitted->across;
+    planes x = {part->sources[0], part->planes * down->size * across->size};
+    /* A block's windows are consecutive in grad. */
+    int64_t band = 1, plane_count = to->planes.last - to->planes.first;
+    if (plane_count > 1)
+        band = down->count;
+    else if (to->columns.last - to->columns.first == across->count)
+        band = clamp(
+            smaller(BLOCK_WINDOWS / across->count,
+                    larger(BLOCK_CELLS / across->size / down->stride, 4 * window_overlap(down))),
+            1, (BLOCK_ROWS - STRIP_REACH) / down->stride + 1);
+
     for (int64_t row = to->rows.first; row < to->rows.last; row += band) {
-        range rows = {row, smaller(row + band, to->rows.last)};
+        int64_t last_row = smaller(row + band, to->rows.last) - 1;
+        int64_t bottom = smaller(window_cell(down, last_row, down->kernel - 1) + 1, down->size);
         for (int64_t left = to->columns.first; left < to->columns.last; left += BLOCK_WINDOWS) {
-            range columns = {left, smaller(left + BLOCK_WINDOWS, to->columns.last)};
-            search_strips(fitted, x, plane, rows, columns, memory);
-            scatter_block(fitted, *to, rows, columns, memory->offsets);
+            int64_t right = smaller(left + BLOCK_WINDOWS, to->columns.last);
+            const element *grad = (const element *)part->sources[1] +
+                                  (to->planes.first * down->count + row) * across->count + left;
+            window_block block = {
+                to->planes, {row, last_row + 1}, {left, right}, grad, to->y + to->cleared};
+            range under = {search_strips(fitted, x, &block, memory),
+                           ((to->planes.last - 1) * down->size + bottom) * across->size};
+            scatter(to, under, memory->cells, grad,
+                    plane_count * (last_row + 1 - row) * (right - left));
         }
     }
 }
 
-static void scatter_each(const max_pool_backward *op, const element *x, const winner *winners,
-                         const patch *to) {
-    for (int64_t row = to->rows.first; row < to->rows.last; row++) {
-        for (int64_t column = to->columns.first; column < to->columns.last; column++) {
-            int64_t index = row * op->fitted.across.count + column;
-            winner found = winners ? winners[index * op->cut.count]
-                                   : search_window(&op->fitted, x, row, column, &op->cut, 0);
-            add_gradient(to, found.cell, to->grad[index]);
-        }
-    }
-}
-
-static void run_patch(const max_pool_backward *op, const tile *part, int64_t plane, patch to) {
-    const window *fitted = &op->fitted;
-    backward_scratch *memory = part->scratch;
-    int64_t cells = fitted->down.size * fitted->across.size;
-    int64_t windows = fitted->down.count * fitted->across.count;
-    planes x = {part->sources[0], part->planes * cells};
-    to.grad = (const element *)part->sources[1] + plane * windows;
-    to.y = (element *)part->output + (plane * cells + to.first - part->within);
-    if (op->long_sums)
-        to.sums = memset(memory->sums, 0, (size_t)to.count * sizeof *to.sums);
-    else
-        memset(to.y, 0, (size_t)to.count * ELEMENT_BYTES);
-
+static void scatter_each(const max_pool_backward *op, const tile *part, patch *to) {
+    const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
+    const element *x = part->sources[0], *grad = part->sources[1];
     const winner *winners = part->workspace;
-    if (op->how == SEARCH_STRIPS)
-        scatter_strips(fitted, x, plane, &to, &memory->strips);
-    else if (op->how == SEARCH_EACH)
-        scatter_each(op, x.cells + plane * cells, NULL, &to);
-    else
-        scatter_each(op, NULL, winners + (part->plane + plane) * windows * op->cut.count, &to);
+    int64_t cells = down->size * across->size, earlier = part->plane * down->count * across->count;
+    clear_up_to(to, to->first + to->count);
+    for (int64_t plane = to->planes.first; plane < to->planes.last; plane++) {
+        for (int64_t row = to->rows.first; row < to->rows.last; row++) {
+            for (int64_t column = to->columns.first; column < to->columns.last; column++) {
+                int64_t index = (plane * down->count + row) * across->count + column;
+                winner found =
+                    op->how == SEARCH_BEFORE
+                        ? winners[(earlier + index) * op->cut.count]
+                        : search_window(&op->fitted, x + plane * cells, row, column, &op->cut, 0);
+                add_gradient(to, plane * cells + found.cell, grad[index]);
+            }
+        }
+    }
+}
 
+static void run_patch(const max_pool_backward *op, const tile *part, patch to) {
+    backward_scratch *memory = part->scratch;
+    to.y = (element *)part->output + (to.first - part->within);
+    to.sums = op->long_sums ? memory->sums : NULL;
+    if (op->how == SEARCH_STRIPS)
+        scatter_strips(&op->fitted, part, &to, &memory->strips);
+    else
+        scatter_each(op, part, &to);
+    clear_up_to(&to, to.first + to.count);
     for (int64_t i = 0; to.sums && i < to.count; i++)
         to.y[i] = (element)to.sums[i];
 }
 
 static void max_pool_backward_tile(const void *state, const tile *part) {
     const max_pool_backward *op = state;
-    int64_t band = larger(PATCH_CELLS / part->columns, 1);
-    for (int64_t top = part->row; top < part->row + part->rows; top += band) {
-        range rows = {top, smaller(top + band, part->row + part->rows)};
-        for (int64_t left = part->column; left < part->column + part->columns;
-             left += PATCH_CELLS) {
-            range columns = {left, smaller(left + PATCH_CELLS, part->column + part->columns)};
-            patch to = {top * op->fitted.across.size + left,
-                        (rows.last - top) * (columns.last - left),
-                        windows_spanning(&op->fitted.down, rows),
-                        windows_spanning(&op->fitted.across, columns)};
-            for (int64_t plane = 0; plane < part->planes; plane++)
-                run_patch(op, part, plane, to);
+    const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
+    int64_t cells = down->size * across->size, band = larger(PATCH_CELLS / part->columns, 1);
+    int64_t batch =
+        clamp(smaller(BLOCK_CELLS / cells, BLOCK_WINDOWS / (down->count * across->count)), 1,
+              larger(BLOCK_ROWS / down->size, 1));
+    int64_t bottom = part->row + part->rows, right = part->column + part->columns;
+    for (int64_t top = part->row; top < bottom; top += band) {
+        range rows = {top, smaller(top + band, bottom)};
+        for (int64_t left = part->column; left < right; left += PATCH_CELLS) {
+            range columns = {left, smaller(left + PATCH_CELLS, right)};
+            patch to = {.rows = windows_spanning(down, rows), windows_spanning(across, columns)};
+            for (int64_t plane = 0; plane < part->planes; plane += batch) {
+                to.planes = (range){plane, smaller(plane + batch, part->planes)};
+                to.first = plane * cells + top * across->size + left;
+                to.count = (to.planes.last - plane) * (rows.last - top) * (columns.last - left);
+                run_patch(op, part, to);
+            }
         }
     }
 }

@@ -198,10 +198,6 @@ static void pool_3_stride_2(const void *state, const tile *part) {
     pool_either(state, part, 3, 2);
 }
 
-static bool is_window(const window_axis *axis, int kernel, int stride) {
-    return axis->kernel == kernel && axis->stride == stride && axis->dilation == 1;
-}
-
 void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job) {
     static const struct {
         int kernel, stride;
@@ -213,7 +209,7 @@ void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job) 
     filter->across = pooling_map(&fitted.across, count_pads);
     for (size_t i = 0; i < sizeof common / sizeof *common; i++) {
         int kernel = common[i].kernel, stride = common[i].stride;
-        if (is_window(&fitted.down, kernel, stride) && is_window(&fitted.across, kernel, stride)) {
+        if (is_square_window(&fitted, kernel, stride)) {
             double cell_ns = 1.5 * stride / (double)smaller(fitted.across.count, LANES);
             plan_tiles(job, (tiling){common[i].run, cell_ns, .sources = {filter->source}});
             return;

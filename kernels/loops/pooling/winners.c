@@ -1,5 +1,8 @@
 #include "kernels/loops/pooling/winners.h"
 
+#include "kernels/geometry/pooling.h"
+#include "kernels/simd/runs.h"
+
 /* The best so far in each lane, and where it was. */
 typedef struct {
     vec best;
@@ -58,100 +61,135 @@ winner search_window(const window *fitted, const element *plane, int64_t row, in
     return found;
 }
 
-/* Offsets within a window must fit in a lane. */
+/* The cells under a block must be few enough to count in a lane. */
 bool fits_in_strips(const window *fitted) {
     const window_axis *down = &fitted->down, *across = &fitted->across;
     return larger(window_reach(down), window_reach(across)) <= STRIP_REACH &&
-           across->stride <= STRIP_REACH && window_reach(down) * across->size < INT32_MAX / 2;
+           across->stride <= STRIP_REACH &&
+           smaller(down->size, BLOCK_ROWS) * across->size < INT32_MAX / 2;
 }
 
-/* One strip of a block. */
+/* A block, and the strip of it that is next. */
 typedef struct {
+    const window_block *block;
+    strips_scratch *memory;
     planes x;
-    int64_t index, rows; /* its first tap in its first input row, and the count of those */
-    int64_t start;       /* the column of that tap */
-    int64_t width, kernel, stride, dilation;
+    int64_t top, rows, origin; /* the block's input rows, and the cell that starts the first */
+    int64_t column, start; /* the strip's first window in the block, and its first tap's column */
+    const element *x_ahead, *y_ahead, *grad_ahead;
 } strip;
+
+/* One axis, with constants where they are known. */
+ALWAYS_INLINE window_axis known_as(window_axis axis, int64_t kernel, int64_t stride) {
+    return (window_axis){axis.size, kernel, stride, 1, axis.before};
+}
+
+ALWAYS_INLINE int64_t span_of(window_axis across) {
+    return strip_span(across.stride, larger(window_reach(&across), 2));
+}
 
 /* Finds the winner within each row. Padding is as low as a cell can be, so it cannot win by
  * challenge, and the first tap that is a cell leads to begin with. */
-ALWAYS_INLINE void search_rows(strip own, bool edge, strips_scratch *memory) {
-    int64_t span = strip_span(own.stride, larger((own.kernel - 1) * own.dilation + 1, 2));
-    mask columns = strip_windows(own.stride) * (lane_integer)own.stride + (lane_integer)own.start;
-    mask first = {0};
-    for (int64_t tap = 1; edge && tap < own.kernel; tap++)
-        first += (mask)(columns + first < 0) & (lane_integer)own.dilation;
+ALWAYS_INLINE void search_rows(window_axis across, bool edge, strip *own) {
+    strips_scratch *memory = own->memory;
+    mask columns =
+        strip_windows(across.stride) * (lane_integer)across.stride + (lane_integer)own->start;
+    mask first = {0}, row_cells = columns, width = mask_splat((lane_integer)across.size);
+    for (int64_t tap = 1; edge && tap < across.kernel; tap++)
+        first += (mask)(columns + first < 0) & (lane_integer)across.dilation;
 
-    for (int64_t row = 0; row < own.rows; row++, own.index += own.width) {
+    int64_t index = own->origin + own->start;
+    for (int64_t row = 0; row < own->rows; row++, index += across.size, row_cells += width) {
         const element *from =
-            edge ? strip_row(own.x, own.index, span, memory->spare) : own.x.cells + own.index;
+            edge ? strip_row(own->x, index, span_of(across), memory->spare) : own->x.cells + index;
         leaders lanes = {.where = first};
-        _Pragma("GCC unroll 3") for (int64_t tap = 0; tap < own.kernel; tap++) {
-            mask where = mask_splat((lane_integer)(tap * own.dilation));
-            vec cells = strip_tap(from, own.stride, tap * own.dilation);
+        _Pragma("GCC unroll 3") for (int64_t tap = 0; tap < across.kernel; tap++) {
+            mask where = mask_splat((lane_integer)(tap * across.dilation));
+            vec cells = strip_tap(from, across.stride, tap * across.dilation);
             if (edge)
-                cells = vec_select(
-                    (mask)((columns + where >= 0) & (columns + where < (lane_integer)own.width)),
-                    cells, vec_splat(LOWEST));
+                cells = vec_select((mask)((columns + where >= 0) & (columns + where < width)),
+                                   cells, vec_splat(LOWEST));
             lanes = tap == 0 ? (leaders){cells, first} : challenge(lanes, cells, where);
         }
         memory->row_best[row] = lanes.best;
-        memory->row_offsets[row] = lanes.where;
+        memory->row_cells[row] = row_cells + lanes.where;
+        prefetch_bytes(own->x_ahead += across.stride * LANES, VECTOR_BYTES);
+        prefetch_bytes(own->y_ahead += across.stride * LANES, VECTOR_BYTES);
     }
 }
 
-ALWAYS_INLINE void search_rows_as(strip own, int64_t kernel, int64_t stride, int64_t dilation,
-                                  strips_scratch *memory) {
-    own.kernel = kernel;
-    own.stride = stride;
-    own.dilation = dilation;
-    int64_t span = strip_span(stride, larger((kernel - 1) * dilation + 1, 2));
-    if (own.start < 0 || own.start + span > own.width)
-        search_rows(own, true, memory);
-    else
-        search_rows(own, false, memory);
+ALWAYS_INLINE mask search_column(const strips_scratch *memory, int64_t row, int64_t step,
+                                 int64_t count) {
+    leaders lanes = {memory->row_best[row], memory->row_cells[row]};
+    _Pragma("GCC unroll 2") for (int64_t tap = 1; tap < count; tap++) lanes =
+        challenge(lanes, memory->row_best[row + tap * step], memory->row_cells[row + tap * step]);
+    return lanes.where;
 }
 
-static void search_across(const window_axis *across, strip own, strips_scratch *memory) {
-    bool halving = across->stride == 2 && across->dilation == 1;
-    if (halving && across->kernel == 2)
-        search_rows_as(own, 2, 2, 1, memory);
-    else if (halving && across->kernel == 3)
-        search_rows_as(own, 3, 2, 1, memory);
-    else if (across->stride == 1)
-        search_rows_as(own, across->kernel, 1, across->dilation, memory);
-    else
-        search_rows_as(own, across->kernel, across->stride, across->dilation, memory);
-}
-
-void search_strips(const window *fitted, planes x, int64_t plane, range rows, range columns,
-                   strips_scratch *memory) {
-    const window_axis down = fitted->down, *across = &fitted->across;
-    int64_t width = across->size, pitch = round_up(columns.last - columns.first, LANES);
-    int64_t top = larger(window_cell(&down, rows.first, 0), 0);
-    int64_t bottom = smaller(window_cell(&down, rows.last - 1, down.kernel - 1) + 1, down.size);
-    int64_t stride = across->stride, reach = window_reach(&down);
-    mask row_step = mask_splat((lane_integer)(down.kernel > 1 ? down.dilation * width : 0));
-
-    for (int64_t column = 0; column < pitch; column += LANES) {
-        int64_t start = window_cell(across, columns.first + column, 0);
-        search_across(
-            across,
-            (strip){x, (plane * down.size + top) * width + start, bottom - top, start, width},
-            memory);
-        lane_integer *offsets = memory->offsets + column;
-        for (int64_t row = rows.first; row < rows.last; row++, offsets += pitch) {
-            int64_t origin = window_cell(&down, row, 0), i = origin;
-            while (i < 0)
-                i += down.dilation;
-            mask above = mask_splat((lane_integer)((i - origin) * width));
-            leaders lanes = {memory->row_best[i - top], memory->row_offsets[i - top] + above};
-            for (int64_t end = smaller(origin + reach, bottom); (i += down.dilation) < end;) {
-                above += row_step;
-                lanes = challenge(lanes, memory->row_best[i - top],
-                                  memory->row_offsets[i - top] + above);
+/* Finds the winner among each window's rows. A narrow row of them runs on into the next. */
+ALWAYS_INLINE void search_columns(window_axis down, int64_t stride_across, strip *own) {
+    const window_block block = *own->block;
+    lane_integer *cells = own->memory->cells + own->column;
+    uint64_t whole = (uint64_t)larger(down.size - window_reach(&down) + 1, 0);
+    for (int64_t plane = 0; plane < block.planes.last - block.planes.first; plane++) {
+        int64_t above = plane * down.size - own->top;
+        for (int64_t row = block.rows.first; row < block.rows.last; row++) {
+            int64_t first = window_cell(&down, row, 0);
+            mask found;
+            if (__builtin_expect((uint64_t)first < whole, true)) {
+                found = search_column(own->memory, above + first, down.dilation, down.kernel);
+            } else {
+                range inside = window_taps(&down, row);
+                found = search_column(own->memory, above + window_cell(&down, row, inside.first),
+                                      down.dilation, inside.last - inside.first);
             }
-            vec_store((element *)offsets, strip_in_order((vec)lanes.where, stride));
+            vec_store((element *)cells, strip_in_order((vec)found, stride_across));
+            cells += block.columns.last - block.columns.first;
+            prefetch_bytes(own->grad_ahead += LANES, VECTOR_BYTES);
         }
     }
+}
+
+ALWAYS_INLINE void search_block(window_axis down, window_axis across, strip own) {
+    range columns = own.block->columns;
+    for (int64_t next = 0; next < columns.last - columns.first; next += LANES) {
+        own.column = clamp(columns.last - columns.first - LANES, 0, next);
+        own.start = window_cell(&across, columns.first + own.column, 0);
+        if (own.start < 0 || own.start + span_of(across) > across.size)
+            search_rows(across, true, &own);
+        else
+            search_rows(across, false, &own);
+        search_columns(down, across.stride, &own);
+    }
+}
+
+int64_t search_strips(const window *fitted, planes x, const window_block *block,
+                      strips_scratch *memory) {
+    window_axis down = fitted->down, across = fitted->across;
+    int64_t top = larger(window_cell(&down, block->rows.first, 0), 0);
+    int64_t bottom =
+        smaller(window_cell(&down, block->rows.last - 1, down.kernel - 1) + 1, down.size);
+    int64_t rows = (block->planes.last - 1 - block->planes.first) * down.size + bottom - top;
+    int64_t origin = (block->planes.first * down.size + top) * across.size;
+    strip own = {block,
+                 memory,
+                 x,
+                 top,
+                 rows,
+                 origin,
+                 .x_ahead = x.cells + origin + rows * across.size,
+                 block->y,
+                 block->grad};
+
+    if (is_square_window(fitted, 2, 2))
+        search_block(known_as(down, 2, 2), known_as(across, 2, 2), own);
+    else if (is_square_window(fitted, 3, 2))
+        search_block(known_as(down, 3, 2), known_as(across, 3, 2), own);
+    else if (is_square_window(fitted, 3, 1))
+        search_block(known_as(down, 3, 1), known_as(across, 3, 1), own);
+    else if (across.stride == 1 && across.dilation == 1)
+        search_block(down, known_as(across, across.kernel, 1), own);
+    else
+        search_block(down, across, own);
+    return origin;
 }

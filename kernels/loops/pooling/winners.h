@@ -21,18 +21,24 @@ winner search_window(const window *fitted, const element *plane, int64_t row, in
                      const pieces *cut, int64_t number) PER_VARIANT(search_window);
 
 /* Many small windows are better searched side by side, a block at a time. */
-enum { BLOCK_WINDOWS = 2048, BLOCK_ROWS = 512, STRIP_REACH = 128 };
+enum { BLOCK_WINDOWS = 1024, BLOCK_ROWS = 512, STRIP_REACH = 128 };
+
+/* Up to BLOCK_WINDOWS, over up to BLOCK_ROWS of input. With several planes, it has all of each. */
+typedef struct {
+    range planes, rows, columns;
+    /* What the caller will touch next, to be prefetched meanwhile. */
+    const element *grad, *y;
+} window_block;
 
 typedef struct {
-    /* From each window's first tap to its winner. Rows of windows are a multiple of LANES apart. */
-    lane_integer offsets[BLOCK_WINDOWS];
+    lane_integer cells[BLOCK_WINDOWS + LANES];
     vec row_best[BLOCK_ROWS];
-    mask row_offsets[BLOCK_ROWS];
+    mask row_cells[BLOCK_ROWS];
     element spare[(LANES + 1) * STRIP_REACH];
 } strips_scratch;
 
 bool fits_in_strips(const window *fitted) PER_VARIANT(fits_in_strips);
 
-/* The block has BLOCK_WINDOWS at most, over BLOCK_ROWS of input. */
-void search_strips(const window *fitted, planes x, int64_t plane, range rows, range columns,
-                   strips_scratch *memory) PER_VARIANT(search_strips);
+/* Writes each window's winner to `cells`, counted from the cell of x that it returns. */
+int64_t search_strips(const window *fitted, planes x, const window_block *block,
+                      strips_scratch *memory) PER_VARIANT(search_strips);

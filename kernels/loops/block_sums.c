@@ -161,8 +161,13 @@ static void sum_apart(block_target to, block_sums from, extent size, bool adding
 }
 
 void sum_block(block_target to, block_sums from, extent size, bool adding) {
-    if (from.down.count == 1 && from.across.count == 1 && !adding)
+    bool single = from.down.count == 1 && from.across.count == 1;
+    lengthen_inner_loop(&to, &from.first, &size);
+    if (single && !adding)
         copy_block(to, from.first, size);
+    else if (single && size.columns == 1)
+        each_sum(to, (block_sums){from.first, {1}, {1}}, (extent){size.planes, size.rows, 1}, true,
+                 sum_one, 1);
     else if (from.across.count > 1 && from.across.stride == 1)
         sum_touching(to, from, size, adding);
     else

@@ -36,28 +36,31 @@ ALWAYS_INLINE void copy_long_row(element *to, const element *from, int64_t step,
     memcpy(to, from, (size_t)count * ELEMENT_BYTES);
 }
 
-/* The second vector starts a cell early, so as to end on the last cell that is wanted. */
-#define EVENS_OF_OVERLAPPING(lane, unused) (2 * (lane) + (2 * (lane) >= LANES))
-
-ALWAYS_INLINE vec load_every_other(const element *from) {
-    return SHUFFLE(vec_load(from), vec_load(from + LANES - 1), EVENS_OF_OVERLAPPING, 0);
+ALWAYS_INLINE void mirror_row(element *to, const element *from, int64_t step, int64_t count) {
+    (void)step;
+    for (int64_t i = 0; i < count - LANES; i += LANES)
+        vec_store(to + i, vec_reverse(vec_load(from - i - (LANES - 1))));
+    vec_store(to + count - LANES, vec_reverse(vec_load(from - (count - 1))));
 }
 
-ALWAYS_INLINE vec load_every_fourth(const element *from) {
-    return SHUFFLE(load_every_other(from), load_every_other(from + LANES + LANES - 2),
-                   EVENS_OF_OVERLAPPING, 0);
+ALWAYS_INLINE vec halve(vec a, vec b, bool odds) {
+    return odds ? vec_odds(a, b) : vec_evens(a, b);
 }
 
-ALWAYS_INLINE vec load_spaced(const element *from, int64_t step) {
-    if (step == -1)
-        return vec_reverse(vec_load(from - (LANES - 1)));
-    return step == 2 ? load_every_other(from) : load_every_fourth(from);
+/* The first or the last cell of each 2 or 4. */
+ALWAYS_INLINE vec load_spaced(const element *from, int64_t step, bool last) {
+    vec low = halve(vec_load(from), vec_load(from + LANES), last);
+    if (step == 2)
+        return low;
+    from += LANES + LANES;
+    return halve(low, halve(vec_load(from), vec_load(from + LANES), last), last);
 }
 
+/* For more than LANES cells. The last vector is read early, so as to end on the last cell. */
 ALWAYS_INLINE void copy_spaced(element *to, const element *from, int64_t step, int64_t count) {
     for (int64_t i = 0; i < count - LANES; i += LANES)
-        vec_store(to + i, load_spaced(from + i * step, step));
-    vec_store(to + count - LANES, load_spaced(from + (count - LANES) * step, step));
+        vec_store(to + i, load_spaced(from + i * step, step, false));
+    vec_store(to + count - LANES, load_spaced(from + (count - LANES - 1) * step + 1, step, true));
 }
 
 ALWAYS_INLINE void each_spaced_row(block_target to, block_source from, extent size, int64_t step) {
@@ -66,6 +69,7 @@ ALWAYS_INLINE void each_spaced_row(block_target to, block_source from, extent si
 }
 
 void copy_block(block_target to, block_source from, extent size) {
+    lengthen_inner_loop(&to, &from, &size);
     if (size.columns == 1)
         each_row(to, from, (extent){size.planes, size.rows, 1}, copy_cells);
     else if (from.column_step == 1 && size.columns >= LONG_ROW)
@@ -75,10 +79,10 @@ void copy_block(block_target to, block_source from, extent size) {
     else if (from.column_step == 0)
         each_row(to, from, size, fill_row);
     else if (from.column_step == -1 && size.columns >= LANES)
-        each_spaced_row(to, from, size, -1);
-    else if (from.column_step == 2 && size.columns >= LANES)
+        each_row(to, from, size, mirror_row);
+    else if (from.column_step == 2 && size.columns > LANES)
         each_spaced_row(to, from, size, 2);
-    else if (from.column_step == 4 && size.columns >= LANES)
+    else if (from.column_step == 4 && size.columns > LANES)
         each_spaced_row(to, from, size, 4);
     else
         each_row(to, from, size, copy_cells);

@@ -34,6 +34,16 @@ static inline block_source source_of(block_target written) {
     return (block_source){written.cells, written.plane_step, written.row_step, 1};
 }
 
+/* Exchanges rows and planes if that makes the inner loop longer, and rows are too short to stream.
+ */
+ALWAYS_INLINE void lengthen_inner_loop(block_target *to, block_source *from, extent *size) {
+    if (size->planes <= size->rows || (size->rows > 1 && size->columns > 64 / ELEMENT_BYTES))
+        return;
+    *to = (block_target){to->cells, to->row_step, to->plane_step};
+    *from = (block_source){from->cells, from->row_step, from->plane_step, from->column_step};
+    *size = (extent){size->rows, size->planes, size->columns};
+}
+
 /* Work that goes over its result several times does so in bands, which stay in the first-level
  * cache: some whole planes of a tile, or some of its rows. */
 enum { BAND_CELLS = (12 << 10) / ELEMENT_BYTES };

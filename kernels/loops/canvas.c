@@ -1,6 +1,5 @@
 #include "kernels/loops/canvas.h"
 
-#include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
 static void add_cells(block_target to, block_source from, extent size) {
@@ -42,12 +41,7 @@ void canvas_add(const block_target *target, const block_source *source, const ex
     block_target to = *target;
     block_source from = *source;
     extent size = *extents;
-    /* The longer loop goes inside, unless the rows of a plane make a stream. */
-    if (size.planes > size.rows && (size.rows == 1 || size.columns <= LANES)) {
-        to = (block_target){to.cells, to.row_step, to.plane_step};
-        from = (block_source){from.cells, from.row_step, from.plane_step, 1};
-        size = (extent){size.rows, size.planes, size.columns};
-    }
+    lengthen_inner_loop(&to, &from, &size);
     int64_t lead = (int64_t)((uintptr_t)to.cells % VECTOR_BYTES / ELEMENT_BYTES);
     if (!roomy)
         add_cells(to, from, size);
@@ -57,12 +51,24 @@ void canvas_add(const block_target *target, const block_source *source, const ex
         add_vectors(to, from, size, lead, false);
 }
 
-ALWAYS_INLINE void merge_strands(element *y, const element *row, const canvas *sums) {
-    int64_t count = sums->size.columns, i = 0;
-    if (sums->strands == 1) {
-        copy_run(y, row, count);
+ALWAYS_INLINE vec load_sums(const element *from) {
+    return vec_plain_nan(vec_load(from));
+}
+
+ALWAYS_INLINE void write_strand(element *y, const element *x, int64_t count) {
+    if (count < LANES) {
+        vec_store_first(y, load_sums(x), count);
         return;
     }
+    for (int64_t i = 0; i < count - LANES; i += LANES)
+        vec_store(y + i, load_sums(x + i));
+    vec_store(y + count - LANES, load_sums(x + count - LANES));
+}
+
+ALWAYS_INLINE void merge_strands(element *y, element *row, const canvas *sums) {
+    int64_t count = sums->size.columns, i = 0;
+    for (int64_t j = 0; j < sums->row_step; j += LANES)
+        vec_store(row + j, load_sums(row + j));
     for (; sums->strands == 2 && 2 * (i + LANES) <= count; i += LANES) {
         vec evens = vec_load(row + i), odds = vec_load(row + sums->strand_step + i);
         vec_store(y + 2 * i, vec_zip_low(evens, odds));
@@ -77,11 +83,12 @@ ALWAYS_INLINE void merge_strands(element *y, const element *row, const canvas *s
 
 void canvas_write(canvas sums, block_target to) {
     for (int64_t plane = 0; plane < sums.size.planes; plane++) {
-        element *cells = sums.cells + plane * sums.plane_step;
-        for (int64_t i = 0; i < sums.plane_step; i += LANES)
-            vec_store(cells + i, vec_plain_nan(vec_load(cells + i)));
-        for (int64_t row = 0; row < sums.size.rows; row++)
-            merge_strands(to.cells + plane * to.plane_step + row * to.row_step,
-                          cells + row * sums.row_step, &sums);
+        element *y = to.cells + plane * to.plane_step, *x = sums.cells + plane * sums.plane_step;
+        for (int64_t row = 0; row < sums.size.rows; row++, y += to.row_step, x += sums.row_step) {
+            if (sums.strands == 1)
+                write_strand(y, x, sums.size.columns);
+            else
+                merge_strands(y, x, &sums);
+        }
     }
 }

@@ -129,7 +129,8 @@ static bool has_few_strays(const fold *op) {
         if (op->down.terms[i].copies.count > MOST_STRAYS)
             return false;
     }
-    return count > 0 && count <= MOST_STRAYS && terms[0].step == 1 && terms[0].copies.count == 1;
+    return count > 0 && count <= MOST_STRAYS && terms[0].step == 1 && terms[0].copies.count == 1 &&
+           length_of(terms[0].cells) > 64 / ELEMENT_BYTES;
 }
 
 /* Lists those of some of the first term's columns. */

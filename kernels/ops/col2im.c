@@ -143,23 +143,24 @@ typedef struct {
     element *cells;            /* STAGE_WINDOWS for each entry of a patch */
 } stage;
 
-/* There are LANES entries at least. */
+/* There are LANES entries at least, and as many windows. */
 static void transpose_patches(element *to, const element *from, int64_t patch, int64_t windows,
-                              int64_t entries, int64_t ahead) {
+                              int64_t entries) {
     for (int64_t done = 0; done < windows; done += LANES) {
-        int64_t first = clamp(windows - LANES, 0, done);
-        const element *patches_at[LANES];
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            patches_at[i] = from + smaller(first + i, windows - 1) * patch;
+        int64_t first = smaller(done, windows - LANES);
         for (int64_t next = 0; next < entries; next += LANES) {
             int64_t entry = smaller(next, entries - LANES);
+            const element *x = from + first * patch + entry;
             vec square[LANES];
             UNROLL
             for (int i = 0; i < LANES; i++) {
-                square[i] = vec_load(patches_at[i] + entry);
-                __builtin_prefetch(patches_at[i] + entry + ahead, 0, 2);
+                square[i] = vec_load(x + i * patch);
             }
+            /* Two squares share a cache line, so each fetches half of the rows two squares down. */
+            const element *ahead = x + (LANES + LANES + next / LANES % 2) * patch;
+            UNROLL
+            for (int i = 0; i < LANES; i += 2)
+                __builtin_prefetch(ahead + i * patch);
             vec_transpose(square);
             UNROLL
             for (int i = 0; i < LANES; i++)
@@ -190,21 +191,27 @@ static void add_stage(const window *windows, const stage *staged, const canvas *
     }
 }
 
+/* Too few windows or entries for a square are read together with some of their neighbours. */
+static range at_least_a_vector(int64_t first, int64_t count, int64_t end) {
+    count = larger(count, LANES);
+    first = smaller(first, end - count);
+    return (range){first, first + count};
+}
+
 static void add_windows(const col2im *op, const box *at, const window *windows, stage staged,
                         const canvas *sums) {
     int64_t taps = op->matrix.taps, patch = op->grid_step, most = larger(STAGE_ENTRIES / taps, 1);
-    int64_t count = length_of(staged.rows) * length_of(staged.columns);
-    const element *cols =
-        cols_of(op, at) +
-        (staged.rows.first * windows->across.count + staged.columns.first) * patch;
+    int64_t first = staged.rows.first * windows->across.count + staged.columns.first;
+    range read = at_least_a_vector(first, length_of(staged.rows) * length_of(staged.columns),
+                                   op->matrix.windows);
+    const element *cols = cols_of(op, at) - at->channel * taps + read.first * patch;
+    element *cells = sums->cells + sums->count + LANES;
     for (staged.channel = 0; staged.channel < at->size.planes; staged.channel += most) {
         staged.channels = smaller(most, at->size.planes - staged.channel);
-        /* Too few entries for a vector are read together with some of their neighbours. */
-        int64_t entries = larger(staged.channels * taps, LANES);
-        int64_t early = larger((at->channel + staged.channel) * taps + entries - patch, 0);
-        transpose_patches(staged.cells - early * STAGE_WINDOWS,
-                          cols + staged.channel * taps - early, patch, count, entries,
-                          count * patch);
+        int64_t entry = (at->channel + staged.channel) * taps;
+        range entries = at_least_a_vector(entry, staged.channels * taps, patch);
+        transpose_patches(cells, cols + entries.first, patch, length_of(read), length_of(entries));
+        staged.cells = cells + (entry - entries.first) * STAGE_WINDOWS + first - read.first;
         add_stage(windows, &staged, sums);
     }
 }
@@ -216,7 +223,7 @@ static void add_transposed(const col2im *op, const box *at, const canvas *sums) 
     int64_t across = windows.across.count, height = larger(STAGE_WINDOWS / across, 1);
     if (height > 1)
         columns = (range){0, across};
-    stage staged = {.cells = sums->cells + sums->count + (int64_t)LANES * STAGE_WINDOWS};
+    stage staged = {0};
     for (int64_t row = rows.first; row < rows.last; row += height) {
         staged.rows = (range){row, smaller(row + height, rows.last)};
         for (int64_t column = columns.first; column < columns.last; column += STAGE_WINDOWS) {
@@ -275,7 +282,8 @@ static void plan_boxes(col2im *op, plan *job) {
     op->grid_step = rows ? op->channels * matrix->taps : matrix->windows;
     op->most_addends = axis_addends(&matrix->grids.down) * axis_addends(&matrix->grids.across);
     window_fit(&op->shape, op->size, false, &op->windows, NULL);
-    op->transposed = rows && op->shape.kernel.width < LANES && matrix->taps <= BLOCK_GRIDS &&
+    op->transposed = rows && op->shape.kernel.width < smaller(LANES, 5) &&
+                     matrix->windows >= LANES && matrix->taps <= BLOCK_GRIDS &&
                      op->grid_step >= LANES;
     op->spacing = (op->transposed ? op->windows : matrix->grids).across.stride;
     op->box = choose_box(op, job->streamed);

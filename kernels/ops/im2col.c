@@ -125,6 +125,10 @@ ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int
         UNROLL
         for (int i = 0; i < LANES; i++)
             square[i] = vec_load(from + entries[first + i]);
+        /* The next LANES patches are one stream, which the stores will not make it look. */
+        UNROLL
+        for (int i = 0; i < LANES * LANES; i += 64 / ELEMENT_BYTES)
+            __builtin_prefetch(to + (patch + done) * LANES + i);
         vec_transpose(square);
         if (patch < LANES) {
             vec copy[LANES];
@@ -137,7 +141,6 @@ ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int
         }
         UNROLL
         for (int i = 0; i < LANES; i++) {
-            __builtin_prefetch(to + (i + LANES) * patch + first);
             if (i < windows)
                 vec_store(to + i * patch + first, square[i]);
         }

@@ -167,7 +167,8 @@ static bool plan_pad(void *state, plan *job, td_error *error) {
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(job, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
-    op->framed = find_frame(&op->map.down, &op->down) && find_frame(&op->map.across, &op->across);
+    op->framed = op->map.across.length > 64 / ELEMENT_BYTES &&
+                 find_frame(&op->map.down, &op->down) && find_frame(&op->map.across, &op->across);
     double cell_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
     plan_tiles(job, (tiling){pad_tile, cell_ns, .sources = {&op->x}});
     return true;

@@ -34,10 +34,10 @@ static inline block_source source_of(block_target written) {
     return (block_source){written.cells, written.plane_step, written.row_step, 1};
 }
 
-/* Exchanges rows and planes if that makes the inner loop longer, and rows are too short to stream.
+/* Exchanges rows and planes where the loop over rows would cost more than their cells.
  */
 ALWAYS_INLINE void lengthen_inner_loop(block_target *to, block_source *from, extent *size) {
-    if (size->planes <= size->rows || (size->rows > 1 && size->columns > 64 / ELEMENT_BYTES))
+    if (size->planes <= size->rows || size->rows > (size->columns > LANES ? 1 : 3))
         return;
     *to = (block_target){to->cells, to->row_step, to->plane_step};
     *from = (block_source){from->cells, from->row_step, from->plane_step, from->column_step};
@@ -47,6 +47,10 @@ ALWAYS_INLINE void lengthen_inner_loop(block_target *to, block_source *from, ext
 /* Work that goes over its result several times does so in bands, which stay in the first-level
  * cache: some whole planes of a tile, or some of its rows. */
 enum { BAND_CELLS = (12 << 10) / ELEMENT_BYTES };
+
+/* Up to this width, a pass for each kind of cell beats one pass that tells them apart in each row.
+ */
+enum { NARROW_ROW = 64 / ELEMENT_BYTES };
 
 typedef struct {
     int64_t plane; /* counted from the tile's first */

@@ -130,7 +130,7 @@ static bool has_few_strays(const fold *op) {
             return false;
     }
     return count > 0 && count <= MOST_STRAYS && terms[0].step == 1 && terms[0].copies.count == 1 &&
-           length_of(terms[0].cells) > 64 / ELEMENT_BYTES;
+           length_of(terms[0].cells) > NARROW_ROW;
 }
 
 /* Lists those of some of the first term's columns. */
@@ -183,7 +183,7 @@ static void fold_tile(const void *state, const tile *part) {
     if (few)
         list_strays(&op->across, clipped(op->across.terms[0].cells, part->column, part->columns),
                     &extra);
-    for (band at = {0}; next_band(part, BAND_CELLS, &at);)
+    for (band at = {0}; next_band(part, few ? 8 * BAND_CELLS : BAND_CELLS, &at);)
         fold_band(op, part, &at, few ? &extra : NULL);
 }
 

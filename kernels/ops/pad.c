@@ -54,13 +54,20 @@ static void pad_band(const pad *op, const element *x, const band *at) {
     x += at->plane * op->map.down.size * op->map.across.size;
     int64_t rows = leading_cells(&op->map.down, at->size.rows);
     int64_t columns = leading_cells(&op->map.across, at->size.columns);
+    /* Narrow borders take longer to pick out than the cells between them to fill. */
+    bool filled = op->map.across.mode == PAD_CONSTANT && at->size.columns <= NARROW_ROW;
+    if (filled)
+        fill_run(at->output.cells, op->constant,
+                 at->size.planes * at->size.rows * at->size.columns);
     pad_run down, across;
     for (int64_t row = 0; row < rows; row += down.count) {
         down = pad_run_at(&op->map.down, at->row + row, at->row + rows);
         for (int64_t column = 0; column < columns; column += across.count) {
             across = pad_run_at(&op->map.across, at->column + column, at->column + columns);
-            copy_block(target_at(at->output, row, column), source_of_runs(op, x, down, across),
-                       (extent){at->size.planes, down.count, across.count});
+            block_source from = source_of_runs(op, x, down, across);
+            if (!filled || from.cells != &op->constant)
+                copy_block(target_at(at->output, row, column), from,
+                           (extent){at->size.planes, down.count, across.count});
         }
     }
     int64_t width = at->size.columns;
@@ -167,8 +174,8 @@ static bool plan_pad(void *state, plan *job, td_error *error) {
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(job, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
-    op->framed = op->map.across.length > 64 / ELEMENT_BYTES &&
-                 find_frame(&op->map.down, &op->down) && find_frame(&op->map.across, &op->across);
+    op->framed = op->map.across.length > NARROW_ROW && find_frame(&op->map.down, &op->down) &&
+                 find_frame(&op->map.across, &op->across);
     double cell_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
     plan_tiles(job, (tiling){pad_tile, cell_ns, .sources = {&op->x}});
     return true;

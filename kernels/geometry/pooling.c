@@ -62,10 +62,11 @@ static bool is_global(const window_axis *axis) {
     return axis->kernel == axis->size && axis->dilation == 1 && axis->before + axis->after == 0;
 }
 
-void flatten_global_window(window *fitted) {
+bool flatten_global_window(window *fitted) {
     if (!is_global(&fitted->down) || !is_global(&fitted->across))
-        return;
+        return false;
     int64_t cells = fitted->down.size * fitted->across.size;
     fitted->down = (window_axis){1, 1, 1, 1, .count = 1};
     fitted->across = (window_axis){cells, cells, cells, 1, .count = 1};
+    return true;
 }

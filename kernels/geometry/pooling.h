@@ -23,8 +23,9 @@ bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fit
 bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
                     td_error *error);
 
-/* If the one window is just the plane, sees that as a single row, which fills vectors better. */
-void flatten_global_window(window *fitted);
+/* If the one window is just the plane, sees that as a single row, which fills vectors better, and
+ * returns true. */
+bool flatten_global_window(window *fitted);
 
 static inline bool is_square_window(const window *fitted, int64_t kernel, int64_t stride) {
     const window_axis *down = &fitted->down, *across = &fitted->across;

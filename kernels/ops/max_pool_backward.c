@@ -236,6 +236,9 @@ static bool plan_max_pool_backward(void *state, plan *job, td_error *error) {
     plan_tiles(
         job,
         (tiling){max_pool_backward_tile, cell_ns, {&op->x, &op->grad}, down->size, across->size});
+    if (op->how != SEARCH_BEFORE)
+        lengthen_items(&job->tiles, cell_ns * (double)across->size *
+                                        (double)smaller(window_reach(down), down->size));
     return true;
 }
 

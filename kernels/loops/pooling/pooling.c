@@ -9,6 +9,7 @@ enum {
     WIDEST_KERNEL = 3,
     BLOCK_BYTES = 8 << 10, /* the input that neighbouring strips find in the first-level cache */
     LEAST_BAND_ROWS = 8,
+    SMALL_PLANE_CELLS = 256,
 
 };
 
@@ -198,15 +199,31 @@ static void pool_3_stride_2(const void *state, const tile *part) {
     pool_either(state, part, 3, 2);
 }
 
+static bool plan_small_planes(const separable *filter, plan *job) {
+#ifdef ELEMENT_IS_FLOAT
+    int64_t cells = filter->across.sources;
+    if (cells >= LANES && cells <= SMALL_PLANE_CELLS) {
+        plan_tiles(job, (tiling){global_pooling_tile, 1 + 0.02 * ELEMENT_BYTES * (double)cells,
+                                 .sources = {filter->source}});
+        return true;
+    }
+#else
+    (void)filter, (void)job;
+#endif
+    return false;
+}
+
 void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job) {
     static const struct {
         int kernel, stride;
         tile_function *run;
     } common[] = {{2, 2, pool_2_stride_2}, {3, 1, pool_3_stride_1}, {3, 2, pool_3_stride_2}};
 
-    flatten_global_window(&fitted);
+    bool global = flatten_global_window(&fitted);
     filter->down = pooling_map(&fitted.down, count_pads);
     filter->across = pooling_map(&fitted.across, count_pads);
+    if (global && plan_small_planes(filter, job))
+        return;
     for (size_t i = 0; i < sizeof common / sizeof *common; i++) {
         int kernel = common[i].kernel, stride = common[i].stride;
         if (is_square_window(&fitted, kernel, stride)) {

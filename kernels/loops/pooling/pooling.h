@@ -9,3 +9,6 @@
  * result has its shape already. */
 void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job)
     PER_VARIANT(plan_pooling);
+
+/* For a flattened global window over floats, of at least LANES cells. */
+void global_pooling_tile(const void *state, const tile *part) PER_VARIANT(global_pooling_tile);

@@ -170,23 +170,32 @@ void passes_tile(const void *state, const tile *part) {
     }
 }
 
+/* A tile makes its own table of columns, and may leave lanes idle in its last turn. */
+double passes_setup_ns(const separable *filter) {
+    const axis_map *across = &filter->across;
+    double tap_ns = filter->how == BLEND_MAXIMUM ? 2 : 5;
+    return (double)across->targets * (5 + tap_ns * (double)across->most_taps + across->advance);
+}
+
 double passes_cell_ns(const separable *filter) {
-    static const double tap_ns = 0.3 / LANES, turn_ns = 0.7 / LANES, row_ns = 5;
+    static const double tap_ns = 0.4 / LANES, turn_ns = 1.0 / LANES, row_ns = 6;
     const axis_map *down = &filter->down, *across = &filter->across;
-    int64_t strip = smaller(widest_strip(filter), across->targets);
+    double strip = (double)smaller(widest_strip(filter), across->targets);
     if (strip == 0)
         return INFINITY;
     /* For each target cell, there are this many source columns, and this many rows to turn. */
-    double span = fmin((double)(strip - 1) * across->advance + (double)across->reach,
-                       (double)across->sources) /
-                  (double)strip;
-    bool across_first = goes_across_first(filter);
-    double turned = across_first ? (double)down->sources / (double)down->targets : 1;
-    double across_ns = (span + 1) * turn_ns + (double)(across->most_taps + 2) * tap_ns;
-    double down_ns = (double)down->most_taps * tap_ns * (across_first ? 1 : span);
-    /* A few long rows fill few lanes, and share their table with few others. */
-    int64_t plane_cells = down->sources * across->sources;
-    int64_t all_rows = td_tensor_count(filter->source) / plane_cells * down->targets;
-    double alone_ns = (across_ns * LANES + 2 * (double)across->most_taps) / (double)all_rows;
-    return down_ns + turned * across_ns + alone_ns + row_ns / (double)strip;
+    double span =
+        fmin((strip - 1) * across->advance + (double)across->reach, (double)across->sources) /
+        strip;
+    double turned = goes_across_first(filter) ? (double)down->sources / (double)down->targets : 1;
+    double across_ns = (span + 1) * turn_ns + (double)across->most_taps * tap_ns;
+    double down_ns =
+        (double)(down->most_taps + 1) * tap_ns * (goes_across_first(filter) ? 1 : span);
+    double cell_ns = down_ns + turned * across_ns + row_ns / strip;
+
+    int64_t all_rows =
+        td_tensor_count(filter->source) / (down->sources * across->sources) * down->targets;
+    double columns = (double)across->targets;
+    double tile_cells = fmax(fmin(LENGTHENED_NS / cell_ns, (double)all_rows * columns), columns);
+    return cell_ns + passes_setup_ns(filter) / tile_cells;
 }

@@ -19,8 +19,12 @@ void plan_separable(separable *filter, plan *job) {
     if (passes_ns < tiles.cell_ns) {
         tiles.run = passes_tile;
         tiles.cell_ns = passes_ns;
-    } else if (filter->cut.count > 1 &&
-               tiles.cell_ns > (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
+        plan_tiles(job, tiles);
+        lengthen_items(&job->tiles, passes_setup_ns(filter));
+        return;
+    }
+    if (filter->cut.count > 1 &&
+        tiles.cell_ns > (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
         int64_t count = filter->cut.count;
         plan_phase(job, direct_pieces, cells * count, tiles.cell_ns / (double)count);
         job->workspace_bytes = cells * count * (int64_t)sizeof(double);

@@ -27,6 +27,7 @@ void plan_separable(separable *filter, plan *job) PER_VARIANT(plan_separable);
 /* The two ways to run a filter. Passes share work between neighbouring targets, but need their
  * taps to fit in scratch; the time for a cell is infinite if they do not. */
 double passes_cell_ns(const separable *filter) PER_VARIANT(passes_cell_ns);
+double passes_setup_ns(const separable *filter) PER_VARIANT(passes_setup_ns);
 void passes_tile(const void *state, const tile *part) PER_VARIANT(passes_tile);
 
 double direct_cell_ns(const separable *filter) PER_VARIANT(direct_cell_ns);

@@ -2,8 +2,8 @@
 
 #include "kernels/simd/runs.h"
 
-/* Short rows are joined into blocks of up to this many cells. */
-enum { BLOCK_CELLS = 512 };
+/* Short rows are joined into blocks. One that is written out only once for a tile may be larger. */
+enum { BLOCK_CELLS = 512, LONGEST_PERIOD = 8192 };
 
 /* An operand of some rows. One that is `repeated` has one element for each. */
 typedef struct {
@@ -118,8 +118,8 @@ static void combine_long_rows(const void *state, const tile *part) {
 
 /* A block of an operand, written out cell by cell. A bias repeats, so one often serves a tile. */
 typedef struct {
-    element cells[BLOCK_CELLS + LANES];
-    int64_t offsets[BLOCK_CELLS];
+    element cells[LONGEST_PERIOD + LANES];
+    int64_t offsets[LONGEST_PERIOD];
     const element *from;
     int64_t count;
     int64_t repeats; /* of each element in a row, if that is shorter than a vector; or else 1 */
@@ -142,7 +142,8 @@ static const element *expand(expansion *block, const element *from, int64_t coun
 
 static void combine_short_rows(const void *state, const tile *part) {
     const combination *op = state;
-    walk_block block = walk_block_within(&op->path, smaller(part->count, BLOCK_CELLS));
+    int64_t most = op->period <= part->count / 4 ? larger(op->period, BLOCK_CELLS) : BLOCK_CELLS;
+    walk_block block = walk_block_within(&op->path, smaller(part->count, most));
     expansion *expanded = part->scratch;
     for (int i = 0; i < WALK_OPERANDS; i++) {
         const walk_axis *row = &op->path.axes[0];
@@ -176,18 +177,22 @@ static const td_tensor *source_if_whole(const td_tensor *tensor, const plan *job
     return td_tensor_count(tensor) == td_tensor_count(&job->output) ? tensor : NULL;
 }
 
-/* Blocks pay for somewhat longer rows too, if those are all the same in one operand. */
-static bool has_short_rows(const walk *path) {
-    const walk_axis *axes = path->axes;
-    bool same_rows = path->rank == 2 && axes[0].strides[0] == axes[0].strides[1];
-    return axes[0].length < (same_rows ? 8 * LANES : LANES);
+/* The cells after which a bias starts again: those inside the outermost axis. 0 if there are too
+ * many, or if neither operand does. */
+static int64_t short_period(const walk *path) {
+    const walk_axis *outermost = &path->axes[larger(path->rank - 1, 0)];
+    int64_t cells = walk_count(path) / larger(outermost->length, 1);
+    bool repeats = path->rank > 1 && (outermost->strides[0] == 0 || outermost->strides[1] == 0);
+    return repeats && cells <= LONGEST_PERIOD ? cells : 0;
 }
 
 void plan_combination(plan *job, combination *op, combine_kind kind, const td_tensor *b_aligned) {
     op->kind = kind;
     op->path = broadcast_walk(&job->output, &op->a, b_aligned);
+    op->period = short_period(&op->path);
+    bool short_rows = op->path.axes[0].length < (op->period ? 4 * LANES : LANES);
     plan_tiles(job,
-               (tiling){has_short_rows(&op->path) ? combine_short_rows : combine_long_rows,
+               (tiling){short_rows ? combine_short_rows : combine_long_rows,
                         .cell_ns = 0.05 * ELEMENT_BYTES,
                         .sources = {source_if_whole(&op->a, job), source_if_whole(&op->b, job)}});
 }

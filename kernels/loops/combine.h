@@ -12,6 +12,7 @@ typedef struct {
     double scale; /* of b, in a scaled sum */
     combine_kind kind;
     walk path;
+    int64_t period;
 } combination;
 
 /* Comes after the shape. The elements of `b` are taken to have the shape of `b_aligned`. */

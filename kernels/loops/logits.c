@@ -304,7 +304,7 @@ static void plan_level(plan *job, logits *op) {
 void plan_summaries(plan *job, logits *op) {
     op->shape = view_along(&op->x, op->axis);
     op->block = choose_block(op->shape);
-    op->turned = op->shape.inner == 1 ? op->shape.length < 3 * LANES
+    op->turned = op->shape.inner == 1 ? op->shape.length < 2 * LANES
                                       : op->shape.inner < LANES && op->block.outer == 1;
     while (op->block.length < op->shape.length && level_shape(op, op->levels).length > 1)
         plan_level(job, op);

@@ -23,12 +23,16 @@ static const arg_spec bias_add_backward_args[] = {
 /* This many terms are read side by side, which saves passes over their sum. */
 enum { TERMS_AT_ONCE = 4 };
 
+/* A long row is summed in several chains, which hides the latency of each addition. */
+enum { LONG_ROW = 32 * LANES, CHAINS = 4, CHAINED_CELLS = CHAINS * LANES };
+
 /* In scratch. A vector may reach past the cells that are in use. */
 typedef struct {
     element cells[SPAN_CELLS + LANES];
 } span_sum;
 
-ALWAYS_INLINE void add_terms(element *sum, const element *const *terms, int count, int64_t cells) {
+ALWAYS_INLINE void add_terms(element *sum, const element *const *restrict terms, int count,
+                             int64_t cells) {
     int64_t i = 0;
     for (; i + LANES <= cells; i += LANES) {
         vec total = vec_load(terms[0] + i);
@@ -45,35 +49,40 @@ ALWAYS_INLINE void add_terms(element *sum, const element *const *terms, int coun
     vec_store(sum + i, total);
 }
 
-static void add_batch(element *sum, const element *const *terms, int count, int64_t cells) {
-    if (count == TERMS_AT_ONCE) {
-        add_terms(sum, (const element *[]){terms[0], terms[1], terms[2], terms[3]}, TERMS_AT_ONCE,
-                  cells);
-        return;
+ALWAYS_INLINE vec sum_run(const element *run, int64_t length) {
+    vec chains[CHAINS] = {{0}};
+    int64_t i = 0;
+    for (; i + CHAINED_CELLS <= length; i += CHAINED_CELLS) {
+        UNROLL
+        for (int64_t chain = 0; chain < CHAINS; chain++)
+            chains[chain] += vec_load(run + i + chain * LANES);
     }
-    for (int term = 0; term < count; term++)
-        add_terms(sum, (const element *[]){terms[term]}, 1, cells);
+    for (; i + LANES <= length; i += LANES)
+        chains[0] += vec_load(run + i);
+    chains[1] += vec_load_first(run + i, length - i);
+    return (chains[0] + chains[1]) + (chains[2] + chains[3]);
 }
 
-/* Adds each row of a term to one vector of the sum. */
-static void add_long_rows(element *sum, const element *term, int64_t cells, int64_t length) {
-    for (const element *end = term + cells; term < end; term += length, sum += LANES) {
-        vec chains[4] = {{0}};
-        int64_t i = 0;
-        for (; i + 4 * LANES <= length; i += 4 * LANES) {
-            UNROLL
-            for (int64_t chain = 0; chain < 4; chain++)
-                chains[chain] += vec_load(term + i + chain * LANES);
-        }
-        for (; i + LANES <= length; i += LANES)
-            chains[0] += vec_load(term + i);
-        chains[1] += vec_load_first(term + i, length - i);
-        vec_store(sum, vec_load(sum) + ((chains[0] + chains[1]) + (chains[2] + chains[3])));
-    }
-}
-
+/* Such rows are summed as they are read, so the sum of the terms has one vector for each. */
 static bool has_long_rows(const reduction *sums) {
-    return is_summed(&sums->path.axes[0]) && sums->path.axes[0].length >= 32 * LANES;
+    return is_summed(&sums->path.axes[0]) && sums->path.axes[0].length >= LONG_ROW;
+}
+
+static void add_batch(const reduction *sums, element *sum, const element *const *terms, int count,
+                      int64_t cells) {
+    if (has_long_rows(sums)) {
+        int64_t length = smaller(cells, sums->path.axes[0].length);
+        for (int term = 0; term < count; term++) {
+            element *to = sum;
+            for (int64_t i = 0; i < cells; i += length, to += LANES)
+                vec_store(to, vec_load(to) + sum_run(terms[term] + i, length));
+        }
+    } else if (count == TERMS_AT_ONCE) {
+        add_terms(sum, terms, TERMS_AT_ONCE, cells);
+    } else {
+        for (int term = 0; term < count; term++)
+            add_terms(sum, &terms[term], 1, cells);
+    }
 }
 
 static void add_part(const bias_add_backward *op, const walk_place *strip, int64_t part,
@@ -82,22 +91,20 @@ static void add_part(const bias_add_backward *op, const walk_place *strip, int64
     const element *grad = (const element *)op->grad.data + strip->offsets[0];
     walk_place at = walk_seek(&sums->terms, part * sums->part_terms);
     int64_t left = smaller(sums->part_terms, sums->term_count - part * sums->part_terms);
-    while (left > 0) {
-        const element *terms[TERMS_AT_ONCE];
-        int64_t step = at.offsets[1];
-        int64_t steps = span_steps(sums, strip->offsets[1] + step);
-        int count = 0;
-        do {
-            terms[count++] = grad + at.offsets[0];
-            walk_advance(&sums->terms, &at, 0, 1);
-        } while (--left > 0 && count < TERMS_AT_ONCE &&
-                 span_steps(sums, strip->offsets[1] + at.offsets[1]) == steps);
-        int64_t cells = steps * sums->span.step_cells;
-        if (!has_long_rows(sums))
-            add_batch(sum, terms, count, cells);
-        for (int term = 0; has_long_rows(sums) && term < count; term++)
-            add_long_rows(sum, terms[term], cells, smaller(cells, sums->path.axes[0].length));
+    const element *terms[TERMS_AT_ONCE];
+    int count = 0;
+    int64_t cells = 0;
+    for (; left > 0; left--, walk_advance(&sums->terms, &at, 0, 1)) {
+        int64_t next_cells =
+            span_steps(sums, strip->offsets[1] + at.offsets[1]) * sums->span.step_cells;
+        if (count == TERMS_AT_ONCE || next_cells != cells) {
+            add_batch(sums, sum, terms, count, cells);
+            count = 0;
+        }
+        terms[count++] = grad + at.offsets[0];
+        cells = next_cells;
     }
+    add_batch(sums, sum, terms, count, cells);
 }
 
 /* Sums each of `rows` rows into one cell. */
@@ -127,23 +134,10 @@ static void fold_runs(element *to, element *from, int64_t length, int64_t cells)
         vec_store(to + i, vec_load(from + i));
 }
 
-/* Leaves a part's sums for a strip in scratch, and says how many they are. */
-static const element *sum_part(const bias_add_backward *op, int64_t strip, int64_t part,
-                               span_sum *buffers, int64_t *count) {
-    const reduction *sums = &op->sums;
-    walk_place at = walk_seek(&sums->strips, strip);
-    int64_t lengths[TD_MAX_RANK], outer = 1, inner = 1;
-    for (int axis = 0; axis <= sums->span.axis; axis++) {
-        lengths[axis] = axis == sums->span.axis ? span_steps(sums, at.offsets[1])
-                                                : sums->path.axes[axis].length;
-        if (axis == 0 && has_long_rows(sums))
-            lengths[axis] = LANES;
-        inner *= lengths[axis];
-    }
-    element *sum = buffers->cells;
-    memset(sum, 0, (size_t)(inner + LANES) * ELEMENT_BYTES);
-    add_part(op, &at, part, sum);
-
+/* Folds the summed axes of a span, from the outermost in, each into the next buffer. */
+static const element *fold_span(const reduction *sums, const int64_t *lengths, span_sum *buffer,
+                                int64_t *cells) {
+    int64_t outer = 1, inner = *cells;
     for (int axis = sums->span.axis; axis >= 0; axis--) {
         int64_t length = lengths[axis];
         inner /= length;
@@ -151,15 +145,37 @@ static const element *sum_part(const bias_add_backward *op, int64_t strip, int64
             outer *= length;
             continue;
         }
-        element *folded = (++buffers)->cells;
-        if (inner == 1)
-            fold_rows(folded, sum, outer, length);
-        for (int64_t i = 0; inner > 1 && i < outer; i++)
-            fold_runs(folded + i * inner, sum + i * length * inner, length, inner);
-        sum = folded;
+        element *from = buffer->cells, *to = (++buffer)->cells;
+        if (inner == 1) {
+            fold_rows(to, from, outer, length);
+            continue;
+        }
+        for (int64_t i = 0; i < outer; i++)
+            fold_runs(to + i * inner, from + i * length * inner, length, inner);
     }
-    *count = outer;
-    return sum;
+    *cells = outer;
+    return buffer->cells;
+}
+
+/* Leaves a part's sums for a strip in scratch, and says how many they are. */
+static const element *sum_part(const bias_add_backward *op, int64_t strip, int64_t part,
+                               span_sum *buffers, int64_t *cells) {
+    const reduction *sums = &op->sums;
+    walk_place at = walk_seek(&sums->strips, strip);
+    int64_t lengths[TD_MAX_RANK];
+    *cells = 1;
+    for (int axis = 0; axis <= sums->span.axis; axis++) {
+        if (axis == 0 && has_long_rows(sums))
+            lengths[axis] = LANES;
+        else if (axis == sums->span.axis)
+            lengths[axis] = span_steps(sums, at.offsets[1]);
+        else
+            lengths[axis] = sums->path.axes[axis].length;
+        *cells *= lengths[axis];
+    }
+    memset(buffers->cells, 0, (size_t)(*cells + LANES) * ELEMENT_BYTES);
+    add_part(op, &at, part, buffers->cells);
+    return fold_span(sums, lengths, buffers, cells);
 }
 
 ALWAYS_INLINE vec load_lanes(const element *from, int64_t count) {
@@ -211,10 +227,11 @@ static void sum_parts(const void *state, const task *work) {
     }
 }
 
+/* An empty gradient has no parts, and so no workspace to point into. */
 static void finish_tile(const void *state, const tile *part) {
     const bias_add_backward *op = state;
     const element *sums =
-        op->sums.parts ? (const element *)part->workspace + part->start : part->output;
+        op->sums.parts > 0 ? (const element *)part->workspace + part->start : part->output;
     finish(op, part->output, sums, part->start, part->count);
 }
 
@@ -236,7 +253,7 @@ static bool plan_bias_add_backward(void *state, plan *job, td_error *error) {
         op->sums = reduction_of(&op->grad, &aligned);
         int64_t items = op->sums.strip_count * op->sums.parts;
         double ns =
-            0.03 * ELEMENT_BYTES * (double)inputs + 0.4 * (double)(op->cells * op->sums.parts);
+            0.02 * ELEMENT_BYTES * (double)inputs + 0.4 * (double)(op->cells * op->sums.parts);
         plan_phase(job, sum_parts, items, ns / (double)items);
     }
     if (op->sums.parts == 1) {

@@ -88,7 +88,7 @@ static bool plan_init_uniform(void *state, plan *job, td_error *error) {
                        "stdv: expected 0 or more, within the range of %s; got %g",
                        td_dtype_name(op->dtype), op->stdv);
     plan_tiles(job,
-               (tiling){op->bound == 0 ? zero_tile : draw_tile, .cell_ns = 0.07 * ELEMENT_BYTES});
+               (tiling){op->bound == 0 ? zero_tile : draw_tile, .cell_ns = 0.1 * ELEMENT_BYTES});
     return true;
 }
 

@@ -72,8 +72,16 @@ static bool is_crowded(int64_t stride) {
 }
 
 /* A transposition comes back to each line of the cache several times, which crowded rows do not
- * outlast. Those go through scratch, so that the result is written a whole row at a time. */
+ * outlast. Those go through scratch, so that each is read or written in one go. */
 static void transpose_block(element *scratch, transposition block) {
+    if (block.columns >= LANES && is_crowded(block.from_stride)) {
+        block_target staged = {scratch + BLOCK_CELLS, .row_step = block.rows};
+        copy_block(staged,
+                   (block_source){block.from, .row_step = block.from_stride, .column_step = 1},
+                   (extent){1, block.columns, block.rows});
+        block.from = staged.cells;
+        block.from_stride = staged.row_step;
+    }
     if (block.rows < LANES || !is_crowded(block.to_stride)) {
         transpose(&block);
         return;

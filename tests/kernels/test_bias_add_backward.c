@@ -45,6 +45,10 @@ TEST(spans_and_parts_at_their_edges) {
             expect_sums(SHAPE(terms, 2, span), SHAPE(2, 1));
         }
     }
+    for (int64_t row = 32; row <= 512; row *= 2) {
+        for (int64_t extra = -1; extra <= 1; extra++)
+            expect_sums(SHAPE(5, 21, row + extra), SHAPE(21, 1));
+    }
     expect_sums(SHAPE(70001, 3), SHAPE(3));
     expect_sums(SHAPE(37, 100, 7, 7), SHAPE(100, 1, 1));
     expect_sums(SHAPE(3, 19, 2, 900, 5), SHAPE(3, 1, 2, 1, 5));

@@ -58,6 +58,15 @@ TEST(rows_of_every_short_length) {
     }
 }
 
+TEST(biases_with_long_periods) {
+    for (int64_t channels = 2047; channels <= 2049; channels++) {
+        td_tensor x = random_tensor(TD_FLOAT32, SHAPE(5, channels, 2, 2));
+        td_tensor bias = random_tensor(x.dtype, SHAPE(channels, 1, 1));
+        expect_result(bias_add(x, bias), naive_combine(x, bias, false, 1), EXACT);
+        free_tensors();
+    }
+}
+
 TEST(a_bias_that_does_not_broadcast_adds_in_memory_order) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(2, 3, 5));
     td_tensor whole = random_tensor(TD_FLOAT32, SHAPE(5, 3, 1, 2));
@@ -82,10 +91,9 @@ TEST(refusals) {
     expect_refusal(bias_add(x, zeros(TD_FLOAT32, SHAPE(60, 1, 1, 1))), TD_INVALID_ARGUMENT, "bias");
     expect_refusal(bias_add(x, zeros(TD_FLOAT64, SHAPE(5))), TD_INVALID_ARGUMENT, "float64");
     expect_refusal(binary("add", x, three), TD_INVALID_ARGUMENT, "does not broadcast");
-    td_tensor column = shape_only(TD_FLOAT32, SHAPE(1 << 30, 1));
     expect_refusal(binary("mul", zeros(TD_FLOAT32, SHAPE(0)), three), TD_INVALID_ARGUMENT, "[0]");
-    column.shape[1] = 0;
-    expect_refusal(binary("mul", column, zeros(TD_FLOAT32, SHAPE(1 << 30, 0, 1, 1))), TD_TOO_LARGE,
+    td_tensor empty = zeros(TD_FLOAT32, SHAPE(1 << 30, 0));
+    expect_refusal(binary("mul", empty, zeros(TD_FLOAT32, SHAPE(1 << 30, 0, 1, 1))), TD_TOO_LARGE,
                    "the result");
 }
 
@@ -101,6 +109,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(match_the_reference),
         cmocka_unit_test(rows_of_every_short_length),
+        cmocka_unit_test(biases_with_long_periods),
         cmocka_unit_test(a_bias_that_does_not_broadcast_adds_in_memory_order),
         cmocka_unit_test(of_two_nans_the_first_survives),
         cmocka_unit_test(refusals),

@@ -71,6 +71,8 @@ TEST(transposes_at_the_edges_of_patches_and_blocks) {
         expect_permutation(TD_UINT8, shape, SHAPE(1, 0));
         expect_permutation(random_dtype(false), shape, SHAPE(1, 0));
     }
+    expect_permutation(TD_UINT8, SHAPE(512, 512), SHAPE(1, 0));
+    expect_permutation(TD_FLOAT32, SHAPE(128, 3, 256), SHAPE(2, 1, 0));
     for (int64_t channels = 2; channels <= 5; channels++) {
         expect_permutation(TD_UINT8, SHAPE(70, 131, channels), SHAPE(2, 0, 1));
         expect_permutation(TD_UINT8, SHAPE(channels, 70, 131), SHAPE(1, 2, 0));

@@ -43,17 +43,14 @@ ALWAYS_INLINE void mirror_row(element *to, const element *from, int64_t step, in
     vec_store(to + count - LANES, vec_reverse(vec_load(from - (count - 1))));
 }
 
-ALWAYS_INLINE vec halve(vec a, vec b, bool odds) {
-    return odds ? vec_odds(a, b) : vec_evens(a, b);
-}
-
 /* The first or the last cell of each 2 or 4. */
 ALWAYS_INLINE vec load_spaced(const element *from, int64_t step, bool last) {
-    vec low = halve(vec_load(from), vec_load(from + LANES), last);
+    vec low = vec_every_other(vec_load(from), vec_load(from + LANES), last);
     if (step == 2)
         return low;
     from += LANES + LANES;
-    return halve(low, halve(vec_load(from), vec_load(from + LANES), last), last);
+    return vec_every_other(low, vec_every_other(vec_load(from), vec_load(from + LANES), last),
+                           last);
 }
 
 /* For more than LANES cells. The last vector is read early, so as to end on the last cell. */
@@ -68,14 +65,48 @@ ALWAYS_INLINE void each_spaced_row(block_target to, block_source from, extent si
     each_row(to, from, size, copy_spaced);
 }
 
+/* For rows of `width` bytes to twice as many. They take so little that the loop is unrolled. */
+ALWAYS_INLINE void copy_short_rows(block_target to, block_source from, extent size, size_t width) {
+    size_t bytes = (size_t)size.columns * ELEMENT_BYTES;
+    for (int64_t plane = 0; plane < size.planes; plane++) {
+        element *y = to.cells + plane * to.plane_step;
+        const element *x = from.cells + plane * from.plane_step;
+        _Pragma("GCC unroll 4") for (int64_t row = 0; row < size.rows; row++) {
+            if (width == ELEMENT_BYTES)
+                y[row * to.row_step] = x[row * from.row_step];
+            else
+                copy_both_ends(y + row * to.row_step, x + row * from.row_step, bytes, width);
+        }
+    }
+}
+
+/* For two columns or more. */
+static void copy_touching(block_target to, block_source from, extent size) {
+    int64_t bytes = size.columns * ELEMENT_BYTES;
+    if (size.columns >= LONG_ROW)
+        each_row(to, from, size, copy_long_row);
+    else if (bytes > 64)
+        each_row(to, from, size, copy_row);
+    else if (bytes >= 32)
+        copy_short_rows(to, from, size, 32);
+    else if (ELEMENT_BYTES == 8 || bytes >= 16)
+        copy_short_rows(to, from, size, 16);
+    else if (ELEMENT_BYTES == 4 || bytes >= 8)
+        copy_short_rows(to, from, size, 8);
+    else if (bytes >= 4)
+        copy_short_rows(to, from, size, 4);
+    else
+        copy_short_rows(to, from, size, 2);
+}
+
 void copy_block(block_target to, block_source from, extent size) {
     lengthen_inner_loop(&to, &from, &size);
+    if (size.columns == 0)
+        return;
     if (size.columns == 1)
-        each_row(to, from, (extent){size.planes, size.rows, 1}, copy_cells);
-    else if (from.column_step == 1 && size.columns >= LONG_ROW)
-        each_row(to, from, size, copy_long_row);
+        copy_short_rows(to, from, size, ELEMENT_BYTES);
     else if (from.column_step == 1)
-        each_row(to, from, size, copy_row);
+        copy_touching(to, from, size);
     else if (from.column_step == 0)
         each_row(to, from, size, fill_row);
     else if (from.column_step == -1 && size.columns >= LANES)

@@ -13,30 +13,28 @@ static const arg_spec upsample_args[] = {
     ARG(upsample, scale, ARG_PAIR, "repeats along height and width", .fallback = 2, .least = 1),
 };
 
-/* `code` is 4 * scale + which of the `scale` vectors. */
-#define REPEATED(lane, code) (((code) % 4 * LANES + (lane)) / ((code) / 4))
-#define REPEAT(v, scale, part) SHUFFLE(v, v, REPEATED, 4 * (scale) + (part))
+#define TRIPLED(lane, third) (((third)*LANES + (lane)) / 3)
+
+ALWAYS_INLINE void store_doubled(element *to, vec v) {
+    vec_store(to, vec_zip_low(v, v));
+    vec_store(to + LANES, vec_zip_high(v, v));
+}
 
 /* Repeats the cells of whole vectors, and returns how many those were. */
 static int64_t widen_by_shuffles(element *to, const element *x, int64_t count, int64_t scale) {
     int64_t i = 0;
-    for (; scale == 2 && i + LANES <= count; i += LANES) {
-        vec v = vec_load(x + i);
-        vec_store(to + 2 * i, REPEAT(v, 2, 0));
-        vec_store(to + 2 * i + LANES, REPEAT(v, 2, 1));
-    }
+    for (; scale == 2 && i + LANES <= count; i += LANES)
+        store_doubled(to + 2 * i, vec_load(x + i));
     for (; scale == 3 && i + LANES <= count; i += LANES) {
         vec v = vec_load(x + i);
-        vec_store(to + 3 * i, REPEAT(v, 3, 0));
-        vec_store(to + 3 * i + LANES, REPEAT(v, 3, 1));
-        vec_store(to + 3 * i + LANES + LANES, REPEAT(v, 3, 2));
+        vec_store(to + 3 * i, SHUFFLE(v, v, TRIPLED, 0));
+        vec_store(to + 3 * i + LANES, SHUFFLE(v, v, TRIPLED, 1));
+        vec_store(to + 3 * i + LANES + LANES, SHUFFLE(v, v, TRIPLED, 2));
     }
     for (; scale == 4 && i + LANES <= count; i += LANES) {
         vec v = vec_load(x + i);
-        vec_store(to + 4 * i, REPEAT(v, 4, 0));
-        vec_store(to + 4 * i + LANES, REPEAT(v, 4, 1));
-        vec_store(to + 4 * (i + LANES) - LANES - LANES, REPEAT(v, 4, 2));
-        vec_store(to + 4 * (i + LANES) - LANES, REPEAT(v, 4, 3));
+        store_doubled(to + 4 * i, vec_zip_low(v, v));
+        store_doubled(to + 4 * i + LANES + LANES, vec_zip_high(v, v));
     }
     return i;
 }

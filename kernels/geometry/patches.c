@@ -22,6 +22,8 @@ bool patches_fit(const window_args *args, pair size, patch_layout layout, patche
     window *grids = &fitted->grids;
     if (!window_fit(args, size, false, grids, error))
         return false;
+    fitted->layout = layout;
+    fitted->sliding = *grids;
     fitted->windows = capped_product(grids->down.count, grids->across.count);
     fitted->taps = capped_product(grids->down.kernel, grids->across.kernel);
     arrange_axis(&grids->down, layout);

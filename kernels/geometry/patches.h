@@ -17,6 +17,8 @@ extern const char *const patch_layout_names[];
         .choices = patch_layout_names)
 
 typedef struct {
+    patch_layout layout;
+    window sliding;
     window grids;          /* its taps pick a grid, and its positions are that grid's cells */
     int64_t windows, taps; /* capped products */
 } patches;

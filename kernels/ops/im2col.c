@@ -116,21 +116,22 @@ static void list_entries(const im2col *op, const stage *staged, int32_t *entries
         entries[i] = 0;
 }
 
-/* Writes the patches of `windows` neighbours, LANES at most. */
+/* Writes the patches of `windows` neighbours, LANES at most. A patch shorter than a vector runs
+ * over into the next, as far as the tile's `end` allows. */
 ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int32_t *entries,
-                                     int64_t patch, int64_t windows) {
+                                     int64_t patch, int64_t windows, const element *end) {
     for (int64_t done = 0; done < patch; done += LANES) {
         int64_t first = clamp(patch - LANES, 0, done);
         vec square[LANES];
         UNROLL
         for (int i = 0; i < LANES; i++)
             square[i] = vec_load(from + entries[first + i]);
-        /* The next LANES patches are one stream, which the stores will not make it look. */
+        /* The next LANES patches are one stream, though the order of the stores hides that. */
         UNROLL
         for (int i = 0; i < LANES * LANES; i += 64 / ELEMENT_BYTES)
             __builtin_prefetch(to + (patch + done) * LANES + i);
         vec_transpose(square);
-        if (patch < LANES) {
+        if (patch < LANES && end - to < windows * patch + LANES) {
             vec copy[LANES];
             UNROLL
             for (int i = 0; i < LANES; i++)
@@ -148,12 +149,12 @@ ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int
 }
 
 static void write_staged(const im2col *op, const element *x, pair start, pair windows, element *to,
-                         void *scratch) {
+                         const tile *part) {
     window sorted = op->matrix.grids;
     sorted.down.stride = 1;
     sorted.across.stride = sorted.across.dilation;
     stage staged = stage_for(op, windows);
-    block_target cells = {scratch, staged.plane_step, staged.row_step};
+    block_target cells = {part->scratch, staged.plane_step, staged.row_step};
     for (int64_t strand = 0; strand < staged.strands; strand++)
         gather(&sorted, x, (pair){start.height, start.width + strand},
                target_at(cells, 0, strand * staged.strand_step),
@@ -166,7 +167,8 @@ static void write_staged(const im2col *op, const element *x, pair start, pair wi
         const element *from = cells.cells + row * sorted.down.dilation * staged.row_step;
         for (int64_t i = 0; i < windows.width; i += LANES)
             transpose_patches(to + (row * windows.width + i) * patch, from + i, entries, patch,
-                              smaller(windows.width - i, LANES));
+                              smaller(windows.width - i, LANES),
+                              (element *)part->output + part->count);
     }
 }
 
@@ -191,7 +193,7 @@ static void rows_tile(const void *state, const tile *part) {
         pair windows = next_windows(op, grid, (part->planes - done) / channels);
         if (channel == 0 && windows.height * windows.width > 1) {
             planes = windows.height * windows.width * channels;
-            write_staged(op, x, start, windows, to, part->scratch);
+            write_staged(op, x, start, windows, to, part);
         } else {
             planes = smaller(channels - channel, part->planes - done);
             gather(grids, x, start, (block_target){to, cells, part->columns},
@@ -235,7 +237,9 @@ static bool plan_im2col(void *state, plan *job, td_error *error) {
         return true;
     op->most_staged = rows ? most_staged(op) : (pair){0};
     pair grid = window_counts(&op->matrix.grids);
-    double cell_ns = 0.04 * ELEMENT_BYTES + (rows ? 0.4 : 2.0) / (double)grid.width;
+    double row_ns = op->most_staged.width > 0 ? 0.1 : 1;
+    double cell_ns = 0.04 * ELEMENT_BYTES + row_ns / (double)grid.width +
+                     (op->matrix.grids.across.stride > 1 ? 0.2 : 0);
     plan_tiles(job, (tiling){rows ? rows_tile : columns_tile, cell_ns, .rows = grid.height,
                              .columns = grid.width});
     return true;

@@ -32,6 +32,16 @@ typedef struct {
     int64_t common, inverse; /* gcd(stride, dilation); 1 / (stride / common) modulo the step */
 } pooling_axis;
 
+/* This axis's factor of what a window's sum is divided by. Taps beyond the padding never count. */
+static inline int64_t pooling_divisor(const pooling_axis *pooling, int64_t position) {
+    const window_axis *axis = &pooling->window;
+    range counted = pooling->count_pads
+                        ? steps_inside(position * axis->stride, axis->dilation, axis->kernel,
+                                       axis->before + axis->size + axis->after)
+                        : window_taps(axis, position);
+    return counted.last - counted.first;
+}
+
 typedef struct axis_map axis_map;
 struct axis_map {
     /* Writes the taps of each of the targets. */

@@ -62,11 +62,17 @@ static bool is_global(const window_axis *axis) {
     return axis->kernel == axis->size && axis->dilation == 1 && axis->before + axis->after == 0;
 }
 
-bool flatten_global_window(window *fitted) {
-    if (!is_global(&fitted->down) || !is_global(&fitted->across))
-        return false;
+void flatten_window(window *fitted) {
+    const window_axis single = {1, 1, 1, 1, .count = 1};
     int64_t cells = fitted->down.size * fitted->across.size;
-    fitted->down = (window_axis){1, 1, 1, 1, .count = 1};
-    fitted->across = (window_axis){cells, cells, cells, 1, .count = 1};
-    return true;
+    if (is_global(&fitted->across) && is_global(&fitted->down))
+        *fitted = (window){single, {cells, cells, cells, 1, .count = 1}};
+    else if (is_global(&fitted->across) && fitted->across.size == 1)
+        *fitted = (window){single, fitted->down};
+}
+
+bool is_small_global_window(const window *fitted, int64_t least) {
+    enum { MOST_CELLS = 256 };
+    return fitted->down.size == 1 && is_global(&fitted->down) && is_global(&fitted->across) &&
+           fitted->across.size >= least && fitted->across.size <= MOST_CELLS;
 }

@@ -23,9 +23,11 @@ bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fit
 bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
                     td_error *error);
 
-/* If the one window is just the plane, sees that as a single row, which fills vectors better, and
- * returns true. */
-bool flatten_global_window(window *fitted);
+/* Sees a plane as a single row, which fills vectors better, if it is one window or one column. */
+void flatten_window(window *fitted);
+
+/* Whether a flattened window is its whole plane, which has from `least` to a few hundred cells. */
+bool is_small_global_window(const window *fitted, int64_t least);
 
 static inline bool is_square_window(const window *fitted, int64_t kernel, int64_t stride) {
     const window_axis *down = &fitted->down, *across = &fitted->across;

@@ -1,15 +1,5 @@
 #include "kernels/geometry/axis_map.h"
 
-/* What a window's sum is divided by. Taps that hang over the padding never count. */
-static int64_t divisor_of(const pooling_axis *pooling, int64_t position) {
-    const window_axis *axis = &pooling->window;
-    range counted = pooling->count_pads
-                        ? steps_inside(position * axis->stride, axis->dilation, axis->kernel,
-                                       axis->before + axis->size + axis->after)
-                        : window_taps(axis, position);
-    return counted.last - counted.first;
-}
-
 static void find_cells(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
     for (int64_t position = targets.first; position < targets.last; position++) {
@@ -20,7 +10,7 @@ static void find_cells(const axis_map *map, range targets, taps *found) {
 
 static void weigh_cells(const axis_map *map, range targets, const taps *found, double *weights) {
     for (int64_t position = targets.first; position < targets.last; position++, found++) {
-        double share = 1 / (double)divisor_of(&map->pooling, position);
+        double share = 1 / (double)pooling_divisor(&map->pooling, position);
         for (int64_t tap = 0; tap < found->count; tap++)
             weights[tap] = share;
         weights += map->most_taps;
@@ -69,7 +59,7 @@ static void weigh_windows(const axis_map *map, range targets, const taps *found,
         for (int64_t tap = 0; tap < found->count; tap++) {
             int64_t position = found->first + tap * map->step;
             bool whole = position >= interior.first && position < interior.last;
-            weights[tap] = whole ? usual : 1 / (double)divisor_of(&map->pooling, position);
+            weights[tap] = whole ? usual : 1 / (double)pooling_divisor(&map->pooling, position);
         }
         weights += map->most_taps;
     }

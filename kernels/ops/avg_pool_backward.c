@@ -29,7 +29,7 @@ static bool plan_avg_pool_backward(void *state, plan *job, td_error *error) {
         !plan_planes(job, &op->grad, op->size, error))
         return false;
     if (op->size.height * op->size.width <= MOST_FLATTENED_CELLS)
-        flatten_global_window(&fitted);
+        flatten_window(&fitted);
     op->filter = (separable){pooling_gradient_map(&fitted.down, op->count_include_pad),
                              pooling_gradient_map(&fitted.across, op->count_include_pad),
                              BLEND_WEIGHTED, &op->grad};

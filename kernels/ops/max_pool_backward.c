@@ -203,6 +203,10 @@ static double plan_search(max_pool_backward *op, plan *job) {
         1 + ((double)smaller(down->stride, down->size) * row_ns + (double)down->kernel) /
                 (double)smaller(across->count, LANES);
     op->cut.count = 1;
+    if (is_small_global_window(&op->fitted, LANES)) {
+        op->how = SEARCH_STRIPS;
+        return 2 * (double)across->size / LANES;
+    }
     op->how = fits_in_strips(&op->fitted) && strips_ns < each_ns ? SEARCH_STRIPS : SEARCH_EACH;
     if (op->how == SEARCH_STRIPS)
         return strips_ns;
@@ -229,7 +233,7 @@ static bool plan_max_pool_backward(void *state, plan *job, td_error *error) {
     plan_same_shape(job, &op->x);
     if (td_tensor_count(&op->x) == 0)
         return true;
-    flatten_global_window(&op->fitted);
+    flatten_window(&op->fitted);
     op->long_sums = window_overlap(down) * window_overlap(across) > MOST_PLAIN_TERMS;
     double share = (double)(down->count * across->count) / (double)(down->size * across->size);
     double cell_ns = 0.05 * ELEMENT_BYTES + share * plan_search(op, job);

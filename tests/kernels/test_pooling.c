@@ -65,7 +65,7 @@ TEST(matches_the_reference) {
 
 TEST(common_windows_at_every_width) {
     const pooling common[] = {square_pooling(2, 2, 1), square_pooling(3, 1, 1),
-                              square_pooling(3, 2, 1)};
+                              square_pooling(3, 2, 1), square_pooling(5, 1, 2)};
     for (size_t i = 0; i < COUNT_OF(common); i++) {
         for (int64_t width = 1; width <= 132; width += width % 32 == 4 && width > 32 ? 26 : 1)
             check_shape(SHAPE(2, 3, width), common[i]);
@@ -80,7 +80,22 @@ TEST(planes_beyond_one_block) {
     check_shape(SHAPE(2, 30, 40), square_pooling(13, 1, 6));
 }
 
+TEST(single_rows_and_columns) {
+    for (int round = 0; round < 40; round++) {
+        int64_t kernel = random_between(1, 9), length = random_between(9, 5000);
+        pair along = {1, kernel}, steps = {1, random_between(1, 3)}, one = {1, 1};
+        check_shape(SHAPE(2, 1, length), pooling_of(along, steps, one));
+        check_shape(SHAPE(2, length, 1),
+                    pooling_of((pair){kernel, 1}, (pair){steps.width, 1}, one));
+    }
+}
+
 TEST(large_windows) {
+    for (int64_t kernel = 512; kernel <= 513; kernel++)
+        check_shape(SHAPE(1, 4700),
+                    (pooling){{{1, kernel}, {1, 2}, {1, 1}, {0, 0, kernel - 1, 300}}});
+    check_shape(SHAPE(2, 4, 6500), square_pooling(4, 3, 1));
+    check_shape(SHAPE(2, 3300, 9), square_pooling(4, 3, 2));
     check_shape(SHAPE(3, 140, 150), square_pooling(130, 9, 4));
     check_shape(SHAPE(2, 3, 5000), pooling_of((pair){2, 2300}, (pair){1, 900}, (pair){1, 1}));
     check_shape(SHAPE(2, 3, 5000), pooling_of((pair){2, 203}, (pair){1, 700}, (pair){2, 21}));
@@ -89,8 +104,9 @@ TEST(large_windows) {
 }
 
 TEST(global_pooling) {
-    const integers shapes[] = {SHAPE(300, 7, 7), SHAPE(3, 1, 1), SHAPE(5, 2, 3), SHAPE(2, 33, 31),
-                               SHAPE(2, 500, 451)};
+    const integers shapes[] = {SHAPE(300, 7, 7), SHAPE(3, 1, 1),    SHAPE(5, 2, 3),
+                               SHAPE(9, 2, 4),   SHAPE(19, 16, 16), SHAPE(19, 1, 257),
+                               SHAPE(2, 33, 31), SHAPE(2, 500, 451)};
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         pair size = {shapes[i].items[1], shapes[i].items[2]};
         pooling whole = pooling_of(size, size, (pair){1, 1});
@@ -249,6 +265,7 @@ int main(void) {
         cmocka_unit_test(matches_the_reference),
         cmocka_unit_test(common_windows_at_every_width),
         cmocka_unit_test(planes_beyond_one_block),
+        cmocka_unit_test(single_rows_and_columns),
         cmocka_unit_test(large_windows),
         cmocka_unit_test(global_pooling),
         cmocka_unit_test(a_nan_in_any_lane_wins),

@@ -5,10 +5,6 @@
 #include "kernels/loops/pooling/reduce.h"
 #include "kernels/simd/runs.h"
 
-ALWAYS_INLINE vec blend_two(bool mean, vec a, vec b) {
-    return mean ? a + b : max_or_nan(a, b);
-}
-
 /* Spare lanes repeat the last of `count` planes. */
 ALWAYS_INLINE vec pool_planes(bool mean, const element *x, int64_t cells, int64_t count) {
     /* The first vector holds the cells that do not make up a whole one. */
@@ -25,14 +21,14 @@ ALWAYS_INLINE vec pool_planes(bool mean, const element *x, int64_t cells, int64_
         UNROLL
         for (int64_t i = 0; i < LANES; i++)
             totals[i] =
-                blend_two(mean, totals[i], vec_load(x + smaller(i, count - 1) * cells + done));
+                sum_or_max(mean, totals[i], vec_load(x + smaller(i, count - 1) * cells + done));
     }
     vec_transpose(totals);
     vec total = totals[0];
     UNROLL
     for (int i = 1; i < LANES; i++)
-        total = blend_two(mean, total, totals[i]);
-    return mean ? vec_plain_nan(total / (element)cells) : total;
+        total = sum_or_max(mean, total, totals[i]);
+    return mean ? mean_of(total, vec_splat((element)cells)) : total;
 }
 
 ALWAYS_INLINE void pool_tile(bool mean, int64_t cells, const tile *part) {
@@ -48,7 +44,7 @@ ALWAYS_INLINE void pool_tile(bool mean, int64_t cells, const tile *part) {
 
 void global_pooling_tile(const void *state, const tile *part) {
     const separable *filter = state;
-    if (filter->how == BLEND_MEAN)
+    if (is_mean(filter))
         pool_tile(true, filter->across.sources, part);
     else
         pool_tile(false, filter->across.sources, part);

@@ -1,4 +1,4 @@
-/* Maxima that keep NaN. */
+/* Means, and maxima that keep NaN. */
 #pragma once
 
 #include "kernels/simd/shuffle.h"
@@ -19,6 +19,15 @@ ALWAYS_INLINE vec with_nan(vec v, mask where) {
 
 ALWAYS_INLINE vec max_or_nan(vec a, vec b) {
     return with_nan(vec_max(a, b), mask_unordered(a, b));
+}
+
+ALWAYS_INLINE vec sum_or_max(bool sum, vec a, vec b) {
+    return sum ? a + b : max_or_nan(a, b);
+}
+
+ALWAYS_INLINE vec mean_of(vec sums, vec counts) {
+    vec means = sums / counts;
+    return with_nan(means, mask_unordered(means, means));
 }
 
 #ifdef ELEMENT_IS_FLOAT

@@ -9,11 +9,10 @@ typedef struct {
     mask where;
 } leaders;
 
-/* Once a lane has a NaN, only another NaN takes its place. */
+/* A NaN always wins. As the leader it counts as infinity, so that only another NaN takes its place. */
 ALWAYS_INLINE leaders challenge(leaders now, vec cells, mask where) {
-    mask wins = (mask)(cells > now.best) | mask_unordered(cells, cells);
-    return (leaders){vec_select(wins, cells, now.best),
-                     (mask)vec_select(wins, (vec)where, (vec)now.where)};
+    mask stays = (mask)(cells <= vec_min(now.best, vec_splat((element)INFINITY)));
+    return (leaders){vec_select(stays, now.best, cells), (mask)vec_select(stays, (vec)now.where, (vec)where)};
 }
 
 /* The taps of a run that is short enough to be counted in a lane. */
@@ -163,6 +162,32 @@ ALWAYS_INLINE void search_block(window_axis down, window_axis across, strip own)
     }
 }
 
+/* For global pooling, the lanes are planes instead. Spare ones repeat the last. */
+static void search_small_planes(const element *x, int64_t cells, const window_block *block,
+                                lane_integer *found) {
+    int64_t count = block->planes.last - block->planes.first;
+    for (int64_t first = 0; first < count; first += LANES) {
+        mask starts = (lane_numbers() + (lane_integer)first) * (lane_integer)cells;
+        leaders lanes = {vec_splat(LOWEST), starts};
+        /* The last square overlaps the one before it, and no cell wins for being seen twice. */
+        for (int64_t next = 0; next < cells; next += LANES) {
+            int64_t column = smaller(next, cells - LANES), done = first * cells + column * LANES;
+            prefetch_bytes(x + count * cells + done, LANES * VECTOR_BYTES);
+            prefetch_bytes(block->y + done, LANES * VECTOR_BYTES);
+            vec square[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                square[i] = vec_load(x + smaller(first + i, count - 1) * cells + column);
+            vec_transpose(square);
+            mask where = starts + (lane_integer)column;
+            UNROLL
+            for (int i = 0; i < LANES; i++, where += 1)
+                lanes = challenge(lanes, square[i], where);
+        }
+        vec_store((element *)(found + first), (vec)lanes.where);
+    }
+}
+
 int64_t search_strips(const window *fitted, planes x, const window_block *block,
                       strips_scratch *memory) {
     window_axis down = fitted->down, across = fitted->across;
@@ -181,7 +206,9 @@ int64_t search_strips(const window *fitted, planes x, const window_block *block,
                  block->y,
                  block->grad};
 
-    if (is_square_window(fitted, 2, 2))
+    if (is_small_global_window(fitted, LANES))
+        search_small_planes(x.cells + origin, across.size, block, memory->cells);
+    else if (is_square_window(fitted, 2, 2))
         search_block(known_as(down, 2, 2), known_as(across, 2, 2), own);
     else if (is_square_window(fitted, 3, 2))
         search_block(known_as(down, 3, 2), known_as(across, 3, 2), own);

@@ -39,6 +39,7 @@ typedef struct {
 
 bool fits_in_strips(const window *fitted) PER_VARIANT(fits_in_strips);
 
-/* Writes each window's winner to `cells`, counted from the cell of x that it returns. */
+/* For a window that fits in strips, or a small global one. Writes each window's winner to `cells`,
+ * counted from the cell of x that it returns. */
 int64_t search_strips(const window *fitted, planes x, const window_block *block,
                       strips_scratch *memory) PER_VARIANT(search_strips);

@@ -39,7 +39,7 @@ ALWAYS_INLINE vec blend_nothing(blend how) {
 }
 
 ALWAYS_INLINE vec blend_two(blend how, vec a, vec b) {
-    return how == BLEND_MAXIMUM ? max_or_nan(a, b) : a + b;
+    return sum_or_max(how != BLEND_MAXIMUM, a, b);
 }
 
 ALWAYS_INLINE vec blend_taps(blend how, vec total, vec cells, const element *weights) {

@@ -6,10 +6,9 @@
 #include "kernels/simd/runs.h"
 
 enum {
-    WIDEST_KERNEL = 3,
+    WIDEST_KERNEL = 5,
     BLOCK_BYTES = 8 << 10, /* the input that neighbouring strips find in the first-level cache */
     LEAST_BAND_ROWS = 8,
-    SMALL_PLANE_CELLS = 256,
 
 };
 
@@ -93,17 +92,12 @@ ALWAYS_INLINE vec counted_columns(form shape, const block *part) {
 
 /* The means of the windows whose first tap is in `row`. */
 ALWAYS_INLINE vec divided(form shape, vec sums, vec columns, range counted, int64_t row) {
-#ifdef ELEMENT_IS_FLOAT
     vec area = columns * (element)shape.kernel;
     uint64_t whole = (uint64_t)larger(counted.last - counted.first - shape.kernel + 1, 0);
     if (__builtin_expect((uint64_t)(row - counted.first) >= whole, false))
         area = columns *
                (element)(smaller(row + shape.kernel, counted.last) - larger(row, counted.first));
-    return vec_plain_nan(sums / area);
-#else
-    (void)shape, (void)columns, (void)counted, (void)row;
-    return sums;
-#endif
+    return mean_of(sums, area);
 }
 
 ALWAYS_INLINE void pool_strip(form shape, block *part) {
@@ -178,13 +172,10 @@ ALWAYS_INLINE void pool_tile(const separable *filter, const tile *part, int kern
 }
 
 ALWAYS_INLINE void pool_either(const separable *filter, const tile *part, int kernel, int stride) {
-#ifdef ELEMENT_IS_FLOAT
-    if (filter->how == BLEND_MEAN) {
+    if (is_mean(filter))
         pool_tile(filter, part, kernel, stride, true);
-        return;
-    }
-#endif
-    pool_tile(filter, part, kernel, stride, false);
+    else
+        pool_tile(filter, part, kernel, stride, false);
 }
 
 static void pool_2_stride_2(const void *state, const tile *part) {
@@ -199,38 +190,15 @@ static void pool_3_stride_2(const void *state, const tile *part) {
     pool_either(state, part, 3, 2);
 }
 
-static bool plan_small_planes(const separable *filter, plan *job) {
-#ifdef ELEMENT_IS_FLOAT
-    int64_t cells = filter->across.sources;
-    if (cells >= LANES && cells <= SMALL_PLANE_CELLS) {
-        plan_tiles(job, (tiling){global_pooling_tile, 1 + 0.02 * ELEMENT_BYTES * (double)cells,
-                                 .sources = {filter->source}});
-        return true;
-    }
-#else
-    (void)filter, (void)job;
-#endif
-    return false;
+static void pool_5_stride_1(const void *state, const tile *part) {
+    pool_either(state, part, 5, 1);
 }
 
-void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job) {
-    static const struct {
-        int kernel, stride;
-        tile_function *run;
-    } common[] = {{2, 2, pool_2_stride_2}, {3, 1, pool_3_stride_1}, {3, 2, pool_3_stride_2}};
-
-    bool global = flatten_global_window(&fitted);
-    filter->down = pooling_map(&fitted.down, count_pads);
-    filter->across = pooling_map(&fitted.across, count_pads);
-    if (global && plan_small_planes(filter, job))
-        return;
-    for (size_t i = 0; i < sizeof common / sizeof *common; i++) {
-        int kernel = common[i].kernel, stride = common[i].stride;
-        if (is_square_window(&fitted, kernel, stride)) {
-            double cell_ns = 1.5 * stride / (double)smaller(fitted.across.count, LANES);
-            plan_tiles(job, (tiling){common[i].run, cell_ns, .sources = {filter->source}});
-            return;
-        }
-    }
-    plan_separable(filter, job);
+tile_function *common_pooling_tile(const window *fitted) {
+    if (is_square_window(fitted, 2, 2))
+        return pool_2_stride_2;
+    if (is_square_window(fitted, 3, 1))
+        return pool_3_stride_1;
+    if (is_square_window(fitted, 3, 2)) return pool_3_stride_2;
+return is_square_window(fitted, 5, 1) ? pool_5_stride_1 : NULL;
 }

@@ -1,0 +1,204 @@
+/* Steps that run together give the bits that they give one by one, in far less memory. */
+#include "tests/kernels/harness.h"
+#include "tests/kernels/runner.h"
+
+#include <string.h>
+
+enum { MOST_STEPS = 10, MOST_CELLS = 60000 };
+
+/* A pipeline, beside the result of each of its steps as a call of its own. */
+typedef struct {
+    isa set;
+    size_t count;
+    call steps[MOST_STEPS];
+    td_tensor results[MOST_STEPS];
+} graph;
+
+static td_tensor broadcastable(td_tensor x) {
+    integers shape = shape_of(x);
+    for (int i = 0; i < shape.count; i++)
+        shape.items[i] = random_chance(0.5) ? 1 : shape.items[i];
+    return random_tensor(x.dtype, shape);
+}
+
+static call random_pooling(const char *op, argument x) {
+    return CALL(op, x, integer_arg("kernel", random_between(1, 3)),
+                integer_arg("stride", random_between(1, 2)),
+                integer_arg("pads", random_between(0, 1)));
+}
+
+static call random_conv(argument x, td_tensor like) {
+    int64_t channels = like.rank >= 3 ? like.shape[like.rank - 3] : 1;
+    int64_t side = random_between(1, 3);
+    td_tensor weight = random_tensor(like.dtype, SHAPE(random_between(1, 9), channels, side, side));
+    return CALL("conv", x, tensor_arg("weight", weight), integer_arg("pads", 1));
+}
+
+static argument named(const char *name, argument arg) {
+    arg.name = td_text_of(name);
+    return arg;
+}
+
+/* A call on `x`, which looks `like` that, and perhaps on `other`. It need not be valid. */
+static call random_call(argument x, td_tensor like, argument other) {
+    static const char *const modes[] = {"constant", "replicate", "reflect", "circular"};
+    argument mode = text_arg("mode", modes[random_between(0, 3)]);
+    argument pads = integer_arg("pads", random_between(-1, 3));
+    argument grad = named("grad", x);
+    const call choices[] = {
+        CALL("pad", x, pads, mode),
+        CALL("pad_backward", grad, pads, mode),
+        CALL("upsample_nearest", x, integer_arg("scale", random_between(1, 3))),
+        CALL("upsample_nearest_backward", grad),
+        CALL("bias_add", x, tensor_arg("bias", broadcastable(like))),
+        CALL("bias_add", x, named("bias", other)),
+        CALL("add", named("a", other), named("b", x)),
+        CALL("mul", named("a", x), named("b", x)),
+        CALL("relu", x),
+        CALL("relu", x),
+        CALL("relu_backward", named("x", other), grad),
+        CALL("cast", x, text_arg("dtype", td_dtype_name(random_dtype(false)))),
+        CALL("softmax", x),
+        random_pooling("max_pool", x),
+        random_pooling("avg_pool", x),
+        with_arg(random_pooling("max_pool_backward", named("x", other)), grad),
+        random_conv(x, like),
+    };
+    return choices[random_between(0, COUNT_OF(choices) - 1)];
+}
+
+static call on_plain_tensors(const graph *steps, call linked) {
+    for (size_t i = 0; i < linked.count; i++) {
+        value *given = &linked.args[i].value;
+        if (given->kind == VALUE_RESULT)
+            *given = (value){VALUE_TENSOR, .tensor = steps->results[given->step]};
+    }
+    return linked;
+}
+
+static argument random_result(const graph *steps) {
+    return result_arg("x", (size_t)random_between(0, (int64_t)steps->count - 1));
+}
+
+static void try_another_step(graph *steps, td_tensor input) {
+    argument x = tensor_arg("x", input), other = x;
+    if (steps->count > 0) {
+        x = random_chance(0.85) ? result_arg("x", steps->count - 1) : random_result(steps);
+        other = random_result(steps);
+        input = steps->results[x.value.step];
+    }
+    call linked = random_call(x, input, other), alone = on_plain_tensors(steps, linked);
+    td_tensor *result = &steps->results[steps->count];
+    td_error error;
+    if (run_calls(&alone, 1, steps->set, RUN_WHOLE, result, &error) &&
+        td_tensor_count(result) <= MOST_CELLS)
+        steps->steps[steps->count++] = linked;
+}
+
+static void expect_same_bits(const graph *steps, run_manner manner) {
+    td_tensor got, wanted = steps->results[steps->count - 1];
+    td_error error;
+    assert_true(run_calls(steps->steps, steps->count, steps->set, manner, &got, &error));
+    if (td_same_shape(&got, &wanted) && memcmp(got.data, wanted.data, td_tensor_bytes(&got)) == 0)
+        return;
+    for (size_t i = 0; i < steps->count; i++)
+        print_error("%zu: %s\n", i, describe_call(&steps->steps[i]));
+    fail_msg("differs from its steps on %s, in manner %d", isa_name(steps->set), (int)manner);
+}
+
+TEST(a_random_graph_gives_the_bits_of_its_steps) {
+    for (int round = 0; round < 400; round++) {
+        graph steps = {.set = (isa)(round % ISA_COUNT)};
+        if (!isa_available(steps.set))
+            steps.set = isa_best();
+        td_tensor input = random_planes(random_dtype(false));
+        for (size_t wanted = (size_t)random_between(2, MOST_STEPS); steps.count < wanted;)
+            try_another_step(&steps, input);
+        for (run_manner manner = RUN_WHOLE; manner < RUN_MANNERS; manner++)
+            expect_same_bits(&steps, manner);
+        free_tensors();
+    }
+}
+
+static pipeline *planned(const call *calls, size_t count) {
+    static _Alignas(PIPELINE_ALIGNMENT) char memory[512 << 10];
+    assert_true(pipeline_bytes(count + 1) <= sizeof memory);
+    pipeline *line = pipeline_init(memory, count + 1, isa_best());
+    td_error error;
+    for (size_t i = 0; i < count; i++) {
+        if (!add_call(line, &calls[i], false, &error))
+            fail_msg("%s", error.message);
+    }
+    return line;
+}
+
+static pipeline *up_and_down(void) {
+    td_tensor x = shape_only(TD_FLOAT32, SHAPE(4096, 8, 8));
+    const call calls[] = {
+        CALL("upsample_nearest", tensor_arg("x", x), integer_arg("scale", 16)),
+        CALL("pad", result_arg("x", 0), integer_arg("pads", 1)),
+        CALL("max_pool", result_arg("x", 1), integer_arg("kernel", 16)),
+    };
+    return planned(calls, COUNT_OF(calls));
+}
+
+TEST(fused_intermediates_take_no_memory) {
+    pipeline *line = up_and_down();
+    assert_int_equal(pipeline_arrange(line), 0);
+    assert_int_equal(pipeline_phase_count(line), 1);
+    assert_int_equal(pipeline_phase(line, 0).items, 4096);
+}
+
+TEST(a_kept_step_is_not_fused_away) {
+    pipeline *line = up_and_down();
+    pipeline_keep(line, 0);
+    assert_int_equal(pipeline_arrange(line), 0);
+    assert_int_equal(pipeline_phase_count(line), 2);
+}
+
+TEST(a_long_chain_needs_two_buffers) {
+    static call calls[100];
+    td_tensor x = shape_only(TD_FLOAT32, SHAPE(1024, 1024));
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        calls[i] = CALL("relu", i ? result_arg("x", i - 1) : tensor_arg("x", x));
+    assert_int_equal(pipeline_arrange(planned(calls, COUNT_OF(calls))), 2 * td_tensor_bytes(&x));
+}
+
+TEST(a_convolution_rectifies_its_own_result) {
+    td_tensor x = shape_only(TD_FLOAT32, SHAPE(2, 8, 20, 20));
+    td_tensor weight = shape_only(TD_FLOAT32, SHAPE(8, 8, 1, 1));
+    const call calls[] = {CALL("conv", tensor_arg("x", x), tensor_arg("weight", weight)),
+                          CALL("relu", result_arg("x", 0))};
+    pipeline *line = planned(calls, 1);
+    size_t arena_bytes = pipeline_arrange(line), phases = pipeline_phase_count(line);
+    line = planned(calls, 2);
+    assert_int_equal(pipeline_arrange(line), arena_bytes);
+    assert_int_equal(pipeline_phase_count(line), phases);
+}
+
+TEST(spans_are_as_long_as_asked_and_leave_no_gap) {
+    td_tensor x = shape_only(TD_INT64, SHAPE(3, 1000003));
+    pipeline *line = planned(NULL, 0);
+    pipeline_add_copy(line, &(value){VALUE_TENSOR, .tensor = x});
+    pipeline_arrange(line);
+    result_span span = {0};
+    while (span.last < pipeline_phase(line, 0).items) {
+        size_t end = span.offset + span.bytes;
+        span = pipeline_span(line, span.last, 1 << 20);
+        assert_true(span.offset == end && span.bytes <= 1 << 20);
+        assert_true(span.bytes > 1 << 19 || end + span.bytes == td_tensor_bytes(&x));
+    }
+    assert_int_equal(span.offset + span.bytes, td_tensor_bytes(&x));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_random_graph_gives_the_bits_of_its_steps),
+        cmocka_unit_test(fused_intermediates_take_no_memory),
+        cmocka_unit_test(a_kept_step_is_not_fused_away),
+        cmocka_unit_test(a_long_chain_needs_two_buffers),
+        cmocka_unit_test(a_convolution_rectifies_its_own_result),
+        cmocka_unit_test(spans_are_as_long_as_asked_and_leave_no_gap),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

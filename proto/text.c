@@ -15,6 +15,12 @@ bool td_text_is(td_text text, const char *string) {
            (text.length == 0 || memcmp(text.bytes, string, text.length) == 0);
 }
 
+int td_text_compare(td_text a, td_text b) {
+    size_t common = a.length < b.length ? a.length : b.length;
+    int order = common ? memcmp(a.bytes, b.bytes, common) : 0;
+    return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
 /* Returns the length of the UTF-8 character at `at`, or 0 if there is none. libc's decoder follows
  * the locale, which a library may not choose. */
 static size_t decode(td_text text, size_t at, uint32_t *point) {

@@ -19,6 +19,9 @@ td_text td_text_of(const char *string);
 bool td_text_is(td_text text, const char *string);
 bool td_text_is_utf8(td_text text);
 
+/* Orders by bytes, as strcmp does. */
+int td_text_compare(td_text a, td_text b);
+
 /* Copies as much of the text as fits into a string of `capacity` bytes, with control characters and
  * whatever is not UTF-8 written as \xNN. Returns how many bytes of the text that took. */
 size_t td_escape(td_text text, char *string, size_t capacity);

@@ -1,0 +1,66 @@
+/* A connection's shared memory, and the descriptors that wait to become some.
+ *
+ * For the loop thread only. A region stays mapped, and in its slot, until it is detached. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <sys/types.h>
+
+enum { MAX_REGIONS = 64, MAX_REGIONS_IN_ALL = 16384, MAX_DESCRIPTORS = 64 };
+
+/* In place of a descriptor: none was sent, or the daemon had no number left to receive it in. */
+enum { NO_DESCRIPTOR = -1, LOST_DESCRIPTOR = -2 };
+
+typedef struct {
+    int items[MAX_DESCRIPTORS];
+    size_t count;
+} descriptor_queue;
+
+/* Takes the descriptor over, even when it fails, with `protocol`. */
+bool descriptors_push(descriptor_queue *queue, int descriptor, td_error *error);
+
+/* The oldest, which the caller is to close, or NO_DESCRIPTOR. */
+int descriptors_pop(descriptor_queue *queue);
+
+void descriptors_clear(descriptor_queue *queue);
+
+/* Over all connections. */
+typedef struct {
+    size_t count, bytes, max_bytes;
+} region_totals;
+
+typedef struct {
+    uint64_t number;
+    char *data;
+    size_t size;
+    ino_t file; /* one memfd may be attached twice */
+    unsigned slot;
+} region;
+
+typedef struct {
+    region_totals *totals;
+    uint64_t last_number;
+    region *slots[MAX_REGIONS];
+} regions;
+
+/* The descriptor stays the caller's. */
+const region *regions_attach(regions *own, int descriptor, td_error *error);
+
+/* Fails with not_found. */
+const region *regions_find(const regions *own, uint64_t number, td_error *error);
+
+/* No job may be using it. */
+void regions_detach(regions *own, const region *mapped);
+void regions_clear(regions *own);
+
+/* Bytes of a region that a request reads or writes. */
+typedef struct {
+    const region *region;
+    size_t offset, bytes;
+} extent;
+
+/* Checks that a tensor may lie at the extent's offset, sets its `bytes`, and returns its start. */
+void *extent_fit(extent *place, const td_tensor *tensor, td_error *error);
+
+bool extents_overlap(const extent *a, const extent *b);

@@ -1,0 +1,32 @@
+/* What the daemon counts, for `stats` and for metrics. For the loop thread only. */
+#pragma once
+
+#include "proto/types.h"
+
+enum { HISTOGRAM_BOUNDS = 13, SENT_CODES = TD_PROTOCOL + 1 };
+
+extern const uint64_t histogram_bounds_ns[HISTOGRAM_BOUNDS];
+
+typedef struct {
+    uint64_t counts[HISTOGRAM_BOUNDS + 1]; /* above the bound before, and up to its own */
+    double sum_ns;
+} histogram;
+
+typedef struct {
+    uint64_t requests;
+    uint64_t errors[SENT_CODES];
+} method_tally;
+
+typedef struct {
+    method_tally *methods; /* by method_id */
+    uint64_t requests, errors;
+    uint64_t received_bytes, sent_bytes;
+    uint64_t accepted, fatal[SENT_CODES], stalled; /* connections */
+    size_t connections, in_flight;
+    histogram queue, compute;
+} tally;
+
+bool tally_init(tally *counts, size_t methods);
+void tally_destroy(tally *counts);
+
+void histogram_add(histogram *times, uint64_t nanoseconds);

@@ -22,11 +22,11 @@ bool patches_fit(const window_args *args, pair size, patch_layout layout, patche
     window *grids = &fitted->grids;
     if (!window_fit(args, size, false, grids, error))
         return false;
-    fitted->layout = layout;
     fitted->sliding = *grids;
     fitted->windows = capped_product(grids->down.count, grids->across.count);
     fitted->taps = capped_product(grids->down.kernel, grids->across.kernel);
-    arrange_axis(&grids->down, layout);
-    arrange_axis(&grids->across, layout);
+    fitted->layout = fitted->windows == 1 ? LAYOUT_ROWS : layout;
+    arrange_axis(&grids->down, fitted->layout);
+    arrange_axis(&grids->across, fitted->layout);
     return true;
 }

@@ -17,8 +17,8 @@ extern const char *const patch_layout_names[];
         .choices = patch_layout_names)
 
 typedef struct {
-    patch_layout layout;
-    window sliding;
+    patch_layout layout;   /* `rows` for a single window, whose two layouts are the same bytes */
+    window sliding;        /* as the arguments give it */
     window grids;          /* its taps pick a grid, and its positions are that grid's cells */
     int64_t windows, taps; /* capped products */
 } patches;

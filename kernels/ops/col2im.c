@@ -58,7 +58,7 @@ static int64_t box_cells(const col2im *op) {
     enum { ITEM_NS = 200000, MOST_CELLS = CANVAS_CELLS / 4 };
     const patch_sums *sums = &op->sums;
     int64_t most = MOST_CELLS;
-    if (op->layout == LAYOUT_COLUMNS)
+    if (sums->matrix.layout == LAYOUT_COLUMNS)
         most = smaller(
             most, capped_product(2 * (int64_t)BAND_CELLS, sums->matrix.taps / sums->most_addends));
     return clamp((int64_t)(ITEM_NS / sums->cell_ns), 1, most);
@@ -84,7 +84,7 @@ static extent choose_box(const col2im *op, bool deep) {
 }
 
 static void plan_boxes(col2im *op, plan *job) {
-    op->box = choose_box(op, op->layout == LAYOUT_ROWS && !job->streamed);
+    op->box = choose_box(op, op->sums.matrix.layout == LAYOUT_ROWS && !job->streamed);
     op->boxes = (extent){divide_up(op->sums.channels, op->box.planes),
                          divide_up(op->size.height, op->box.rows),
                          divide_up(op->size.width, op->box.columns)};

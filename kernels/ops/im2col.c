@@ -105,8 +105,8 @@ static void list_entries(const im2col *op, const stage *staged, int32_t *entries
     const window_axis *down = &op->matrix.grids.down, *across = &op->matrix.grids.across;
     int64_t taps = op->matrix.taps;
     for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t row = tap / across->count * down->stride,
-                column = tap % across->count * across->stride;
+        int64_t row = tap / across->count * down->stride;
+        int64_t column = tap % across->count * across->stride;
         int64_t place = row * staged->row_step + column % across->dilation * staged->strand_step +
                         column / across->dilation;
         for (int64_t channel = 0; channel < op->channels; channel++)
@@ -154,13 +154,14 @@ static void write_staged(const im2col *op, const element *x, pair start, pair wi
     sorted.down.stride = 1;
     sorted.across.stride = sorted.across.dilation;
     stage staged = stage_for(op, windows);
-    block_target cells = {part->scratch, staged.plane_step, staged.row_step};
+    int32_t *entries = part->scratch;
+    list_entries(op, &staged, entries);
+    block_target cells = {(void *)(entries + LONGEST_STAGED_PATCH), staged.plane_step,
+                          staged.row_step};
     for (int64_t strand = 0; strand < staged.strands; strand++)
         gather(&sorted, x, (pair){start.height, start.width + strand},
                target_at(cells, 0, strand * staged.strand_step),
                (extent){op->channels, staged.rows, staged.strand_step});
-    int32_t *entries = (void *)(cells.cells + STAGE_CELLS + LANES);
-    list_entries(op, &staged, entries);
 
     int64_t patch = op->channels * op->matrix.taps;
     for (int64_t row = 0; row < windows.height; row++) {
@@ -205,21 +206,32 @@ static void rows_tile(const void *state, const tile *part) {
 static pair most_staged(const im2col *op) {
     enum { MOST_WASTE = 4 };
     const window *grids = &op->matrix.grids;
+    const pair none = {0};
     int64_t patch = op->channels * op->matrix.taps;
     if (patch > LONGEST_STAGED_PATCH || grids->across.count >= 2 * (int64_t)LANES)
-        return (pair){0};
+        return none;
     pair windows = {grids->down.kernel, grids->across.kernel};
     while (windows.width > 0) {
         int64_t cells = capped_product(op->channels, stage_for(op, windows).plane_step);
         if (cells <= STAGE_CELLS)
-            return cells <= MOST_WASTE * windows.height * windows.width * patch ? windows
-                                                                                : (pair){0};
+            return cells / MOST_WASTE <= patch * windows.height * windows.width ? windows : none;
         if (windows.height > 1)
             windows.height /= 2;
         else
             windows.width /= 2;
     }
-    return windows;
+    return none;
+}
+
+static void plan_grids(im2col *op, plan *job) {
+    bool rows = op->matrix.layout == LAYOUT_ROWS;
+    op->most_staged = rows ? most_staged(op) : (pair){0};
+    pair grid = window_counts(&op->matrix.grids);
+    double cell_ns = (op->matrix.grids.across.stride > 1 ? 0.2 : 0) + 0.05 * ELEMENT_BYTES;
+    if (op->most_staged.width == 0)
+        cell_ns += (1 + 30.0 / (double)(op->channels * grid.height)) / (double)grid.width;
+    plan_tiles(job, (tiling){rows ? rows_tile : columns_tile, cell_ns, .rows = grid.height,
+                             .columns = grid.width});
 }
 
 static bool plan_im2col(void *state, plan *job, td_error *error) {
@@ -233,15 +245,8 @@ static bool plan_im2col(void *state, plan *job, td_error *error) {
     integers axes = {2, {rows ? windows : patch, rows ? patch : windows}};
     if (!plan_shape(job, &op->x, leading, axes, error))
         return false;
-    if (td_tensor_count(&job->output) == 0)
-        return true;
-    op->most_staged = rows ? most_staged(op) : (pair){0};
-    pair grid = window_counts(&op->matrix.grids);
-    double row_ns = op->most_staged.width > 0 ? 0.1 : 1;
-    double cell_ns = 0.04 * ELEMENT_BYTES + row_ns / (double)grid.width +
-                     (op->matrix.grids.across.stride > 1 ? 0.2 : 0);
-    plan_tiles(job, (tiling){rows ? rows_tile : columns_tile, cell_ns, .rows = grid.height,
-                             .columns = grid.width});
+    if (td_tensor_count(&job->output) > 0)
+        plan_grids(op, job);
     return true;
 }
 

@@ -170,6 +170,21 @@ TEST(backward_sums_wide_pads_in_rounds) {
     }
 }
 
+TEST(backward_sweeps_the_addends_of_a_border) {
+    for (int mode = REPLICATE; mode < 4; mode++) {
+        for (int64_t pad = 15; pad <= 17; pad++) {
+            check_backward(random_tensor(TD_FLOAT32, SHAPE(2, 3, pad + 1)), (sides){1, 1, 1, 2},
+                           mode, true);
+            check_backward(random_tensor(TD_FLOAT32, SHAPE(3, 40)), (sides){0, 1, 8, pad - 8}, mode,
+                           true);
+            check_backward(random_tensor(TD_FLOAT64, SHAPE(2, 40)), (sides){pad, 0, 1, -1}, mode,
+                           true);
+        }
+        check_backward(random_tensor(TD_FLOAT32, SHAPE(2, 200003)), (sides){1, 0, 3, 4}, mode,
+                       false);
+    }
+}
+
 TEST(edges_collect_their_copies) {
     expect_result(backward_call(filled(TD_FLOAT32, SHAPE(4, 5), 1), (sides){1, 1, 1, 1}, REPLICATE),
                   tensor_of(TD_FLOAT32, SHAPE(2, 3), VALUES(4, 2, 4, 4, 2, 4)), EXACT);
@@ -203,6 +218,7 @@ int main(void) {
         cmocka_unit_test(pad_splits_one_long_row),
         cmocka_unit_test(backward_matches_the_reference),
         cmocka_unit_test(backward_sums_wide_pads_in_rounds),
+        cmocka_unit_test(backward_sweeps_the_addends_of_a_border),
         cmocka_unit_test(edges_collect_their_copies),
         cmocka_unit_test(backward_refuses),
         cmocka_unit_test(backward_bounds_its_items),

@@ -164,6 +164,7 @@ TEST(steps_and_pads_may_dwarf_the_image) {
     check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square(3, huge, huge, 1));
     check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square(3, 1, huge, huge));
     check(random_tensor(TD_FLOAT64, SHAPE(2, 3, 4)), square(2, huge, huge, huge));
+    check(random_tensor(TD_FLOAT32, SHAPE(3, 2, 20, 20)), square(22, 1, 1, 1));
     check(zeros(TD_FLOAT32, SHAPE(2, 0, 3)), square(2, 1, 1, 1));
     check(zeros(TD_FLOAT32, SHAPE(2, 0, 3, 3)), square(2, 1, 0, 1));
 }

@@ -187,6 +187,8 @@ TEST(matches_the_reference_across_blocks) {
         square(1, 1, 3, 8, 64, 16, 16, 0),  square(1, 1, 2, 2, 280, 2, 1, 0),
         square(1, 1, 4000, 2, 5, 5, 1, 0),  square(1, 1, 2, 3000, 6, 4, 2, 0),
         square(1, 1, 1, 1, 40, 39, 1, 0),   square(300, 1, 9, 10, 1, 1, 1, 0),
+        square(1, 2, 2, 2, 20, 17, 1, 8),   square(1, 1, 2, 1, 45, 35, 2, 0),
+        square(1, 1, 2, 13, 270, 3, 2, 1),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         expect_layer(cases[i], TD_FLOAT32);

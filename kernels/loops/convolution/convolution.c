@@ -35,10 +35,12 @@ void plan_convolution(convolution *work, plan *job) {
     flatten(&work->shape.window);
     if (try_winograd(work, job) || try_stencil(work, job))
         return;
-    if (work->pass == PASS_FORWARD)
-        plan_direct(work, job);
-    else if (work->pass == PASS_INPUT_GRADIENT)
-        plan_direct_input(work, job);
-    else
+    if (work->pass == PASS_INPUT_GRADIENT)
+        plan_transposed_weight(work, job);
+    if (work->pass == PASS_WEIGHT_GRADIENT)
         plan_direct_weight(work, job);
+    else if (work->pass == PASS_FORWARD || prefers_gathering(&work->shape.window))
+        plan_direct(work, job);
+    else
+        plan_direct_input(work, job);
 }

@@ -24,13 +24,19 @@ bool plan_winograd_weight(convolution *work, plan *job) PER_VARIANT(plan_winogra
 bool plan_stencil(convolution *work, plan *job) PER_VARIANT(plan_stencil);
 bool plan_stencil_weight(convolution *work, plan *job) PER_VARIANT(plan_stencil_weight);
 
-/* These three take any shape. */
+/* These three take any shape.  */
 void plan_direct(convolution *work, plan *job) PER_VARIANT(plan_direct);
 void plan_direct_input(convolution *work, plan *job) PER_VARIANT(plan_direct_input);
 void plan_direct_weight(convolution *work, plan *job) PER_VARIANT(plan_direct_weight);
 
+/* Whether plan_direct is better for the input's gradient than plan_direct_input is. */
+bool prefers_gathering(const window *fitted) PER_VARIANT(prefers_gathering);
+
+/* Comes before a direct plan for the input's gradient. */
+void plan_transposed_weight(const convolution *work, plan *job) PER_VARIANT(plan_transposed_weight);
+
 /* The forms of a weight. A key is one of these, plus FORM_KINDS times what else it depends on. */
-enum { FORM_BY_PHASE, FORM_WINOGRAD, FORM_WINOGRAD_FLIPPED, FORM_KINDS };
+enum { FORM_TRANSPOSED, FORM_WINOGRAD, FORM_WINOGRAD_FLIPPED, FORM_KINDS };
 
 /* The input's gradient is a forward pass too: from `grad`, with its cells spread as far apart as
  * the stride, and with the taps in reverse. These give that pass, or the forward pass as it is. */

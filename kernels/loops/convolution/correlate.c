@@ -2,34 +2,35 @@
 
 #include "kernels/simd/runs.h"
 
-enum { PATCH_SCRATCH = 2 * BLOCK_DEPTH * BLOCK_COLUMNS };
 _Static_assert((PATCH_SCRATCH + 2 * BLOCK_ROWS * BLOCK_COLUMNS) * ELEMENT_BYTES <= SCRATCH_BYTES,
                "the patches and the sums fit");
 
-/* Whether the patches are rows of the input as they lie, as in a 1x1 convolution. */
-static bool is_plain(const correlation *job) {
-    const window_axis *down = &job->source.window.down, *across = &job->source.window.across;
-    return job->images == 1 && down->size == 1 && down->count == 1 && down->before == 0 &&
-           window_tap_count(&job->source.window) == 1 && across->stride == 1 &&
-           across->before <= 0 && across->count - across->before <= across->size;
+/* Whether a 1x1 window takes consecutive cells of a plane, with no padding. */
+static bool is_one_run(const window *fitted) {
+    const window_axis *down = &fitted->down, *across = &fitted->across;
+    return window_tap_count(fitted) == 1 && down->stride == 1 && across->stride == 1 &&
+           down->before <= 0 && down->count - down->before <= down->size && across->before <= 0 &&
+           across->count - across->before <= across->size &&
+           (down->count == 1 || across->count == across->size);
 }
 
-/* Those rows, whole. */
+/* The planes, as rows. */
 static matrix plain_rows(const correlation *job) {
-    int64_t size = job->source.window.across.size;
+    int64_t size = window_cell_count(&job->source.window);
     const element *data = (const element *)job->source.tensor->data + job->source.start;
     return (matrix){data, job->terms.last, size, size, 1};
 }
 
 static void pack_terms(product *block, const correlation *job, range terms, int64_t positions,
                        element *to) {
-    if (!is_plain(job)) {
+    const window *fitted = &job->source.window;
+    if (job->images > 1 || !is_one_run(fitted)) {
         pack_patches(to, &job->source, terms, (range){0, positions});
         block->right = (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
         return;
     }
     matrix rows = plain_rows(job);
-    range columns = {-job->source.window.across.before};
+    range columns = {-fitted->down.before * fitted->across.size - fitted->across.before};
     columns.last = columns.first + positions;
     matrix now = matrix_block(rows, terms, columns);
     block->right = pack_panels(to, &now);
@@ -38,17 +39,8 @@ static void pack_terms(product *block, const correlation *job, range terms, int6
         terms.last = job->terms.first;
         columns = (range){columns.last, smaller(columns.last + positions, rows.columns)};
     }
-    terms = (range){terms.last, smaller(terms.last + now.rows, job->terms.last)};
+    terms = next_block(terms, now.rows, job->terms);
     block->ahead = matrix_block(rows, terms, columns);
-}
-
-static void place_row(element *to, int64_t step, const element *from, int64_t count) {
-    if (step == 1) {
-        copy_run(to, from, count);
-        return;
-    }
-    for (int64_t i = 0; i < count; i++)
-        to[i * step] = from[i];
 }
 
 static void place_sums(const correlation *job, const element *sums, int64_t pitch, pair size) {
@@ -57,17 +49,17 @@ static void place_sums(const correlation *job, const element *sums, int64_t pitc
         for (int64_t image = 0; image < job->images; image++) {
             element *to = job->output + image * job->steps.images + filter * job->steps.channels;
             for (int64_t row = 0; row < size.height; row++, from += size.width)
-                place_row(to + row * job->steps.rows, job->steps.columns, from, size.width);
+                copy_run(to + row * job->steps.rows, from, size.width);
         }
     }
 }
 
 void correlate(const correlation *job, element *scratch) {
     pair size = window_counts(&job->source.window);
-    if (job->steps.columns == 1 && job->steps.rows == size.width)
+    if (job->steps.rows == size.width)
         size = (pair){1, size.height * size.width};
     int64_t positions = job->images * size.height * size.width;
-    bool in_place = positions == size.width && job->steps.columns == 1;
+    bool in_place = size.height == 1 && (job->images == 1 || job->steps.images == size.width);
     product block = {.rows = job->filter_count,
                      .columns = in_place ? positions : round_up(positions, LANES),
                      .sums = in_place ? job->output : scratch + PATCH_SCRATCH,
@@ -77,7 +69,7 @@ void correlate(const correlation *job, element *scratch) {
     int64_t step = even_step(length_of(job->terms), BLOCK_DEPTH);
     range terms = {0, job->terms.first};
     do {
-        terms = (range){terms.last, smaller(terms.last + step, job->terms.last)};
+        terms = next_block(terms, step, job->terms);
         block.depth = length_of(terms);
         block.left = (left_factor){job->filters + terms.first, job->filter_step, 1};
         pack_terms(&block, job, terms, positions, scratch);
@@ -96,14 +88,4 @@ double correlate_ns(const extents *size, int64_t depth, int64_t stride) {
     return (double)size->groups *
            (multiply_ns(size->channels, rows * size->columns, depth) +
             (double)depth * patches_ns(stride, (double)rows, size->columns) + setup_ns);
-}
-
-void correlation_limits(cutting_rules *rules, pair spacing) {
-    int64_t columns = smaller(divide_up(rules->whole.columns, spacing.width), BLOCK_COLUMNS);
-    int64_t rows = smaller(divide_up(rules->whole.rows, spacing.height), BLOCK_COLUMNS / columns);
-    rules->most = (extents){.images = BLOCK_COLUMNS / (rows * columns),
-                            .channels = BLOCK_ROWS,
-                            .rows = rows * spacing.height,
-                            .columns = BLOCK_COLUMNS * spacing.width};
-    rules->unit = (extents){.channels = STRIP_ROWS, .columns = PANEL_COLUMNS};
 }

@@ -13,14 +13,13 @@ typedef struct {
     const element *bias;
     bool rectify;
     element *output;
-    extents steps; /* of the output */
+    extents steps; /* of the output, where those along a row are 1 */
 } correlation;
+
+/* All the scratch that it takes if each filter's results are consecutive in the output. */
+enum { PATCH_SCRATCH = 2 * BLOCK_DEPTH * BLOCK_COLUMNS };
 
 void correlate(const correlation *job, element *scratch) PER_VARIANT(correlate);
 
 /* A guess at the time for that, in each of a box's groups. */
 double correlate_ns(const extents *size, int64_t depth, int64_t stride) PER_VARIANT(correlate_ns);
-
-/* Fills in the largest box and its units, for a box of which one cell in each `spacing` is
- * computed at a time. */
-void correlation_limits(cutting_rules *rules, pair spacing) PER_VARIANT(correlation_limits);

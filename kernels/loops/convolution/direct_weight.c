@@ -45,7 +45,7 @@ static void run_group(const convolution *work, const piece *part, int64_t group)
     int64_t step = even_step(length_of(part->terms), BLOCK_DEPTH);
     range positions = {0, part->terms.first};
     do {
-        positions = (range){positions.last, smaller(positions.last + step, part->terms.last)};
+        positions = next_block(positions, step, part->terms);
         block.depth = length_of(positions);
         block.left = (left_factor){patches, patch_pitch(block.depth), 1};
         block.right = pack_gradient(work, channel, channels, positions, grad);

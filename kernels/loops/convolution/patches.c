@@ -9,15 +9,15 @@ enum { NEAR = 1 << 28 };
 
 /* Where each term lies, seen from a window's first tap. */
 typedef struct {
-    int64_t count;
+    int64_t count, elements; /* of terms, and in the tensor */
     int64_t planes[BLOCK_DEPTH], rows[BLOCK_DEPTH], columns[BLOCK_DEPTH];
     /* Only if `is_near`: the three as one offset, and the last two as lanes hold them. */
     bool is_near;
-    int64_t offsets[BLOCK_DEPTH], least_offset, most_offset;
+    int64_t offsets[BLOCK_DEPTH], most_offset;
     lane_integer lane_rows[BLOCK_DEPTH], lane_columns[BLOCK_DEPTH];
 } term_table;
 
-/* Up to a vector of positions in one row. Its place is that of the first one's first tap. */
+/* Positions in one row. Their place is that of the first one's first tap. */
 typedef struct {
     int64_t image_start, row, column, count;
     element *to;
@@ -29,34 +29,40 @@ static int64_t last_tap(const window_axis *axis) {
 }
 
 static bool is_near(const window_axis *axis) {
-    return axis->size < NEAR && llabs(axis->before) < NEAR && llabs(last_tap(axis)) < NEAR &&
+    return axis->size < NEAR && llabs(axis->before) < NEAR && last_tap(axis) < NEAR &&
            capped_product(axis->count + LANES, axis->stride) < NEAR;
 }
 
-static void list_terms(term_table *table, const window *fitted, range terms) {
-    int64_t taps = window_tap_count(fitted), width = fitted->across.kernel;
-    int64_t channel = terms.first / taps, row = terms.first % taps / width;
-    int64_t column = terms.first % width;
-    table->count = length_of(terms);
-    table->is_near = is_near(&fitted->down) && is_near(&fitted->across);
+/* Counts through the terms in three digits, of which the first has no limit. */
+static void place_terms(term_table *table, const patch_source *source, int64_t first) {
+    const window *fitted = &source->window;
+    int64_t height = fitted->down.kernel, width = fitted->across.kernel;
+    bool flipped = source->flipped_channels > 0;
+    int64_t middles = flipped ? width : height, lows = flipped ? source->flipped_channels : width;
+    int64_t high = first / lows / middles, middle = first / lows % middles, low = first % lows;
     for (int64_t k = 0; k < table->count; k++) {
-        table->planes[k] = channel * window_cell_count(fitted);
-        table->rows[k] = row * fitted->down.dilation;
-        table->columns[k] = column * fitted->across.dilation;
-        if (++column == width) {
-            column = 0;
-            row = row + 1 == fitted->down.kernel ? 0 : row + 1;
-            channel += row == 0;
+        table->planes[k] = (flipped ? low : high) * window_cell_count(fitted);
+        table->rows[k] = (flipped ? height - 1 - high : middle) * fitted->down.dilation;
+        table->columns[k] = (flipped ? width - 1 - middle : low) * fitted->across.dilation;
+        if (++low == lows) {
+            low = 0;
+            middle = middle + 1 == middles ? 0 : middle + 1;
+            high += middle == 0;
         }
     }
-    table->least_offset = INT64_MAX;
-    table->most_offset = INT64_MIN;
+}
+
+static void list_terms(term_table *table, const patch_source *source, range terms) {
+    const window *fitted = &source->window;
+    table->count = length_of(terms);
+    table->elements = td_tensor_count(source->tensor);
+    table->is_near = is_near(&fitted->down) && is_near(&fitted->across);
+    table->most_offset = 0;
+    place_terms(table, source, terms.first);
     for (int64_t k = 0; table->is_near && k < table->count; k++) {
-        int64_t offset =
+        table->offsets[k] =
             table->planes[k] + table->rows[k] * fitted->across.size + table->columns[k];
-        table->offsets[k] = offset;
-        table->least_offset = smaller(table->least_offset, offset);
-        table->most_offset = larger(table->most_offset, offset);
+        table->most_offset = larger(table->most_offset, table->offsets[k]);
         table->lane_rows[k] = (lane_integer)table->rows[k];
         table->lane_columns[k] = (lane_integer)table->columns[k];
     }
@@ -73,7 +79,7 @@ gather_term(const patch_source *source, const term_table *table, const segment *
         return;
     const element *from = source->tensor->data;
     from += at->image_start + table->planes[k] + row * across->size;
-    for (int64_t i = 0; i < at->count; i++, column += across->stride) {
+    for (int64_t i = 0; i < smaller(at->count, LANES); i++, column += across->stride) {
         if (column >= 0 && column < across->size)
             to[i] = from[column];
     }
@@ -90,30 +96,18 @@ ALWAYS_INLINE vec load_every(const element *from, int64_t stride) {
     return (vec){EACH_LANE(STRIDED, from)};
 }
 
-/* Whether every tap is inside the input, from the first cell to the last. */
-ALWAYS_INLINE bool is_inside(const window_axis *axis, int64_t first, int64_t last) {
-    return first + smaller(last_tap(axis), 0) >= 0 && last + larger(last_tap(axis), 0) < axis->size;
-}
-
 /* Padding is read too, as whatever lies there in the tensor, and then masked. */
-ALWAYS_INLINE void pack_segment(const patch_source *source, const term_table *table,
-                                const segment *at, int64_t elements, int64_t stride) {
+ALWAYS_INLINE void pack_masked(const patch_source *source, const term_table *table,
+                               const segment *at, int64_t stride) {
     const window *fitted = &source->window;
     const element *data = source->tensor->data;
     int64_t start = at->image_start + at->row * fitted->across.size + at->column;
-    int64_t limit = elements - LANES * stride, pitch = at->pitch, count = table->count;
-    element *to = at->to;
-    if (is_inside(&fitted->down, at->row, at->row) &&
-        is_inside(&fitted->across, at->column, at->column + (at->count - 1) * stride) &&
-        start + table->most_offset <= limit) {
-        for (int64_t k = 0; k < count; k++, to += pitch)
-            vec_store(to, load_every(data + (start + table->offsets[k]), stride));
-        return;
-    }
+    int64_t limit = table->elements - LANES * stride, pitch = at->pitch, count = table->count;
     mask rows = mask_splat((lane_integer)at->row);
     mask columns = lane_numbers() * (lane_integer)stride + (lane_integer)at->column;
     lane_integer height = (lane_integer)fitted->down.size,
                  width = (lane_integer)fitted->across.size;
+    element *to = at->to;
     for (int64_t k = 0; k < count; k++, to += pitch) {
         int64_t offset = start + table->offsets[k];
         if (offset < 0 || offset > limit) {
@@ -126,35 +120,59 @@ ALWAYS_INLINE void pack_segment(const patch_source *source, const term_table *ta
     }
 }
 
-static void pack_row(const patch_source *source, const term_table *table, segment at,
-                     int64_t elements) {
-    int64_t stride = source->window.across.stride;
-    for (int64_t left = at.count; left > 0; left -= LANES) {
-        at.count = smaller(left, LANES);
+/* Whether the first vector of positions meets no padding, and can be read whole. */
+ALWAYS_INLINE bool is_interior(const patch_source *source, const term_table *table,
+                               const segment *at, int64_t stride) {
+    const window_axis *down = &source->window.down, *across = &source->window.across;
+    int64_t last = at->column + (smaller(at->count, LANES) - 1) * stride;
+    int64_t start = at->image_start + at->row * across->size + at->column;
+    return at->row >= 0 && at->row + last_tap(down) < down->size && at->column >= 0 &&
+           last + last_tap(across) < across->size &&
+           start + table->most_offset + LANES * stride <= table->elements;
+}
+
+ALWAYS_INLINE void pack_interior(const patch_source *source, const term_table *table,
+                                 const segment *at, int64_t stride) {
+    const element *from = source->tensor->data;
+    from += at->image_start + at->row * source->window.across.size + at->column;
+    element *to = at->to;
+    for (int64_t k = 0, count = table->count, pitch = at->pitch; k < count; k++, to += pitch)
+        vec_store(to, load_every(from + table->offsets[k], stride));
+}
+
+ALWAYS_INLINE void pack_strided(const patch_source *source, const term_table *table, segment at,
+                                int64_t stride) {
+    for (; at.count > 0; at.count -= LANES, at.to += LANES, at.column += LANES * stride) {
         if (!table->is_near) {
             for (int64_t k = 0; k < table->count; k++)
                 gather_term(source, table, &at, k);
-        } else if (stride == 1) {
-            pack_segment(source, table, &at, elements, 1);
-        } else if (stride == 2) {
-            pack_segment(source, table, &at, elements, 2);
+        } else if (is_interior(source, table, &at, stride)) {
+            pack_interior(source, table, &at, stride);
         } else {
-            pack_segment(source, table, &at, elements, stride);
+            pack_masked(source, table, &at, stride);
         }
-        at.to += LANES;
-        at.column += LANES * stride;
     }
+}
+
+static void pack_row(const patch_source *source, const term_table *table, segment at) {
+    int64_t stride = source->window.across.stride;
+    if (stride == 1)
+        pack_strided(source, table, at, 1);
+    else if (stride == 2)
+        pack_strided(source, table, at, 2);
+    else
+        pack_strided(source, table, at, stride);
 }
 
 /* Each segment writes whole vectors, and the next one overwrites what was too much. */
 void pack_patches(element *to, const patch_source *source, range terms, range positions) {
     const window *fitted = &source->window;
     term_table table;
-    list_terms(&table, fitted, terms);
+    list_terms(&table, source, terms);
     int64_t total = length_of(positions), pitch = patch_pitch(total), width = fitted->across.count;
     int64_t image = positions.first / window_position_count(fitted);
     int64_t row = positions.first / width % fitted->down.count, column = positions.first % width;
-    int64_t elements = td_tensor_count(source->tensor);
+
     for (int64_t done = 0; done < total && table.count > 0; column = 0) {
         segment at = {source->start + image * source->image_step,
                       window_cell(&fitted->down, row, 0),
@@ -162,7 +180,7 @@ void pack_patches(element *to, const patch_source *source, range terms, range po
                       smaller(width - column, total - done),
                       to + done,
                       pitch};
-        pack_row(source, &table, at, elements);
+        pack_row(source, &table, at);
         done += at.count;
         row = row + 1 == fitted->down.count ? 0 : row + 1;
         image += row == 0;

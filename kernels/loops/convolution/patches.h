@@ -8,7 +8,10 @@ typedef struct {
     const td_tensor *tensor; /* any of it may be read */
     int64_t start;           /* of the first channel of the first image */
     int64_t image_step;
-    window window; /* its dilations and pads may be negative */
+    window window; /* its pads may be negative */
+    /* If not 0, the terms are in the order of a transposed weight: the taps from last to first, and
+     * this many channels for each. */
+    int64_t flipped_channels;
 } patch_source;
 
 /* The pitch that leaves room for pack_patches to write a vector past the last column. */

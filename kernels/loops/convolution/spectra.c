@@ -37,6 +37,7 @@ ALWAYS_INLINE void load_square(vec *to, const element *from, int64_t step, int64
     UNROLL
     for (int i = 0; i < LANES; i++) {
         square[i] = count == LANES ? vec_load(from) : vec_load_first(from, count);
+        __builtin_prefetch(from + LANES * step);
         from += i + 1 < channels ? step : 0;
     }
     vec_transpose(square);
@@ -137,8 +138,10 @@ static void store_row(element *to, int64_t step, const vec *from, int64_t channe
         vec square[LANES];
         transposed_square(square, from + x);
         UNROLL
-        for (int i = 0; i < LANES; i++)
+        for (int i = 0; i < LANES; i++) {
+            __builtin_prefetch(to + (i + LANES) * step + x, 1);
             vec_store(to + i * step + x, square[i]);
+        }
     }
 }
 

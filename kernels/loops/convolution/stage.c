@@ -5,7 +5,7 @@
 enum {
     /* With more filters than this to share them, packed patches are quicker. */
     MOST_OUTPUTS = 8,
-    MOST_TERMS = 1024,
+    MOST_TERMS = STENCIL_TAPS,
     MOST_REACH = 128,
     MOST_COLUMNS = 256,
     GOOD_BYTES = 64 << 10,
@@ -31,8 +31,8 @@ pair stage_limits(const layer *shape, pair spread) {
     /* Spread cells are mostly zeros, which cost as much as any others. */
     int64_t waste = smaller(spread.height, 2) * smaller(spread.width, 2);
     if (!suits_stage(down, spread.height) || !suits_stage(across, spread.width) ||
-        shape->outputs * waste > MOST_OUTPUTS || taps > STENCIL_TAPS || terms > MOST_TERMS ||
-        terms == 0 || (taps == 1 && terms > 1))
+        shape->outputs * waste > MOST_OUTPUTS || terms > MOST_TERMS || terms == 0 ||
+        (taps == 1 && terms > 1))
         return (pair){0, 0};
     int64_t columns = round_up(even_step(across->count, MOST_COLUMNS), LANES);
     int64_t row_bytes =

@@ -7,7 +7,7 @@
 
 enum {
     STENCIL_ROWS = 8, /* positions are staged in multiples of this many rows */
-    STENCIL_TAPS = 256,
+    STENCIL_TAPS = 1024,
     STAGE_BYTES = 256 << 10,
 };
 

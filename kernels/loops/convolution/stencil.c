@@ -3,7 +3,7 @@
 #include "kernels/loops/convolution/stage.h"
 #include "kernels/simd/runs.h"
 
-enum { MOST_SHARING = 3 };
+enum { MOST_SHARING = 3, MATRIX_DEPTH = 12 };
 
 /* The cells that will be staged next. They are prefetched a few lines at a time, so that memory is
  * busy during the arithmetic. */
@@ -180,7 +180,9 @@ static double box_ns(const void *state, const extents *size, int64_t depth) {
 bool plan_stencil(convolution *work, plan *job) {
     layer shape = as_forward(work);
     pair most = stage_limits(&shape, spread_of(work)), size = window_counts(&shape.window);
-    if (most.height == 0)
+    /* The input's gradient has a row of its matrix for each tap, so few channels are enough. */
+    bool has_matrix = work->pass == PASS_INPUT_GRADIENT && shape.inputs >= MATRIX_DEPTH;
+    if (most.height == 0 || has_matrix)
         return false;
     cutting_rules rules = {
         .whole = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},

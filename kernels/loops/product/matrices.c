@@ -5,7 +5,7 @@
 enum {
     PACKED,   /* the right factor is packed, block by block */
     IN_PLACE, /* too few rows use it to pay for that */
-    DOTS,     /* both factors run along the depth, and one is thin */
+    DOTS,     /* one factor is thin, and the other runs along the depth */
 };
 
 enum {
@@ -48,19 +48,28 @@ static void multiply_in_place(product *block, matrix right, element *scratch) {
     multiply(block);
 }
 
+static void multiply_thin(const matrix_stack *stack, const product *block, matrix left,
+                          matrix right, element *scratch) {
+    dot_products dots = {left, transposed(right), block->sums,   block->sums_step,
+                         1,    block->adds,       block->rectify};
+    if (dots.many.column_step != 1) {
+        copy_matrix(scratch, odd_pitch(right.rows), &dots.many);
+        dots.many = (matrix){scratch, right.columns, right.rows, odd_pitch(right.rows), 1};
+    }
+    if (stack->left.rows > stack->right.columns)
+        dots =
+            (dot_products){dots.many, left, dots.sums, 1, dots.few_step, dots.adds, dots.rectify};
+    multiply_dots(&dots);
+}
+
 static void multiply_block(const matrix_stack *stack, product *block, matrix left, matrix right,
                            element *scratch) {
-    if (stack->method == PACKED) {
+    if (stack->method == PACKED)
         multiply_packed(block, left, right, scratch);
-    } else if (stack->method == IN_PLACE) {
+    else if (stack->method == IN_PLACE)
         multiply_in_place(block, right, scratch);
-    } else if (stack->left.rows <= stack->right.columns) {
-        multiply_dots(&(dot_products){left, transposed(right), block->sums, block->sums_step, 1,
-                                      block->adds, block->rectify});
-    } else {
-        multiply_dots(&(dot_products){transposed(right), left, block->sums, 1, block->sums_step,
-                                      block->adds, block->rectify});
-    }
+    else
+        multiply_thin(stack, block, left, right, scratch);
 }
 
 static void find_factors(const matrix_stack *stack, int64_t index, matrix *left, matrix *right) {
@@ -85,7 +94,7 @@ static void run_matrices(const void *state, const piece *part) {
         find_factors(stack, index, &left, &right);
         range terms = {0, part->terms.first};
         do {
-            terms = (range){terms.last, smaller(terms.last + step, part->terms.last)};
+            terms = next_block(terms, step, part->terms);
             matrix a = matrix_block(left, cells->rows, terms);
             matrix b = matrix_block(right, terms, cells->columns);
             product block = {a.rows,
@@ -97,9 +106,8 @@ static void run_matrices(const void *state, const piece *part) {
                              .adds = terms.first > part->terms.first,
                              .rectify = part->rectify && terms.last == part->terms.last};
             if (stack->method == PACKED && terms.last < part->terms.last)
-                block.ahead = in_memory_order(matrix_block(
-                    right, (range){terms.last, smaller(terms.last + step, part->terms.last)},
-                    cells->columns));
+                block.ahead = in_memory_order(
+                    matrix_block(right, next_block(terms, step, part->terms), cells->columns));
             multiply_block(stack, &block, a, b, part->scratch);
         } while (terms.last < part->terms.last);
         sums += part->steps.images;
@@ -112,6 +120,8 @@ static double matrices_ns(const void *state, const extents *size, int64_t depth)
     if (stack->method == DOTS) {
         double vectors = (double)divide_up(depth, LANES);
         each = vectors * (rows + columns) * PACK_VECTOR_NS + rows * columns * (vectors * 0.25 + 3);
+        if (stack->right.row_step != 1)
+            each += (double)depth * columns * 0.4;
     } else {
         /* Each row of the right factor starts with a wait for memory. */
         double vectors = (double)divide_up(size->columns, LANES) + (size->columns > 64 ? 4 : 0);
@@ -143,8 +153,10 @@ static void simplify(matrix_stack *stack) {
 }
 
 static int choose_method(const matrix *left, const matrix *right) {
-    if (left->column_step == 1 && right->row_step == 1 && left->columns >= LANES &&
-        smaller(left->rows, right->columns) <= THIN)
+    bool is_thin = right->row_step == 1
+                       ? smaller(left->rows, right->columns) <= THIN && left->columns >= LANES
+                       : right->columns <= LANES / 2 && left->columns >= 8 * (int64_t)LANES;
+    if (left->column_step == 1 && is_thin)
         return DOTS;
     bool is_small = left->columns <= STREAMS && right->columns <= 4 * (int64_t)PANEL_COLUMNS;
     bool pays = right->column_step == 1 && right->columns >= LANES;

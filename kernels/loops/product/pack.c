@@ -52,6 +52,7 @@ static void pack_rows(element *to, int64_t panel_step, matrix from) {
         element *target = to + row * PANEL_COLUMNS;
         for (int64_t column = 0; column < whole; column += PANEL_COLUMNS, target += panel_step) {
             __builtin_prefetch(source + column + ROWS_AHEAD * from.row_step);
+            __builtin_prefetch(target + PANEL_COLUMNS, 1);
             vec_store(target, vec_load(source + column));
             vec_store(target + LANES, vec_load(source + column + LANES));
         }

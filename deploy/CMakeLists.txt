@@ -9,7 +9,7 @@ function(install_program program component)
           RENAME ${program} COMPONENT ${component})
 endfunction()
 
-if(TARGET tensord)
+if(TENSORD_DAEMON)
   install_program(tensord daemon)
 
   # The prefix is known only when installing: --prefix and CPack both change it.

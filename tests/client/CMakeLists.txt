@@ -5,3 +5,24 @@ tensord_open_room(tensord_test_client client)
 tensord_open_room(tensord_test_client proto)
 
 tensord_add_tests(tensord_test_client)
+
+set(allocators malloc calloc realloc strdup mmap msgpack_unpack msgpack_zone_init
+               msgpack_zone_malloc_expand)
+list(TRANSFORM allocators PREPEND "LINKER:--wrap=")
+target_link_options(test_client_allocation PRIVATE ${allocators})
+
+# Each example fails unless it works; the two that learn, unless their loss falls.
+function(add_example_test name)
+  add_test(NAME examples/${name} COMMAND ${PROJECT_SOURCE_DIR}/client/examples/with-daemon
+                                         $<TARGET_FILE:example_${name}> ${ARGN})
+  set_tests_properties(examples/${name} PROPERTIES TIMEOUT 300
+                                                   ENVIRONMENT TENSORD=${PROJECT_BINARY_DIR}/bin/tensord)
+endfunction()
+
+if(TENSORD_TOOLS)
+  add_example_test(first)
+  set_tests_properties(examples/first PROPERTIES PASS_REGULAR_EXPRESSION
+                                                 "^0 0 0 0\n0 1 2 0\n0 3 4 0\n0 0 0 0\n$")
+  add_example_test(bias_layer)
+  add_example_test(lenet --short)
+endif()

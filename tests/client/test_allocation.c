@@ -1,0 +1,175 @@
+/* Makes each allocation fail in turn. The linker sends the library's calls through here, and the
+ * sanitizer build finds what leaks. */
+#include "tests/client/support.h"
+
+#include <errno.h>
+#include <msgpack.h>
+#include <poll.h>
+#include <sys/mman.h>
+
+static long allocations, doomed;
+
+static bool fails(void) {
+    if (++allocations != doomed)
+        return false;
+    errno = ENOMEM;
+    return true;
+}
+
+__typeof__(malloc) __real_malloc, __wrap_malloc;
+void *__wrap_malloc(size_t size) {
+    return fails() ? NULL : __real_malloc(size);
+}
+
+__typeof__(calloc) __real_calloc, __wrap_calloc;
+void *__wrap_calloc(size_t count, size_t size) {
+    return fails() ? NULL : __real_calloc(count, size);
+}
+
+__typeof__(realloc) __real_realloc, __wrap_realloc;
+void *__wrap_realloc(void *old, size_t size) {
+    return fails() ? NULL : __real_realloc(old, size);
+}
+
+__typeof__(strdup) __real_strdup, __wrap_strdup;
+char *__wrap_strdup(const char *text) {
+    return fails() ? NULL : __real_strdup(text);
+}
+
+__typeof__(mmap) __real_mmap, __wrap_mmap;
+void *__wrap_mmap(void *at, size_t size, int access, int flags, int file, off_t offset) {
+    return fails() ? MAP_FAILED : __real_mmap(at, size, access, flags, file, offset);
+}
+
+__typeof__(msgpack_zone_init) __real_msgpack_zone_init, __wrap_msgpack_zone_init;
+bool __wrap_msgpack_zone_init(msgpack_zone *zone, size_t size) {
+    return fails() ? false : __real_msgpack_zone_init(zone, size);
+}
+
+__typeof__(msgpack_zone_malloc_expand) __real_msgpack_zone_malloc_expand,
+    __wrap_msgpack_zone_malloc_expand;
+void *__wrap_msgpack_zone_malloc_expand(msgpack_zone *zone, size_t size) {
+    return fails() ? NULL : __real_msgpack_zone_malloc_expand(zone, size);
+}
+
+/* msgpack-c allocates out of the linker's sight, but only for a message that outgrows its zone. */
+__typeof__(msgpack_unpack) __real_msgpack_unpack, __wrap_msgpack_unpack;
+msgpack_unpack_return __wrap_msgpack_unpack(const char *bytes, size_t size, size_t *used,
+                                            msgpack_zone *zone, msgpack_object *root) {
+    return size > 1000 && fails() ? MSGPACK_UNPACK_NOMEM_ERROR
+                                  : __real_msgpack_unpack(bytes, size, used, zone, root);
+}
+
+static test_daemon served;
+static uint8_t cells[60 * 60];
+static td_tensor plane = {TD_UINT8, 2, {60, 60}, cells};
+
+static bool count_bytes(void *context, const td_tensor *whole, size_t offset, const void *bytes,
+                        size_t size) {
+    assert_true(whole && bytes);
+    *(size_t *)context = offset + size;
+    return true;
+}
+
+static bool call_each_way(td_client *client) {
+    td_tensor shared = {TD_UINT8, 2, {62, 62}, NULL}, y;
+    size_t size = 0;
+    if (!td_call(client, "pad", PAD(&plane), &y, &error))
+        return false;
+    assert_padded(&plane, &y);
+    free(y.data);
+    if (!td_call(client, "pad", PAD(&plane, td_on_chunk(count_bytes, &size)), NULL, &error) ||
+        !td_query(client, "ops", NULL, &error) || !td_alloc(client, &shared, &error) ||
+        !td_call(client, "pad", PAD(&plane, td_into(&shared)), NULL, &error))
+        return false;
+    assert_int_equal(size, td_tensor_bytes(&shared));
+    assert_padded(&plane, &shared);
+    td_free(client, &shared);
+    return true;
+}
+
+static bool run_a_chain(td_client *client) {
+    td_pipeline *chain = td_pipeline_new();
+    const char *name = td_add_step(chain, "pad", PAD(&plane));
+    for (int i = 0; i < 100; i++)
+        name =
+            td_add_step(chain, "pad", TD_ARGS(td_named_arg("x", name), TD_INTS_ARG("pads", 0, 0)));
+    td_tensor y;
+    bool ran = td_call(client, "run", TD_ARGS(td_steps(chain)), &y, &error);
+    td_pipeline_free(chain);
+    if (ran) {
+        assert_padded(&plane, &y);
+        free(y.data);
+    }
+    return ran;
+}
+
+static bool send_many_and_cancel_one(td_client *client) {
+    uint32_t id = 0;
+    for (int i = 0; i < 20; i++) {
+        id = td_send(client, "ping", NULL, NULL, &error);
+        if (!id)
+            return false;
+    }
+    td_progress(client, POLLOUT);
+    if (!td_cancel(client, id, &error))
+        return false;
+    for (td_reply *reply; (reply = td_receive(client, -1)); td_release(client, reply)) {
+        error = reply->error;
+        if (error.code != TD_OK)
+            return false;
+    }
+    return true;
+}
+
+static void fail_each_in_turn(const char *address) {
+    size_t descriptors = count_descriptors();
+    int failures = 0;
+    doomed = 0;
+    do {
+        doomed++;
+        allocations = 0;
+        td_client *client = td_connect_with(address, TD_SETTINGS(.token = "unused"), &error);
+        if (!client || !call_each_way(client) || !run_a_chain(client) ||
+            !send_many_and_cancel_one(client)) {
+            assert_true(allocations >= doomed);
+            assert_true(error.code == TD_NO_MEMORY || strstr(error.message, "out of memory"));
+            failures++;
+        }
+        td_close(client);
+        assert_int_equal(count_descriptors(), descriptors);
+    } while (allocations >= doomed);
+    doomed = 0;
+    assert_true(failures > 40);
+}
+
+TEST(a_failed_allocation_is_an_error_and_nothing_worse) {
+    fail_each_in_turn(served.address);
+    fail_each_in_turn(served.tcp_address);
+}
+
+TEST(a_steady_load_allocates_nothing) {
+    td_client *client = connect_to(served.address, NULL);
+    td_tensor small = {TD_UINT8, 2, {8, 8}, cells};
+    for (int round = 0; round < 10; round++) {
+        allocations = 0;
+        for (int i = 0; i < 32; i++)
+            assert_ok(td_send(client, "pad", PAD(&small), NULL, &error));
+        for (int i = 0; i < 32; i++)
+            assert_reply(client, TD_OK, "");
+        assert_int_equal(allocations > 0, round == 0);
+    }
+    td_close(client);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_failed_allocation_is_an_error_and_nothing_worse),
+        cmocka_unit_test(a_steady_load_allocates_nothing),
+    };
+    fill_pattern(&plane);
+    served = daemon_start_with_tcp(NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    daemon_stop(&served);
+    return failures;
+}

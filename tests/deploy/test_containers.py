@@ -1,0 +1,81 @@
+"""The Dockerfile and the manifests: linted, and their commands run just as they are written."""
+
+import json
+import re
+import shlex
+import sys
+
+import yaml
+from support import DEPLOY, TOKEN, run
+
+DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
+
+# Starts the daemon with the script's arguments, after the mounts that a container would have.
+SERVE = f"""mkdir -p /run/tensord /run/secrets/tensord
+printf {TOKEN} > /run/secrets/tensord/token
+tensord "$@" &
+"""
+STOP = "\nkill $!; wait $!"
+
+
+def instruction(name):
+    return re.findall(rf"^{name} (.*)$", DOCKERFILE, re.MULTILINE)[-1]
+
+
+def manifest(file, kind):
+    documents = yaml.safe_load_all((DEPLOY / "kubernetes" / file).read_text())
+    return next(document for document in documents if document["kind"] == kind)
+
+
+def until(command):
+    return f"until {shlex.join(command)}; do kill -0 $!; sleep 0.02; done\n"
+
+
+def http_get(port, path):
+    code = f"""from http.client import HTTPConnection
+connection = HTTPConnection("127.0.0.1", {port})
+connection.request("GET", "{path}")
+assert connection.getresponse().status == 200"""
+    return [sys.executable, "-c", code]
+
+
+def test_the_linters_pass():
+    run("hadolint", DEPLOY / "Dockerfile")
+    manifests = sorted((DEPLOY / "kubernetes").glob("*.yaml"))
+    assert "WARN" not in run("kubernetes-validate", "--strict", *manifests)
+    assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", instruction("USER"))
+
+
+def test_the_image_serves_with_its_default_flags(in_own_machine):
+    port, metrics_port = instruction("EXPOSE").split()
+    script = (
+        until(json.loads(instruction("HEALTHCHECK").removeprefix("CMD")))
+        + until(http_get(metrics_port, "/readyz"))
+        + f"tensorctl --connect tcp:127.0.0.1:{port} relu x=3"
+    )
+    assert "float32 [3]" in in_own_machine(SERVE + script + STOP, *json.loads(instruction("CMD")))
+
+
+def test_the_deployment_serves_and_passes_its_probes(in_own_machine):
+    pod = manifest("deployment.yaml", "Deployment")["spec"]["template"]["spec"]
+    [container], [volume] = pod["containers"], pod["volumes"]
+    [mount] = container["volumeMounts"]
+    secret = manifest("secret.yaml", "Secret")
+    assert volume["secret"]["secretName"] == secret["metadata"]["name"]
+    assert (
+        f"--token-file={mount['mountPath']}/{next(iter(secret['stringData']))}" in container["args"]
+    )
+
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    probes = [container[name]["httpGet"] for name in ("readinessProbe", "livenessProbe")]
+    [served] = manifest("deployment.yaml", "Service")["spec"]["ports"]
+    script = "".join(until(http_get(ports[probe["port"]], probe["path"])) for probe in probes)
+    script += f"tensorctl --connect tcp:127.0.0.1:{ports[served['targetPort']]} relu x=3"
+    assert "float32 [3]" in in_own_machine(SERVE + script + STOP, *container["args"])
+
+
+def test_the_sidecar_serves_its_application(in_own_machine):
+    pod = manifest("sidecar.yaml", "Pod")["spec"]
+    [sidecar], [application] = pod["initContainers"], pod["containers"]
+    script = until(sidecar["startupProbe"]["exec"]["command"]) + shlex.join(application["command"])
+    assert "shared transport" in in_own_machine(SERVE + script + STOP, *sidecar["args"])

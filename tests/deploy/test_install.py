@@ -1,0 +1,154 @@
+"""What `cmake --install` leaves, and the three ways to build against the library."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support import PROGRAMS, ROOT, run
+
+EXAMPLE = ROOT / "client/examples/first.c"
+
+
+def library_folder(prefix):
+    return next(prefix.rglob("libtensord.so")).parent
+
+
+def check_example(program, start_daemon, **env):
+    daemon = start_daemon()
+    before = daemon.stat("requests")
+    assert run(program, env={"TENSORD_ADDRESS": daemon.address, **env})
+    assert daemon.stat("requests") > before + 1
+
+
+def build_with_cmake(finding, target, *flags, env=None):
+    shutil.copy(EXAMPLE, "example.c")
+    Path("CMakeLists.txt").write_text(
+        f"""cmake_minimum_required(VERSION 3.21)
+        project(example C)
+        {finding}
+        add_executable(example example.c)
+        target_link_libraries(example PRIVATE {target})"""
+    )
+    run("cmake", "-G", "Ninja", "-B", "build", *flags, env=env)
+    run("cmake", "--build", "build")
+    return "build/example"
+
+
+def test_the_library_is_versioned_and_exports_just_its_header(prefix):
+    library = library_folder(prefix) / "libtensord.so"
+    assert "Library soname: [libtensord.so.0]" in run("readelf", "-d", library)
+    needed = re.findall(r"Shared library: \[lib([a-z]+)", run("readelf", "-d", library))
+    assert set(needed) <= {"c", "msgpack", "msgpackc"}
+    exported = run("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
+    declared = re.findall(r"TD_API [^(]*\b(td_\w+)\(", (prefix / "include/tensord.h").read_text())
+    assert sorted(exported) == sorted(declared)
+
+
+def test_the_static_library_claims_only_its_own_names(prefix):
+    listing = run("nm", "-g", "--defined-only", library_folder(prefix) / "libtensord.a")
+    names = re.findall(r"^\w+ \w (\w+)$", listing, re.MULTILINE)
+    assert "td_connect" in names
+    assert [name for name in names if not name.startswith("td_")] == []
+
+
+@pytest.mark.parametrize("static", [[], ["--static"]])
+def test_the_example_builds_with_pkg_config(prefix, start_daemon, static):
+    folder = library_folder(prefix)
+    env = {"PKG_CONFIG_PATH": folder / "pkgconfig"}
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", *static, "tensord", env=env))
+    run("cc", "-Wall", "-Wextra", shutil.copy(EXAMPLE, "."), *flags, *static, "-o", "example")
+    check_example("./example", start_daemon, LD_LIBRARY_PATH=folder)
+
+
+@pytest.mark.parametrize("target", ["tensord::tensord", "tensord::static"])
+def test_the_example_builds_with_find_package(prefix, start_daemon, target):
+    finding = "find_package(tensord 0.1 REQUIRED)"
+    check_example(build_with_cmake(finding, target, f"-DCMAKE_PREFIX_PATH={prefix}"), start_daemon)
+
+
+def test_the_example_builds_with_fetch_content_and_msgpack_alone(tmp_path, start_daemon):
+    shutil.copytree(ROOT, "origin", ignore=shutil.ignore_patterns("build", ".*"))
+    git = ["git", "-C", "origin", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    run(*git, "init", "--initial-branch=main")
+    run(*git, "add", ".")
+    run(*git, "commit", "--no-gpg-sign", "--message=Everything")
+
+    Path("visible").mkdir()
+    for name in re.findall(r"^(msgpack(?:-c)?) ", run("pkg-config", "--list-all"), re.MULTILINE):
+        shutil.copy(run("pkg-config", "--path", name).strip(), "visible")
+    program = build_with_cmake(
+        f"""include(FetchContent)
+        FetchContent_Declare(tensord GIT_REPOSITORY file://{tmp_path}/origin GIT_TAG main)
+        FetchContent_MakeAvailable(tensord)""",
+        "tensord::tensord",
+        "-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON",
+        env={"PKG_CONFIG_LIBDIR": tmp_path / "visible", "PKG_CONFIG_PATH": ""},
+    )
+    check_example(program, start_daemon)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_manual_has_every_flag(prefix, program):
+    page = prefix / f"share/man/man1/{program}.1"
+    run("mandoc", "-Tlint", "-Wwarning", page)
+    text = re.sub(".\b", "", run("mandoc", "-Tascii", "-Owidth=999", page))
+    flags = set(re.findall(r"--[a-z-]+", run(prefix / "bin" / program, "--help")))
+    assert len(flags) > 5
+    assert flags - set(re.findall(r"--[a-z-]+", text)) == set()
+
+
+def test_the_librarys_manual_is_true_to_the_header(prefix):
+    page = (prefix / "share/man/man3/libtensord.3").read_text()
+    example = page.split(".Bd -literal")[1].split(".Ed")[0].replace("\\e", "\\")
+    functions = re.findall(r"^\.Ft (.*)\n\.Fn (\w+) (.*)", page, re.MULTILINE)
+    source = [
+        *(f"#include <{name}.h>" for name in ("stdio", "stdlib", "tensord")),
+        *(f"{gives} {name}({', '.join(shlex.split(takes))});" for gives, name, takes in functions),
+        f"int main(void) {{{example}}}",
+    ]
+    run(
+        "cc", "-Werror", "-fsyntax-only", f"-I{prefix}/include", "-xc", "-", input="\n".join(source)
+    )
+
+
+COMPLETE = r"""
+source /usr/share/bash-completion/bash_completion
+source "$1"
+COMP_LINE=$2 COMP_POINT=${#2}
+read -ra COMP_WORDS <<<"$2"
+[[ $2 == *' ' ]] && COMP_WORDS+=('')
+COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+_tensord "${COMP_WORDS[0]}"
+echo "${COMPREPLY[@]}"
+"""
+
+
+def test_bash_completes_flags_operators_arguments_and_values(prefix, start_daemon):
+    daemon = start_daemon()
+    env = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
+    ctl = f"tensorctl --connect {daemon.address}"
+    for name in ("public/weights", "public/$(touch${IFS}expanded)"):
+        run(*ctl.split(), "put", f"name={name}", "tensor=1", env=env)
+    Path("cat.png").touch()
+    Path("cat.txt").touch()
+    for line, wanted in {
+        "tensord --max-me": "--max-memory --max-message",
+        "tensord --token-file cat.t": "cat.txt",
+        "tensord-bench --transport s": "shared stream",
+        "tensord-bench --rate ": "",
+        "tensorctl --ti": "--time --timeout",
+        "tensorctl -o cat.p": "cat.png",
+        "tensorctl st": "stats",
+        f"{ctl} --time max_pool_": "max_pool_backward",
+        f"{ctl} relu x=cat.png then pad m": "mode=",
+        f"{ctl} pad mode=re": "reflect replicate",
+        f"{ctl} pad x=ca": "cat.png",
+        f"{ctl} pad x=@": "@public/weights",
+        f"{ctl} cast dtype=u": "uint8",
+    }.items():
+        script = prefix / "share/bash-completion/completions" / line.split()[0]
+        offered = run("bash", "-c", f"{{ {COMPLETE} }} 2>/dev/null", "-", script, line, env=env)
+        assert sorted(offered.split()) == wanted.split(), line
+    assert not Path("expanded").exists()

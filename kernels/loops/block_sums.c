@@ -27,8 +27,9 @@ ALWAYS_INLINE void sum_row(element *y, const element *x, const block_sums *from,
     int64_t step = from->first.column_step, i = 0;
     for (; i + width <= columns; i += width)
         put(y + i, sum(x + i * step, from, width), width, adding);
-    if (width > 1 && i < columns)
-        put(y + i, sum(x + i * step, from, columns - i), columns - i, adding);
+    int64_t rest = columns % width;
+    if (rest > 0)
+        put(y + i, sum(x + i * step, from, rest), rest, adding);
 }
 
 ALWAYS_INLINE void each_sum(block_target to, block_sums from, extent size, bool adding,

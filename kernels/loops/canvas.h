@@ -27,8 +27,8 @@ static inline int64_t canvas_place(const canvas *sums, int64_t row, int64_t colu
 
 /* Adds a block with touching columns to part of a canvas. It is slow unless `roomy`, which allows
  * reading LANES elements before and after each row of the source. */
-void canvas_add(const block_target *to, const block_source *from, const extent *size, bool roomy)
-    PER_VARIANT(canvas_add);
+void canvas_add(const block_target *target, const block_source *source, const extent *extents,
+                bool roomy) PER_VARIANT(canvas_add);
 
 /* Copies the sums out, in their true order. */
 void canvas_write(canvas sums, block_target to) PER_VARIANT(canvas_write);

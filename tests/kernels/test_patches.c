@@ -47,6 +47,8 @@ static td_tensor naive_sources(td_tensor x, window_args shape, bool rows) {
     axes.items[leading + !rows] = windows;
     axes.items[leading + rows] = patch;
     td_tensor sources = zeros(TD_INT64, axes);
+    if (windows == 0 || patch == 0)
+        return sources;
     for (int64_t i = 0, count = td_tensor_count(&sources); i < count; i++) {
         int64_t at = rows ? i / patch % windows : i % windows;
         int64_t entry = rows ? i % patch : i / windows % patch, tap = entry % taps;

@@ -4,33 +4,29 @@
 
 typedef enum { INVALID, BYTES, ARRAY, MAP } content;
 
-/* What follows a value's first byte: a big-endian length field, then `extra` more than it says. */
+/* A value's length is the sum of its first byte's bits under `mask`, a big-endian field of
+ * `length_bytes` after that byte, and `extra`. */
 typedef struct {
-    uint8_t content, length_bytes, extra;
+    uint8_t content, mask, length_bytes, extra;
 } format;
 
-enum { FIRST_LISTED = 0xc0, END_LISTED = 0xe0 };
-
-static const format listed_formats[END_LISTED - FIRST_LISTED] = {
-    {BYTES, 0, 0},  {INVALID, 0, 0}, {BYTES, 0, 0}, {BYTES, 0, 0}, /* nil, unused, false, true */
-    {BYTES, 1, 0},  {BYTES, 2, 0},   {BYTES, 4, 0},                /* bin */
-    {BYTES, 1, 1},  {BYTES, 2, 1},   {BYTES, 4, 1},                /* ext */
-    {BYTES, 0, 4},  {BYTES, 0, 8},                                 /* float */
-    {BYTES, 0, 1},  {BYTES, 0, 2},   {BYTES, 0, 4}, {BYTES, 0, 8}, /* uint */
-    {BYTES, 0, 1},  {BYTES, 0, 2},   {BYTES, 0, 4}, {BYTES, 0, 8}, /* int */
-    {BYTES, 0, 2},  {BYTES, 0, 3},   {BYTES, 0, 5}, {BYTES, 0, 9}, /* fixext */
-    {BYTES, 0, 17},                                                /* fixext 16 */
-    {BYTES, 1, 0},  {BYTES, 2, 0},   {BYTES, 4, 0},                /* str */
-    {ARRAY, 2, 0},  {ARRAY, 4, 0},   {MAP, 2, 0},   {MAP, 4, 0},
+/* clang-format off */
+static const format formats[256] = {
+    [0x00 ... 0x7f] = {BYTES, 0, 0, 0},    [0xe0 ... 0xff] = {BYTES, 0, 0, 0},    /* fixint */
+    [0x80 ... 0x8f] = {MAP, 0x0f, 0, 0},   [0xde] = {MAP, 0, 2, 0},   {MAP, 0, 4, 0},
+    [0x90 ... 0x9f] = {ARRAY, 0x0f, 0, 0}, [0xdc] = {ARRAY, 0, 2, 0}, {ARRAY, 0, 4, 0},
+    [0xa0 ... 0xbf] = {BYTES, 0x1f, 0, 0},                                        /* fixstr */
+    [0xc0] = {BYTES, 0, 0, 0}, [0xc2 ... 0xc3] = {BYTES, 0, 0, 0},                /* nil, bool */
+    [0xc4] = {BYTES, 0, 1, 0}, {BYTES, 0, 2, 0}, {BYTES, 0, 4, 0},                /* bin */
+    [0xc7] = {BYTES, 0, 1, 1}, {BYTES, 0, 2, 1}, {BYTES, 0, 4, 1},                /* ext */
+    [0xca] = {BYTES, 0, 0, 4}, {BYTES, 0, 0, 8},                                  /* float */
+    [0xcc] = {BYTES, 0, 0, 1}, {BYTES, 0, 0, 2}, {BYTES, 0, 0, 4}, {BYTES, 0, 0, 8}, /* uint */
+    [0xd0] = {BYTES, 0, 0, 1}, {BYTES, 0, 0, 2}, {BYTES, 0, 0, 4}, {BYTES, 0, 0, 8}, /* int */
+    [0xd4] = {BYTES, 0, 0, 2}, {BYTES, 0, 0, 3}, {BYTES, 0, 0, 5}, {BYTES, 0, 0, 9}, /* fixext */
+    [0xd8] = {BYTES, 0, 0, 17},
+    [0xd9] = {BYTES, 0, 1, 0}, {BYTES, 0, 2, 0}, {BYTES, 0, 4, 0},                /* str */
 };
-
-static format format_of(uint8_t tag) {
-    if (tag < 0x80 || tag >= END_LISTED)
-        return (format){BYTES, 0, 0};
-    if (tag < 0xa0)
-        return (format){tag < 0x90 ? MAP : ARRAY, 0, tag & 0x0f};
-    return tag < FIRST_LISTED ? (format){BYTES, 0, tag & 0x1f} : listed_formats[tag - FIRST_LISTED];
-}
+/* clang-format on */
 
 void td_scanner_init(td_scanner *scanner, uint64_t max_bytes, uint64_t max_values) {
     *scanner = (td_scanner){.max_bytes = max_bytes, .max_values = max_values, .finished = true};
@@ -49,7 +45,7 @@ static bool open_container(td_scanner *scanner, uint64_t count, td_error *error)
 }
 
 static bool begin_value(td_scanner *scanner, uint8_t tag, td_error *error) {
-    format kind = format_of(tag);
+    format kind = formats[tag];
     if (kind.content == INVALID)
         return td_fail(error, TD_PROTOCOL, "the byte 0x%02x is not MessagePack", tag);
     if (scanner->depth == 0 && kind.content != ARRAY)
@@ -73,8 +69,8 @@ static bool scan_head_byte(td_scanner *scanner, uint8_t byte, td_error *error) {
     }
     if (scanner->length_bytes > 0)
         return true;
-    format kind = format_of(scanner->tag);
-    uint64_t length = scanner->length + kind.extra;
+    format kind = formats[scanner->tag];
+    uint64_t length = (scanner->tag & kind.mask) + scanner->length + kind.extra;
     if (kind.content != BYTES)
         return open_container(scanner, kind.content == MAP ? 2 * length : length, error);
     scanner->payload = length;

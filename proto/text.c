@@ -10,9 +10,12 @@ td_text td_text_of(const char *string) {
     return (td_text){string, strlen(string)};
 }
 
+/* Names are short and mostly differ at once, so this beats strlen and memcmp. */
 bool td_text_is(td_text text, const char *string) {
-    return text.length == strlen(string) &&
-           (text.length == 0 || memcmp(text.bytes, string, text.length) == 0);
+    size_t same = 0;
+    while (same < text.length && string[same] && string[same] == text.bytes[same])
+        same++;
+    return same == text.length && !string[same];
 }
 
 int td_text_compare(td_text a, td_text b) {

@@ -90,12 +90,12 @@ static bool resolve_map(builder *build, const msgpack_object *map, value *resolv
     if (given.kind == TENSOR_HEAD && !build->asked->dry_run)
         return td_fail(build->error, TD_INVALID_ARGUMENT,
                        "a tensor needs data, or a region and an offset");
-    if (given.kind == TENSOR_SHARED) {
-        source from = {0};
-        if (!locate(build, given.shared, &given.tensor, &from.shared))
-            return false;
-        note_source(build->work, from);
-    }
+    source from = {0};
+    if (given.kind == TENSOR_SHARED && !locate(build, given.shared, &given.tensor, &from.shared))
+        return false;
+    if (given.kind == TENSOR_INLINE)
+        from.elements = (td_text){given.tensor.data, td_tensor_bytes(&given.tensor)};
+    note_source(build->work, from);
     build->work->reads_message |= given.kind == TENSOR_INLINE;
     *resolved = (value){.kind = VALUE_TENSOR, .tensor = given.tensor};
     return true;

@@ -38,8 +38,8 @@ static void send_chunk(request *asked) {
     output_bytes(&asked->session->output, done->span_data, done->span_data, done->span.bytes);
 }
 
-static void start_clock(request *asked) {
-    asked->started_ns = uv_hrtime();
+static void start_clock(request *asked, uint64_t now_ns) {
+    asked->started_ns = now_ns;
     histogram_add(&asked->session->service->tally.queue, asked->started_ns - asked->arrived_ns);
 }
 
@@ -58,12 +58,18 @@ static outcome conclude(request *asked, td_error *error) {
     return ANSWERED;
 }
 
-static outcome run_here(request *asked, td_error *error) {
-    start_clock(asked);
+static outcome run_here(request *asked, uint64_t now_ns, td_error *error) {
+    start_clock(asked, now_ns);
     announce_stream(asked);
     task_run_alone(&asked->job->entry.task, team_scratch(&asked->session->service->crew));
     send_chunk(asked);
     return conclude(asked, error);
+}
+
+void compute_replay(request *asked) {
+    td_error error;
+    if (run_here(asked, asked->arrived_ns, &error) == REFUSED)
+        request_refuse(asked, &error);
 }
 
 static bool is_brief(const job *work) {
@@ -123,8 +129,11 @@ static outcome prepare(request *asked, const call *decoded, job_builder *build, 
 
 outcome compute_start(request *asked, const call *decoded, job_builder *build, td_error *error) {
     outcome result = prepare(asked, decoded, build, error);
-    if (result == RESERVED && !asked->needs_team)
-        result = run_here(asked, error);
+    if (result == RESERVED && !asked->needs_team) {
+        service *shared = asked->session->service;
+        result = run_here(asked, uv_hrtime(), error);
+        replays_offer(&shared->replays, asked->job, &asked->message, asked->method, &shared->zone);
+    }
     if (result != RESERVED)
         drop_job(asked);
     return result;
@@ -138,7 +147,7 @@ static void submit(request *kept) {
 void compute_launch(request *kept) {
     kept->job->owner = kept;
     request_mark_running(kept);
-    start_clock(kept);
+    start_clock(kept, uv_hrtime());
     announce_stream(kept);
     submit(kept);
 }

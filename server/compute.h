@@ -6,8 +6,12 @@
 /* Makes a request's job anew for each attempt. NULL on failure. */
 typedef job *job_builder(const request *asked, const call *decoded, td_error *error);
 
-/* Answers a dry run, and a job of a few microseconds, on the spot. */
+/* Answers a dry run, and a job of a few microseconds, on the spot. `decoded` does not
+ * outlast this. */
 outcome compute_start(request *asked, const call *decoded, job_builder *build, td_error *error);
+
+/* Runs and answers a request whose job is a replay's. */
+void compute_replay(request *asked);
 
 /* Holds an inline result to the limit on messages. */
 bool compute_fits_inline(const request *asked, const td_tensor *result, td_error *error);

@@ -138,6 +138,7 @@ static void receive(connection *peer) {
 static bool handle_messages(connection *peer, uint64_t until_ns, td_error *error) {
     session *client = &peer->session;
     size_t max_message = client->service->settings->max_message;
+    uint64_t now_ns = uv_hrtime();
     while (input_has_unscanned(&peer->input) && session_takes_messages(client)) {
         message next;
         peer->input.scanner.max_bytes =
@@ -145,10 +146,11 @@ static bool handle_messages(connection *peer, uint64_t until_ns, td_error *error
         td_scan_status status = input_next(&peer->input, &next, error);
         if (status == TD_SCAN_MORE)
             break;
-        if (status == TD_SCAN_FAILED || !session_handle(client, &next, error))
+        if (status == TD_SCAN_FAILED || !session_handle(client, &next, now_ns, error))
             return false;
         peer->receiving = (progress){0};
-        if (uv_hrtime() >= until_ns)
+        now_ns = uv_hrtime();
+        if (now_ns >= until_ns)
             break;
     }
     return input_park(&peer->input, error);

@@ -22,9 +22,10 @@ typedef struct {
     size_t chunk_bytes; /* what a stream's chunks aim at */
 } scope;
 
-/* A tensor that a step reads from outside the message: a stored one, retained, or a shared one. */
+/* Where a tensor that a step is given lies. One of the three is set. */
 typedef struct {
-    stored *entry;
+    td_text elements; /* in the message */
+    stored *entry;    /* retained */
     extent shared;
 } source;
 

@@ -42,6 +42,12 @@ static void remove_page(page *spent) {
 
 static int append(void *context, const char *bytes, size_t length) {
     output *out = context;
+    page *open = last_page(out);
+    if (open && !open->block && !out->sealed && length == 1 && open->length < PAGE_BYTES) {
+        open->bytes[open->length++] = *bytes; /* Most of what msgpack-c writes is single bytes. */
+        out->unsent++;
+        return 0;
+    }
     while (length > 0 && !out->sealed) {
         page *last = last_page(out);
         if ((!last || last->block || last->length == PAGE_BYTES) && !(last = add_page(out)))

@@ -29,6 +29,11 @@ service *service_new(const settings *chosen, uv_loop_t *loop, td_error *error) {
     list_init(&shared->due);
     budget_init(&shared->memory, chosen->max_memory);
     store_init(&shared->store, &shared->memory);
+    shared->common_scope = (scope){.store = &shared->store,
+                                   .instructions = chosen->instructions,
+                                   .threads = chosen->threads,
+                                   .chunk_bytes = MIN(MIB, shared->max_unsent / 8)};
+    replays_init(&shared->replays, &shared->common_scope);
     return shared;
 
 free_zone:
@@ -41,6 +46,7 @@ free_service:
 }
 
 void service_free(service *shared) {
+    replays_destroy(&shared->replays);
     store_destroy(&shared->store);
     budget_destroy(&shared->memory);
     team_destroy(&shared->crew);

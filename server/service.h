@@ -3,6 +3,7 @@
 
 #include "server/input.h"
 #include "server/regions.h"
+#include "server/replay.h"
 #include "server/settings.h"
 #include "server/store.h"
 #include "server/tally.h"
@@ -19,6 +20,8 @@ typedef struct {
     store store;
     region_totals regions;
     tally tally;
+    scope common_scope; /* each session adds its names and regions */
+    replays replays;
     size_t max_unsent; /* on one connection */
     bool draining;
     list due;          /* sessions that have something to do or to send */

@@ -14,13 +14,10 @@ void session_init(session *client, service *shared, bool authenticated) {
         .service = shared,
         .authenticated = authenticated,
         .regions.totals = &shared->regions,
-        .scope = {.store = &shared->store,
-                  .own_names = &client->names,
-                  .regions = &client->regions,
-                  .instructions = shared->settings->instructions,
-                  .threads = shared->settings->threads,
-                  .chunk_bytes = MIN(MIB, shared->max_unsent / 8)},
+        .scope = shared->common_scope,
     };
+    client->scope.own_names = &client->names;
+    client->scope.regions = &client->regions;
     output_init(&client->output, &shared->memory);
     party_init(&client->party);
     list_init(&client->due_link);
@@ -80,9 +77,35 @@ static outcome start_new(request *asked, const call *decoded, td_error *error) {
     return result;
 }
 
-bool session_handle(session *client, const message *incoming, td_error *error) {
+static void count_request(const request *asked) {
+    tally *counts = &asked->session->service->tally;
+    counts->requests++;
+    counts->methods[asked->method].requests++;
+}
+
+/* With nothing in flight, no rule of order or of admission can tell it from the first time. */
+static bool replay_request(session *client, const message *incoming, uint64_t arrived_ns) {
+    if (!client->authenticated || client->service->draining || !session_is_idle(client))
+        return false;
+    uint32_t id;
+    const replay *known = replays_match(&client->service->replays, incoming, &id);
+    if (!known)
+        return false;
+    request asked = {.id = id,
+                     .method = known->method,
+                     .session = client,
+                     .job = known->job,
+                     .arrived_ns = arrived_ns};
+    count_request(&asked);
+    compute_replay(&asked);
+    return true;
+}
+
+bool session_handle(session *client, const message *incoming, uint64_t arrived_ns,
+                    td_error *error) {
+    if (replay_request(client, incoming, arrived_ns))
+        return true;
     service *shared = client->service;
-    uint64_t arrived_ns = uv_hrtime();
     td_envelope envelope;
     if (!decode_envelope(incoming, &shared->zone, &envelope, error))
         return false;
@@ -94,8 +117,7 @@ bool session_handle(session *client, const message *incoming, td_error *error) {
                      .message = *incoming,
                      .descriptor = NO_DESCRIPTOR,
                      .arrived_ns = arrived_ns};
-    shared->tally.requests++;
-    shared->tally.methods[asked.method].requests++;
+    count_request(&asked);
     if (method_row(asked.method)->takes_descriptor)
         asked.descriptor = descriptors_pop(&client->descriptors);
     call decoded;

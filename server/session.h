@@ -50,7 +50,7 @@ void session_init(session *client, service *shared, bool authenticated);
 void session_destroy(session *client);
 
 /* False if the connection cannot go on. The caller then ends the session with that error. */
-bool session_handle(session *client, const message *incoming, td_error *error);
+bool session_handle(session *client, const message *incoming, uint64_t arrived_ns, td_error *error);
 
 /* Resumes streams, and starts waiting requests until that moment has passed. */
 void session_advance(session *client, uint64_t until_ns);

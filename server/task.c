@@ -11,15 +11,19 @@
 #define LEAST_CLAIM_NS 1.5e3 /* less is mostly the cost of claiming */
 #define MOST_CLAIM_NS 1e5    /* bounds the wait for a turn, a cancellation or a poll */
 
+void task_rewind(task *work) {
+    work->phase = 0;
+    atomic_init(&work->stopped, false);
+    atomic_init(&work->failed, false);
+}
+
 void task_init(task *work, const pipeline *line, lane *lanes, int threads) {
     work->line = line;
-    work->phase = 0;
     work->span = (result_span){0};
     work->span_data = NULL;
     work->lanes = lanes;
     work->lane_room = threads;
-    atomic_init(&work->stopped, false);
-    atomic_init(&work->failed, false);
+    task_rewind(work);
     work->estimate_ns = 0;
     for (size_t i = 0; i < pipeline_phase_count(line); i++) {
         phase_size size = pipeline_phase(line, i);

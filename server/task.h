@@ -35,6 +35,9 @@ typedef struct {
 /* For a pipeline that has been arranged. */
 void task_init(task *work, const pipeline *line, lane *lanes, int threads);
 
+/* Makes a task that has ended ready to run again. */
+void task_rewind(task *work);
+
 /* Runs every phase on the calling thread. */
 void task_run_alone(task *work, void *scratch);
 

@@ -3,6 +3,7 @@
 #include "kernels/geometry/pooling.h"
 #include "kernels/loops/pooling/winners.h"
 #include "kernels/operator.h"
+#include "kernels/simd/runs.h"
 
 enum {
     /* Tiles that share a window each search it. Past this many taps over a cell, a phase does. */
@@ -78,7 +79,16 @@ static void scatter(patch *to, range under, const lane_integer *cells, const ele
         return;
     }
     element *y = to->y + (under.first - to->first);
-    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++) y[cells[i]] += grad[i];
+    const element *ahead = to->y + to->cleared;
+    int64_t i = 0, pace = (under.last - under.first) * LANES / count;
+    for (; i + LANES <= count; i += LANES, ahead += pace) {
+        prefetch_bytes(ahead, 4 * VECTOR_BYTES);
+        UNROLL
+        for (int j = 0; j < LANES; j++)
+            y[cells[i + j]] += grad[i + j];
+    }
+    for (; i < count; i++)
+        y[cells[i]] += grad[i];
 }
 
 static void scatter_strips(const window *fitted, const tile *part, patch *to,

@@ -199,6 +199,7 @@ tile_function *common_pooling_tile(const window *fitted) {
         return pool_2_stride_2;
     if (is_square_window(fitted, 3, 1))
         return pool_3_stride_1;
-    if (is_square_window(fitted, 3, 2)) return pool_3_stride_2;
-return is_square_window(fitted, 5, 1) ? pool_5_stride_1 : NULL;
+    if (is_square_window(fitted, 3, 2))
+        return pool_3_stride_2;
+    return is_square_window(fitted, 5, 1) ? pool_5_stride_1 : NULL;
 }

@@ -21,7 +21,8 @@ static tiling choose_tiles(const window *fitted) {
 #endif
     if (slides(fitted) && !common_pooling_tile(fitted)) {
         double blends = (double)(window_most_taps(&fitted->down) * across->stride + across->kernel);
-        return (tiling){sliding_pooling_tile, (1 + 0.4 * blends) / lanes + 8 / (double)across->count};
+        return (tiling){sliding_pooling_tile,
+                        (1 + 0.4 * blends) / lanes + 8 / (double)across->count};
     }
     return (tiling){common_pooling_tile(fitted), 1.5 * (double)across->stride / lanes};
 }

@@ -9,10 +9,12 @@ typedef struct {
     mask where;
 } leaders;
 
-/* A NaN always wins. As the leader it counts as infinity, so that only another NaN takes its place. */
+/* A NaN always wins. As the leader it counts as infinity, so that only another NaN takes its place.
+ */
 ALWAYS_INLINE leaders challenge(leaders now, vec cells, mask where) {
     mask stays = (mask)(cells <= vec_min(now.best, vec_splat((element)INFINITY)));
-    return (leaders){vec_select(stays, now.best, cells), (mask)vec_select(stays, (vec)now.where, (vec)where)};
+    return (leaders){vec_select(stays, now.best, cells),
+                     (mask)vec_select(stays, (vec)now.where, (vec)where)};
 }
 
 /* The taps of a run that is short enough to be counted in a lane. */
@@ -75,7 +77,7 @@ typedef struct {
     planes x;
     int64_t top, rows, origin; /* the block's input rows, and the cell that starts the first */
     int64_t column, start; /* the strip's first window in the block, and its first tap's column */
-    const element *x_ahead, *y_ahead, *grad_ahead;
+    const element *x_ahead, *grad_ahead;
 } strip;
 
 /* One axis, with constants where they are known. */
@@ -113,7 +115,6 @@ ALWAYS_INLINE void search_rows(window_axis across, bool edge, strip *own) {
         memory->row_best[row] = lanes.best;
         memory->row_cells[row] = row_cells + lanes.where;
         prefetch_bytes(own->x_ahead += across.stride * LANES, VECTOR_BYTES);
-        prefetch_bytes(own->y_ahead += across.stride * LANES, VECTOR_BYTES);
     }
 }
 
@@ -196,15 +197,9 @@ int64_t search_strips(const window *fitted, planes x, const window_block *block,
         smaller(window_cell(&down, block->rows.last - 1, down.kernel - 1) + 1, down.size);
     int64_t rows = (block->planes.last - 1 - block->planes.first) * down.size + bottom - top;
     int64_t origin = (block->planes.first * down.size + top) * across.size;
-    strip own = {block,
-                 memory,
-                 x,
-                 top,
-                 rows,
-                 origin,
-                 .x_ahead = x.cells + origin + rows * across.size,
-                 block->y,
-                 block->grad};
+    strip own = {
+        block,      memory, x, top, rows, origin, .x_ahead = x.cells + origin + rows * across.size,
+        block->grad};
 
     if (is_small_global_window(fitted, LANES))
         search_small_planes(x.cells + origin, across.size, block, memory->cells);

@@ -55,7 +55,7 @@ static void clear_up_to(patch *to, int64_t cell) {
     if (to->sums)
         memset(to->sums + to->cleared, 0, (size_t)count * sizeof *to->sums);
     else
-        memset(to->y + to->cleared, 0, (size_t)count * ELEMENT_BYTES);
+        fill_run(to->y + to->cleared, 0, count);
     to->cleared += count;
 }
 

@@ -7,7 +7,7 @@
 
 enum {
     WIDEST_KERNEL = 5,
-    BLOCK_BYTES = 8 << 10, /* the input that neighbouring strips find in the first-level cache */
+    BLOCK_BYTES = 16 << 10, /* the input that neighbouring strips find in the first-level cache */
     LEAST_BAND_ROWS = 8,
 
 };

@@ -5,6 +5,8 @@
 /* Short rows are joined into blocks. One that is written out only once for a tile may be larger. */
 enum { BLOCK_CELLS = 512, LONGEST_PERIOD = 8192 };
 
+enum { UNROLLED_CELLS = 4 * LANES };
+
 /* An operand of some rows. One that is `repeated` has one element for each. */
 typedef struct {
     const element *cells;
@@ -20,7 +22,9 @@ typedef struct {
 
 /* In float64, as a `scale` rounded to float32 would show where the two terms cancel. */
 ALWAYS_INLINE vec scaled_sum(vec a, vec b, double scale) {
-    return NARROW(WIDEN(a) + scale * WIDEN(b));
+    for (int lane = 0; lane < LANES; lane++)
+        a[lane] = (element)(a[lane] + scale * b[lane]);
+    return a;
 }
 
 /* Which of two NaNs survives would depend on the order that the compiler gave the operands in each
@@ -48,9 +52,9 @@ ALWAYS_INLINE void combine_row(combine_kind kind, element *y, operand a, operand
     vec a0 = vec_splat(*a.cells), b0 = vec_splat(*b.cells);
     int64_t last = count - LANES;
     int64_t i = 0;
-    for (; i + 3 * LANES < last; i += 4 * LANES) {
+    for (; i + UNROLLED_CELLS <= last; i += UNROLLED_CELLS) {
         UNROLL
-        for (int64_t j = 0; j < 4 * LANES; j += LANES)
+        for (int64_t j = 0; j < UNROLLED_CELLS; j += LANES)
             vec_store(y + i + j, combine(kind, fetch(a, a0, i + j), fetch(b, b0, i + j), scale));
     }
     for (; i < last; i += LANES)
@@ -177,8 +181,7 @@ static const td_tensor *source_if_whole(const td_tensor *tensor, const plan *job
     return td_tensor_count(tensor) == td_tensor_count(&job->output) ? tensor : NULL;
 }
 
-/* The cells after which a bias starts again: those inside the outermost axis. 0 if there are too
- * many, or if neither operand does. */
+/* 0 unless an operand is the same all along the outermost axis, and few cells lie inside that. */
 static int64_t short_period(const walk *path) {
     const walk_axis *outermost = &path->axes[larger(path->rank - 1, 0)];
     int64_t cells = walk_count(path) / larger(outermost->length, 1);
@@ -190,7 +193,7 @@ void plan_combination(plan *job, combination *op, combine_kind kind, const td_te
     op->kind = kind;
     op->path = broadcast_walk(&job->output, &op->a, b_aligned);
     op->period = short_period(&op->path);
-    bool short_rows = op->path.axes[0].length < (op->period ? 4 * LANES : LANES);
+    bool short_rows = op->path.axes[0].length < (op->period ? UNROLLED_CELLS : LANES);
     plan_tiles(job,
                (tiling){short_rows ? combine_short_rows : combine_long_rows,
                         .cell_ns = 0.05 * ELEMENT_BYTES,

@@ -12,7 +12,7 @@ typedef struct {
     double scale; /* of b, in a scaled sum */
     combine_kind kind;
     walk path;
-    int64_t period;
+    int64_t period; /* the cells after which a small operand starts again, or 0 */
 } combination;
 
 /* Comes after the shape. The elements of `b` are taken to have the shape of `b_aligned`. */

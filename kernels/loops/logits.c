@@ -14,6 +14,7 @@ enum {
     FEWEST_COLUMNS = 256 / ELEMENT_BYTES,
     MOST_RECOMPUTED = 8, /* a line this short takes less room than a few summaries */
     MOST_LEVELS = 4,
+    SHORT_ROW = 2 * LANES,
 };
 
 static const double CELL_NS = 0.2 * ELEMENT_BYTES, LINE_NS = 2;
@@ -128,7 +129,7 @@ static void summarize(const logits *op, const task *work, int level) {
     for (int64_t item = work->first; item < work->last; item++) {
         piece part = cut_piece(from.shape, op->block, item);
         fetch_exponentials(op, at, from.maxima, from.shape, part);
-        if (from.sums) {
+        if (level > 0) {
             fetch(op, at.cells, from.sums, from.shape, part);
             for (int64_t i = 0; i < cells_in(part.size); i += LANES)
                 vec_store(at.exponentials + i,
@@ -304,7 +305,7 @@ static void plan_level(plan *job, logits *op) {
 void plan_summaries(plan *job, logits *op) {
     op->shape = view_along(&op->x, op->axis);
     op->block = choose_block(op->shape);
-    op->turned = op->shape.inner == 1 ? op->shape.length < 2 * LANES
+    op->turned = op->shape.inner == 1 ? op->shape.length < SHORT_ROW
                                       : op->shape.inner < LANES && op->block.outer == 1;
     while (op->block.length < op->shape.length && level_shape(op, op->levels).length > 1)
         plan_level(job, op);

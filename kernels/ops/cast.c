@@ -17,6 +17,8 @@ static const arg_spec cast_args[] = {
 
 enum { BLOCK = VECTOR_BYTES };
 
+static const td_dtype x_dtype = ELEMENT_DTYPE;
+
 typedef float any_float32 __attribute__((aligned(1)));
 typedef double any_float64 __attribute__((aligned(1)));
 typedef int64_t any_int64 __attribute__((aligned(1)));
@@ -60,7 +62,7 @@ ALWAYS_INLINE double exact_float64(element x) {
 
 ALWAYS_INLINE void to_float32(void *restrict to, const element *restrict from) {
     any_float32 *y = to;
-    if (ELEMENT_DTYPE == TD_INT64 && within_reach(from)) {
+    if (x_dtype == TD_INT64 && within_reach(from)) {
         for (int i = 0; i < BLOCK; i++)
             y[i] = (float)exact_float64(from[i]);
         return;
@@ -71,7 +73,7 @@ ALWAYS_INLINE void to_float32(void *restrict to, const element *restrict from) {
 
 ALWAYS_INLINE void to_float64(void *restrict to, const element *restrict from) {
     any_float64 *y = to;
-    if (ELEMENT_DTYPE == TD_INT64 && within_reach(from)) {
+    if (x_dtype == TD_INT64 && within_reach(from)) {
         for (int i = 0; i < BLOCK; i++)
             y[i] = exact_float64(from[i]);
         return;
@@ -102,7 +104,7 @@ static int64_t nearest_int64(double x) {
 
 ALWAYS_INLINE void to_int64(void *restrict to, const element *restrict from) {
     any_int64 *y = to;
-    if (ELEMENT_DTYPE == TD_UINT8) {
+    if (x_dtype == TD_UINT8) {
         for (int i = 0; i < BLOCK; i++)
             y[i] = (int64_t)from[i];
     } else if (within_reach(from)) {
@@ -136,7 +138,7 @@ ALWAYS_INLINE void convert(const tile *part, block_function *convert_block, int6
 
 static void cast_tile(const void *state, const tile *part) {
     td_dtype dtype = ((const cast *)state)->dtype;
-    if (dtype == ELEMENT_DTYPE)
+    if (dtype == x_dtype)
         memcpy(part->output, (const element *)part->sources[0] + part->within, part->bytes);
     else if (dtype == TD_FLOAT32)
         convert(part, to_float32, sizeof(float));

@@ -220,12 +220,6 @@ ALWAYS_INLINE element element_fma(element a, element b, element c) {
     return vec_fma(vec_splat(a), vec_splat(b), vec_splat(c))[0];
 }
 
-/* A vector's lanes as float64. It may be wider than a register, so no function takes or gives one.
- */
-typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
-#define WIDEN(v) __builtin_convertvector(v, wide_vec)
-#define NARROW(wide) __builtin_convertvector(wide, vec)
-
 /* Holds where x is not NaN. */
 ALWAYS_INLINE mask mask_numbers(vec x) {
     return (mask)(x <= (element)__builtin_inf());

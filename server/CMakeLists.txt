@@ -2,7 +2,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET GLOBAL libuv libmicrohttpd libsystemd)
 
 # All but main, so that tests and fuzzers can link it.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(tensord_server STATIC ${sources} $<TARGET_OBJECTS:tensord_proto>)
 target_link_libraries(tensord_server PUBLIC tensord_kernels tensord_proto OpenMP::OpenMP_C

@@ -1,9 +1,9 @@
 #include "server/server.h"
 
-#include "server/connection.h"
-#include "server/monitor.h"
-#include "server/session.h"
-#include "server/units.h"
+#include "server/base/units.h"
+#include "server/monitoring/monitor.h"
+#include "server/requests/session.h"
+#include "server/sockets/connection.h"
 
 #include <sched.h>
 #include <string.h>

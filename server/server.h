@@ -1,7 +1,7 @@
 /* The daemon as a whole: starting, the turns of its event loop, and draining. */
 #pragma once
 
-#include "server/settings.h"
+#include "server/base/settings.h"
 
 /* Serves until SIGTERM or SIGINT, and drains. False if it could not start. */
 bool server_run(const settings *chosen, td_error *error);

@@ -1,0 +1,214 @@
+#include "server/base/settings.h"
+
+#include "server/base/machine.h"
+#include "server/base/units.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool expected(const char *what, const char *text, td_error *error) {
+    return td_fail(error, TD_INVALID_ARGUMENT, "expected %s, got %s", what,
+                   td_quote(td_text_of(text)).string);
+}
+
+/* Digits, perhaps with a fraction: not the signs, exponents and words that strtod also takes. */
+static const char *read_decimal(const char *text, double *number) {
+    char *end;
+    *number = strtod(text, &end);
+    return end > text && end == text + strspn(text, "0123456789.") ? end : NULL;
+}
+
+static bool parse_count(const char *text, size_t most, size_t *count, td_error *error) {
+    char *end;
+    *count = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || *count < 1 || *count > most)
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected a number from 1 to %zu, got %s", most,
+                       td_quote(td_text_of(text)).string);
+    return true;
+}
+
+static bool parse_size(const char *text, size_t *bytes, td_error *error) {
+    static const char suffixes[] = "KMG";
+    double number;
+    const char *end = read_decimal(text, &number);
+    const char *suffix = end && *end ? strchr(suffixes, toupper((unsigned char)*end)) : NULL;
+    if (suffix) {
+        number *= (double)(KIB << 10 * (suffix - suffixes));
+        end++;
+    }
+    if (!end || *end || number < 1 || number > 0x1p50)
+        return expected("a size such as 65536, 512K, 64M or 2G", text, error);
+    *bytes = (size_t)number;
+    return true;
+}
+
+static bool parse_seconds(const char *text, uint64_t *nanoseconds, td_error *error) {
+    double number;
+    const char *end = read_decimal(text, &number);
+    if (!end || *end || number > 1e9)
+        return expected("seconds, such as 30 or 0.5", text, error);
+    *nanoseconds = (uint64_t)(number * SECOND);
+    return true;
+}
+
+static bool set_listen(settings *chosen, const char *text, td_error *error) {
+    if (chosen->listen_count == MAX_ADDRESSES)
+        return td_fail(error, TD_INVALID_ARGUMENT, "at most %d addresses", MAX_ADDRESSES);
+    return td_address_parse(text, &chosen->listen[chosen->listen_count++], error);
+}
+
+static bool set_metrics(settings *chosen, const char *text, td_error *error) {
+    return td_address_parse(text, &chosen->metrics, error) &&
+           (chosen->metrics.is_tcp || expected("tcp:HOST:PORT", text, error));
+}
+
+static bool set_threads(settings *chosen, const char *text, td_error *error) {
+    size_t threads;
+    if (!parse_count(text, MAX_THREADS, &threads, error))
+        return false;
+    chosen->threads = (int)threads;
+    return true;
+}
+
+static bool set_isa(settings *chosen, const char *text, td_error *error) {
+    return isa_parse(text, &chosen->instructions, error);
+}
+
+static bool set_max_message(settings *chosen, const char *text, td_error *error) {
+    return parse_size(text, &chosen->max_message, error);
+}
+
+static bool set_max_memory(settings *chosen, const char *text, td_error *error) {
+    return parse_size(text, &chosen->max_memory, error);
+}
+
+static bool set_max_connections(settings *chosen, const char *text, td_error *error) {
+    return parse_count(text, INT32_MAX, &chosen->max_connections, error);
+}
+
+static bool set_stall_timeout(settings *chosen, const char *text, td_error *error) {
+    return parse_seconds(text, &chosen->stall_timeout_ns, error) &&
+           (chosen->stall_timeout_ns > 0 || expected("more than 0 seconds", text, error));
+}
+
+static bool set_drain_timeout(settings *chosen, const char *text, td_error *error) {
+    return parse_seconds(text, &chosen->drain_timeout_ns, error);
+}
+
+static bool set_socket_mode(settings *chosen, const char *text, td_error *error) {
+    char *end;
+    unsigned long mode = strtoul(text, &end, 8);
+    if (!isdigit((unsigned char)*text) || *end || mode > 0777)
+        return expected("an octal mode, such as 0660", text, error);
+    chosen->socket_mode = (mode_t)mode;
+    return true;
+}
+
+/* Returns the length of the first line without its end, of which `capacity` bytes are kept. */
+static size_t read_first_line(FILE *file, char *line, size_t capacity) {
+    size_t length = 0;
+    int byte, previous = 0;
+    while (length <= capacity + 1 && (byte = getc(file)) != EOF && byte != '\n') {
+        if (length < capacity)
+            line[length] = (char)byte;
+        length++;
+        previous = byte;
+    }
+    return previous == '\r' ? length - 1 : length;
+}
+
+static bool set_token_file(settings *chosen, const char *path, td_error *error) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return td_fail(error, TD_SYSTEM, "cannot open %s: %s", td_quote(td_text_of(path)).string,
+                       strerror(errno));
+    chosen->token_length = read_first_line(file, chosen->token, MAX_TOKEN_BYTES);
+    fclose(file);
+    if (chosen->token_length == 0 || chosen->token_length > MAX_TOKEN_BYTES)
+        return td_fail(error, TD_SYSTEM,
+                       "expected a token of 1 to %d bytes on the first line of %s", MAX_TOKEN_BYTES,
+                       td_quote(td_text_of(path)).string);
+    return true;
+}
+
+static bool set_log_level(settings *chosen, const char *text, td_error *error) {
+    return log_level_parse(text, &chosen->log_level) ||
+           expected("error, warning, info or debug", text, error);
+}
+
+static const struct {
+    const char *name, *operand, *help;
+    bool (*set)(settings *chosen, const char *text, td_error *error);
+} flags[] = {
+    {"listen", "ADDRESS", "unix:PATH or tcp:HOST:PORT; may be repeated", set_listen},
+    {"threads", "N", "default: the CPUs that this process may use", set_threads},
+    {"isa", "NAME", "baseline, avx2 or avx512; default: the CPU's best", set_isa},
+    {"max-message", "SIZE", "of a request or an inline result; default: 1G", set_max_message},
+    {"max-memory", "SIZE", "default: half of the RAM or cgroup limit", set_max_memory},
+    {"max-connections", "N", "default: 4096", set_max_connections},
+    {"stall-timeout", "SECONDS", "for a transfer that has stopped; default: 30", set_stall_timeout},
+    {"drain-timeout", "SECONDS", "for work in flight at SIGTERM; default: 10", set_drain_timeout},
+    {"socket-mode", "OCTAL", "of Unix sockets; default: 0600", set_socket_mode},
+    {"token-file", "FILE", "its first line is what TCP clients must send", set_token_file},
+    {"metrics", "ADDRESS", "serve /metrics, /healthz and /readyz over HTTP", set_metrics},
+    {"log-level", "LEVEL", "error, warning, info or debug; default: info", set_log_level},
+};
+enum { FLAG_COUNT = LENGTH_OF(flags), FIRST_FLAG = 256 };
+
+void settings_print_help(FILE *file) {
+    fputs("Usage: tensord [OPTION]...\n"
+          "Compute tensor operators for other programs, over MessagePack-RPC.\n\n",
+          file);
+    for (size_t i = 0; i < FLAG_COUNT; i++)
+        fprintf(file, "  --%s %-*s %s\n", flags[i].name, 22 - (int)strlen(flags[i].name),
+                flags[i].operand, flags[i].help);
+    fputs("  --help, --version\n\n"
+          "Without --listen: the sockets that systemd passes, else $TENSORD_ADDRESS, else\n"
+          "this user's private socket. Sizes take K, M and G. Seconds may have a fraction.\n",
+          file);
+}
+
+void settings_init(settings *chosen) {
+    *chosen = (settings){
+        .threads = MIN(machine_cpus(""), MAX_THREADS),
+        .instructions = isa_best(),
+        .max_message = GIB,
+        .max_memory = machine_memory_bytes("") / 2,
+        .max_connections = 4096,
+        .stall_timeout_ns = 30 * SECOND,
+        .drain_timeout_ns = 10 * SECOND,
+        .socket_mode = 0600,
+        .log_level = LOG_INFO,
+    };
+}
+
+static bool apply_flag(settings *chosen, int code, const char *word, td_error *error) {
+    if (code == 'h' || code == 'V') {
+        chosen->action = code == 'h' ? SHOW_HELP : SHOW_VERSION;
+        return true;
+    }
+    if (code < FIRST_FLAG)
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s %s", td_quote(td_text_of(word)).string,
+                       code == ':' ? "needs a value" : "is not an option");
+    if (flags[code - FIRST_FLAG].set(chosen, optarg, error))
+        return true;
+    td_error_prefix(error, "--%s: ", flags[code - FIRST_FLAG].name);
+    return false;
+}
+
+bool settings_parse(settings *chosen, int count, char **words, td_error *error) {
+    struct option options[FLAG_COUNT + 3] = {{"help", no_argument, NULL, 'h'},
+                                             {"version", no_argument, NULL, 'V'}};
+    for (int i = 0; i < FLAG_COUNT; i++)
+        options[2 + i] = (struct option){flags[i].name, required_argument, NULL, FIRST_FLAG + i};
+    settings_init(chosen);
+    optind = 0;
+    for (int at = 1; at < count && chosen->action == SERVE; at = optind) {
+        if (!apply_flag(chosen, getopt_long(count, words, "+:h", options, NULL), words[at], error))
+            return false;
+    }
+    return true;
+}

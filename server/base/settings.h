@@ -1,0 +1,38 @@
+/* The command line. Settings do not change once the daemon runs. */
+#pragma once
+
+#include "kernels/isa.h"
+#include "proto/address.h"
+#include "server/base/log.h"
+
+#include <stdio.h>
+#include <sys/types.h>
+
+enum {
+    MAX_ADDRESSES = 16,
+    MAX_THREADS = 1024,
+    MAX_TOKEN_BYTES = 4000, /* leaves room for the rest of an `auth` request */
+};
+
+typedef struct {
+    enum { SERVE, SHOW_HELP, SHOW_VERSION } action;
+    td_address listen[MAX_ADDRESSES];
+    size_t listen_count;
+    td_address metrics; /* is_tcp if there is one */
+    int threads;
+    isa instructions;
+    size_t max_message, max_memory, max_connections;
+    uint64_t stall_timeout_ns, drain_timeout_ns;
+    mode_t socket_mode;
+    log_level log_level;
+    char token[MAX_TOKEN_BYTES];
+    size_t token_length; /* 0 if there is none */
+} settings;
+
+void settings_init(settings *chosen);
+
+/* Starts from the defaults. Fails with invalid_argument for a wrong command line, and with another
+ * code for what is wrong elsewhere, such as in the token's file. */
+bool settings_parse(settings *chosen, int count, char **words, td_error *error);
+
+void settings_print_help(FILE *file);

@@ -1,0 +1,140 @@
+#include "server/memory/regions.h"
+
+#include "server/base/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+bool descriptors_push(descriptor_queue *queue, int descriptor, td_error *error) {
+    if (queue->count < MAX_DESCRIPTORS) {
+        queue->items[queue->count++] = descriptor;
+        return true;
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    return td_fail(error, TD_PROTOCOL, "more than %d descriptors are waiting for an attach",
+                   MAX_DESCRIPTORS);
+}
+
+int descriptors_pop(descriptor_queue *queue) {
+    if (queue->count == 0)
+        return NO_DESCRIPTOR;
+    int oldest = queue->items[0];
+    memmove(queue->items, queue->items + 1, --queue->count * sizeof oldest);
+    return oldest;
+}
+
+void descriptors_clear(descriptor_queue *queue) {
+    while (queue->count > 0) {
+        int descriptor = descriptors_pop(queue);
+        if (descriptor >= 0)
+            close(descriptor);
+    }
+}
+
+/* A file that can shrink, or run out of huge pages, turns a read of its mapping into SIGBUS. */
+static bool check_file(int descriptor, struct stat *status, td_error *error) {
+    if (descriptor == NO_DESCRIPTOR)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "attach needs a descriptor, sent by SCM_RIGHTS on a Unix socket");
+    if (descriptor == LOST_DESCRIPTOR)
+        return td_fail(error, TD_OVERLOADED, "the daemon is out of descriptors");
+    int seals = fcntl(descriptor, F_GET_SEALS);
+    struct statfs system;
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstatfs(descriptor, &system) != 0 ||
+        system.f_type != TMPFS_MAGIC || fstat(descriptor, status) != 0)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "expected a memfd, not hugetlb, that is sealed with F_SEAL_SHRINK");
+    return status->st_size > 0 || td_fail(error, TD_INVALID_ARGUMENT, "the memfd is empty");
+}
+
+static bool find_room(const regions *own, size_t size, unsigned *slot, td_error *error) {
+    const region_totals *totals = own->totals;
+    if (size > totals->max_bytes)
+        return td_fail(error, TD_TOO_LARGE, "a region of %zu bytes is larger than the RAM, %zu",
+                       size, totals->max_bytes);
+    if (totals->count == MAX_REGIONS_IN_ALL || size > totals->max_bytes - totals->bytes)
+        return td_fail(error, TD_OVERLOADED, "the daemon has %zu regions of %zu bytes already",
+                       totals->count, totals->bytes);
+    for (*slot = 0; *slot < MAX_REGIONS; ++*slot) {
+        if (!own->slots[*slot])
+            return true;
+    }
+    return td_fail(error, TD_OVERLOADED, "a connection may have %d regions", MAX_REGIONS);
+}
+
+const region *regions_attach(regions *own, int descriptor, td_error *error) {
+    struct stat status;
+    unsigned slot;
+    if (!check_file(descriptor, &status, error) ||
+        !find_room(own, (size_t)status.st_size, &slot, error))
+        return NULL;
+    size_t size = (size_t)status.st_size;
+    region *mapped = malloc(sizeof *mapped);
+    void *data =
+        mapped ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0) : MAP_FAILED;
+    if (data == MAP_FAILED) {
+        td_error_set(error, !mapped || errno == ENOMEM ? TD_OVERLOADED : TD_INVALID_ARGUMENT,
+                     "cannot map the memfd for reading and writing: %s", strerror(errno));
+        free(mapped);
+        return NULL;
+    }
+    *mapped = (region){++own->last_number, data, size, status.st_ino, slot};
+    own->totals->count++;
+    own->totals->bytes += size;
+    return own->slots[slot] = mapped;
+}
+
+const region *regions_find(const regions *own, uint64_t number, td_error *error) {
+    for (size_t i = 0; i < MAX_REGIONS; i++) {
+        if (own->slots[i] && own->slots[i]->number == number)
+            return own->slots[i];
+    }
+    td_error_set(error, TD_NOT_FOUND, "this connection has no region %" PRIu64, number);
+    return NULL;
+}
+
+void regions_detach(regions *own, const region *mapped) {
+    region **slot = &own->slots[mapped->slot];
+    own->totals->count--;
+    own->totals->bytes -= mapped->size;
+    munmap(mapped->data, mapped->size);
+    free(*slot);
+    *slot = NULL;
+}
+
+void regions_clear(regions *own) {
+    for (size_t i = 0; i < MAX_REGIONS; i++) {
+        if (own->slots[i])
+            regions_detach(own, own->slots[i]);
+    }
+}
+
+void *extent_fit(extent *place, const td_tensor *tensor, td_error *error) {
+    size_t size = place->region->size, element = td_dtype_size(tensor->dtype);
+    place->bytes = td_tensor_bytes(tensor);
+    if (place->offset % element != 0)
+        td_error_set(error, TD_INVALID_ARGUMENT,
+                     "expected an offset that is a multiple of %zu, got %zu", element,
+                     place->offset);
+    else if (place->offset > size || place->bytes > size - place->offset)
+        td_error_set(error, TD_INVALID_ARGUMENT,
+                     "%zu bytes at offset %zu do not fit in region %" PRIu64 ", which has %zu",
+                     place->bytes, place->offset, place->region->number, size);
+    else
+        return place->region->data + place->offset;
+    return NULL;
+}
+
+bool extents_overlap(const extent *a, const extent *b) {
+    return a->region->file == b->region->file &&
+           MAX(a->offset, b->offset) < MIN(a->offset + a->bytes, b->offset + b->bytes);
+}

@@ -1,6 +1,0 @@
-/* The daemon's figures in Prometheus's text format. No label holds a client's text. */
-#pragma once
-
-#include "server/service.h"
-
-void metrics_write(FILE *text, const service *shared);

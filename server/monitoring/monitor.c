@@ -1,0 +1,129 @@
+#include "server/monitoring/monitor.h"
+
+#include "server/monitoring/metrics.h"
+
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_SCRAPERS = 256, IDLE_SECONDS = 10 };
+
+static unsigned write_page(FILE *text, const service *shared, const char *verb, const char *path) {
+    unsigned status = MHD_HTTP_OK;
+    if (strcmp(verb, MHD_HTTP_METHOD_GET) != 0 && strcmp(verb, MHD_HTTP_METHOD_HEAD) != 0) {
+        status = MHD_HTTP_METHOD_NOT_ALLOWED;
+    } else if (strcmp(path, "/metrics") == 0) {
+        metrics_write(text, shared);
+        return status;
+    } else if (strcmp(path, "/readyz") == 0) {
+        status = shared->draining ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
+    } else if (strcmp(path, "/healthz") != 0) {
+        status = MHD_HTTP_NOT_FOUND;
+    }
+    fprintf(text, "%s\n", MHD_get_reason_phrase_for(status));
+    return status;
+}
+
+static struct MHD_Response *make_response(const service *shared, const char *verb, const char *path,
+                                          unsigned *status) {
+    char *body = NULL;
+    size_t length = 0;
+    FILE *text = open_memstream(&body, &length);
+    if (!text)
+        return NULL;
+    *status = write_page(text, shared, verb, path);
+    bool is_whole = !ferror(text);
+    struct MHD_Response *response = NULL;
+    if (fclose(text) == 0 && is_whole && body)
+        response = MHD_create_response_from_buffer(length, body, MHD_RESPMEM_MUST_COPY);
+    free(body);
+    return response;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *scraper, const char *path,
+                              const char *verb, const char *version, const char *upload,
+                              size_t *upload_bytes, void **state) {
+    (void)version, (void)upload, (void)upload_bytes, (void)state;
+    const monitor *watcher = context;
+    unsigned status;
+    struct MHD_Response *response = make_response(watcher->service, verb, path, &status);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    enum MHD_Result queued = MHD_queue_response(scraper, status, response);
+    MHD_destroy_response(response);
+    return queued;
+}
+
+static void run_http(uv_timer_t *timer) {
+    monitor *watcher = timer->data;
+    MHD_run(watcher->http);
+    MHD_UNSIGNED_LONG_LONG wait_ms;
+    /* libuv would run a timer of 0 ms again at once, without polling in between. */
+    if (MHD_get_timeout(watcher->http, &wait_ms) == MHD_YES)
+        uv_timer_start(timer, run_http, wait_ms + 1, 0);
+    else
+        uv_timer_stop(timer);
+}
+
+static void on_activity(uv_poll_t *poll, int status, int events) {
+    (void)status, (void)events;
+    run_http(&((monitor *)poll->data)->timer);
+}
+
+static void on_scraper(void *context, int socket, bool is_tcp, bool has_room) {
+    (void)is_tcp;
+    monitor *watcher = context;
+    struct sockaddr_storage address;
+    socklen_t length = sizeof address;
+    if (!has_room || getpeername(socket, (struct sockaddr *)&address, &length) != 0) {
+        close(socket);
+        return;
+    }
+    MHD_add_connection(watcher->http, socket, (struct sockaddr *)&address, length);
+    run_http(&watcher->timer);
+}
+
+static bool start_http(monitor *watcher) {
+    uv_loop_t *loop = watcher->service->loop;
+    struct MHD_Daemon *http =
+        MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, watcher,
+                         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_SCRAPERS,
+                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    if (!http)
+        return false;
+    int events = MHD_get_daemon_info(http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    if (uv_poll_init(loop, &watcher->poll, events) != 0) {
+        MHD_stop_daemon(http);
+        return false;
+    }
+    uv_timer_init(loop, &watcher->timer);
+    watcher->http = http;
+    watcher->poll.data = watcher->timer.data = watcher;
+    uv_poll_start(&watcher->poll, UV_READABLE, on_activity);
+    return true;
+}
+
+bool monitor_start(monitor *watcher, const service *shared, td_error *error) {
+    watcher->service = shared;
+    if (!start_http(watcher))
+        return td_fail(error, TD_SYSTEM, "cannot start the HTTP server for metrics");
+    if (!endpoints_open(&watcher->door.endpoints, &shared->settings->metrics, error) ||
+        !listener_start(&watcher->door, shared->loop, on_scraper, watcher, error))
+        return false;
+    log_event(LOG_INFO, "metrics on %s", shared->settings->metrics.text);
+    return true;
+}
+
+void monitor_stop(monitor *watcher) {
+    listener_stop(&watcher->door);
+    if (!watcher->http)
+        return;
+    uv_close((uv_handle_t *)&watcher->poll, NULL);
+    uv_close((uv_handle_t *)&watcher->timer, NULL);
+    MHD_stop_daemon(watcher->http);
+    watcher->http = NULL;
+}

@@ -1,0 +1,258 @@
+#include "server/wire/decode.h"
+
+#include "server/base/units.h"
+#include "server/memory/store.h"
+
+#include <stdio.h>
+#include <string.h>
+
+bool blame(const char *key, td_error *error) {
+    td_error_prefix(error, "%s: ", key);
+    return false;
+}
+
+/* Makes a message of the elements that the start holds whole. A name too long for it is empty. */
+static bool unpack_dropped(const message *incoming, msgpack_zone *zone, msgpack_object *root) {
+    enum { ARRAY_16 = 0xdc, ARRAY_32 = 0xdd, ELEMENTS = 4 };
+    msgpack_object *items = msgpack_zone_malloc(zone, ELEMENTS * sizeof *items);
+    if (!items)
+        return false;
+    uint8_t tag = (uint8_t)incoming->bytes[0];
+    size_t offset = tag == ARRAY_32 ? 5 : tag == ARRAY_16 ? 3 : 1;
+    bool readable = true;
+    for (size_t i = 0; i < ELEMENTS; i++) {
+        readable = readable && msgpack_unpack(incoming->bytes, incoming->length, &offset, zone,
+                                              &items[i]) > MSGPACK_UNPACK_CONTINUE;
+        if (!readable)
+            items[i] = (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {0, ""}};
+    }
+    uint64_t kind;
+    bool is_notification = td_read_unsigned(items, &kind) && kind == TD_NOTIFICATION;
+    *root = (msgpack_object){MSGPACK_OBJECT_ARRAY, {.array = {ELEMENTS - is_notification, items}}};
+    return true;
+}
+
+bool decode_envelope(const message *incoming, msgpack_zone *zone, td_envelope *envelope,
+                     td_error *error) {
+    msgpack_zone_clear(zone);
+    msgpack_object root;
+    bool unpacked = incoming->dropped_length
+                        ? unpack_dropped(incoming, zone, &root)
+                        : msgpack_unpack(incoming->bytes, incoming->length, NULL, zone, &root) ==
+                              MSGPACK_UNPACK_SUCCESS;
+    if (!unpacked) /* The scanner has passed it, so nothing else can be wrong. */
+        return td_fail(error, TD_OVERLOADED, "no memory to decode a message");
+    if (!td_read_envelope(&root, envelope, error))
+        return false;
+    if (incoming->dropped_length)
+        envelope->params = NULL;
+    return envelope->kind != TD_RESPONSE ||
+           td_fail(error, TD_PROTOCOL, "expected a request, got a response");
+}
+
+static bool is_absent(const msgpack_object *object) {
+    return !object || object->type == MSGPACK_OBJECT_NIL;
+}
+
+bool decode_map(const msgpack_object *object, const char *what, msgpack_object_map *map,
+                td_error *error) {
+    *map = (msgpack_object_map){0};
+    /* Lua and PHP cannot tell an empty map from an empty list. */
+    if (is_absent(object) || (object->type == MSGPACK_OBJECT_ARRAY && object->via.array.size == 0))
+        return true;
+    if (object->type != MSGPACK_OBJECT_MAP)
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected a map for %s, got %s", what,
+                       td_object_kind(object));
+    *map = object->via.map;
+    return true;
+}
+
+bool entry_is_present(const msgpack_object_kv *entry) {
+    return !is_absent(&entry->val);
+}
+
+bool decode_key(const msgpack_object_kv *entry, td_text *key, td_error *error) {
+    return td_read_text(&entry->key, key) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "expected text for a key, got %s",
+                   td_object_kind(&entry->key));
+}
+
+static bool refuse_key(td_text key, const char *what, const char *const *keys, td_error *error) {
+    td_phrase known = {"none"};
+    size_t used = 0;
+    for (size_t i = 0; keys[i]; i++)
+        used += (size_t)snprintf(known.string + used, sizeof known.string - used, "%s%s",
+                                 i ? ", " : "", keys[i]);
+    return td_fail(error, TD_INVALID_ARGUMENT, "unknown key %s in %s; expected %s",
+                   td_quote(key).string, what, known.string);
+}
+
+bool decode_fields(const msgpack_object *object, const char *what, const char *const *keys,
+                   const msgpack_object **fields, td_error *error) {
+    for (size_t i = 0; keys[i]; i++)
+        fields[i] = NULL;
+    msgpack_object_map map;
+    if (!decode_map(object, what, &map, error))
+        return false;
+    for (size_t entry = 0; entry < map.size; entry++) {
+        td_text key;
+        if (!entry_is_present(&map.ptr[entry]))
+            continue;
+        if (!decode_key(&map.ptr[entry], &key, error))
+            return false;
+        size_t i = 0;
+        while (keys[i] && !td_text_is(key, keys[i]))
+            i++;
+        if (!keys[i])
+            return refuse_key(key, what, keys, error);
+        if (fields[i])
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s is given twice in %s", keys[i], what);
+        fields[i] = &map.ptr[entry].val;
+    }
+    return true;
+}
+
+static value decode_scalar(const msgpack_object *object) {
+    td_text text;
+    if (td_read_text(object, &text))
+        return (value){.kind = VALUE_TEXT, .text = text};
+    switch (object ? object->type : MSGPACK_OBJECT_NIL) {
+    case MSGPACK_OBJECT_BOOLEAN:
+        return (value){.kind = VALUE_BOOL, .flag = object->via.boolean};
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        return value_of_unsigned(object->via.u64);
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        return value_of_signed(object->via.i64);
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        return value_of_double(object->via.f64);
+    default:
+        return (value){.kind = VALUE_OTHER, .description = td_object_kind(object)};
+    }
+}
+
+value decode_value(const msgpack_object *object) {
+    if (!object || object->type != MSGPACK_OBJECT_ARRAY)
+        return decode_scalar(object);
+    value numbers = {.kind = VALUE_LIST, .list.count = object->via.array.size};
+    for (size_t i = 0; i < MIN(numbers.list.count, TD_MAX_RANK); i++) {
+        value item = decode_scalar(&object->via.array.ptr[i]);
+        if (item.kind != VALUE_NUMBER)
+            return (value){.kind = VALUE_OTHER, .description = "a list that is not of numbers"};
+        numbers.list.items[i] = item.number;
+    }
+    return numbers;
+}
+
+bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,
+                  td_error *error) {
+    value given = decode_value(object);
+    int64_t integer;
+    if (!value_to_integer(&given, least, &integer, error))
+        return blame(key, error);
+    *count = (uint64_t)integer;
+    return true;
+}
+
+bool decode_name(const msgpack_object *object, const char *key, td_text *name, td_error *error) {
+    if (!td_read_text(object, name))
+        td_error_set(error, TD_INVALID_ARGUMENT, "expected a name, got %s", td_object_kind(object));
+    else if (name->length == 0 || name->length > MAX_NAME_BYTES)
+        td_error_set(error, TD_INVALID_ARGUMENT, "a name has 1 to %d bytes, got %zu",
+                     MAX_NAME_BYTES, name->length);
+    else if (!td_text_is_utf8(*name))
+        td_error_set(error, TD_INVALID_ARGUMENT, "a name is UTF-8, got %s", td_quote(*name).string);
+    else
+        return true;
+    return blame(key, error);
+}
+
+static bool decode_flag(const msgpack_object *object, const char *key, bool *flag,
+                        td_error *error) {
+    if (object && object->type != MSGPACK_OBJECT_BOOLEAN)
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected true or false, got %s", key,
+                       td_object_kind(object));
+    *flag = object && object->via.boolean;
+    return true;
+}
+
+static bool decode_location(const msgpack_object *region, const msgpack_object *offset,
+                            location *place, td_error *error) {
+    return decode_count(region, "region", 0, &place->region, error) &&
+           decode_count(offset, "offset", 0, &place->offset, error);
+}
+
+static bool decode_out(const msgpack_object *object, location *place, td_error *error) {
+    static const char *const keys[] = {"region", "offset", NULL};
+    const msgpack_object *fields[2];
+    return decode_fields(object, "out", keys, fields, error) &&
+           (decode_location(fields[0], fields[1], place, error) || blame("out", error));
+}
+
+static bool decode_options(const msgpack_object *object, call *decoded, td_error *error) {
+    enum { STREAM, OUT, STORE, DRY_RUN, TIMEOUT, COUNT };
+    static const char *const keys[] = {"stream", "out", "store", "dry_run", "timeout_ms", NULL};
+    const msgpack_object *fields[COUNT];
+    bool stream;
+    if (!decode_fields(object, "the options", keys, fields, error) ||
+        !decode_flag(fields[STREAM], "stream", &stream, error) ||
+        !decode_flag(fields[DRY_RUN], "dry_run", &decoded->dry_run, error) ||
+        (fields[OUT] && !decode_out(fields[OUT], &decoded->out, error)) ||
+        (fields[STORE] && !decode_name(fields[STORE], "store", &decoded->store, error)) ||
+        (fields[TIMEOUT] &&
+         !decode_count(fields[TIMEOUT], "timeout_ms", 1, &decoded->timeout_ms, error)))
+        return false;
+    if (stream + !!fields[OUT] + !!fields[STORE] > 1)
+        return td_fail(error, TD_INVALID_ARGUMENT, "stream, out and store exclude one another");
+    decoded->delivery = stream          ? DELIVER_STREAM
+                        : fields[OUT]   ? DELIVER_OUT
+                        : fields[STORE] ? DELIVER_STORE
+                                        : DELIVER_INLINE;
+    return true;
+}
+
+bool decode_call(const msgpack_object *params, bool takes_options, call *decoded, td_error *error) {
+    *decoded = (call){0};
+    if (params->type != MSGPACK_OBJECT_ARRAY || params->via.array.size > 2)
+        return td_fail(
+            error, TD_INVALID_ARGUMENT, "expected params of [], [args] or [args, options], got %s",
+            params->type == MSGPACK_OBJECT_ARRAY ? "a longer list" : td_object_kind(params));
+    const msgpack_object_array *items = &params->via.array;
+    decoded->args = items->size > 0 ? &items->ptr[0] : NULL;
+    if (items->size < 2)
+        return true;
+    static const char *const no_keys[] = {NULL};
+    return takes_options
+               ? decode_options(&items->ptr[1], decoded, error)
+               : decode_fields(&items->ptr[1], "this method's options", no_keys, NULL, error);
+}
+
+static bool decode_data(const msgpack_object *object, td_tensor *tensor, td_error *error) {
+    td_text data;
+    if (!td_read_text(object, &data))
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected bytes for data, got %s",
+                       td_object_kind(object));
+    if (data.length != td_tensor_bytes(tensor))
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected %zu bytes of data for %s %s, got %zu",
+                       td_tensor_bytes(tensor), td_dtype_name(tensor->dtype),
+                       td_shape_phrase(tensor).string, data.length);
+    tensor->data = (void *)(data.length ? data.bytes : ""); /* NULL would mean a dry run */
+    return true;
+}
+
+bool decode_tensor(const msgpack_object *map, wire_tensor *decoded, td_error *error) {
+    enum { DTYPE, SHAPE, DATA, REGION, OFFSET, COUNT };
+    static const char *const keys[] = {"dtype", "shape", "data", "region", "offset", NULL};
+    const msgpack_object *fields[COUNT];
+    if (!decode_fields(map, "a tensor", keys, fields, error) ||
+        !td_read_tensor_head(fields[DTYPE], fields[SHAPE], &decoded->tensor, error))
+        return false;
+    bool is_shared = fields[REGION] || fields[OFFSET];
+    if (is_shared && fields[DATA])
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "a tensor has data, or a region and an offset, not both");
+    decoded->kind = is_shared ? TENSOR_SHARED : fields[DATA] ? TENSOR_INLINE : TENSOR_HEAD;
+    if (is_shared)
+        return decode_location(fields[REGION], fields[OFFSET], &decoded->shared, error);
+    return !fields[DATA] || decode_data(fields[DATA], &decoded->tensor, error);
+}

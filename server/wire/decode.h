@@ -1,0 +1,65 @@
+/* From a message's bytes to a call, and from its objects to values. It needs no daemon.
+ *
+ * What these functions give points into the message and the zone. They fail with invalid_argument
+ * or too_large unless they say otherwise, and take NULL for an absent object. */
+#pragma once
+
+#include "kernels/value.h"
+#include "proto/message.h"
+#include "server/wire/input.h"
+
+/* Clears the zone first. A dropped message gets no params. Fails with `protocol` or `overloaded`,
+ * after which the connection cannot go on. */
+bool decode_envelope(const message *incoming, msgpack_zone *zone, td_envelope *envelope,
+                     td_error *error);
+
+/* Where the client wants bytes to be. */
+typedef struct {
+    uint64_t region, offset;
+} location;
+
+typedef enum { DELIVER_INLINE, DELIVER_STREAM, DELIVER_OUT, DELIVER_STORE } delivery;
+
+typedef struct {
+    const msgpack_object *args; /* not checked */
+    delivery delivery;
+    location out;
+    td_text store;
+    bool dry_run;
+    uint64_t timeout_ms; /* 0 for none */
+} call;
+
+bool decode_call(const msgpack_object *params, bool takes_options, call *decoded, td_error *error);
+
+/* An absent map is an empty one. */
+bool decode_map(const msgpack_object *object, const char *what, msgpack_object_map *map,
+                td_error *error);
+
+/* False for an entry that counts as absent. */
+bool entry_is_present(const msgpack_object_kv *entry);
+
+bool decode_key(const msgpack_object_kv *entry, td_text *key, td_error *error);
+
+/* Sets each of `fields` to the value of the key in its place, or to NULL. `keys` ends with NULL.
+ * `what` names the map in a message. */
+bool decode_fields(const msgpack_object *object, const char *what, const char *const *keys,
+                   const msgpack_object **fields, td_error *error);
+
+/* Anything but a tensor. */
+value decode_value(const msgpack_object *object);
+
+/* In these, `key` is for the message. */
+bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,
+                  td_error *error);
+bool decode_name(const msgpack_object *object, const char *key, td_text *name, td_error *error);
+
+typedef struct {
+    enum { TENSOR_HEAD, TENSOR_INLINE, TENSOR_SHARED } kind;
+    td_tensor tensor; /* with data if it is inline */
+    location shared;
+} wire_tensor;
+
+bool decode_tensor(const msgpack_object *map, wire_tensor *decoded, td_error *error);
+
+/* Puts "KEY: " before the message, and returns false. */
+bool blame(const char *key, td_error *error);

@@ -1,0 +1,48 @@
+/* What a connection has yet to send.
+ *
+ * Messages are packed into small pages. A tensor's bytes are not copied: the block that they were
+ * computed in is retained until they are sent. For the loop thread only. */
+#pragma once
+
+#include "proto/message.h"
+#include "server/memory/budget.h"
+
+#include <sys/uio.h>
+
+typedef struct {
+    budget *memory;
+    msgpack_packer packer;
+    list pages;
+    size_t unsent;
+    size_t sent;          /* of the first page */
+    size_t message_start; /* what `unsent` was when the last message began */
+    bool sealed;          /* it ignores further messages */
+    bool starved;         /* sealed for lack of memory, after the last whole message */
+} output;
+
+void output_init(output *out, budget *memory);
+
+/* Forgets what is unsent, and seals it. */
+void output_clear(output *out);
+
+/* Each starts a message, and returns the packer for its last element: the result, or the params. */
+msgpack_packer *output_response(output *out, uint32_t id);
+msgpack_packer *output_notification(output *out, const char *name);
+
+/* Writes a bin of bytes that lie in `block`. */
+void output_bytes(output *out, void *block, const void *data, size_t length);
+
+/* Whole messages. */
+void output_tensor(output *out, uint32_t id, void *block, const td_tensor *tensor);
+void output_refusal(output *out, uint32_t id, const td_error *error);
+
+/* Writes the whole `fatal` notification, to any packer. */
+void write_fatal(msgpack_packer *packer, const td_error *error);
+
+/* Adds `fatal` as the last message. */
+void output_fatal(output *out, const td_error *error);
+
+/* Lists the first unsent pieces, and returns how many. */
+size_t output_gather(const output *out, struct iovec *pieces, size_t capacity);
+
+void output_consume(output *out, size_t bytes);

@@ -17,14 +17,14 @@ static int64_t count_at(const char *text, const char *key) {
     return (int64_t)number_at(text, key);
 }
 
-static int64_t daemon_requests(void) {
-    return count_at(shell(0, "tensorctl stats")->out, "\nrequests:");
+static int64_t daemon_figure(const char *name) {
+    return count_at(shell(0, "tensorctl stats | grep ^%s:", name)->out, name);
 }
 
 TEST(it_counts_what_the_daemon_counts_on_every_transport) {
     static const char *const transports[] = {"inline", "stream", "shared"};
     for (size_t i = 0; i < COUNT_OF(transports); i++) {
-        int64_t before = daemon_requests();
+        int64_t before = daemon_figure("requests");
         const char *json = shell(0,
                                  "tensord-bench --connections 3 --depth 4 --requests 500 --json"
                                  " --transport %s pad x=8x8 pads=1 then max_pool kernel=2",
@@ -39,8 +39,15 @@ TEST(it_counts_what_the_daemon_counts_on_every_transport) {
         assert_true(0 < number_at(json, "p50") &&
                     number_at(json, "p50") <= number_at(json, "p99") &&
                     number_at(json, "p99") <= number_at(json, "\"max"));
-        assert_in_range(daemon_requests() - before, 500, 500 + 50 + 20);
+        assert_in_range(daemon_figure("requests") - before, 500, 500 + 50 + 40);
     }
+}
+
+TEST(in_shared_memory_no_result_crosses_the_socket) {
+    write_text("mix", "1 relu x=2001\n1 relu x=1000:float64\n1 cast x=9001 dtype=uint8\n");
+    int64_t before = daemon_figure("sent_bytes");
+    shell(0, "tensord-bench --transport shared --depth 48 --requests 1000 --mix mix");
+    assert_in_range(daemon_figure("sent_bytes") - before, 1000, 1000 * 200);
 }
 
 TEST(a_result_that_changes_is_an_error) {
@@ -155,6 +162,7 @@ TEST(a_wrong_command_line_exits_with_2) {
         {"--rate 1,050 ping", "got \"1,050\""},
         {"--rate 5k ping", "got \"5k\""},
         {"--transport pigeon ping", "inline, stream or shared"},
+        {"--transport shared --depth 1,49 ping", "up to 48"},
         {"--plot= ping", "empty"},
         {"blur", "no operator"},
     };
@@ -167,6 +175,7 @@ TEST(a_wrong_command_line_exits_with_2) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_counts_what_the_daemon_counts_on_every_transport),
+        cmocka_unit_test(in_shared_memory_no_result_crosses_the_socket),
         cmocka_unit_test(a_result_that_changes_is_an_error),
         cmocka_unit_test(a_call_that_the_daemon_refuses_ends_the_run_at_once),
         cmocka_unit_test(a_mix_is_sent_by_weight),

@@ -30,11 +30,13 @@ def picture_size(path):
 def test_the_unpacked_programs_do_the_main_job(root, start_daemon):
     daemon = start_daemon(program=root / "usr/bin/tensord")
     shutil.copy(ROOT / "docs/images/cat.png", "cat.png")
-    ctl = [root / "usr/bin/tensorctl", "--connect", daemon.address]
-    run(*ctl, *["pad", "x=cat.png", "pads=8", "mode=replicate", "then", "upsample_nearest", "-o", "big.png"])
+    for call in (
+        "pad x=cat.png pads=8 mode=replicate then upsample_nearest -o big.png",
+        "max_pool x=big.png kernel=2 then pad pads=-8 -o again.npy",
+        "pad x=cat.png pads=0 -o cat.npy",
+    ):
+        run(root / "usr/bin/tensorctl", "--connect", daemon.address, *call.split())
     assert picture_size("big.png") == tuple(2 * (side + 16) for side in picture_size("cat.png"))
-    run(*ctl, *["max_pool", "x=big.png", "kernel=2", "then", "pad", "pads=-8", "-o", "again.npy"])
-    run(*ctl, *["pad", "x=cat.png", "pads=0", "-o", "cat.npy"])
     assert Path("again.npy").read_bytes() == Path("cat.npy").read_bytes()
 
 

@@ -148,18 +148,45 @@ static void draw_line(const results *all, const axes *scale, int line, FILE *str
 }
 
 static td_phrase label_of(swept varies, load_level level) {
-    td_phrase label = {""};
-    char *end = label.string;
+    td_phrase text = {""};
+    char *end = text.string;
     if (varies.connections)
         end += sprintf(end, "%d", level.connections);
     if (varies.depth)
         end += sprintf(end, "%s%d", varies.connections ? "×" : "", level.depth);
     if (varies.rate)
-        sprintf(end, "%s%.7g/s", end > label.string ? " at " : "", level.rate);
-    return label;
+        sprintf(end, "%s%.7g/s", end > text.string ? " at " : "", level.rate);
+    return text;
 }
 
-/* Under the median's points. One that would cover the last is left out. */
+typedef struct {
+    td_phrase text;
+    double x, y, half_width;
+} label;
+
+/* Under the median's point, and within the frame. */
+static label place_label(const axes *scale, swept varies, const tally *run) {
+    label placed = {label_of(varies, run->level)};
+    placed.half_width = (double)strlen(placed.text.string) * LABEL_CHARACTER_WIDTH / 2;
+    placed.x = fmin(fmax(x_of(scale, tally_throughput(run)), LEFT + placed.half_width),
+                    WIDTH - placed.half_width);
+    placed.y = y_of(scale, latency_us(&run->all, &percentiles[0])) + 17;
+    return placed;
+}
+
+static bool covers_earlier(const results *all, const axes *scale, swept varies, size_t index) {
+    label own = place_label(scale, varies, all->runs[index]);
+    for (size_t i = 0; i < index; i++) {
+        if (!is_plotted(all->runs[i]))
+            continue;
+        label other = place_label(scale, varies, all->runs[i]);
+        if (fabs(own.x - other.x) < own.half_width + other.half_width &&
+            fabs(own.y - other.y) < LABEL_HEIGHT)
+            return true;
+    }
+    return false;
+}
+
 static void draw_labels(const results *all, const axes *scale, FILE *stream) {
     swept varies = swept_in(all);
     fprintf(stream, "<text x='%d' y='58' fill='#555'>%s transport; labels:%s%s%s%s</text>\n", LEFT,
@@ -168,22 +195,17 @@ static void draw_labels(const results *all, const axes *scale, FILE *stream) {
             !varies.rate                         ? ""
             : varies.connections || varies.depth ? " at rate"
                                                  : " rate");
-    double last_x = -WIDTH, last_y = 0;
+    /* The white outline keeps a label readable where a line crosses it. */
+    fputs("<g text-anchor='middle' stroke='white' stroke-width='3' paint-order='stroke'>\n",
+          stream);
     for (size_t i = 0; i < all->run_count; i++) {
-        const tally *run = all->runs[i];
-        if (!is_plotted(run))
+        if (!is_plotted(all->runs[i]) || covers_earlier(all, scale, varies, i))
             continue;
-        td_phrase label = label_of(varies, run->level);
-        double x = x_of(scale, tally_throughput(run));
-        double y = y_of(scale, latency_us(&run->all, &percentiles[0])) + 17;
-        if (fabs(x - last_x) < (double)strlen(label.string) * LABEL_CHARACTER_WIDTH &&
-            fabs(y - last_y) < LABEL_HEIGHT)
-            continue;
-        fprintf(stream, "<text x='%.1f' y='%.1f' text-anchor='middle'>%s</text>\n", x, y,
-                label.string);
-        last_x = x;
-        last_y = y;
+        label placed = place_label(scale, varies, all->runs[i]);
+        fprintf(stream, "<text x='%.1f' y='%.1f'>%s</text>\n", placed.x, placed.y,
+                placed.text.string);
     }
+    fputs("</g>\n", stream);
 }
 
 void plot_results(const results *all, FILE *stream) {

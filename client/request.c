@@ -136,8 +136,6 @@ void td_request_close(td_requests *requests, td_request *request) {
 /* With no `previous`, it comes first. */
 static void move_after(td_requests *requests, td_request *request, td_stage stage,
                        td_request *previous) {
-    if (previous == request)
-        return;
     TAILQ_REMOVE(&requests->queues[request->stage], request, in_queue);
     request->stage = stage;
     if (previous)

@@ -4,16 +4,16 @@
 #include "kernels/operator.h"
 
 typedef struct {
-    td_tensor cols;
+    patch_sums sums;
     pair size;
     window_args shape;
     int layout;
-    patch_sums sums;
     extent box, boxes; /* the size of one, and how many an image has */
 } col2im;
 
 static const arg_spec col2im_args[] = {
-    PLANES_ARG(col2im, cols, "matrices of patches, as im2col gives them"),
+    {"cols", offsetof(col2im, sums.cols), ARG_TENSOR, "matrices of patches, as im2col gives them",
+     REQUIRED, .least_rank = 2},
     ARG(col2im, size, ARG_PAIR, "the height and width of the images", REQUIRED),
     KERNEL_ARG(col2im),
     STRIDE_ARG(col2im),
@@ -88,7 +88,7 @@ static void plan_boxes(col2im *op, plan *job) {
     op->boxes = (extent){divide_up(op->sums.channels, op->box.planes),
                          divide_up(op->size.height, op->box.rows),
                          divide_up(op->size.width, op->box.columns)};
-    int64_t images = td_axes_count(&op->cols, 0, op->cols.rank - 2);
+    int64_t images = td_axes_count(&op->sums.cols, 0, op->sums.cols.rank - 2);
     int64_t cells = op->box.planes * op->box.rows * op->box.columns;
     plan_phase(job, col2im_boxes, images * op->boxes.planes * op->boxes.rows * op->boxes.columns,
                100 + (double)cells * op->sums.cell_ns);
@@ -101,7 +101,7 @@ static bool plan_col2im(void *state, plan *job, td_error *error) {
     patches *matrix = &op->sums.matrix;
     if (!patches_fit(&op->shape, op->size, (patch_layout)op->layout, matrix, error))
         return false;
-    pair given = plane_size(&op->cols);
+    pair given = plane_size(&op->sums.cols);
     bool rows = op->layout == LAYOUT_ROWS;
     int64_t windows = rows ? given.height : given.width, patch = rows ? given.width : given.height;
     if (windows != matrix->windows || patch % matrix->taps != 0)
@@ -110,14 +110,13 @@ static bool plan_col2im(void *state, plan *job, td_error *error) {
                        " %s, one for each window, of a multiple of %" PRId64
                        " cells; got the shape %s",
                        matrix->windows, patch_layout_names[op->layout], matrix->taps,
-                       td_shape_phrase(&op->cols).string);
+                       td_shape_phrase(&op->sums.cols).string);
     op->sums.channels = patch / matrix->taps;
     integers axes = {3, {op->sums.channels, op->size.height, op->size.width}};
-    if (!plan_shape(job, &op->cols, op->cols.rank - 2, axes, error))
+    if (!plan_shape(job, &op->sums.cols, op->sums.cols.rank - 2, axes, error))
         return false;
     if (td_tensor_count(&job->output) == 0)
         return true;
-    op->sums.cols = op->cols;
     prepare_patch_sums(&op->sums);
     plan_boxes(op, job);
     return true;

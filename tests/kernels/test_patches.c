@@ -1,6 +1,7 @@
 #include "kernels/geometry/window.h"
 #include "kernels/plan.h"
 #include "tests/kernels/harness.h"
+#include "tests/kernels/runner.h"
 
 static window_args square(int64_t kernel, int64_t stride, int64_t pads, int64_t dilation) {
     return (window_args){
@@ -118,6 +119,19 @@ TEST(random_windows_match_the_reference) {
     }
 }
 
+TEST(large_windows_and_strides_match_the_reference) {
+    check(random_tensor(TD_FLOAT32, SHAPE(3, 300, 451)), square(12, 15, 0, 1));
+    for (int round = 0; round < 12; round++) {
+        window_args shape = {random_pair(16), random_pair(20), random_pair(round % 4 ? 1 : 3)};
+        shape.stride.height += shape.kernel.height / 2;
+        shape.stride.width += shape.kernel.width / 2;
+        shape.pads = (sides){random_between(0, 9), 0, random_between(0, 9), round % 3};
+        integers axes =
+            SHAPE(random_between(1, 3), random_between(50, 200), random_between(50, 400));
+        check(random_tensor(random_dtype(true), axes), shape);
+    }
+}
+
 TEST(common_windows_match_the_reference) {
     const window_args shapes[] = {square(1, 1, 0, 1), square(1, 2, 0, 1), square(2, 2, 0, 1),
                                   square(3, 1, 1, 1), square(3, 2, 1, 1), square(3, 1, 2, 2),
@@ -189,6 +203,21 @@ TEST(gives_known_values) {
         tensor_of(TD_FLOAT32, SHAPE(1, 2, 3), VALUES(1, 2, 1, 1, 2, 1)), EXACT);
 }
 
+TEST(both_read_the_result_of_an_earlier_step) {
+    td_tensor x = random_tensor(TD_FLOAT32, SHAPE(3, 12, 20)), result;
+    window_args shape = square(4, 4, 0, 1);
+    for (int rows = 0; rows < 2; rows++) {
+        const call steps[] = {
+            CALL("pad", tensor_arg("x", x), number_arg("pads", 0)),
+            with_arg(im2col_call(x, shape, rows), result_arg("x", 0)),
+            with_arg(col2im_call(x, plane_size(&x), shape, rows), result_arg("cols", 1)),
+        };
+        td_error error;
+        assert_true(run_calls(steps, COUNT_OF(steps), isa_best(), RUN_WHOLE, &result, &error));
+        assert_memory_equal(result.data, x.data, td_tensor_bytes(&x));
+    }
+}
+
 TEST(refuses) {
     td_tensor cols = zeros(TD_FLOAT32, SHAPE(1, 12, 12));
     expect_refusal(col2im_call(cols, (pair){4, 5}, square(2, 1, 0, 8), true), TD_INVALID_ARGUMENT,
@@ -216,6 +245,7 @@ TEST(items_stay_short) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_windows_match_the_reference),
+        cmocka_unit_test(large_windows_and_strides_match_the_reference),
         cmocka_unit_test(common_windows_match_the_reference),
         cmocka_unit_test(kernels_sweep_across_every_vector_length),
         cmocka_unit_test(large_images_are_cut_into_pieces),
@@ -224,6 +254,7 @@ int main(void) {
         cmocka_unit_test(steps_and_pads_may_dwarf_the_image),
         cmocka_unit_test(long_overlaps_are_summed_in_blocks),
         cmocka_unit_test(gives_known_values),
+        cmocka_unit_test(both_read_the_result_of_an_earlier_step),
         cmocka_unit_test(refuses),
         cmocka_unit_test(items_stay_short),
     };

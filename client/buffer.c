@@ -2,7 +2,6 @@
 
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { LEAST_CAPACITY = 256 };
 
@@ -19,16 +18,6 @@ bool td_buffer_reserve(td_buffer *buffer, size_t more) {
         return false;
     buffer->bytes = bytes;
     buffer->capacity = capacity;
-    return true;
-}
-
-bool td_buffer_append(td_buffer *buffer, const void *bytes, size_t size) {
-    if (size == 0)
-        return true;
-    if (!td_buffer_reserve(buffer, size))
-        return false;
-    memcpy(buffer->bytes + buffer->size, bytes, size);
-    buffer->size += size;
     return true;
 }
 

@@ -51,7 +51,8 @@ static method_traits traits_of(const char *name) {
 
 static int append(void *context, const char *bytes, size_t size) {
     encoder *coder = context;
-    coder->out_of_memory |= !td_buffer_append(&coder->request->message, bytes, size);
+    if (!td_buffer_append(&coder->request->message, bytes, size))
+        coder->out_of_memory = true;
     return 0;
 }
 
@@ -238,7 +239,9 @@ static const td_region *region_for_result(const encoder *coder) {
         return NULL;
     const td_order *order = &coder->request->order;
     const td_region *region = td_regions_sharing(coder->regions, into->pointer);
-    return region && order->into + order->into_size == region->base + region->size ? region : NULL;
+    if (!region || coder->options.option[ARG_FITS])
+        return region;
+    return order->into + order->into_size == region->base + region->size ? region : NULL;
 }
 
 static bool wants_stream(const encoder *coder) {

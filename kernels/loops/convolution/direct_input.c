@@ -253,7 +253,7 @@ static double direct_input_ns(const void *state, const extents *size, int64_t de
         (double)each.channels *
         patches_ns(fitted->across.stride, (double)(each.images * each.rows), each.columns);
     double writing = (double)(size->images * size->channels * size->rows) *
-                     (double)(size->columns / LANES + 2) * PACK_VECTOR_NS;
+                     (double)(divide_up(size->columns, LANES) + 2) * PACK_VECTOR_NS;
     return (double)size->groups * (chunks * (correlate_ns(&each, outputs, 1) + adding) + writing);
 }
 

@@ -164,12 +164,12 @@ TEST(matches_the_reference_on_depthwise_layers) {
     expect_layer(square(2, 300, 1, 1, 7, 7, 1, 3), TD_FLOAT32);
 }
 
-TEST(matches_the_reference_on_three_by_three_layers) {
-    for (int round = 0; round < 40; round++) {
-        layer_case given = square(random_between(1, 3), 1 + (round % 5 == 0),
-                                  random_between(15, 35), random_between(15, 35), 0, 3, 1, 0);
-        given.size = (pair){random_between(3, 18), random_between(3, 27)};
-        given.window.pads = random_pads(round % 4);
+TEST(matches_the_reference_on_layers_for_winograd) {
+    for (int round = 0; round < 50; round++) {
+        layer_case given = square(random_between(1, 3), 1 + (round % 5 == 0), random_between(7, 35),
+                                  random_between(7, 35), 0, round % 3 ? 3 : 5, 1, 0);
+        given.size = (pair){random_between(5, 18), random_between(5, 27)};
+        given.window.pads = random_pads(round % 7);
         expect_layer(given, TD_FLOAT32);
     }
     expect_layer(square(2, 1, 150, 140, 9, 3, 1, 1), TD_FLOAT32);
@@ -235,13 +235,15 @@ TEST(rectifies_with_the_same_bits_as_relu) {
 /* Too large for the reference, so the forward pass and each gradient check one another. */
 TEST(streams_results_that_are_larger_than_a_span) {
     const layer_case cases[] = {square(1, 1, 16, 17, 260, 3, 1, 1),
-                                square(1, 1, 2, 2, 730, 2, 1, 1),
-                                square(1, 1, 1, 1, 1030, 3, 1, 1)};
+                                square(1, 1, 2, 2, 730, 2, 1, 1), square(1, 1, 1, 1, 1030, 3, 1, 1),
+                                square(1, 1, 8, 8, 370, 5, 1, 2)};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, random_tensor);
         call made = forward(&cases[i], in);
         expect_result(made, compute(made), LOOSE);
-        expect_adjoint(made, in.x, input_gradient(&cases[i], in), in.y);
+        call backward = input_gradient(&cases[i], in);
+        expect_result(backward, compute(backward), LOOSE);
+        expect_adjoint(made, in.x, backward, in.y);
         expect_adjoint(made, in.weight, weight_gradient(&cases[i], in), in.y);
         free_tensors();
     }
@@ -299,7 +301,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_the_reference_on_any_window),
         cmocka_unit_test(matches_the_reference_on_depthwise_layers),
-        cmocka_unit_test(matches_the_reference_on_three_by_three_layers),
+        cmocka_unit_test(matches_the_reference_on_layers_for_winograd),
         cmocka_unit_test(matches_the_reference_across_blocks),
         cmocka_unit_test(takes_windows_far_larger_than_the_image),
         cmocka_unit_test(rectifies_with_the_same_bits_as_relu),

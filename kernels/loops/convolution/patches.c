@@ -191,6 +191,7 @@ void pack_patches(element *to, const patch_source *source, range terms, range po
 
 double patches_ns(int64_t stride, double rows, int64_t columns) {
     const double table_ns = 2;
-    double vector_ns = stride <= 2 ? 0.6 + 0.4 * (double)stride : 0.4 * VECTOR_BYTES / ELEMENT_BYTES;
+    double vector_ns =
+        stride <= 2 ? 0.6 + 0.4 * (double)stride : 0.4 * VECTOR_BYTES / ELEMENT_BYTES;
     return rows * (double)divide_up(columns, LANES) * vector_ns + table_ns;
 }

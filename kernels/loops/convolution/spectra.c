@@ -4,7 +4,7 @@
 
 /* Half of each cache line of a run's spectra waits in the first-level cache for the next vector of
  * channels, so runs are short. */
-enum { RUN_TILES = 8, RUN_COLUMNS = RUN_TILES * TILE + TAPS - 1 };
+enum { RUN_TILES = 8, RUN_COLUMNS = (RUN_TILES - 1) * LONG_TILE + POINTS };
 
 /* A run's cells, with channels in the lanes. A row has room for a square that starts at its end. */
 enum { BAND_PITCH = RUN_COLUMNS + LANES };
@@ -12,21 +12,22 @@ typedef vec band[POINTS][BAND_PITCH];
 
 /* Tiles that lie side by side. */
 typedef struct {
-    int64_t tiles;
+    int64_t tiles, columns;
     element *image;
     int64_t row, column; /* of the first cell */
     range inside;        /* the run's columns that are in the plane */
 } tile_run;
 
-static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, int64_t overlap) {
+static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, int64_t side) {
     int64_t row = first / planes->tiles.width, column = first % planes->tiles.width;
     tile_run run = {
         .tiles = even_step(smaller(planes->tiles.width - column, last - first), RUN_TILES),
         .image = planes->data + row / planes->tiles.height * planes->image_step,
-        .row = planes->origin.height + row % planes->tiles.height * TILE,
-        .column = planes->origin.width + column * TILE,
+        .row = planes->origin.height + row % planes->tiles.height * planes->tile,
+        .column = planes->origin.width + column * planes->tile,
     };
-    run.inside = steps_inside(run.column, 1, run.tiles * TILE + overlap, planes->size.width);
+    run.columns = (run.tiles - 1) * planes->tile + side;
+    run.inside = steps_inside(run.column, 1, run.columns, planes->size.width);
     return run;
 }
 
@@ -60,7 +61,7 @@ static void load_row(vec *to, const element *from, int64_t step, int64_t channel
 
 static void load_band(band cells, const tiled_planes *from, const tile_run *run, int64_t channel,
                       int side) {
-    int64_t columns = (run->tiles - 1) * TILE + side;
+
     for (int64_t i = 0; i < side; i++) {
         int64_t row = run->row + i;
         range inside = row >= 0 && row < from->size.height ? run->inside : (range){0, 0};
@@ -71,7 +72,7 @@ static void load_band(band cells, const tiled_planes *from, const tile_run *run,
                      run->image + channel * from->channel_step + row * from->row_step +
                          (run->column + inside.first),
                      from->channel_step, from->channels - channel, length_of(inside));
-        for (int64_t x = inside.last; x < columns; x++)
+        for (int64_t x = inside.last; x < run->columns; x++)
             cells[i][x] = vec_splat(0);
     }
 }
@@ -83,24 +84,25 @@ ALWAYS_INLINE void to_points(element *to, int64_t to_step, const vec *from, int6
     if (side == POINTS)
         transform_cells(v);
     else
-        evaluate(v, TILE);
+        evaluate(v, side);
     store_points(to, to_step, v, POINTS);
 }
 
 /* Going down first lets overlapping tiles share that half of the work. */
 ALWAYS_INLINE void make_spectra(spectra to, const tiled_planes *from, range tiles, int side) {
     band cells;
+    int64_t step = from->tile;
     for (int64_t first = tiles.first; first < tiles.last;) {
-        tile_run run = run_at(from, first, tiles.last, side - TILE);
+        tile_run run = run_at(from, first, tiles.last, side);
         for (int64_t channel = 0; channel < from->channels; channel += LANES) {
             load_band(cells, from, &run, channel, side);
-            for (int64_t x = 0; x < (run.tiles - 1) * TILE + side; x++)
+            for (int64_t x = 0; x < run.columns; x++)
                 to_points((element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, &cells[0][x],
                           BAND_PITCH, side);
             for (int64_t i = 0; i < POINTS; i++) {
                 element *row = to.data + i * POINTS * to.point_step + channel;
                 for (int64_t t = 0; t < run.tiles; t++)
-                    to_points(row + t * to.pitch, to.point_step, &cells[i][t * TILE], 1, side);
+                    to_points(row + t * to.pitch, to.point_step, &cells[i][t * step], 1, side);
             }
         }
         to.data += run.tiles * to.pitch;
@@ -113,7 +115,10 @@ void input_spectra(const spectra *to, const tiled_planes *from, range tiles) {
 }
 
 void gradient_spectra(const spectra *to, const tiled_planes *from, range tiles) {
-    make_spectra(*to, from, tiles, TILE);
+    if (from->tile == LONG_TILE)
+        make_spectra(*to, from, tiles, LONG_TILE);
+    else
+        make_spectra(*to, from, tiles, SHORT_TILE);
 }
 
 ALWAYS_INLINE void transposed_square(vec square[LANES], const vec *from) {
@@ -145,21 +150,22 @@ static void store_row(element *to, int64_t step, const vec *from, int64_t channe
     }
 }
 
-static void invert_run(band cells, spectra from, int64_t tiles, vec bias, bool rectify) {
+ALWAYS_INLINE void invert_run(band cells, spectra from, int64_t tiles, vec bias, bool rectify,
+                              int side) {
     vec v[POINTS];
     for (int64_t i = 0; i < POINTS; i++) {
         for (int64_t t = 0; t < tiles; t++) {
             load_points(v, from.data + i * POINTS * from.point_step + t * from.pitch,
                         from.point_step, POINTS);
-            combine_points(v, TILE);
-            store_points((element *)&cells[i][t * TILE], LANES, v, TILE);
+            combine_points(v, side);
+            store_points((element *)&cells[i][t * side], LANES, v, side);
         }
     }
-    for (int64_t x = 0; x < tiles * TILE; x++) {
+    for (int64_t x = 0; x < tiles * side; x++) {
         load_points(v, (element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, POINTS);
-        combine_points(v, TILE);
+        combine_points(v, side);
         UNROLL
-        for (int i = 0; i < TILE; i++)
+        for (int i = 0; i < side; i++)
             cells[i][x] = vec_finish(v[i] + bias, rectify);
     }
 }
@@ -168,14 +174,17 @@ void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, co
                     bool rectify) {
     band cells;
     for (int64_t first = tiles.first; first < tiles.last;) {
-        tile_run run = run_at(to, first, tiles.last, 0);
-        range rows = steps_inside(run.row, 1, TILE, to->size.height);
+        tile_run run = run_at(to, first, tiles.last, to->tile);
+        range rows = steps_inside(run.row, 1, to->tile, to->size.height);
         for (int64_t channel = 0; channel < to->channels; channel += LANES) {
             int64_t channels = smaller(to->channels - channel, LANES);
             spectra part = *from;
             part.data += (first - tiles.first) * from->pitch + channel;
             vec offsets = bias ? vec_load_first(bias + channel, channels) : vec_splat(0);
-            invert_run(cells, part, run.tiles, offsets, rectify);
+            if (to->tile == LONG_TILE)
+                invert_run(cells, part, run.tiles, offsets, rectify, LONG_TILE);
+            else
+                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE);
             element *planes = run.image + channel * to->channel_step;
             for (int64_t i = rows.first; i < rows.last; i++)
                 store_row(planes + (run.row + i) * to->row_step + (run.column + run.inside.first),
@@ -186,19 +195,21 @@ void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, co
     }
 }
 
-static bool has_three_adjacent_taps(const window_axis *axis) {
-    return axis->kernel == TAPS && axis->stride == 1 && axis->dilation == 1;
+static bool has_adjacent_taps(const window_axis *axis, int64_t count) {
+    return axis->kernel == count && axis->stride == 1 && axis->dilation == 1;
 }
 
-/* With few tiles, the time goes to reading the filters' spectra, which are four times their size.
- * A tile takes the multiplications of four cells, so it must hold more than that. */
-bool suits_winograd(const layer *shape) {
-    enum { LEAST_CHANNELS = 8, LEAST_TILES = 8, LEAST_CELLS = 6 };
-    const window *fitted = &shape->window;
-    if (!has_three_adjacent_taps(&fitted->down) || !has_three_adjacent_taps(&fitted->across) ||
-        smaller(shape->inputs, shape->outputs) < LEAST_CHANNELS)
+/* With few tiles, the time goes to reading the filters' spectra, which are larger than the filters.
+ * With few channels, or tiles that hang over the edge, it goes to the transforms. */
+bool suits_winograd(const convolution *work) {
+    enum { LEAST_CHANNELS = 8, LEAST_TILES = 8, LEAST_PRODUCTS = SPECTRUM * 3 / 2 };
+    const window *fitted = &work->shape.window;
+    int64_t taps = fitted->across.kernel == SHORT_TAPS ? SHORT_TAPS : LONG_TAPS;
+    if (!has_adjacent_taps(&fitted->down, taps) || !has_adjacent_taps(&fitted->across, taps) ||
+        smaller(work->shape.inputs, work->shape.outputs) < LEAST_CHANNELS)
         return false;
-    int64_t tiles = tile_counts(fitted).height * tile_counts(fitted).width;
-    return shape->images * tiles >= LEAST_TILES &&
-           window_position_count(fitted) >= LEAST_CELLS * tiles;
+    layer shape = as_forward(work);
+    int64_t tiles = tile_counts(&shape.window).height * tile_counts(&shape.window).width;
+    return shape.images * tiles >= LEAST_TILES &&
+           window_position_count(fitted) * taps * taps >= LEAST_PRODUCTS * tiles;
 }

@@ -29,12 +29,13 @@ typedef struct {
     element *data; /* the first channel of the first image */
     int64_t channels;
     int64_t image_step, channel_step, row_step;
-    pair size;   /* no cell outside this is touched */
-    pair origin; /* the first tile's first cell, which may be outside */
-    pair tiles;  /* in an image */
+    pair size;    /* no cell outside this is touched */
+    pair origin;  /* the first tile's first cell, which may be outside */
+    pair tiles;   /* in an image */
+    int64_t tile; /* the step from one to the next */
 } tiled_planes;
 
-/* A tensor's planes from one image on, still without channels, origin or tiles. */
+/* A tensor's planes from one image on, still without channels or tiles. */
 static inline tiled_planes tile_planes(const td_tensor *tensor, int64_t image) {
     pair size = plane_size(tensor);
     int64_t plane = size.height * size.width, image_step = channel_count(tensor) * plane;
@@ -42,22 +43,27 @@ static inline tiled_planes tile_planes(const td_tensor *tensor, int64_t image) {
         (element *)tensor->data + image * image_step, 0, image_step, plane, size.width, size};
 }
 
-static inline pair tile_counts(const window *fitted) {
-    return (pair){divide_up(fitted->down.count, TILE), divide_up(fitted->across.count, TILE)};
+static inline int64_t tile_size(const window *fitted) {
+    return fitted->across.kernel == SHORT_TAPS ? LONG_TILE : SHORT_TILE;
 }
 
-/* Whether the transforms can serve a layer, and will pay for themselves. */
-bool suits_winograd(const layer *shape) PER_VARIANT(suits_winograd);
+static inline pair tile_counts(const window *fitted) {
+    int64_t size = tile_size(fitted);
+    return (pair){divide_up(fitted->down.count, size), divide_up(fitted->across.count, size)};
+}
 
-/* Tiles of 6x6 cells that overlap by 2. */
+/* Whether the transforms can serve a pass, and will pay for themselves. */
+bool suits_winograd(const convolution *work) PER_VARIANT(suits_winograd);
+
+/* Takes 6x6 cells for each tile, so that they overlap. */
 void input_spectra(const spectra *to, const tiled_planes *from, range tiles)
     PER_VARIANT(input_spectra);
 
-/* Tiles of 4x4 cells. */
+/* Takes each tile's own cells. */
 void gradient_spectra(const spectra *to, const tiled_planes *from, range tiles)
     PER_VARIANT(gradient_spectra);
 
-/* Products, as tiles of 4x4 cells. `bias` has an element for each channel, or is NULL. */
+/* Products, as each tile's own cells. `bias` has an element for each channel, or is NULL. */
 void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, const element *bias,
                     bool rectify) PER_VARIANT(invert_spectra);
 

@@ -1,4 +1,5 @@
-/* Winograd's F(4, 3) along one axis: four results of a three-tap filter from six products.
+/* Winograd's transforms along one axis. Six products give a tile of four results for a filter of
+ * three taps, or of two results for one of five.
  *
  * Polynomials are multiplied through their values at 0, A, -A, B, -B and infinity. With A and B
  * near each other's reciprocals, the error is several times less than with 1 and 2. */
@@ -6,7 +7,7 @@
 
 #include "kernels/simd/simd.h"
 
-enum { TAPS = 3, TILE = 4, POINTS = TILE + TAPS - 1 };
+enum { POINTS = 6, SHORT_TAPS = 3, LONG_TAPS = 5, SHORT_TILE = 2, LONG_TILE = 4 };
 
 static const element POINT_A = 0.625F, POINT_B = 1.5F;
 
@@ -27,12 +28,21 @@ ALWAYS_INLINE void transform_cells(vec v[POINTS]) {
     v[4] = add_scaled(even_b, -b, odd_b);
 }
 
-/* TAPS or TILE coefficients, as their polynomial's values at the points. */
+/* The even or the odd coefficients, as a polynomial in `square`. */
+ALWAYS_INLINE vec every_other_term(const vec v[POINTS], int first, int count, element square) {
+    int last = count - 1 - (count - 1 - first) % 2;
+    vec sum = v[last];
+    UNROLL
+    for (int i = last - 2; i >= first; i -= 2)
+        sum = add_scaled(v[i], square, sum);
+    return sum;
+}
+
+/* The taps of a filter or the cells of a tile, as their polynomial's values at the points. */
 ALWAYS_INLINE void evaluate(vec v[POINTS], int count) {
     const element a = POINT_A, b = POINT_B;
-    vec even_a = add_scaled(v[0], a * a, v[2]), even_b = add_scaled(v[0], b * b, v[2]);
-    vec odd_a = count == TILE ? add_scaled(v[1], a * a, v[3]) : v[1];
-    vec odd_b = count == TILE ? add_scaled(v[1], b * b, v[3]) : v[1];
+    vec even_a = every_other_term(v, 0, count, a * a), odd_a = every_other_term(v, 1, count, a * a);
+    vec even_b = every_other_term(v, 0, count, b * b), odd_b = every_other_term(v, 1, count, b * b);
     v[5] = v[count - 1];
     v[1] = add_scaled(even_a, a, odd_a);
     v[2] = add_scaled(even_a, -a, odd_a);
@@ -40,15 +50,18 @@ ALWAYS_INLINE void evaluate(vec v[POINTS], int count) {
     v[4] = add_scaled(even_b, -b, odd_b);
 }
 
-/* The transpose of `evaluate`: six products, as TAPS or TILE results. */
+/* The transpose of `evaluate`: six products, as `count` results. */
 ALWAYS_INLINE void combine_points(vec v[POINTS], int count) {
-    const element a = POINT_A, b = POINT_B;
-    vec even_a = v[1] + v[2], odd_a = v[1] - v[2], even_b = v[3] + v[4], odd_b = v[3] - v[4];
-    v[0] = v[0] + even_a + even_b;
-    v[1] = add_scaled(odd_a * a, b, odd_b);
-    v[2] = add_scaled(count == TAPS ? add_scaled(v[5], a * a, even_a) : even_a * (a * a), b * b,
-                      even_b);
-    v[3] = add_scaled(add_scaled(v[5], a * a * a, odd_a), b * b * b, odd_b);
+    vec at_a[] = {v[1] + v[2], v[1] - v[2]}, at_b[] = {v[3] + v[4], v[3] - v[4]};
+    element a = 1, b = 1;
+    v[0] = v[0] + at_a[0] + at_b[0];
+    UNROLL
+    for (int i = 1; i < count; i++) {
+        a *= POINT_A;
+        b *= POINT_B;
+        vec sum = i + 1 == count ? add_scaled(v[5], a, at_a[i % 2]) : at_a[i % 2] * a;
+        v[i] = add_scaled(sum, b, at_b[i % 2]);
+    }
 }
 
 /* Lagrange's denominators. They go with the filter's side, which is transformed least often. */

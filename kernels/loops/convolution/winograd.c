@@ -1,4 +1,4 @@
-/* Winograd's F(4x4, 3x3), forward and for the input's gradient: a quarter of the multiplications.
+/* Winograd's F(4x4, 3x3) and F(2x2, 5x5), forward and for the input's gradient.
  * At each of 36 points, the tiles' spectra times the filters' spectra is a matrix product. */
 #include "kernels/loops/convolution/spectra.h"
 
@@ -19,17 +19,18 @@ static form_layout layout_of(const layer *shape) {
                          odd_pitch(panels * panel_step)};
 }
 
-static void transform_filters(element *to, int64_t point_step, const element *taps, int64_t step) {
+ALWAYS_INLINE void transform_filters(element *to, int64_t point_step, const element *taps,
+                                     int64_t step, int side) {
     vec half[POINTS][POINTS];
-    for (int64_t column = 0; column < TAPS; column++) {
+    for (int64_t column = 0; column < side; column++) {
         vec v[POINTS];
-        load_points(v, taps + column * step, TAPS * step, TAPS);
-        evaluate(v, TAPS);
+        load_points(v, taps + column * step, side * step, side);
+        evaluate(v, side);
         normalise(v);
         store_points((element *)&half[0][column], sizeof half[0] / ELEMENT_BYTES, v, POINTS);
     }
     for (int64_t row = 0; row < POINTS; row++) {
-        evaluate(half[row], TAPS);
+        evaluate(half[row], side);
         normalise(half[row]);
         store_points(to + row * POINTS * point_step, point_step, half[row], POINTS);
     }
@@ -38,23 +39,25 @@ static void transform_filters(element *to, int64_t point_step, const element *ta
 /* For the input's gradient, the weight's two channel axes change places and its taps reverse. */
 static void make_panel(const convolution *work, int64_t group, range inputs, range outputs,
                        element *to, int64_t point_step) {
-    enum { FILTER = TAPS * TAPS };
     layer shape = as_forward(work);
     bool flipped = work->pass == PASS_INPUT_GRADIENT;
-    int64_t input_step = flipped ? shape.outputs * FILTER : FILTER;
-    int64_t output_step = flipped ? FILTER : shape.inputs * FILTER;
+    int64_t count = window_tap_count(&shape.window);
+    int64_t input_step = flipped ? shape.outputs * count : count;
+    int64_t output_step = flipped ? count : shape.inputs * count;
     const element *from = work->weight->data;
-    from += group * shape.inputs * shape.outputs * FILTER + outputs.first * output_step;
-    element taps[FILTER][PANEL_COLUMNS] = {0};
+    from += group * shape.inputs * shape.outputs * count + outputs.first * output_step;
+    element taps[LONG_TAPS * LONG_TAPS * PANEL_COLUMNS] = {0};
+    const element *first = flipped ? taps + (count - 1) * PANEL_COLUMNS : taps;
+    int64_t step = flipped ? -PANEL_COLUMNS : PANEL_COLUMNS;
     for (int64_t input = inputs.first; input < inputs.last; input++, to += PANEL_COLUMNS) {
-        copy_matrix(
-            (element *)taps, PANEL_COLUMNS,
-            &(matrix){from + input * input_step, FILTER, length_of(outputs), 1, output_step});
-        for (int64_t lane = 0; lane < PANEL_COLUMNS; lane += LANES)
-            transform_filters(to + lane, point_step,
-                              (element *)taps +
-                                  (flipped ? FILTER - 1 : 0) * (int64_t)PANEL_COLUMNS + lane,
-                              flipped ? -PANEL_COLUMNS : PANEL_COLUMNS);
+        matrix filters = {from + input * input_step, count, length_of(outputs), 1, output_step};
+        copy_matrix(taps, PANEL_COLUMNS, &filters);
+        for (int64_t lane = 0; lane < PANEL_COLUMNS; lane += LANES) {
+            if (shape.window.across.kernel == SHORT_TAPS)
+                transform_filters(to + lane, point_step, first + lane, step, SHORT_TAPS);
+            else
+                transform_filters(to + lane, point_step, first + lane, step, LONG_TAPS);
+        }
     }
 }
 
@@ -72,8 +75,8 @@ static void make_form(const void *state, const task *job) {
 }
 
 /* The tiles that cover some cells. They lie alike whatever the box is. */
-static range tiles_over(range cells) {
-    return (range){cells.first / TILE, divide_up(cells.last, TILE)};
+static range tiles_over(range cells, int64_t side) {
+    return (range){cells.first / side, divide_up(cells.last, side)};
 }
 
 /* `block` comes with its sizes, and with the factors and sums of the first point. Each tile of it
@@ -127,11 +130,13 @@ static void run_winograd(const void *state, const piece *part) {
     const convolution *work = state;
     const box *cells = &part->cells;
     layer shape = as_forward(work);
-    range rows = tiles_over(cells->rows), columns = tiles_over(cells->columns);
+    int64_t side = tile_size(&shape.window);
+    range rows = tiles_over(cells->rows, side), columns = tiles_over(cells->columns, side);
     tiled_planes source = tile_planes(forward_source(work), cells->images.first);
-    source.origin = (pair){window_cell(&shape.window.down, rows.first * TILE, 0),
-                           window_cell(&shape.window.across, columns.first * TILE, 0)};
+    source.origin = (pair){window_cell(&shape.window.down, rows.first * side, 0),
+                           window_cell(&shape.window.across, columns.first * side, 0)};
     source.tiles = (pair){length_of(rows), length_of(columns)};
+    source.tile = side;
     source.data += cells->groups.first * shape.inputs * source.channel_step;
     tiled_planes target = {
         part->output,
@@ -140,8 +145,9 @@ static void run_winograd(const void *state, const piece *part) {
         part->steps.channels,
         part->steps.rows,
         .size = {length_of(cells->rows), length_of(cells->columns)},
-        .origin = {-(cells->rows.first % TILE), -(cells->columns.first % TILE)},
+        .origin = {-(cells->rows.first % side), -(cells->columns.first % side)},
         .tiles = source.tiles,
+        .tile = side,
     };
     range tiles = {0, length_of(cells->images) * length_of(rows) * length_of(columns)};
     for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
@@ -156,8 +162,9 @@ static void run_winograd(const void *state, const piece *part) {
 
 static double winograd_ns(const void *state, const extents *size, int64_t depth) {
     (void)depth;
-    int64_t inputs = as_forward(state).inputs;
-    int64_t tiles = size->images * divide_up(size->rows, TILE) * divide_up(size->columns, TILE);
+    layer shape = as_forward(state);
+    int64_t inputs = shape.inputs, side = tile_size(&shape.window);
+    int64_t tiles = size->images * divide_up(size->rows, side) * divide_up(size->columns, side);
     double filters = (double)(inputs * divide_up(size->channels, LANES)) * PACK_VECTOR_NS / 2;
     return (double)size->groups *
            (SPECTRUM * (multiply_ns(tiles, size->channels, inputs) + filters) +
@@ -166,7 +173,7 @@ static double winograd_ns(const void *state, const extents *size, int64_t depth)
 
 bool plan_winograd(convolution *work, plan *job) {
     layer shape = as_forward(work);
-    if (!suits_winograd(&work->shape) || shape.inputs > MOST_INPUTS)
+    if (!suits_winograd(work) || shape.inputs > MOST_INPUTS)
         return false;
     form_layout layout = layout_of(&shape);
     int64_t blocks = shape.groups * layout.blocks;
@@ -178,12 +185,13 @@ bool plan_winograd(convolution *work, plan *job) {
                (double)layout.block_inputs * spectrum_ns(PANEL_COLUMNS));
 
     pair size = window_counts(&shape.window);
-    int64_t columns = smaller(divide_up(size.width, TILE), MOST_TILES);
-    int64_t rows = smaller(divide_up(size.height, TILE), MOST_TILES / columns);
+    int64_t side = tile_size(&shape.window);
+    int64_t columns = smaller(divide_up(size.width, side), MOST_TILES);
+    int64_t rows = smaller(divide_up(size.height, side), MOST_TILES / columns);
     cutting_rules rules = {
         .whole = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
-        .most = {{MOST_TILES / (rows * columns), 0, MOST_CHANNELS, rows * TILE, columns * TILE}},
-        .unit = {.channels = PANEL_COLUMNS, .rows = TILE, .columns = TILE},
+        .most = {{MOST_TILES / (rows * columns), 0, MOST_CHANNELS, rows * side, columns * side}},
+        .unit = {.channels = PANEL_COLUMNS, .rows = side, .columns = side},
         .depth = 1, /* the inputs are not split: each part would invert its own spectra */
         .time = winograd_ns,
     };

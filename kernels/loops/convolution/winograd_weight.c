@@ -1,9 +1,9 @@
-/* The weight's gradient by Winograd's F(3x3, 4x4). At each of 36 points, the spectra of `grad`
- * times those of `x` is a matrix product that sums over the tiles. */
+/* The weight's gradient by Winograd's F(3x3, 4x4) and F(5x5, 2x2). At each of 36 points, the
+ * spectra of `grad` times those of `x` is a matrix product that sums over the tiles. */
 #include "kernels/loops/convolution/spectra.h"
 
 enum {
-    FILTER = TAPS * TAPS,
+
     BOX_CHANNELS = MOST_CHANNELS / 2,
     BOX_PITCH = BOX_CHANNELS + LINE_ELEMENTS,
     SUMS_SCRATCH = SPECTRUM * (BOX_CHANNELS * BOX_PITCH + LINE_ELEMENTS),
@@ -13,23 +13,24 @@ _Static_assert((SUMS_SCRATCH + 2 * FACTOR_SCRATCH) * ELEMENT_BYTES <= SCRATCH_BY
                "three sets of spectra fit");
 
 /* Writes the filters of up to a vector of input channels. */
-static void invert_filters(element *to, const element *from, int64_t point_step, int64_t count,
-                           bool rectify) {
-    vec half[POINTS][POINTS], taps[FILTER];
+ALWAYS_INLINE void invert_filters(element *to, const element *from, int64_t point_step,
+                                  int64_t count, bool rectify, int side) {
+    vec half[POINTS][POINTS], taps[LONG_TAPS * LONG_TAPS];
     for (int64_t row = 0; row < POINTS; row++) {
         load_points(half[row], from + row * POINTS * point_step, point_step, POINTS);
         normalise(half[row]);
-        combine_points(half[row], TAPS);
+        combine_points(half[row], side);
     }
-    for (int64_t column = 0; column < TAPS; column++) {
+    for (int64_t column = 0; column < side; column++) {
         vec v[POINTS];
         load_points(v, (element *)&half[0][column], sizeof half[0] / ELEMENT_BYTES, POINTS);
         normalise(v);
-        combine_points(v, TAPS);
-        for (int64_t row = 0; row < TAPS; row++)
-            taps[row * TAPS + column] = vec_finish(v[row], rectify);
+        combine_points(v, side);
+        for (int64_t row = 0; row < side; row++)
+            taps[row * side + column] = vec_finish(v[row], rectify);
     }
-    copy_matrix(to, FILTER, &(matrix){(element *)taps, count, FILTER, 1, LANES});
+    int64_t filter = (int64_t)side * side;
+    copy_matrix(to, filter, &(matrix){(element *)taps, count, filter, 1, LANES});
 }
 
 static tiled_planes planes_of(const td_tensor *tensor, const layer *shape, int64_t group,
@@ -39,6 +40,7 @@ static tiled_planes planes_of(const td_tensor *tensor, const layer *shape, int64
     planes.data += first * planes.channel_step;
     planes.channels = length_of(channels);
     planes.tiles = tile_counts(&shape->window);
+    planes.tile = tile_size(&shape->window);
     return planes;
 }
 
@@ -67,18 +69,26 @@ static spectra sum_tiles(const convolution *work, const piece *part, int64_t gro
     return sums;
 }
 
-static void run_winograd_weight(const void *state, const piece *part) {
-    const box *cells = &part->cells;
-    int64_t inputs = length_of(cells->rows);
-    for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
-        spectra sums = sum_tiles(state, part, group);
-        element *to = part->output + (group - cells->groups.first) * part->steps.groups;
-        for (int64_t output = 0; output < length_of(cells->channels); output++) {
-            for (int64_t input = 0; input < inputs; input += LANES)
-                invert_filters(to + output * part->steps.channels + input * FILTER,
-                               sums.data + output * sums.pitch + input, sums.point_step,
-                               smaller(inputs - input, LANES), part->rectify);
+static void write_filters(const piece *part, const spectra *sums, element *output) {
+    int64_t inputs = length_of(part->cells.rows), taps = length_of(part->cells.columns);
+    for (int64_t channel = 0; channel < length_of(part->cells.channels); channel++) {
+        for (int64_t input = 0; input < inputs; input += LANES) {
+            element *to = output + channel * part->steps.channels + input * taps;
+            const element *from = sums->data + channel * sums->pitch + input;
+            int64_t count = smaller(inputs - input, LANES);
+            if (taps == (int64_t)SHORT_TAPS * SHORT_TAPS)
+                invert_filters(to, from, sums->point_step, count, part->rectify, SHORT_TAPS);
+            else
+                invert_filters(to, from, sums->point_step, count, part->rectify, LONG_TAPS);
         }
+    }
+}
+
+static void run_winograd_weight(const void *state, const piece *part) {
+    range groups = part->cells.groups;
+    for (int64_t group = groups.first; group < groups.last; group++) {
+        spectra sums = sum_tiles(state, part, group);
+        write_filters(part, &sums, part->output + (group - groups.first) * part->steps.groups);
     }
 }
 
@@ -92,13 +102,14 @@ static double winograd_weight_ns(const void *state, const extents *size, int64_t
 
 bool plan_winograd_weight(convolution *work, plan *job) {
     const layer *shape = &work->shape;
-    if (!suits_winograd(shape))
+    if (!suits_winograd(work))
         return false;
     pair tiles = tile_counts(&shape->window);
+    int64_t taps = window_tap_count(&shape->window);
     cutting_rules rules = {
-        .whole = {{1, shape->groups, shape->outputs, shape->inputs, FILTER}},
+        .whole = {{1, shape->groups, shape->outputs, shape->inputs, taps}},
         .most = {.channels = BOX_CHANNELS, .rows = BOX_CHANNELS},
-        .unit = {.channels = LANES, .rows = PANEL_COLUMNS, .columns = FILTER},
+        .unit = {.channels = LANES, .rows = PANEL_COLUMNS, .columns = taps},
         .depth = shape->images * tiles.height * tiles.width,
         .time = winograd_weight_ns,
     };

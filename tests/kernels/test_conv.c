@@ -249,6 +249,15 @@ TEST(streams_results_that_are_larger_than_a_span) {
     }
 }
 
+/* It has so many parts that they are added up in two phases. */
+TEST(sums_millions_of_images) {
+    layer_case given = square(4300000, 1, 1, 1, 1, 1, 1, 0);
+    td_tensor threes = filled(TD_FLOAT32, SHAPE(given.images, 1, 1, 1), 3);
+    td_tensor sum = compute(weight_gradient(&given, (layer_tensors){.x = threes, .y = threes}));
+    assert_true(fabs(cell(sum, 0) - 9 * (double)given.images) <= 4);
+    free_tensors();
+}
+
 TEST(refuses_shapes_that_do_not_fit) {
     layer_case given = square(2, 2, 3, 4, 6, 3, 1, 0);
     layer_tensors in = make_tensors(&given, TD_FLOAT32, zeros);
@@ -306,6 +315,7 @@ int main(void) {
         cmocka_unit_test(takes_windows_far_larger_than_the_image),
         cmocka_unit_test(rectifies_with_the_same_bits_as_relu),
         cmocka_unit_test(streams_results_that_are_larger_than_a_span),
+        cmocka_unit_test(sums_millions_of_images),
         cmocka_unit_test(refuses_shapes_that_do_not_fit),
         cmocka_unit_test(bounds_the_work_of_extreme_shapes),
     };

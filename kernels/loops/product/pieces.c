@@ -1,8 +1,8 @@
 #include "kernels/loops/product/pieces.h"
 
 /* Partial results lie one after the other in the workspace. If there are more than FOLD, a phase
- * first adds each FOLD of them into the first. Either sum is taken in runs of RUN. */
-enum { RUN = 64, FOLD = RUN * RUN };
+ * first adds each FOLD of them into the first. */
+enum { FOLD = 4096 };
 _Static_assert(MOST_PARTS <= FOLD * FOLD, "one fold is enough");
 
 static const double PARTIAL_VECTOR_NS = 3;
@@ -42,16 +42,15 @@ static int64_t group_start(const void *state, int64_t group) {
     return box_start(cut, &cells);
 }
 
+/* In double precision, so that the parts are rounded once. */
 ALWAYS_INLINE vec add_up(const element *from, int64_t step, int64_t count, int64_t lanes) {
-    vec total = {0};
-    for (int64_t first = 0; first < count; first += RUN) {
-        vec sum = {0};
-        for (int64_t i = first; i < smaller(first + RUN, count); i++)
-            sum +=
-                lanes == LANES ? vec_load(from + i * step) : vec_load_first(from + i * step, lanes);
-        total += sum;
+    typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
+    doubles total = {0};
+    for (int64_t i = 0; i < count; i++, from += step) {
+        vec part = lanes == LANES ? vec_load(from) : vec_load_first(from, lanes);
+        total += __builtin_convertvector(part, doubles);
     }
-    return total;
+    return __builtin_convertvector(total, vec);
 }
 
 static void fold_parts(const void *state, const task *work) {

@@ -133,6 +133,14 @@ TEST(a_signal_ends_a_run_with_its_report) {
     daemon_stop(&own);
 }
 
+TEST(a_run_holds_only_the_connections_that_were_asked_for) {
+    test_daemon own = daemon_start(NULL);
+    shell(1, WHILE_LOADED("--duration 200 --connections 3", "tensorctl stats > stats; kill $!"),
+          own.address);
+    assert_int_equal(count_at(shell(0, "cat stats")->out, "connections"), 3 + 1 /* tensorctl's */);
+    daemon_stop(&own);
+}
+
 TEST(a_run_ends_when_its_daemon_does) {
     test_daemon own = daemon_start(NULL);
     const printed *shown =
@@ -184,6 +192,7 @@ int main(void) {
         cmocka_unit_test(a_sweep_runs_every_combination_and_is_plotted),
         cmocka_unit_test(progress_shows_on_a_terminal),
         cmocka_unit_test(a_signal_ends_a_run_with_its_report),
+        cmocka_unit_test(a_run_holds_only_the_connections_that_were_asked_for),
         cmocka_unit_test(a_run_ends_when_its_daemon_does),
         cmocka_unit_test(shared_memory_is_refused_on_tcp),
         cmocka_unit_test(a_wrong_command_line_exits_with_2),

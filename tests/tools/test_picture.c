@@ -30,7 +30,7 @@ TEST(every_kind_of_png_gives_its_colours) {
 
 TEST(every_orientation_is_turned_upright) {
     for (int turn = 1; turn <= 8; turn++) {
-        char path[sizeof PICTURES "turned_1.png"];
+        char path[sizeof PICTURES + 32];
         snprintf(path, sizeof path, PICTURES "turned_%d.png", turn);
         assert_planes(path, 1, planes);
     }

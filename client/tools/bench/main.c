@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 /* Even without --timeout, a daemon that hangs must not hang the run. */
 enum { PATIENCE_SECONDS = 60 };
@@ -82,6 +83,9 @@ static int prepare(session *bench, td_client *client) {
         return failure(&error);
     if (!workload_try(&bench->work, client, bench->sent.deadline, &failed, &error))
         return refuse(bench, failed, &error);
+    /* The client must stay, for its reply to `ops`. Its idle connection would count against the
+     * daemon's limit, and skew a balancer that goes by connections. */
+    shutdown(td_watch_of(client).descriptor, SHUT_RDWR);
     return EXIT_SUCCESS;
 }
 

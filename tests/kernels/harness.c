@@ -46,7 +46,7 @@ static void compare(const call *made, isa set, td_tensor got, td_tensor wanted, 
 }
 
 static void compare_bits(const call *made, isa set, run_manner manner, td_tensor whole) {
-    static const char *const names[] = {"whole", "scattered", "streamed", "cached"};
+    static const char *const names[] = {"whole", "scattered", "streamed", "cached", "chained"};
     td_tensor other = run_or_fail(made, set, manner);
     size_t size = td_dtype_size(whole.dtype);
     if (memcmp(whole.data, other.data, td_tensor_bytes(&whole)) == 0)

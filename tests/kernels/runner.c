@@ -12,48 +12,65 @@ enum { NOT_A_NUMBER = 0xff, MOST_STEPS = 128, POISONED_SCRATCH_BYTES = 128 << 10
 
 typedef struct {
     run_manner manner;
-    struct {
-        char *start;
-        size_t bytes;
-    } mappings[MOST_STEPS * (MAX_TENSOR_ARGS + 1) + 8];
-    size_t mapping_count;
+    size_t pens_used;
     void *forms[MOST_STEPS];
+    size_t step_of_call[MOST_STEPS];
     void *scratch;
 } trial;
 
-static char *map_between_guards(size_t bytes, size_t page) {
-    char *start = mmap(NULL, bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+/* Memory between two pages that fault. Trials share them, since mapping is slow. */
+typedef struct {
+    char *start;
+    size_t bytes;
+} pen;
+
+static pen pens[MOST_STEPS * (MAX_TENSOR_ARGS + 1) + 8];
+
+static void widen(pen *room, size_t bytes) {
+    size_t page = (size_t)getpagesize();
+    if (room->start && room->bytes >= bytes)
+        return;
+    if (room->start)
+        munmap(room->start - page, room->bytes + 2 * page);
+    room->bytes = (bytes + page - 1) / page * page;
+    char *start = mmap(NULL, room->bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_true(start != MAP_FAILED);
-    assert_int_equal(mprotect(start + page, bytes, PROT_READ | PROT_WRITE), 0);
-    return start + page;
+    room->start = start + page;
+    assert_int_equal(mprotect(room->start, room->bytes, PROT_READ | PROT_WRITE), 0);
 }
 
 /* `alignment` is 1 for a tensor, which the manner may then misalign. */
 static void *guarded(trial *run, size_t bytes, size_t alignment) {
-    size_t page = (size_t)getpagesize(), room = (bytes / page + 1) * page;
-    char *start = memset(map_between_guards(room, page), NOT_A_NUMBER, room);
-    run->mappings[run->mapping_count].start = start - page;
-    run->mappings[run->mapping_count++].bytes = room + 2 * page;
+    pen *room = &pens[run->pens_used++];
+    widen(room, bytes + 1);
+    size_t offset = run->manner == RUN_STREAMED && alignment == 1;
     if (run->manner == RUN_SCATTERED)
-        return start + (room - bytes) / alignment * alignment;
-    return start + (run->manner == RUN_STREAMED && alignment == 1);
+        offset = (room->bytes - bytes) / alignment * alignment;
+    return memset(room->start + offset, NOT_A_NUMBER, bytes);
 }
 
 static void *poisoned_scratch(void) {
-    static char *scratch;
-    if (!scratch)
-        scratch = map_between_guards(PIPELINE_SCRATCH_BYTES, (size_t)getpagesize());
-    return memset(scratch, NOT_A_NUMBER, POISONED_SCRATCH_BYTES);
+    static pen room;
+    widen(&room, PIPELINE_SCRATCH_BYTES);
+    return memset(room.start, NOT_A_NUMBER, POISONED_SCRATCH_BYTES);
+}
+
+static void prepare_value(trial *run, pipeline *line, value *given) {
+    if (given->kind == VALUE_RESULT)
+        given->step = run->step_of_call[given->step];
+    if (given->kind != VALUE_TENSOR || !given->tensor.data)
+        return;
+    size_t bytes = td_tensor_bytes(&given->tensor);
+    given->tensor.data = memcpy(guarded(run, bytes, 1), given->tensor.data, bytes);
+    if (run->manner == RUN_CHAINED) {
+        pipeline_add_copy(line, given);
+        *given = (value){VALUE_RESULT, .step = line->count - 1};
+    }
 }
 
 static bool add_guarded(trial *run, pipeline *line, call added, bool streamed, td_error *error) {
-    for (size_t i = 0; i < added.count; i++) {
-        td_tensor *tensor = &added.args[i].value.tensor;
-        if (added.args[i].value.kind == VALUE_TENSOR && tensor->data) {
-            size_t bytes = td_tensor_bytes(tensor);
-            tensor->data = memcpy(guarded(run, bytes, 1), tensor->data, bytes);
-        }
-    }
+    for (size_t i = 0; i < added.count; i++)
+        prepare_value(run, line, &added.args[i].value);
     return add_call(line, &added, streamed, error);
 }
 
@@ -131,12 +148,14 @@ static bool run_planned(trial *run, pipeline *line, td_tensor *result, td_error 
 
 static bool run_once(trial *run, const call *calls, size_t count, isa set, td_tensor *result,
                      td_error *error) {
-    void *memory = guarded(run, pipeline_bytes(count), PIPELINE_ALIGNMENT);
-    pipeline *line = pipeline_init(memory, count, set);
+    size_t room = count * (1 + MAX_TENSOR_ARGS);
+    pipeline *line =
+        pipeline_init(guarded(run, pipeline_bytes(room), PIPELINE_ALIGNMENT), room, set);
     for (size_t i = 0; i < count; i++) {
         if (!add_guarded(run, line, calls[i], run->manner == RUN_STREAMED && i + 1 == count, error))
             return false;
-        vary_step(run, line, i);
+        run->step_of_call[i] = line->count - 1;
+        vary_step(run, line, line->count - 1);
     }
     return run_planned(run, line, result, error);
 }
@@ -151,9 +170,6 @@ bool run_calls(const call *calls, size_t count, isa set, run_manner manner, td_t
                td_error *error) {
     assert_true(count <= MOST_STEPS / 2);
     trial run = {manner, .scratch = poisoned_scratch()};
-    bool done = run_once(&run, calls, count, set, result, error) &&
-                (!has_forms(&run, count) || run_once(&run, calls, count, set, result, error));
-    for (size_t i = 0; i < run.mapping_count; i++)
-        munmap(run.mappings[i].start, run.mappings[i].bytes);
-    return done;
+    return run_once(&run, calls, count, set, result, error) &&
+           (!has_forms(&run, count) || run_once(&run, calls, count, set, result, error));
 }

@@ -9,6 +9,7 @@ typedef enum {
     RUN_SCATTERED, /* odd tiles, in short slices, backwards; tensors end at a guard page */
     RUN_STREAMED,  /* in the shortest spans; tensors are misaligned */
     RUN_CACHED,    /* twice, the second time with the derived forms of the first */
+    RUN_CHAINED,   /* every tensor is an earlier step's result, with no data while planning */
     RUN_MANNERS,
 } run_manner;
 

@@ -205,17 +205,18 @@ static void join_pieces(const void *state, const task *work) {
 static double plan_search(max_pool_backward *op, plan *job) {
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     pair taps = {window_most_taps(down), window_most_taps(across)};
-    double tap_ns = across->dilation == 1 ? 1.2 / LANES : 0.5;
+    const int lanes = LANES;
+    double tap_ns = across->dilation == 1 ? 1.2 / lanes : 0.5;
     double each_ns =
         10 + (double)taps.height * fmin(1.5 * (double)taps.width, 10 + tap_ns * (double)taps.width);
-    double row_ns = (double)across->kernel * (across->stride <= 2 ? 1 : 0.3 * LANES);
+    double row_ns = (double)across->kernel * (across->stride <= 2 ? 1 : 0.3 * lanes);
     double strips_ns =
         1 + ((double)smaller(down->stride, down->size) * row_ns + (double)down->kernel) /
                 (double)smaller(across->count, LANES);
     op->cut.count = 1;
     if (is_small_global_window(&op->fitted, LANES)) {
         op->how = SEARCH_STRIPS;
-        return 2 * (double)across->size / LANES;
+        return 2 * (double)across->size / lanes;
     }
     op->how = fits_in_strips(&op->fitted) && strips_ns < each_ns ? SEARCH_STRIPS : SEARCH_EACH;
     if (op->how == SEARCH_STRIPS)

@@ -1,5 +1,6 @@
 #include "tests/kernels/reference_pooling.h"
 
+#include <assert.h>
 #include <math.h>
 
 pooling square_pooling(int64_t kernel, int64_t stride, int64_t pads) {
@@ -78,6 +79,7 @@ typedef struct {
 } place;
 
 static place place_of(pair size, pair pooled, pooling how, int64_t index) {
+    assert(pooled.height > 0 && pooled.width > 0);
     int64_t row = index / pooled.width;
     return (place){window_of(size, how), row / pooled.height, row % pooled.height,
                    index % pooled.width};

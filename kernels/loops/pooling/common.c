@@ -53,7 +53,7 @@ ALWAYS_INLINE mask lanes_inside(form shape, int64_t start, int64_t size) {
 
 ALWAYS_INLINE vec blend_row(form shape, const block *part, const mask *inside, int64_t row,
                             int64_t index) {
-    vec padding = vec_splat(shape.mean ? 0 : LOWEST), cells[WIDEST_KERNEL];
+    vec padding = vec_splat(padding_in(shape.mean)), cells[WIDEST_KERNEL];
     if (__builtin_expect((uint64_t)row >= (uint64_t)part->down->window.size, false))
         return padding;
     element spare[2 * LANES + WIDEST_KERNEL];

@@ -23,5 +23,6 @@ void global_pooling_tile(const void *state, const tile *part) PER_VARIANT(global
 
 /* Known to be false for uint8, whose builds then have no loops for means. */
 static inline bool is_mean(const separable *filter) {
-    return ELEMENT_DTYPE != TD_UINT8 && filter->how == BLEND_MEAN;
+    const td_dtype dtype = ELEMENT_DTYPE;
+    return dtype != TD_UINT8 && filter->how == BLEND_MEAN;
 }

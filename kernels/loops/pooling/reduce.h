@@ -21,6 +21,11 @@ ALWAYS_INLINE vec max_or_nan(vec a, vec b) {
     return with_nan(vec_max(a, b), mask_unordered(a, b));
 }
 
+ALWAYS_INLINE element padding_in(bool sum) {
+    const element lowest = LOWEST;
+    return sum ? 0 : lowest;
+}
+
 ALWAYS_INLINE vec sum_or_max(bool sum, vec a, vec b) {
     return sum ? a + b : max_or_nan(a, b);
 }

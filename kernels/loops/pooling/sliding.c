@@ -99,7 +99,7 @@ ALWAYS_INLINE void blend_down(bool mean, const strip *own, int64_t plane, int64_
     for (int64_t tap = 1; tap < from.count; tap++)
         total = sum_or_max(mean, total,
                            vec_load(strip_row(own->x, index + tap * from.step, LANES, spare)));
-    vec_store(to, vec_select(mask_first(count), total, vec_splat(mean ? 0 : LOWEST)));
+    vec_store(to, vec_select(mask_first(count), total, vec_splat(padding_in(mean))));
 }
 
 ALWAYS_INLINE void blend_across(bool mean, const strip *own, comb from, element *y) {
@@ -160,8 +160,8 @@ void sliding_pooling_tile(const void *state, const tile *part) {
             own.start + larger(own.columns, LANES) * own.across.stride + window_reach(&own.across);
         own.inside = (range){larger(own.start, 0), smaller(end, own.across.size)};
         for (int i = 0; i < ROWS_AT_ONCE; i++) {
-            fill_run(memory->rows[i], mean ? 0 : LOWEST, own.inside.first - own.start);
-            fill_run(memory->rows[i] + (own.inside.last - own.start), mean ? 0 : LOWEST,
+            fill_run(memory->rows[i], padding_in(mean), own.inside.first - own.start);
+            fill_run(memory->rows[i] + (own.inside.last - own.start), padding_in(mean),
                      end - own.inside.last);
         }
         if (mean) {

@@ -97,8 +97,8 @@ ALWAYS_INLINE void blend_rows(form kind, const down_pass *pass, range targets, r
     int64_t fresh = kind.from_tensor ? (int64_t)(map->advance + 0.99) : 1;
     int64_t pitch = kind.from_tensor ? from.pitch : to.pitch, most_taps = map->most_taps;
     int64_t lead = larger(smaller(fresh, map->sources) * pitch, LEAST_LEAD_BYTES / sizeof(stored));
-    target_row row = {NULL, map->step * from.pitch, 0, pass->weights + targets.first * most_taps,
-                      to.first};
+    target_row row = {NULL, smaller(map->step, map->sources) * from.pitch, 0,
+                      pass->weights + targets.first * most_taps, to.first};
 
     for (int64_t i = targets.first; i < targets.last; i++) {
         row.from = (char *)from.first + (pass->own.found[i].first - top) * from.pitch * from_bytes;

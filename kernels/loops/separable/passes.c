@@ -2,6 +2,8 @@
  * fill the lanes too. The horizontal pass costs more, and goes wherever there are fewer rows. */
 #include "kernels/loops/separable/passes.h"
 
+#include <assert.h>
+
 enum {
     BETWEEN_CELLS = 64 << 10,      /* room for the rows between the passes */
     NEAR_BETWEEN_BYTES = 16 << 10, /* as much of it as stays in the first-level cache */
@@ -153,7 +155,9 @@ static void run_tables(const separable *filter, const tile *part, int64_t offset
 void passes_tile(const void *state, const tile *part) {
     const separable *filter = state;
     passes_scratch *memory = part->scratch;
-    int64_t strip = divide_up(part->columns, divide_up(part->columns, widest_strip(filter)));
+    int64_t widest = widest_strip(filter);
+    assert(widest > 0);
+    int64_t strip = divide_up(part->columns, divide_up(part->columns, widest));
     int64_t band = targets_in_table(&filter->down);
     int64_t batch = part->rows <= band ? part->planes : 1;
     for (int64_t left = 0; left < part->columns; left += strip) {
@@ -178,7 +182,8 @@ double passes_setup_ns(const separable *filter) {
 }
 
 double passes_cell_ns(const separable *filter) {
-    static const double tap_ns = 0.4 / LANES, turn_ns = 1.0 / LANES, row_ns = 6;
+    const int lanes = LANES;
+    const double tap_ns = 0.4 / lanes, turn_ns = 1.0 / lanes, row_ns = 6;
     const axis_map *down = &filter->down, *across = &filter->across;
     double strip = (double)smaller(widest_strip(filter), across->targets);
     if (strip == 0)

@@ -196,7 +196,7 @@ bool npy_parse(const void *bytes, size_t size, npy_array *array, td_error *error
 static void copy_transposed(const npy_array *array, unsigned char *to) {
     const td_tensor *tensor = &array->tensor;
     size_t size = td_dtype_size(tensor->dtype);
-    int64_t index[TD_MAX_RANK] = {0}, strides[TD_MAX_RANK], from = 0;
+    int64_t index[TD_MAX_RANK] = {0}, strides[TD_MAX_RANK] = {0}, from = 0;
     for (int axis = 0; axis < tensor->rank; axis++)
         strides[axis] = td_axes_count(tensor, 0, axis) * (int64_t)size;
     for (int64_t left = td_tensor_count(tensor); left > 0; left--, to += size) {

@@ -46,7 +46,7 @@ TEST(it_counts_what_the_daemon_counts_on_every_transport) {
 TEST(in_shared_memory_no_result_crosses_the_socket) {
     write_text("mix", "1 relu x=2001\n1 relu x=1000:float64\n1 cast x=9001 dtype=uint8\n");
     int64_t before = daemon_figure("sent_bytes");
-    shell(0, "tensord-bench --transport shared --depth 48 --requests 1000 --mix mix");
+    shell(0, "tensord-bench --transport shared --depth 100 --requests 1000 --mix mix");
     assert_in_range(daemon_figure("sent_bytes") - before, 1000, 1000 * 200);
 }
 
@@ -170,7 +170,6 @@ TEST(a_wrong_command_line_exits_with_2) {
         {"--rate 1,050 ping", "got \"1,050\""},
         {"--rate 5k ping", "got \"5k\""},
         {"--transport pigeon ping", "inline, stream or shared"},
-        {"--transport shared --depth 1,49 ping", "up to 48"},
         {"--plot= ping", "empty"},
         {"blur", "no operator"},
     };

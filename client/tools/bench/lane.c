@@ -4,11 +4,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
-/* The library has a result written in place only if it ends where its region does, and gives a
- * tensor of at least this size a region of its own. */
-enum { OWN_REGION_BYTES = 64 << 10 };
+enum { CACHE_LINE = 64 };
 
 const char *const transport_names[TRANSPORT_COUNT] = {"inline", "stream", "shared"};
 
@@ -16,8 +13,7 @@ struct place {
     place *next_vacant;
     size_t task;
     int64_t start_ns;
-    unsigned char *result; /* ends where the room does */
-    unsigned char *room_end;
+    unsigned char *result;
 };
 
 static bool no_memory(td_error *error) {
@@ -39,43 +35,42 @@ static bool share_calls(lane *opened, td_error *error) {
     return true;
 }
 
+static bool allocate_results(lane *opened, td_tensor *results, td_error *error) {
+    if (!td_tensor_check(results, error))
+        return false;
+    if (opened->sent->transport != TRANSPORT_SHARED) {
+        opened->private_results = aligned_alloc(CACHE_LINE, td_tensor_bytes(results));
+        results->data = opened->private_results;
+        return results->data || no_memory(error);
+    }
+    if (!td_alloc(opened->client, results, error))
+        return false;
+    if (!td_is_shared(opened->client, results))
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "--transport shared needs a Unix socket, and regions to spare");
+    return share_calls(opened, error);
+}
+
 static void vacate(lane *on, place *used) {
     used->next_vacant = on->vacant;
     on->vacant = used;
 }
 
-static bool allocate_private(lane *opened, size_t depth, size_t room, td_error *error) {
-    unsigned char *results = opened->private_results = reallocarray(NULL, depth, room);
-    for (size_t i = 0; results && i < depth; i++)
-        opened->places[i].room_end = results + (i + 1) * room;
-    return results || no_memory(error);
-}
-
-static bool allocate_shared(lane *opened, size_t depth, size_t room, td_error *error) {
-    for (size_t i = 0; i < depth; i++) {
-        td_tensor result = {TD_UINT8, 1, {(int64_t)MAX(room, OWN_REGION_BYTES)}, NULL};
-        if (!td_alloc(opened->client, &result, error))
-            return false;
-        if (!td_is_shared(opened->client, &result))
-            return td_fail(error, TD_INVALID_ARGUMENT,
-                           "--transport shared needs a Unix socket, and regions to spare");
-        opened->places[i].room_end = (unsigned char *)result.data + result.shape[0];
-    }
-    return share_calls(opened, error);
-}
-
-bool lane_open(lane *opened, const traffic *sent, size_t depth, td_error *error) {
+bool lane_open(lane *opened, const traffic *sent, int depth, td_error *error) {
     *opened = (lane){.sent = sent, .watched.descriptor = -1};
-    opened->places = calloc(depth, sizeof *opened->places);
+    size_t room = (sent->work->largest_result_bytes / CACHE_LINE + 1) * CACHE_LINE;
+    td_tensor results = {TD_UINT8, 2, {depth, (int64_t)room}, NULL};
+    opened->client = command_line_connect(sent->line, error);
+    if (!opened->client || !allocate_results(opened, &results, error))
+        return false;
+    opened->places = calloc((size_t)depth, sizeof *opened->places);
     if (!opened->places)
         return no_memory(error);
-    for (size_t i = depth; i-- > 0;)
+    for (size_t i = (size_t)depth; i-- > 0;) {
+        opened->places[i].result = (unsigned char *)results.data + i * room;
         vacate(opened, &opened->places[i]);
-    opened->client = command_line_connect(sent->line, error);
-    size_t room = roundup(sent->work->largest_result_bytes ?: 1, sizeof(double));
-    return opened->client &&
-           (sent->transport == TRANSPORT_SHARED ? allocate_shared(opened, depth, room, error)
-                                                : allocate_private(opened, depth, room, error));
+    }
+    return true;
 }
 
 bool lane_send(lane *on, size_t task_index, int64_t start_ns, tally *counts) {
@@ -83,13 +78,14 @@ bool lane_send(lane *on, size_t task_index, int64_t start_ns, tally *counts) {
     call *request = on->shared_calls ? &on->shared_calls[task_index] : &chosen->call;
     place *used = on->vacant;
     td_tensor result = chosen->first;
-    result.data = used->result = used->room_end - chosen->first_bytes;
+    result.data = used->result;
 
     td_arg options[MAX_CALL_OPTIONS] = {0}, *option = options;
-    if (request->gives_elements)
+    if (request->gives_elements) {
         *option++ = td_into(&result);
-    if (request->gives_elements && !on->shared_calls)
-        *option++ = td_stream(on->sent->transport == TRANSPORT_STREAM);
+        *option++ =
+            on->shared_calls ? td_fits() : td_stream(on->sent->transport == TRANSPORT_STREAM);
+    }
     *option = on->sent->deadline;
 
     /* A result that was never written must not pass for the last one in this place. */

@@ -8,10 +8,6 @@
 
 typedef enum { TRANSPORT_INLINE, TRANSPORT_STREAM, TRANSPORT_SHARED, TRANSPORT_COUNT } transport;
 
-/* With shared memory each place takes one of a connection's 64 regions, and the inputs need some.
- */
-enum { MAX_SHARED_DEPTH = 48 };
-
 extern const char *const transport_names[TRANSPORT_COUNT];
 
 /* What all lanes have in common. */
@@ -40,7 +36,7 @@ typedef struct {
 } lane;
 
 /* Whether or not it succeeds, lane_close follows. */
-bool lane_open(lane *opened, const traffic *sent, size_t depth, td_error *error);
+bool lane_open(lane *opened, const traffic *sent, int depth, td_error *error);
 
 /* Queues a request in a vacant place; its latency counts from `start_ns`. False if that failed,
  * which is then tallied. */

@@ -204,7 +204,7 @@ static bool start_engine(engine *run, td_error *error) {
         return td_fail(error, TD_SYSTEM, "cannot set up the event loop: %s", strerror(errno));
     while (run->lane_count < level.connections) {
         lane *opened = &run->lanes[run->lane_count++];
-        if (!lane_open(opened, run->sent, (size_t)level.depth, error)) {
+        if (!lane_open(opened, run->sent, level.depth, error)) {
             td_error_prefix(error, "connection %d: ", run->lane_count);
             return false;
         }

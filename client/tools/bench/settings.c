@@ -69,12 +69,6 @@ static bool check_and_complete(settings *chosen, td_error *error) {
         return td_fail(error, TD_INVALID_ARGUMENT, "--requests and --duration exclude each other");
     if (length->requests == 0 || length->seconds == 0)
         return td_fail(error, TD_INVALID_ARGUMENT, "--requests or --duration must be above 0");
-    for (size_t i = 0; chosen->transport == TRANSPORT_SHARED && i < chosen->depths.count; i++) {
-        if (chosen->depths.values[i] > MAX_SHARED_DEPTH)
-            return td_fail(error, TD_INVALID_ARGUMENT,
-                           "--transport shared allows a --depth of up to %d; add --connections",
-                           MAX_SHARED_DEPTH);
-    }
 
     if (length->requests == INT64_MAX && isinf(length->seconds))
         length->seconds = DEFAULT_SECONDS;

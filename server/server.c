@@ -18,7 +18,7 @@
 
 /* How long the loop keeps polling after a turn, when requests have been following one another more
  * closely than that: falling asleep and being woken takes longer than a small request does. */
-#define POLL_NS (50 * MICROSECOND)
+#define POLL_NS (100 * MICROSECOND)
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -94,13 +94,13 @@ static void stay_awake(uv_idle_t *idle) {
     (void)idle;
 }
 
-/* Polling takes a core, which the client needs more if the team's spinning has the others. */
+/* It yields between polls, since the client may be waiting for this very core. */
 static bool should_poll(server *whole, bool served, uint64_t start_ns) {
     if (served) {
         whole->expects_more = start_ns - whole->served_ns < POLL_NS;
         whole->served_ns = uv_hrtime();
     }
-    if (!whole->expects_more || !team_has_spare_core(&whole->service->crew))
+    if (!whole->expects_more || whole->service->settings->threads == 1)
         return false;
     if (!served)
         sched_yield();

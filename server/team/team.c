@@ -206,10 +206,6 @@ void team_submit(team *crew, party *owner, team_entry *entry) {
     unlock_and_wake(crew, advance(crew, entry));
 }
 
-bool team_has_spare_core(const team *crew) {
-    return crew->threads > 1 && crew->sleepers == crew->threads - 1;
-}
-
 bool team_help(team *crew, bool in_a_hurry) {
     if (crew->submitted == 0)
         return false;

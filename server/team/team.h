@@ -37,11 +37,11 @@ typedef struct {
     pthread_mutex_t lock; /* over the rest, and the fields of parties and entries */
     pthread_cond_t woken;
     list turns, finished;
+    int sleepers;
     bool loop_sleeps;
 
     /* Written under the lock, and read without it by threads that spin. */
     alignas(PIPELINE_ALIGNMENT) atomic_int runnable;
-    atomic_int sleepers;
     atomic_bool any_finished, disbanded;
 } team;
 
@@ -60,9 +60,6 @@ void team_submit(team *crew, party *owner, team_entry *entry);
 /* Computes for one slice, or until a task has finished. At the end of a phase it waits for
  * the next, unless it is `in_a_hurry`. False if there was nothing to do. */
 bool team_help(team *crew, bool in_a_hurry);
-
-/* Whether there are other threads, and all of them sleep. */
-bool team_has_spare_core(const team *crew);
 
 /* Whether the loop thread may block. If so, it will be woken when there is something for it. */
 bool team_rest(team *crew);

@@ -1,0 +1,4 @@
+add_library(tensord_test_notation STATIC notation.c)
+target_link_libraries(tensord_test_notation PUBLIC tensord_testing PkgConfig::msgpack)
+
+tensord_add_tests(tensord_proto tensord_types tensord_test_notation)

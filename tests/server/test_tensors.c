@@ -59,7 +59,7 @@ static void a_run_stores_all_or_nothing(void **state) {
 }
 
 static void a_weight_that_is_used_again_keeps_its_packed_form(void **state) {
-    const char *convolve = "run [{steps [{op init_uniform args {shape [1 32 9 9]} as x} "
+    const char *convolve = "run [{steps [{op init_uniform args {shape [2 32 32 32]} as x} "
                            "{op conv args {x x weight w} as y} {op reshape args {x y shape [1 -1]} "
                            "as z} {op avg_pool args {x z}}]}]";
     raw_await_stat(*state, "connections", 1);

@@ -58,10 +58,6 @@ td_arg td_on_chunk(td_chunk_callback *callback, void *context) {
         .kind = ARG_ON_CHUNK, .name = __func__, .pointer = context, .value.callback = callback};
 }
 
-td_arg td_fits(void) {
-    return (td_arg){.kind = ARG_FITS, .name = __func__};
-}
-
 td_arg td_dry_run(void) {
     return (td_arg){.kind = ARG_DRY_RUN, .name = __func__};
 }

@@ -23,7 +23,6 @@ typedef enum {
     ARG_STORE,    /* pointer: string */
     ARG_INTO,     /* pointer: td_tensor */
     ARG_ON_CHUNK, /* callback; pointer: its context */
-    ARG_FITS,
     ARG_DRY_RUN,
     ARG_TIMEOUT,  /* integer */
     ARG_STREAM,   /* integer */

@@ -231,17 +231,12 @@ static bool write_steps(encoder *coder, td_error *error) {
     return true;
 }
 
-/* The region in which the daemon can write the result itself, and can harm nothing beyond `into`.
- */
+/* The region in which the daemon can write the result itself. */
 static const td_region *region_for_result(const encoder *coder) {
     const td_arg *into = coder->options.option[ARG_INTO];
     if (!into || coder->options.option[ARG_STREAM] || coder->shares_into)
         return NULL;
-    const td_order *order = &coder->request->order;
-    const td_region *region = td_regions_sharing(coder->regions, into->pointer);
-    if (!region || coder->options.option[ARG_FITS])
-        return region;
-    return order->into + order->into_size == region->base + region->size ? region : NULL;
+    return td_regions_sharing(coder->regions, into->pointer);
 }
 
 static bool wants_stream(const encoder *coder) {
@@ -257,11 +252,13 @@ static bool wants_stream(const encoder *coder) {
 static void write_out(encoder *coder, const td_region *region) {
     td_order *order = &coder->request->order;
     td_write_string(&coder->packer, "out");
-    msgpack_pack_map(&coder->packer, 2);
+    msgpack_pack_map(&coder->packer, 3);
     td_write_string(&coder->packer, "region");
     msgpack_pack_uint64(&coder->packer, region->number);
     td_write_string(&coder->packer, "offset");
     msgpack_pack_uint64(&coder->packer, (uint64_t)(order->into - region->base));
+    td_write_string(&coder->packer, "size");
+    msgpack_pack_uint64(&coder->packer, order->into_size);
     order->form = RESULT_IN_PLACE;
     order->repeatable = false;
 }

@@ -9,16 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum {
-    ALIGNMENT = 64,
-    SMALL_BYTES = 64 << 10,
-    LEAST_PACKED_BYTES = 4 << 20,
-
-    /* The counts of regions at which tensors start to be packed. Small results cost little through
-     * the socket, so small tensors leave most regions to big ones. */
-    PACK_SMALL_FROM = 24,
-    PACK_ALL_FROM = 56,
-};
+enum { ALIGNMENT = 64, OWN_REGIONS = 48, LEAST_PACKED_BYTES = 4 << 20 };
 
 static size_t larger(size_t a, size_t b) {
     return a > b ? a : b;
@@ -69,7 +60,7 @@ static td_region *find_room(const td_regions *regions, size_t size) {
 td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable, void **room,
                                td_error *error) {
     size = larger(size, 1);
-    bool packed = regions->count >= (size < SMALL_BYTES ? PACK_SMALL_FROM : PACK_ALL_FROM);
+    bool packed = regions->count >= OWN_REGIONS;
     td_region *region = packed ? find_room(regions, size) : NULL;
     if (!region) {
         /* Each packed region doubles the total, so that a few hold any number of tensors. */

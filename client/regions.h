@@ -1,8 +1,8 @@
 /* The memory behind td_alloc: mappings that a daemon can share.
  *
- * The daemon bounds a result only by the end of its region, so a tensor is safe to write in place
- * only if it ends there. Hence each tensor gets a region to itself while a connection's 64 last,
- * and later ones are packed into a few regions of growing size. */
+ * A region's memory goes back to the system only as a whole. So a connection's first tensors get
+ * one each, and later ones are packed into a few of growing size, to stay within the limit of 64.
+ */
 #pragma once
 
 #include "proto/error.h"

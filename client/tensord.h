@@ -109,11 +109,6 @@ TD_API td_arg td_into(const td_tensor *buffer);
 TD_API td_arg td_on_chunk(td_chunk_callback *callback, void *context);
 TD_API td_arg td_store(const char *tensor_name);
 
-/* The daemon writes in place only to a td_into buffer that it cannot overrun: a whole tensor from
- * td_alloc, among a client's first few dozen. Other results come through the socket. This vouches
- * that the result fits, so that any shared buffer will do; a longer one overwrites what follows. */
-TD_API td_arg td_fits(void);
-
 /* Checks the request and gives the result's dtype and shape. Inputs need no elements. */
 TD_API td_arg td_dry_run(void);
 

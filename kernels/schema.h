@@ -39,13 +39,13 @@ typedef struct {
     size_t offset; /* of its field in the operator's state */
     arg_type type;
     const char *summary;
-    arg_presence presence;
     int64_t fallback;           /* the default: a number, a flag, a choice or a dtype */
     int64_t least;              /* of an integer, or of each in a pair, pads or list */
-    bool finite;                /* a float that may be neither NaN nor infinite */
-    int least_rank;             /* of a tensor */
-    td_dtype dtype;             /* of a tensor that does not share the call's dtype */
     const char *const *choices; /* ends with NULL */
+    arg_presence presence;
+    bool finite;    /* a float that may be neither NaN nor infinite */
+    int least_rank; /* of a tensor */
+    td_dtype dtype; /* of a tensor that does not share the call's dtype */
 } arg_spec;
 
 /* No operator has more arguments than this, nor more tensors among them. */

@@ -6,9 +6,9 @@
 /* Rows of a schema, for a state with a window_args called `shape` and a flag called `ceil_mode`. */
 #define POOLING_ARGS(state)                                                                   \
     WINDOW_ARG(state, kernel, ARG_PAIR, "the window's size; the whole plane if absent",       \
-               ARG_OPTIONAL, .least = 1),                                                     \
+               .presence = ARG_OPTIONAL, .least = 1),                                         \
         WINDOW_ARG(state, stride, ARG_PAIR, "the step between windows; the kernel if absent", \
-                   ARG_OPTIONAL, .least = 1),                                                 \
+                   .presence = ARG_OPTIONAL, .least = 1),                                     \
         PADS_ARG(state), DILATION_ARG(state),                                                 \
         ARG(state, ceil_mode, ARG_BOOL, "whether a last window may hang over the padding")
 #define COUNT_PADS_ARG(state)                                                                  \

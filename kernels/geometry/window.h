@@ -14,7 +14,7 @@ typedef struct {
 #define WINDOW_ARG(state, field, ...) \
     { #field, offsetof(state, shape.field), __VA_ARGS__ }
 #define KERNEL_ARG(state) \
-    WINDOW_ARG(state, kernel, ARG_PAIR, "the window's size", ARG_REQUIRED, .least = 1)
+    WINDOW_ARG(state, kernel, ARG_PAIR, "the window's size", .presence = ARG_REQUIRED, .least = 1)
 #define STRIDE_ARG(state) \
     WINDOW_ARG(state, stride, ARG_PAIR, "the step between windows", .fallback = 1, .least = 1)
 #define PADS_ARG(state) WINDOW_ARG(state, pads, ARG_PADS, "cells of padding around each plane")

@@ -196,6 +196,11 @@ static bool add_step(builder *build, const msgpack_object *object, bool is_last)
 
 static bool place_out(builder *build) {
     job *work = build->work;
+    if (td_tensor_bytes(&work->result) > build->asked->out_bytes)
+        return td_fail(build->error, TD_INVALID_ARGUMENT,
+                       "out: the result, %s %s, has %zu bytes, and there is room for %zu",
+                       td_dtype_name(work->result.dtype), td_shape_phrase(&work->result).string,
+                       td_tensor_bytes(&work->result), (size_t)build->asked->out_bytes);
     if (!locate(build, build->asked->out, &work->result, &work->out))
         return blame("out", build->error);
     for (const job_step *step = work->steps; step <= last_step(work); step++) {

@@ -182,11 +182,16 @@ static bool decode_location(const msgpack_object *region, const msgpack_object *
            decode_count(offset, "offset", 0, &place->offset, error);
 }
 
-static bool decode_out(const msgpack_object *object, location *place, td_error *error) {
-    static const char *const keys[] = {"region", "offset", NULL};
-    const msgpack_object *fields[2];
-    return decode_fields(object, "out", keys, fields, error) &&
-           (decode_location(fields[0], fields[1], place, error) || blame("out", error));
+static bool decode_out(const msgpack_object *object, call *decoded, td_error *error) {
+    enum { REGION, OFFSET, SIZE, COUNT };
+    static const char *const keys[] = {"region", "offset", "size", NULL};
+    const msgpack_object *fields[COUNT];
+    if (!decode_fields(object, "out", keys, fields, error))
+        return false;
+    decoded->out_bytes = UINT64_MAX;
+    return (decode_location(fields[REGION], fields[OFFSET], &decoded->out, error) &&
+            (!fields[SIZE] || decode_count(fields[SIZE], "size", 0, &decoded->out_bytes, error))) ||
+           blame("out", error);
 }
 
 static bool decode_options(const msgpack_object *object, call *decoded, td_error *error) {
@@ -197,7 +202,7 @@ static bool decode_options(const msgpack_object *object, call *decoded, td_error
     if (!decode_fields(object, "the options", keys, fields, error) ||
         !decode_flag(fields[STREAM], "stream", &stream, error) ||
         !decode_flag(fields[DRY_RUN], "dry_run", &decoded->dry_run, error) ||
-        (fields[OUT] && !decode_out(fields[OUT], &decoded->out, error)) ||
+        (fields[OUT] && !decode_out(fields[OUT], decoded, error)) ||
         (fields[STORE] && !decode_name(fields[STORE], "store", &decoded->store, error)) ||
         (fields[TIMEOUT] &&
          !decode_count(fields[TIMEOUT], "timeout_ms", 1, &decoded->timeout_ms, error)))

@@ -24,6 +24,7 @@ typedef struct {
     const msgpack_object *args; /* not checked */
     delivery delivery;
     location out;
+    uint64_t out_bytes; /* the most that may be written there */
     td_text store;
     bool dry_run;
     uint64_t timeout_ms; /* 0 for none */

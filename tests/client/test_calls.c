@@ -233,10 +233,10 @@ TEST(a_result_never_spills_from_its_buffer) {
     assert_pattern(room.data, 0, 10000);
 }
 
-TEST(a_result_that_is_vouched_for_is_written_in_the_middle_of_a_region) {
+TEST(a_result_is_written_in_the_middle_of_a_region) {
     td_tensor x = allocate_plane(10, 10), room = allocate_plane(100, 100);
     td_tensor part = {TD_UINT8, 2, {12, 12}, (char *)room.data + 100};
-    assert_ok(td_send(client, "pad", PAD(&x, td_into(&part), td_fits()), NULL, &error));
+    assert_ok(td_send(client, "pad", PAD(&x, td_into(&part)), NULL, &error));
     td_progress(client, POLLOUT);
     if (address == served.address) { /* it is there before the reply is read */
         assert_int_equal(poll(&(struct pollfd){td_watch_of(client).descriptor, POLLIN, 0}, 1, -1),
@@ -293,7 +293,7 @@ int main(void) {
         WITH_CLIENT(one_event_loop_drives_many_clients),
         WITH_CLIENT(allocated_tensors_travel_by_reference_where_they_can),
         WITH_CLIENT(a_result_never_spills_from_its_buffer),
-        WITH_CLIENT(a_result_that_is_vouched_for_is_written_in_the_middle_of_a_region),
+        WITH_CLIENT(a_result_is_written_in_the_middle_of_a_region),
         WITH_CLIENT(a_result_may_replace_its_input),
         WITH_CLIENT(there_are_more_tensors_than_regions),
     };

@@ -58,7 +58,6 @@ class _Block:
 class Place:
     region: int
     offset: int
-    is_last: bool  # no other array lies between its end and the region's, nor will
 
     def to_wire(self) -> dict[str, int]:
         return {"region": self.region, "offset": self.offset}
@@ -97,8 +96,7 @@ class SharedMemory:
         address = address_of(array)
         for region in reversed(self._regions):
             if 0 <= (offset := address - region.address) < region.memory.size:
-                is_last = not region.packed and offset + array.nbytes == region.used
-                return Place(region.number, offset, is_last)
+                return Place(region.number, offset)
         return None
 
     def _spares(self) -> list[_Region]:

@@ -53,7 +53,7 @@ class Request:
             result = self._memory.allocate(head) if head.nbytes >= _BIG_BYTES else None
             # The two differ only if another client has just replaced a public tensor.
             if result is not None and (place := self._memory.locate(result)):
-                written = self.head(result, out=place.to_wire())
+                written = self._write(result, place)
                 return (
                     result if written == head else np.ndarray(written.shape, written.dtype, result)
                 )
@@ -64,19 +64,18 @@ class Request:
         if not target.flags.writeable or (target.base is None and target is not out):
             raise InvalidArgument("out: expected an array that can be written to")
         if place := self._place_for(target):
-            _check_fit(self.head(target, out=place.to_wire()), target)
+            _check_fit(self._write(target, place), target)
         else:
             result = self.array()
             _check_fit(result, target)
             target[...] = result
 
+    def _write(self, target: Array, place: Place) -> Head:
+        return self.head(target, out=place.to_wire() | {"size": target.nbytes})
+
     def _place_for(self, target: Array) -> Place | None:
         place = self._memory.locate(target)
-        if not place or any(np.may_share_memory(target, x) for x in self._inputs):
-            return None
-        if not place.is_last:  # the daemon would write a longer result over what follows
-            _check_fit(self.dry_run(), target)
-        return place
+        return None if any(np.may_share_memory(target, x) for x in self._inputs) else place
 
     def _send(self, options: dict[str, Any], keep: object) -> Exchange:
         kept = [keep, self._inputs]

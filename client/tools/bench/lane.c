@@ -81,11 +81,10 @@ bool lane_send(lane *on, size_t task_index, int64_t start_ns, tally *counts) {
     result.data = used->result;
 
     td_arg options[MAX_CALL_OPTIONS] = {0}, *option = options;
-    if (request->gives_elements) {
+    if (request->gives_elements)
         *option++ = td_into(&result);
-        *option++ =
-            on->shared_calls ? td_fits() : td_stream(on->sent->transport == TRANSPORT_STREAM);
-    }
+    if (request->gives_elements && !on->shared_calls)
+        *option++ = td_stream(on->sent->transport == TRANSPORT_STREAM);
     *option = on->sent->deadline;
 
     /* A result that was never written must not pass for the last one in this place. */

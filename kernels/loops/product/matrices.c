@@ -21,55 +21,61 @@ _Static_assert((RIGHT_SCRATCH + 2 * BLOCK_ROWS * BLOCK_DEPTH) * ELEMENT_BYTES <=
 static const int64_t block_depths[] = {
     [PACKED] = BLOCK_DEPTH, [IN_PLACE] = STREAMS, [DOTS] = DOTS_DEPTH};
 
-static void multiply_packed(product *block, matrix left, matrix right, element *scratch) {
-    if (left.column_step != 1 && left.rows > THIN) {
+static void multiply_packed(product *block, const matrix *left, const matrix *right,
+                            element *scratch) {
+    if (left->column_step != 1 && left->rows > THIN) {
         element *copy = scratch + RIGHT_SCRATCH;
-        copy_matrix(copy, odd_pitch(left.columns), &left);
-        block->left = (left_factor){copy, odd_pitch(left.columns), 1};
-    } else {
-        block->cold_left = left.rows > THIN;
+        copy_matrix(copy, odd_pitch(left->columns), left);
+        block->left = (left_factor){copy, odd_pitch(left->columns), 1};
     }
-    block->right = pack_panels(scratch, &right);
+    block->cold_left = left->column_step == 1 && left->rows > THIN;
+    block->columns = right->columns;
+    block->right = pack_panels(scratch, right);
     multiply(block);
 }
 
 /* Only the columns after the last whole vector are packed. */
-static void multiply_in_place(product *block, matrix right, element *scratch) {
-    block->columns = right.columns / LANES * LANES;
-    block->right = (right_factor){right.data, right.row_step, PANEL_COLUMNS};
+static void multiply_in_place(product *block, const matrix *right, element *scratch) {
+    block->columns = right->columns / LANES * LANES;
+    block->right = (right_factor){right->data, right->row_step, PANEL_COLUMNS};
     multiply(block);
-    if (block->columns == right.columns)
+    if (block->columns == right->columns)
         return;
     matrix rest =
-        matrix_block(right, (range){0, right.rows}, (range){block->columns, right.columns});
+        matrix_block(*right, (range){0, right->rows}, (range){block->columns, right->columns});
     block->sums += block->columns;
     block->columns = rest.columns;
     block->right = pack_panels(scratch, &rest);
     multiply(block);
 }
 
-static void multiply_thin(const matrix_stack *stack, const product *block, matrix left,
-                          matrix right, element *scratch) {
-    dot_products dots = {left, transposed(right), block->sums,   block->sums_step,
-                         1,    block->adds,       block->rectify};
-    if (dots.many.column_step != 1) {
-        copy_matrix(scratch, odd_pitch(right.rows), &dots.many);
-        dots.many = (matrix){scratch, right.columns, right.rows, odd_pitch(right.rows), 1};
+static void multiply_thin(const product *block, const matrix *left, const matrix *right,
+                          bool left_is_few, element *scratch) {
+    matrix columns = transposed(*right);
+    if (columns.column_step != 1) {
+        copy_matrix(scratch, odd_pitch(right->rows), &columns);
+        columns = (matrix){scratch, right->columns, right->rows, odd_pitch(right->rows), 1};
     }
-    if (stack->left.rows > stack->right.columns)
-        dots =
-            (dot_products){dots.many, left, dots.sums, 1, dots.few_step, dots.adds, dots.rectify};
+    dot_products dots = left_is_few
+                            ? (dot_products){*left, columns, block->sums, block->sums_step, 1}
+                            : (dot_products){columns, *left, block->sums, 1, block->sums_step};
+    dots.adds = block->adds;
+    dots.rectify = block->rectify;
     multiply_dots(&dots);
 }
 
-static void multiply_block(const matrix_stack *stack, product *block, matrix left, matrix right,
-                           element *scratch) {
+/* Takes a block that knows its sums, and gives it its factors. */
+static void multiply_block(const matrix_stack *stack, product *block, const matrix *left,
+                           const matrix *right, element *scratch) {
+    block->rows = left->rows;
+    block->depth = left->columns;
+    block->left = (left_factor){left->data, left->row_step, left->column_step};
     if (stack->method == PACKED)
         multiply_packed(block, left, right, scratch);
     else if (stack->method == IN_PLACE)
         multiply_in_place(block, right, scratch);
     else
-        multiply_thin(stack, block, left, right, scratch);
+        multiply_thin(block, left, right, stack->left.rows <= stack->right.columns, scratch);
 }
 
 static void find_factors(const matrix_stack *stack, int64_t index, matrix *left, matrix *right) {
@@ -89,28 +95,24 @@ static void run_matrices(const void *state, const piece *part) {
     const box *cells = &part->cells;
     int64_t step = even_step(length_of(part->terms), block_depths[stack->method]);
     matrix left = stack->left, right = stack->right;
-    element *sums = part->output;
+    product block = {.sums_step = part->steps.rows};
     for (int64_t index = cells->images.first; index < cells->images.last; index++) {
         find_factors(stack, index, &left, &right);
         range terms = {0, part->terms.first};
         do {
             terms = next_block(terms, step, part->terms);
-            matrix a = matrix_block(left, cells->rows, terms);
-            matrix b = matrix_block(right, terms, cells->columns);
-            product block = {a.rows,
-                             b.columns,
-                             a.columns,
-                             .left = {a.data, a.row_step, a.column_step},
-                             .sums = sums,
-                             .sums_step = part->steps.rows,
-                             .adds = terms.first > part->terms.first,
-                             .rectify = part->rectify && terms.last == part->terms.last};
-            if (stack->method == PACKED && terms.last < part->terms.last)
+            bool is_last = terms.last == part->terms.last;
+            block.sums = part->output + (index - cells->images.first) * part->steps.images;
+            block.adds = terms.first > part->terms.first;
+            block.rectify = part->rectify && is_last;
+            block.ahead.rows = 0;
+            if (stack->method == PACKED && !is_last)
                 block.ahead = in_memory_order(
                     matrix_block(right, next_block(terms, step, part->terms), cells->columns));
-            multiply_block(stack, &block, a, b, part->scratch);
+            matrix a = matrix_block(left, cells->rows, terms);
+            matrix b = matrix_block(right, terms, cells->columns);
+            multiply_block(stack, &block, &a, &b, part->scratch);
         } while (terms.last < part->terms.last);
-        sums += part->steps.images;
     }
 }
 

@@ -92,21 +92,23 @@ static __attribute__((noinline)) void multiply_tile(const product *block, const 
 }
 
 /* A tile that ends within a vector goes through a buffer. */
-static void multiply_edge(const product *block, tile_place at, int64_t rows, int64_t columns) {
+static void multiply_edge(const product *block, tile_place *at, int64_t rows, int64_t columns) {
     vec buffer[STRIP_ROWS][PANEL_VECTORS];
-    element *sums = at.sums;
-    int64_t whole = columns / LANES, rest = columns % LANES;
+    element *sums = at->sums;
+    int64_t step = at->sums_step, whole = columns / LANES, rest = columns % LANES;
     for (int64_t row = 0; block->adds && row < rows; row++) {
-        const element *from = sums + row * block->sums_step;
+        const element *from = sums + row * step;
         if (whole)
             buffer[row][0] = vec_load(from);
         buffer[row][whole] = vec_load_first(from + whole * LANES, rest);
     }
-    at.sums = (element *)buffer;
-    at.sums_step = PANEL_COLUMNS;
-    multiply_tile(block, &at, rows, columns);
+    at->sums = (element *)buffer;
+    at->sums_step = PANEL_COLUMNS;
+    multiply_tile(block, at, rows, columns);
+    at->sums = sums;
+    at->sums_step = step;
     for (int64_t row = 0; row < rows; row++) {
-        element *to = sums + row * block->sums_step;
+        element *to = sums + row * step;
         if (whole)
             vec_store(to, buffer[row][0]);
         copy_few(to + whole * LANES, &buffer[row][whole], rest);
@@ -152,7 +154,7 @@ void multiply(const product *block) {
             if (columns >= PANEL_COLUMNS || columns == LANES)
                 multiply_tile(block, &at, rows, columns);
             else
-                multiply_edge(block, at, rows, columns);
+                multiply_edge(block, &at, rows, columns);
             at.right += block->right.panel_step;
             at.sums += PANEL_COLUMNS;
         }

@@ -42,15 +42,29 @@ static int64_t group_start(const void *state, int64_t group) {
     return box_start(cut, &cells);
 }
 
+/* As many lanes as make a vector of doubles. gcc would keep a wider one on the stack. */
+typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef element narrow __attribute__((vector_size(VECTOR_BYTES / sizeof(double) * ELEMENT_BYTES)));
+enum { NARROWS = sizeof(vec) / sizeof(narrow), NARROW_LANES = LANES / NARROWS };
+
+#define LANE_OF(lane, narrows) (narrows)[(lane) / NARROW_LANES][(lane) % NARROW_LANES]
+
 /* In double precision, so that the parts are rounded once. */
 ALWAYS_INLINE vec add_up(const element *from, int64_t step, int64_t count, int64_t lanes) {
-    typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
-    doubles total = {0};
-    for (int64_t i = 0; i < count; i++, from += step) {
-        vec part = lanes == LANES ? vec_load(from) : vec_load_first(from, lanes);
-        total += __builtin_convertvector(part, doubles);
+    doubles totals[NARROWS] = {0};
+    narrow halves[NARROWS];
+    for (int64_t part = 0; part < count; part++, from += step) {
+        vec cells = lanes == LANES ? vec_load(from) : vec_load_first(from, lanes);
+        UNROLL
+        for (int i = 0; i < NARROWS; i++) {
+            memcpy(&halves[i], (char *)&cells + (size_t)i * sizeof(narrow), sizeof(narrow));
+            totals[i] += __builtin_convertvector(halves[i], doubles);
+        }
     }
-    return __builtin_convertvector(total, vec);
+    UNROLL
+    for (int i = 0; i < NARROWS; i++)
+        halves[i] = __builtin_convertvector(totals[i], narrow);
+    return (vec){EACH_LANE(LANE_OF, halves)};
 }
 
 static void fold_parts(const void *state, const task *work) {

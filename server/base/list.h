@@ -11,9 +11,9 @@ typedef struct list {
 #define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 
 /* The body may remove `link`, and no other. */
-#define LIST_EACH(link, head)                                            \
-    for (list *link = (head)->next, *after = link->next; link != (head); \
-         link = after, after = link->next)
+#define LIST_EACH(link, head)                                                   \
+    for (list * (link) = (head)->next, *after = (link)->next; (link) != (head); \
+         (link) = after, after = (link)->next)
 
 static inline void list_init(list *head) {
     head->next = head->previous = head;

@@ -5,17 +5,15 @@
 #include "server/requests/methods.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* The objects of a whole network's `run` fit, so decoding seldom allocates. */
 #define ZONE_BYTES (256 * KIB)
 
 service *service_new(const settings *chosen, uv_loop_t *loop, td_error *error) {
-    service *shared = aligned_alloc(alignof(service), sizeof *shared);
+    service *shared = calloc(1, sizeof *shared);
     td_error_set(error, TD_NO_MEMORY, "out of memory");
     if (!shared)
         return NULL;
-    memset(shared, 0, sizeof *shared);
     if (!tally_init(&shared->tally, method_count()))
         goto free_service;
     if (!msgpack_zone_init(&shared->zone, ZONE_BYTES))

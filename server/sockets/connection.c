@@ -109,30 +109,34 @@ static bool wants_bytes(const connection *peer) {
            (!session_is_backlogged(&peer->session) || peer->backlog_read < BACKLOG_GRACE_BYTES);
 }
 
-static void receive(connection *peer) {
-    service *shared = peer->pool->service;
-    size_t bytes;
-    td_error error;
-    socket_status status =
-        peer->state == OPEN
-            ? socket_receive(peer->socket, input_room(&peer->input), &bytes,
-                             &peer->session.descriptors, &error)
-            : socket_discard(peer->socket, (struct iovec){shared->landing, LANDING_BYTES}, &bytes);
-    shared->tally.received_bytes += bytes;
-    peer->receiving.bytes += bytes;
-    peer->backlog_read = session_is_backlogged(&peer->session) ? peer->backlog_read + bytes : 0;
+static void note_end(connection *peer, socket_status status) {
     if (status == SOCKET_GONE) {
         close_now(peer);
-    } else if (status == SOCKET_FATAL) {
-        begin_closing(peer, &error);
     } else if (status == SOCKET_ENDED) {
         peer->input_ended = true;
         input_clear(&peer->input);
-    } else if (peer->state == OPEN) {
-        input_add(&peer->input, bytes);
-    } else {
-        peer->heard_ns = uv_hrtime();
     }
+}
+
+static void discard(connection *peer) {
+    size_t bytes;
+    struct iovec room = {peer->pool->service->landing, LANDING_BYTES};
+    note_end(peer, socket_discard(peer->socket, room, &bytes));
+    peer->heard_ns = uv_hrtime();
+}
+
+static void receive(connection *peer) {
+    size_t bytes;
+    td_error error;
+    socket_status status = socket_receive(peer->socket, input_room(&peer->input), &bytes,
+                                          &peer->session.descriptors, &error);
+    input_add(&peer->input, bytes);
+    peer->pool->service->tally.received_bytes += bytes;
+    peer->receiving.bytes += bytes;
+    peer->backlog_read = session_is_backlogged(&peer->session) ? peer->backlog_read + bytes : 0;
+    if (status == SOCKET_FATAL)
+        begin_closing(peer, &error);
+    note_end(peer, status);
 }
 
 static bool handle_messages(connection *peer, uint64_t until_ns, td_error *error) {
@@ -162,8 +166,10 @@ static void work(connection *peer) {
     bool reads = peer->readable && peer->state != CLOSED && wants_bytes(peer) &&
                  !input_has_unscanned(&peer->input);
     peer->readable = false;
-    if (reads)
+    if (reads && peer->state == OPEN)
         receive(peer);
+    else if (reads)
+        discard(peer);
     td_error error;
     if (peer->state == OPEN && (reads || input_has_unscanned(&peer->input)) &&
         !handle_messages(peer, until_ns, &error))

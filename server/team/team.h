@@ -28,21 +28,22 @@ typedef struct {
 } team_entry;
 
 typedef struct {
+    /* Written under the lock, and read without it by threads that spin. What lies between them and
+     * the lock keeps the two in different cache lines. */
+    atomic_int runnable;
+    atomic_bool any_finished, disbanded;
+
     int threads;
     char *scratch;
     void (*wake_loop)(void *context); /* called on any thread */
     void *context;
+    pthread_cond_t woken;
     size_t submitted; /* and not yet collected; the loop thread's own */
 
     pthread_mutex_t lock; /* over the rest, and the fields of parties and entries */
-    pthread_cond_t woken;
     list turns, finished;
     int sleepers;
     bool loop_sleeps;
-
-    /* Written under the lock, and read without it by threads that spin. */
-    alignas(PIPELINE_ALIGNMENT) atomic_int runnable;
-    atomic_bool any_finished, disbanded;
 } team;
 
 bool team_init(team *crew, int threads, td_error *error);

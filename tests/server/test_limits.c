@@ -69,11 +69,12 @@ TEST(stalled_connections_are_closed_and_idle_ones_are_not) {
 
 /* Opens connections until one is refused, and finds that the rest still work. */
 static size_t fill_with_connections(test_daemon *daemon) {
-    raw *clients[64] = {raw_open(daemon)};
+    enum { MOST = 64 };
+    raw *clients[MOST] = {raw_open(daemon)};
     raw_await_stat(clients[0], "connections", 1);
     size_t count = 1;
     do {
-        assert_true(count < COUNT_OF(clients));
+        assert_true(count < MOST);
         clients[count++] = raw_open(daemon);
         raw_call(clients[0], "ping []"); /* by its answer, the daemon has seen the new one */
     } while (raw_stat(clients[0], "connections") == count);

@@ -70,7 +70,7 @@ static void a_client_that_only_stops_sending_gets_its_responses(void **state) {
 
 static void a_dead_client_leaves_nothing_behind(void **state) {
     raw *doomed[] = {raw_open(&common_daemon), raw_open_tcp(common_daemon.port)};
-    for (size_t i = 0; i < COUNT_OF(doomed); i++) {
+    for (size_t i = 0; i < 2; i++) {
         raw_call(doomed[i], "put [{name w tensor " TINY "}]");
         raw_send_endless(doomed[i], 1, "");
         shutdown(doomed[i]->socket, SHUT_WR);

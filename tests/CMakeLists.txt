@@ -35,12 +35,23 @@ if(TENSORD_DAEMON)
     add_dependencies(tensord_test_daemon tensord)
   endif()
 
+  add_library(tensord_notation STATIC notation.c)
+  target_link_libraries(tensord_notation PUBLIC tensord_testing PkgConfig::msgpack)
+
+  add_library(tensord_faults OBJECT faults.c)
+  target_link_libraries(tensord_faults PUBLIC tensord_testing PkgConfig::msgpack)
+  set(allocators aligned_alloc calloc malloc mmap mremap msgpack_unpack msgpack_zone_init
+                 msgpack_zone_malloc_expand open_memstream realloc strdup tsearch)
+  list(TRANSFORM allocators PREPEND "LINKER:--wrap=")
+  target_link_options(tensord_faults INTERFACE ${allocators})
+
   add_subdirectory(proto)
   add_subdirectory(server)
 endif()
 
 if(TENSORD_DAEMON AND TENSORD_CLIENT)
   add_subdirectory(client)
+  add_subdirectory(allocation)
 endif()
 
 if(TENSORD_DAEMON AND TENSORD_TOOLS)

@@ -27,20 +27,33 @@ int free_port(void) {
     return ntohs(address.sin_port);
 }
 
-static bool accepts(int family, const void *address, socklen_t size) {
-    int probe = socket(family, SOCK_STREAM, 0);
-    bool connected = connect(probe, (const struct sockaddr *)address, size) == 0;
-    close(probe);
-    return connected;
+static int dial(int family, const void *address, socklen_t size) {
+    int dialed = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connect(dialed, (const struct sockaddr *)address, size) == 0)
+        return dialed;
+    close(dialed);
+    return -1;
+}
+
+int connect_to_path(const char *path) {
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
+    snprintf(local.sun_path, sizeof local.sun_path, "%s", path);
+    return dial(AF_UNIX, &local, sizeof local);
+}
+
+int connect_to_port(int port) {
+    struct sockaddr_in remote = loopback(port);
+    return dial(AF_INET, &remote, sizeof remote);
+}
+
+static bool has_connected(int probe) {
+    return probe >= 0 && close(probe) == 0;
 }
 
 static void await_listeners(const test_daemon *daemon) {
-    struct sockaddr_un local = {.sun_family = AF_UNIX};
-    snprintf(local.sun_path, sizeof local.sun_path, "%s", daemon->path);
-    struct sockaddr_in remote = loopback(daemon->port);
     for (int waited_ms = 0; waited_ms < START_TIMEOUT_MS; waited_ms++) {
-        if (accepts(AF_UNIX, &local, sizeof local) &&
-            (!daemon->port || accepts(AF_INET, &remote, sizeof remote)))
+        if (has_connected(connect_to_path(daemon->path)) &&
+            (!daemon->port || has_connected(connect_to_port(daemon->port))))
             return;
         if (waitpid(daemon->pid, NULL, WNOHANG) != 0)
             fail_msg("the daemon exited before it listened");
@@ -73,12 +86,17 @@ static void launch(test_daemon *daemon, const char *const *flags) {
     await_listeners(daemon);
 }
 
-static test_daemon start(const char *const *flags, int port) {
+test_daemon daemon_prepare(int port) {
     test_daemon daemon = {.folder = "/tmp/tensord-test-XXXXXX", .port = port};
     assert_non_null(mkdtemp(daemon.folder));
     snprintf(daemon.path, sizeof daemon.path, "%s/socket", daemon.folder);
     snprintf(daemon.address, sizeof daemon.address, "unix:%s", daemon.path);
     snprintf(daemon.tcp_address, sizeof daemon.tcp_address, "tcp:127.0.0.1:%d", port);
+    return daemon;
+}
+
+static test_daemon start(const char *const *flags, int port) {
+    test_daemon daemon = daemon_prepare(port);
     launch(&daemon, flags);
     return daemon;
 }

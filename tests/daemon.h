@@ -21,6 +21,9 @@ typedef struct {
 test_daemon daemon_start(const char *const *flags);
 test_daemon daemon_start_with_tcp(const char *const *flags);
 
+/* Makes its folder and its addresses, for a test that starts the process itself. */
+test_daemon daemon_prepare(int port);
+
 /* Sends SIGTERM, then daemon_wait. */
 void daemon_stop(test_daemon *daemon);
 
@@ -32,3 +35,7 @@ void daemon_restart(test_daemon *daemon, const char *const *flags);
 
 /* A port on 127.0.0.1 that was free just now. */
 int free_port(void);
+
+/* A blocking socket, or -1. */
+int connect_to_path(const char *path);
+int connect_to_port(int port);

@@ -5,11 +5,15 @@
 
 static unsigned short sequence[3];
 
+void random_restart(uint64_t seed) {
+    sequence[0] = 0;
+    sequence[1] = (unsigned short)seed;
+    sequence[2] = (unsigned short)(seed >> 16);
+}
+
 __attribute__((constructor)) static void seed_sequence(void) {
     const char *seed = getenv("TENSORD_TEST_SEED");
-    unsigned long number = seed ? strtoul(seed, NULL, 10) : 1;
-    sequence[1] = (unsigned short)number;
-    sequence[2] = (unsigned short)(number >> 16);
+    random_restart(seed ? strtoul(seed, NULL, 10) : 1);
 }
 
 uint64_t random_bits(void) {

@@ -17,6 +17,9 @@
 /* One sequence for the process. $TENSORD_TEST_SEED picks another. */
 uint64_t random_bits(void);
 
+/* For a forked process, which would otherwise repeat its parent. */
+void random_restart(uint64_t seed);
+
 /* From `low` to `high`, both included. */
 int64_t random_between(int64_t low, int64_t high);
 

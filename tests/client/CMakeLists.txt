@@ -1,15 +1,10 @@
 add_library(tensord_test_client STATIC mock.c support.c)
-target_link_libraries(tensord_test_client PUBLIC tensord_static tensord_test_daemon
-                                                 PkgConfig::msgpack)
+target_link_libraries(tensord_test_client PUBLIC tensord_static tensord_test_daemon tensord_notation)
 tensord_open_room(tensord_test_client client)
 tensord_open_room(tensord_test_client proto)
 
 tensord_add_tests(tensord_test_client)
-
-set(allocators malloc calloc realloc strdup mmap msgpack_unpack msgpack_zone_init
-               msgpack_zone_malloc_expand)
-list(TRANSFORM allocators PREPEND "LINKER:--wrap=")
-target_link_options(test_client_allocation PRIVATE ${allocators})
+target_link_libraries(test_client_allocation PRIVATE tensord_faults)
 
 # Each example fails unless it works; the two that learn, unless their loss falls.
 function(add_example_test name)

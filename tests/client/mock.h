@@ -1,13 +1,8 @@
 /* A daemon that says what a test tells it to. It lives on the test's own thread: the kernel's queue
- * takes the connection, and the test then plays both ends in turn.
- *
- * Messages are written in a notation like JSON's, with bare words for text. <N> is a bin of the
- * first N bytes of the pattern, <N@OFFSET> one from further on, and #c1 a raw byte. */
+ * takes the connection, and the test then plays both ends in turn. */
 #pragma once
 
 #include "tests/client/support.h"
-
-#include <msgpack.h>
 
 typedef struct {
     char folder[32], address[56];
@@ -15,9 +10,6 @@ typedef struct {
     td_client *client;
     msgpack_unpacker *heard;
 } mock;
-
-/* The caller destroys the buffer. */
-msgpack_sbuffer pack_notation(const char *notation);
 
 /* Listens, and lets no more than `backlog` + 1 connections wait. */
 mock mock_listen(int backlog);

@@ -27,10 +27,6 @@ td_client *connect_to(const char *address, const td_settings *settings) {
     return client;
 }
 
-uint8_t pattern_at(size_t offset) {
-    return (uint8_t)((offset + 1) * UINT64_C(0x9e3779b97f4a7c15) >> 56);
-}
-
 void fill_pattern(const td_tensor *tensor) {
     for (size_t i = 0, size = td_tensor_bytes(tensor); i < size; i++)
         ((uint8_t *)tensor->data)[i] = pattern_at(i);

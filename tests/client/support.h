@@ -3,6 +3,7 @@
 
 #include "client/tensord.h"
 #include "tests/daemon.h"
+#include "tests/notation.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,8 +24,6 @@ void check_reply(td_client *client, td_code code, const char *part, const char *
 
 td_client *connect_to(const char *address, const td_settings *settings);
 
-/* Bytes with no short period, so that a piece in the wrong place shows. */
-uint8_t pattern_at(size_t offset);
 void fill_pattern(const td_tensor *tensor);
 void assert_pattern(const void *bytes, size_t offset, size_t size);
 

@@ -1,65 +1,10 @@
-/* Makes each allocation fail in turn. The linker sends the library's calls through here, and the
- * sanitizer build finds what leaks. */
+/* Makes each allocation of libtensord fail in turn. */
 #include "tests/client/support.h"
+#include "tests/faults.h"
 
-#include <errno.h>
-#include <msgpack.h>
 #include <poll.h>
-#include <sys/mman.h>
 
-static long allocations, doomed;
-
-static bool fails(void) {
-    if (++allocations != doomed)
-        return false;
-    errno = ENOMEM;
-    return true;
-}
-
-__typeof__(malloc) __real_malloc, __wrap_malloc;
-void *__wrap_malloc(size_t size) {
-    return fails() ? NULL : __real_malloc(size);
-}
-
-__typeof__(calloc) __real_calloc, __wrap_calloc;
-void *__wrap_calloc(size_t count, size_t size) {
-    return fails() ? NULL : __real_calloc(count, size);
-}
-
-__typeof__(realloc) __real_realloc, __wrap_realloc;
-void *__wrap_realloc(void *old, size_t size) {
-    return fails() ? NULL : __real_realloc(old, size);
-}
-
-__typeof__(strdup) __real_strdup, __wrap_strdup;
-char *__wrap_strdup(const char *text) {
-    return fails() ? NULL : __real_strdup(text);
-}
-
-__typeof__(mmap) __real_mmap, __wrap_mmap;
-void *__wrap_mmap(void *at, size_t size, int access, int flags, int file, off_t offset) {
-    return fails() ? MAP_FAILED : __real_mmap(at, size, access, flags, file, offset);
-}
-
-__typeof__(msgpack_zone_init) __real_msgpack_zone_init, __wrap_msgpack_zone_init;
-bool __wrap_msgpack_zone_init(msgpack_zone *zone, size_t size) {
-    return fails() ? false : __real_msgpack_zone_init(zone, size);
-}
-
-__typeof__(msgpack_zone_malloc_expand) __real_msgpack_zone_malloc_expand,
-    __wrap_msgpack_zone_malloc_expand;
-void *__wrap_msgpack_zone_malloc_expand(msgpack_zone *zone, size_t size) {
-    return fails() ? NULL : __real_msgpack_zone_malloc_expand(zone, size);
-}
-
-/* msgpack-c allocates out of the linker's sight, but only for a message that outgrows its zone. */
-__typeof__(msgpack_unpack) __real_msgpack_unpack, __wrap_msgpack_unpack;
-msgpack_unpack_return __wrap_msgpack_unpack(const char *bytes, size_t size, size_t *used,
-                                            msgpack_zone *zone, msgpack_object *root) {
-    return size > 1000 && fails() ? MSGPACK_UNPACK_NOMEM_ERROR
-                                  : __real_msgpack_unpack(bytes, size, used, zone, root);
-}
-
+static fault_plan plan;
 static test_daemon served;
 static uint8_t cells[60 * 60];
 static td_tensor plane = {TD_UINT8, 2, {60, 60}, cells};
@@ -125,21 +70,21 @@ static bool send_many_and_cancel_one(td_client *client) {
 static void fail_each_in_turn(const char *address) {
     size_t descriptors = count_descriptors();
     int failures = 0;
-    doomed = 0;
+    plan.doomed = 0;
     do {
-        doomed++;
-        allocations = 0;
+        plan.doomed++;
+        plan.allocations = 0;
         td_client *client = td_connect_with(address, TD_SETTINGS(.token = "unused"), &error);
         if (!client || !call_each_way(client) || !run_a_chain(client) ||
             !send_many_and_cancel_one(client)) {
-            assert_true(allocations >= doomed);
+            assert_true(plan.allocations >= plan.doomed);
             assert_true(error.code == TD_NO_MEMORY || strstr(error.message, "out of memory"));
             failures++;
         }
         td_close(client);
         assert_int_equal(count_descriptors(), descriptors);
-    } while (allocations >= doomed);
-    doomed = 0;
+    } while (plan.allocations >= plan.doomed);
+    plan.doomed = 0;
     assert_true(failures > 40);
 }
 
@@ -152,12 +97,12 @@ TEST(a_steady_load_allocates_nothing) {
     td_client *client = connect_to(served.address, NULL);
     td_tensor small = {TD_UINT8, 2, {8, 8}, cells};
     for (int round = 0; round < 10; round++) {
-        allocations = 0;
+        plan.allocations = 0;
         for (int i = 0; i < 32; i++)
             assert_ok(td_send(client, "pad", PAD(&small), NULL, &error));
         for (int i = 0; i < 32; i++)
             assert_reply(client, TD_OK, "");
-        assert_int_equal(allocations > 0, round == 0);
+        assert_int_equal(plan.allocations > 0, round == 0);
     }
     td_close(client);
 }
@@ -167,6 +112,7 @@ int main(void) {
         cmocka_unit_test(a_failed_allocation_is_an_error_and_nothing_worse),
         cmocka_unit_test(a_steady_load_allocates_nothing),
     };
+    faults = &plan;
     fill_pattern(&plane);
     served = daemon_start_with_tcp(NULL);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,262 @@
+/* Makes each allocation of the daemon fail in turn. It is a fork of this program, and shares the
+ * plan with it. The kernels allocate nothing of their own. */
+#include "server/memory/budget.h"
+#include "server/server.h"
+#include "tests/client/support.h"
+#include "tests/faults.h"
+
+#include <netinet/in.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { COULD_NOT_START = 3, PATIENCE_MS = 20000 };
+
+static fault_plan *plan;
+
+/* The budget's cache hides most of its callers from the system's allocators. */
+static bool fails_blocks;
+
+__typeof__(budget_take) __real_budget_take, __wrap_budget_take;
+void *__wrap_budget_take(budget *memory, size_t bytes) {
+    return fails_blocks && allocation_fails() ? NULL : __real_budget_take(memory, bytes);
+}
+
+__typeof__(budget_overdraw) __real_budget_overdraw, __wrap_budget_overdraw;
+void *__wrap_budget_overdraw(budget *memory, size_t bytes) {
+    return fails_blocks && allocation_fails() ? NULL : __real_budget_overdraw(memory, bytes);
+}
+
+__typeof__(block_grow) __real_block_grow, __wrap_block_grow;
+void *__wrap_block_grow(void *block, size_t kept, size_t bytes) {
+    return fails_blocks && allocation_fails() ? NULL : __real_block_grow(block, kept, bytes);
+}
+
+/* The daemon. */
+
+static _Noreturn void serve(test_daemon *daemon) {
+    char *words[] = {"tensord",      "--listen", daemon->address, "--metrics", daemon->tcp_address,
+                     "--max-memory", "4M",       "--threads",     "2"};
+    static settings chosen;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    signal(SIGSEGV, SIG_DFL); /* cmocka's handler would go on with the tests */
+    if (!settings_parse(&chosen, COUNT_OF(words), words, &error))
+        abort();
+    log_set_level(LOG_ERROR);
+    faults = plan;
+    exit(server_run(&chosen, &error)  ? EXIT_SUCCESS
+         : error.code == TD_NO_MEMORY ? COULD_NOT_START
+                                      : EXIT_FAILURE);
+}
+
+static bool start(test_daemon *daemon) {
+    *daemon = daemon_prepare(free_port());
+    fflush(NULL);
+    if ((daemon->pid = fork()) == 0)
+        serve(daemon);
+    for (int status; access(daemon->path, F_OK) != 0; usleep(200)) {
+        if (waitpid(daemon->pid, &status, WNOHANG) != 0) {
+            assert_true(WIFEXITED(status) && WEXITSTATUS(status) == COULD_NOT_START);
+            assert_int_equal(rmdir(daemon->folder), 0);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* What a client does. Each is false at the first error, and checks every result. */
+
+static td_tensor small, medium, large;
+
+static bool pads(td_client *client, const char *method, const td_arg *args, const td_tensor *x) {
+    td_tensor y;
+    if (!td_call(client, method, args, &y, &error))
+        return false;
+    assert_padded(x, &y);
+    free(y.data);
+    return true;
+}
+
+static bool call_each_way(td_client *client) {
+    td_tensor shared = {TD_UINT8, 2, {medium.shape[0] + 2, medium.shape[1] + 2}};
+    if (!td_query(client, "ops", NULL, &error) ||
+        !pads(client, "pad", PAD(&small, td_stream(false)), &small) ||
+        !pads(client, "pad", PAD(&medium, td_stream(false), td_timeout_ms(PATIENCE_MS)), &medium) ||
+        !pads(client, "pad", PAD(&large, td_stream(true)), &large) ||
+        !td_alloc(client, &shared, &error) ||
+        !td_call(client, "pad", PAD(&medium, td_into(&shared)), NULL, &error))
+        return false;
+    assert_padded(&medium, &shared);
+    td_free(client, &shared);
+    return true;
+}
+
+/* Enough of them for the daemon to keep their plan. */
+static bool repeat_a_call(td_client *client) {
+    for (int i = 0; i < 20; i++) {
+        if (!pads(client, "pad", PAD(&small), &small))
+            return false;
+    }
+    return true;
+}
+
+/* From its second use on, the daemon keeps a stored weight in packed form. */
+static bool reuse_a_weight(td_client *client) {
+    static float ones[16 * 16 * 3 * 3];
+    for (size_t i = 0; i < COUNT_OF(ones); i++)
+        ones[i] = 1;
+    td_tensor weight = {TD_FLOAT32, 4, {16, 16, 3, 3}, ones}, y;
+    td_tensor x = {TD_FLOAT32, 3, {16, 12, 12}, ones};
+    bool works =
+        td_call(client, "put", TD_ARGS(td_text_arg("name", "w"), td_tensor_arg("tensor", &weight)),
+                NULL, &error);
+    for (int i = 0; works && i < 3; i++) {
+        works = td_call(client, "conv",
+                        TD_ARGS(td_tensor_arg("x", &x), td_named_arg("weight", "w")), &y, &error);
+        for (int64_t at = 0; works && at < td_tensor_count(&y); at++)
+            assert_float_equal(((float *)y.data)[at], 144, 0.01);
+        free(works ? y.data : NULL);
+    }
+    return works;
+}
+
+/* Both stores happen, or neither. */
+static bool store_two_names(td_client *client) {
+    const td_arg *steps = TD_ARGS(td_step("pad", PAD(&medium, td_store("a"), td_as("first"))),
+                                  td_step("pad", PAD(&small, td_store("b"))));
+    bool ran = pads(client, "run", steps, &small);
+    td_reply *names = td_query(client, "list", NULL, ran ? &error : NULL);
+    if (names) {
+        assert_int_equal(td_member(&names->value, "a")->type, ran ? TD_MAP : TD_NIL);
+        assert_int_equal(td_member(&names->value, "b")->type, ran ? TD_MAP : TD_NIL);
+    }
+    return ran && names && pads(client, "get", TD_ARGS(td_text_arg("name", "a")), &medium);
+}
+
+/* Those behind a store have to wait, and each gets its reply. */
+static bool pipeline_behind_a_store(td_client *client) {
+    bool works = td_send(client, "pad", PAD(&large, td_store("c")), NULL, &error);
+    for (int i = 0; works && i < 3; i++)
+        works = td_send(client, "pad", PAD(&small, td_timeout_ms(PATIENCE_MS)), &small, &error);
+    for (td_reply *reply; (reply = td_receive(client, -1)); td_release(client, reply)) {
+        if (works && reply->error.code != TD_OK)
+            error = reply->error;
+        works &= reply->error.code == TD_OK;
+        if (reply->context && reply->error.code == TD_OK)
+            assert_padded(&small, &reply->tensor);
+    }
+    return works;
+}
+
+/* The page is whole, or there is none. */
+static void scrape(const test_daemon *daemon) {
+    static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
+    static char page[1 << 16];
+    int scraper = connect_to_port(daemon->port);
+    assert_int_equal(send(scraper, request, strlen(request), 0), strlen(request));
+    ssize_t size = recv(scraper, page, sizeof page - 1, MSG_WAITALL);
+    close(scraper);
+    page[size > 0 ? size : 0] = '\0';
+    if (size > 0 || plan->allocations < plan->doomed)
+        assert_contains(page, "tensord_requests_total");
+}
+
+static td_client *connect_patiently(const test_daemon *daemon) {
+    td_client *client;
+    /* The socket's file appears a moment before the daemon listens on it. */
+    for (int tries = 0; tries < PATIENCE_MS; tries++, usleep(1000)) {
+        if ((client = td_connect_with(daemon->address, TD_SETTINGS(.reply_timeout_ms = PATIENCE_MS),
+                                      &error)))
+            return client;
+    }
+    fail_msg("%s", error.message);
+    return NULL;
+}
+
+/* Lets memory come back, and requires that the daemon serves, and holds nothing but the page that
+ * it answers in. At its exit it asserts that not a byte is held. */
+static void assert_recovers(const test_daemon *daemon) {
+    const int64_t idle_bytes = 5000;
+    plan->doomed = 0;
+    td_client *client = connect_patiently(daemon);
+    for (int tries = 0; daemon_figure(client, "memory_used") > idle_bytes; tries++, usleep(1000))
+        assert_true(tries < PATIENCE_MS);
+    assert_ok(pads(client, "pad", PAD(&medium), &medium));
+    td_close(client);
+}
+
+/* Counts an error in `refusals`. False if the doomed allocation never came. */
+static bool use(const test_daemon *daemon, int *refusals) {
+    td_client *client = connect_patiently(daemon);
+    bool works = call_each_way(client) && reuse_a_weight(client) && store_two_names(client) &&
+                 pipeline_behind_a_store(client) && repeat_a_call(client);
+    td_close(client);
+    scrape(daemon);
+    bool has_failed = plan->allocations >= plan->doomed;
+    /* td_free reports nothing, so if it meets a `fatal`, the next call finds the connection lost.
+     */
+    bool is_clear = error.code == TD_OVERLOADED ||
+                    (error.code == TD_DISCONNECTED && strstr(error.message, "no memory"));
+    if (!works && !(has_failed && is_clear))
+        fail_msg("allocation %ld: %s: %s", plan->doomed, td_code_name(error.code), error.message);
+    *refusals += !works;
+    assert_recovers(daemon);
+    return has_failed;
+}
+
+TEST(a_new_daemon_survives_each_refusal_by_the_system) {
+    int refusals = 0, false_starts = 0;
+    fails_blocks = false;
+    for (long doomed = 1, goes_on = true; goes_on; doomed++) {
+        *plan = (fault_plan){.doomed = doomed};
+        test_daemon daemon;
+        if (start(&daemon)) {
+            goes_on = use(&daemon, &refusals);
+            daemon_stop(&daemon);
+        } else {
+            false_starts++;
+        }
+    }
+    print_message("%d false starts, %d refusals\n", false_starts, refusals);
+    assert_true(false_starts >= 4 && refusals >= 20);
+}
+
+static void fail_each_block(bool lasting) {
+    int refusals = 0;
+    fails_blocks = true;
+    *plan = (fault_plan){0};
+    test_daemon daemon;
+    assert_true(start(&daemon));
+    long doomed = 0;
+    do {
+        plan->allocations = 0;
+        plan->lasting = lasting;
+        plan->doomed = ++doomed;
+    } while (use(&daemon, &refusals));
+    daemon_stop(&daemon);
+    print_message("%ld allocations, %d refusals\n", doomed, refusals);
+    assert_true(refusals >= 50);
+}
+
+TEST(each_block_may_be_refused) {
+    fail_each_block(false);
+}
+
+TEST(memory_may_run_out_at_each_block_and_stay_out) {
+    fail_each_block(true);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_new_daemon_survives_each_refusal_by_the_system),
+        cmocka_unit_test(each_block_may_be_refused),
+        cmocka_unit_test(memory_may_run_out_at_each_block_and_stay_out),
+    };
+    plan = mmap(NULL, sizeof *plan, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    small = new_plane(4, 4);
+    medium = new_plane(100, 100);
+    large = new_plane(1100, 1000); /* over a quarter of the budget, so that its block grows */
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -52,6 +52,7 @@ endif()
 if(TENSORD_DAEMON AND TENSORD_CLIENT)
   add_subdirectory(client)
   add_subdirectory(allocation)
+  add_subdirectory(fuzz)
 endif()
 
 if(TENSORD_DAEMON AND TENSORD_TOOLS)

@@ -1,0 +1,156 @@
+/* Feeds bytes to a session as a connection would, and does its work for a bounded time.
+ *
+ * The output must be whole messages, with one response for each request, and all memory must come
+ * back. The input's length chooses how it is cut into reads, and whether memory is scarce. */
+#include "server/base/units.h"
+#include "server/requests/session.h"
+#include "tests/fuzz/call_seeds.h"
+#include "tests/fuzz/seeds.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { REGION_BYTES = 256 << 10, TURNS = 12 };
+
+typedef struct {
+    session session;
+    input input;
+    td_scanner heard;
+    uint64_t responses;
+    bool in_message;
+} client;
+
+static settings chosen;
+static uv_loop_t loop;
+static int memfd;
+
+static void hear(client *peer, const uint8_t *bytes, size_t size) {
+    for (size_t at = 0, used; at < size; at += used) {
+        td_error error;
+        /* An array of four is a response, and one of three a notification. */
+        REQUIRE(peer->in_message || bytes[at] == 0x94 || bytes[at] == 0x93);
+        peer->responses += !peer->in_message && bytes[at] == 0x94;
+        td_scan_status status = td_scan(&peer->heard, bytes + at, size - at, &used, &error);
+        REQUIRE(status != TD_SCAN_FAILED);
+        peer->in_message = status == TD_SCAN_MORE;
+    }
+}
+
+static void take_turn(client *peer) {
+    session *served = &peer->session;
+    session_advance(served, 0);
+    team_help(&served->service->crew, true);
+    sessions_collect(served->service);
+    while (served->output.unsent > 0) {
+        struct iovec pieces[2];
+        output_gather(&served->output, pieces, LENGTH_OF(pieces));
+        hear(peer, pieces[0].iov_base, pieces[0].iov_len);
+        output_consume(&served->output, pieces[0].iov_len);
+    }
+    REQUIRE(!peer->in_message);
+}
+
+static bool handle_messages(client *peer, td_error *error) {
+    message next;
+    for (td_scan_status status;
+         (status = input_next(&peer->input, &next, error)) != TD_SCAN_MORE;) {
+        if (status == TD_SCAN_FAILED || !session_handle(&peer->session, &next, uv_hrtime(), error))
+            return false;
+        if (!session_takes_messages(&peer->session))
+            take_turn(peer);
+    }
+    return input_park(&peer->input, error);
+}
+
+static bool receive(client *peer, const uint8_t *bytes, size_t size, td_error *error) {
+    size_t most = size % 4 == 0 ? 1 + size / 5 : size;
+    for (size_t at = 0, part; at < size; at += part) {
+        struct iovec room = input_room(&peer->input);
+        part = MIN(MIN(most, size - at), room.iov_len);
+        REQUIRE(part > 0);
+        memcpy(room.iov_base, bytes + at, part);
+        input_add(&peer->input, part);
+        if (!handle_messages(peer, error))
+            return false;
+    }
+    return true;
+}
+
+static void converse(client *peer, const uint8_t *bytes, size_t size) {
+    session *served = &peer->session;
+    td_error error;
+    bool goes_on = receive(peer, bytes, size, &error);
+    if (!goes_on)
+        session_end(served, &error);
+    for (int turn = 0; turn < TURNS && !session_is_idle(served); turn++)
+        take_turn(peer);
+    session_cancel_all(served, "time is up");
+    do
+        take_turn(peer);
+    while (!session_is_idle(served));
+    REQUIRE(!goes_on || peer->responses == served->service->tally.requests);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    td_error error;
+    chosen.max_memory = size % 3 == 0 ? 64 * KIB : 2 * MIB;
+    service *shared = service_new(&chosen, &loop, &error);
+    REQUIRE(shared);
+    client peer = {0};
+    td_scanner_init(&peer.heard, GIB, GIB);
+    session_init(&peer.session, shared, true);
+    input_init(&peer.input, &shared->memory, shared->landing, chosen.max_message);
+    REQUIRE(fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, REGION_BYTES) == 0);
+    REQUIRE(regions_attach(&peer.session.regions, memfd, &error));
+    REQUIRE(descriptors_push(&peer.session.descriptors, dup(memfd), &error));
+
+    converse(&peer, bytes, size);
+
+    input_clear(&peer.input);
+    session_destroy(&peer.session);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    REQUIRE(shared->tally.in_flight == 0 && shared->regions.count == 0);
+    service_free(shared);
+    return 0;
+}
+
+#define SMALL "{dtype: uint8, shape: [2, 3], data: <6>}"
+#define IMAGE "{dtype: float32, shape: [1, 16, 12, 12], region: 1, offset: 0}"
+#define WEIGHT "{dtype: float32, shape: [16, 16, 3, 3], region: 1, offset: 0}"
+#define CONV(id) "[0, " #id ", conv, [{x: " IMAGE ", weight: w}, {store: y}]]"
+#define PAD "[0, 1, pad, [{x: " SMALL ", pads: 1}]]"
+#define FIVE(request) request request request request request
+
+static const char *const conversations[] = {
+    "[0, 1, ping, []] [0, 2, info, [{}]] [0, 3, stats, [{}, {}]] [2, news, [1]] [0, 4, other, []]",
+    "[0, 1, ops, []] [0, 2, auth, [{token: secret}]] [0, 3, auth, [{token: wrong}]]",
+    "[0, 1, put, [{name: public/x, tensor: " SMALL "}]] [0, 2, list, []]"
+    "[0, 3, get, [{name: public/x}]] [0, 4, get, [{name: public/x}, {stream: true}]]"
+    "[0, 5, drop, [{name: public/x}]]",
+    "[0, 1, attach, []] [0, 2, pad, [{x: " IMAGE ", pads: 9}, {out: {region: 2, offset: 16384}}]]"
+    "[0, 3, detach, [{region: 2}]] [0, 4, attach, []]",
+    "[0, 1, pad, [{x: " SMALL ", pads: 100000}, {stream: true, timeout_ms: 1000}]]"
+    "[0, 2, pad, [{x: " SMALL ", pads: 200}, {store: x}]] [0, 3, get, [{name: x}]]"
+    "[0, 4, cancel, [{id: 3}]] [0, 5, cancel, [{id: 1}]]",
+    "[0, 1, put, [{name: w, tensor: " WEIGHT "}]]" CONV(2) CONV(3)
+        CONV(4) "[0, 5, drop, [{name: w}]]",
+    "[0, 1, run, [{steps: [{op: pad, args: {x: " SMALL ", pads: 50}, as: a, store: x},"
+    "{op: max_pool, args: {x: a, kernel: 2}, store: y}]}, {stream: true}]] [0, 2, list, []]",
+    "[0, 1, put, [{name: x, tensor: {dtype: uint8, shape: [70000], data: <70000>}}]]" PAD,
+    "[0, 1, put, [{name: x, tensor: {dtype: uint8, shape: [70001], data: <70001>}}]]" PAD,
+    FIVE(FIVE(PAD)),
+};
+
+void make_seeds(void) {
+    settings_init(&chosen);
+    chosen.threads = 2; /* for the lanes: nothing starts the second thread */
+    chosen.max_message = MIB;
+    chosen.token_length = strlen(strcpy(chosen.token, "secret"));
+    memfd = memfd_create("region", MFD_ALLOW_SEALING);
+    REQUIRE(uv_loop_init(&loop) == 0 && ftruncate(memfd, REGION_BYTES) == 0 &&
+            fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
+    for (size_t i = 0; i < LENGTH_OF(conversations); i++)
+        add_seed_notation(conversations[i]);
+    add_call_seeds();
+}

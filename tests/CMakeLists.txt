@@ -53,6 +53,7 @@ if(TENSORD_DAEMON AND TENSORD_CLIENT)
   add_subdirectory(client)
   add_subdirectory(allocation)
   add_subdirectory(fuzz)
+  add_subdirectory(soak)
 endif()
 
 if(TENSORD_DAEMON AND TENSORD_TOOLS)

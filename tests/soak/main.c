@@ -1,0 +1,164 @@
+/* Keeps a daemon busy with good and bad clients for a given time, on loopback. It fails on a wrong
+ * or missing response, or if the daemon's memory and descriptors do not end where they began. */
+#include "tests/soak/soak.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+typedef enum { STEADY, DOOMED, STALLING } role;
+
+static const role roles[] = {STEADY, STEADY, STEADY, DOOMED, DOOMED, STALLING, STALLING};
+enum { CLIENTS = COUNT_OF(roles) };
+
+/* What is touched once and stays: 3 MiB of scratch for each of three threads, and small tables. */
+enum { SETTLED_KIB = (3 * 3 + 3) << 10 };
+
+/* The page that `stats` is answered in. */
+enum { OBSERVER_BYTES = 5000 };
+
+/* A sanitizer keeps memory of its own, and finds leaks itself. */
+extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
+
+scoreboard *scores;
+static test_daemon served;
+
+static pid_t start_client(role part) {
+    uint64_t seed = random_bits();
+    pid_t pid = fork();
+    assert_true(pid >= 0);
+    if (pid > 0)
+        return pid;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    random_restart(seed);
+    while (!scores->stop) {
+        if (part == STALLING)
+            stall(&served);
+        else
+            visit(random_chance(0.5) ? served.address : served.tcp_address);
+    }
+    exit(EXIT_SUCCESS);
+}
+
+static void reap(pid_t client, int expected_status) {
+    int status = -1;
+    assert_int_equal(waitpid(client, &status, 0), client);
+    assert_int_equal(status, expected_status);
+}
+
+/* Returns how many it killed. */
+static long run_clients(long seconds) {
+    pid_t clients[CLIENTS];
+    for (size_t i = 0; i < CLIENTS; i++)
+        clients[i] = start_client(roles[i]);
+    long killed = 0;
+    for (time_t end = time(NULL) + seconds; time(NULL) < end;) {
+        usleep((useconds_t)random_between(0, 50000));
+        assert_true(waitpid(-1, NULL, WNOHANG) == 0); /* nobody has failed, the daemon included */
+        int64_t i = random_between(0, CLIENTS - 1);
+        if (roles[i] == DOOMED) {
+            kill(clients[i], SIGKILL);
+            reap(clients[i], SIGKILL);
+            clients[i] = start_client(DOOMED);
+            killed++;
+        }
+    }
+    scores->stop = true;
+    for (size_t i = 0; i < CLIENTS; i++)
+        reap(clients[i], 0);
+    return killed;
+}
+
+typedef struct {
+    long descriptors, resident_kib;
+} footprint;
+
+static footprint measure(void) {
+    footprint found = {0};
+    char path[64], line[256];
+    snprintf(path, sizeof path, "/proc/%d/fd", served.pid);
+    DIR *folder = opendir(path);
+    for (struct dirent *entry; folder && (entry = readdir(folder));)
+        found.descriptors += entry->d_name[0] != '.';
+    assert_true(folder && closedir(folder) == 0);
+    snprintf(path, sizeof path, "/proc/%d/status", served.pid);
+    FILE *file = fopen(path, "r");
+    while (file && fgets(line, sizeof line, file)) {
+        if (strstr(line, "RssAnon:") || strstr(line, "RssShmem:"))
+            found.resident_kib += strtol(strchr(line, ':') + 1, NULL, 10);
+    }
+    assert_true(file && fclose(file) == 0 && found.resident_kib > 0);
+    return found;
+}
+
+static void await_figure(td_client *observer, const char *name, int64_t most) {
+    int64_t figure;
+    for (int waited_ms = 0; (figure = daemon_figure(observer, name)) > most; waited_ms += 50) {
+        if (waited_ms > PATIENCE_MS)
+            fail_msg("%s stays at %jd", name, (intmax_t)figure);
+        usleep(50000);
+    }
+}
+
+static footprint measure_at_rest(void) {
+    td_client *observer = connect_to(served.address, TD_SETTINGS(.reply_timeout_ms = PATIENCE_MS));
+    await_figure(observer, "connections", 1);
+    td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/weight")), NULL, NULL);
+    td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/bias")), NULL, NULL);
+    static const char *const holdings[] = {"in_flight", "stored_bytes", "regions"};
+    for (size_t i = 0; i < COUNT_OF(holdings); i++)
+        await_figure(observer, holdings[i], 0);
+    await_figure(observer, "memory_used", OBSERVER_BYTES);
+    await_figure(observer, "memory_cached", OBSERVER_BYTES);
+    footprint found = measure();
+    td_close(observer);
+    return found;
+}
+
+static void start_daemon(void) {
+    char token_file[] = "/tmp/tensord-token-XXXXXX";
+    int file = mkstemp(token_file);
+    assert_true(dprintf(file, TOKEN "\n") > 0 && close(file) == 0);
+    served = daemon_start_with_tcp(DAEMON_FLAGS("--threads", "3", "--max-memory", "64M",
+                                                "--stall-timeout", "3", "--token-file", token_file,
+                                                "--log-level", "error"));
+    unlink(token_file);
+}
+
+int main(int count, char **words) {
+    char *end = "";
+    long seconds = count == 2 ? strtol(words[1], &end, 10) : 0;
+    if (seconds < 1 || *end) {
+        fputs("Usage: soak SECONDS\n", stderr);
+        return 2;
+    }
+    setenv("CMOCKA_TEST_ABORT", "1", true); /* else it is silent outside a test */
+    /* The first report ends the daemon. OpenMP's own library is not instrumented. */
+    setenv("TSAN_OPTIONS", "halt_on_error=1:ignore_noninstrumented_modules=1", false);
+    scores = mmap(NULL, sizeof *scores, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_true(scores != MAP_FAILED);
+    start_daemon();
+
+    footprint before = measure_at_rest();
+    long killed = run_clients(seconds);
+    footprint after = measure_at_rest();
+    daemon_stop(&served);
+
+    printf("%ld results verified, %ld overloaded, %ld cancelled or timed out\n"
+           "%ld clients killed, %ld stalled, %ld rewrote their tensors\n"
+           "descriptors: %ld, then %ld; resident KiB: %ld, then %ld\n",
+           scores->verified, scores->overloaded, scores->ended_early, killed, scores->stalled,
+           scores->rewritten, before.descriptors, after.descriptors, before.resident_kib,
+           after.resident_kib);
+    fflush(stdout);
+    assert_true(scores->verified && scores->ended_early && scores->stalled && scores->rewritten);
+    assert_int_equal(after.descriptors, before.descriptors);
+    assert_true(__sanitizer_print_stack_trace ||
+                after.resident_kib <= before.resident_kib + SETTLED_KIB);
+    return EXIT_SUCCESS;
+}

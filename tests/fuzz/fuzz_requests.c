@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 enum { REGION_BYTES = 256 << 10, TURNS = 12 };
@@ -143,6 +144,7 @@ static const char *const conversations[] = {
 };
 
 void make_seeds(void) {
+    prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L); /* clearing one takes longer than most inputs do */
     settings_init(&chosen);
     chosen.threads = 2; /* for the lanes: nothing starts the second thread */
     chosen.max_message = MIB;

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <uv.h>
 
 #define SLICE_NS (300 * MICROSECOND)
@@ -26,6 +27,7 @@ static size_t scratch_bytes(const team *crew) {
 bool team_init(team *crew, int threads, td_error *error) {
     /* The lock is held for less time than it takes to fall asleep on it. */
     *crew = (team){.threads = threads,
+                   .loop_processor = -1,
                    .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                    .woken = PTHREAD_COND_INITIALIZER};
     list_init(&crew->turns);
@@ -158,14 +160,29 @@ static bool spin(const team *crew, const atomic_bool *enough, uint64_t until_ns)
     return false;
 }
 
+/* Linux may wake a thread on its waker's processor while another idles, and leave the two there
+ * for seconds, which halves the speed of short jobs. Where this fails, that is all that is lost. */
+static void step_aside(const team *crew) {
+    int taken = crew->loop_processor;
+    cpu_set_t allowed;
+    if (sched_getcpu() != taken || sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0 ||
+        CPU_COUNT(&allowed) < crew->threads)
+        return;
+    CPU_CLR((size_t)taken, &allowed);
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 /* A thread that wakes too late for its task spins again, and is in time for the next. */
 static void work_until_disbanded(team *crew, int thread) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL); /* Signals are the loop thread's. */
     while (!crew->disbanded) {
-        while (spin(crew, &crew->disbanded, uv_hrtime() + SPIN_NS))
+        step_aside(crew);
+        while (spin(crew, &crew->disbanded, uv_hrtime() + SPIN_NS)) {
+            step_aside(crew);
             work_one_slice(crew, thread, uv_hrtime() + SLICE_NS);
+        }
         pthread_mutex_lock(&crew->lock);
         if (!crew->runnable && !crew->disbanded) {
             crew->sleepers++;
@@ -201,6 +218,7 @@ void team_submit(team *crew, party *owner, team_entry *entry) {
     entry->visitors = 0;
     list_init(&entry->link);
     crew->submitted++;
+    crew->loop_processor = sched_getcpu();
     pthread_mutex_lock(&crew->lock);
     crew->loop_sleeps = false;
     unlock_and_wake(crew, advance(crew, entry));
@@ -210,6 +228,7 @@ bool team_help(team *crew, bool in_a_hurry) {
     if (crew->submitted == 0)
         return false;
     bool worked = false;
+    crew->loop_processor = sched_getcpu();
     uint64_t until_ns = uv_hrtime() + SLICE_NS;
     while ((crew->runnable || !in_a_hurry) && spin(crew, &crew->any_finished, until_ns)) {
         work_one_slice(crew, 0, until_ns);

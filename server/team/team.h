@@ -32,6 +32,7 @@ typedef struct {
      * the lock keeps the two in different cache lines. */
     atomic_int runnable;
     atomic_bool any_finished, disbanded;
+    atomic_int loop_processor; /* where the loop thread last had work; needs no lock */
 
     int threads;
     char *scratch;

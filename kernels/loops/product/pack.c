@@ -1,39 +1,13 @@
 #include "kernels/loops/product/pack.h"
 
+#include "kernels/loops/transpose.h"
 #include "kernels/simd/runs.h"
-#include "kernels/simd/shuffle.h"
 
 enum { ROWS_AHEAD = 4 };
 
-ALWAYS_INLINE void transpose_square(element *to, int64_t pitch, const element *from, int64_t step) {
-    vec square[LANES];
-    UNROLL
-    for (int64_t i = 0; i < LANES; i++)
-        square[i] = vec_load(from + i * step);
-    vec_transpose(square);
-    UNROLL
-    for (int64_t i = 0; i < LANES; i++)
-        vec_store(to + i * pitch, square[i]);
-}
-
-/* The last square of each axis overlaps the one before it. */
 static void copy_columns(element *to, int64_t pitch, const matrix *from) {
-    int64_t rows = from->rows, columns = from->columns, step = from->column_step;
-    const element *data = from->data;
-    if (rows < LANES || columns < LANES) {
-        for (int64_t column = 0; column < columns; column++) {
-            for (int64_t row = 0; row < rows; row++)
-                to[row * pitch + column] = data[column * step + row];
-        }
-        return;
-    }
-    for (int64_t j = 0; j < columns; j += LANES) {
-        int64_t column = smaller(j, columns - LANES);
-        for (int64_t i = 0; i < rows; i += LANES) {
-            int64_t row = smaller(i, rows - LANES);
-            transpose_square(to + row * pitch + column, pitch, data + column * step + row, step);
-        }
-    }
+    transpose(
+        &(transposition){to, from->data, pitch, from->column_step, from->rows, from->columns});
 }
 
 void copy_matrix(element *to, int64_t pitch, const matrix *from) {

@@ -1,9 +1,7 @@
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(default_isas baseline avx2 avx512)
-else()
-  set(default_isas baseline)
+set(TENSORD_ISAS baseline avx2 avx512 CACHE STRING "The x86 instruction sets to build the kernels for")
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(TENSORD_ISAS baseline)
 endif()
-set(TENSORD_ISAS "${default_isas}" CACHE STRING "The instruction sets to build the kernels for")
 option(TENSORD_LOWER_AVX512 "Build the 64-byte kernels from AVX2 instructions, to test them" OFF)
 
 set(baseline_options -DVECTOR_BYTES=16)

@@ -28,5 +28,12 @@ show im2col.png im2col x="$photo" "${tiles[@]}"
 show col2im.png cast x=im2col.png dtype=float32 'then' reshape shape=-1,432 \
   'then' col2im size=300,451 "${tiles[@]}" 'then' cast dtype=uint8
 
+# Four of the results, side by side.
+small=('size=150,225' antialias=true)
+show sheet.png resize x=pad.png "${small[@]}" as=pad \
+  'then' resize x=upsample.png "${small[@]}" 'then' concat a=@pad axis=2 as=two \
+  'then' resize x=bias_add.png "${small[@]}" 'then' concat a=@two axis=2 as=three \
+  'then' resize x=col2im.png "${small[@]}" 'then' concat a=@three axis=2
+
 echo
 echo "The pictures are in $pictures/."

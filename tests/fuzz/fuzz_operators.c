@@ -34,7 +34,7 @@ static void *new_block(size_t bytes, int dirt) {
 }
 
 /* Small whole numbers, which make ties, and mostly make labels that are in range. */
-__attribute__((no_sanitize("coverage"))) static void fill(const td_tensor *tensor) {
+static void fill(const td_tensor *tensor) {
     for (int64_t i = 0, count = td_tensor_count(tensor); i < count; i++) {
         int number = (int)(i * 7 % 11);
         if (tensor->dtype == TD_FLOAT32)

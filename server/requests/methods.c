@@ -56,8 +56,17 @@ static outcome handle_stats(request *asked, const call *decoded, td_error *error
     return ANSWERED;
 }
 
+/* A response overdraws the budget, and this is the only one whose length has no small bound. */
+static bool has_room_to_list(const session *client, td_error *error) {
+    enum { FEW_NAMES = 64 };
+    const service *shared = client->service;
+    return client->names.count + shared->store.public_names.count <= FEW_NAMES ||
+           shared->memory.used <= shared->memory.limit + MIB ||
+           td_fail(error, TD_OVERLOADED, "no memory now for a list of so many names");
+}
+
 static outcome handle_list(request *asked, const call *decoded, td_error *error) {
-    if (!no_argument(decoded, error))
+    if (!no_argument(decoded, error) || !has_room_to_list(asked->session, error))
         return REFUSED;
     describe_names(request_answer(asked), &asked->session->names,
                    &asked->session->service->store.public_names);

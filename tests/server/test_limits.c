@@ -44,6 +44,28 @@ TEST(a_client_that_does_not_read_harms_only_itself) {
     daemon_stop(&daemon);
 }
 
+TEST(unread_lists_of_names_do_not_pile_up_beyond_the_budget) {
+    test_daemon daemon = daemon_start(DAEMON_FLAGS("--max-memory", "4M"));
+    raw *owner = raw_open(&daemon), *deaf[32];
+    int names = 0;
+    while (*raw_call(owner, "put [{name public/%0240d tensor " TINY "}]", names) == '{')
+        names++;
+    assert_starts(raw_call(owner, "list []"), "{public/");
+    uint64_t before = raw_stat(owner, "requests"), asked = 1;
+    for (size_t i = 0; i < COUNT_OF(deaf); i++)
+        raw_send(deaf[i] = raw_open(&daemon), "[0 1 list []]");
+    while (raw_stat(owner, "requests") < before + COUNT_OF(deaf) + asked)
+        asked++;
+    assert_in_range(raw_stat(owner, "memory_used"), 4 << 20, 8 << 20);
+    assert_starts(raw_call(owner, "list []"), "[overloaded");
+    for (size_t i = 0; i < COUNT_OF(deaf); i++)
+        raw_close(deaf[i]);
+    raw_await_stat(owner, "connections", 1);
+    assert_starts(raw_call(owner, "list []"), "{public/");
+    raw_close(owner);
+    daemon_stop(&daemon);
+}
+
 TEST(a_message_over_the_limit_is_told_so_in_mid_write) {
     test_daemon daemon = daemon_start_with_tcp(DAEMON_FLAGS("--max-message", "1M"));
     raw *client = raw_open_tcp(daemon.port);
@@ -106,6 +128,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(full_memory_refuses_and_recovers),
         cmocka_unit_test(a_client_that_does_not_read_harms_only_itself),
+        cmocka_unit_test(unread_lists_of_names_do_not_pile_up_beyond_the_budget),
         cmocka_unit_test(a_message_over_the_limit_is_told_so_in_mid_write),
         cmocka_unit_test(stalled_connections_are_closed_and_idle_ones_are_not),
         cmocka_unit_test(one_connection_too_many_is_told_so),

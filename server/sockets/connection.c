@@ -414,8 +414,10 @@ void connections_dismiss_all(connections *pool) {
     static const td_error cut_off = {TD_SHUTTING_DOWN, "the daemon is shutting down"};
     LIST_EACH(link, &pool->all) {
         connection *peer = CONTAINER_OF(link, connection, link);
-        if (peer->state == OPEN)
-            begin_closing(peer, input_has_part(&peer->input) ? &cut_off : NULL);
+        if (peer->state != OPEN)
+            continue;
+        bool is_asking = input_has_part(&peer->input) || socket_has_unread(peer->socket);
+        begin_closing(peer, is_asking ? &cut_off : NULL);
     }
 }
 

@@ -120,3 +120,8 @@ bool socket_has_unacknowledged(int socket) {
     int bytes = 0;
     return ioctl(socket, SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }
+
+bool socket_has_unread(int socket) {
+    int bytes = 0;
+    return ioctl(socket, SIOCINQ, &bytes) == 0 && bytes > 0;
+}

@@ -29,3 +29,5 @@ void socket_send_fatal(int socket, const td_error *error);
 
 /* Whether the peer has yet to acknowledge bytes that were sent over TCP. */
 bool socket_has_unacknowledged(int socket);
+
+bool socket_has_unread(int socket);

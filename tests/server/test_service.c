@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void assert_turned_away(const test_daemon *daemon, const char *token, const char *code) {
@@ -108,6 +109,25 @@ TEST(a_drain_delivers_what_is_in_flight_and_refuses_the_rest) {
     raw_close(idle);
 }
 
+/* The notifications, of 8 bytes each, fill a whole read and leave no part of a message. */
+TEST(a_request_that_a_drain_leaves_unread_is_not_dropped_in_silence) {
+    static char notifications[(128 << 10) / 8][8];
+    for (size_t i = 0; i < COUNT_OF(notifications); i++)
+        memcpy(notifications[i], "\x93\x02\xa4news\x90", sizeof *notifications);
+    test_daemon daemon = daemon_start(NULL);
+    raw *client = raw_open(&daemon);
+    assert_string_equal(raw_call(client, "ping []"), "pong");
+    kill(daemon.pid, SIGSTOP);
+    assert_int_equal(waitpid(daemon.pid, NULL, WUNTRACED), daemon.pid);
+    raw_write(client, notifications, sizeof notifications);
+    raw_send(client, "[0 1 ping []]");
+    kill(daemon.pid, SIGTERM);
+    kill(daemon.pid, SIGCONT);
+    assert_contains(raw_receive(client), "[shutting_down");
+    raw_close(client);
+    daemon_wait(&daemon);
+}
+
 TEST(what_is_unfinished_at_the_timeout_is_cancelled) {
     test_daemon daemon = daemon_start(DAEMON_FLAGS("--drain-timeout", "0.05"));
     raw *busy = raw_open(&daemon), *deaf = raw_open(&daemon);
@@ -147,6 +167,7 @@ int main(void) {
         cmocka_unit_test(tcp_needs_the_token_and_unix_needs_the_mode),
         cmocka_unit_test(metrics_count_by_method_and_hold_no_text_of_a_client),
         cmocka_unit_test(a_drain_delivers_what_is_in_flight_and_refuses_the_rest),
+        cmocka_unit_test(a_request_that_a_drain_leaves_unread_is_not_dropped_in_silence),
         cmocka_unit_test(what_is_unfinished_at_the_timeout_is_cancelled),
         cmocka_unit_test(a_service_manager_hears_of_readiness_and_of_stopping),
     };

@@ -60,8 +60,38 @@ static void widen(element *to, const element *x, int64_t first, int64_t count, i
         fill_run(to, *x, end - to);
 }
 
-/* Planes follow each other like rows, so a tile is one stack of rows, and input rows are widened
- * many at a time as one run. */
+/* The usual case, in one pass, for rows of a vector or more. It asks for the lines
+ * of the result in order, though it writes two rows at once. */
+static void double_rows(element *y, const element *x, int64_t rows, int64_t width) {
+    for (int64_t row = 0; row < rows; row++, x += width, y += 4 * width) {
+        for (int64_t next = 0; next < width; next += LANES) {
+            int64_t i = smaller(next, width - LANES);
+            vec v = vec_load(x + i);
+            fetch_ahead(x + i);
+            fetch_ahead(y + 2 * width + 4 * next);
+            fetch_ahead(y + 2 * width + 4 * next + LANES + LANES);
+            store_doubled(y + 2 * i, v);
+            store_doubled(y + 2 * (width + i), v);
+        }
+    }
+}
+
+/* Writes `repeats` copies of each of `rows` rows. They are widened together, as one run. */
+static void repeat_rows(element *y, const element *x, int64_t rows, int64_t repeats, int64_t across,
+                        const tile *part) {
+    int64_t columns = part->columns;
+    const element *wide = x + (across == 1 ? part->column : 0);
+    if (across > 1) {
+        element *to = repeats == 1 || rows == 1 ? y : part->scratch;
+        widen(to, x, part->column, rows * columns, across);
+        wide = to;
+    }
+    int64_t done = wide == y;
+    copy_block((block_target){y + done * columns, repeats * columns, columns},
+               (block_source){wide, columns, 0, 1}, (extent){rows, repeats - done, columns});
+}
+
+/* Planes follow each other like rows, so a tile is one stack of rows. */
 static void upsample_tile(const void *state, const tile *part) {
     const upsample *op = state;
     int64_t down = op->scale.height, across = op->scale.width, columns = part->columns;
@@ -71,17 +101,11 @@ static void upsample_tile(const void *state, const tile *part) {
     for (int64_t row = part->row; row < end;) {
         int64_t repeats = smaller(down - row % down, end - row);
         int64_t rows = repeats == down ? smaller((end - row) / down, most_rows) : 1;
-        const element *wide = (const element *)part->sources[0] + row / down * width;
-        if (across == 1) {
-            wide += part->column;
-        } else {
-            element *to = repeats == 1 || rows == 1 ? y : part->scratch;
-            widen(to, wide, part->column, rows * columns, across);
-            wide = to;
-        }
-        int64_t done = wide == y;
-        copy_block((block_target){y + done * columns, repeats * columns, columns},
-                   (block_source){wide, columns, 0, 1}, (extent){rows, repeats - done, columns});
+        const element *x = (const element *)part->sources[0] + row / down * width;
+        if (across == 2 && repeats == 2 && columns == 2 * width && width >= LANES)
+            double_rows(y, x, rows, width);
+        else
+            repeat_rows(y, x, rows, repeats, across, part);
         y += rows * repeats * columns;
         row += rows * repeats;
     }

@@ -377,7 +377,8 @@ void connections_add(connections *pool, int socket, bool is_tcp) {
     }
     log_event(LOG_DEBUG, "connection %" PRIu64 ": opened from %s", peer->number,
               socket_peer(socket).string);
-    socket_tune(socket, is_tcp);
+    if (is_tcp)
+        socket_tune_tcp(socket);
     session_wake(&peer->session);
     if (pool->service->tally.connections > limit) {
         td_error error;

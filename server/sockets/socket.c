@@ -14,7 +14,6 @@
 #include <sys/socket.h>
 
 enum {
-    UNIX_BUFFER_BYTES = 1 << 20,
     KEEPALIVE_IDLE_SECONDS = 60,
     KEEPALIVE_INTERVAL_SECONDS = 10,
     DESCRIPTORS_A_READ = MAX_DESCRIPTORS + 1, /* enough to see that there are too many */
@@ -25,11 +24,7 @@ static void set_option(int socket, int level, int name, int setting) {
     setsockopt(socket, level, name, &setting, sizeof setting);
 }
 
-void socket_tune(int socket, bool is_tcp) {
-    if (!is_tcp) {
-        set_option(socket, SOL_SOCKET, SO_SNDBUF, UNIX_BUFFER_BYTES);
-        return;
-    }
+void socket_tune_tcp(int socket) {
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, true);
     set_option(socket, SOL_SOCKET, SO_KEEPALIVE, true);
     set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);

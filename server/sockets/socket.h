@@ -9,7 +9,7 @@
 
 typedef enum { SOCKET_OK, SOCKET_ENDED, SOCKET_GONE, SOCKET_FATAL } socket_status;
 
-void socket_tune(int socket, bool is_tcp);
+void socket_tune_tcp(int socket);
 
 /* Who is at the other end, for the log: an address, or a process and its user. */
 td_phrase socket_peer(int socket);

@@ -42,7 +42,7 @@ static void pipelined_updates_happen_one_after_another(void **state) {
 }
 
 static void a_run_stores_all_or_nothing(void **state) {
-    for (int rows = 1; rows <= 100000; rows *= 100000) {
+    for (int rows = 1; rows <= 100000; rows += 99999) {
         const char *answer = raw_call(
             *state,
             "run [{steps [{op init_uniform args {shape [%d 2]} as scores store a} "
@@ -119,6 +119,9 @@ static void shared_memory_is_read_and_written_within_its_bounds(void **state) {
     assert_int_equal(pread(file, bytes, 8, 0), 8);
     assert_memory_equal(bytes, "\1\2\t\0\1\2\0\t", 8);
     assert_contains(raw_call(*state, PAD_SHARED, 1, 5), "do not fit");
+#define PAD_INTO "pad [" PAD_TINY " {out {region 1 offset 3 size %d}}]"
+    assert_starts(raw_call(*state, PAD_INTO, 4), "{dtype");
+    assert_starts(raw_call(*state, PAD_INTO, 3), "[invalid_argument 'out");
     assert_contains(raw_call(*state, PAD_SHARED, 1, 1), "overlap");
     assert_contains(raw_call(*state, PAD_SHARED, 2, 1), "overlap");
     assert_starts(raw_call(*state, PAD_SHARED, 3, 4), "[not_found");

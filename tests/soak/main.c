@@ -1,8 +1,8 @@
 /* Keeps a daemon busy with good and bad clients for a given time, on loopback. It fails on a wrong
  * or missing response, or if the daemon's memory and descriptors do not end where they began. */
+#include "tests/soak/footprint.h"
 #include "tests/soak/soak.h"
 
-#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -74,28 +74,6 @@ static long run_clients(long seconds) {
     return killed;
 }
 
-typedef struct {
-    long descriptors, resident_kib;
-} footprint;
-
-static footprint measure(void) {
-    footprint found = {0};
-    char path[64], line[256];
-    snprintf(path, sizeof path, "/proc/%d/fd", served.pid);
-    DIR *folder = opendir(path);
-    for (struct dirent *entry; folder && (entry = readdir(folder));)
-        found.descriptors += entry->d_name[0] != '.';
-    assert_true(folder && closedir(folder) == 0);
-    snprintf(path, sizeof path, "/proc/%d/status", served.pid);
-    FILE *file = fopen(path, "r");
-    while (file && fgets(line, sizeof line, file)) {
-        if (strstr(line, "RssAnon:") || strstr(line, "RssShmem:"))
-            found.resident_kib += strtol(strchr(line, ':') + 1, NULL, 10);
-    }
-    assert_true(file && fclose(file) == 0 && found.resident_kib > 0);
-    return found;
-}
-
 static void await_figure(td_client *observer, const char *name, int64_t most) {
     int64_t figure;
     for (int waited_ms = 0; (figure = daemon_figure(observer, name)) > most; waited_ms += 50) {
@@ -115,7 +93,7 @@ static footprint measure_at_rest(void) {
         await_figure(observer, holdings[i], 0);
     await_figure(observer, "memory_used", OBSERVER_BYTES);
     await_figure(observer, "memory_cached", OBSERVER_BYTES);
-    footprint found = measure();
+    footprint found = footprint_of(served.pid);
     td_close(observer);
     return found;
 }

@@ -85,7 +85,7 @@ void mock_say_bytes(mock *daemon, const char *bytes, size_t size) {
 }
 
 void mock_say(mock *daemon, const char *notation) {
-    msgpack_sbuffer bytes = pack_notation(notation);
+    msgpack_sbuffer bytes = notation_bytes(notation);
     mock_say_bytes(daemon, bytes.data, bytes.size);
     msgpack_sbuffer_destroy(&bytes);
 }

@@ -8,7 +8,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#define RESULT "{dtype: uint8, shape: [2], data: <2>}"
+#define RESULT "{dtype: uint8, shape: [2], data: *2}"
 #define RETRYING TD_SETTINGS(.retries = 3, .backoff_ms = 1)
 
 static void ask(mock *daemon, const char *method, const td_arg *args) {
@@ -93,7 +93,7 @@ TEST(a_reply_that_the_program_was_slow_to_collect_is_not_late) {
     assert_ok(td_send(daemon.client, "op", NULL, NULL, &error));
     td_progress(daemon.client, POLLOUT);
     msgpack_sbuffer bytes =
-        pack_notation("[1, 1, nil, {dtype: uint8, shape: [70000], data: <70000>}]");
+        notation_bytes("[1, 1, nil, {dtype: uint8, shape: [70000], data: *70000}]");
     assert_int_equal(write(daemon.socket, bytes.data, bytes.size), bytes.size);
     usleep(3000);
     assert_reply(daemon.client, TD_OK, "");
@@ -102,9 +102,9 @@ TEST(a_reply_that_the_program_was_slow_to_collect_is_not_late) {
 }
 
 TEST(a_daemon_may_die_at_any_byte_of_a_result) {
-    msgpack_sbuffer bytes = pack_notation("[2, begin, [1, {dtype: uint8, shape: [70000]}]]"
-                                          "[2, chunk, [1, 0, <70000>]]"
-                                          "[1, 1, nil, {dtype: uint8, shape: [70000]}]");
+    msgpack_sbuffer bytes = notation_bytes("[2, begin, [1, {dtype: uint8, shape: [70000]}]]"
+                                           "[2, chunk, [1, 0, *70000]]"
+                                           "[1, 1, nil, {dtype: uint8, shape: [70000]}]");
     for (size_t size = 0; size < bytes.size; size += size == 60 ? 69950 : 1) {
         mock daemon = mock_start(NULL);
         ask(&daemon, "op", NULL);
@@ -123,7 +123,7 @@ TEST(a_daemon_may_die_at_any_byte_of_a_result) {
 TEST(a_failed_write_raises_no_signal_and_loses_no_last_words) {
     mock daemon = mock_start(NULL);
     ask(&daemon, "op", NULL);
-    msgpack_sbuffer bytes = pack_notation("[1, 1, nil, " RESULT "] [2, fatal, [too_large, Huge]]");
+    msgpack_sbuffer bytes = notation_bytes("[1, 1, nil, " RESULT "] [2, fatal, [too_large, Huge]]");
     assert_int_equal(write(daemon.socket, bytes.data, bytes.size), bytes.size);
     mock_hang_up(&daemon);
     assert_fails(td_query(daemon.client, "ping", NULL, &error), TD_TOO_LARGE, "Huge");
@@ -191,7 +191,7 @@ static bool take_chunk(void *context, const td_tensor *whole, size_t offset, con
 
 TEST(only_what_depends_on_no_connection_is_repeated) {
     const char *begun = "[2, begin, [1, {dtype: uint8, shape: [4]}]]";
-    const char *half = "[2, begin, [1, {dtype: uint8, shape: [4]}]] [2, chunk, [1, 0, <2>]]";
+    const char *half = "[2, begin, [1, {dtype: uint8, shape: [4]}]] [2, chunk, [1, 0, *2]]";
     td_tensor x = {TD_UINT8, 1, {4}, (uint8_t[4]){0}};
     td_arg first = TD_STEP("op", td_as("a")), second = TD_STEP("op", td_named_arg("x", "a"));
     assert_true(is_repeated("op", PAD(&x), half));

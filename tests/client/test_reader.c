@@ -44,7 +44,7 @@ static bool feed(listener *self, const char *bytes, size_t size, size_t most_at_
 }
 
 static bool say(listener *self, const char *notation, size_t most_at_once) {
-    msgpack_sbuffer bytes = pack_notation(notation);
+    msgpack_sbuffer bytes = notation_bytes(notation);
     bool intact = feed(self, bytes.data, bytes.size, most_at_once);
     msgpack_sbuffer_destroy(&bytes);
     return intact;
@@ -65,15 +65,14 @@ TEST(interleaved_results_arrive_however_the_bytes_are_cut) {
         start(&self);
         td_request *streamed = expect(&self, "op", NULL), *big = expect(&self, "op", NULL),
                    *reordered = expect(&self, "op", NULL), *empty = expect(&self, "op", NULL);
-        assert_ok(
-            say(&self,
-                "[2, begin, [1, {dtype: uint8, shape: [70010]}]] [2, chunk, [1, 0, <7>]]"
-                "[1, 2, nil, {dtype: float32, shape: [2, 9000], later: 1, data: <72000>}]"
-                "[2, alive, []] [2, news, [<70000>]] [2, chunk, [1, 7, <70000@7>]]"
-                "[1, 3, nil, {data: <66000>, shape: [66000], dtype: uint8, more: <66000@5>}]"
-                "[2, chunk, [1, 70007, <3@70007>]] [1, 1, nil, {dtype: uint8, shape: [70010]}]"
-                "[1, 4, nil, {dtype: int64, shape: [0, 3], data: <0>}]",
-                read_sizes[i]));
+        assert_ok(say(&self,
+                      "[2, begin, [1, {dtype: uint8, shape: [70010]}]] [2, chunk, [1, 0, *7]]"
+                      "[1, 2, nil, {dtype: float32, shape: [2, 9000], later: 1, data: *72000}]"
+                      "[2, alive, []] [2, news, [*70000]] [2, chunk, [1, 7, *70000@7]]"
+                      "[1, 3, nil, {data: *66000, shape: [66000], dtype: uint8, more: *66000@5}]"
+                      "[2, chunk, [1, 70007, *3@70007]] [1, 1, nil, {dtype: uint8, shape: [70010]}]"
+                      "[1, 4, nil, {dtype: int64, shape: [0, 3], data: *0}]",
+                      read_sizes[i]));
         assert_answered(streamed, 70010);
         assert_answered(big, 72000);
         assert_answered(reordered, 66000);
@@ -89,7 +88,7 @@ TEST(big_elements_bypass_the_input) {
     td_tensor buffer = {TD_UINT8, 1, {1000000}, malloc(1000000)};
     td_request *request = expect(&self, "op", TD_ARGS(td_into(&buffer)));
     assert_ok(
-        say(&self, "[1, 1, nil, {dtype: uint8, shape: [1000000], data: <1000000>}]", SIZE_MAX));
+        say(&self, "[1, 1, nil, {dtype: uint8, shape: [1000000], data: *1000000}]", SIZE_MAX));
     assert_answered(request, 1000000);
     assert_ptr_equal(request->reply.tensor.data, buffer.data);
     assert_in_range(self.bytes_buffered, 1, 32 << 10);
@@ -106,10 +105,10 @@ TEST(a_result_too_big_for_its_buffer_is_dropped_and_the_next_is_read) {
         td_request *whole = expect(&self, "op", into), *streamed = expect(&self, "op", into),
                    *next = expect(&self, "op", NULL);
         assert_ok(say(&self,
-                      "[1, 1, nil, {dtype: uint8, shape: [70000], data: <70000>}]"
-                      "[2, begin, [2, {dtype: uint8, shape: [5]}]] [2, chunk, [2, 0, <5>]]"
+                      "[1, 1, nil, {dtype: uint8, shape: [70000], data: *70000}]"
+                      "[2, begin, [2, {dtype: uint8, shape: [5]}]] [2, chunk, [2, 0, *5]]"
                       "[1, 2, [cancelled, asked], nil]"
-                      "[1, 3, nil, {dtype: uint8, shape: [3], data: <3>}]",
+                      "[1, 3, nil, {dtype: uint8, shape: [3], data: *3}]",
                       read_sizes[i]));
         assert_contains(whole->reply.error.message, "has 70000 bytes, and the buffer 4");
         assert_int_equal(streamed->reply.error.code, TD_INVALID_ARGUMENT);
@@ -126,41 +125,41 @@ TEST(a_result_too_big_for_its_buffer_is_dropped_and_the_next_is_read) {
 static const struct {
     const char *said, *complaint;
 } nonsense[] = {
-    {"#c1", "nonsense"},
+    {"!c1", "nonsense"},
     {"HTTP/1.1", "nonsense"},
     {"[1, 1]", "nonsense"},
     {"[[[[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]]]]", "nested"},
-    {"#dd #ff #ff #ff #ff", "values"},
-    {"[7, <70000>]", "nonsense"},
+    {"!dd !ff !ff !ff !ff", "values"},
+    {"[7, *70000]", "nonsense"},
     {"[0, 1, ping, []]", "a request"},
     {"[1, 9, nil, pong]", "9, not in flight"},
     {"[1, 2, nil, pong] [1, 2, nil, pong]", "2, not in flight"},
     {"[1, 1, oops, nil]", "malformed error"},
     {"[1, 1, [1, 2], nil]", "malformed error"},
     {"[1, 1, nil, pong]", "no tensor"},
-    {"[1, 1, nil, {dtype: float16, shape: [1], data: <2>}]", "no tensor"},
-    {"[1, 1, nil, {dtype: uint8, shape: [-1], data: <2>}]", "no tensor"},
-    {"[1, 1, nil, {dtype: uint8, shape: [1,1,1,1,1,1,1,1,1], data: <1>}]", "no tensor"},
-    {"[1, 1, nil, {dtype: int64, shape: [4294967296, 4294967296], data: <0>}]", "no tensor"},
+    {"[1, 1, nil, {dtype: float16, shape: [1], data: *2}]", "no tensor"},
+    {"[1, 1, nil, {dtype: uint8, shape: [-1], data: *2}]", "no tensor"},
+    {"[1, 1, nil, {dtype: uint8, shape: [1,1,1,1,1,1,1,1,1], data: *1}]", "no tensor"},
+    {"[1, 1, nil, {dtype: int64, shape: [4294967296, 4294967296], data: *0}]", "no tensor"},
     {"[1, 1, nil, {dtype: uint8, shape: [4]}]", "does not fit"},
-    {"[1, 1, nil, {dtype: uint8, shape: [4], data: <3>}]", "does not fit"},
-    {"[1, 1, nil, {dtype: uint8, shape: [4], data: <70000>}]", "does not fit"},
+    {"[1, 1, nil, {dtype: uint8, shape: [4], data: *3}]", "does not fit"},
+    {"[1, 1, nil, {dtype: uint8, shape: [4], data: *70000}]", "does not fit"},
     {"[2, begin, nil]", "malformed `begin`"},
     {"[2, begin, [4294967297, {dtype: uint8, shape: [4]}]]", "not in flight"},
     {"[2, begin, [1, nil]]", "no tensor"},
     {"[2, begin, [2, {dtype: uint8, shape: [4]}]]", "out of turn"},
     {BEGUN BEGUN, "out of turn"},
-    {"[2, chunk, [1, 0, <4>]]", "out of turn"},
-    {"[2, chunk, [9, 0, <4>]]", "not in flight"},
+    {"[2, chunk, [1, 0, *4]]", "out of turn"},
+    {"[2, chunk, [9, 0, *4]]", "not in flight"},
     {BEGUN "[2, chunk, [1, 0]]", "malformed chunk"},
     {BEGUN "[2, chunk, [1, 0, 4]]", "malformed chunk"},
-    {BEGUN "[2, chunk, [1, 1, <3>]]", "out of turn"},
-    {BEGUN "[2, chunk, [1, 0, <2>]] [2, chunk, [1, 0, <2>]]", "out of turn"},
-    {BEGUN "[2, chunk, [1, 0, <5>]]", "too long"},
-    {BEGUN "[2, chunk, [1, 0, <70000>]]", "too long"},
-    {BEGUN "[2, chunk, [1, 0, <3>]] [1, 1, nil, {dtype: uint8, shape: [4]}]", "not its result"},
-    {BEGUN "[2, chunk, [1, 0, <4>]] [1, 1, nil, {dtype: int64, shape: [4]}]", "not its result"},
-    {BEGUN "[2, chunk, [1, 0, <4>]] [1, 1, nil, {dtype: uint8, shape: [9]}]", "not its result"},
+    {BEGUN "[2, chunk, [1, 1, *3]]", "out of turn"},
+    {BEGUN "[2, chunk, [1, 0, *2]] [2, chunk, [1, 0, *2]]", "out of turn"},
+    {BEGUN "[2, chunk, [1, 0, *5]]", "too long"},
+    {BEGUN "[2, chunk, [1, 0, *70000]]", "too long"},
+    {BEGUN "[2, chunk, [1, 0, *3]] [1, 1, nil, {dtype: uint8, shape: [4]}]", "not its result"},
+    {BEGUN "[2, chunk, [1, 0, *4]] [1, 1, nil, {dtype: int64, shape: [4]}]", "not its result"},
+    {BEGUN "[2, chunk, [1, 0, *4]] [1, 1, nil, {dtype: uint8, shape: [9]}]", "not its result"},
     {"[2, fatal, []]", "malformed `fatal`"},
 };
 
@@ -183,7 +182,7 @@ TEST(errors_are_escaped_and_cannot_pose_as_success) {
                *local = expect(&self, "op", NULL);
     assert_ok(say(&self,
                   "[1, 1, [not_found, a\n\033b], nil] [1, 2, [ok, fine], nil]"
-                  "[1, 3, [disconnected, <3000>], nil]",
+                  "[1, 3, [disconnected, *3000], nil]",
                   SIZE_MAX));
     assert_int_equal(known->reply.error.code, TD_NOT_FOUND);
     assert_string_equal(known->reply.error.message, "a\\x0a\\x1bb");
@@ -199,8 +198,8 @@ TEST(values_outlast_their_message) {
     const td_value *value = &expect(&self, "info", NULL)->reply.value;
     assert_ok(
         say(&self,
-            "[1, 1, nil, {name: text, list: [-2, 0.5, true, nil, []], 7: {deep: 3}, data: <0>}]"
-            "[2, alive, [<200>]]",
+            "[1, 1, nil, {name: text, list: [-2, 0.5, true, nil, []], 7: {deep: 3}, data: *0}]"
+            "[2, alive, [*200]]",
             1));
     assert_string_equal(td_member(value, "name")->text, "text");
     assert_int_equal(td_member(value, "name")->count, 4);
@@ -228,10 +227,10 @@ TEST(ids_skip_zero_and_those_in_use) {
 
 /* The sanitizers judge this one too. */
 TEST(damaged_messages_never_write_outside_a_buffer) {
-    msgpack_sbuffer bytes =
-        pack_notation(BEGUN "[2, chunk, [1, 0, <4>]] [1, 1, nil, {dtype: uint8, shape: [4]}]"
-                            "[1, 2, nil, {a: [1, b]}] [1, 3, nil, {dtype: uint8, shape: [4], data: "
-                            "#c6}] #00 #00 #00 #04 #01 #02 #03 #04");
+    msgpack_sbuffer bytes = notation_bytes(
+        BEGUN "[2, chunk, [1, 0, *4]] [1, 1, nil, {dtype: uint8, shape: [4]}]"
+              "[1, 2, nil, {a: [1, b]}] [1, 3, nil, {dtype: uint8, shape: [4], data: "
+              "!c6}] !00 !00 !00 !04 !01 !02 !03 !04");
     for (int round = 0; round < 5000; round++) {
         listener self;
         start(&self);

@@ -68,7 +68,7 @@ static void add_request(const composition *made, const uint8_t *choices, size_t 
                                           "{store: kept}", "{out: {region: 1, offset: 65536}}"};
     (void)choices, (void)size;
     bool is_inline = seed_count % 4 == 0;
-    msgpack_sbuffer bytes = {0}, chosen = pack_notation(options[seed_count % COUNT_OF(options)]);
+    msgpack_sbuffer bytes = {0}, chosen = notation_bytes(options[seed_count % COUNT_OF(options)]);
     msgpack_packer packer = {&bytes, msgpack_sbuffer_write};
     msgpack_pack_array(&packer, 4);
     msgpack_pack_uint8(&packer, TD_REQUEST);

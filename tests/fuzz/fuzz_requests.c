@@ -116,7 +116,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     return 0;
 }
 
-#define SMALL "{dtype: uint8, shape: [2, 3], data: <6>}"
+#define SMALL "{dtype: uint8, shape: [2, 3], data: *6}"
 #define IMAGE "{dtype: float32, shape: [1, 16, 12, 12], region: 1, offset: 0}"
 #define WEIGHT "{dtype: float32, shape: [16, 16, 3, 3], region: 1, offset: 0}"
 #define CONV(id) "[0, " #id ", conv, [{x: " IMAGE ", weight: w}, {store: y}]]"
@@ -138,8 +138,8 @@ static const char *const conversations[] = {
         CONV(4) "[0, 5, drop, [{name: w}]]",
     "[0, 1, run, [{steps: [{op: pad, args: {x: " SMALL ", pads: 50}, as: a, store: x},"
     "{op: max_pool, args: {x: a, kernel: 2}, store: y}]}, {stream: true}]] [0, 2, list, []]",
-    "[0, 1, put, [{name: x, tensor: {dtype: uint8, shape: [70000], data: <70000>}}]]" PAD,
-    "[0, 1, put, [{name: x, tensor: {dtype: uint8, shape: [70001], data: <70001>}}]]" PAD,
+    "[0, 1, put, [{name: x, tensor: {dtype: uint8, shape: [70000], data: *70000}}]]" PAD,
+    "[0, 1, put, [{name: x, tensor: {dtype: uint8, shape: [70001], data: *70001}}]]" PAD,
     FIVE(FIVE(PAD)),
 };
 

@@ -93,10 +93,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
 }
 
 #define HEAD "dtype: float32, shape: [2, 2]"
-#define INLINE(id) "[1, " #id ", nil, {" HEAD ", data: <16>}]"
-#define STREAM(id)                                                    \
-    "[2, begin, [" #id ", {" HEAD "}]] [2, chunk, [" #id ", 0, <6>]]" \
-    "[2, alive, []] [2, chunk, [" #id ", 6, <10>]] [1, " #id ", nil, {" HEAD "}]"
+#define INLINE(id) "[1, " #id ", nil, {" HEAD ", data: *16}]"
+#define STREAM(id)                                                   \
+    "[2, begin, [" #id ", {" HEAD "}]] [2, chunk, [" #id ", 0, *6]]" \
+    "[2, alive, []] [2, chunk, [" #id ", 6, *10]] [1, " #id ", nil, {" HEAD "}]"
 
 void make_seeds(void) {
     static const char *const answers[] = {
@@ -104,12 +104,12 @@ void make_seeds(void) {
         STREAM(1),
         STREAM(3),
         STREAM(4),
-        "[1, 2, nil, {name: text, list: [-2, 0.5, true, nil, []], 7: {deep: 3}, data: <0>}]",
-        "[1, 1, [not_found, why], nil] [1, 2, [new, <600>], nil] [2, fatal, [protocol, why]]",
-        "[1, 1, nil, {dtype: uint8, shape: [66000], data: <66000>}]" INLINE(3),
-        "[2, begin, [4, {dtype: uint8, shape: [66001]}]] [2, chunk, [4, 0, <66000>]]",
+        "[1, 2, nil, {name: text, list: [-2, 0.5, true, nil, []], 7: {deep: 3}, data: *0}]",
+        "[1, 1, [not_found, why], nil] [1, 2, [new, *600], nil] [2, fatal, [protocol, why]]",
+        "[1, 1, nil, {dtype: uint8, shape: [66000], data: *66000}]" INLINE(3),
+        "[2, begin, [4, {dtype: uint8, shape: [66001]}]] [2, chunk, [4, 0, *66000]]",
         /* A short bin with a long length field, which the reader places as it arrives. */
-        "[1, 3, nil, {dtype: uint8, shape: [4], data: #c6}] #00 #00 #00 #04 #01 #02 #03 #04",
+        "[1, 3, nil, {dtype: uint8, shape: [4], data: !c6}] !00 !00 !00 !04 !01 !02 !03 !04",
     };
     for (size_t i = 0; i < COUNT_OF(answers); i++)
         add_seed_notation(answers[i]);

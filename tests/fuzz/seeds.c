@@ -30,7 +30,7 @@ void add_seed(const void *bytes, size_t size) {
 }
 
 void add_seed_notation(const char *notation) {
-    msgpack_sbuffer packed = pack_notation(notation);
+    msgpack_sbuffer packed = notation_bytes(notation);
     add_seed(packed.data, packed.size);
     msgpack_sbuffer_destroy(&packed);
 }

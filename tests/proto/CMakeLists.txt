@@ -1,4 +1,1 @@
-add_library(tensord_test_notation STATIC notation.c)
-target_link_libraries(tensord_test_notation PUBLIC tensord_testing PkgConfig::msgpack)
-
-tensord_add_tests(tensord_proto tensord_types tensord_test_notation)
+tensord_add_tests(tensord_proto tensord_types tensord_notation)

@@ -1,5 +1,5 @@
 #include "proto/message.h"
-#include "tests/proto/notation.h"
+#include "tests/notation.h"
 
 static td_error error;
 

@@ -1,4 +1,4 @@
 add_library(tensord_test_raw STATIC raw.c)
-target_link_libraries(tensord_test_raw PUBLIC tensord_test_daemon tensord_test_notation)
+target_link_libraries(tensord_test_raw PUBLIC tensord_test_daemon tensord_notation)
 
 tensord_add_tests(tensord_server tensord_test_raw)

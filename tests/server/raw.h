@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tests/daemon.h"
-#include "tests/proto/notation.h"
+#include "tests/notation.h"
 
 #define RAW_PRINTF(index) __attribute__((format(printf, index, (index) + 1)))
 

@@ -6,14 +6,14 @@
 
 #define AUTH "[0, 1, auth, [{token: " TOKEN "}]]"
 #define ENDLESS_STREAM \
-    "[0, 2, pad, [{x: {dtype: uint8, shape: [1, 1], data: <1>}, pads: 100000}, {stream: true}]]"
-#define PUT "[0, 3, put, [{name: x, tensor: {dtype: uint8, shape: [90000], data: <90000>}}]]"
+    "[0, 2, pad, [{x: {dtype: uint8, shape: [1, 1], data: *1}, pads: 100000}, {stream: true}]]"
+#define PUT "[0, 3, put, [{name: x, tensor: {dtype: uint8, shape: [90000], data: *90000}}]]"
 
 void stall(const test_daemon *daemon) {
     int socket = random_chance(0.5) ? connect_to_port(daemon->port) : connect_to_path(daemon->path);
     assert_true(socket >= 0);
     /* Both end in half a request, since the stream may be refused. */
-    msgpack_sbuffer bytes = pack_notation(random_chance(0.5) ? AUTH ENDLESS_STREAM PUT : AUTH PUT);
+    msgpack_sbuffer bytes = notation_bytes(random_chance(0.5) ? AUTH ENDLESS_STREAM PUT : AUTH PUT);
     size_t size = bytes.size - (size_t)random_between(1000, 90000);
     assert_true(send(socket, bytes.data, size, MSG_NOSIGNAL) > 0);
     msgpack_sbuffer_destroy(&bytes);

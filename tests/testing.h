@@ -9,6 +9,7 @@
 
 #include <cmocka.h>
 
+/* NOLINTNEXTLINE(bugprone-sizeof-expression): an array may well be of pointers */
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* Defines a test that needs no state. */

@@ -35,7 +35,7 @@ static int64_t new_number(composer *from) {
     if (kind == 29)
         return -(int64_t)detail % 9;
     int64_t extreme = (INT64_C(1) << detail % 41) + (int64_t)detail / 41 % 3 - 1;
-    return kind == 31 && detail >= 3 * 41 ? -extreme : extreme;
+    return kind == 31 && detail / 41 >= 3 ? -extreme : extreme;
 }
 
 static int64_t pick_number(composer *from) {

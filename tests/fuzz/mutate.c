@@ -29,6 +29,7 @@ static msgpack_object unpack_stream(const char *bytes, size_t size, msgpack_zone
 }
 
 static size_t pick(size_t among) {
+    REQUIRE(among > 0);
     return (size_t)random() % among;
 }
 

@@ -99,7 +99,8 @@ static void expect_same_bits(const graph *steps, run_manner manner) {
     td_tensor got, wanted = steps->results[steps->count - 1];
     td_error error;
     assert_true(run_calls(steps->steps, steps->count, steps->set, manner, &got, &error));
-    if (td_same_shape(&got, &wanted) && memcmp(got.data, wanted.data, td_tensor_bytes(&got)) == 0)
+    if (wanted.data && td_same_shape(&got, &wanted) &&
+        memcmp(got.data, wanted.data, td_tensor_bytes(&got)) == 0)
         return;
     for (size_t i = 0; i < steps->count; i++)
         print_error("%zu: %s\n", i, describe_call(&steps->steps[i]));

@@ -45,7 +45,7 @@ static int64_t group_start(const void *state, int64_t group) {
 /* As many lanes as make a vector of doubles. gcc would keep a wider one on the stack. */
 typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
 typedef element narrow __attribute__((vector_size(VECTOR_BYTES / sizeof(double) * ELEMENT_BYTES)));
-enum { NARROWS = sizeof(vec) / sizeof(narrow), NARROW_LANES = LANES / NARROWS };
+enum { NARROWS = 8 / ELEMENT_BYTES, NARROW_LANES = LANES / NARROWS };
 
 #define LANE_OF(lane, narrows) (narrows)[(lane) / NARROW_LANES][(lane) % NARROW_LANES]
 

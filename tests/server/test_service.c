@@ -19,7 +19,7 @@ static void assert_turned_away(const test_daemon *daemon, const char *token, con
     raw_close(client);
 }
 
-TEST(tcp_needs_the_token_and_unix_needs_the_mode) {
+static test_daemon start_guarded(void) {
     char path[] = "/tmp/tensord-token-XXXXXX";
     int file = mkstemp(path);
     dprintf(file, "sesame\r\nsecond line\n");
@@ -27,6 +27,20 @@ TEST(tcp_needs_the_token_and_unix_needs_the_mode) {
     test_daemon daemon =
         daemon_start_with_tcp(DAEMON_FLAGS("--token-file", path, "--socket-mode", "660"));
     unlink(path);
+    return daemon;
+}
+
+TEST(a_client_that_never_sends_the_token_is_turned_away) {
+    test_daemon daemon = start_guarded();
+    raw *silent = raw_open_tcp(daemon.port);
+    raw_expect(silent, "[2 fatal [unauthenticated");
+    raw_expect(silent, "closed");
+    daemon_stop(&daemon); /* which has to end the lingering by itself */
+    raw_close(silent);
+}
+
+TEST(tcp_needs_the_token_and_unix_needs_the_mode) {
+    test_daemon daemon = start_guarded();
     struct stat status;
     assert_int_equal(stat(daemon.path, &status), 0);
     assert_int_equal(status.st_mode & 0777, 0660);
@@ -164,6 +178,7 @@ TEST(a_service_manager_hears_of_readiness_and_of_stopping) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_client_that_never_sends_the_token_is_turned_away),
         cmocka_unit_test(tcp_needs_the_token_and_unix_needs_the_mode),
         cmocka_unit_test(metrics_count_by_method_and_hold_no_text_of_a_client),
         cmocka_unit_test(a_drain_delivers_what_is_in_flight_and_refuses_the_rest),

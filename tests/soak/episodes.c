@@ -70,17 +70,18 @@ static bool prepare_padding(td_client *client, padding *job) {
 }
 
 static void send_padding(td_client *client, padding *job) {
-    const td_arg *ways[] = {
+    enum { WAYS = 5 };
+    const td_arg *ways[WAYS] = {
         PAD(&job->x, td_into(&job->y)),
         PAD(&job->x, td_into(&job->y), td_stream(false)),
         PAD(&job->x, td_into(&job->y), td_stream(true)),
         PAD(&job->x, td_on_chunk(gather_chunk, &job->y)),
         PAD(&job->x, td_into(&job->y), td_timeout_ms(1)),
     };
-    size_t way = (size_t)random_between(0, COUNT_OF(ways) - 1);
+    size_t way = (size_t)random_between(0, WAYS - 1);
     uint32_t id = td_send(client, "pad", ways[way], job, &error);
     assert_ok(id);
-    if (way == COUNT_OF(ways) - 1) {
+    if (way == WAYS - 1) {
         job->excused = TD_DEADLINE_EXCEEDED;
     } else if (random_chance(0.1)) {
         job->excused = TD_CANCELLED;

@@ -4,7 +4,7 @@ Checks the logits against PyTorch's, times batches of 1 and 8, and measures the 
 workers. Each contender has a process of its own, and they take turns. The daemon starts from uint8
 pixels; the peers are given floats that are already normalised.
 
-    client/examples/with-daemon build/venv/bin/python tests/bench/resnet.py
+    ./dev bench resnet
 """
 
 import argparse

@@ -35,7 +35,8 @@ typedef struct {
     uv_signal_t signals[LENGTH_OF(stop_signals)];
     uv_timer_t sweep, drain;
 
-    uint64_t served_ns; /* when a connection last had a turn */
+    uint64_t served_ns;              /* when a connection last had a turn */
+    uint64_t slice_ns, slice_end_ns; /* of this thread's last computing */
     bool expects_more;
     bool cancelled, dismissed;
 } server;
@@ -107,13 +108,30 @@ static bool should_poll(server *whole, bool served, uint64_t start_ns) {
     return start_ns < whole->served_ns + POLL_NS;
 }
 
+/* A large message moves one socket buffer a turn. So that it does not wait for a slice each time,
+ * it gets as long as the last slice took, provided that it keeps moving. */
+static bool help_team(server *whole) {
+    service *shared = whole->service;
+    uint64_t start_ns = uv_hrtime();
+    if (start_ns - whole->slice_end_ns < whole->slice_ns &&
+        start_ns - whole->pool.transfer_ns < whole->slice_ns / 4) {
+        sched_yield();
+        return false;
+    }
+    if (!team_help(&shared->crew, !list_is_empty(&shared->due)))
+        return false;
+    whole->slice_end_ns = uv_hrtime();
+    whole->slice_ns = whole->slice_end_ns - start_ns;
+    return true;
+}
+
 static void on_turn(uv_prepare_t *turn) {
     server *whole = turn->loop->data;
     service *shared = whole->service;
     uint64_t start_ns = uv_hrtime();
     bool served = !list_is_empty(&shared->due);
     connections_serve(&whole->pool);
-    bool computed = team_help(&shared->crew, !list_is_empty(&shared->due));
+    bool computed = help_team(whole);
     if (sessions_collect(shared))
         connections_serve(&whole->pool);
     if (shared->draining)

@@ -14,6 +14,7 @@
 #define AUTH_NS (5 * SECOND)
 #define ALIVE_NS SECOND
 #define PROGRESS_BYTES KIB
+#define TRANSFER_BYTES (16 * KIB)
 
 /* Closing with unread input resets a TCP connection, and fails the write of a client that has yet
  * to read why. So the daemon reads on until the client closes, or has been silent for a while. */
@@ -294,7 +295,11 @@ static void watch(connection *peer) {
         uv_poll_start(&peer->poll, events, on_poll);
     peer->watched = events;
 
-    note_progress(&peer->receiving, reads && input_has_part(&peer->input));
+    bool has_part = reads && input_has_part(&peer->input);
+    if ((has_part && peer->receiving.bytes >= TRANSFER_BYTES) ||
+        (has_output && peer->sending.bytes >= TRANSFER_BYTES))
+        peer->pool->transfer_ns = uv_hrtime();
+    note_progress(&peer->receiving, has_part);
     note_progress(&peer->sending, has_output);
     if (!needs_probing(peer) || peer->alive_ns == 0)
         peer->alive_ns = needs_probing(peer) ? uv_hrtime() + ALIVE_NS : 0;

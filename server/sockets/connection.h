@@ -12,6 +12,7 @@ typedef struct {
     list all;
     size_t count; /* with those that are closing */
     uint64_t last_number;
+    uint64_t transfer_ns; /* when a large message last moved on without being complete */
 } connections;
 
 void connections_init(connections *pool, service *shared);

@@ -172,6 +172,19 @@ static void step_aside(const team *crew) {
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
+/* A slice ends only between items. What one runs over is added to the next, so that a task of long
+ * items gets no more time than the task whose turn follows. */
+static void work_while_there_is_any(team *crew, int thread) {
+    uint64_t overrun_ns = 0;
+    while (spin(crew, &crew->disbanded, uv_hrtime() + SPIN_NS)) {
+        step_aside(crew);
+        uint64_t until_ns = uv_hrtime() + SLICE_NS + overrun_ns;
+        work_one_slice(crew, thread, until_ns);
+        uint64_t now_ns = uv_hrtime();
+        overrun_ns = now_ns - MIN(now_ns, until_ns);
+    }
+}
+
 /* A thread that wakes too late for its task spins again, and is in time for the next. */
 static void work_until_disbanded(team *crew, int thread) {
     sigset_t all;
@@ -179,10 +192,7 @@ static void work_until_disbanded(team *crew, int thread) {
     pthread_sigmask(SIG_BLOCK, &all, NULL); /* Signals are the loop thread's. */
     while (!crew->disbanded) {
         step_aside(crew);
-        while (spin(crew, &crew->disbanded, uv_hrtime() + SPIN_NS)) {
-            step_aside(crew);
-            work_one_slice(crew, thread, uv_hrtime() + SLICE_NS);
-        }
+        work_while_there_is_any(crew, thread);
         pthread_mutex_lock(&crew->lock);
         if (!crew->runnable && !crew->disbanded) {
             crew->sleepers++;

@@ -2,6 +2,12 @@ set(TENSORD_ISAS baseline avx2 avx512 CACHE STRING "The x86 instruction sets to 
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(TENSORD_ISAS baseline)
 endif()
+# Some of the sanitizers' checks keep vectors out of registers. In the micro-kernel that makes a
+# product a hundred times slower, and a test of a long job too long.
+set(TENSORD_VECTOR_FLAGS "" CACHE STRING "More compiler flags for ops/ and loops/")
+set(TENSORD_MICRO_KERNEL_FLAGS "" CACHE STRING "And more for the micro-kernel")
+set_source_files_properties(loops/product/multiply.c
+                            PROPERTIES COMPILE_OPTIONS "${TENSORD_MICRO_KERNEL_FLAGS}")
 option(TENSORD_LOWER_AVX512 "Build the 64-byte kernels from AVX2 instructions, to test them" OFF)
 
 set(baseline_options -DVECTOR_BYTES=16)
@@ -56,7 +62,7 @@ foreach(isa IN LISTS TENSORD_ISAS)
     add_library(${variant} OBJECT ${${dtype}_sources})
     target_link_libraries(${variant} PRIVATE tensord_types)
     tensord_open_room(${variant} kernels)
-    target_compile_options(${variant} PRIVATE ${${isa}_options})
+    target_compile_options(${variant} PRIVATE ${${isa}_options} ${TENSORD_VECTOR_FLAGS})
     target_compile_definitions(${variant} PRIVATE VARIANT_SUFFIX=_${variant} ELEMENT_IS_${DTYPE})
     if(NOT dtype STREQUAL float32) # Editors and clang-tidy need each file only once.
       set_target_properties(${variant} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

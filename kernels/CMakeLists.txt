@@ -1,6 +1,6 @@
 set(TENSORD_ISAS baseline avx2 avx512 CACHE STRING "The x86 instruction sets to build the kernels for")
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(TENSORD_ISAS baseline)
+  set(TENSORD_ISAS baseline CACHE STRING "The one set that other processors have" FORCE)
 endif()
 # Some of the sanitizers' checks keep vectors out of registers. In the micro-kernel that makes a
 # product a hundred times slower, and a test of a long job too long.

@@ -103,7 +103,7 @@ def bind(op: str, a: dict) -> Callable[[torch.Tensor | None], torch.Tensor]:
             return lambda _: torch.cat([a["a"], a["b"]], a["axis"])
         case "cast":
             return lambda x: x.to(getattr(torch, a["dtype"]))
-    raise KeyError(op)
+    raise NotImplementedError(op)
 
 
 def prepare(workload: Workload, seed: int, threads: int) -> Callable[[], np.ndarray]:

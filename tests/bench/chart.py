@@ -11,8 +11,8 @@ TICKS = (0.5, 1, 2, 4, 8, 16, 32)
 
 
 def read_ratios() -> dict[str, float]:
-    section = (DOCS / "performance.md").read_text().split("## Round trips")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \|.* \**([\d.]+)\** \|$", section, re.MULTILINE)
+    table = (DOCS / "performance.md").read_text().split("| Workload |")[1].split("\n\n")[0]
+    rows = re.findall(r"^\| `(\w+)` \|.* \**([\d.]+)\** \|$", table, re.MULTILINE)
     return {name: float(ratio) for name, ratio in rows}
 
 

@@ -215,11 +215,6 @@ ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
 #endif
 }
 
-/* The same for one element, with the same rounding. */
-ALWAYS_INLINE element element_fma(element a, element b, element c) {
-    return vec_fma(vec_splat(a), vec_splat(b), vec_splat(c))[0];
-}
-
 /* Holds where x is not NaN. */
 ALWAYS_INLINE mask mask_numbers(vec x) {
     return (mask)(x <= (element)__builtin_inf());

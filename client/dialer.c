@@ -1,50 +1,23 @@
 #include "client/dialer.h"
 
 #include "client/request.h"
+#include "proto/token.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Before the token is accepted, a whole message may have no more. */
-enum { MAX_TOKEN_BYTES = 4096 };
-
 static bool keep_token(td_dialer *dialer, const char *token, td_error *error) {
     dialer->token = strdup(token);
     return dialer->token || td_out_of_memory(error);
 }
 
-/* The file may be a pipe, which gives its line in parts. */
-static bool read_first_line(const char *path, char *line, size_t capacity) {
-    int file = (int)TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC));
-    if (file < 0)
-        return false;
-    size_t length = 0;
-    ssize_t size = 1;
-    while (size > 0 && !memchr(line, '\n', length)) {
-        size = TEMP_FAILURE_RETRY(read(file, line + length, capacity - 1 - length));
-        length += size > 0 ? (size_t)size : 0;
-    }
-    close(file);
-    line[length] = '\0';
-    line[strcspn(line, "\r\n")] = '\0';
-    return size >= 0;
-}
-
 static bool read_token(td_dialer *dialer, const char *path, td_error *error) {
-    char line[MAX_TOKEN_BYTES + 1] = "";
-    td_phrase file = td_quote(td_text_of(path));
-    if (!read_first_line(path, line, sizeof line))
-        return td_fail(error, TD_SYSTEM, "cannot read the token from %s: %s", file.string,
-                       strerror(errno));
-    if (!line[0])
-        return td_fail(error, TD_INVALID_ARGUMENT, "the first line of %s holds no token",
-                       file.string);
-    return keep_token(dialer, line, error);
+    char token[TD_MAX_TOKEN_BYTES + 1];
+    return td_token_read(path, token, error) && keep_token(dialer, token, error);
 }
 
 static bool find_token(td_dialer *dialer, const td_settings *settings, td_error *error) {

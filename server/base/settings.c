@@ -4,7 +4,6 @@
 #include "server/base/units.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -107,30 +106,12 @@ static bool set_socket_mode(settings *chosen, const char *text, td_error *error)
     return true;
 }
 
-/* Returns the length of the first line without its end, of which `capacity` bytes are kept. */
-static size_t read_first_line(FILE *file, char *line, size_t capacity) {
-    size_t length = 0;
-    int byte, previous = 0;
-    while (length <= capacity + 1 && (byte = getc(file)) != EOF && byte != '\n') {
-        if (length < capacity)
-            line[length] = (char)byte;
-        length++;
-        previous = byte;
-    }
-    return previous == '\r' ? length - 1 : length;
-}
-
 static bool set_token_file(settings *chosen, const char *path, td_error *error) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return td_fail(error, TD_SYSTEM, "cannot open %s: %s", td_quote(td_text_of(path)).string,
-                       strerror(errno));
-    chosen->token_length = read_first_line(file, chosen->token, MAX_TOKEN_BYTES);
-    fclose(file);
-    if (chosen->token_length == 0 || chosen->token_length > MAX_TOKEN_BYTES)
-        return td_fail(error, TD_SYSTEM,
-                       "expected a token of 1 to %d bytes on the first line of %s", MAX_TOKEN_BYTES,
-                       td_quote(td_text_of(path)).string);
+    if (!td_token_read(path, chosen->token, error)) {
+        error->code = TD_SYSTEM; /* The command line itself is right. */
+        return false;
+    }
+    chosen->token_length = strlen(chosen->token);
     return true;
 }
 

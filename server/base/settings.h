@@ -3,16 +3,13 @@
 
 #include "kernels/isa.h"
 #include "proto/address.h"
+#include "proto/token.h"
 #include "server/base/log.h"
 
 #include <stdio.h>
 #include <sys/types.h>
 
-enum {
-    MAX_ADDRESSES = 16,
-    MAX_THREADS = 1024,
-    MAX_TOKEN_BYTES = 4000, /* leaves room for the rest of an `auth` request */
-};
+enum { MAX_ADDRESSES = 16, MAX_THREADS = 1024 };
 
 typedef struct {
     enum { SERVE, SHOW_HELP, SHOW_VERSION } action;
@@ -25,7 +22,7 @@ typedef struct {
     uint64_t stall_timeout_ns, drain_timeout_ns;
     mode_t socket_mode;
     log_level log_level;
-    char token[MAX_TOKEN_BYTES];
+    char token[TD_MAX_TOKEN_BYTES + 1];
     size_t token_length; /* 0 if there is none */
 } settings;
 

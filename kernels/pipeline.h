@@ -28,8 +28,8 @@ pipeline *pipeline_init(void *memory, size_t steps, isa set);
 
 typedef struct {
     const operator_row *op;
-    const argument *args; /* not needed after the call */
-    size_t count;
+    /* As schema_place puts them, and NULL for one that is absent. Not needed after the call. */
+    const value *given[MAX_ARGS];
     bool streamed; /* for the last step only: it will be run in spans */
 } step_call;
 

@@ -1,17 +1,10 @@
 #include "kernels/schema.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 static bool mismatch(const char *expected, const value *given, td_error *error) {
     return td_fail(error, TD_INVALID_ARGUMENT, "expected %s, got %s", expected,
                    value_phrase(given).string);
-}
-
-static void append_name(td_phrase *list, const char *name) {
-    size_t used = strlen(list->string);
-    snprintf(list->string + used, sizeof list->string - used, "%s%s", used ? ", " : "", name);
 }
 
 static bool read_tensor(const arg_spec *spec, const value *given, void *field, td_error *error) {
@@ -104,7 +97,7 @@ static bool read_choice(const arg_spec *spec, const value *given, void *field, t
     }
     td_phrase names = {""};
     for (int i = 0; spec->choices[i]; i++)
-        append_name(&names, spec->choices[i]);
+        td_list_append(&names, spec->choices[i]);
     return td_fail(error, TD_INVALID_ARGUMENT, "expected one of %s; got %s", names.string,
                    value_phrase(given).string);
 }
@@ -163,30 +156,17 @@ bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *e
     return false;
 }
 
-const arg_spec *schema_find(const schema *known, td_text name, td_error *error) {
-    for (size_t i = 0; i < known->count; i++) {
-        if (td_text_is(name, known->args[i].name))
-            return &known->args[i];
+bool schema_place(const schema *known, td_text name, const value *const given[MAX_ARGS],
+                  size_t *place, td_error *error) {
+    for (*place = 0; *place < known->count; ++*place) {
+        const char *candidate = known->args[*place].name;
+        if (td_text_is(name, candidate))
+            return !given[*place] ||
+                   td_fail(error, TD_INVALID_ARGUMENT, "%s is given twice", candidate);
     }
     td_phrase names = {""};
     for (size_t i = 0; i < known->count; i++)
-        append_name(&names, known->args[i].name);
-    td_error_set(error, TD_INVALID_ARGUMENT, "unknown argument %s; expected one of %s",
-                 td_quote(name).string, names.string);
-    return NULL;
-}
-
-bool schema_match(const schema *known, const argument *args, size_t count,
-                  const value *given[MAX_ARGS], td_error *error) {
-    for (size_t i = 0; i < MAX_ARGS; i++)
-        given[i] = NULL;
-    for (size_t i = 0; i < count; i++) {
-        const arg_spec *spec = schema_find(known, args[i].name, error);
-        if (!spec)
-            return false;
-        if (given[spec - known->args])
-            return td_fail(error, TD_INVALID_ARGUMENT, "%s is given twice", spec->name);
-        given[spec - known->args] = &args[i].value;
-    }
-    return true;
+        td_list_append(&names, known->args[i].name);
+    return td_fail(error, TD_INVALID_ARGUMENT, "unknown argument %s; expected one of %s",
+                   td_quote(name).string, names.string);
 }

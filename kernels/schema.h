@@ -63,12 +63,10 @@ const char *arg_type_name(arg_type type);
 /* The default of an ARG_DEFAULTED argument: a number, a flag or text. */
 value arg_default(const arg_spec *spec);
 
-/* Fails with a message that lists the arguments that there are. */
-const arg_spec *schema_find(const schema *known, td_text name, td_error *error);
-
-/* Puts each argument's value at its place in the schema, and NULL for one that is absent. */
-bool schema_match(const schema *known, const argument *args, size_t count,
-                  const value *given[MAX_ARGS], td_error *error);
+/* Finds the place in the schema of a call's next argument. `given` has the values so far, each at
+ * its place, and NULL elsewhere. Fails on a repeat, and on an unknown name with those there are. */
+bool schema_place(const schema *known, td_text name, const value *const given[MAX_ARGS],
+                  size_t *place, td_error *error);
 
 /* Checks a value, or takes the default for NULL, and writes the C type that the spec stands for. */
 bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *error);

@@ -33,11 +33,6 @@ typedef struct {
     };
 } value;
 
-typedef struct {
-    td_text name;
-    value value;
-} argument;
-
 value value_of_signed(int64_t number);
 value value_of_unsigned(uint64_t number);
 value value_of_double(double number);

@@ -83,3 +83,8 @@ td_phrase td_quote(td_text text) {
     snprintf(phrase.string, sizeof phrase.string, "\"%s%s\"", escaped, whole ? "" : "...");
     return phrase;
 }
+
+void td_list_append(td_phrase *list, const char *name) {
+    size_t used = strlen(list->string);
+    snprintf(list->string + used, sizeof list->string - used, "%s%s", used ? ", " : "", name);
+}

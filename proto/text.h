@@ -28,3 +28,6 @@ size_t td_escape(td_text text, char *string, size_t capacity);
 
 /* The text escaped, cut short and in double quotes: fit for a message or a log. */
 td_phrase td_quote(td_text text);
+
+/* Adds a name to a list such as "rows, columns", as far as there is room. */
+void td_list_append(td_phrase *list, const char *name);

@@ -1,4 +1,4 @@
-/* Adding steps: arguments are matched, a build is chosen by dtype, and the operator plans. */
+/* Adding steps: a build is chosen by dtype, its arguments are checked, and the operator plans. */
 #include "kernels/pipeline/steps.h"
 
 #include <assert.h>
@@ -43,7 +43,7 @@ static void note_use(step *self, td_tensor *field, const value *given) {
 
 /* The call's dtype is that of its first argument that has one: a tensor, or else a dtype. */
 static const operator_build *choose_build(const pipeline *line, const operator_row *op,
-                                          const value **given, td_dtype *dtype, td_error *error) {
+                                          const value *const *given, td_dtype *dtype, td_error *error) {
     const operator_build *const *builds = op->builds[line->set];
     const arg_spec *specs = builds[TD_FLOAT32]->schema.args;
     size_t first = 0;
@@ -79,11 +79,8 @@ static bool bind_argument(const pipeline *line, step *self, const arg_spec *spec
 
 bool pipeline_add(pipeline *line, const step_call *call, td_error *error) {
     const schema *known = operator_schema(call->op);
-    const value *given[MAX_ARGS];
-    if (!schema_match(known, call->args, call->count, given, error))
-        return false;
     td_dtype dtype;
-    const operator_build *build = choose_build(line, call->op, given, &dtype, error);
+    const operator_build *build = choose_build(line, call->op, call->given, &dtype, error);
     if (!build)
         return false;
 
@@ -91,7 +88,7 @@ bool pipeline_add(pipeline *line, const step_call *call, td_error *error) {
     self->trait = call->op->trait;
     self->plan.streamed = call->streamed;
     for (size_t i = 0; i < known->count; i++) {
-        if (!bind_argument(line, self, &known->args[i], given[i], error))
+        if (!bind_argument(line, self, &known->args[i], call->given[i], error))
             return false;
     }
     if (!build->plan(self->state, &self->plan, error))

@@ -114,30 +114,29 @@ static bool resolve_tensor(builder *build, const char *key, const msgpack_object
                    td_object_kind(object));
 }
 
-/* Repeats are refused here, since they would overflow `arguments` and a step's sources. */
-static bool read_arguments(builder *build, const schema *known, const msgpack_object *args,
-                           argument arguments[MAX_ARGS], size_t *count) {
+/* `values` is room for those that `step` gets. */
+static bool read_arguments(builder *build, const msgpack_object *args, step_call *step,
+                           value values[MAX_ARGS]) {
+    const schema *known = operator_schema(step->op);
     msgpack_object_map map;
     if (!decode_map(args, "args", &map, build->error))
         return false;
-    bool seen[MAX_ARGS] = {0};
+
     for (size_t i = 0; i < map.size; i++) {
         const msgpack_object_kv *entry = &map.ptr[i];
         td_text name;
-        const arg_spec *spec;
+        size_t place;
         if (!entry_is_present(entry))
             continue;
         if (!decode_key(entry, &name, build->error) ||
-            !(spec = schema_find(known, name, build->error)))
+            !schema_place(known, name, step->given, &place, build->error))
             return false;
-        if (seen[spec - known->args])
-            return td_fail(build->error, TD_INVALID_ARGUMENT, "%s is given twice", spec->name);
-        seen[spec - known->args] = true;
-        argument *next = &arguments[(*count)++];
-        next->name = name;
+
+        const arg_spec *spec = &known->args[place];
+        step->given[place] = &values[place];
         if (spec->type != ARG_TENSOR)
-            next->value = decode_value(&entry->val);
-        else if (!resolve_tensor(build, spec->name, &entry->val, &next->value))
+            values[place] = decode_value(&entry->val);
+        else if (!resolve_tensor(build, spec->name, &entry->val, &values[place]))
             return false;
     }
     return true;
@@ -145,11 +144,9 @@ static bool read_arguments(builder *build, const schema *known, const msgpack_ob
 
 static bool add_operator(builder *build, const operator_row *op, const msgpack_object *args,
                          bool gives_result) {
-    argument arguments[MAX_ARGS];
-    step_call step = {.op = op,
-                      .args = arguments,
-                      .streamed = gives_result && build->asked->delivery == DELIVER_STREAM};
-    return read_arguments(build, operator_schema(op), args, arguments, &step.count) &&
+    value values[MAX_ARGS];
+    step_call step = {op, .streamed = gives_result && build->asked->delivery == DELIVER_STREAM};
+    return read_arguments(build, args, &step, values) &&
            pipeline_add(build->work->line, &step, build->error);
 }
 

@@ -3,9 +3,6 @@
 #include "server/base/units.h"
 #include "server/memory/store.h"
 
-#include <stdio.h>
-#include <string.h>
-
 bool blame(const char *key, td_error *error) {
     td_error_prefix(error, "%s: ", key);
     return false;
@@ -78,13 +75,11 @@ bool decode_key(const msgpack_object_kv *entry, td_text *key, td_error *error) {
 }
 
 static bool refuse_key(td_text key, const char *what, const char *const *keys, td_error *error) {
-    td_phrase known = {"none"};
-    size_t used = 0;
+    td_phrase known = {""};
     for (size_t i = 0; keys[i]; i++)
-        used += (size_t)snprintf(known.string + used, sizeof known.string - used, "%s%s",
-                                 i ? ", " : "", keys[i]);
+        td_list_append(&known, keys[i]);
     return td_fail(error, TD_INVALID_ARGUMENT, "unknown key %s in %s; expected %s",
-                   td_quote(key).string, what, known.string);
+                   td_quote(key).string, what, keys[0] ? known.string : "none");
 }
 
 bool decode_fields(const msgpack_object *object, const char *what, const char *const *keys,

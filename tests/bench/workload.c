@@ -12,7 +12,7 @@ enum { MOST_STEPS = 16, HUGE_PAGE = 2 << 20, SLICE_NS = 100000, MOST_THREADS = 1
 
 typedef struct {
     step_call call;
-    argument args[MAX_ARGS];
+    value values[MAX_ARGS];
     const void *weight;
     void *form;
 } parsed_step;
@@ -66,23 +66,27 @@ static value parse_numbers(char *text) {
 
 static bool parse_argument(workload *work, parsed_step *step, char *word, td_error *error) {
     char *name = strsep(&word, "=");
-    const arg_spec *spec = schema_find(operator_schema(step->call.op), td_text_of(name), error);
-    if (!spec)
+    const schema *known = operator_schema(step->call.op);
+    size_t place;
+    if (!schema_place(known, td_text_of(name), step->call.given, &place, error))
         return false;
-    if (!word || step->call.count == MAX_ARGS)
-        return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected one KEY=VALUE", name);
-    argument *arg = &step->args[step->call.count++];
-    *arg = (argument){td_text_of(name), {VALUE_TENSOR}};
+    if (!word)
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected KEY=VALUE", name);
+
+    const arg_spec *spec = &known->args[place];
+    value *given = &step->values[place];
+    step->call.given[place] = given;
+    *given = (value){VALUE_TENSOR};
     if (spec->type == ARG_BOOL)
-        arg->value = (value){VALUE_BOOL, .flag = strcmp(word, "true") == 0};
+        *given = (value){VALUE_BOOL, .flag = strcmp(word, "true") == 0};
     else if (spec->type == ARG_CHOICE || spec->type == ARG_DTYPE)
-        arg->value = (value){VALUE_TEXT, .text = td_text_of(word)};
+        *given = (value){VALUE_TEXT, .text = td_text_of(word)};
     else if (spec->type != ARG_TENSOR)
-        arg->value = parse_numbers(word);
-    else if (!parse_tensor(work, word, &arg->value.tensor, error))
+        *given = parse_numbers(word);
+    else if (!parse_tensor(work, word, &given->tensor, error))
         return false;
     if (strcmp(name, "weight") == 0)
-        step->weight = arg->value.tensor.data;
+        step->weight = given->tensor.data;
     return true;
 }
 
@@ -90,12 +94,12 @@ static bool parse_argument(workload *work, parsed_step *step, char *word, td_err
 static bool parse_step(workload *work, parsed_step *step, size_t index, char **text,
                        td_error *error) {
     char *word = strsep(text, " ");
-    step->call = (step_call){operator_find(td_text_of(word)), step->args};
+    step->call = (step_call){operator_find(td_text_of(word))};
     if (!step->call.op)
         return td_fail(error, TD_UNKNOWN_METHOD, "there is no operator %s", word);
     if (index > 0) {
-        td_text first = td_text_of(operator_schema(step->call.op)->args[0].name);
-        step->args[step->call.count++] = (argument){first, {VALUE_RESULT, .step = index - 1}};
+        step->values[0] = (value){VALUE_RESULT, .step = index - 1};
+        step->call.given[0] = &step->values[0];
     }
     while ((word = strsep(text, " ")) && strcmp(word, "then") != 0) {
         if (!parse_argument(work, step, word, error))

@@ -125,8 +125,8 @@ static bool borrow(composer *from, const arg_spec *spec, call *next) {
     size_t way = pick(from, 8);
     td_error error;
     argument arg = result_arg(spec->name, from->made.count - 1);
-    bool is_common = schema_find(operator_schema(operator_find(td_text_of(earlier->op))),
-                                 td_text_of(spec->name), &error);
+    bool is_common = schema_place(operator_schema(operator_find(td_text_of(earlier->op))), arg.name,
+                                  (const value *[MAX_ARGS]){0}, &(size_t){0}, &error);
     if (way == 7)
         return false;
     if (is_common && (spec->type != ARG_TENSOR || way < 3)) {

@@ -81,8 +81,14 @@ const char *describe_call(const call *described) {
 }
 
 bool add_call(pipeline *line, const call *added, bool streamed, td_error *error) {
-    step_call planned = {operator_find(td_text_of(added->op)), added->args, added->count, streamed};
+    step_call planned = {operator_find(td_text_of(added->op)), .streamed = streamed};
     if (!planned.op)
         return td_fail(error, TD_UNKNOWN_METHOD, "there is no operator %s", added->op);
+    for (size_t i = 0, place; i < added->count; i++) {
+        if (!schema_place(operator_schema(planned.op), added->args[i].name, planned.given, &place,
+                          error))
+            return false;
+        planned.given[place] = &added->args[i].value;
+    }
     return pipeline_add(line, &planned, error);
 }

@@ -4,6 +4,11 @@
 #include "kernels/pipeline.h"
 
 typedef struct {
+    td_text name;
+    value value;
+} argument;
+
+typedef struct {
     const char *op;
     size_t count;
     argument args[MAX_ARGS];

@@ -3,7 +3,7 @@
 #include "server/base/units.h"
 #include "server/monitoring/monitor.h"
 #include "server/requests/session.h"
-#include "server/sockets/connection.h"
+#include "server/sockets/pool.h"
 
 #include <sched.h>
 #include <string.h>

@@ -94,7 +94,7 @@ static void trim(budget *memory) {
 static void shrink_cache(budget *memory, size_t size) {
     size_t allowed = memory->limit - MIN(memory->limit, memory->used + size);
     for (size_t i = BUDGET_BINS; i-- > 0 && memory->cached > allowed;) {
-        LIST_EACH(link, &memory->bins[i]) {
+        LIST_EACH (link, &memory->bins[i]) {
             if (memory->cached <= allowed)
                 break;
             evict(memory, CONTAINER_OF(link, header, link));
@@ -116,7 +116,7 @@ void budget_destroy(budget *memory) {
 
 void budget_sweep(budget *memory) {
     for (size_t i = 0; i < BUDGET_BINS; i++) {
-        LIST_EACH(link, &memory->bins[i]) {
+        LIST_EACH (link, &memory->bins[i]) {
             header *head = CONTAINER_OF(link, header, link);
             if (head->sweep != memory->sweeps)
                 evict(memory, head);

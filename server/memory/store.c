@@ -22,7 +22,7 @@ static names *space_of(store *all, names *own, td_text name) {
 
 static bool reclaim_form(void *context) {
     store *all = context;
-    LIST_EACH(link, &all->forms) {
+    LIST_EACH (link, &all->forms) {
         form *derived = CONTAINER_OF(link, form, store_link);
         if (!block_is_shared(derived)) {
             form_discard(derived);
@@ -71,8 +71,8 @@ stored *stored_retain(stored *entry) {
 void stored_release(stored *entry) {
     if (!entry || --entry->holders > 0)
         return;
-    LIST_EACH(link, &entry->forms)
-    form_discard(CONTAINER_OF(link, form, tensor_link));
+    LIST_EACH (link, &entry->forms)
+        form_discard(CONTAINER_OF(link, form, tensor_link));
     block_release(entry);
 }
 
@@ -159,7 +159,7 @@ void names_each(const names *space, void (*visit)(const stored *, void *), void 
 }
 
 form *form_find(store *all, stored *entry, uint64_t key) {
-    LIST_EACH(link, &entry->forms) {
+    LIST_EACH (link, &entry->forms) {
         form *derived = CONTAINER_OF(link, form, tensor_link);
         if (derived->key == key) {
             list_append(&all->forms, &derived->store_link);

@@ -30,8 +30,8 @@ void request_refuse(request *asked, const td_error *error) {
 
 static uint64_t slots_in_use(const session *client) {
     uint64_t slots = 0;
-    LIST_EACH(link, &client->running)
-    slots |= CONTAINER_OF(link, request, link)->job->region_slots;
+    LIST_EACH (link, &client->running)
+        slots |= CONTAINER_OF(link, request, link)->job->region_slots;
     return slots;
 }
 

@@ -162,7 +162,7 @@ static void start_waiting(request *kept) {
 }
 
 void session_advance(session *client, uint64_t until_ns) {
-    LIST_EACH(link, &client->running) {
+    LIST_EACH (link, &client->running) {
         request *kept = CONTAINER_OF(link, request, link);
         if (compute_can_resume(kept))
             compute_resume(kept);
@@ -175,7 +175,7 @@ void session_advance(session *client, uint64_t until_ns) {
 }
 
 bool session_can_advance(const session *client) {
-    LIST_EACH(link, &client->running) {
+    LIST_EACH (link, &client->running) {
         if (compute_can_resume(CONTAINER_OF(link, request, link)))
             return true;
     }
@@ -196,10 +196,10 @@ bool session_is_idle(const session *client) {
 }
 
 void session_cancel_all(session *client, const char *reason) {
-    LIST_EACH(link, &client->running)
-    request_cancel(CONTAINER_OF(link, request, link), TD_CANCELLED, reason);
-    LIST_EACH(link, &client->waiting)
-    request_cancel(CONTAINER_OF(link, request, link), TD_CANCELLED, reason);
+    LIST_EACH (link, &client->running)
+        request_cancel(CONTAINER_OF(link, request, link), TD_CANCELLED, reason);
+    LIST_EACH (link, &client->waiting)
+        request_cancel(CONTAINER_OF(link, request, link), TD_CANCELLED, reason);
 }
 
 void session_end(session *client, const td_error *fatal) {

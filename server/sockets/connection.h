@@ -1,37 +1,61 @@
-/* A client's socket, joined to its session: reading, writing, timeouts and closing.
- *
- * Callbacks only note what has happened and make the session due. The work is done in
- * connections_serve, a bounded amount for each connection, with one read and one write. A
- * connection frees itself. For the loop thread only. */
+/* A client's socket, joined to its session: reading, writing and closing. Each step is bounded,
+ * with one read or one write at most. For the loop thread only. */
 #pragma once
 
-#include "server/requests/service.h"
+#include "server/requests/session.h"
+
+typedef enum {
+    OPEN,
+    CLOSING,   /* the session has ended; its output is being sent, and input is dropped */
+    LINGERING, /* all is sent */
+    CLOSED,    /* waiting for its jobs to stop */
+} connection_state;
+
+/* Of a transfer in one direction. */
+typedef struct {
+    uint64_t since_ns; /* when it began, or last moved enough; 0 while there is none */
+    size_t bytes;
+} progress;
 
 typedef struct {
-    service *service;
-    list all;
-    size_t count; /* with those that are closing */
-    uint64_t last_number;
-    uint64_t transfer_ns; /* when a large message last moved on without being complete */
-} connections;
+    session session;
+    input input;
+    list link; /* in the pool */
+    uint64_t number;
+    int socket;
+    bool is_tcp;
+    connection_state state;
 
-void connections_init(connections *pool, service *shared);
+    uv_poll_t poll;
+    uv_timer_t timer;
+    int open_handles;
+    int watched; /* the events that `poll` is started with */
+    bool readable, input_ended;
+    bool blocked; /* the last write left something, and the socket has not been writable since */
+    size_t backlog_read;
 
-/* Takes the socket over. One too many is told so, and closed. */
-void connections_add(connections *pool, int socket, bool is_tcp);
+    progress receiving, sending;
+    uint64_t state_since_ns, heard_ns, alive_ns, silence_ns;
+} connection;
 
-/* Tells the client that there is no room, and closes the socket at once. */
-void connections_refuse(connections *pool, int socket);
+/* NULL if there is no memory. Otherwise it has taken the socket over. */
+connection *connection_new(service *shared, int socket, bool is_tcp, uint64_t number);
 
-/* Gives a turn to each connection that is due. Some may be due again afterwards. */
-void connections_serve(connections *pool);
+/* For one that is closed, and whose session is idle. Its memory goes with the loop's next turn. */
+void connection_free(connection *peer);
 
-/* Whether any has a request in flight, or a response to deliver. */
-bool connections_are_busy(const connections *pool);
+bool connection_wants_bytes(const connection *peer);
 
-void connections_cancel_all(connections *pool, const char *reason);
+/* Advances the session, reads if the socket is readable, and handles what has arrived. */
+void connection_work(connection *peer);
 
-/* Each closes once the client has what was sent. None may be busy. */
-void connections_dismiss_all(connections *pool);
+void connection_send(connection *peer);
 
-void connections_close_all(connections *pool);
+/* Takes the steps towards CLOSED that nothing holds up any more. */
+void connection_wind_down(connection *peer);
+
+/* Ends the session, but still sends its output. `fatal` may be NULL. */
+void connection_begin_closing(connection *peer, const td_error *fatal);
+
+/* At once, whatever is unsent. */
+void connection_close(connection *peer);

@@ -69,8 +69,8 @@ void output_init(output *out, budget *memory) {
 }
 
 void output_clear(output *out) {
-    LIST_EACH(link, &out->pages)
-    remove_page(CONTAINER_OF(link, page, link));
+    LIST_EACH (link, &out->pages)
+        remove_page(CONTAINER_OF(link, page, link));
     out->unsent = out->sent = 0;
     out->sealed = true;
 }
@@ -162,7 +162,7 @@ size_t output_gather(const output *out, struct iovec *pieces, size_t capacity) {
 void output_consume(output *out, size_t bytes) {
     out->unsent -= bytes;
     out->sent += bytes;
-    LIST_EACH(link, &out->pages) {
+    LIST_EACH (link, &out->pages) {
         page *first = CONTAINER_OF(link, page, link);
         if (out->sent < first->length + first->attached.iov_len)
             break;

@@ -1,8 +1,8 @@
 /* The memory behind td_alloc: mappings that a daemon can share.
  *
  * A region's memory goes back to the system only as a whole. So a connection's first tensors get
- * one each, and later ones are packed into a few of growing size, to stay within the limit of 64.
- */
+ * one each, and later ones are packed into a few of growing size, to stay within the limit of
+ * 64. */
 #pragma once
 
 #include "proto/error.h"

@@ -30,8 +30,8 @@ typedef enum {
     RESULT_ELEMENTS, /* inline or in chunks */
 } td_result_form;
 
-/* Elements that belong at an offset in a message, and are written from where the program has them.
- */
+/* Elements that belong at an offset in a message, and are written from where the program has
+ * them. */
 typedef struct {
     size_t offset;
     const void *bytes;

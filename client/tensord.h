@@ -123,8 +123,8 @@ TD_API td_arg td_stream(bool in_chunks);
 
 typedef struct td_pipeline td_pipeline;
 
-/* These three report nothing. If one runs out of memory, the request that uses the pipeline fails.
- */
+/* These three report nothing. If one runs out of memory, the request that uses the pipeline
+ * fails. */
 TD_API td_pipeline *td_pipeline_new(void);
 
 /* Copies all but the elements of tensors. Returns the result's name, for td_named_arg. */
@@ -215,8 +215,8 @@ TD_API td_reply *td_take(td_client *client);
 
 /* Points `tensor->data` at zeroed room for its dtype and shape. On a Unix socket the daemon maps
  * that too, so the tensor, or any part of it, travels by reference, and the daemon can write a
- * result into it. Elsewhere it travels as any other. It waits for the daemon: allocate once, reuse.
- */
+ * result into it. Elsewhere it travels as any other. It waits for the daemon: allocate once,
+ * reuse. */
 TD_API bool td_alloc(td_client *client, td_tensor *tensor, td_error *error);
 
 /* Gives back a tensor from td_alloc that no request in flight uses, and clears its `data`. */

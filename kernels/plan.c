@@ -1,6 +1,7 @@
 #include "kernels/plan.h"
 
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 /* An item of tiles is the largest of planes, rows and cells that takes under LONGEST_NS, and enough
@@ -58,6 +59,16 @@ static int64_t choose_grain(const tiling *tiles, int64_t most_cells) {
     return longest;
 }
 
+/* In whole planes or rows, and leaving several items. */
+static int64_t grain_for_setup(const tiling *tiles, int64_t most_cells) {
+    enum { SETUPS = 10, LEAST_ITEMS = 4 };
+    int64_t plane = tiles->rows * tiles->columns;
+    int64_t cells = (int64_t)(fmin(SETUPS * tiles->setup_ns, LONGEST_TILES_NS) / tiles->cell_ns);
+    cells = smaller(smaller(cells, most_cells), tiles->planes * plane / LEAST_ITEMS);
+    int64_t unit = cells >= plane ? plane : tiles->columns;
+    return cells / unit * unit;
+}
+
 void plan_tiles(plan *job, tiling tiles) {
     int64_t count = td_tensor_count(&job->output);
     if (count == 0)
@@ -68,7 +79,10 @@ void plan_tiles(plan *job, tiling tiles) {
     }
     assert(tiles.cell_ns > 0 && count % (tiles.rows * tiles.columns) == 0);
     tiles.planes = count / (tiles.rows * tiles.columns);
-    tiles.grain = choose_grain(&tiles, GROUP_BYTES / (int64_t)td_dtype_size(job->output.dtype));
+    int64_t most_cells = GROUP_BYTES / (int64_t)td_dtype_size(job->output.dtype);
+    tiles.grain = choose_grain(&tiles, most_cells);
+    if (tiles.setup_ns > 0)
+        tiles.grain = larger(tiles.grain, grain_for_setup(&tiles, most_cells));
     job->tiles = tiles;
 }
 

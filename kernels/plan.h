@@ -20,10 +20,12 @@ enum {
     STATE_BYTES = 1280,      /* an operator's arguments, and what its plan derives from them */
     SCRATCH_BYTES = 2 << 20, /* each thread's own; it holds nothing from one call to the next */
     GROUP_BYTES = 4 << 20,
+    LONGEST_TILES_NS = 250000,
 };
 
 /* Some items of a phase. Workspace, form and scratch are aligned to 64 bytes. */
 typedef struct {
+    int phase; /* its number in the plan */
     int64_t first, last;
     void *output; /* the result's element number `output_start` */
     int64_t output_start;
@@ -57,6 +59,9 @@ typedef struct {
     const td_tensor *sources[MAX_TENSOR_ARGS];
     /* How to see the result. Left at 0, rows and columns are its last two axes. */
     int64_t rows, columns;
+    /* What each tile takes on top of its cells, for a table or a border that its neighbours compute
+     * too. Items grow to be worth that, up to LONGEST_TILES_NS. */
+    double setup_ns;
     int64_t planes, grain; /* derived: `grain` is the cells in an item */
 } tiling;
 

@@ -48,6 +48,17 @@ typedef struct {
     td_dtype dtype; /* of a tensor that does not share the call's dtype */
 } arg_spec;
 
+/* Rows of a schema. Each names the state's type and a field in it, which is the argument's name
+ * too; then come the summary and any other fields of arg_spec. ARG_IN is for a member's field. */
+#define ARG(state, field, ...) \
+    { #field, offsetof(state, field), __VA_ARGS__ }
+#define ARG_IN(state, member, field, ...) \
+    { #field, offsetof(state, member.field), __VA_ARGS__ }
+#define REQUIRED .presence = ARG_REQUIRED
+#define OPTIONAL .presence = ARG_OPTIONAL
+#define TENSOR_ARG(state, field, ...) ARG(state, field, ARG_TENSOR, __VA_ARGS__, REQUIRED)
+#define PLANES_ARG(state, field, summary) TENSOR_ARG(state, field, summary, .least_rank = 2)
+
 /* No operator has more arguments than this, nor more tensors among them. */
 enum { MAX_ARGS = 12, MAX_TENSOR_ARGS = 3 };
 

@@ -39,7 +39,7 @@ static inline int64_t pooling_divisor(const pooling_axis *pooling, int64_t posit
                         ? steps_inside(position * axis->stride, axis->dilation, axis->kernel,
                                        axis->before + axis->size + axis->after)
                         : window_taps(axis, position);
-    return counted.last - counted.first;
+    return length_of(counted);
 }
 
 typedef struct axis_map axis_map;

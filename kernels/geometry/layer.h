@@ -51,6 +51,6 @@ static inline int64_t window_position_count(const window *fitted) {
 /* An axis whose only positions are `positions`, numbered from 0. */
 static inline window_axis axis_part(window_axis axis, range positions) {
     axis.before -= positions.first * axis.stride;
-    axis.count = positions.last - positions.first;
+    axis.count = length_of(positions);
     return axis;
 }

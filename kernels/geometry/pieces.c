@@ -22,12 +22,3 @@ piece piece_at(const pieces *cut, int64_t number, pair taps) {
     return (piece){part_of(number / cut->across, cut->size.height, taps.height),
                    part_of(number % cut->across, cut->size.width, taps.width)};
 }
-
-void lengthen_items(tiling *tiles, double setup_ns) {
-    enum { SETUPS = 10, LEAST_ITEMS = 4, MOST_CELLS = GROUP_BYTES / sizeof(double) };
-    int64_t plane = tiles->rows * tiles->columns;
-    int64_t cells = (int64_t)(fmin(SETUPS * setup_ns, LENGTHENED_NS) / tiles->cell_ns);
-    cells = smaller(smaller(cells, MOST_CELLS), tiles->planes * plane / LEAST_ITEMS);
-    int64_t unit = cells >= plane ? plane : tiles->columns;
-    tiles->grain = larger(tiles->grain, cells / unit * unit);
-}

@@ -1,6 +1,4 @@
-/* Keeping the items of windowed work to a good length.
- *
- * A window too large for one item is reduced piece by piece, in a phase of its own. A piece is some
+/* A window too large for one item is reduced piece by piece, in a phase of its own. A piece is some
  * whole rows of taps, or part of one, so pieces in order visit the taps in row-major order. */
 #pragma once
 
@@ -22,10 +20,3 @@ pieces cut_into_pieces(pair taps, int64_t windows);
 
 /* Of a window that has `taps`. If those are fewer than were planned for, it may be empty. */
 piece piece_at(const pieces *cut, int64_t number, pair taps);
-
-/* The longest that lengthen_items makes an item. */
-enum { LENGTHENED_NS = 250000 };
-
-/* For planned tiles that each take `setup_ns` on top of their cells, for a table or a border that
- * their neighbours compute too. Makes items long enough to be worth that, while leaving several. */
-void lengthen_items(tiling *tiles, double setup_ns);

@@ -4,12 +4,12 @@
 #include "kernels/geometry/window.h"
 
 /* Rows of a schema, for a state with a window_args called `shape` and a flag called `ceil_mode`. */
-#define POOLING_ARGS(state)                                                                   \
-    WINDOW_ARG(state, kernel, ARG_PAIR, "the window's size; the whole plane if absent",       \
-               .presence = ARG_OPTIONAL, .least = 1),                                         \
-        WINDOW_ARG(state, stride, ARG_PAIR, "the step between windows; the kernel if absent", \
-                   .presence = ARG_OPTIONAL, .least = 1),                                     \
-        PADS_ARG(state), DILATION_ARG(state),                                                 \
+#define POOLING_ARGS(state)                                                                      \
+    ARG_IN(state, shape, kernel, ARG_PAIR, "the window's size; the whole plane if absent",       \
+           OPTIONAL, .least = 1),                                                                \
+        ARG_IN(state, shape, stride, ARG_PAIR, "the step between windows; the kernel if absent", \
+               OPTIONAL, .least = 1),                                                            \
+        PADS_ARG(state), DILATION_ARG(state),                                                    \
         ARG(state, ceil_mode, ARG_BOOL, "whether a last window may hang over the padding")
 #define COUNT_PADS_ARG(state)                                                                  \
     ARG(state, count_include_pad, ARG_BOOL, "whether padding counts towards a mean, as zeros", \

@@ -4,7 +4,7 @@ static void find_cells(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
     for (int64_t position = targets.first; position < targets.last; position++) {
         range inside = window_taps(axis, position);
-        *found++ = (taps){window_cell(axis, position, inside.first), inside.last - inside.first};
+        *found++ = (taps){window_cell(axis, position, inside.first), length_of(inside)};
     }
 }
 
@@ -39,15 +39,14 @@ static taps on_the_dilation(const axis_map *map, int64_t cell, range spanning) {
     if (spanning.first >= spanning.last || distance % pooling->common != 0)
         return (taps){0};
     int64_t skip = (int64_t)((__int128)(distance / pooling->common) * pooling->inverse % map->step);
-    return (taps){spanning.first + skip,
-                  divide_up(spanning.last - spanning.first - skip, map->step)};
+    return (taps){spanning.first + skip, divide_up(length_of(spanning) - skip, map->step)};
 }
 
 static void find_windows(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
     for (int64_t cell = targets.first; cell < targets.last; cell++) {
         range spanning = windows_spanning(axis, (range){cell, cell + 1});
-        *found++ = axis->dilation == 1 ? (taps){spanning.first, spanning.last - spanning.first}
+        *found++ = axis->dilation == 1 ? (taps){spanning.first, length_of(spanning)}
                                        : on_the_dilation(map, cell, spanning);
     }
 }

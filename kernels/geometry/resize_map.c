@@ -36,7 +36,7 @@ static void find_nearest_outputs(const axis_map *map, range targets, taps *found
 }
 
 static void weigh_alike(const axis_map *map, range targets, const taps *found, double *weights) {
-    for (int64_t i = 0; i < targets.last - targets.first; i++) {
+    for (int64_t i = 0; i < length_of(targets); i++) {
         for (int64_t tap = 0; tap < found[i].count; tap++)
             weights[i * map->most_taps + tap] = 1;
     }

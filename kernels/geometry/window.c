@@ -18,20 +18,18 @@ static bool count_positions(window_axis *axis, const char *name, bool ceil_mode,
 
 bool window_fit(const window_args *args, pair size, bool ceil_mode, window *fitted,
                 td_error *error) {
-    fitted->down = (window_axis){size.height,
-                                 args->kernel.height,
-                                 args->stride.height,
-                                 args->dilation.height,
-                                 args->pads.top,
-                                 args->pads.bottom,
-                                 0};
-    fitted->across = (window_axis){size.width,
-                                   args->kernel.width,
-                                   args->stride.width,
-                                   args->dilation.width,
-                                   args->pads.left,
-                                   args->pads.right,
-                                   0};
+    fitted->down = (window_axis){.size = size.height,
+                                 .kernel = args->kernel.height,
+                                 .stride = args->stride.height,
+                                 .dilation = args->dilation.height,
+                                 .before = args->pads.top,
+                                 .after = args->pads.bottom};
+    fitted->across = (window_axis){.size = size.width,
+                                   .kernel = args->kernel.width,
+                                   .stride = args->stride.width,
+                                   .dilation = args->dilation.width,
+                                   .before = args->pads.left,
+                                   .after = args->pads.right};
     return count_positions(&fitted->down, "height", ceil_mode, error) &&
            count_positions(&fitted->across, "width", ceil_mode, error);
 }

@@ -11,15 +11,13 @@ typedef struct {
 
 /* Rows of a schema, for a state with a window_args called `shape`. Pooling has other defaults for
  * the first two. */
-#define WINDOW_ARG(state, field, ...) \
-    { #field, offsetof(state, shape.field), __VA_ARGS__ }
 #define KERNEL_ARG(state) \
-    WINDOW_ARG(state, kernel, ARG_PAIR, "the window's size", .presence = ARG_REQUIRED, .least = 1)
+    ARG_IN(state, shape, kernel, ARG_PAIR, "the window's size", REQUIRED, .least = 1)
 #define STRIDE_ARG(state) \
-    WINDOW_ARG(state, stride, ARG_PAIR, "the step between windows", .fallback = 1, .least = 1)
-#define PADS_ARG(state) WINDOW_ARG(state, pads, ARG_PADS, "cells of padding around each plane")
+    ARG_IN(state, shape, stride, ARG_PAIR, "the step between windows", .fallback = 1, .least = 1)
+#define PADS_ARG(state) ARG_IN(state, shape, pads, ARG_PADS, "cells of padding around each plane")
 #define DILATION_ARG(state) \
-    WINDOW_ARG(state, dilation, ARG_PAIR, "the step within a window", .fallback = 1, .least = 1)
+    ARG_IN(state, shape, dilation, ARG_PAIR, "the step within a window", .fallback = 1, .least = 1)
 
 /* Along one axis, there are `count` positions of `kernel` taps each. */
 typedef struct {
@@ -83,7 +81,7 @@ static inline int64_t window_most_taps(const window_axis *axis) {
 /* The positions with one of `cells` between their first tap and their last. */
 static inline range windows_spanning(const window_axis *axis, range cells) {
     return steps_inside(window_cell(axis, 0, axis->kernel - 1) - cells.first, axis->stride,
-                        axis->count, cells.last - cells.first + window_reach(axis) - 1);
+                        axis->count, length_of(cells) + window_reach(axis) - 1);
 }
 
 /* The most positions that span one cell. */

@@ -8,13 +8,9 @@
 /* The sums of `count` neighbouring cells, LANES at most, in the first lanes. */
 typedef vec sum_function(const element *x, const block_sums *from, int64_t count);
 
-ALWAYS_INLINE vec load_up_to(const element *x, int64_t count) {
-    return count >= LANES ? vec_load(x) : vec_load_first(x, larger(count, 0));
-}
-
 ALWAYS_INLINE void put(element *y, vec sums, int64_t count, bool adding) {
     if (adding)
-        sums += count == 1 ? vec_splat(*y) : load_up_to(y, count);
+        sums += count == 1 ? vec_splat(*y) : vec_load_up_to(y, count);
     if (count == LANES)
         vec_store(y, vec_plain_nan(sums));
     else
@@ -62,7 +58,8 @@ ALWAYS_INLINE vec sum_side_by_side(const element *x, const block_sums *from, int
     for (int64_t down = 0; down < from->down.count; down++) {
         vec line = {0};
         for (int64_t across = 0; across < from->across.count; across++)
-            line += load_up_to(x + down * from->down.stride + across * from->across.stride, count);
+            line +=
+                vec_load_up_to(x + down * from->down.stride + across * from->across.stride, count);
         total += line;
     }
     return total;
@@ -77,8 +74,8 @@ ALWAYS_INLINE vec sum_mirrored(const element *x, const block_sums *from, int64_t
 
 /* The processor does not see that rows which are read side by side make one stream. */
 ALWAYS_INLINE vec load_ahead(const element *x, int64_t count) {
-    fetch_ahead(x);
-    return load_up_to(x, count);
+    prefetch_ahead(x);
+    return vec_load_up_to(x, count);
 }
 
 ALWAYS_INLINE vec sum_down(const element *x, addends down, int64_t count) {

@@ -34,8 +34,8 @@ static inline block_source source_of(block_target written) {
     return (block_source){written.cells, written.plane_step, written.row_step, 1};
 }
 
-/* Exchanges rows and planes where the loop over rows would cost more than their cells.
- */
+/* Exchanges rows and planes where the loop over rows would cost more than their
+ * cells. */
 ALWAYS_INLINE void lengthen_inner_loop(block_target *to, block_source *from, extent *size) {
     if (size->planes <= size->rows || size->rows > (size->columns > LANES ? 1 : 3))
         return;
@@ -48,8 +48,8 @@ ALWAYS_INLINE void lengthen_inner_loop(block_target *to, block_source *from, ext
  * cache: some whole planes of a tile, or some of its rows. */
 enum { BAND_CELLS = (12 << 10) / ELEMENT_BYTES };
 
-/* Up to this width, a pass for each kind of cell beats one pass that tells them apart in each row.
- */
+/* Up to this width, a pass for each kind of cell beats one pass that tells them apart in each
+ * row. */
 enum { NARROW_ROW = 64 / ELEMENT_BYTES };
 
 typedef struct {

@@ -72,15 +72,15 @@ static void sum_pieces(const region *from, const element *base, const region *to
     }
 }
 
-/* Does the items of a round that `work` has, if any. Returns how many there are in all. */
-static int64_t run_round(const fold *op, int wanted_round, const task *work, int64_t *used) {
+/* Does the items that `work` has, if any. Returns how many its round has in all. */
+static int64_t run_round(const fold *op, const task *work, int64_t *used) {
     int64_t items = 0;
     *used = 0;
     for (int index = 0; index < region_count(op); index++) {
         region from = region_at(op, index), to;
         for (int round = 0; is_long(&from); round++, from = to) {
             to = shortened(op, &from, used);
-            if (round != wanted_round)
+            if (round != work->phase)
                 continue;
             int64_t count = *used - to.offset;
             int64_t each = ITEM_ADDENDS / smaller(from.sums.down.count, MOST_ADDENDS) /
@@ -95,20 +95,9 @@ static int64_t run_round(const fold *op, int wanted_round, const task *work, int
     return items;
 }
 
-static void first_round(const void *state, const task *work) {
-    run_round(state, 0, work, &(int64_t){0});
-}
-
-static void second_round(const void *state, const task *work) {
-    run_round(state, 1, work, &(int64_t){0});
-}
-
-static void third_round(const void *state, const task *work) {
-    run_round(state, 2, work, &(int64_t){0});
-}
-
-static void fourth_round(const void *state, const task *work) {
-    run_round(state, 3, work, &(int64_t){0});
+/* The rounds are the plan's first phases. */
+static void round_phase(const void *state, const task *work) {
+    run_round(state, work, &(int64_t){0});
 }
 
 static range clipped(range cells, int64_t first, int64_t count) {
@@ -206,18 +195,16 @@ static double addends_per_cell(const fold *op, pair size) {
 }
 
 bool plan_fold(const fold *op, pair size, plan *job, td_error *error) {
-    static phase_function *const rounds[MOST_ROUNDS] = {first_round, second_round, third_round,
-                                                        fourth_round};
     if (!plan_planes(job, &op->grad, size, error))
         return false;
     if (td_tensor_count(&job->output) == 0)
         return true;
     int64_t used = 0;
     for (int round = 0; round < MOST_ROUNDS; round++) {
-        int64_t items = run_round(op, round, &(task){0}, &used);
+        int64_t items = run_round(op, &(task){.phase = round}, &used);
         if (items == 0)
             break;
-        plan_phase(job, rounds[round], items, ITEM_ADDENDS * ADDEND_NS);
+        plan_phase(job, round_phase, items, ITEM_ADDENDS * ADDEND_NS);
     }
     job->workspace_bytes = used * ELEMENT_BYTES;
     double cell_ns = ADDEND_NS * (1 + addends_per_cell(op, size)) + 4.0 / (double)size.width;

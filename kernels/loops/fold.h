@@ -19,17 +19,11 @@ typedef struct {
     fold_term terms[MOST_FOLD_TERMS];
 } fold_axis;
 
+/* It is the first field of an operator's state. */
 typedef struct {
     td_tensor grad;
     fold_axis down, across;
 } fold;
-
-/* The first row of a schema, for a state whose first field is a fold called `sums`. */
-#define FOLD_GRAD_ARG(state, summary)                                                      \
-    {                                                                                      \
-        "grad", offsetof(state, sums.grad), ARG_TENSOR, summary, .presence = ARG_REQUIRED, \
-                                                                 .least_rank = 2           \
-    }
 
 /* Plans a result with planes of `size`. */
 bool plan_fold(const fold *op, pair size, plan *job, td_error *error) PER_VARIANT(plan_fold);

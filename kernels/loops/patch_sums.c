@@ -1,6 +1,7 @@
 #include "kernels/loops/patch_sums.h"
 
 #include "kernels/loops/transpose.h"
+#include "kernels/simd/runs.h"
 
 /* Where a cell has more addends than this, its sum moves to a double after so many grids. */
 enum { BLOCK_GRIDS = 256 };
@@ -66,7 +67,7 @@ static void add_grids(const patch_sums *op, const image_part *at, const canvas *
                 grid_target(sums, &grids, (pair){i, j}, (pair){rows.first, columns.first});
             int64_t first = start + rows.first * width + columns.first;
             block_source from = {cols + first, op->channel_step, width, 1};
-            extent size = {at->size.planes, rows.last - rows.first, columns.last - columns.first};
+            extent size = {at->size.planes, length_of(rows), length_of(columns)};
             canvas_add(&to, &from, &size,
                        before + first >= LANES && before + start + reach <= op->count);
         }
@@ -113,21 +114,14 @@ static void add_stage(const window *windows, const stage *staged, const canvas *
     }
 }
 
-/* Starts to read some rows of a matrix. The processor does not foresee pieces so far apart. */
-static void fetch_rows(const element *from, int64_t step, int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; row++) {
-        for (int64_t i = 0; i < columns; i += 64 / ELEMENT_BYTES)
-            __builtin_prefetch(from + row * step + i);
-    }
-}
-
 static void fill_stage(const stage *staged, const element *from, int64_t patch, int64_t entries) {
     enum { STEP = 16 };
     int64_t windows = length_of(staged->rows) * length_of(staged->columns);
     for (int64_t done = 0; done < windows; done += STEP) {
         int64_t count = smaller(windows - done, STEP);
-        if (entries < patch)
-            fetch_rows(from + (done + STEP) * patch, patch, STEP, entries);
+        /* The processor does not foresee pieces so far apart. */
+        for (int64_t next = done + STEP; entries < patch && next < done + STEP + STEP; next++)
+            prefetch_bytes(from + next * patch, (int)entries * ELEMENT_BYTES);
         transpose(&(transposition){staged->cells + done, from + done * patch, STAGE_WINDOWS, patch,
                                    entries, count});
     }

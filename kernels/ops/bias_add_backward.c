@@ -178,21 +178,18 @@ static const element *sum_part(const bias_add_backward *op, int64_t strip, int64
     return fold_span(sums, lengths, buffers, cells);
 }
 
-ALWAYS_INLINE vec load_lanes(const element *from, int64_t count) {
-    return count == LANES ? vec_load(from) : vec_load_first(from, count);
-}
-
 /* One vector of the result, or the first `count` lanes of one. Parts are added in float64. */
 ALWAYS_INLINE vec finish_lanes(const bias_add_backward *op, const element *sums, int64_t cell,
                                int64_t count) {
     double totals[LANES] = {0};
     for (int64_t part = 0; part < op->sums.parts; part++) {
-        vec sum = load_lanes(sums + part * op->cells, count);
+        vec sum = vec_load_up_to(sums + part * op->cells, count);
         for (int lane = 0; lane < LANES; lane++)
             totals[lane] += sum[lane];
     }
-    vec y = op->accumulate.dtype ? load_lanes((const element *)op->accumulate.data + cell, count)
-                                 : vec_splat(0);
+    vec y = op->accumulate.dtype
+                ? vec_load_up_to((const element *)op->accumulate.data + cell, count)
+                : vec_splat(0);
     for (int lane = 0; lane < LANES; lane++)
         y[lane] = (element)(y[lane] + op->scale * totals[lane]);
     return vec_plain_nan(y);

@@ -12,8 +12,8 @@ typedef struct {
 } col2im;
 
 static const arg_spec col2im_args[] = {
-    {"cols", offsetof(col2im, sums.cols), ARG_TENSOR, "matrices of patches, as im2col gives them",
-     REQUIRED, .least_rank = 2},
+    ARG_IN(col2im, sums, cols, ARG_TENSOR, "matrices of patches, as im2col gives them", REQUIRED,
+           .least_rank = 2),
     ARG(col2im, size, ARG_PAIR, "the height and width of the images", REQUIRED),
     KERNEL_ARG(col2im),
     STRIDE_ARG(col2im),
@@ -64,8 +64,8 @@ static int64_t box_cells(const col2im *op) {
     return clamp((int64_t)(ITEM_NS / sums->cell_ns), 1, most);
 }
 
-/* A deep box is for the layout `rows`. Any other is consecutive in the result, as streaming needs.
- */
+/* A deep box is for the layout `rows`. Any other is consecutive in the result, as streaming
+ * needs. */
 static extent choose_box(const col2im *op, bool deep) {
     enum { DEEP_PLANES = 32, DEEP_ROWS = 16 };
     int64_t most = box_cells(op), channels = op->sums.channels;

@@ -21,7 +21,7 @@ static void copy_operand(const band *at, const td_tensor *operand, range columns
     int64_t last = smaller(columns.last, at->column + at->size.columns);
     if (first >= last)
         return;
-    int64_t stride = columns.last - columns.first;
+    int64_t stride = length_of(columns);
     const element *from =
         (const element *)operand->data + at->row * stride + (first - columns.first);
     copy_block(target_at(at->output, 0, first - at->column),

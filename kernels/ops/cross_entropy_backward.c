@@ -1,4 +1,4 @@
-#include "kernels/loops/logits.h"
+#include "kernels/loops/softmax/logits.h"
 #include "kernels/operator.h"
 
 static const arg_spec cross_entropy_backward_args[] = {

@@ -2,6 +2,7 @@
 #include "kernels/geometry/patches.h"
 #include "kernels/loops/blocks.h"
 #include "kernels/operator.h"
+#include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
 typedef struct {
@@ -34,7 +35,7 @@ static void gather(const window *grids, const element *x, pair start, block_targ
     const window_axis *down = &grids->down, *across = &grids->across;
     range rows = steps_inside(start.height, down->stride, size.rows, down->size);
     range columns = steps_inside(start.width, across->stride, size.columns, across->size);
-    extent inside = {size.planes, rows.last - rows.first, columns.last - columns.first};
+    extent inside = {size.planes, length_of(rows), length_of(columns)};
     if (inside.rows <= 0 || inside.columns <= 0) {
         clear_block(to, size);
         return;
@@ -127,9 +128,7 @@ ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int
         for (int i = 0; i < LANES; i++)
             square[i] = vec_load(from + entries[first + i]);
         /* The next LANES patches are one stream, though the order of the stores hides that. */
-        UNROLL
-        for (int i = 0; i < LANES * LANES; i += 64 / ELEMENT_BYTES)
-            __builtin_prefetch(to + (patch + done) * LANES + i);
+        prefetch_bytes(to + (patch + done) * LANES, LANES * VECTOR_BYTES);
         vec_transpose(square);
         if (patch < LANES && end - to < windows * patch + LANES) {
             vec copy[LANES];

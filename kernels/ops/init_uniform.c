@@ -54,7 +54,7 @@ static void draw_run(element *y, range cells, uint64_t key, element bound) {
     words counters;
     for (int i = 0; i < LANES * CELL_WORDS; i++)
         counters[i] = (uint32_t)(cells.first * CELL_WORDS + i);
-    int64_t count = cells.last - cells.first, i = 0;
+    int64_t count = length_of(cells), i = 0;
     for (; i + LANES <= count; i += LANES, counters += LANES * CELL_WORDS)
         vec_store(y + i, draw(counters, key, bound));
     vec_store_first(y + i, draw(counters, key, bound), count - i);

@@ -46,8 +46,8 @@ typedef struct {
     range planes, rows, columns;
     element *y;
     double *sums; /* NULL, unless they stand in for y */
-    int64_t
-        cleared; /* cells are cleared just before they are needed, so that they are in the cache */
+    /* Cells are cleared just before they are needed, so that they are in the cache. */
+    int64_t cleared;
 } patch;
 
 static void clear_up_to(patch *to, int64_t cell) {
@@ -80,7 +80,7 @@ static void scatter(patch *to, range under, const lane_integer *cells, const ele
     }
     element *y = to->y + (under.first - to->first);
     const element *ahead = to->y + to->cleared;
-    int64_t i = 0, pace = (under.last - under.first) * LANES / count;
+    int64_t i = 0, pace = length_of(under) * LANES / count;
     for (; i + LANES <= count; i += LANES, ahead += pace) {
         prefetch_bytes(ahead, 4 * VECTOR_BYTES);
         UNROLL
@@ -96,10 +96,10 @@ static void scatter_strips(const window *fitted, const tile *part, patch *to,
     const window_axis *down = &fitted->down, *across = &fitted->across;
     planes x = {part->sources[0], part->planes * down->size * across->size};
     /* A block's windows are consecutive in grad. */
-    int64_t band = 1, plane_count = to->planes.last - to->planes.first;
+    int64_t band = 1, plane_count = length_of(to->planes);
     if (plane_count > 1)
         band = down->count;
-    else if (to->columns.last - to->columns.first == across->count)
+    else if (length_of(to->columns) == across->count)
         band = clamp(
             smaller(BLOCK_WINDOWS / across->count,
                     larger(BLOCK_CELLS / across->size / down->stride, 4 * window_overlap(down))),
@@ -248,12 +248,10 @@ static bool plan_max_pool_backward(void *state, plan *job, td_error *error) {
     op->long_sums = window_overlap(down) * window_overlap(across) > MOST_PLAIN_TERMS;
     double share = (double)(down->count * across->count) / (double)(down->size * across->size);
     double cell_ns = 0.05 * ELEMENT_BYTES + share * plan_search(op, job);
-    plan_tiles(
-        job,
-        (tiling){max_pool_backward_tile, cell_ns, {&op->x, &op->grad}, down->size, across->size});
-    if (op->how != SEARCH_BEFORE)
-        lengthen_items(&job->tiles, cell_ns * (double)across->size *
-                                        (double)smaller(window_reach(down), down->size));
+    int64_t shared_rows = op->how == SEARCH_BEFORE ? 0 : smaller(window_reach(down), down->size);
+    plan_tiles(job, (tiling){max_pool_backward_tile, cell_ns, .sources = {&op->x, &op->grad},
+                             .rows = down->size, .columns = across->size,
+                             .setup_ns = cell_ns * (double)(shared_rows * across->size)});
     return true;
 }
 

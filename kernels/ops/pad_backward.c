@@ -9,7 +9,8 @@ typedef struct {
 } pad_backward;
 
 static const arg_spec pad_backward_args[] = {
-    FOLD_GRAD_ARG(pad_backward, "the gradient of the padded planes"),
+    ARG_IN(pad_backward, sums, grad, ARG_TENSOR, "the gradient of the padded planes", REQUIRED,
+           .least_rank = 2),
     PAD_SIDES_ARG(pad_backward),
     PAD_MODE_ARG(pad_backward),
 };

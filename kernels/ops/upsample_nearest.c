@@ -67,9 +67,9 @@ static void double_rows(element *y, const element *x, int64_t rows, int64_t widt
         for (int64_t next = 0; next < width; next += LANES) {
             int64_t i = smaller(next, width - LANES);
             vec v = vec_load(x + i);
-            fetch_ahead(x + i);
-            fetch_ahead(y + 2 * width + 4 * next);
-            fetch_ahead(y + 2 * width + 4 * next + LANES + LANES);
+            prefetch_ahead(x + i);
+            prefetch_ahead(y + 2 * width + 4 * next);
+            prefetch_ahead(y + 2 * width + 4 * next + LANES + LANES);
             store_doubled(y + 2 * i, v);
             store_doubled(y + 2 * (width + i), v);
         }

@@ -7,7 +7,8 @@ typedef struct {
 } upsample_backward;
 
 static const arg_spec upsample_backward_args[] = {
-    FOLD_GRAD_ARG(upsample_backward, "the gradient of the enlarged planes"),
+    ARG_IN(upsample_backward, sums, grad, ARG_TENSOR, "the gradient of the enlarged planes",
+           REQUIRED, .least_rank = 2),
     ARG(upsample_backward, scale, ARG_PAIR, "repeats along height and width", .fallback = 2,
         .least = 1),
 };

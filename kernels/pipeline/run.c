@@ -66,6 +66,7 @@ bool pipeline_run(const pipeline *line, const pipeline_slice *slice, td_error *e
     const step *self = &line->steps[at.step];
     const td_tensor *output = &self[self->joint == JOINT_RECTIFIED].plan.output;
     task work = {
+        .phase = at.phase,
         .first = slice->first,
         .last = slice->last,
         .output = slice->span_data ? slice->span_data : output->data,

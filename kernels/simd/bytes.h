@@ -1,5 +1,5 @@
-/* Between a vector of float32 and as many bytes, for pictures that are computed in floating point.
- */
+/* Between a vector of float32 and as many bytes, for pictures that are computed in floating
+ * point. */
 #pragma once
 
 #include "kernels/simd/simd.h"

@@ -4,12 +4,6 @@
 
 #include "kernels/simd/simd.h"
 
-/* Asks for the memory that a stream will soon reach. The processor does so by itself only within a
- * page, and only while the accesses are regular. It never faults. */
-ALWAYS_INLINE void fetch_ahead(const element *at) {
-    __builtin_prefetch((const char *)at + 2048);
-}
-
 /* The two runs do not overlap. */
 ALWAYS_INLINE void copy_run(element *to, const element *from, int64_t count) {
     if (count < LANES) {
@@ -45,4 +39,10 @@ ALWAYS_INLINE void prefetch_bytes(const void *first, int bytes) {
     UNROLL
     for (int i = 0; i < bytes; i += LINE_BYTES)
         __builtin_prefetch((const char *)first + i);
+}
+
+/* Asks for the memory that a stream will soon reach. The processor does so by itself only within a
+ * page, and only while the accesses are regular. */
+ALWAYS_INLINE void prefetch_ahead(const element *at) {
+    prefetch_bytes((const char *)at + 2048, 1);
 }

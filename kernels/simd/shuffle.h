@@ -3,8 +3,8 @@
 
 #include "kernels/simd/simd.h"
 
-/* Lane i of the result is lane source(i, x) of a followed by b. `source` is a macro, and constant.
- */
+/* Lane i of the result is lane source(i, x) of a followed by b. `source` is a macro, and
+ * constant. */
 #ifdef __clang__
 #define SHUFFLE(a, b, source, x) __builtin_shufflevector(a, b, EACH_LANE(source, x))
 #else
@@ -27,8 +27,8 @@
 /* Every other element of a followed by b, from the first or the second. */
 ALWAYS_INLINE vec vec_every_other(vec a, vec b, bool odd) {
 #if defined X86 && VECTOR_BYTES == 32 && ELEMENT_BYTES == 4
-    /* Left to itself, gcc takes two permutations of single lanes, which AMD processors are slow at.
-     */
+    /* Left to itself, gcc takes two permutations of single lanes, which AMD processors are slow
+     * at. */
     typedef double pairs __attribute__((vector_size(32)));
     vec in_blocks = odd ? X86(shuf, 256)(a, b, 0xdd) : X86(shuf, 256)(a, b, 0x88);
     return (vec)__builtin_ia32_permdf256((pairs)in_blocks, 0xd8);
@@ -59,15 +59,23 @@ ALWAYS_INLINE vec vec_reverse(vec v) {
 }
 
 #ifdef ELEMENT_IS_FLOAT
-/* The lanes added in pairs, in a fixed order. */
-ALWAYS_INLINE element vec_sum(vec v) {
+/* The lanes merged in pairs, in a fixed order. */
+ALWAYS_INLINE element vec_reduce(vec v, vec (*merge)(vec, vec)) {
     if (LANES > 8)
-        v += SHUFFLE(v, v, PARTNER, 8);
+        v = merge(v, SHUFFLE(v, v, PARTNER, 8));
     if (LANES > 4)
-        v += SHUFFLE(v, v, PARTNER, 4);
+        v = merge(v, SHUFFLE(v, v, PARTNER, 4));
     if (LANES > 2)
-        v += SHUFFLE(v, v, PARTNER, 2);
-    return v[0] + v[1];
+        v = merge(v, SHUFFLE(v, v, PARTNER, 2));
+    return merge(v, SHUFFLE(v, v, PARTNER, 1))[0];
+}
+
+ALWAYS_INLINE vec vec_add(vec a, vec b) {
+    return a + b;
+}
+
+ALWAYS_INLINE element vec_sum(vec v) {
+    return vec_reduce(v, vec_add);
 }
 #endif
 

@@ -130,6 +130,11 @@ ALWAYS_INLINE vec vec_load_first(const element *from, int64_t count) {
 #endif
 }
 
+/* The same for any `count`. */
+ALWAYS_INLINE vec vec_load_up_to(const element *from, int64_t count) {
+    return count >= LANES ? vec_load(from) : vec_load_first(from, count > 0 ? count : 0);
+}
+
 /* AVX2's masked store is slower than this on AMD processors. */
 ALWAYS_INLINE void vec_store_first(element *to, vec v, int64_t count) {
     copy_few(to, &v, count);

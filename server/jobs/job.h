@@ -82,8 +82,8 @@ typedef struct {
  * the forms that their stored tensors keep. */
 job_needs job_arrange(job *work, bool keep_forms);
 
-/* Takes all the memory that it needs, and makes its task ready to run. False if there is no room.
- */
+/* Takes all the memory that it needs, and makes its task ready to run. False if there is no
+ * room. */
 bool job_reserve(job *work, const job_needs *needs);
 
 /* Moves a stream's task on to its next span, to be computed in a chunk buffer that is not shared.

@@ -45,8 +45,8 @@ static bool split_at_id(const message *incoming, uint32_t *id, td_text *tail) {
     return has_field || bytes[2] < FIXINT_END;
 }
 
-/* Of the jobs that have one step, only an operator's has inline tensors alone and stores nothing.
- */
+/* Of the jobs that have one step, only an operator's has inline tensors alone and stores
+ * nothing. */
 static bool stands_alone(const job *work) {
     for (size_t i = 0; i < work->steps[0].source_count; i++) {
         if (!work->steps[0].sources[i].elements.bytes)

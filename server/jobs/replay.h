@@ -2,8 +2,8 @@
  *
  * Decoding and planning such a request takes several times as long as computing it, and a busy
  * client sends the same few over and over. Only brief jobs whose tensors are all inline qualify, so
- * a plan depends on no connection. The plans have a small budget of their own. For the loop thread.
- */
+ * a plan depends on no connection. The plans have a small budget of their own. For the loop
+ * thread. */
 #pragma once
 
 #include "server/jobs/job.h"

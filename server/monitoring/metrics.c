@@ -39,8 +39,8 @@ static void write_figures(FILE *text, const service *shared) {
     }
 }
 
-/* A method's errors appear, as zeros, with its first request: a rate needs a sample to start from.
- */
+/* A method's errors appear, as zeros, with its first request: a rate needs a sample to start
+ * from. */
 static void write_methods(FILE *text, const method_tally *methods) {
     write_heading(text, "requests_total", "counter", "Requests received.");
     for (method_id id = 0; id < method_count(); id++)

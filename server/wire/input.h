@@ -42,8 +42,8 @@ typedef struct {
 void input_init(input *in, budget *memory, char *landing, size_t max_message);
 void input_clear(input *in);
 
-/* Whether it has bytes that input_next has not looked at. No more may be added until it has none.
- */
+/* Whether it has bytes that input_next has not looked at. No more may be added until it has
+ * none. */
 bool input_has_unscanned(const input *in);
 
 /* Whether a message has begun and has not been handed out. */

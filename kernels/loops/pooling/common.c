@@ -83,8 +83,7 @@ ALWAYS_INLINE vec counted_columns(form shape, const block *part) {
     vec count = {0};
     UNROLL
     for (int tap = 0; tap < shape.kernel; tap++) {
-        mask inside =
-            lanes_inside(shape, part->start + tap - counted.first, counted.last - counted.first);
+        mask inside = lanes_inside(shape, part->start + tap - counted.first, length_of(counted));
         count += (vec)(inside & (mask)vec_splat(1));
     }
     return count;
@@ -93,7 +92,7 @@ ALWAYS_INLINE vec counted_columns(form shape, const block *part) {
 /* The means of the windows whose first tap is in `row`. */
 ALWAYS_INLINE vec divided(form shape, vec sums, vec columns, range counted, int64_t row) {
     vec area = columns * (element)shape.kernel;
-    uint64_t whole = (uint64_t)larger(counted.last - counted.first - shape.kernel + 1, 0);
+    uint64_t whole = (uint64_t)larger(length_of(counted) - shape.kernel + 1, 0);
     if (__builtin_expect((uint64_t)(row - counted.first) >= whole, false))
         area = columns *
                (element)(smaller(row + shape.kernel, counted.last) - larger(row, counted.first));

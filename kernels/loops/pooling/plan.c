@@ -36,8 +36,8 @@ void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job) 
         plan_separable(filter, job);
         return;
     }
-    plan_tiles(
-        job,
-        (tiling){
-            tiles.run, tiles.cell_ns, {filter->source}, fitted.down.count, fitted.across.count});
+    tiles.sources[0] = filter->source;
+    tiles.rows = fitted.down.count;
+    tiles.columns = fitted.across.count;
+    plan_tiles(job, tiles);
 }

@@ -37,12 +37,6 @@ ALWAYS_INLINE vec mean_of(vec sums, vec counts) {
 
 #ifdef ELEMENT_IS_FLOAT
 ALWAYS_INLINE element max_of_lanes(vec v) {
-    if (LANES > 8)
-        v = max_or_nan(v, SHUFFLE(v, v, PARTNER, 8));
-    if (LANES > 4)
-        v = max_or_nan(v, SHUFFLE(v, v, PARTNER, 4));
-    if (LANES > 2)
-        v = max_or_nan(v, SHUFFLE(v, v, PARTNER, 2));
-    return max_or_nan(v, SHUFFLE(v, v, PARTNER, 1))[0];
+    return vec_reduce(v, max_or_nan);
 }
 #endif

@@ -81,12 +81,12 @@ typedef struct {
 
 ALWAYS_INLINE void blend_down(bool mean, const strip *own, int64_t plane, int64_t row,
                               element *to) {
-    int64_t width = own->across.size, count = own->inside.last - own->inside.first;
+    int64_t width = own->across.size, count = length_of(own->inside);
     range rows = window_taps(&own->down, row);
     int64_t top = plane * own->down.size + window_cell(&own->down, row, rows.first);
     int64_t index = top * width + own->inside.first;
     comb from = {own->x.cells + index, 1, smaller(own->down.dilation, own->down.size) * width,
-                 rows.last - rows.first};
+                 length_of(rows)};
     to += own->inside.first - own->start;
     if (count >= LANES) {
         const element *bottom = from.first + (from.count - 1) * from.step;
@@ -139,7 +139,7 @@ ALWAYS_INLINE void pool_strip(bool mean, const separable *filter, const tile *pa
 
 static void count_columns(const pooling_axis *across, range columns, element *counted) {
     range interior = window_interior(&across->window);
-    fill_run(counted, (element)across->window.kernel, columns.last - columns.first + LANES);
+    fill_run(counted, (element)across->window.kernel, length_of(columns) + LANES);
     for (int64_t i = columns.first; i < smaller(interior.first, columns.last); i++)
         counted[i - columns.first] = (element)pooling_divisor(across, i);
     for (int64_t i = larger(interior.last, columns.first); i < columns.last; i++)

@@ -9,8 +9,8 @@ typedef struct {
     mask where;
 } leaders;
 
-/* A NaN always wins. As the leader it counts as infinity, so that only another NaN takes its place.
- */
+/* A NaN always wins. As the leader it counts as infinity, so that only another NaN takes its
+ * place. */
 ALWAYS_INLINE leaders challenge(leaders now, vec cells, mask where) {
     mask stays = (mask)(cells <= vec_min(now.best, vec_splat((element)INFINITY)));
     return (leaders){vec_select(stays, now.best, cells),
@@ -45,7 +45,7 @@ winner search_window(const window *fitted, const element *plane, int64_t row, in
     enum { LONGEST_RUN = 1 << 20 };
     const window_axis *down = &fitted->down, *across = &fitted->across;
     range rows = window_taps(down, row), columns = window_taps(across, column);
-    piece some = {{0, rows.last - rows.first}, {0, columns.last - columns.first}};
+    piece some = {{0, length_of(rows)}, {0, length_of(columns)}};
     if (cut->count > 1)
         some = piece_at(cut, number, (pair){some.rows.last, some.columns.last});
     winner found = {0, -1};
@@ -131,7 +131,7 @@ ALWAYS_INLINE void search_columns(window_axis down, int64_t stride_across, strip
     const window_block block = *own->block;
     lane_integer *cells = own->memory->cells + own->column;
     uint64_t whole = (uint64_t)larger(down.size - window_reach(&down) + 1, 0);
-    for (int64_t plane = 0; plane < block.planes.last - block.planes.first; plane++) {
+    for (int64_t plane = 0; plane < length_of(block.planes); plane++) {
         int64_t above = plane * down.size - own->top;
         for (int64_t row = block.rows.first; row < block.rows.last; row++) {
             int64_t first = window_cell(&down, row, 0);
@@ -141,10 +141,10 @@ ALWAYS_INLINE void search_columns(window_axis down, int64_t stride_across, strip
             } else {
                 range inside = window_taps(&down, row);
                 found = search_column(own->memory, above + window_cell(&down, row, inside.first),
-                                      down.dilation, inside.last - inside.first);
+                                      down.dilation, length_of(inside));
             }
             vec_store((element *)cells, strip_in_order((vec)found, stride_across));
-            cells += block.columns.last - block.columns.first;
+            cells += length_of(block.columns);
             prefetch_bytes(own->grad_ahead += LANES, VECTOR_BYTES);
         }
     }
@@ -152,8 +152,8 @@ ALWAYS_INLINE void search_columns(window_axis down, int64_t stride_across, strip
 
 ALWAYS_INLINE void search_block(window_axis down, window_axis across, strip own) {
     range columns = own.block->columns;
-    for (int64_t next = 0; next < columns.last - columns.first; next += LANES) {
-        own.column = clamp(columns.last - columns.first - LANES, 0, next);
+    for (int64_t next = 0; next < length_of(columns); next += LANES) {
+        own.column = clamp(length_of(columns) - LANES, 0, next);
         own.start = window_cell(&across, columns.first + own.column, 0);
         if (own.start < 0 || own.start + span_of(across) > across.size)
             search_rows(across, true, &own);
@@ -166,7 +166,7 @@ ALWAYS_INLINE void search_block(window_axis down, window_axis across, strip own)
 /* For global pooling, the lanes are planes instead. Spare ones repeat the last. */
 static void search_small_planes(const element *x, int64_t cells, const window_block *block,
                                 lane_integer *found) {
-    int64_t count = block->planes.last - block->planes.first;
+    int64_t count = length_of(block->planes);
     for (int64_t first = 0; first < count; first += LANES) {
         mask starts = (lane_numbers() + (lane_integer)first) * (lane_integer)cells;
         leaders lanes = {vec_splat(LOWEST), starts};

@@ -20,7 +20,7 @@ _Static_assert(sizeof(passes_scratch) <= SCRATCH_BYTES, "the passes fit in scrat
 static void fill_table(table *made, const axis_map *map, range targets, blend how) {
     made->map = map;
     made->maximum = how == BLEND_MAXIMUM;
-    made->count = targets.last - targets.first;
+    made->count = length_of(targets);
     map->find(map, targets, made->found);
     if (!made->maximum)
         map->weigh(map, targets, made->found, made->weights);
@@ -58,7 +58,7 @@ static void down_then_across(passes_scratch *memory, rows source, rows result, i
             next = (range){next.last, smaller(next.last + LANES - filled, down->count)};
             rows to = between(memory, span, filled);
             down_from_tensor(&memory->down, next, &from, &to, span);
-            filled += next.last - next.first;
+            filled += length_of(next);
             if (filled == LANES || (plane + 1 == planes && next.last == down->count)) {
                 across_to_tensor(&memory->across, &blended, &result, filled);
                 result = from_row(result, filled);
@@ -73,7 +73,7 @@ static void down_then_across(passes_scratch *memory, rows source, rows result, i
 static range with_room(passes_scratch *memory, range held, int64_t needed) {
     int64_t columns = memory->across.own.count,
             row_bytes = between(memory, columns, 0).pitch * ELEMENT_BYTES;
-    int64_t count = held.last - held.first, kept = larger(held.last - needed, 0);
+    int64_t count = length_of(held), kept = larger(held.last - needed, 0);
     if ((count + LANES) * row_bytes <= NEAR_BETWEEN_BYTES || count < 2 * kept)
         return held;
     memcpy(memory->between, between(memory, columns, count - kept).first,
@@ -94,14 +94,13 @@ static void across_then_down(passes_scratch *memory, rows source, rows result, i
                 ready.last++;
             if (ready.last > ready.first)
                 down_to_tensor(&memory->down, ready, &blended, held.first - top, &result, columns);
-            result = from_row(result, ready.last - ready.first);
+            result = from_row(result, length_of(ready));
             if (ready.last == down->count)
                 break;
 
             held = with_room(memory, held, top + next->first);
             int64_t count = smaller(LANES, last_row - held.last);
-            rows from = from_row(source, held.last),
-                 to = between(memory, columns, held.last - held.first);
+            rows from = from_row(source, held.last), to = between(memory, columns, length_of(held));
             across_from_tensor(&memory->across, &from, &to, count);
             held.last += count;
         }
@@ -137,7 +136,7 @@ static void run_tables(const separable *filter, const tile *part, int64_t offset
     passes_scratch *memory = part->scratch;
     const table *down = &memory->down.own, *across = &memory->across.own;
     int64_t width = filter->across.sources, height = filter->down.sources;
-    int64_t count = planes.last - planes.first;
+    int64_t count = length_of(planes);
     stored *x = (stored *)part->sources[0];
     stored *y = (stored *)part->output + planes.first * part->rows * part->columns + offset;
     rows source = {x + (planes.first * height + down->first) * width + across->first, width,
@@ -201,6 +200,6 @@ double passes_cell_ns(const separable *filter) {
     int64_t all_rows =
         td_tensor_count(filter->source) / (down->sources * across->sources) * down->targets;
     double columns = (double)across->targets;
-    double tile_cells = fmax(fmin(LENGTHENED_NS / cell_ns, (double)all_rows * columns), columns);
+    double tile_cells = fmax(fmin(LONGEST_TILES_NS / cell_ns, (double)all_rows * columns), columns);
     return cell_ns + passes_setup_ns(filter) / tile_cells;
 }

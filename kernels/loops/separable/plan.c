@@ -8,23 +8,17 @@ void plan_separable(separable *filter, plan *job) {
     int64_t cells = td_tensor_count(&job->output);
     if (cells == 0)
         return;
-    tiling tiles = {direct_tile,
-                    direct_cell_ns(filter),
-                    {filter->source},
-                    filter->down.targets,
-                    filter->across.targets};
+    tiling tiles = {direct_tile, direct_cell_ns(filter), .sources = {filter->source},
+                    .rows = filter->down.targets, .columns = filter->across.targets};
     double passes_ns = passes_cell_ns(filter);
     filter->cut = cut_into_pieces((pair){filter->down.most_taps, filter->across.most_taps}, cells);
 
     if (passes_ns < tiles.cell_ns) {
         tiles.run = passes_tile;
         tiles.cell_ns = passes_ns;
-        plan_tiles(job, tiles);
-        lengthen_items(&job->tiles, passes_setup_ns(filter));
-        return;
-    }
-    if (filter->cut.count > 1 &&
-        tiles.cell_ns > (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
+        tiles.setup_ns = passes_setup_ns(filter);
+    } else if (filter->cut.count > 1 &&
+               tiles.cell_ns > (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
         int64_t count = filter->cut.count;
         plan_phase(job, direct_pieces, cells * count, tiles.cell_ns / (double)count);
         job->workspace_bytes = cells * count * (int64_t)sizeof(double);

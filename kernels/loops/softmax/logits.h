@@ -1,8 +1,8 @@
 /* The softmax of lines of logits, on which cross_entropy and its gradient are built too.
  *
  * Lines are taken a block at a time. Those too long for a block are first summarized, each as its
- * maximum and the sum of exp(x - maximum): parts of a line, then parts of those, until one is left.
- */
+ * maximum and the sum of exp(x - maximum): parts of a line, then parts of those, until one is
+ * left. */
 #pragma once
 
 #include "kernels/geometry/axes.h"
@@ -15,10 +15,10 @@ typedef struct {
     td_tensor labels; /* none, for a softmax */
     int64_t axis;
     axis_view shape;
-    axis_view block;        /* of whole lines, or of parts of them if there are summaries */
-    axis_view result_block; /* what an item of the last phase writes */
-    bool turned;            /* blocks are transposed, as their last axis would not fill a vector */
-    int levels;             /* of summaries */
+    axis_view block;         /* of whole lines, or of parts of them if there are summaries */
+    axis_view result_block;  /* what an item of the last phase writes */
+    bool turned;             /* blocks are transposed, as their last axis would not fill a vector */
+    int first_phase, levels; /* of summaries, which take a phase each */
 } logits;
 
 /* Checks the arguments of a loss, whose lines are the rows of x. */

@@ -1,4 +1,4 @@
-#include "kernels/loops/lines.h"
+#include "kernels/loops/softmax/lines.h"
 
 #include "kernels/simd/exp.h"
 #include "kernels/simd/shuffle.h"
@@ -39,23 +39,14 @@ ALWAYS_INLINE vec reduce_vectors(reducer how, const element *from, int64_t count
     return total;
 }
 
-ALWAYS_INLINE element reduce_lanes(reducer how, vec v) {
-    if (LANES > 8)
-        v = merge(how, v, SHUFFLE(v, v, PARTNER, 8));
-    if (LANES > 4)
-        v = merge(how, v, SHUFFLE(v, v, PARTNER, 4));
-    if (LANES > 2)
-        v = merge(how, v, SHUFFLE(v, v, PARTNER, 2));
-    return merge(how, v, SHUFFLE(v, v, PARTNER, 1))[0];
-}
-
 ALWAYS_INLINE void reduce_rows(reducer how, element *totals, const element *block,
                                axis_view shape) {
     int64_t whole = (shape.length - 1) / LANES;
     mask in_tail = mask_first(shape.length - whole * LANES);
     for (int64_t row = 0; row < shape.outer; row++, block += shape.length) {
         vec tail = vec_select(in_tail, vec_load(block + whole * LANES), neutral(how));
-        totals[row] = reduce_lanes(how, merge(how, reduce_vectors(how, block, whole, LANES), tail));
+        vec total = merge(how, reduce_vectors(how, block, whole, LANES), tail);
+        totals[row] = how == SUM ? vec_sum(total) : vec_reduce(total, vec_max);
     }
 }
 

@@ -2,8 +2,8 @@
  *
  * A block is a dense array of [outer][length][inner]. Its lines run along the middle axis, and an
  * array with a value for each is [outer][inner]. Passes may read and write up to a vector past the
- * end of any array, save where they say otherwise. A line's bits do not depend on its neighbours.
- */
+ * end of any array, save where they say otherwise. A line's bits do not depend on its
+ * neighbours. */
 #pragma once
 
 #include "kernels/geometry/axes.h"

@@ -70,10 +70,10 @@ MOCK_ARGUMENT = {"name": "x", "type": "tensor", "required": True, "summary": "an
 MOCK_OPS = {"novel": {"summary": "No client has heard of it.", "args": [MOCK_ARGUMENT]}}
 
 
-def play(listener, script, hang_up):
-    """Answers `ops`, which is the request 1, and then sends the script for the request 2."""
+def play(listener, scripts, hang_up):
+    """Answers `ops`, which is the request 1, and then sends a script for each later request."""
     with listener, listener.accept()[0] as peer, suppress(ConnectionError):
-        for messages in ([[1, 1, None, MOCK_OPS]], script):
+        for messages in ([[1, 1, None, MOCK_OPS]], *filter(None, scripts)):
             peer.recv(1 << 16)
             peer.sendall(
                 b"".join(m if isinstance(m, bytes) else msgpack.packb(m) for m in messages)
@@ -86,10 +86,11 @@ def play(listener, script, hang_up):
 def mock_client():
     with ExitStack() as stack:
 
-        def start(*script, hang_up=False, timeout=60):
+        def start(*script, then=(), hang_up=False, timeout=60):
             path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/socket"
             listener = socket.create_server(path, family=socket.AF_UNIX)
-            thread = threading.Thread(target=play, args=(listener, script, hang_up), daemon=True)
+            args = (listener, [script, then], hang_up)
+            thread = threading.Thread(target=play, args=args, daemon=True)
             thread.start()
             stack.callback(thread.join)
             return stack.enter_context(tensord.connect(f"unix:{path}", timeout=timeout))

@@ -22,9 +22,11 @@ def padded(x):
 @pytest.mark.parametrize("shape", [(2, 3), (0, 4, 4), (3, 700, 700)])
 def test_an_operator_is_a_method(client, dtype, shape):
     x = (100 * random.random(shape)).astype(dtype)
-    y = client.pad(x, pads=1)
-    assert_array_equal(y, padded(x), strict=True)
-    assert y.flags.writeable
+    for _ in range(2):  # the second knows the result's size
+        y = client.pad(x, pads=1)
+        assert_array_equal(y, padded(x), strict=True)
+        assert y.flags.writeable
+        assert y.data.format == x.data.format
 
 
 class OnlyDLPack:
@@ -64,6 +66,11 @@ def test_scalars_and_dlpack_are_tensors(client):
 def test_numpy_values_are_arguments(client, pads):
     y = client.pad(CELL, pads=pads, value=np.float32(0), mode=None, timeout_ms=np.int32(60_000))
     assert_array_equal(y, padded(CELL))
+
+
+def test_numpy_values_are_shapes_and_a_timeout_may_have_a_fraction(client):
+    assert [client.empty(shape).shape for shape in (np.array(3), np.array([3]))] == [(3,), (3,)]
+    assert_array_equal(client.pad(CELL, 1, timeout_ms=59_999.5), padded(CELL))
 
 
 def test_help_comes_from_the_daemon(client):
@@ -107,7 +114,7 @@ def test_a_dry_run_needs_no_elements(client):
 @pytest.mark.parametrize("side", [2, 500])
 def test_stored_tensors(client, side):
     x = random.random((side, side))
-    kept = client.put("x", x)
+    kept = client.put(client.put("x", CELL), x)
     bigger = client.pad(kept, 1, store="y")
     assert client.list() == {"x": kept, "y": bigger}
     assert bigger.shape == (side + 2, side + 2)
@@ -158,10 +165,12 @@ def test_threads_share_a_client(client):
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 def test_a_forked_child_cannot_spoil_its_parents_connection(client):
+    client.empty(1)  # leaves a spare region
     if (child := os.fork()) == 0:
         try:
-            client.ping()
-        except tensord.Disconnected:
+            for call in (client.ping, lambda: client.empty(1)):
+                with pytest.raises(tensord.Disconnected, match="fork"):
+                    call()
             client.close()
             os._exit(0)
         finally:

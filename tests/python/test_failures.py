@@ -39,12 +39,15 @@ def test_the_token(start_daemon, tmp_path, monkeypatch):
         with pytest.raises(tensord.Unauthenticated):
             tensord.connect(token=token)
     tensord.connect(token="sesame").close()
-    tensord.connect(token_file=file).close()
+    for text in ("sesame", "\ufeffsesame\r\n", "sesame\rmore"):
+        file.write_bytes(text.encode())
+        tensord.connect(token_file=file).close()
     monkeypatch.setenv("TENSORD_TOKEN_FILE", str(file))
     tensord.connect().close()
-    file.write_text("\n")
-    with pytest.raises(tensord.InvalidArgument, match="no token"):
-        tensord.connect()
+    for contents in (b"\n", b"s" * 4001, "sesame".encode("utf-16")):
+        file.write_bytes(contents)
+        with pytest.raises(tensord.InvalidArgument, match="no token"):
+            tensord.connect()
     monkeypatch.setenv("TENSORD_TOKEN", "sesame")
     tensord.connect().close()
 
@@ -105,6 +108,13 @@ def test_nonsense_is_a_protocol_error(mock_client, script):
         client.ping()
 
 
+@pytest.mark.parametrize("data", [None, "sixteen letters.", bytes(15)])
+def test_an_inline_result_must_have_its_elements(mock_client, data):
+    client = mock_client([1, 2, None, HEAD], then=[[1, 3, None, HEAD | {"data": data}]])
+    with pytest.raises(tensord.ProtocolError, match="elements"):
+        client.novel("stored")
+
+
 def test_a_daemon_that_dies_in_mid_result(mock_client):
     with pytest.raises(tensord.Disconnected):
         mock_client(BEGIN, b"\x93\x02", hang_up=True).novel(X)
@@ -116,6 +126,12 @@ def test_a_silent_daemon_times_out(mock_client):
         client.novel(X)
     with pytest.raises(tensord.Disconnected, match="no reply"):
         client.ping()
+
+
+@pytest.mark.parametrize("timeout", [None, 1e9, float("inf")])
+def test_a_timeout_may_be_as_good_as_none(daemon, timeout):
+    with tensord.connect(daemon.unix, timeout=timeout) as client:
+        assert client.relu(X) == 1
 
 
 def test_an_interrupt_reaches_the_caller(mock_client):

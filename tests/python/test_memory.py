@@ -1,6 +1,8 @@
 """Shared memory, `out`, and how long arrays live."""
 
 import gc
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +45,43 @@ def test_big_arrays_avoid_the_socket(start_daemon):
         assert_array_equal(y, x)
 
 
+def test_a_repeated_call_is_one_request_and_its_big_result_is_shared(local):
+    x = random.random((10, 10))
+    local.upsample_nearest(x, 40)
+    local.upsample_nearest(x, 40)
+    before = local.stats()["requests"]
+    y = local.upsample_nearest(x + 1, 40)
+    assert local.stats()["requests"] == before + 2
+    assert local.is_shared(y)
+    assert_array_equal(y, (x + 1).repeat(40, 0).repeat(40, 1))
+
+
+def test_a_repeated_call_follows_a_stored_tensor_that_changes(start_daemon):
+    with tensord.connect(start_daemon("--max-message", "64K").unix) as client:
+        for count in (3, 5, 50_000, 90_000, 40_000, 0, 7):
+            x = random.random(count)
+            client.put("x", x)
+            y = client.relu("x")
+            assert_array_equal(y, x, strict=True)
+            assert y.flags.writeable
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_child_keeps_a_result_that_its_parent_drops(local):
+    x = random.random((400, 400))
+    y = local.relu(x)
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        os.close(writing)
+        os.read(reading, 1)
+        os._exit(not np.array_equal(y, x))
+    with open(reading), open(writing, "w"):
+        del y
+        for array in [local.empty(x.shape, x.dtype) for _ in range(3)]:
+            array[...] = -1
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def test_memory_is_reused_only_when_its_last_view_is_gone(local):
     x = random.random((400, 400))
     row = local.relu(x)[5]
@@ -53,12 +92,18 @@ def test_memory_is_reused_only_when_its_last_view_is_gone(local):
     assert_array_equal(row, x[5])
 
 
-def test_an_array_outlives_its_client(daemon):
-    x = random.random((400, 400))
-    with tensord.connect(daemon.unix) as client:
-        y = client.relu(x)
-    del client
+def mapped_regions():
     gc.collect()
+    return Path("/proc/self/maps").read_text().count("memfd:tensord")
+
+
+def test_an_array_outlives_its_client_and_keeps_only_its_own_memory(daemon):
+    x = random.random((400, 400))
+    before = mapped_regions()
+    with tensord.connect(daemon.unix) as client:
+        y, other = client.relu(x), client.relu(x)
+    del client, other
+    assert mapped_regions() == before + 1
     assert_array_equal(y, x)
 
 

@@ -1,15 +1,16 @@
 """Finding the daemon and its token, by the same rules as libtensord."""
 
+import codecs
 import os
 import re
 import socket
 import stat
 import struct
-from pathlib import Path
 
 from ._errors import Disconnected, InvalidArgument, TimedOut
 
 _SYSTEM_SOCKET = "/run/tensord/tensord.sock"
+_MAX_TOKEN_BYTES = 4000
 _TCP = re.compile(r"tcp:(?:\[([^][]+)\]|([^][:]+)):([0-9]{1,5})")
 
 
@@ -45,12 +46,18 @@ def find_token(token: str | None, token_file: str | os.PathLike[str] | None) -> 
         token_file = os.environ.get("TENSORD_TOKEN_FILE") or None
     if token is not None:
         return os.fsencode(token)
-    if token_file is None:
-        return None
-    with Path(token_file).open("rb") as file:
-        if line := file.readline().rstrip(b"\r\n"):
-            return line
-    raise InvalidArgument(f"the first line of {os.fspath(token_file)!r} holds no token")
+    return None if token_file is None else _read_token(os.fspath(token_file))
+
+
+def _read_token(path: str) -> bytes:
+    with open(path, "rb") as file:
+        text = file.readline(2 * _MAX_TOKEN_BYTES).removeprefix(codecs.BOM_UTF8)
+    line = re.split(b"[\r\n]", text)[0]
+    if not 0 < len(line) <= _MAX_TOKEN_BYTES or b"\0" in line:
+        raise InvalidArgument(
+            f"the first line of {path!r} holds no token of 1 to {_MAX_TOKEN_BYTES} bytes of UTF-8"
+        )
+    return line
 
 
 def _dial_unix(path: str, timeout: float) -> socket.socket:

@@ -1,6 +1,7 @@
 """The client, and pipelines."""
 
 import builtins
+import math
 import os
 from collections.abc import Iterable
 from operator import index
@@ -12,12 +13,11 @@ from numpy.typing import DTypeLike
 from ._address import default_address, dial, find_token
 from ._connection import Connection
 from ._errors import InvalidArgument
-from ._memory import SharedMemory
 from ._operators import Operator, OperatorMethods, read_operators, tensor_argument
-from ._tensors import DTYPES, Array, Head, Step, Stored, dtype_name
-from ._transport import Request, arrays_in
+from ._tensors import DTYPES, Array, Step, Stored, dtype_name
+from ._transport import Request, Transport, arrays_in
 
-_OPTIONS = ("out", "store", "stream", "dry_run", "timeout_ms")
+_OPTIONS = frozenset({"out", "store", "stream", "dry_run", "timeout_ms"})
 
 
 def connect(
@@ -62,13 +62,13 @@ class Client(OperatorMethods):
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._memory = SharedMemory(connection)
+        self._transport = Transport(connection)
         self._operators = read_operators(self.ops())
 
     def close(self) -> None:
         """Arrays stay valid. The daemon drops this connection's stored tensors, but for public/."""
         self._connection.close()
-        self._memory.close()
+        self._transport.memory.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -80,25 +80,25 @@ class Client(OperatorMethods):
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = np.float32
     ) -> Array:
         """Like numpy.empty. On a Unix socket, it and its contiguous parts travel without a copy."""
-        axes = tuple(map(index, shape if isinstance(shape, Iterable) else [shape]))
+        axes = tuple(map(index, shape if np.iterable(shape) else [shape]))
         if any(axis < 0 for axis in axes):
             raise InvalidArgument(f"the shape {axes} has a negative axis")
-        head = Head(DTYPES[dtype_name(np.dtype(dtype))], axes)
-        shared = self._memory.allocate(head, may_pack=True)
-        return np.empty(axes, head.dtype) if shared is None else shared
+        dtype = DTYPES[dtype_name(np.dtype(dtype))]
+        shared = self._transport.memory.allocate(math.prod(axes) * dtype.itemsize, may_pack=True)
+        return np.ndarray(axes, dtype, shared[0] if shared else None)
 
-    def is_shared(self, array: Array) -> bool:
+    def is_shared(self, array: Any) -> bool:
         """Whether an array travels without a copy."""
-        return self._memory.locate(array) is not None
+        return self._transport.memory.locate(np.asarray(array)) is not None
 
     def pipeline(self) -> "Pipeline":
         return Pipeline(self)
 
-    def put(self, name: str, tensor: Any) -> Stored:
+    def put(self, name: str | Stored, tensor: Any) -> Stored:
         """Stores a copy. A name that starts with public/ is for all, and outlasts the client."""
-        args = {"name": name, "tensor": tensor_argument("tensor", tensor)}
-        head = Request(self._connection, self._memory, "put", args, [*arrays_in(args)], {}).head()
-        return Stored(head.dtype, head.shape, name)
+        args = {"name": _name_of(name), "tensor": tensor_argument("tensor", tensor)}
+        head = Request(self._transport, "put", args, arrays_in(args), {}).head()
+        return Stored(head.dtype, head.shape, _name_of(name))
 
     def get(self, name: str | Stored, **options: Any) -> Any:
         return self._compute("get", {"name": _name_of(name)}, [], **options)
@@ -127,10 +127,10 @@ class Client(OperatorMethods):
             return result
         raise self._connection.nonsense(f"no map for `{method}`")
 
-    def _apply(self, operator: Operator, /, *values: Any, **named: Any) -> Any:
-        options = {key: named.pop(key) for key in _OPTIONS if key in named}
+    def _apply(self, operator: Operator, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        options = {key: named.pop(key) for key in _OPTIONS.intersection(named)}
         args = operator.bind(values, named, None)
-        return self._compute(operator.name, args, [*arrays_in(args)], **options)
+        return self._compute(operator.name, args, arrays_in(args), **options)
 
     def _compute(
         self,
@@ -146,8 +146,8 @@ class Client(OperatorMethods):
     ) -> Any:
         if (out is not None) + (store is not None) + bool(stream) > 1:
             raise InvalidArgument("out, store and stream exclude one another")
-        options = {} if timeout_ms is None else {"timeout_ms": float(timeout_ms)}
-        request = Request(self._connection, self._memory, method, args, inputs, options)
+        options = {} if timeout_ms is None else {"timeout_ms": math.ceil(timeout_ms)}
+        request = Request(self._transport, method, args, inputs, options)
         if dry_run:
             return request.dry_run()
         if store is not None:
@@ -174,7 +174,7 @@ class Pipeline(OperatorMethods):
         """Gives the last step's result. The options are those of Client."""
         return self._client._compute("run", {"steps": self._steps}, self._inputs, **options)
 
-    def _apply(self, operator: Operator, /, *values: Any, **named: Any) -> Step:
+    def _apply(self, operator: Operator, values: tuple[Any, ...], named: dict[str, Any]) -> Step:
         store = named.pop("store", None)
         result = Step(f"step:{len(self._steps)}", self)
         args = operator.bind(values, named, self)

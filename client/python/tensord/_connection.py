@@ -7,8 +7,8 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -17,8 +17,19 @@ from ._errors import Disconnected, Error, InvalidArgument, ProtocolError, TimedO
 from ._tensors import Head, parse_head
 
 _READ_BYTES = 256 << 10
-_MAX_MESSAGE_BYTES = 64 << 20  # results are streamed, in chunks of 4 MiB at most
+_MAX_MESSAGE_BYTES = 5 << 30  # the longest bin, and its envelope
 _MAX_ITEMS = 1 << 20
+_MAX_POLL_SECONDS = 3600
+
+
+def pack(value: Any, encode: Callable[[Any], Any] | None) -> msgpack.Packer:
+    """`encode` is asked for whatever msgpack does not know."""
+    packer = msgpack.Packer(default=encode, autoreset=False)
+    try:
+        packer.pack(value)
+    except (OverflowError, ValueError) as cause:
+        raise InvalidArgument(str(cause)) from cause
+    return packer
 
 
 class Exchange:
@@ -38,6 +49,7 @@ class Connection:
         sock.setblocking(False)
         self.is_local = sock.family == socket.AF_UNIX
         self.timeout = timeout
+        self.closed: str | None = None  # the reason
         self._socket = sock
         self._poll = select.poll()
         self._buffer = memoryview(bytearray(_READ_BYTES))
@@ -49,14 +61,20 @@ class Connection:
         self._last_id = 0
         self._lock = threading.Lock()
         self._process = os.getpid()
-        self._closed: str | None = None
 
     def close(self, reason: str = "the client was closed") -> None:
-        self._closed = self._closed or reason
+        self.closed = self.closed or reason
         if self._process == os.getpid():
             with suppress(OSError):  # wakes a thread that is waiting
                 self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
+
+    def check(self) -> None:
+        """Comes before taking a lock, which a forked child may have inherited locked."""
+        if self._process != os.getpid():
+            raise Disconnected("a client does not survive a fork: connect in the child")
+        if self.closed:
+            raise Disconnected(f"the connection is closed: {self.closed}")
 
     def send(
         self,
@@ -67,26 +85,19 @@ class Connection:
         keep: object = None,
         descriptors: Sequence[int] = (),
     ) -> Exchange:
-        """`encode` is asked for whatever msgpack does not know."""
-        packer = msgpack.Packer(default=encode, autoreset=False)
-        with self._turn():
+        self.check()
+        with self._lock:
             exchange = Exchange(self._new_id(), keep)
-            try:
-                packer.pack([0, exchange.id, method, params])
-            except (OverflowError, ValueError) as cause:
-                raise InvalidArgument(str(cause)) from cause
-            with self._transfer() as deadline:
-                self._cancel_abandoned(deadline)
-                self._exchanges[exchange.id] = exchange
-                self._write(packer.getbuffer(), deadline, descriptors)
+            packer = pack([0, exchange.id, method, params], encode)
+            self._transfer(self._start, exchange, packer.getbuffer(), descriptors)
         return exchange
 
     def receive(self, exchange: Exchange) -> tuple[str, Any]:
         """The request's next message. An error response is raised."""
         if not exchange.inbox:
-            with self._turn(), self._transfer() as deadline:
-                while not exchange.inbox:
-                    self._wait(select.POLLIN, deadline)
+            self.check()
+            with self._lock:
+                self._transfer(self._await, exchange)
         kind, body = exchange.inbox.popleft()
         if kind == "error":
             raise body
@@ -105,13 +116,13 @@ class Connection:
         """Cancels a request and drops its messages. Safe in the garbage collector."""
         exchange.abandoned = True
         exchange.inbox.clear()
-        if exchange.id not in self._exchanges or self._closed or self._process != os.getpid():
+        if exchange.id not in self._exchanges or self.closed or self._process != os.getpid():
             return
         self._to_cancel.append(exchange)
         if self._lock.acquire(blocking=False):  # else the next request does it
             try:
-                with suppress(Error), self._transfer() as deadline:
-                    self._cancel_abandoned(deadline)
+                with suppress(Error):
+                    self._transfer(self._cancel_abandoned)
             finally:
                 self._lock.release()
 
@@ -131,24 +142,30 @@ class Connection:
             if self._last_id not in self._exchanges:
                 return self._last_id
 
-    def _turn(self) -> threading.Lock:
-        if self._process != os.getpid():
-            raise Disconnected("a client does not survive a fork: connect in the child")
-        return self._lock
-
-    @contextmanager
-    def _transfer(self) -> Iterator[float | None]:
-        if self._closed:
-            raise Disconnected(f"the connection is closed: {self._closed}")
+    def _transfer(self, action: Callable[..., None], *args: Any) -> None:
+        """Gives the action its deadline. The lock is held."""
         try:
-            yield None if self.timeout is None else time.monotonic() + self.timeout
+            action(math.inf if self.timeout is None else time.monotonic() + self.timeout, *args)
         except BaseException as cause:
+            # Once another thread has closed the socket, polling it is a ValueError.
+            lost = isinstance(cause, OSError) or (self.closed and isinstance(cause, ValueError))
             self.close(str(cause) or type(cause).__name__)
-            if isinstance(cause, OSError) and not isinstance(cause, Error):
-                raise Disconnected(f"lost the connection: {cause}") from cause
+            if lost and not isinstance(cause, Error):
+                raise Disconnected(f"lost the connection: {self.closed}") from cause
             raise
 
-    def _cancel_abandoned(self, deadline: float | None) -> None:
+    def _start(
+        self, deadline: float, exchange: Exchange, data: memoryview, descriptors: Sequence[int]
+    ) -> None:
+        self._cancel_abandoned(deadline)
+        self._exchanges[exchange.id] = exchange
+        self._write(data, deadline, descriptors)
+
+    def _await(self, deadline: float, exchange: Exchange) -> None:
+        while not exchange.inbox:
+            self._wait(select.POLLIN, deadline)
+
+    def _cancel_abandoned(self, deadline: float) -> None:
         """Reads them to their end, since the daemon drops a client that leaves output unread."""
         while self._to_cancel:
             victim, cancel = self._to_cancel.popleft(), Exchange(self._new_id(), None)
@@ -158,7 +175,7 @@ class Connection:
             while victim.id in self._exchanges or cancel.id in self._exchanges:
                 self._wait(select.POLLIN, deadline)
 
-    def _write(self, data: memoryview, deadline: float | None, descriptors: Sequence[int]) -> None:
+    def _write(self, data: memoryview, deadline: float, descriptors: Sequence[int]) -> None:
         while data:
             try:
                 if descriptors:
@@ -172,14 +189,14 @@ class Connection:
                 while True:  # to the daemon's reason, or to the end of its input; both raise
                     self._read()
 
-    def _wait(self, events: int, deadline: float | None) -> None:
+    def _wait(self, events: int, deadline: float) -> None:
         """Reads what has come, also for a caller that waits to write."""
         self._poll.register(self._socket, events)
-        left_ms = None if deadline is None else math.ceil((deadline - time.monotonic()) * 1000)
-        if left_ms is not None and left_ms <= 0:
+        if (left := deadline - time.monotonic()) <= 0:
             raise TimedOut(f"no reply within {self.timeout} s")
-        if any(happened & ~select.POLLOUT for _, happened in self._poll.poll(left_ms)):
-            self._read()
+        for _, happened in self._poll.poll(1000 * min(left, _MAX_POLL_SECONDS)):
+            if happened & ~select.POLLOUT:
+                self._read()
 
     def _read(self) -> None:
         if not (size := self._socket.recv_into(self._buffer)):

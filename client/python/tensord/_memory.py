@@ -9,6 +9,7 @@ import fcntl
 import mmap
 import os
 import threading
+import weakref
 from collections import deque
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from ._connection import Connection
 from ._errors import Overloaded, TooLarge
-from ._tensors import Array, Head, address_of, is_packed
+from ._tensors import Array, address_of, is_packed
 
 # Some builds of Python lack these names, and os.memfd_create.
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
@@ -27,6 +28,18 @@ _OWN_REGIONS = 48  # of a connection's 64; later arrays are packed into the rest
 _LEAST_PACKED_BYTES = 4 << 20
 _MAX_SPARE_BYTES = 512 << 20
 
+Place = dict[str, int]  # `region` and `offset`, as they travel
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork)
+
 
 @dataclass(eq=False)
 class _Region:
@@ -36,46 +49,41 @@ class _Region:
     used: int = 0  # up to the end of the last block
     blocks: int = 0
     packed: bool = False
+    forks: int = 0  # before its first block; a later child may still read its arrays
+
+
+_Freed = deque[weakref.ref[_Region]]  # weak, or a closed client's last array would keep them all
 
 
 class _Block:
     """The base of one array and all its views."""
 
-    def __init__(self, region: _Region, offset: int, head: Head, freed: deque[_Region]) -> None:
-        self.region, self.freed = region, freed
+    def __init__(self, region: _Region, offset: int, size: int, freed: _Freed) -> None:
+        self.region, self.reference, self.freed = region, weakref.ref(region), freed
         self.__array_interface__ = {
             "version": 3,
-            "shape": head.shape,
-            "typestr": head.dtype.str,
+            "shape": (size,),
+            "typestr": "|u1",
             "data": (region.address + offset, False),
         }
 
     def __del__(self) -> None:
-        self.freed.append(self.region)  # no more than this is safe in the garbage collector
-
-
-@dataclass(frozen=True)
-class Place:
-    region: int
-    offset: int
-
-    def to_wire(self) -> dict[str, int]:
-        return {"region": self.region, "offset": self.offset}
+        self.freed.append(self.reference)  # no more than this is safe in the garbage collector
 
 
 class SharedMemory:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._regions: list[_Region] = []  # least recently used first
-        self._freed: deque[_Region] = deque()
+        self._freed: _Freed = deque()
         self._lock = threading.Lock()
 
     def close(self) -> None:
         self._regions = []
 
-    def allocate(self, head: Head, *, may_pack: bool = False) -> Array | None:
-        """An array of unspecified elements, or None if no memory can be shared."""
-        size = head.nbytes
+    def allocate(self, size: int, *, may_pack: bool = False) -> tuple[Array, Place] | None:
+        """So many unspecified bytes, or None if no memory can be shared."""
+        self._connection.check()
         if not self._connection.is_local or size == 0:
             return None
         with self._lock:
@@ -83,11 +91,14 @@ class SharedMemory:
             region = self._own_region(size) or (self._packed_region(size) if may_pack else None)
             if not region:
                 return None
+            if not region.blocks:
+                region.forks = _forks
             offset = _align(region.used)
             region.used = offset + size
             region.blocks += 1
             self._regions = [*(other for other in self._regions if other is not region), region]
-        return np.asarray(_Block(region, offset, head, self._freed))
+        room = np.asarray(_Block(region, offset, size, self._freed))
+        return room, {"region": region.number, "offset": offset}
 
     def locate(self, array: Array) -> Place | None:
         """Where the daemon finds an array, if it does."""
@@ -96,7 +107,7 @@ class SharedMemory:
         address = address_of(array)
         for region in reversed(self._regions):
             if 0 <= (offset := address - region.address) < region.memory.size:
-                return Place(region.number, offset)
+                return {"region": region.number, "offset": offset}
         return None
 
     def _spares(self) -> list[_Region]:
@@ -104,10 +115,13 @@ class SharedMemory:
 
     def _collect(self) -> None:
         while self._freed:
-            region = self._freed.popleft()
+            if not (region := self._freed.popleft()()):
+                continue
             region.blocks -= 1
             if not region.blocks:
                 region.used, region.packed = 0, False
+                if region.forks != _forks:
+                    self._detach(region)
         spares = self._spares()
         while sum(region.memory.size for region in spares) > _MAX_SPARE_BYTES:
             self._detach(spares.pop(0))

@@ -41,18 +41,20 @@ class Operator:
 def tensor_argument(key: str, value: Any, pipeline: object = None) -> Any:
     if isinstance(value, Step) and value.pipeline is not pipeline:
         raise InvalidArgument(f"{key}: a step's result exists only in its own pipeline")
-    if isinstance(value, Step | Stored):
+    if isinstance(value, (Step, Stored)):
         return value.name
     try:
-        return value if isinstance(value, str | Head) else as_array(value)
+        return value if isinstance(value, (str, Head)) else as_array(value)
     except InvalidArgument as cause:
         raise InvalidArgument(f"{key}: {cause}") from None
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple | range):
+    if type(value) in (int, float, bool, str):
+        return value
+    if isinstance(value, (list, tuple, range)):
         return [_plain(item) for item in value]
-    if isinstance(value, np.dtype | type):
+    if isinstance(value, (np.dtype, type)):
         return np.dtype(value).name
     return value.tolist() if hasattr(value, "tolist") else value
 
@@ -100,7 +102,7 @@ class OperatorMethods:
 
     _operators: dict[str, Operator]
 
-    def _apply(self, operator: Operator, /, *values: Any, **named: Any) -> Any:
+    def _apply(self, operator: Operator, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -112,7 +114,7 @@ class OperatorMethods:
             raise UnknownMethod(f"the daemon has no operator {name!r}{hint}")
 
         def method(*values: Any, **named: Any) -> Any:
-            return self._apply(operator, *values, **named)
+            return self._apply(operator, values, named)
 
         method.__name__ = method.__qualname__ = name
         method.__doc__ = operator.help

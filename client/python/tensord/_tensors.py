@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,15 @@ from ._errors import InvalidArgument
 
 Array = NDArray[Any]
 
-DTYPES = {
-    name: np.dtype(name).newbyteorder("<") for name in ("float32", "float64", "uint8", "int64")
-}
-_NAMES = {(dtype.kind, dtype.itemsize): name for name, dtype in DTYPES.items()}
+DTYPES = {dtype.name: dtype for dtype in map(np.dtype, ("<f4", "<f8", "u1", "<i8"))}
+_NAMES = {each: name for name, dtype in DTYPES.items() for each in (dtype, dtype.newbyteorder())}
+_WIRE_DTYPES = frozenset(DTYPES.values())
 _MAX_RANK, _MAX_COUNT = 8, 1 << 40
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
     """The name on the wire, whatever the byte order."""
-    if name := _NAMES.get((dtype.kind, dtype.itemsize)):
+    if name := _NAMES.get(dtype):
         return name
     raise InvalidArgument(f"expected one of the dtypes {', '.join(DTYPES)}, got {dtype}")
 
@@ -52,16 +52,18 @@ class Step:
     pipeline: object = field(repr=False)
 
 
-def _is_shape(axes: list[Any]) -> bool:
+@lru_cache(maxsize=1024, typed=True)
+def _head(dtype: str, *axes: Any) -> Head | None:
     whole = len(axes) <= _MAX_RANK and all(type(axis) is int and axis >= 0 for axis in axes)
-    return whole and math.prod(filter(None, axes)) <= _MAX_COUNT
+    fits = whole and math.prod(filter(None, axes)) <= _MAX_COUNT
+    return Head(DTYPES[dtype], axes) if fits else None
 
 
 def parse_head(value: Any) -> Head | None:
-    match value:
-        case {"dtype": str(dtype), "shape": list(shape)} if dtype in DTYPES and _is_shape(shape):
-            return Head(DTYPES[dtype], tuple(shape))
-    return None
+    try:
+        return _head(value["dtype"], *value["shape"]) if type(value["shape"]) is list else None
+    except (KeyError, TypeError):
+        return None
 
 
 def describe(tensor: Array | Head) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def describe(tensor: Array | Head) -> dict[str, Any]:
 
 def as_array(value: Any) -> Array:
     """A view where NumPy can make one."""
-    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    only_dlpack = not hasattr(value, "__array__") and hasattr(value, "__dlpack__")
     array: Array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
     dtype_name(array.dtype)
     return array
@@ -79,13 +81,13 @@ def as_array(value: Any) -> Array:
 def is_packed(array: Array) -> bool:
     """Whether its memory is as the protocol lays elements out."""
     flags = array.flags
-    return flags.c_contiguous and flags.aligned and array.dtype == DTYPES[dtype_name(array.dtype)]
+    return flags.c_contiguous and flags.aligned and array.dtype in _WIRE_DTYPES
 
 
 def bytes_of(array: Array) -> memoryview:
     """The elements as they travel: the array's own memory, if it is packed."""
     packed = np.asarray(array, DTYPES[dtype_name(array.dtype)], order="C")
-    return packed.reshape(-1).view(np.uint8).data
+    return packed.data.cast("B") if packed.size else memoryview(b"")
 
 
 def address_of(array: Array) -> int:

@@ -1,22 +1,33 @@
 """Chooses how each tensor of a request travels, and how its result comes back."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ._connection import Connection, Exchange
-from ._errors import InvalidArgument
+from ._connection import Connection, Exchange, pack
+from ._errors import InvalidArgument, Overloaded, TooLarge
 from ._memory import Place, SharedMemory
 from ._stream import Stream, collect
 from ._tensors import DTYPES, Array, Head, as_array, bytes_of, describe, dtype_name
 
 # From here on, a copy through shared memory beats the socket.
 _BIG_BYTES = 128 << 10
+_MAX_SIZES = 4096
 
 
-def arrays_in(args: dict[str, Any]) -> Iterator[Array]:
-    return (value for value in args.values() if isinstance(value, np.ndarray))
+class Transport:
+    """What a client's requests share."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.memory = SharedMemory(connection)
+        # The bytes of earlier results, by the hash of their call without its elements. They save
+        # a dry run, but are only a guess, since a stored input may have been replaced.
+        self.sizes: dict[int, int] = {}
+
+
+def arrays_in(args: dict[str, Any]) -> list[Array]:
+    return [value for value in args.values() if isinstance(value, np.ndarray)]
 
 
 class Request:
@@ -24,14 +35,14 @@ class Request:
 
     def __init__(
         self,
-        connection: Connection,
-        memory: SharedMemory,
+        transport: Transport,
         method: str,
         args: dict[str, Any],
         inputs: list[Array],
         options: dict[str, Any],
     ) -> None:
-        self._connection, self._memory = connection, memory
+        self._connection, self._memory = transport.connection, transport.memory
+        self._sizes = transport.sizes
         self._method, self._args, self._inputs, self._options = method, args, inputs, options
 
     def dry_run(self) -> Head:
@@ -47,35 +58,62 @@ class Request:
         return Stream(self._connection, self._send({"stream": True}, None))
 
     def array(self) -> Array:
-        may_be_big = not self._inputs or sum(x.nbytes for x in self._inputs) >= _BIG_BYTES
-        if may_be_big and self._connection.is_local:
-            head = self.dry_run()
-            result = self._memory.allocate(head) if head.nbytes >= _BIG_BYTES else None
-            # The two differ only if another client has just replaced a public tensor.
-            if result is not None and (place := self._memory.locate(result)):
-                written = self._write(result, place)
-                return (
-                    result if written == head else np.ndarray(written.shape, written.dtype, result)
-                )
-        return collect(self.stream())
+        outline = hash(pack([self._method, self._args], _encode_head).bytes())
+        size = self._sizes.get(outline)
+        if size is None and self._connection.is_local and self._may_be_big():
+            size = self.dry_run().nbytes
+        result = None if size is None else self._guessing(size)
+        if result is None:
+            result = collect(self.stream())
+        if len(self._sizes) >= _MAX_SIZES:
+            self._sizes.clear()
+        self._sizes[outline] = result.nbytes
+        return result
 
     def into(self, out: Any) -> None:
         target = as_array(out)
         if not target.flags.writeable or (target.base is None and target is not out):
             raise InvalidArgument("out: expected an array that can be written to")
-        if place := self._place_for(target):
+        if (place := self._memory.locate(target)) and not self._reads(target):
             _check_fit(self._write(target, place), target)
         else:
             result = self.array()
             _check_fit(result, target)
             target[...] = result
 
-    def _write(self, target: Array, place: Place) -> Head:
-        return self.head(target, out=place.to_wire() | {"size": target.nbytes})
+    def _may_be_big(self) -> bool:
+        return not self._inputs or sum(x.nbytes for x in self._inputs) >= _BIG_BYTES
 
-    def _place_for(self, target: Array) -> Place | None:
-        place = self._memory.locate(target)
-        return None if any(np.may_share_memory(target, x) for x in self._inputs) else place
+    def _guessing(self, size: int) -> Array | None:
+        """The result, whatever its size. None if the guess is of no use; nothing was done then."""
+        try:
+            return self._inline() if size < _BIG_BYTES else self._shared(size)
+        except (InvalidArgument, Overloaded, TooLarge):
+            if self._connection.closed:
+                raise
+            return None
+
+    def _shared(self, size: int) -> Array | None:
+        if not (shared := self._memory.allocate(size)):
+            return None
+        room, place = shared
+        written = self._write(room, place)
+        if written.nbytes > size:
+            raise self._connection.nonsense("a result that is longer than its `out`")
+        return np.ndarray(written.shape, written.dtype, room)
+
+    def _inline(self) -> Array:
+        result = self._connection.result(self._send({}, None))
+        head, data = self._connection.read_head(result), result.get("data")
+        if not isinstance(data, bytes) or len(data) != head.nbytes:
+            raise self._connection.nonsense("a tensor without its elements")
+        return np.ndarray(head.shape, head.dtype, data).copy()
+
+    def _write(self, target: Array, place: Place) -> Head:
+        return self.head(target, out=place | {"size": target.nbytes})
+
+    def _reads(self, target: Array) -> bool:
+        return any(np.may_share_memory(target, x) for x in self._inputs)
 
     def _send(self, options: dict[str, Any], keep: object) -> Exchange:
         kept = [keep, self._inputs]
@@ -93,18 +131,18 @@ class Request:
         return self._connection.send(self._method, params, encode=encode, keep=kept)
 
     def _elements(self, x: Array, kept: list[object]) -> dict[str, Any]:
-        place = self._memory.locate(x)
-        if not place and x.nbytes >= _BIG_BYTES:
-            copy = self._memory.allocate(Head(DTYPES[dtype_name(x.dtype)], x.shape))
-            if copy is not None:
-                copy[...] = x
-                kept.append(copy)
-                place = self._memory.locate(copy)
-        return place.to_wire() if place else {"data": bytes_of(x)}
+        if place := self._memory.locate(x):
+            return place
+        if x.nbytes >= _BIG_BYTES and (shared := self._memory.allocate(x.nbytes)):
+            room, place = shared
+            np.ndarray(x.shape, DTYPES[dtype_name(x.dtype)], room)[...] = x
+            kept.append(room)
+            return place
+        return {"data": bytes_of(x)}
 
 
 def _encode_head(value: Any) -> dict[str, Any]:
-    if isinstance(value, np.ndarray | Head):
+    if isinstance(value, (np.ndarray, Head)):
         return describe(value)
     raise InvalidArgument(f"cannot send {value!r:.80}")
 

@@ -183,8 +183,12 @@ size_t call_input_bytes(const call *loaded) {
 }
 
 const td_arg *call_args(call *loaded, const td_arg options[MAX_CALL_OPTIONS]) {
-    if (loaded->takes_options)
-        memcpy(loaded->args + loaded->arg_count, options, MAX_CALL_OPTIONS * sizeof *options);
+    td_arg *end = loaded->args + loaded->arg_count;
+    for (size_t i = 0; loaded->takes_options && i < MAX_CALL_OPTIONS; i++) {
+        if (options[i].kind)
+            *end++ = options[i];
+    }
+    *end = (td_arg){0};
     return loaded->args;
 }
 

@@ -6,7 +6,7 @@
 
 #include "client/tools/operand.h"
 
-enum { MAX_CALL_OPTIONS = 4 };
+enum { MAX_CALL_OPTIONS = 3 };
 
 typedef struct call_step call_step;
 
@@ -36,8 +36,8 @@ bool call_share(call *parsed, const call *loaded, td_client *client, td_error *e
 
 size_t call_input_bytes(const call *loaded);
 
-/* The arguments for td_send, until this is next called. `options` has MAX_CALL_OPTIONS places, and
- * the first zeroed one ends it. A method that takes no options gets none. */
+/* The arguments for td_send, until this is next called. Zeroed options are left out, and so are all
+ * for a method that takes none. */
 const td_arg *call_args(call *loaded, const td_arg options[MAX_CALL_OPTIONS]);
 
 void call_free(call *parsed);

@@ -42,7 +42,7 @@ void print_help(const char *introduction, const flag *own);
 
 td_client *command_line_connect(const command_line *line, td_error *error);
 
-/* The option that has the daemon keep to --timeout, or the end of a list if there is none. */
+/* The option that has the daemon keep to --timeout, zeroed if there is none. */
 td_arg command_line_deadline(const command_line *line);
 
 /* Prints one line on standard error, after the program's name, with control characters escaped. */

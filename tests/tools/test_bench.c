@@ -2,6 +2,7 @@
 #include "tests/tools/shell.h"
 
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,6 +71,15 @@ TEST(a_call_that_the_daemon_refuses_ends_the_run_at_once) {
     assert_contains(shell(1, "tensord-bench relu x=missing.npy")->err, "missing.npy");
 }
 
+TEST(a_sweep_that_is_refused_keeps_its_json_and_writes_no_plot) {
+    write_text("odd\t\xff", "1 pad x=4x4 pads=1 mode=a");
+    const char *json =
+        shell(1, "tensord-bench --depth 1,2 --json --plot none.svg --mix 'odd\t\xff'")->out;
+    assert_contains(json, "{\"runs\": [{");
+    assert_contains(json, "\"message\": \"odd\\\\x09\\\\xff:1: ");
+    shell(1, "test -e none.svg");
+}
+
 TEST(a_mix_is_sent_by_weight) {
     write_text("mix", "3 relu x=4\n0 relu x=5\n1 ping\n");
     const char *json = shell(0, "tensord-bench --mix mix --requests 4000 --depth 32 --json")->out;
@@ -133,6 +143,18 @@ TEST(a_signal_ends_a_run_with_its_report) {
     daemon_stop(&own);
 }
 
+/* It is stopped meanwhile, so that it cannot finish between the two. */
+TEST(a_second_signal_ends_the_program_and_leaves_no_file) {
+    test_daemon own = daemon_start(NULL);
+    shell(0, "mkdir plots");
+    shell(128 + SIGTERM,
+          WHILE_LOADED("--duration 200 --plot plots/p.svg",
+                       "for signal in STOP INT TERM CONT; do kill -$signal $!; done"),
+          own.address);
+    assert_string_equal(shell(0, "ls -A plots")->out, "");
+    daemon_stop(&own);
+}
+
 TEST(a_run_holds_only_the_connections_that_were_asked_for) {
     test_daemon own = daemon_start(NULL);
     shell(1, WHILE_LOADED("--duration 200 --connections 3", "tensorctl stats > stats; kill $!"),
@@ -185,12 +207,14 @@ int main(void) {
         cmocka_unit_test(in_shared_memory_no_result_crosses_the_socket),
         cmocka_unit_test(a_result_that_changes_is_an_error),
         cmocka_unit_test(a_call_that_the_daemon_refuses_ends_the_run_at_once),
+        cmocka_unit_test(a_sweep_that_is_refused_keeps_its_json_and_writes_no_plot),
         cmocka_unit_test(a_mix_is_sent_by_weight),
         cmocka_unit_test(an_open_loop_counts_the_wait_for_a_place),
         cmocka_unit_test(an_open_loop_does_not_run_ahead_of_its_rate),
         cmocka_unit_test(a_sweep_runs_every_combination_and_is_plotted),
         cmocka_unit_test(progress_shows_on_a_terminal),
         cmocka_unit_test(a_signal_ends_a_run_with_its_report),
+        cmocka_unit_test(a_second_signal_ends_the_program_and_leaves_no_file),
         cmocka_unit_test(a_run_holds_only_the_connections_that_were_asked_for),
         cmocka_unit_test(a_run_ends_when_its_daemon_does),
         cmocka_unit_test(shared_memory_is_refused_on_tcp),

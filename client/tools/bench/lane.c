@@ -80,12 +80,11 @@ bool lane_send(lane *on, size_t task_index, int64_t start_ns, tally *counts) {
     td_tensor result = chosen->first;
     result.data = used->result;
 
-    td_arg options[MAX_CALL_OPTIONS] = {0}, *option = options;
+    td_arg options[MAX_CALL_OPTIONS] = {on->sent->deadline};
     if (request->gives_elements)
-        *option++ = td_into(&result);
+        options[1] = td_into(&result);
     if (request->gives_elements && !on->shared_calls)
-        *option++ = td_stream(on->sent->transport == TRANSPORT_STREAM);
-    *option = on->sent->deadline;
+        options[2] = td_stream(on->sent->transport == TRANSPORT_STREAM);
 
     /* A result that was never written must not pass for the last one in this place. */
     if (chosen->first_bytes > 0) {

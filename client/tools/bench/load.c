@@ -40,15 +40,21 @@ typedef struct {
 
 static volatile sig_atomic_t interrupted;
 
+/* What was set before, which may have an unfinished output file to remove. */
+static struct sigaction earlier_sigint, earlier_sigterm;
+
 static void note_interrupt(int number) {
     (void)number;
     interrupted = true;
+    sigaction(SIGINT, &earlier_sigint, NULL);
+    sigaction(SIGTERM, &earlier_sigterm, NULL);
 }
 
 void load_catch_interrupts(void) {
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = (int)SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    struct sigaction action = {.sa_handler = note_interrupt};
+    sigfillset(&action.sa_mask);
+    sigaction(SIGINT, &action, &earlier_sigint);
+    sigaction(SIGTERM, &action, &earlier_sigterm);
 }
 
 bool load_was_interrupted(void) {

@@ -109,8 +109,9 @@ static bool open_session(session *bench, td_error *error) {
                             chosen->check_every};
     if (line->timeout_seconds == 0)
         line->timeout_seconds = PATIENCE_SECONDS;
-    bench->all = (results){&bench->calls, transport_names[chosen->transport],
-                           calloc(settings_level_count(chosen), sizeof(tally *)), 0};
+    size_t levels = settings_level_count(chosen);
+    bench->all = (results){&bench->calls, transport_names[chosen->transport], levels > 1,
+                           calloc(levels, sizeof(tally *))};
     if (!bench->all.runs)
         return td_fail(error, TD_NO_MEMORY, "no memory for the results");
     return (chosen->mix_path ? mix_read(&bench->calls, chosen->mix_path, error)
@@ -119,11 +120,8 @@ static bool open_session(session *bench, td_error *error) {
 }
 
 static bool write_plot(session *bench, td_error *error) {
-    if (!bench->plot.stream || bench->all.run_count == 0 ||
-        tally_throughput(bench->all.runs[0]) == 0)
-        return true;
-    plot_results(&bench->all, bench->plot.stream);
-    return output_commit(&bench->plot, error);
+    bool drawn = bench->plot.stream && plot_results(&bench->all, bench->plot.stream);
+    return !drawn || output_commit(&bench->plot, error);
 }
 
 static void close_session(session *bench) {

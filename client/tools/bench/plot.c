@@ -33,7 +33,8 @@ static bool is_plotted(const tally *run) {
     return run->all.latencies.count > 0;
 }
 
-static axes fit_axes(const results *all) {
+/* False if there is nothing to plot. */
+static bool fit_axes(const results *all, axes *scale) {
     double most = 0, lowest = INFINITY, highest = 0;
     for (size_t i = 0; i < all->run_count; i++) {
         const tally *run = all->runs[i];
@@ -44,11 +45,12 @@ static axes fit_axes(const results *all) {
         highest = fmax(highest, latency_us(&run->all, &percentiles[LINE_COUNT - 1]));
     }
     if (most == 0 || lowest == 0)
-        most = lowest = highest = 1;
+        return false;
     double step = rung_value(rung_above(most / 8));
     /* The margin below is for the points' labels. */
-    return (axes){step, step * ceil(most * 1.04 / step), rung_above(lowest / 1.4) - 1,
-                  rung_above(highest)};
+    *scale = (axes){step, step * ceil(most * 1.04 / step), rung_above(lowest / 1.4) - 1,
+                    rung_above(highest)};
+    return true;
 }
 
 static double x_of(const axes *scale, double throughput) {
@@ -74,7 +76,8 @@ static void print_title(const char *text, FILE *stream) {
     fprintf(stream, "%s</text>\n", whole ? "" : "...");
 }
 
-/* The value in the largest of three units, each a thousand times the last, that keeps it from 1. */
+/* The value in the largest of three units, each a thousand times the last, that keeps it at 1 or
+ * more. */
 static void print_tick(double x, double y, const char *anchor, double value,
                        const char *const units[3], FILE *stream) {
     int unit = (value >= 1e3) + (value >= 1e6);
@@ -208,8 +211,10 @@ static void draw_labels(const results *all, const axes *scale, FILE *stream) {
     fputs("</g>\n", stream);
 }
 
-void plot_results(const results *all, FILE *stream) {
-    axes scale = fit_axes(all);
+bool plot_results(const results *all, FILE *stream) {
+    axes scale;
+    if (!fit_axes(all, &scale))
+        return false;
     fprintf(stream,
             "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d'"
             " font-family='sans-serif' font-size='12' fill='#222'>\n"
@@ -221,4 +226,5 @@ void plot_results(const results *all, FILE *stream) {
         draw_line(all, &scale, line, stream);
     draw_labels(all, &scale, stream);
     fputs("</svg>\n", stream);
+    return true;
 }

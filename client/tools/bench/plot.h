@@ -1,8 +1,7 @@
-/* Latency against throughput as an SVG picture: a point for each run, a line for each percentile.
- */
+/* Latency against throughput as SVG: a point for each run, a line for each percentile. */
 #pragma once
 
 #include "client/tools/bench/report.h"
 
-/* Runs without a success are left out. */
-void plot_results(const results *all, FILE *stream);
+/* Runs without a success are left out. False, with nothing written, if that leaves none. */
+bool plot_results(const results *all, FILE *stream);

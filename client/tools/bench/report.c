@@ -119,9 +119,9 @@ static void print_json_sweep(const results *all, FILE *stream) {
 }
 
 void report_json(const results *all, FILE *stream) {
-    if (all->run_count == 1)
-        print_json_run(all, all->runs[0], stream);
-    else
+    if (all->is_sweep)
         print_json_sweep(all, stream);
+    else
+        print_json_run(all, all->runs[0], stream);
     fputc('\n', stream);
 }

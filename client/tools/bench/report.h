@@ -9,7 +9,8 @@
 typedef struct {
     const mix *calls;
     const char *transport;
-    tally **runs; /* more than one for a sweep */
+    bool is_sweep; /* even if it ended after one run */
+    tally **runs;
     size_t run_count;
 } results;
 

@@ -1,7 +1,6 @@
 #include "client/tools/bench/tally.h"
 
 #include <assert.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,7 +27,7 @@ void tally_failure(tally *counts, size_t task, const char *kind, const char *mes
         assert(counts->failure_kinds + 1 < MAX_FAILURE_KINDS);
         counts->failure_kinds++;
         failure->kind = kind;
-        snprintf(failure->first_message, sizeof failure->first_message, "%s", message);
+        td_escape(td_text_of(message), failure->first_message, sizeof failure->first_message);
     }
     failure->count++;
     counts->all.errors++;

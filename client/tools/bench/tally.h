@@ -11,7 +11,7 @@ enum { MAX_FAILURE_KINDS = 24 };
 typedef struct {
     const char *kind; /* the name of an error's code, or WRONG_RESULT */
     int64_t count;
-    char first_message[sizeof((td_error *)0)->message];
+    char first_message[sizeof((td_error *)0)->message]; /* escaped */
 } failure_count;
 
 typedef struct {

@@ -36,8 +36,7 @@ typedef struct {
 /* Sends the call, with an option for where its result goes, if any. */
 static td_reply *ask(const command *given, td_client *client, call *request, td_arg destination,
                      int64_t *elapsed_ns, td_error *error) {
-    td_arg options[MAX_CALL_OPTIONS] = {command_line_deadline(&given->line)};
-    options[given->line.timeout_seconds > 0] = destination;
+    td_arg options[MAX_CALL_OPTIONS] = {destination, command_line_deadline(&given->line)};
     int64_t start_ns = now_ns();
     td_reply *reply = td_query(client, request->method, call_args(request, options), error);
     *elapsed_ns = now_ns() - start_ns;

@@ -12,7 +12,7 @@ static const char usage[] =
     "Usage: bench-kernels [GROUP | NAME | 'OP KEY=VALUE...']...\n"
     "Times workloads of tests/bench/workloads.txt (default: the group core), or the calls given.\n";
 
-enum { ROUNDS = 3, MOST_SAMPLES = 1000 };
+enum { COLUMNS = 5, ROUNDS = 3, MOST_SAMPLES = 1000 };
 static const double ROUND_SECONDS = 0.03;
 
 /* A workload, or else a copy. */
@@ -55,17 +55,15 @@ static double median_ms(const contender *turn) {
     return median(samples, count);
 }
 
-/* Prints a row, and returns the best time over the copy's. */
+/* Prints a row, and returns the time of the best instruction set on all threads over the copy's. */
 static double measure(const char *name, const char *calls) {
     isa sets[] = {ISA_BASELINE, isa_best()};
     workload works[2];
-    contender turns[5];
+    contender turns[COLUMNS];
     size_t count = 0;
     int all = omp_get_max_threads();
     for (size_t i = !isa_available(ISA_BASELINE); i < 2; i++) {
-        td_error error;
-        if (!workload_make(&works[i], calls, sets[i], &error))
-            errx(1, "%s: %s", name, error.message);
+        workload_make(&works[i], calls, sets[i]);
         turns[count++] = (contender){&works[i], .threads = 1};
         turns[count++] = (contender){&works[i], .threads = all};
     }
@@ -77,7 +75,7 @@ static double measure(const char *name, const char *calls) {
         for (size_t i = 0; i < count; i++)
             turns[i].medians[round] = median_ms(&turns[i]);
     }
-    printf("%-26s%*s", name, (int)(5 - count) * 12, "");
+    printf("%-26s%*s", name, (int)(COLUMNS - count) * 12, "");
     for (size_t i = 0; i < count; i++)
         printf("%12.3f", median(turns[i].medians, ROUNDS));
     double ratio =

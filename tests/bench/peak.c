@@ -3,7 +3,6 @@
 #include "tests/bench/chains.h"
 #include "tests/bench/workload.h"
 
-#include <err.h>
 #include <math.h>
 #include <omp.h>
 #include <stdio.h>
@@ -48,9 +47,7 @@ int main(void) {
     char calls[64];
     snprintf(calls, sizeof calls, "matmul a=%dx%d b=%dx%d", M, K, K, N);
     workload work;
-    td_error error;
-    if (!workload_make(&work, calls, isa_best(), &error))
-        errx(1, "%s", error.message);
+    workload_make(&work, calls, isa_best());
     printf("%s, float32 on %s: GFLOP/s, the best of %d\n", calls, isa_name(isa_best()), ROUNDS);
     printf("%7s%10s%10s%10s\n", "threads", "peak", "matmul", "share");
     print_row(&work, 1);

@@ -3,12 +3,13 @@
 #include "kernels/counts.h"
 
 #include <err.h>
+#include <math.h>
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MOST_STEPS = 16, HUGE_PAGE = 2 << 20, SLICE_NS = 100000, MOST_THREADS = 1024 };
+enum { HUGE_PAGE = 2 << 20, SLICE_NS = 100000, MOST_THREADS = 1024 };
 
 typedef struct {
     step_call call;
@@ -42,77 +43,82 @@ static void randomise(td_tensor *tensor) {
     }
 }
 
-static bool parse_tensor(workload *work, char *text, td_tensor *tensor, td_error *error) {
-    *tensor = (td_tensor){TD_FLOAT32};
-    do
-        tensor->shape[tensor->rank++] = strtoll(text, &text, 10);
-    while (*text == 'x' && tensor->rank < TD_MAX_RANK && text++);
-    if ((*text == ':' && !td_dtype_parse(td_text_of(text + 1), &tensor->dtype, error)) ||
-        !td_tensor_check(tensor, error))
-        return false;
-    tensor->data = add_buffer(work, td_tensor_bytes(tensor), false);
-    work->moved_bytes += td_tensor_bytes(tensor);
-    randomise(tensor);
-    return true;
+static void require(bool fine, const td_error *error) {
+    if (!fine)
+        errx(1, "%s", error->message);
 }
 
-static value parse_numbers(char *text) {
+/* Reads numbers with a separator between them. */
+static value parse_numbers(char *text, const char *separator) {
     value list = {VALUE_LIST};
-    do
-        list.list.items[list.list.count++] = strtod(text, &text);
-    while (*text == ',' && list.list.count < TD_MAX_RANK && text++);
-    return list.list.count == 1 ? value_of_double(list.list.items[0]) : list;
+    for (char *item, *end; (item = strsep(&text, separator));) {
+        double number = strtod(item, &end);
+        if (end == item || *end || list.list.count == TD_MAX_RANK)
+            errx(1, "expected one of up to %d numbers, got \"%s\"", TD_MAX_RANK, item);
+        list.list.items[list.list.count++] = number;
+    }
+    return list;
 }
 
-static bool parse_argument(workload *work, parsed_step *step, char *word, td_error *error) {
+static td_tensor parse_tensor(workload *work, char *text) {
+    value shape = parse_numbers(strsep(&text, ":"), "x");
+    td_tensor tensor = {TD_FLOAT32, (int)shape.list.count};
+    for (int i = 0; i < tensor.rank; i++)
+        tensor.shape[i] = llrint(shape.list.items[i]);
+    td_error error;
+    require(!text || td_dtype_parse(td_text_of(text), &tensor.dtype, &error), &error);
+    require(td_tensor_check(&tensor, &error), &error);
+    tensor.data = add_buffer(work, td_tensor_bytes(&tensor), false);
+    work->moved_bytes += td_tensor_bytes(&tensor);
+    randomise(&tensor);
+    return tensor;
+}
+
+/* A word that is no boolean goes as text, for the operator to refuse. */
+static value parse_value(workload *work, const arg_spec *spec, char *word) {
+    if (spec->type == ARG_TENSOR)
+        return (value){VALUE_TENSOR, .tensor = parse_tensor(work, word)};
+    if (strcmp(word, "true") == 0 || strcmp(word, "false") == 0)
+        return (value){VALUE_BOOL, .flag = *word == 't'};
+    if (spec->type == ARG_BOOL || spec->type == ARG_CHOICE || spec->type == ARG_DTYPE)
+        return (value){VALUE_TEXT, .text = td_text_of(word)};
+    value numbers = parse_numbers(word, ",");
+    return numbers.list.count == 1 ? value_of_double(numbers.list.items[0]) : numbers;
+}
+
+static void parse_argument(workload *work, parsed_step *step, char *word) {
+    td_error error;
     char *name = strsep(&word, "=");
     const schema *known = operator_schema(step->call.op);
     size_t place;
-    if (!schema_place(known, td_text_of(name), step->call.given, &place, error))
-        return false;
+    require(schema_place(known, td_text_of(name), step->call.given, &place, &error), &error);
     if (!word)
-        return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected KEY=VALUE", name);
-
-    const arg_spec *spec = &known->args[place];
-    value *given = &step->values[place];
-    step->call.given[place] = given;
-    *given = (value){VALUE_TENSOR};
-    if (spec->type == ARG_BOOL)
-        *given = (value){VALUE_BOOL, .flag = strcmp(word, "true") == 0};
-    else if (spec->type == ARG_CHOICE || spec->type == ARG_DTYPE)
-        *given = (value){VALUE_TEXT, .text = td_text_of(word)};
-    else if (spec->type != ARG_TENSOR)
-        *given = parse_numbers(word);
-    else if (!parse_tensor(work, word, &given->tensor, error))
-        return false;
+        errx(1, "%s: expected KEY=VALUE", name);
+    step->values[place] = parse_value(work, &known->args[place], word);
+    step->call.given[place] = &step->values[place];
     if (strcmp(name, "weight") == 0)
-        step->weight = given->tensor.data;
-    return true;
+        step->weight = step->values[place].tensor.data;
 }
 
 /* Takes the words up to the next `then`. */
-static bool parse_step(workload *work, parsed_step *step, size_t index, char **text,
-                       td_error *error) {
+static void parse_step(workload *work, parsed_step *step, size_t index, char **text) {
     char *word = strsep(text, " ");
     step->call = (step_call){operator_find(td_text_of(word))};
     if (!step->call.op)
-        return td_fail(error, TD_UNKNOWN_METHOD, "there is no operator %s", word);
+        errx(1, "there is no operator %s", word);
     if (index > 0) {
         step->values[0] = (value){VALUE_RESULT, .step = index - 1};
         step->call.given[0] = &step->values[0];
     }
-    while ((word = strsep(text, " ")) && strcmp(word, "then") != 0) {
-        if (!parse_argument(work, step, word, error))
-            return false;
-    }
-    return true;
+    while ((word = strsep(text, " ")) && strcmp(word, "then") != 0)
+        parse_argument(work, step, word);
 }
 
-static bool build(workload *work, parsed_step *steps, size_t count, isa set, td_error *error) {
+static void build(workload *work, parsed_step *steps, size_t count, isa set) {
     work->line = pipeline_init(add_buffer(work, pipeline_bytes(count), false), count, set);
     for (size_t i = 0; i < count; i++) {
-        if (!pipeline_add(work->line, &steps[i].call, error))
-            return false;
+        td_error error;
+        require(pipeline_add(work->line, &steps[i].call, &error), &error);
         derived_form form;
         if (pipeline_form(work->line, i, &form) && form.source == steps[i].weight) {
             bool filled = steps[i].form != NULL;
@@ -126,25 +132,22 @@ static bool build(workload *work, parsed_step *steps, size_t count, isa set, td_
     pipeline_place(work->line, count - 1, add_buffer(work, result_bytes, false));
     pipeline_start(work->line, arena);
     workload_run(work, 1);
-    return true;
 }
 
-bool workload_make(workload *work, const char *calls, isa set, td_error *error) {
+void workload_make(workload *work, const char *calls, isa set) {
     *work = (workload){0};
-    char *text = strcpy(add_buffer(work, strlen(calls) + 1, false), calls); // NOLINT: sized above
+    char *text = memcpy(add_buffer(work, strlen(calls) + 1, false), calls, strlen(calls) + 1);
     parsed_step steps[MOST_STEPS] = {0};
     size_t count = 0;
-    for (; text && count < MOST_STEPS; count++) {
-        if (!parse_step(work, &steps[count], count, &text, error))
-            return false;
+    for (; text; count++) {
+        if (count == MOST_STEPS)
+            errx(1, "a workload has up to %d steps", MOST_STEPS);
+        parse_step(work, &steps[count], count, &text);
     }
     /* The first build fills the forms, and the second uses them. */
-    for (int pass = 0; pass < 2; pass++) {
-        if (!build(work, steps, count, set, error))
-            return false;
-    }
+    build(work, steps, count, set);
+    build(work, steps, count, set);
     work->moved_bytes += td_tensor_bytes(pipeline_result(work->line, count - 1));
-    return true;
 }
 
 static void run_share(const pipeline *line, size_t number, int thread, int threads) {
@@ -157,8 +160,7 @@ static void run_share(const pipeline *line, size_t number, int thread, int threa
     td_error error;
     for (int64_t first = size.items * thread / threads; first < end; first += items) {
         pipeline_slice slice = {number, first, smaller(first + items, end), scratches[thread]};
-        if (!pipeline_run(line, &slice, &error))
-            errx(1, "%s", error.message);
+        require(pipeline_run(line, &slice, &error), &error);
     }
 }
 

@@ -1,9 +1,11 @@
-/* A line of workloads.txt, made into a pipeline on random tensors that is ready to run. */
+/* A line of workloads.txt, made into a pipeline on random tensors that is ready to run. Any
+ * failure here ends the program, with its message. */
 #pragma once
 
 #include "kernels/pipeline.h"
 
-enum { MOST_BUFFERS = 128 };
+/* A step has its tensors and a form; the whole has its text, and three for each of two builds. */
+enum { MOST_STEPS = 16, MOST_BUFFERS = MOST_STEPS * (MAX_TENSOR_ARGS + 1) + 7 };
 
 typedef struct {
     pipeline *line;
@@ -13,10 +15,9 @@ typedef struct {
 } workload;
 
 /* `calls` is what follows the name. Forms of a weight are filled ahead, as for a stored tensor. */
-bool workload_make(workload *work, const char *calls, isa set, td_error *error);
+void workload_make(workload *work, const char *calls, isa set);
 
 void workload_run(const workload *work, int threads);
 void workload_free(workload *work);
 
-/* Exits if there is no memory. */
 void *allocate_touched(size_t bytes, bool huge_pages);

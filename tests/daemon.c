@@ -63,13 +63,16 @@ static void await_listeners(const test_daemon *daemon) {
 }
 
 static void launch(test_daemon *daemon, const char *const *flags) {
-    const char *program = getenv("TENSORD");
-    const char *words[MAX_WORDS] = {program ? program : TENSORD_PROGRAM, "--listen",
+    const char *words[MAX_WORDS] = {getenv("TENSORD") ?: TENSORD_PROGRAM, "--listen",
                                     daemon->address};
     size_t count = 3;
     if (daemon->port) {
         words[count++] = "--listen";
         words[count++] = daemon->tcp_address;
+    }
+    if (*daemon->token_file) {
+        words[count++] = "--token-file";
+        words[count++] = daemon->token_file;
     }
     for (; flags && *flags; flags++) {
         assert_true(count + 1 < MAX_WORDS);
@@ -109,6 +112,14 @@ test_daemon daemon_start_with_tcp(const char *const *flags) {
     return start(flags, free_port());
 }
 
+test_daemon daemon_start_with_token(const char *file_text, const char *const *flags) {
+    test_daemon daemon = daemon_prepare(free_port());
+    snprintf(daemon.token_file, sizeof daemon.token_file, "%s/token", daemon.folder);
+    write_text(daemon.token_file, file_text);
+    launch(&daemon, flags);
+    return daemon;
+}
+
 void daemon_stop(test_daemon *daemon) {
     assert_int_equal(kill(daemon->pid, SIGTERM), 0);
     daemon_wait(daemon);
@@ -118,6 +129,7 @@ void daemon_wait(test_daemon *daemon) {
     int status = -1;
     assert_int_equal(waitpid(daemon->pid, &status, 0), daemon->pid);
     assert_int_equal(status, 0);
+    unlink(daemon->token_file);
     assert_int_equal(rmdir(daemon->folder), 0);
 }
 

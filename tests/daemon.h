@@ -13,6 +13,7 @@ typedef struct {
     char address[56];     /* "unix:PATH" */
     int port;             /* on 127.0.0.1, or 0 */
     char tcp_address[32]; /* "tcp:127.0.0.1:PORT" */
+    char token_file[48];  /* or empty */
 } test_daemon;
 
 #define DAEMON_FLAGS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -20,6 +21,7 @@ typedef struct {
 /* These return once it accepts connections. `flags` may be NULL. */
 test_daemon daemon_start(const char *const *flags);
 test_daemon daemon_start_with_tcp(const char *const *flags);
+test_daemon daemon_start_with_token(const char *file_text, const char *const *flags);
 
 /* Makes its folder and its addresses, for a test that starts the process itself. */
 test_daemon daemon_prepare(int port);

@@ -1,5 +1,7 @@
 #include "tests/testing.h"
 
+#include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,4 +38,23 @@ bool random_chance(double probability) {
 void assert_contains(const char *text, const char *part) {
     if (!strstr(text, part))
         fail_msg("expected \"%s\" in: %s", part, text);
+}
+
+void write_file(const char *path, const void *bytes, size_t size) {
+    FILE *file = fopen(path, "wb");
+    assert_true(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
+}
+
+void write_text(const char *path, const char *text) {
+    write_file(path, text, strlen(text));
+}
+
+size_t count_descriptors(pid_t process) {
+    char pattern[32];
+    snprintf(pattern, sizeof pattern, "/proc/%d/fd/*", process);
+    glob_t found;
+    assert_int_equal(glob(pattern, 0, NULL, &found), 0);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
 }

@@ -1,4 +1,4 @@
-/* What every test includes: cmocka, and random numbers that are the same on every run. */
+/* What every test includes: cmocka, random numbers that are the same on every run, and files. */
 #pragma once
 
 #include <setjmp.h>
@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include <cmocka.h>
 
@@ -30,3 +31,9 @@ double random_fraction(void);
 bool random_chance(double probability);
 
 void assert_contains(const char *text, const char *part);
+
+void write_file(const char *path, const void *bytes, size_t size);
+void write_text(const char *path, const char *text);
+
+/* How many a process has open. */
+size_t count_descriptors(pid_t process);

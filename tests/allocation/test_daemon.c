@@ -5,14 +5,13 @@
 #include "tests/client/support.h"
 #include "tests/faults.h"
 
-#include <netinet/in.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-enum { COULD_NOT_START = 3, PATIENCE_MS = 20000 };
+enum { COULD_NOT_START = 3 };
 
 static fault_plan *plan;
 
@@ -150,7 +149,7 @@ static bool pipeline_behind_a_store(td_client *client) {
     return works;
 }
 
-/* The page is whole, or there is none. */
+/* It gets the page, or no answer at all. */
 static void scrape(const test_daemon *daemon) {
     static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
     static char page[1 << 16];
@@ -175,14 +174,12 @@ static td_client *connect_patiently(const test_daemon *daemon) {
     return NULL;
 }
 
-/* Lets memory come back, and requires that the daemon serves, and holds nothing but the page that
- * it answers in. At its exit it asserts that not a byte is held. */
+/* Lets memory come back, and requires that the daemon serves and holds nothing. At its exit it
+ * asserts that too, to the byte. */
 static void assert_recovers(const test_daemon *daemon) {
-    const int64_t idle_bytes = 5000;
     plan->doomed = 0;
     td_client *client = connect_patiently(daemon);
-    for (int tries = 0; daemon_figure(client, "memory_used") > idle_bytes; tries++, usleep(1000))
-        assert_true(tries < PATIENCE_MS);
+    await_figure(client, "memory_used", 0, OBSERVER_BYTES);
     assert_ok(pads(client, "pad", PAD(&medium), &medium));
     td_close(client);
 }
@@ -195,8 +192,7 @@ static bool use(const test_daemon *daemon, int *refusals) {
     td_close(client);
     scrape(daemon);
     bool has_failed = plan->allocations >= plan->doomed;
-    /* td_free reports nothing, so if it meets a `fatal`, the next call finds the connection lost.
-     */
+    /* td_free reports nothing: if it meets a `fatal`, the next call finds the connection lost. */
     bool is_clear = error.code == TD_OVERLOADED ||
                     (error.code == TD_DISCONNECTED && strstr(error.message, "no memory"));
     if (!works && !(has_failed && is_clear))

@@ -5,14 +5,11 @@
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 mock mock_listen(int backlog) {
-    mock daemon = {.folder = "/tmp/tensord-mock-XXXXXX", .socket = -1};
-    assert_non_null(mkdtemp(daemon.folder));
+    mock daemon = {.place = daemon_prepare(0), .socket = -1};
     struct sockaddr_un local = {.sun_family = AF_UNIX};
-    snprintf(local.sun_path, sizeof local.sun_path, "%s/socket", daemon.folder);
-    snprintf(daemon.address, sizeof daemon.address, "unix:%s/socket", daemon.folder);
+    snprintf(local.sun_path, sizeof local.sun_path, "%s", daemon.place.path);
     daemon.listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
     assert_int_equal(bind(daemon.listener, (struct sockaddr *)&local, sizeof local), 0);
     assert_int_equal(listen(daemon.listener, backlog), 0);
@@ -22,7 +19,7 @@ mock mock_listen(int backlog) {
 
 mock mock_start(const td_settings *settings) {
     mock daemon = mock_listen(8);
-    daemon.client = connect_to(daemon.address, settings);
+    daemon.client = connect_to(daemon.place.address, settings);
     daemon.socket = accept4(daemon.listener, NULL, NULL, SOCK_NONBLOCK);
     return daemon;
 }
@@ -40,8 +37,8 @@ void mock_stop(mock *daemon) {
     mock_hang_up(daemon);
     msgpack_unpacker_free(daemon->heard);
     close(daemon->listener);
-    assert_int_equal(unlink(daemon->address + strlen("unix:")), 0);
-    assert_int_equal(rmdir(daemon->folder), 0);
+    assert_int_equal(unlink(daemon->place.path), 0);
+    assert_int_equal(rmdir(daemon->place.folder), 0);
 }
 
 static void read_some(mock *daemon) {
@@ -58,16 +55,13 @@ static void read_some(mock *daemon) {
 }
 
 const char *mock_hear(mock *daemon) {
-    static char text[1024];
     msgpack_unpacked request;
     msgpack_unpacked_init(&request);
     while (msgpack_unpacker_next(daemon->heard, &request) != MSGPACK_UNPACK_SUCCESS) {
         td_progress(daemon->client, POLLIN | POLLOUT);
         read_some(daemon);
     }
-    FILE *file = fmemopen(text, sizeof text - 1, "w");
-    msgpack_object_print(file, request.data);
-    fclose(file);
+    const char *text = notation_show(&request.data);
     msgpack_unpacked_destroy(&request);
     return text;
 }

@@ -5,7 +5,7 @@
 #include "tests/client/support.h"
 
 typedef struct {
-    char folder[32], address[56];
+    test_daemon place; /* its folder and its address, with no process */
     int listener, socket;
     td_client *client;
     msgpack_unpacker *heard;
@@ -19,7 +19,7 @@ mock mock_start(const td_settings *settings);
 void mock_stop(mock *daemon);
 
 /* Drives the client until it has sent another request, if need be on a new connection. Gives that
- * as msgpack-c prints it, cut short, until the next call. */
+ * in notation, until the next call. */
 const char *mock_hear(mock *daemon);
 
 /* Drives the client until it has read this, or has hung up. */

@@ -1,7 +1,5 @@
 #include "tests/client/support.h"
 
-#include <dirent.h>
-
 td_error error;
 
 void check_ok(bool ok, const char *file, int line) {
@@ -68,11 +66,12 @@ int64_t daemon_figure(td_client *client, const char *name) {
     return figure.integer;
 }
 
-size_t count_descriptors(void) {
-    DIR *folder = opendir("/proc/self/fd");
-    size_t count = 0;
-    while (folder && readdir(folder))
-        count++;
-    assert_true(folder && closedir(folder) == 0);
-    return count;
+void await_figure(td_client *client, const char *name, int64_t least, int64_t most) {
+    for (int waited_ms = 0;; waited_ms++, usleep(1000)) {
+        int64_t figure = daemon_figure(client, name);
+        if (figure >= least && figure <= most)
+            return;
+        if (waited_ms > PATIENCE_MS)
+            fail_msg("%s stays at %jd", name, (intmax_t)figure);
+    }
 }

@@ -7,6 +7,13 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+/* How long to wait for what is sure to come, however busy the machine is. */
+enum { PATIENCE_MS = 60000 };
+
+/* What a daemon holds for a client that only asks for `stats`: the page that it answers in. */
+enum { OBSERVER_BYTES = 5000 };
 
 /* For whatever call is being checked. */
 extern td_error error;
@@ -38,5 +45,4 @@ void assert_padded(const td_tensor *x, const td_tensor *y);
 
 /* A figure from the daemon's `stats`. */
 int64_t daemon_figure(td_client *client, const char *name);
-
-size_t count_descriptors(void);
+void await_figure(td_client *client, const char *name, int64_t least, int64_t most);

@@ -68,7 +68,7 @@ static bool send_many_and_cancel_one(td_client *client) {
 }
 
 static void fail_each_in_turn(const char *address) {
-    size_t descriptors = count_descriptors();
+    size_t descriptors = count_descriptors(getpid());
     int failures = 0;
     plan.doomed = 0;
     do {
@@ -82,7 +82,7 @@ static void fail_each_in_turn(const char *address) {
             failures++;
         }
         td_close(client);
-        assert_int_equal(count_descriptors(), descriptors);
+        assert_int_equal(count_descriptors(getpid()), descriptors);
     } while (plan.allocations >= plan.doomed);
     plan.doomed = 0;
     assert_true(failures > 40);

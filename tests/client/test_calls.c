@@ -258,11 +258,11 @@ TEST(a_result_may_replace_its_input) {
 
 TEST(there_are_more_tensors_than_regions) {
     enum { COUNT = 500 };
-    size_t descriptors = count_descriptors();
+    size_t descriptors = count_descriptors(getpid());
     td_tensor planes[COUNT], y = allocate_plane(302, 302), result;
     for (int64_t i = 0; i < COUNT; i++)
         planes[i] = allocate_plane(i % 2 ? 300 : i % 9, 300);
-    assert_in_range(count_descriptors(), descriptors, descriptors + 64);
+    assert_in_range(count_descriptors(getpid()), descriptors, descriptors + 64);
     for (size_t i = 0; i < COUNT; i++) {
         assert_int_equal(td_is_shared(client, &planes[i]), address == served.address);
         assert_ok(td_call(client, "pad", PAD(&planes[i], td_into(&y)), &result, &error));
@@ -273,9 +273,8 @@ TEST(there_are_more_tensors_than_regions) {
     }
     td_free(client, &y);
     td_free(client, &y);
-    assert_int_equal(count_descriptors(), descriptors);
-    while (daemon_figure(client, "regions") > 0)
-        continue;
+    assert_int_equal(count_descriptors(getpid()), descriptors);
+    await_figure(client, "regions", 0, 0);
 }
 
 #define WITH_CLIENT(test) cmocka_unit_test_setup_teardown(test, open_client, close_client)

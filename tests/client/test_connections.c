@@ -2,14 +2,7 @@
 #include "tests/client/support.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <sys/resource.h>
-#include <unistd.h>
-
-static void write_file(const char *path, const char *text) {
-    FILE *file = fopen(path, "w");
-    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
 
 static bool gets_in(const char *address, const td_settings *settings) {
     td_client *client = td_connect_with(address, settings, &error);
@@ -20,22 +13,19 @@ static bool gets_in(const char *address, const td_settings *settings) {
 }
 
 TEST(the_token_comes_from_settings_or_the_environment) {
-    char path[] = "/tmp/tensord-token-XXXXXX";
-    close(mkstemp(path));
-    write_file(path, "sesame\n");
-    test_daemon served = daemon_start_with_tcp(DAEMON_FLAGS("--token-file", path));
-    const char *address = served.tcp_address;
+    test_daemon served = daemon_start_with_token("sesame\n", NULL);
+    const char *address = served.tcp_address, *path = served.token_file;
     unsetenv("TENSORD_TOKEN");
     unsetenv("TENSORD_TOKEN_FILE");
     assert_fails(gets_in(address, NULL), TD_UNAUTHENTICATED, "needs a token");
     assert_fails(gets_in(address, TD_SETTINGS(.token = "barley", .retries = 9)), TD_UNAUTHENTICATED,
                  "");
     assert_ok(gets_in(address, TD_SETTINGS(.token = "sesame")));
-    write_file(path, "sesame\r\nmore\n");
+    write_text(path, "sesame\r\nmore\n");
     assert_ok(gets_in(address, TD_SETTINGS(.token_file = path)));
     setenv("TENSORD_TOKEN_FILE", path, true);
     assert_ok(gets_in(address, NULL));
-    write_file(path, "\n");
+    write_text(path, "\n");
     assert_fails(gets_in(address, NULL), TD_INVALID_ARGUMENT, "holds no token");
     unlink(path);
     assert_fails(gets_in(address, NULL), TD_SYSTEM, "cannot read the token");
@@ -97,8 +87,7 @@ TEST(shared_memory_is_attached_again_after_a_reconnection) {
     td_free(client, &spare);
     assert_reply(client, TD_OK, "");
     assert_padded(&x, &y);
-    while (daemon_figure(client, "regions") != 2)
-        continue;
+    await_figure(client, "regions", 2, 2);
     assert_true(td_is_shared(client, &x) && td_is_shared(client, &y));
     fill_pattern(&y);
     assert_ok(td_call(client, "pad", PAD(&x, td_into(&y)), NULL, &error));
@@ -122,10 +111,10 @@ TEST(td_alloc_says_why_it_cannot) {
 
     /* The daemon refuses a region beyond its RAM. That costs nothing while it is untouched. */
     x.shape[0] = INT64_C(1) << 40;
-    size_t descriptors = count_descriptors();
+    size_t descriptors = count_descriptors(getpid());
     assert_ok(td_alloc(client, &x, &error));
     assert_false(td_is_shared(client, &x));
-    assert_int_equal(count_descriptors(), descriptors);
+    assert_int_equal(count_descriptors(getpid()), descriptors);
     td_close(client);
     daemon_stop(&served);
 }

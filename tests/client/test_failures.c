@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/time.h>
-#include <unistd.h>
 
 #define RESULT "{dtype: uint8, shape: [2], data: *2}"
 #define RETRYING TD_SETTINGS(.retries = 3, .backoff_ms = 1)
@@ -19,12 +18,12 @@ static void ask(mock *daemon, const char *method, const td_arg *args) {
 TEST(no_daemon_is_a_clear_error) {
     mock daemon = mock_listen(1);
     mock_stop(&daemon);
-    size_t descriptors = count_descriptors();
-    assert_fails(td_connect(daemon.address, &error), TD_DISCONNECTED, "is tensord running?");
-    assert_fails(td_connect_with(daemon.address, RETRYING, &error), TD_DISCONNECTED, "unix:");
+    size_t descriptors = count_descriptors(getpid());
+    assert_fails(td_connect(daemon.place.address, &error), TD_DISCONNECTED, "is tensord running?");
+    assert_fails(td_connect_with(daemon.place.address, RETRYING, &error), TD_DISCONNECTED, "unix:");
     assert_fails(td_connect("nowhere", &error), TD_INVALID_ARGUMENT, "unix:PATH");
     assert_null(td_connect("nowhere", NULL));
-    assert_int_equal(count_descriptors(), descriptors);
+    assert_int_equal(count_descriptors(getpid()), descriptors);
     td_close(NULL);
 }
 
@@ -34,22 +33,23 @@ TEST(settings_from_other_versions_are_understood) {
         td_settings known;
         int64_t later;
     } grown = {.known.size = sizeof grown};
-    td_close(connect_to(daemon.address, &grown.known));
+    td_close(connect_to(daemon.place.address, &grown.known));
     grown.later = 1;
-    assert_fails(td_connect_with(daemon.address, &grown.known, &error), TD_INVALID_ARGUMENT,
+    assert_fails(td_connect_with(daemon.place.address, &grown.known, &error), TD_INVALID_ARGUMENT,
                  "later");
-    assert_fails(td_connect_with(daemon.address, &(td_settings){0}, &error), TD_INVALID_ARGUMENT,
-                 "size");
-    assert_fails(td_connect_with(daemon.address, TD_SETTINGS(.retries = -1), &error),
+    assert_fails(td_connect_with(daemon.place.address, &(td_settings){0}, &error),
+                 TD_INVALID_ARGUMENT, "size");
+    assert_fails(td_connect_with(daemon.place.address, TD_SETTINGS(.retries = -1), &error),
                  TD_INVALID_ARGUMENT, "0 or more");
     mock_stop(&daemon);
 }
 
 TEST(connecting_to_a_full_queue_times_out) {
     mock daemon = mock_listen(0);
-    daemon.client = connect_to(daemon.address, NULL);
-    assert_fails(td_connect_with(daemon.address, TD_SETTINGS(.connect_timeout_ms = 10), &error),
-                 TD_TIMED_OUT, "within 10 ms");
+    daemon.client = connect_to(daemon.place.address, NULL);
+    assert_fails(
+        td_connect_with(daemon.place.address, TD_SETTINGS(.connect_timeout_ms = 10), &error),
+        TD_TIMED_OUT, "within 10 ms");
     mock_stop(&daemon);
 }
 
@@ -148,7 +148,7 @@ TEST(overload_is_retried_until_the_retries_run_out) {
     assert_ok(td_send(daemon.client, "op", NULL, NULL, &error));
     for (int attempt = 0; attempt < 4; attempt++) {
         assert_null(td_take(daemon.client));
-        assert_contains(mock_hear(&daemon), "[0, 1, \"op\"");
+        assert_contains(mock_hear(&daemon), "[0 1 op ");
         mock_say(&daemon, "[1, 1, [overloaded, full], nil]");
     }
     td_reply *reply = td_take(daemon.client);

@@ -1,7 +1,7 @@
 /* The response reader, with no socket. */
 #include "client/encode.h"
 #include "client/reader.h"
-#include "tests/client/mock.h"
+#include "tests/client/support.h"
 
 typedef struct {
     td_requests requests;

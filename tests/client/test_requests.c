@@ -6,19 +6,10 @@
 
 static td_tensor letters = {TD_UINT8, 2, {1, 2}, "ab"};
 
-/* With single quotes for double ones. */
-static void assert_hears(mock *daemon, const char *expected) {
-    char *heard = strdup(mock_hear(daemon));
-    for (char *quote = heard; (quote = strchr(quote, '"'));)
-        *quote = '\'';
-    assert_string_equal(heard, expected);
-    free(heard);
-}
-
 static void assert_sent_as(const char *method, const td_arg *args, const char *expected) {
     mock daemon = mock_start(NULL);
     assert_ok(td_send(daemon.client, method, args, NULL, &error));
-    assert_hears(&daemon, expected);
+    assert_string_equal(mock_hear(&daemon), expected);
     mock_stop(&daemon);
 }
 
@@ -28,17 +19,16 @@ TEST(each_kind_of_argument_has_its_form) {
                            td_int_arg("i", -3), td_float_arg("f", 0.5), td_bool_arg("b", false),
                            TD_INTS_ARG("p", 1, 2), td_timeout_ms(9),
                            td_list_arg("l", TD_ARGS(td_text_arg(NULL, "t"), td_bool_arg(NULL, 1)))),
-                   "[0, 1, 'new_op', [{'x'=>{'dtype'=>'uint8', 'shape'=>[1, 2], 'data'=>'ab'}, "
-                   "'w'=>'kept', 'i'=>-3, 'f'=>0.500000, 'b'=>false, 'p'=>[1, 2], "
-                   "'l'=>['t', true]}, {'stream'=>true, 'timeout_ms'=>9}]]");
+                   "[0 1 new_op [{x {dtype uint8 shape [1 2] data <6162>} w kept i -3 f 0.500000 b "
+                   "false p [1 2] l [t true]} {stream true timeout_ms 9}]]");
 }
 
 TEST(steps_make_a_run) {
-    assert_sent_as("run",
-                   TD_ARGS(TD_STEP("a", td_as("y"), td_int_arg("i", 1)), td_store("z"),
-                           TD_STEP("b", td_named_arg("x", "y"), td_store("w"))),
-                   "[0, 1, 'run', [{'steps'=>[{'op'=>'a', 'as'=>'y', 'args'=>{'i'=>1}}, "
-                   "{'op'=>'b', 'store'=>'w', 'args'=>{'x'=>'y'}}]}, {'store'=>'z'}]]");
+    assert_sent_as(
+        "run",
+        TD_ARGS(TD_STEP("a", td_as("y"), td_int_arg("i", 1)), td_store("z"),
+                TD_STEP("b", td_named_arg("x", "y"), td_store("w"))),
+        "[0 1 run [{steps [{op a as y args {i 1}} {op b store w args {x y}}]} {store z}]]");
 }
 
 static const char *add_from_the_stack(td_pipeline *pipeline) {
@@ -57,26 +47,22 @@ TEST(a_pipeline_keeps_its_steps_and_names_their_results) {
                         "y");
     td_add_step(pipeline, "c", NULL);
     assert_sent_as("run", TD_ARGS(td_steps(pipeline), td_stream(false)),
-                   "[0, 1, 'run', [{'steps'=>[{'op'=>'t', 'as'=>'step:0', 'args'=>{'t'=>[{'dtype'=>"
-                   "'uint8', 'shape'=>[1, 2], 'data'=>'ab'}, 't', [4]]}}, "
-                   "{'op'=>'b', 'as'=>'y', 'args'=>{'x'=>'step:0'}}, "
-                   "{'op'=>'c', 'as'=>'step:2', 'args'=>{}}]}, {}]]");
+                   "[0 1 run [{steps [{op t as step:0 args {t [{dtype uint8 shape [1 2] data "
+                   "<6162>} t [4]]}} {op b as y args {x step:0}} {op c as step:2 args {}}]} {}]]");
     td_pipeline_free(pipeline);
 }
 
 TEST(only_a_result_that_may_be_big_is_streamed) {
     td_tensor big = new_plane(1000, 1000);
-    const char *whole = "[0, 1, 'op', [{}, {}]]",
-               *streamed = "[0, 1, 'op', [{}, {'stream'=>true}]]";
+    const char *whole = "[0 1 op [{} {}]]", *streamed = "[0 1 op [{} {stream true}]]";
     assert_sent_as("op", NULL, streamed);
     assert_sent_as("op", TD_ARGS(td_into(&big)), streamed);
     assert_sent_as("op", TD_ARGS(td_into(&letters)), whole);
     assert_sent_as("op", TD_ARGS(td_into(&letters), td_stream(true)), streamed);
     assert_sent_as("op", TD_ARGS(td_stream(false)), whole);
-    assert_sent_as("ping", NULL, "[0, 1, 'ping', [{}, {}]]");
+    assert_sent_as("ping", NULL, "[0 1 ping [{} {}]]");
     assert_sent_as("op", TD_ARGS(td_tensor_arg("x", &big), td_dry_run()),
-                   "[0, 1, 'op', [{'x'=>{'dtype'=>'uint8', 'shape'=>[1000, 1000]}}, "
-                   "{'dry_run'=>true}]]");
+                   "[0 1 op [{x {dtype uint8 shape [1000 1000]}} {dry_run true}]]");
     free(big.data);
 }
 
@@ -162,8 +148,8 @@ TEST(a_cancel_overtakes_the_queue_but_splits_no_request) {
     assert_ok(td_cancel(client, unsent, &error));
     assert_reply(client, TD_CANCELLED, "before it was sent");
     assert_fails(td_cancel(client, unsent, &error), TD_NOT_FOUND, "not in flight");
-    assert_contains(mock_hear(&daemon), "[0, 1, \"op\"");
-    assert_hears(&daemon, "[0, 4, 'cancel', [{'id'=>1}, {}]]");
+    assert_contains(mock_hear(&daemon), "[0 1 op ");
+    assert_string_equal(mock_hear(&daemon), "[0 4 cancel [{id 1} {}]]");
     assert_contains(mock_hear(&daemon), "last");
     mock_say(&daemon, "[1, 4, nil, true] [1, 1, [cancelled, asked], nil]");
     assert_reply(client, TD_CANCELLED, "asked");

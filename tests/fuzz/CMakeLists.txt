@@ -1,5 +1,5 @@
-add_library(tensord_fuzz OBJECT seeds.c)
-target_link_libraries(tensord_fuzz PUBLIC tensord_testing tensord_notation)
+add_library(tensord_fuzz OBJECT target.c)
+target_link_libraries(tensord_fuzz PUBLIC tensord_notation)
 
 add_library(tensord_fuzz_calls OBJECT compose.c ../kernels/calls.c)
 target_link_libraries(tensord_fuzz_calls PUBLIC tensord_kernels tensord_testing)

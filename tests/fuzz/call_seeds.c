@@ -2,7 +2,7 @@
 
 #include "proto/message.h"
 #include "tests/fuzz/compose.h"
-#include "tests/fuzz/seeds.h"
+#include "tests/fuzz/target.h"
 #include "tests/notation.h"
 #include "tests/testing.h"
 

@@ -1,6 +1,6 @@
 #include "tests/fuzz/compose.h"
 
-#include "tests/fuzz/seeds.h"
+#include "tests/fuzz/target.h"
 #include "tests/testing.h"
 
 #include <math.h>
@@ -119,7 +119,8 @@ static bool borrow_shape(composer *from, const call *earlier, const arg_spec *sp
     return true;
 }
 
-/* False if it does not. An argument that `earlier` could have had and lacks stays absent. */
+/* Takes an argument from the call before, or returns false. One that that call could have had and
+ * lacks stays absent. */
 static bool borrow(composer *from, const arg_spec *spec, call *next) {
     const call *earlier = &from->made.calls[from->made.count - 1];
     size_t way = pick(from, 8);

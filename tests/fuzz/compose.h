@@ -17,6 +17,5 @@ typedef struct {
 
 composition compose(const uint8_t *bytes, size_t size);
 
-/* Gives `found` a few small compositions that end in each operator, with the bytes that make them.
- */
+/* Gives `found` a few small compositions that end in each operator, and their bytes. */
 void compose_examples(void (*found)(const composition *, const uint8_t *bytes, size_t size));

@@ -1,6 +1,6 @@
-/* Parses bytes as a .npy file. What is accepted must come back the same once it is written out. */
+/* Parses bytes as a .npy file. What is accepted must keep its dtype and shape when written out. */
 #include "client/tools/npy.h"
-#include "tests/fuzz/seeds.h"
+#include "tests/fuzz/target.h"
 #include "tests/testing.h"
 
 #include <stdio.h>
@@ -20,14 +20,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     REQUIRE(file);
     npy_copy(&array, mempcpy(file, header.bytes, header.size));
     REQUIRE(npy_parse(file, written, &again, &error) && again.elements == file + header.size);
-    REQUIRE(again.tensor.dtype == array.tensor.dtype && again.tensor.rank == array.tensor.rank);
-    REQUIRE(memcmp(again.tensor.shape, array.tensor.shape,
-                   (size_t)array.tensor.rank * sizeof(int64_t)) == 0);
+    REQUIRE(again.tensor.dtype == array.tensor.dtype &&
+            td_same_shape(&again.tensor, &array.tensor));
     free(file);
     return 0;
 }
 
-void make_seeds(void) {
+void set_up_target(void) {
     static const char *const dictionaries[] = {
         "{'descr': '>f8', 'fortran_order': True, 'shape': (2, 1, 3), }  \n",
         "{u'descr': u'|u1', u'fortran_order': True, u'shape': (2L, 3L)}",

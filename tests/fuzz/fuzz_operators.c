@@ -5,7 +5,7 @@
  * as address space alone: that is where an index would overflow. */
 #include "kernels/counts.h"
 #include "tests/fuzz/compose.h"
-#include "tests/fuzz/seeds.h"
+#include "tests/fuzz/target.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -180,7 +180,7 @@ static void add_example(const composition *made, const uint8_t *bytes, size_t si
     add_seed(bytes, size);
 }
 
-void make_seeds(void) {
+void set_up_target(void) {
     vast_zeros = map_vast(PROT_READ);
     vast_result = map_vast(PROT_READ | PROT_WRITE);
     scratch = aligned_alloc(PIPELINE_ALIGNMENT, PIPELINE_SCRATCH_BYTES);

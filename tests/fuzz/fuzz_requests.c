@@ -5,7 +5,7 @@
 #include "server/base/units.h"
 #include "server/requests/session.h"
 #include "tests/fuzz/call_seeds.h"
-#include "tests/fuzz/seeds.h"
+#include "tests/fuzz/target.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -143,7 +143,7 @@ static const char *const conversations[] = {
     FIVE(FIVE(PAD)),
 };
 
-void make_seeds(void) {
+void set_up_target(void) {
     prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L); /* clearing one takes longer than most inputs do */
     settings_init(&chosen);
     chosen.threads = 2; /* for the lanes: nothing starts the second thread */

@@ -2,7 +2,7 @@
  * back. Then it reads all that the replies point to. */
 #include "client/encode.h"
 #include "client/reader.h"
-#include "tests/fuzz/seeds.h"
+#include "tests/fuzz/target.h"
 #include "tests/testing.h"
 
 #include <stdlib.h>
@@ -98,7 +98,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     "[2, begin, [" #id ", {" HEAD "}]] [2, chunk, [" #id ", 0, *6]]" \
     "[2, alive, []] [2, chunk, [" #id ", 6, *10]] [1, " #id ", nil, {" HEAD "}]"
 
-void make_seeds(void) {
+void set_up_target(void) {
     static const char *const answers[] = {
         INLINE(1) INLINE(3) INLINE(4) "[1, 5, nil, {" HEAD "}]",
         STREAM(1),

@@ -1,10 +1,9 @@
 /* Mutates a stream of MessagePack as values, so that most inputs get past the envelope: one value
  * becomes an extreme number or a piece of a seed, or is dropped, or has a piece put before it. The
  * rest of the time, libFuzzer changes bytes. */
-#include "tests/fuzz/seeds.h"
-
 #include "proto/message.h"
 #include "proto/scanner.h"
+#include "tests/fuzz/target.h"
 #include "tests/testing.h"
 
 #include <math.h>

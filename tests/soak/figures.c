@@ -1,40 +1,29 @@
 /* Measures the figures in docs/reliability.md, each on a new daemon. */
+#include "client/tools/bench/histogram.h"
+#include "client/tools/clock.h"
 #include "tests/client/support.h"
 #include "tests/soak/footprint.h"
 
 #include <poll.h>
 #include <stdio.h>
 #include <sys/resource.h>
-#include <time.h>
-#include <unistd.h>
 
 enum { SAMPLES = 1000, CONNECTIONS = 4000, BUDGET_MIB = 256, IDLE_SECONDS = 5 };
 
 #define QUIET "--log-level", "error"
 
-static double now_us(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
-}
-
-static int compare_doubles(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static void time_small_requests(td_client *client, const char *when) {
-    static double waits_us[SAMPLES];
+    histogram waits = {0};
     td_tensor x = new_plane(8, 8);
     for (size_t i = 0; i < SAMPLES; i++) {
         usleep((useconds_t)random_between(500, 1500));
-        double start_us = now_us();
+        int64_t start_ns = now_ns();
         assert_ok(td_call(client, "pad", PAD(&x), NULL, &error));
-        waits_us[i] = now_us() - start_us;
+        histogram_add(&waits, now_ns() - start_ns);
     }
-    qsort(waits_us, SAMPLES, sizeof *waits_us, compare_doubles);
-    printf("a small request %s: median %.0f us, 99th percentile %.0f us, longest %.0f us\n", when,
-           waits_us[SAMPLES / 2], waits_us[SAMPLES * 99 / 100], waits_us[SAMPLES - 1]);
+    printf("a small request %s: median %jd us, 99th percentile %jd us, longest %jd us\n", when,
+           histogram_quantile(&waits, 0.5) / 1000, histogram_quantile(&waits, 0.99) / 1000,
+           waits.max_ns / 1000);
     free(x.data);
 }
 
@@ -49,10 +38,10 @@ static void measure_waits(void) {
                           NULL, &error);
     td_progress(busy, POLLOUT);
     time_small_requests(other, "during a matmul");
-    double start_us = now_us();
+    int64_t start_ns = now_ns();
     assert_ok(td_cancel(busy, id, &error));
     assert_reply(busy, TD_CANCELLED, ""); /* so it was running all along */
-    printf("cancelling the matmul: %.0f us\n", now_us() - start_us);
+    printf("cancelling the matmul: %jd us\n", (now_ns() - start_ns) / 1000);
     td_close(busy);
     td_close(other);
     daemon_stop(&daemon);
@@ -86,8 +75,7 @@ static void measure_full_budget(void) {
     long empty_kib = footprint_of(daemon.pid).peak_kib;
     for (size_t round = 0; round < COUNT_OF(elements); round++) {
         td_client *client = connect_to(daemon.address, NULL);
-        while (daemon_figure(client, "stored_bytes") > 0)
-            usleep(1000);
+        await_figure(client, "stored_bytes", 0, 0);
         const td_arg *args = TD_ARGS(td_int_arg("shape", elements[round]), td_store(text));
         int name = 0;
         do

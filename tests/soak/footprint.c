@@ -2,22 +2,10 @@
 
 #include "tests/testing.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-
-static long count_open_files(pid_t process) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd", process);
-    DIR *folder = opendir(path);
-    long count = 0;
-    for (struct dirent *entry; folder && (entry = readdir(folder));)
-        count += entry->d_name[0] != '.';
-    assert_true(folder && closedir(folder) == 0);
-    return count;
-}
 
 static long status_figure(pid_t process, const char *key) {
     char path[64], line[256];
@@ -37,7 +25,7 @@ footprint footprint_of(pid_t process) {
     struct timespec used = {0};
     assert_true(clock_getcpuclockid(process, &clock) == 0 && clock_gettime(clock, &used) == 0);
     return (footprint){
-        .descriptors = count_open_files(process),
+        .descriptors = count_descriptors(process),
         .resident_kib = status_figure(process, "RssAnon:") + status_figure(process, "RssShmem:"),
         .peak_kib = status_figure(process, "VmHWM:"),
         .cpu_ms = (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6,

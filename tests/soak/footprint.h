@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 typedef struct {
-    long descriptors;
+    size_t descriptors;
     long resident_kib; /* anonymous and shared memory, without the program's files */
     long peak_kib;     /* with them */
     double cpu_ms;

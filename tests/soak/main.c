@@ -9,7 +9,6 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
-#include <unistd.h>
 
 typedef enum { STEADY, DOOMED, STALLING } role;
 
@@ -18,9 +17,6 @@ enum { CLIENTS = COUNT_OF(roles) };
 
 /* What is touched once and stays: 3 MiB of scratch for each of three threads, and small tables. */
 enum { SETTLED_KIB = (3 * 3 + 3) << 10 };
-
-/* The page that `stats` is answered in. */
-enum { OBSERVER_BYTES = 5000 };
 
 /* A sanitizer keeps memory of its own, and finds leaks itself. */
 extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
@@ -74,38 +70,19 @@ static long run_clients(long seconds) {
     return killed;
 }
 
-static void await_figure(td_client *observer, const char *name, int64_t most) {
-    int64_t figure;
-    for (int waited_ms = 0; (figure = daemon_figure(observer, name)) > most; waited_ms += 50) {
-        if (waited_ms > PATIENCE_MS)
-            fail_msg("%s stays at %jd", name, (intmax_t)figure);
-        usleep(50000);
-    }
-}
-
 static footprint measure_at_rest(void) {
     td_client *observer = connect_to(served.address, TD_SETTINGS(.reply_timeout_ms = PATIENCE_MS));
-    await_figure(observer, "connections", 1);
+    await_figure(observer, "connections", 1, 1);
     td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/weight")), NULL, NULL);
     td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/bias")), NULL, NULL);
     static const char *const holdings[] = {"in_flight", "stored_bytes", "regions"};
     for (size_t i = 0; i < COUNT_OF(holdings); i++)
-        await_figure(observer, holdings[i], 0);
-    await_figure(observer, "memory_used", OBSERVER_BYTES);
-    await_figure(observer, "memory_cached", OBSERVER_BYTES);
+        await_figure(observer, holdings[i], 0, 0);
+    await_figure(observer, "memory_used", 0, OBSERVER_BYTES);
+    await_figure(observer, "memory_cached", 0, OBSERVER_BYTES);
     footprint found = footprint_of(served.pid);
     td_close(observer);
     return found;
-}
-
-static void start_daemon(void) {
-    char token_file[] = "/tmp/tensord-token-XXXXXX";
-    int file = mkstemp(token_file);
-    assert_true(dprintf(file, TOKEN "\n") > 0 && close(file) == 0);
-    served = daemon_start_with_tcp(DAEMON_FLAGS("--threads", "3", "--max-memory", "64M",
-                                                "--stall-timeout", "3", "--token-file", token_file,
-                                                "--log-level", "error"));
-    unlink(token_file);
 }
 
 int main(int count, char **words) {
@@ -120,7 +97,9 @@ int main(int count, char **words) {
     setenv("TSAN_OPTIONS", "halt_on_error=1:ignore_noninstrumented_modules=1", false);
     scores = mmap(NULL, sizeof *scores, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(scores != MAP_FAILED);
-    start_daemon();
+    served = daemon_start_with_token(TOKEN "\n",
+                                     DAEMON_FLAGS("--threads", "3", "--max-memory", "64M",
+                                                  "--stall-timeout", "3", "--log-level", "error"));
 
     footprint before = measure_at_rest();
     long killed = run_clients(seconds);
@@ -129,7 +108,7 @@ int main(int count, char **words) {
 
     printf("%ld results verified, %ld overloaded, %ld cancelled or timed out\n"
            "%ld clients killed, %ld stalled, %ld rewrote their tensors\n"
-           "descriptors: %ld, then %ld; resident KiB: %ld, then %ld\n",
+           "descriptors: %zu, then %zu; resident KiB: %ld, then %ld\n",
            scores->verified, scores->overloaded, scores->ended_early, killed, scores->stalled,
            scores->rewritten, before.descriptors, after.descriptors, before.resident_kib,
            after.resident_kib);

@@ -7,8 +7,6 @@
 
 #define TOKEN "soak"
 
-enum { PATIENCE_MS = 60000 };
-
 /* In memory that all of them share. */
 typedef struct {
     atomic_bool stop;

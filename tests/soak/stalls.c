@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #define AUTH "[0, 1, auth, [{token: " TOKEN "}]]"
 #define ENDLESS_STREAM \

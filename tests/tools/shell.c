@@ -97,25 +97,13 @@ const printed *shell_on_terminal(int status, const char *command) {
     return run(status, command, terminal, screen);
 }
 
-static void put(const char *path, const char *mode, const void *bytes, size_t size) {
-    FILE *file = fopen(path, mode);
-    assert_non_null(file);
-    assert_int_equal(fwrite(bytes, 1, size, file), size);
-    assert_int_equal(fclose(file), 0);
-}
-
-void write_file(const char *path, const void *bytes, size_t size) {
-    put(path, "wb", bytes, size);
-}
-
-void write_text(const char *path, const char *text) {
-    write_file(path, text, strlen(text));
-}
-
 void write_npy(const char *path, const td_tensor *tensor) {
     npy_header header = npy_header_of(tensor);
-    write_file(path, header.bytes, header.size);
-    put(path, "ab", tensor->data, td_tensor_bytes(tensor));
+    size_t size = td_tensor_bytes(tensor);
+    char *bytes = malloc(header.size + size);
+    memcpy(mempcpy(bytes, header.bytes, header.size), tensor->data, size);
+    write_file(path, bytes, header.size + size);
+    free(bytes);
 }
 
 void assert_file_holds(const char *path, const td_tensor *wanted) {

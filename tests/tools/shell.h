@@ -20,8 +20,6 @@ const printed *shell(int status, const char *format, ...) TD_PRINTF(2);
 /* With a terminal as standard error. */
 const printed *shell_on_terminal(int status, const char *command);
 
-void write_file(const char *path, const void *bytes, size_t size);
-void write_text(const char *path, const char *text);
 void write_npy(const char *path, const td_tensor *tensor);
 
 /* That the .npy file or picture holds exactly this tensor. */

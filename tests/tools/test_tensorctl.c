@@ -154,13 +154,12 @@ TEST(a_slow_result_shows_progress_on_a_terminal_only) {
 }
 
 TEST(the_token_comes_from_a_file_or_the_environment) {
-    write_text("token", "open sesame\n");
     write_text("windows", "open sesame\r\n");
-    test_daemon guarded = daemon_start_with_tcp(DAEMON_FLAGS("--token-file", "token"));
+    test_daemon guarded = daemon_start_with_token("open sesame\n", NULL);
     const char *address = guarded.tcp_address;
     shell(0, "tensorctl --connect %s --token-file windows relu x=600x600", address);
     shell(0, "TENSORD_TOKEN='open sesame' tensorctl --connect %s ping", address);
-    shell(0, "TENSORD_TOKEN_FILE=token tensord-bench --connect %s --requests 9 ping", address);
+    shell(0, "TENSORD_TOKEN_FILE=windows tensord-bench --connect %s --requests 9 ping", address);
     assert_contains(shell(1, "tensorctl --connect %s ping", address)->err, "unauthenticated");
     daemon_stop(&guarded);
 }

@@ -9,8 +9,8 @@ typedef struct {
     size_t size;
 } seed;
 
-/* Each target defines these two. */
-void make_seeds(void);
+/* Each target defines these two. The first adds its seeds. */
+void set_up_target(void);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 /* Keeps a copy, and writes it to the folder $TENSORD_CORPUS if that is set. */

@@ -1,4 +1,4 @@
-#include "tests/fuzz/seeds.h"
+#include "tests/fuzz/target.h"
 
 #include "tests/notation.h"
 
@@ -25,8 +25,7 @@ void add_seed(const void *bytes, size_t size) {
         return;
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/seed-%zu", folder, seed_count);
-    FILE *file = fopen(path, "w");
-    REQUIRE(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
+    write_file(path, bytes, size);
 }
 
 void add_seed_notation(const char *notation) {
@@ -37,6 +36,6 @@ void add_seed_notation(const char *notation) {
 
 int LLVMFuzzerInitialize(int *count, char ***words) {
     (void)count, (void)words;
-    make_seeds();
+    set_up_target();
     return 0;
 }

@@ -1,5 +1,5 @@
 # Bash completion for tensord, tensorctl and tensord-bench. Flags come from a program's --help, and
-# operators and their arguments from the daemon, so that nothing here goes out of date.
+# operators and their arguments from the daemon.
 
 # Prints tensorctl's answer from the daemon that the line names. Reads `words` of its caller.
 _tensord_ask() {
@@ -75,8 +75,10 @@ _tensord() {
     _tensord_offer "$cur" < <(printf '%s\n' inline stream shared)
   elif [[ $prev == --isa ]]; then
     _tensord_offer "$cur" < <(printf '%s\n' baseline avx2 avx512)
+  elif [[ $prev == --log-level ]]; then
+    _tensord_offer "$cur" < <(printf '%s\n' error warning info debug)
   elif [[ $(_tensord_value_name "$prev") ]]; then
-    [[ $(_tensord_value_name "$prev") == @(FILE|PATH) ]] && _filedir
+    [[ $(_tensord_value_name "$prev") == FILE ]] && _filedir
   elif [[ $cur == -* || ${1##*/} == tensord ]]; then
     _tensord_offer "$cur" < <(sed -nE 's/^  (-., )?(--[a-z-]+).*/\2/p' <<<"$help")
   else

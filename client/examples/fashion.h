@@ -13,7 +13,6 @@ typedef struct {
     uint8_t *pixels, *labels;
 } examples;
 
-/* Reads the first `count` of the part "train" or "t10k", or prints why not. Free them either way.
- */
+/* Reads the first `count` of the part "train" or "t10k", or prints why not. Free it either way. */
 bool examples_read(examples *set, const char *folder, const char *part, size_t count);
 void examples_free(examples *set);

@@ -48,9 +48,7 @@ def test_every_library_that_a_package_loads_is_a_dependency(packages, root):
     }
     assert set(packages) == {*binaries, "libtensord-dev"}
     for name, paths in binaries.items():
-        depends = re.findall(
-            r"(?:^|, )([^ ,\n]+)", run("dpkg-deb", "-f", packages[name], "Depends")
-        )
+        depends = re.findall(r"\blib[^ ,\n]+", run("dpkg-deb", "-f", packages[name], "Depends"))
         provided = run("dpkg-query", "--listfiles", *depends)
         dynamic = run("readelf", "-d", *(root / "usr" / path for path in paths))
         needed = re.findall(r"Shared library: \[(.*)\]", dynamic)

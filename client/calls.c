@@ -5,14 +5,20 @@
 #include <inttypes.h>
 #include <poll.h>
 
+static bool takes_requests(const td_client *client, td_error *error) {
+    return client->link != LINK_DOWN || client->settings.retries > 0 ||
+           td_fail(error, TD_DISCONNECTED, "the connection is closed: %s", client->loss.message);
+}
+
 static td_request *submit(td_client *client, const char *method, const td_arg *args,
                           td_error *error) {
-    if (client->link == LINK_DOWN && client->settings.retries == 0) {
-        td_error_set(error, TD_DISCONNECTED, "the connection is closed: %s", client->loss.message);
+    if (!takes_requests(client, error))
         return NULL;
-    }
     td_request *request = td_encode(&client->requests, &client->regions, method, args, error);
-    client->in_flight += request != NULL;
+    if (request) {
+        request->order.generation = client->dialer.generation;
+        client->in_flight++;
+    }
     return request;
 }
 
@@ -24,6 +30,20 @@ uint32_t td_send(td_client *client, const char *method, const td_arg *args, void
         return 0;
     request->reply.context = context;
     return request->reply.id;
+}
+
+bool td_resend(td_client *client, td_reply *reply, td_error *error) {
+    td_error unwanted;
+    error = error ? error : &unwanted;
+    td_request *request = (td_request *)reply;
+    if (!takes_requests(client, error))
+        return false;
+    if (request->order.uses_regions &&
+        (client->link == LINK_DOWN || request->order.generation != client->dialer.generation))
+        return td_fail(error, TD_DISCONNECTED, "the request uses a lost connection's regions");
+    td_request_renew(&client->requests, request);
+    client->in_flight++;
+    return true;
 }
 
 static td_reply *hand_over(td_client *client, td_request *request) {

@@ -151,7 +151,7 @@ static void time_out(td_client *client, td_request *late) {
     td_error error;
     td_error_set(&late->reply.error, TD_TIMED_OUT, "no reply from %s within %d ms",
                  client->dialer.address.text, client->settings.reply_timeout_ms);
-    late->order.repeatable = false;
+    late->attempt.is_last = true;
     lost(client, "a request timed out", &error);
     td_link_lose(client, late->order.role == ROLE_GREETING ? &late->reply.error : &error);
 }

@@ -59,13 +59,14 @@ static int append(void *context, const char *bytes, size_t size) {
 static void write_elements(encoder *coder, const void *bytes, size_t size) {
     td_request *request = coder->request;
     msgpack_pack_bin(&coder->packer, size);
-    if (size <= MAX_COPIED_BYTES) {
-        append(coder, bytes, size);
+    if (size == 0)
         return;
-    }
-    td_splice splice = {request->message.size, bytes, size};
+    td_splice splice = {request->message.size, bytes, size, size <= MAX_COPIED_BYTES};
     coder->out_of_memory |= !td_buffer_append(&request->splices, &splice, sizeof splice);
-    request->order.size += size;
+    if (splice.copied)
+        append(coder, bytes, size);
+    else
+        request->order.size += size;
 }
 
 static bool overlaps_into(const td_order *order, const void *bytes, size_t size) {
@@ -85,7 +86,8 @@ static bool write_tensor(encoder *coder, const td_tensor *tensor, td_error *erro
     size_t size = td_tensor_bytes(tensor);
     const td_region *region = td_regions_sharing(coder->regions, tensor);
     bool overwritten = overlaps_into(order, tensor->data, size);
-    order->repeatable &= !region && !overwritten;
+    order->repeatable &= !overwritten;
+    order->uses_regions |= region != NULL;
     coder->shares_into |= region && overwritten;
     if (region) {
         td_write_shared_tensor(&coder->packer, tensor, region->number,
@@ -260,7 +262,7 @@ static void write_out(encoder *coder, const td_region *region) {
     td_write_string(&coder->packer, "size");
     msgpack_pack_uint64(&coder->packer, order->into_size);
     order->form = RESULT_IN_PLACE;
-    order->repeatable = false;
+    order->uses_regions = true;
 }
 
 static void write_flag(encoder *coder, const char *key, bool set) {
@@ -322,6 +324,7 @@ static bool write_request(encoder *coder, const td_arg *args, td_error *error) {
     if (!write_arguments(coder, args, error) || (options->steps && !write_steps(coder, error)))
         return false;
     write_options(coder);
+    request->order.repeatable &= !request->order.uses_regions;
     request->order.size += request->message.size;
     return !coder->out_of_memory || td_out_of_memory(error);
 }
@@ -360,6 +363,6 @@ bool td_encode_cancel(td_requests *requests, td_request *request, td_error *erro
     if (!cancel)
         return false;
     td_request_hurry(requests, cancel);
-    request->order.repeatable = false;
+    request->attempt.is_last = true;
     return true;
 }

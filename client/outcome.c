@@ -20,7 +20,8 @@ static void retry_or_finish(td_client *client, td_request *request) {
     if (reply->error.code == TD_SHUTTING_DOWN && client->settings.retries > 0 &&
         client->link == LINK_UP)
         client->link = LINK_DRAINING;
-    if (request->order.repeatable && td_may_retry(client, reply->error.code, reply->retries)) {
+    if (request->order.repeatable && !request->attempt.is_last &&
+        td_may_retry(client, reply->error.code, reply->retries)) {
         int64_t due_ms = td_now_ms() + td_backoff_ms(client, reply->retries++);
         td_request_rest(&client->requests, request, due_ms);
         return;

@@ -161,3 +161,14 @@ void td_request_rest(td_requests *requests, td_request *request, int64_t due_ms)
         previous = TAILQ_PREV(previous, td_queue, in_queue);
     move_after(requests, request, STAGE_RESTING, previous);
 }
+
+void td_request_renew(td_requests *requests, td_request *request) {
+    const td_splice *splices = (const td_splice *)request->splices.bytes;
+    for (size_t i = 0; i < request->splices.size / sizeof *splices; i++) {
+        if (splices[i].copied)
+            memcpy(request->message.bytes + splices[i].offset, splices[i].bytes, splices[i].size);
+    }
+    clear_attempt(request);
+    request->reply.retries = 0;
+    td_request_move(requests, request, STAGE_UNSENT);
+}

@@ -30,12 +30,12 @@ typedef enum {
     RESULT_ELEMENTS, /* inline or in chunks */
 } td_result_form;
 
-/* Elements that belong at an offset in a message, and are written from where the program has
- * them. */
+/* The program's elements that belong at an offset in a message. */
 typedef struct {
     size_t offset;
     const void *bytes;
     size_t size;
+    bool copied; /* they are in the message; else they are written from where they are */
 } td_splice;
 
 /* What a request asks for: the same in each attempt. */
@@ -43,8 +43,10 @@ typedef struct {
     td_role role;
     td_result_form form;
     bool repeatable;
-    int descriptor; /* travels with the first byte, unless it is -1; not owned */
-    size_t size;    /* on the wire */
+    bool uses_regions;
+    unsigned generation; /* of the connection that their numbers are from */
+    int descriptor;      /* travels with the first byte, unless it is -1; not owned */
+    size_t size;         /* on the wire */
     bool has_into;
     char *into;
     size_t into_size;
@@ -56,6 +58,7 @@ typedef struct {
     size_t written;
     size_t received; /* bytes of the result's elements */
     bool begun;      /* the result's dtype and shape have come */
+    bool is_last;    /* whatever comes of it, no retry follows */
     int64_t due_ms;  /* of the timeout once it is being written; of the retry while it rests */
 } td_attempt;
 
@@ -89,6 +92,9 @@ void td_requests_destroy(td_requests *requests);
 /* An empty request with a new id, last in the unsent queue. */
 td_request *td_request_open(td_requests *requests, td_error *error);
 void td_request_close(td_requests *requests, td_request *request);
+
+/* Makes a taken request unsent again, with its tensors' present elements. */
+void td_request_renew(td_requests *requests, td_request *request);
 
 td_request *td_request_find(const td_requests *requests, uint32_t id);
 

@@ -103,9 +103,9 @@ static td_payload next_payload(td_request *request, size_t size) {
 
 void td_payload_placed(td_requests *requests, const td_payload *payload) {
     td_request *request = payload->request;
-    td_order *order = &request->order;
+    const td_order *order = &request->order;
     if (order->on_chunk && payload->destination) {
-        order->repeatable = false;
+        request->attempt.is_last = true;
         if (!order->on_chunk(order->chunk_context, &request->reply.tensor,
                              request->attempt.received, payload->destination, payload->size)) {
             td_error_set(&request->reply.error, TD_CANCELLED, "the chunk callback ended the call");

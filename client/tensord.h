@@ -185,6 +185,12 @@ TD_API td_reply *td_query(td_client *client, const char *method, const td_arg *a
 TD_API uint32_t td_send(td_client *client, const char *method, const td_arg *args, void *context,
                         td_error *error);
 
+/* Ends a reply, as td_release does, and queues its request once more with the same id and context.
+ * That is quicker than td_send, since only the elements are read anew: each tensor must still be
+ * where it was. It fails, and leaves the reply, if the request's shared memory was shared with an
+ * earlier connection. */
+TD_API bool td_resend(td_client *client, td_reply *reply, td_error *error);
+
 /* Sends and reads until any request has its reply. NULL if none is in flight, or after
  * `timeout_ms`; -1 is no limit. */
 TD_API td_reply *td_receive(td_client *client, int timeout_ms);

@@ -34,6 +34,8 @@ static void add_request(batch *out, const td_request *request) {
     const td_splice *splices = (const td_splice *)request->splices.bytes;
     size_t offset = 0;
     for (size_t i = 0; i < request->splices.size / sizeof *splices; i++) {
+        if (splices[i].copied)
+            continue;
         add_piece(out, request->message.bytes + offset, splices[i].offset - offset);
         add_piece(out, splices[i].bytes, splices[i].size);
         offset = splices[i].offset;

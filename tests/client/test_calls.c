@@ -256,6 +256,26 @@ TEST(a_result_may_replace_its_input) {
     free(x.data);
 }
 
+TEST(a_request_that_is_sent_again_has_the_new_elements) {
+    td_tensor planes[] = {new_plane(0, 3), new_plane(3, 3), new_plane(600, 600),
+                          allocate_plane(9, 9)};
+    for (td_tensor *x = planes; x < planes + COUNT_OF(planes); x++) {
+        uint32_t id = td_send(client, "pad", PAD(x), x, &error);
+        td_reply *reply = td_receive(client, -1);
+        for (int round = 1; round <= 3; round++) {
+            memset(x->data, round, td_tensor_bytes(x));
+            assert_ok(td_resend(client, reply, &error));
+            reply = td_receive(client, -1);
+            assert_true(reply->id == id && reply->context == x);
+            assert_padded(x, &reply->tensor);
+        }
+        td_release(client, reply);
+    }
+    assert_null(td_receive(client, -1));
+    for (size_t i = 0; i < 3; i++)
+        free(planes[i].data);
+}
+
 TEST(there_are_more_tensors_than_regions) {
     enum { COUNT = 500 };
     size_t descriptors = count_descriptors(getpid());
@@ -294,6 +314,7 @@ int main(void) {
         WITH_CLIENT(a_result_never_spills_from_its_buffer),
         WITH_CLIENT(a_result_is_written_in_the_middle_of_a_region),
         WITH_CLIENT(a_result_may_replace_its_input),
+        WITH_CLIENT(a_request_that_is_sent_again_has_the_new_elements),
         WITH_CLIENT(there_are_more_tensors_than_regions),
     };
     served = daemon_start_with_tcp(DAEMON_FLAGS("--max-memory", "128M"));

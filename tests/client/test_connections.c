@@ -96,6 +96,25 @@ TEST(shared_memory_is_attached_again_after_a_reconnection) {
     daemon_stop(&served);
 }
 
+TEST(no_request_is_sent_again_with_the_regions_of_a_lost_connection) {
+    test_daemon served = daemon_start(NULL);
+    td_client *client = connect_to(served.address, TD_SETTINGS(.retries = 9, .backoff_ms = 1));
+    td_tensor x = new_plane(9, 9), y = {TD_UINT8, 2, {11, 11}, NULL};
+    assert_ok(td_alloc(client, &y, &error));
+    td_reply *shared = td_query(client, "pad", PAD(&x, td_into(&y)), &error);
+    td_reply *plain = td_query(client, "pad", PAD(&x), &error);
+    daemon_restart(&served, NULL);
+    td_progress(client, POLLIN);
+    assert_fails(td_resend(client, shared, &error), TD_DISCONNECTED, "regions");
+    assert_ok(td_resend(client, plain, &error));
+    assert_reply(client, TD_OK, "");
+    assert_fails(td_resend(client, shared, &error), TD_DISCONNECTED, "regions");
+    assert_padded(&x, &shared->tensor);
+    free(x.data);
+    td_close(client);
+    daemon_stop(&served);
+}
+
 TEST(td_alloc_says_why_it_cannot) {
     test_daemon served = daemon_start(NULL);
     td_client *client = connect_to(served.address, NULL);
@@ -125,6 +144,7 @@ int main(void) {
         cmocka_unit_test(a_request_over_the_limit_gets_the_daemons_reason),
         cmocka_unit_test(pipelined_requests_survive_a_killed_daemon),
         cmocka_unit_test(shared_memory_is_attached_again_after_a_reconnection),
+        cmocka_unit_test(no_request_is_sent_again_with_the_regions_of_a_lost_connection),
         cmocka_unit_test(td_alloc_says_why_it_cannot),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

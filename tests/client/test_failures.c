@@ -159,6 +159,23 @@ TEST(overload_is_retried_until_the_retries_run_out) {
     mock_stop(&daemon);
 }
 
+TEST(a_cancelled_request_is_not_retried_until_it_is_sent_again) {
+    mock daemon = mock_start(RETRYING);
+    ask(&daemon, "op", NULL);
+    assert_ok(td_cancel(daemon.client, 1, &error));
+    assert_contains(mock_hear(&daemon), "cancel");
+    mock_say(&daemon, "[1, 1, [overloaded, full], nil] [1, 2, nil, false]");
+    td_reply *reply = td_take(daemon.client);
+    assert_true(reply->error.code == TD_OVERLOADED && reply->retries == 0);
+    assert_ok(td_resend(daemon.client, reply, &error));
+    assert_contains(mock_hear(&daemon), "[0 1 op ");
+    mock_say(&daemon, "[1, 1, [overloaded, full], nil]");
+    assert_contains(mock_hear(&daemon), "[0 1 op ");
+    mock_say(&daemon, "[1, 1, nil, " RESULT "]");
+    assert_reply(daemon.client, TD_OK, "");
+    mock_stop(&daemon);
+}
+
 TEST(a_resting_request_sets_the_timeout_and_can_be_cancelled) {
     mock daemon = mock_start(TD_SETTINGS(.retries = 1, .backoff_ms = 1000000));
     ask(&daemon, "op", NULL);
@@ -253,6 +270,7 @@ int main(void) {
         cmocka_unit_test(a_failed_write_raises_no_signal_and_loses_no_last_words),
         cmocka_unit_test(an_answer_before_the_request_is_written_is_nonsense),
         cmocka_unit_test(overload_is_retried_until_the_retries_run_out),
+        cmocka_unit_test(a_cancelled_request_is_not_retried_until_it_is_sent_again),
         cmocka_unit_test(a_resting_request_sets_the_timeout_and_can_be_cancelled),
         cmocka_unit_test(only_what_depends_on_no_connection_is_repeated),
         cmocka_unit_test(a_draining_daemon_delivers_its_answers_before_the_client_moves_on),

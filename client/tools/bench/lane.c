@@ -14,6 +14,7 @@ struct place {
     size_t task;
     int64_t start_ns;
     unsigned char *result;
+    td_reply *reply; /* to its last request, while it is vacant */
 };
 
 static bool no_memory(td_error *error) {
@@ -73,28 +74,44 @@ bool lane_open(lane *opened, const traffic *sent, int depth, td_error *error) {
     return true;
 }
 
-bool lane_send(lane *on, size_t task_index, int64_t start_ns, tally *counts) {
+static bool send_anew(lane *on, place *used, size_t task_index, td_error *error) {
     task *chosen = &on->sent->work->tasks[task_index];
     call *request = on->shared_calls ? &on->shared_calls[task_index] : &chosen->call;
-    place *used = on->vacant;
     td_tensor result = chosen->first;
     result.data = used->result;
-
     td_arg options[MAX_CALL_OPTIONS] = {on->sent->deadline};
     if (request->gives_elements)
         options[1] = td_into(&result);
     if (request->gives_elements && !on->shared_calls)
         options[2] = td_stream(on->sent->transport == TRANSPORT_STREAM);
+    return td_send(on->client, request->method, call_args(request, options), used, error);
+}
 
-    /* A result that was never written must not pass for the last one in this place. */
-    if (chosen->first_bytes > 0) {
-        const unsigned char *first = chosen->first.data;
-        used->result[0] = (unsigned char)~first[0];
-        used->result[chosen->first_bytes - 1] = (unsigned char)~first[chosen->first_bytes - 1];
-    }
+static bool send_from(lane *on, place *used, size_t task_index, td_error *error) {
+    td_reply *last = used->reply;
+    used->reply = NULL;
+    /* While a new connection attaches its regions, tensors go inline, and would stay so. */
+    bool may_differ = used->task != task_index || (on->shared_calls && on->sent->line->retries > 0);
+    if (last && !may_differ && td_resend(on->client, last, NULL))
+        return true;
+    td_release(on->client, last);
+    return send_anew(on, used, task_index, error);
+}
 
+/* A result that was never written must not pass for the last one in this place. */
+static void spoil_result(const place *used, const task *next) {
+    if (next->first_bytes == 0)
+        return;
+    const unsigned char *first = next->first.data;
+    used->result[0] = (unsigned char)~first[0];
+    used->result[next->first_bytes - 1] = (unsigned char)~first[next->first_bytes - 1];
+}
+
+bool lane_send(lane *on, size_t task_index, int64_t start_ns, tally *counts) {
+    place *used = on->vacant;
+    spoil_result(used, &on->sent->work->tasks[task_index]);
     td_error error;
-    if (!td_send(on->client, request->method, call_args(request, options), used, &error)) {
+    if (!send_from(on, used, task_index, &error)) {
         tally_failure(counts, task_index, td_code_name(error.code), error.message);
         on->broken = true;
         return false;
@@ -133,7 +150,7 @@ int lane_collect(lane *on, int64_t end_ns, tally *counts) {
             tally_success(counts, used->task, end_ns - used->start_ns, sent->bytes);
         counts->retries += reply->retries;
         on->broken |= ends_connection(reply->error.code);
-        td_release(on->client, reply);
+        used->reply = reply;
         vacate(on, used);
     }
     return collected;

@@ -8,8 +8,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tensord.h ../prot
 
 add_library(
   tensord_client OBJECT
-  args.c buffer.c calls.c client.c connection.c dialer.c encode.c memory.c options.c outcome.c
-  pipeline.c reader.c regions.c request.c response.c value.c writer.c)
+  args.c buffer.c calls.c client.c connection.c dialer.c encode.c encoder.c memory.c options.c
+  outcome.c pipeline.c reader.c regions.c request.c response.c value.c writer.c)
 set_target_properties(tensord_client PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(tensord_client PUBLIC tensord_proto)
 tensord_open_room(tensord_client client)

@@ -1,17 +1,11 @@
 #include "client/encode.h"
 
-#include "client/options.h"
-#include "proto/message.h"
-#include "proto/scanner.h"
+#include "client/encoder.h"
 
 #include <string.h>
 
-enum {
-    /* Up to here, copying elements is cheaper than another piece in the write. */
-    MAX_COPIED_BYTES = 2048,
-    /* Up to here, a result gains nothing from leaving while it is being computed. */
-    MAX_UNSTREAMED_BYTES = 256 << 10,
-};
+/* Up to here, a result gains nothing from leaving while it is being computed. */
+enum { MAX_UNSTREAMED_BYTES = 256 << 10 };
 
 typedef struct {
     const char *name;
@@ -30,17 +24,6 @@ static const method_traits methods[] = {
     {"put", RESULT_HEAD, false, true},      {"get", RESULT_ELEMENTS, true, true},
 };
 
-typedef struct {
-    msgpack_packer packer;
-    td_request *request;
-    const td_regions *regions;
-    const td_arg *step; /* the one that is being written, or NULL */
-    method_traits method;
-    td_options options;
-    bool shares_into; /* the daemon reads an input from the memory that the result goes to */
-    bool out_of_memory;
-} encoder;
-
 static method_traits traits_of(const char *name) {
     for (size_t i = 0; i < sizeof methods / sizeof *methods; i++) {
         if (name[0] == methods[i].name[0] && strcmp(name, methods[i].name) == 0)
@@ -49,151 +32,7 @@ static method_traits traits_of(const char *name) {
     return (method_traits){name, RESULT_ELEMENTS, true, false};
 }
 
-static int append(void *context, const char *bytes, size_t size) {
-    encoder *coder = context;
-    if (!td_buffer_append(&coder->request->message, bytes, size))
-        coder->out_of_memory = true;
-    return 0;
-}
-
-static void write_elements(encoder *coder, const void *bytes, size_t size) {
-    td_request *request = coder->request;
-    msgpack_pack_bin(&coder->packer, size);
-    if (size == 0)
-        return;
-    td_splice splice = {request->message.size, bytes, size, size <= MAX_COPIED_BYTES};
-    coder->out_of_memory |= !td_buffer_append(&request->splices, &splice, sizeof splice);
-    if (splice.copied)
-        append(coder, bytes, size);
-    else
-        request->order.size += size;
-}
-
-static bool overlaps_into(const td_order *order, const void *bytes, size_t size) {
-    uintptr_t start = (uintptr_t)bytes, into = (uintptr_t)order->into;
-    return start < into + order->into_size && into < start + size;
-}
-
-static bool write_tensor(encoder *coder, const td_tensor *tensor, td_error *error) {
-    bool dry = coder->options.option[ARG_DRY_RUN];
-    if (!td_check_given(tensor, !dry, error))
-        return false;
-    if (dry) {
-        td_write_tensor_head(&coder->packer, tensor, 0);
-        return true;
-    }
-    td_order *order = &coder->request->order;
-    size_t size = td_tensor_bytes(tensor);
-    const td_region *region = td_regions_sharing(coder->regions, tensor);
-    bool overwritten = overlaps_into(order, tensor->data, size);
-    order->repeatable &= !overwritten;
-    order->uses_regions |= region != NULL;
-    coder->shares_into |= region && overwritten;
-    if (region) {
-        td_write_shared_tensor(&coder->packer, tensor, region->number,
-                               (uint64_t)((char *)tensor->data - region->base));
-        return true;
-    }
-    if (size > UINT32_MAX)
-        return td_fail(error, TD_TOO_LARGE,
-                       "%zu bytes do not fit in a message; td_alloc has no such limit", size);
-    td_write_tensor_head(&coder->packer, tensor, 1);
-    td_write_string(&coder->packer, "data");
-    write_elements(coder, tensor->data, size);
-    return true;
-}
-
-/* Searches backwards, since a step mostly reads the one before. */
-static bool is_earlier_step(const encoder *coder, const char *name) {
-    for (const td_arg *step = coder->step; step && step > coder->options.with_steps;) {
-        step--;
-        const td_arg *arg = step->kind == ARG_STEP ? step->pointer : NULL;
-        for (; arg && arg->kind != ARG_END; arg++) {
-            if (arg->kind == ARG_AS && strcmp(arg->pointer, name) == 0)
-                return true;
-        }
-    }
-    return false;
-}
-
-static bool write_text(encoder *coder, const td_arg *arg, td_error *error) {
-    const char *text = arg->pointer;
-    if (!text)
-        return td_fail(error, TD_INVALID_ARGUMENT, "expected a string, got NULL");
-    td_order *order = &coder->request->order;
-    if (order->repeatable && (arg->kind == ARG_NAMED || coder->method.texts_are_names))
-        order->repeatable =
-            strncmp(text, "public/", strlen("public/")) == 0 || is_earlier_step(coder, text);
-    td_write_string(&coder->packer, text);
-    return true;
-}
-
-static bool write_integers(encoder *coder, const int64_t *values, size_t count, td_error *error) {
-    if (count > TD_MAX_VALUES)
-        return td_fail(error, TD_TOO_LARGE, "a list has more than %d values", TD_MAX_VALUES);
-    if (count > 0 && !values)
-        return td_fail(error, TD_INVALID_ARGUMENT, "expected %zu integers, got NULL", count);
-    msgpack_pack_array(&coder->packer, count);
-    for (size_t i = 0; i < count; i++)
-        msgpack_pack_int64(&coder->packer, values[i]);
-    return true;
-}
-
-static bool write_value(encoder *coder, const td_arg *arg, int depth, td_error *error);
-
-static bool write_list(encoder *coder, const td_arg *items, int depth, td_error *error) {
-    if (depth == TD_MAX_NESTING)
-        return td_fail(error, TD_TOO_LARGE, "lists are nested over %d deep", TD_MAX_NESTING);
-    size_t count = 0;
-    while (items && items[count].kind != ARG_END)
-        count++;
-    msgpack_pack_array(&coder->packer, count);
-    for (size_t i = 0; i < count; i++) {
-        if (!write_value(coder, &items[i], depth + 1, error))
-            return false;
-    }
-    return true;
-}
-
-static bool write_value(encoder *coder, const td_arg *arg, int depth, td_error *error) {
-    switch (arg->kind) {
-    case ARG_TENSOR:
-        return write_tensor(coder, arg->pointer, error);
-    case ARG_NAMED:
-    case ARG_TEXT:
-        return write_text(coder, arg, error);
-    case ARG_INT:
-        msgpack_pack_int64(&coder->packer, arg->value.integer);
-        return true;
-    case ARG_FLOAT:
-        msgpack_pack_double(&coder->packer, arg->value.real);
-        return true;
-    case ARG_BOOL:
-        (arg->value.integer ? msgpack_pack_true : msgpack_pack_false)(&coder->packer);
-        return true;
-    case ARG_INTS:
-        return write_integers(coder, arg->pointer, (size_t)arg->value.integer, error);
-    case ARG_LIST:
-        return write_list(coder, arg->pointer, depth, error);
-    default:
-        return td_fail(error, TD_INVALID_ARGUMENT, "a list holds no options or steps");
-    }
-}
-
-static bool write_arguments(encoder *coder, const td_arg *args, td_error *error) {
-    for (const td_arg *arg = args; arg && arg->kind != ARG_END; arg++) {
-        if (!td_is_argument(arg))
-            continue;
-        td_write_string(&coder->packer, arg->name);
-        if (!write_value(coder, arg, 0, error)) {
-            td_error_prefix(error, "%s: ", td_quote(td_text_of(arg->name)).string);
-            return false;
-        }
-    }
-    return true;
-}
-
-static void write_name_option(encoder *coder, const char *key, const td_arg *option) {
+static void write_name_option(td_encoder *coder, const char *key, const td_arg *option) {
     if (!option)
         return;
     td_write_string(&coder->packer, key);
@@ -201,7 +40,7 @@ static void write_name_option(encoder *coder, const char *key, const td_arg *opt
     coder->request->order.repeatable &= option->kind != ARG_STORE;
 }
 
-static bool write_step(encoder *coder, const td_arg *step, td_error *error) {
+static bool write_step(td_encoder *coder, const td_arg *step, td_error *error) {
     td_options options;
     if (!td_options_of_step(step->pointer, &options, error))
         return false;
@@ -214,10 +53,10 @@ static bool write_step(encoder *coder, const td_arg *step, td_error *error) {
     write_name_option(coder, "store", store);
     td_write_string(&coder->packer, "args");
     msgpack_pack_map(&coder->packer, options.arguments);
-    return write_arguments(coder, step->pointer, error);
+    return td_write_arguments(coder, step->pointer, error);
 }
 
-static bool write_steps(encoder *coder, td_error *error) {
+static bool write_steps(td_encoder *coder, td_error *error) {
     td_write_string(&coder->packer, "steps");
     msgpack_pack_array(&coder->packer, coder->options.steps);
     size_t index = 0;
@@ -234,14 +73,14 @@ static bool write_steps(encoder *coder, td_error *error) {
 }
 
 /* The region in which the daemon can write the result itself. */
-static const td_region *region_for_result(const encoder *coder) {
+static const td_region *region_for_result(const td_encoder *coder) {
     const td_arg *into = coder->options.option[ARG_INTO];
     if (!into || coder->options.option[ARG_STREAM] || coder->shares_into)
         return NULL;
     return td_regions_sharing(coder->regions, into->pointer);
 }
 
-static bool wants_stream(const encoder *coder) {
+static bool wants_stream(const td_encoder *coder) {
     const td_arg *stream = coder->options.option[ARG_STREAM];
     const td_order *order = &coder->request->order;
     if (coder->shares_into) /* early chunks would overwrite what later ones are computed from */
@@ -251,7 +90,7 @@ static bool wants_stream(const encoder *coder) {
     return !order->has_into || order->into_size > MAX_UNSTREAMED_BYTES;
 }
 
-static void write_out(encoder *coder, const td_region *region) {
+static void write_out(td_encoder *coder, const td_region *region) {
     td_order *order = &coder->request->order;
     td_write_string(&coder->packer, "out");
     msgpack_pack_map(&coder->packer, 3);
@@ -265,14 +104,14 @@ static void write_out(encoder *coder, const td_region *region) {
     order->uses_regions = true;
 }
 
-static void write_flag(encoder *coder, const char *key, bool set) {
+static void write_flag(td_encoder *coder, const char *key, bool set) {
     if (!set)
         return;
     td_write_string(&coder->packer, key);
     msgpack_pack_true(&coder->packer);
 }
 
-static void write_options(encoder *coder) {
+static void write_options(td_encoder *coder) {
     const td_arg *const *option = coder->options.option;
     const td_arg *store = option[ARG_STORE], *timeout = option[ARG_TIMEOUT];
     bool dry = option[ARG_DRY_RUN];
@@ -308,20 +147,22 @@ static void note_destination(td_order *order, const td_options *options) {
     }
 }
 
-static bool write_request(encoder *coder, const td_arg *args, td_error *error) {
+static bool write_request(td_encoder *coder, method_traits method, const td_arg *args,
+                          td_error *error) {
     td_request *request = coder->request;
     const td_options *options = &coder->options;
-    request->order.form = coder->method.form;
-    request->order.repeatable = coder->method.repeatable;
+    request->order.form = method.form;
+    request->order.repeatable = method.repeatable;
+    coder->texts_are_names = method.texts_are_names;
     note_destination(&request->order, options);
 
     msgpack_pack_array(&coder->packer, 4);
     msgpack_pack_uint8(&coder->packer, TD_REQUEST);
     msgpack_pack_uint32(&coder->packer, request->reply.id);
-    td_write_string(&coder->packer, coder->method.name);
+    td_write_string(&coder->packer, method.name);
     msgpack_pack_array(&coder->packer, 2);
     msgpack_pack_map(&coder->packer, options->arguments + !!options->steps);
-    if (!write_arguments(coder, args, error) || (options->steps && !write_steps(coder, error)))
+    if (!td_write_arguments(coder, args, error) || (options->steps && !write_steps(coder, error)))
         return false;
     write_options(coder);
     request->order.repeatable &= !request->order.uses_regions;
@@ -335,12 +176,12 @@ td_request *td_encode(td_requests *requests, const td_regions *regions, const ch
         td_error_set(error, TD_INVALID_ARGUMENT, "expected a method, got NULL");
         return NULL;
     }
-    encoder coder = {.regions = regions, .method = traits_of(method)};
-    msgpack_packer_init(&coder.packer, &coder, append);
+    td_encoder coder = {.regions = regions};
+    msgpack_packer_init(&coder.packer, &coder, td_encoder_append);
     if (!td_options_of_request(args, &coder.options, error))
         return NULL;
     coder.request = td_request_open(requests, error);
-    if (coder.request && !write_request(&coder, args, error)) {
+    if (coder.request && !write_request(&coder, traits_of(method), args, error)) {
         td_request_close(requests, coder.request);
         return NULL;
     }

@@ -5,22 +5,18 @@ from collections.abc import Callable
 import numpy as np
 import peer_torch
 import torch
-from workloads import Workload
+from workloads import steps_of
 
 VERSION = "threaded copy"
 
 
-def prepare(workload: Workload, seed: int, threads: int) -> Callable[[], None] | None:
-    if "conv" in workload.calls or "matmul" in workload.calls:
+def prepare(calls: str, seed: int, threads: int) -> Callable[[], None] | None:
+    work = peer_torch.prepare(calls, seed, threads)
+    if not work or "conv" in calls or "matmul" in calls:
         return None
-    read = sum(
-        x.nbytes
-        for _, args in workload.steps(seed)
-        for x in args.values()
-        if isinstance(x, np.ndarray)
-    )
-    written = peer_torch.prepare(workload, seed, threads)().nbytes
-    source, target = (torch.ones((read + written) // 8) for _ in range(2))
+    given = (x for _, args in steps_of(calls, seed) for x in args.values())
+    moved = work().nbytes + sum(x.nbytes for x in given if isinstance(x, np.ndarray))
+    source, target = (torch.ones(moved // 8) for _ in range(2))
 
     def run() -> None:
         target.copy_(source)

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgpack
 import numpy as np
-from workloads import Workload
+from workloads import FIXED, steps_of
 
 VERSION = "tensord"
 REGION_BYTES = 512 << 20
@@ -59,13 +59,13 @@ def encode(method: str, *params: object) -> bytes:
     return msgpack.packb([0, 1, method, params])
 
 
-def prepare(workload: Workload, seed: int, _threads: int) -> Callable[[], np.ndarray]:
+def prepare(calls: str, seed: int, _threads: int) -> Callable[[], np.ndarray]:
     connection, steps = Connection(), []
-    for i, (op, args) in enumerate(workload.steps(seed)):
+    for i, (op, args) in enumerate(steps_of(calls, seed)):
         args |= {key: connection.share(x) for key, x in args.items() if isinstance(x, np.ndarray)}
-        if "weight" in args:
-            connection.call(encode("put", {"name": f"weight{i}", "tensor": args["weight"]}))
-            args["weight"] = f"weight{i}"
+        for key in FIXED & args.keys():
+            connection.call(encode("put", {"name": f"{key}{i}", "tensor": args[key]}))
+            args[key] = f"{key}{i}"
         steps.append({"op": op, "args": {"x": str(i - 1), **args} if i else args, "as": str(i)})
     request = encode("run", {"steps": steps}, {"out": connection.free_place()})
     result = connection.view(connection.call(request))

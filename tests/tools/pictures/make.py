@@ -1,5 +1,6 @@
 """Writes the pictures in this folder, as Pillow saves them. test_picture.c knows their pixels."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ ORIENTATION = 0x0112
 GREY = np.array([[0, 50, 100], [150, 200, 250]], np.uint8)
 
 # What a camera stores, for each EXIF orientation, of a scene that is upright.
-STORED = {
+STORED: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     1: lambda scene: scene,
     2: np.fliplr,
     3: lambda scene: np.rot90(scene, 2),
@@ -22,11 +23,11 @@ STORED = {
 }
 
 
-def planes(*arrays):
+def planes(*arrays: np.ndarray) -> Image.Image:
     return Image.fromarray(np.dstack(arrays))
 
 
-def exif(orientation, endian):
+def exif(orientation: int, endian: str) -> bytes:
     tags = Image.Exif()
     tags.endian = endian
     tags[0x010F] = "camera"

@@ -112,7 +112,10 @@ def classify(client: tensord.Client, photo: Array, prefix: str = PREFIX) -> Arra
 def class_names(folder: Path | None) -> dict[str, str]:
     """A folder has them if its config.json has `id2label`."""
     config = folder / "config.json" if folder else download(NAMES_REPOSITORY, "config.json")
-    return dict(json.loads(config.read_bytes()).get("id2label", {})) if config.exists() else {}
+    try:
+        return dict(json.loads(config.read_bytes()).get("id2label", {})) if config.exists() else {}
+    except ValueError as cause:
+        raise ValueError(f"{config}: {cause}") from cause
 
 
 def read_photo(path: Path) -> Array:
@@ -120,7 +123,7 @@ def read_photo(path: Path) -> Array:
 
     with Image.open(path) as stored:
         picture = ImageOps.exif_transpose(stored) or stored
-        if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        if picture.mode.startswith("I;16"):  # `convert` would clip it to white
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         return np.asarray(picture.convert("RGB"))
 

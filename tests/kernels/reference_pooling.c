@@ -4,11 +4,7 @@
 #include <math.h>
 
 pooling square_pooling(int64_t kernel, int64_t stride, int64_t pads) {
-    return (pooling){{{kernel, kernel}, {stride, stride}, {1, 1}, {pads, pads, pads, pads}}};
-}
-
-static pair random_pair(int64_t most) {
-    return (pair){random_between(1, most), random_between(1, most)};
+    return (pooling){square_window(kernel, stride, pads, 1)};
 }
 
 pooling random_pooling(void) {
@@ -30,11 +26,7 @@ pooling random_pooling(void) {
 }
 
 call with_pooling(call base, pooling how) {
-    base = with_arg(base, pair_arg("kernel", how.window.kernel));
-    base = with_arg(base, pair_arg("stride", how.window.stride));
-    base = with_arg(base, pair_arg("dilation", how.window.dilation));
-    base = with_arg(base, pads_arg("pads", how.window.pads));
-    return with_arg(base, bool_arg("ceil_mode", how.ceil_mode));
+    return with_arg(with_window(base, how.window), bool_arg("ceil_mode", how.ceil_mode));
 }
 
 static window window_of(pair size, pooling how) {

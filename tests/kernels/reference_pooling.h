@@ -1,9 +1,9 @@
 /* Pooling and its gradients, one tap at a time. */
 #pragma once
 
-#include "kernels/geometry/window.h"
 #include "kernels/plan.h"
 #include "tests/kernels/harness.h"
+#include "tests/kernels/windows.h"
 
 typedef struct {
     window_args window;

@@ -1,19 +1,10 @@
-#include "kernels/geometry/window.h"
 #include "kernels/plan.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/runner.h"
-
-static window_args square(int64_t kernel, int64_t stride, int64_t pads, int64_t dilation) {
-    return (window_args){
-        {kernel, kernel}, {stride, stride}, {dilation, dilation}, {pads, pads, pads, pads}};
-}
+#include "tests/kernels/windows.h"
 
 static call with_shape(call base, window_args shape, bool rows) {
-    base = with_arg(base, pair_arg("kernel", shape.kernel));
-    base = with_arg(base, pair_arg("stride", shape.stride));
-    base = with_arg(base, pair_arg("dilation", shape.dilation));
-    base = with_arg(base, pads_arg("pads", shape.pads));
-    return with_arg(base, text_arg("layout", rows ? "rows" : "columns"));
+    return with_arg(with_window(base, shape), text_arg("layout", rows ? "rows" : "columns"));
 }
 
 static call im2col_call(td_tensor x, window_args shape, bool rows) {
@@ -105,10 +96,6 @@ static void check(td_tensor x, window_args shape) {
     free_tensors();
 }
 
-static pair random_pair(int64_t most) {
-    return (pair){random_between(1, most), random_between(1, most)};
-}
-
 TEST(random_windows_match_the_reference) {
     for (int round = 0; round < 200; round++) {
         window_args shape = {random_pair(4), random_pair(round % 2 ? 1 : 4),
@@ -120,7 +107,7 @@ TEST(random_windows_match_the_reference) {
 }
 
 TEST(large_windows_and_strides_match_the_reference) {
-    check(random_tensor(TD_FLOAT32, SHAPE(3, 300, 451)), square(12, 15, 0, 1));
+    check(random_tensor(TD_FLOAT32, SHAPE(3, 300, 451)), square_window(12, 15, 0, 1));
     for (int round = 0; round < 12; round++) {
         window_args shape = {random_pair(16), random_pair(20), random_pair(round % 4 ? 1 : 3)};
         shape.stride.height += shape.kernel.height / 2;
@@ -133,9 +120,10 @@ TEST(large_windows_and_strides_match_the_reference) {
 }
 
 TEST(common_windows_match_the_reference) {
-    const window_args shapes[] = {square(1, 1, 0, 1), square(1, 2, 0, 1), square(2, 2, 0, 1),
-                                  square(3, 1, 1, 1), square(3, 2, 1, 1), square(3, 1, 2, 2),
-                                  square(5, 1, 0, 1), square(7, 2, 3, 1), square(11, 4, 2, 1)};
+    const window_args shapes[] = {
+        square_window(1, 1, 0, 1), square_window(1, 2, 0, 1), square_window(2, 2, 0, 1),
+        square_window(3, 1, 1, 1), square_window(3, 2, 1, 1), square_window(3, 1, 2, 2),
+        square_window(5, 1, 0, 1), square_window(7, 2, 3, 1), square_window(11, 4, 2, 1)};
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         check(random_tensor(TD_FLOAT32, SHAPE(2, 35, 7, 7)), shapes[i]);
         check(random_tensor(TD_FLOAT64, SHAPE(9, 12, 37)), shapes[i]);
@@ -153,8 +141,8 @@ TEST(kernels_sweep_across_every_vector_length) {
 
 TEST(large_images_are_cut_into_pieces) {
     check(random_tensor(TD_FLOAT32, SHAPE(1, 2, 40001)), (window_args){{1, 3}, {1, 2}, {1, 1}});
-    check(random_tensor(TD_FLOAT32, SHAPE(33, 40, 50)), square(2, 1, 1, 1));
-    check(random_tensor(TD_FLOAT64, SHAPE(4000, 3, 4)), square(3, 1, 0, 1));
+    check(random_tensor(TD_FLOAT32, SHAPE(33, 40, 50)), square_window(2, 1, 1, 1));
+    check(random_tensor(TD_FLOAT64, SHAPE(4000, 3, 4)), square_window(3, 1, 0, 1));
     check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 30000)),
           (window_args){{1, 2}, {1, 997}, {1, 1009}});
 }
@@ -167,26 +155,26 @@ TEST(wide_steps_on_wide_images_fit_the_scratch) {
 TEST(transposed_windows_sweep_across_a_stage) {
     const int64_t widths[] = {7, 8, 9, 16, 17, 40, 41, 79, 80, 81, 161};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
-        check(random_tensor(TD_FLOAT32, SHAPE(9, 5, widths[i])), square(3, 1, 1, 1));
-        check(random_tensor(random_dtype(true), SHAPE(3, widths[i])), square(2, 1, 1, 1));
+        check(random_tensor(TD_FLOAT32, SHAPE(9, 5, widths[i])), square_window(3, 1, 1, 1));
+        check(random_tensor(random_dtype(true), SHAPE(3, widths[i])), square_window(2, 1, 1, 1));
     }
-    check(random_tensor(TD_FLOAT32, SHAPE(2, 40, 40)), square(2, 1, 0, 31));
-    check(random_tensor(TD_FLOAT32, SHAPE(2, 40, 40)), square(2, 1, 0, 32));
-    check(random_tensor(TD_FLOAT32, SHAPE(33, 20, 130)), square(2, 1, 0, 1));
+    check(random_tensor(TD_FLOAT32, SHAPE(2, 40, 40)), square_window(2, 1, 0, 31));
+    check(random_tensor(TD_FLOAT32, SHAPE(2, 40, 40)), square_window(2, 1, 0, 32));
+    check(random_tensor(TD_FLOAT32, SHAPE(33, 20, 130)), square_window(2, 1, 0, 1));
 }
 
 TEST(steps_and_pads_may_dwarf_the_image) {
     int64_t huge = INT64_C(1) << 39;
-    check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square(3, huge, huge, 1));
-    check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square(3, 1, huge, huge));
-    check(random_tensor(TD_FLOAT64, SHAPE(2, 3, 4)), square(2, huge, huge, huge));
-    check(random_tensor(TD_FLOAT32, SHAPE(3, 2, 20, 20)), square(22, 1, 1, 1));
-    check(zeros(TD_FLOAT32, SHAPE(2, 0, 3)), square(2, 1, 1, 1));
-    check(zeros(TD_FLOAT32, SHAPE(2, 0, 3, 3)), square(2, 1, 0, 1));
+    check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square_window(3, huge, huge, 1));
+    check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square_window(3, 1, huge, huge));
+    check(random_tensor(TD_FLOAT64, SHAPE(2, 3, 4)), square_window(2, huge, huge, huge));
+    check(random_tensor(TD_FLOAT32, SHAPE(3, 2, 20, 20)), square_window(22, 1, 1, 1));
+    check(zeros(TD_FLOAT32, SHAPE(2, 0, 3)), square_window(2, 1, 1, 1));
+    check(zeros(TD_FLOAT32, SHAPE(2, 0, 3, 3)), square_window(2, 1, 0, 1));
 }
 
 TEST(long_overlaps_are_summed_in_blocks) {
-    check(random_tensor(TD_FLOAT32, SHAPE(2, 5, 6)), square(17, 1, 16, 1));
+    check(random_tensor(TD_FLOAT32, SHAPE(2, 5, 6)), square_window(17, 1, 16, 1));
     check(random_tensor(TD_FLOAT64, SHAPE(1, 3)),
           (window_args){{1, 600}, {1, 1}, {1, 1}, {0, 0, 599, 599}});
 }
@@ -198,14 +186,14 @@ TEST(gives_known_values) {
                   tensor_of(TD_FLOAT32, SHAPE(2, 8),
                             VALUES(1, 2, 4, 5, 7, 8, 10, 11, 2, 3, 5, 6, 8, 9, 11, 12)),
                   EXACT);
-    expect_result(
-        col2im_call(filled(TD_FLOAT32, SHAPE(2, 4), 1), (pair){2, 3}, square(2, 1, 0, 1), true),
-        tensor_of(TD_FLOAT32, SHAPE(1, 2, 3), VALUES(1, 2, 1, 1, 2, 1)), EXACT);
+    expect_result(col2im_call(filled(TD_FLOAT32, SHAPE(2, 4), 1), (pair){2, 3},
+                              square_window(2, 1, 0, 1), true),
+                  tensor_of(TD_FLOAT32, SHAPE(1, 2, 3), VALUES(1, 2, 1, 1, 2, 1)), EXACT);
 }
 
 TEST(both_read_the_result_of_an_earlier_step) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(3, 12, 20)), result;
-    window_args shape = square(4, 4, 0, 1);
+    window_args shape = square_window(4, 4, 0, 1);
     for (int rows = 0; rows < 2; rows++) {
         const call steps[] = {
             CALL("pad", tensor_arg("x", x), number_arg("pads", 0)),
@@ -220,13 +208,14 @@ TEST(both_read_the_result_of_an_earlier_step) {
 
 TEST(refuses) {
     td_tensor cols = zeros(TD_FLOAT32, SHAPE(1, 12, 12));
-    expect_refusal(col2im_call(cols, (pair){4, 5}, square(2, 1, 0, 8), true), TD_INVALID_ARGUMENT,
-                   "does not fit");
-    expect_refusal(col2im_call(cols, (pair){4, 4}, square(2, 1, 0, 1), true), TD_INVALID_ARGUMENT,
-                   "expected 9 rows");
-    expect_refusal(col2im_call(cols, (pair){5, 6}, square(3, 1, 0, 1), false), TD_INVALID_ARGUMENT,
-                   "multiple of 9");
-    expect_refusal(im2col_call(cols, square(1, 1, 1 << 30, 1), true), TD_TOO_LARGE, "result");
+    expect_refusal(col2im_call(cols, (pair){4, 5}, square_window(2, 1, 0, 8), true),
+                   TD_INVALID_ARGUMENT, "does not fit");
+    expect_refusal(col2im_call(cols, (pair){4, 4}, square_window(2, 1, 0, 1), true),
+                   TD_INVALID_ARGUMENT, "expected 9 rows");
+    expect_refusal(col2im_call(cols, (pair){5, 6}, square_window(3, 1, 0, 1), false),
+                   TD_INVALID_ARGUMENT, "multiple of 9");
+    expect_refusal(im2col_call(cols, square_window(1, 1, 1 << 30, 1), true), TD_TOO_LARGE,
+                   "result");
 }
 
 TEST(items_stay_short) {
@@ -234,9 +223,10 @@ TEST(items_stay_short) {
     for (int rows = 0; rows < 2; rows++) {
         td_tensor one = shape_only(TD_FLOAT32, SHAPE(1, 1));
         td_tensor cols = shape_only(TD_FLOAT32, SHAPE(huge, huge));
-        expect_bounded_work(im2col_call(one, square(huge + 1, 1, huge / 2, 1), rows), 0);
-        expect_bounded_work(im2col_call(cols, square(1, 1, 0, 1), rows), 0);
-        expect_bounded_work(col2im_call(one, (pair){huge, huge}, square(1, huge, 0, 1), rows), 0);
+        expect_bounded_work(im2col_call(one, square_window(huge + 1, 1, huge / 2, 1), rows), 0);
+        expect_bounded_work(im2col_call(cols, square_window(1, 1, 0, 1), rows), 0);
+        expect_bounded_work(
+            col2im_call(one, (pair){huge, huge}, square_window(1, huge, 0, 1), rows), 0);
         window_args shape = {{1, huge}, {1, 1}, {1, 1}, {0, 0, huge - 1, huge - 1}};
         expect_bounded_work(col2im_call(cols, (pair){1, 1}, shape, rows), 0);
     }

@@ -2,36 +2,31 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 enum { PATIENCE_SECONDS = 60, READ_BYTES = 1 << 16, ENDLESS_PRODUCTS = 4000 };
 
-static raw *connect_to(const struct sockaddr *address, socklen_t length) {
+static raw *raw_on(int socket) {
+    assert_true(socket >= 0);
     raw *client = calloc(1, sizeof *client);
-    client->socket = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    client->socket = socket;
     struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
     setsockopt(client->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     setsockopt(client->socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    assert_int_equal(connect(client->socket, address, length), 0);
     msgpack_unpacker_init(&client->unpacker, READ_BYTES);
     return client;
 }
 
 raw *raw_open(const test_daemon *daemon) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    memcpy(address.sun_path, daemon->path, sizeof daemon->path);
-    return connect_to((struct sockaddr *)&address, sizeof address);
+    return raw_on(connect_to_path(daemon->path));
 }
 
 raw *raw_open_tcp(int port) {
-    struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}, {0}};
-    return connect_to((struct sockaddr *)&address, sizeof address);
+    return raw_on(connect_to_port(port));
 }
 
 void raw_close(raw *client) {

@@ -20,14 +20,7 @@ static void assert_turned_away(const test_daemon *daemon, const char *token, con
 }
 
 static test_daemon start_guarded(void) {
-    char path[] = "/tmp/tensord-token-XXXXXX";
-    int file = mkstemp(path);
-    dprintf(file, "sesame\r\nsecond line\n");
-    close(file);
-    test_daemon daemon =
-        daemon_start_with_tcp(DAEMON_FLAGS("--token-file", path, "--socket-mode", "660"));
-    unlink(path);
-    return daemon;
+    return daemon_start_with_token("sesame\r\nsecond line\n", DAEMON_FLAGS("--socket-mode", "660"));
 }
 
 TEST(a_client_that_never_sends_the_token_is_turned_away) {

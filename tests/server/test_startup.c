@@ -4,7 +4,6 @@
 #include "server/sockets/endpoint.h"
 #include "tests/daemon.h"
 
-#include <fcntl.h>
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,9 +55,7 @@ static void put_file(const char *path, const char *content) {
         mkdir(folder, 0700);
         free(folder);
     }
-    int file = creat(path, 0600);
-    assert_int_equal(write(file, content, strlen(content)), strlen(content));
-    close(file);
+    write_text(path, content);
 }
 
 TEST(the_tightest_cgroup_limit_holds_in_either_version) {

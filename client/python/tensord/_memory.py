@@ -102,7 +102,7 @@ class SharedMemory:
 
     def locate(self, array: Array) -> Place | None:
         """Where the daemon finds an array, if it does."""
-        if not self._regions or not is_packed(array):
+        if array.base is None or not self._regions or not is_packed(array):
             return None
         address = address_of(array)
         for region in reversed(self._regions):

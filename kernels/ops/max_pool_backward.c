@@ -1,6 +1,7 @@
 /* A tile starts from zeros, and adds the gradient of each window that reaches into it to that
  * window's winner. Windows go in row-major order, so a cell's sum is the same in any tile. */
 #include "kernels/geometry/pooling.h"
+#include "kernels/loops/pooling/quads.h"
 #include "kernels/loops/pooling/winners.h"
 #include "kernels/operator.h"
 #include "kernels/simd/runs.h"
@@ -178,6 +179,10 @@ static void max_pool_backward_tile(const void *state, const tile *part) {
     }
 }
 
+static void quads_tile(const void *state, const tile *part) {
+    route_quads(&((const max_pool_backward *)state)->fitted, part);
+}
+
 static void search_pieces(const void *state, const task *work) {
     const max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
@@ -244,6 +249,11 @@ static bool plan_max_pool_backward(void *state, plan *job, td_error *error) {
     plan_same_shape(job, &op->x);
     if (td_tensor_count(&op->x) == 0)
         return true;
+    if (is_cut_into_quads(&op->fitted)) {
+        plan_tiles(job, (tiling){quads_tile, 0.06 * ELEMENT_BYTES, .sources = {&op->x, &op->grad}});
+        return true;
+    }
+
     flatten_window(&op->fitted);
     op->long_sums = window_overlap(down) * window_overlap(across) > MOST_PLAIN_TERMS;
     double share = (double)(down->count * across->count) / (double)(down->size * across->size);

@@ -72,6 +72,17 @@ TEST(common_windows_at_every_width) {
     }
 }
 
+TEST(windows_that_tile_their_plane) {
+    for (int64_t width = 2; width <= 36; width++)
+        check_shape(SHAPE(3, 4 + width % 3, width), square_pooling(2, 2, 0));
+    for (int64_t width = 16384; width <= 16386; width += 2)
+        check_shape(SHAPE(2, width), square_pooling(2, 2, 0));
+    pooling padded_after = square_pooling(2, 2, 0);
+    padded_after.window.pads = (sides){0, 1, 0, 1};
+    check_shape(SHAPE(2, 6, 32), padded_after);
+    check_shape(SHAPE(2, 5, 31), padded_after);
+}
+
 TEST(planes_beyond_one_block) {
     check_shape(SHAPE(2, 1100, 9), square_pooling(4, 1, 2));
     check_shape(SHAPE(2, 4, 4300), square_pooling(3, 2, 1));
@@ -264,6 +275,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_the_reference),
         cmocka_unit_test(common_windows_at_every_width),
+        cmocka_unit_test(windows_that_tile_their_plane),
         cmocka_unit_test(planes_beyond_one_block),
         cmocka_unit_test(single_rows_and_columns),
         cmocka_unit_test(large_windows),

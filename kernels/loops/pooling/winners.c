@@ -3,20 +3,6 @@
 #include "kernels/geometry/pooling.h"
 #include "kernels/simd/runs.h"
 
-/* The best so far in each lane, and where it was. */
-typedef struct {
-    vec best;
-    mask where;
-} leaders;
-
-/* A NaN always wins. As the leader it counts as infinity, so that only another NaN takes its
- * place. */
-ALWAYS_INLINE leaders challenge(leaders now, vec cells, mask where) {
-    mask stays = (mask)(cells <= vec_min(now.best, vec_splat((element)INFINITY)));
-    return (leaders){vec_select(stays, now.best, cells),
-                     (mask)vec_select(stays, (vec)now.where, (vec)where)};
-}
-
 /* The taps of a run that is short enough to be counted in a lane. */
 ALWAYS_INLINE winner search_run(const element *plane, int64_t first, int64_t step, int64_t count) {
     winner found = {0, -1};

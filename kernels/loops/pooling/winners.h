@@ -16,6 +16,20 @@ static inline winner better_of(winner a, winner b) {
     return b.cell >= 0 && (a.cell < 0 || b.value > a.value || isnan(b.value)) ? b : a;
 }
 
+/* The best so far in each lane, and where it was. */
+typedef struct {
+    vec best;
+    mask where;
+} leaders;
+
+/* A NaN always wins. As the leader it counts as infinity, so that only another NaN takes its
+ * place. */
+ALWAYS_INLINE leaders challenge(leaders now, vec cells, mask where) {
+    mask stays = (mask)(cells <= vec_min(now.best, vec_splat((element)INFINITY)));
+    return (leaders){vec_select(stays, now.best, cells),
+                     (mask)vec_select(stays, (vec)now.where, (vec)where)};
+}
+
 /* Searches one piece of one window, with vectors along its rows. */
 winner search_window(const window *fitted, const element *plane, int64_t row, int64_t column,
                      const pieces *cut, int64_t number) PER_VARIANT(search_window);

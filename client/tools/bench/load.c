@@ -28,6 +28,7 @@ typedef struct {
     lane *lanes;
     int lane_count, broken_count, next_lane;
     int epoll, timer;
+    int watch_errno; /* not 0 once a socket could not be watched, which ends the run */
     int64_t wake_ns; /* no lane's own timeout comes before this */
     uint64_t random_state;
 
@@ -95,9 +96,10 @@ static bool refill(engine *run, lane *on) {
 static void watch(engine *run, lane *on) {
     td_watch wanted = td_watch_of(on->client);
     bool is_new = on->watched.descriptor < 0 || wanted.generation != on->watched.generation;
-    if (wanted.descriptor >= 0 && (is_new || wanted.events != on->watched.events))
-        epoll_ctl(run->epoll, is_new ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, wanted.descriptor,
-                  &(struct epoll_event){(uint32_t)wanted.events, {.ptr = on}});
+    struct epoll_event event = {(uint32_t)wanted.events, {.ptr = on}};
+    if (wanted.descriptor >= 0 && (is_new || wanted.events != on->watched.events) &&
+        epoll_ctl(run->epoll, is_new ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, wanted.descriptor, &event))
+        run->watch_errno = errno;
     on->watched = wanted;
     on->wake_ns = wanted.timeout_ms < 0 ? INT64_MAX : now_ns() + wanted.timeout_ms * NS_PER_MS;
     run->wake_ns = MIN(run->wake_ns, on->wake_ns);
@@ -179,7 +181,7 @@ static void drive(engine *run, run_length length, const char *stage) {
     run->limit = length.requests;
     run->issued = 0;
     run->due_after_ns = 0;
-    for (;; now = now_ns()) {
+    for (; !run->watch_errno; now = now_ns()) {
         if (now >= run->wake_ns)
             wake_lanes(run, now);
         issue_due_requests(run, now);
@@ -233,5 +235,8 @@ bool load_run(const traffic *sent, run_length warmup, run_length length, tally *
     free(run.lanes);
     close(run.timer);
     close(run.epoll);
+    if (started && run.watch_errno)
+        return td_fail(error, TD_SYSTEM, "cannot watch a connection: %s",
+                       strerror(run.watch_errno));
     return started;
 }

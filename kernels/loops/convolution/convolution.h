@@ -1,5 +1,4 @@
-/* Convolution and its two gradients. docs/convolution.md says which algorithm serves which shapes.
- */
+/* Convolution and its two gradients. docs/convolution.md describes the algorithms. */
 #pragma once
 
 #include "kernels/geometry/layer.h"
@@ -24,7 +23,7 @@ bool plan_winograd_weight(convolution *work, plan *job) PER_VARIANT(plan_winogra
 bool plan_stencil(convolution *work, plan *job) PER_VARIANT(plan_stencil);
 bool plan_stencil_weight(convolution *work, plan *job) PER_VARIANT(plan_stencil_weight);
 
-/* These three take any shape.  */
+/* These three take any shape. */
 void plan_direct(convolution *work, plan *job) PER_VARIANT(plan_direct);
 void plan_direct_input(convolution *work, plan *job) PER_VARIANT(plan_direct_input);
 void plan_direct_weight(convolution *work, plan *job) PER_VARIANT(plan_direct_weight);

@@ -2,7 +2,7 @@
  * the input's gradient. */
 #pragma once
 
-#include "kernels/loops/convolution/patches.h"
+#include "kernels/loops/convolution/pack_patches.h"
 
 typedef struct {
     patch_source source; /* all of its window's positions are computed, BLOCK_COLUMNS at most */

@@ -47,6 +47,5 @@ void plan_direct(convolution *work, plan *job) {
         .depth = shape.inputs * window_tap_count(&shape.window),
         .time = direct_ns,
     };
-
-    plan_pieces(&work->sums, job, run_direct, &rules);
+    plan_summation(&work->sums, job, run_direct, &rules);
 }

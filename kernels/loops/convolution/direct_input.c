@@ -20,7 +20,7 @@ enum {
 };
 _Static_assert(PATCH_SCRATCH + MOST_TAPS * (BLOCK_COLUMNS + LINE_ELEMENTS) + LANES <= TOTALS_START,
                "a chunk fits");
-_Static_assert(GOOD_ROWS *(MOST_COLUMNS + SLACK) <= MOST_TOTALS, "a row of each channel fits");
+_Static_assert((MOST_COLUMNS + SLACK) * GOOD_ROWS <= MOST_TOTALS, "a row of each channel fits");
 
 /* The sums so far for a box of one group, in scratch. */
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
 } totals;
 
 static bool is_compact(const window_axis *axis) {
-    int64_t halo = (axis->kernel - 1) * axis->dilation / axis->stride;
+    int64_t halo = (window_reach(axis) - 1) / axis->stride;
     return smaller(halo, axis->count) <= MOST_HALO;
 }
 
@@ -269,8 +269,7 @@ void plan_direct_input(convolution *work, plan *job) {
         .most = {{larger(images, 1), 0, channels, rows, MOST_COLUMNS}},
         .unit = {.columns = 4 * (int64_t)PANEL_COLUMNS},
         .depth = shape->outputs * (window_tap_count(fitted) / (once.height * once.width)),
-
         .time = direct_input_ns,
     };
-    plan_pieces(&work->sums, job, run_direct_input, &rules);
+    plan_summation(&work->sums, job, run_direct_input, &rules);
 }

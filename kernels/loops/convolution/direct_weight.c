@@ -1,6 +1,6 @@
 /* The weight's gradient, for any shape: the patches times the transposed `grad`, summed over the
  * positions. That gives the gradient's transpose, but it is the smallest of the three matrices. */
-#include "kernels/loops/convolution/patches.h"
+#include "kernels/loops/convolution/pack_patches.h"
 #include "kernels/simd/runs.h"
 
 enum {
@@ -88,5 +88,5 @@ void plan_direct_weight(convolution *work, plan *job) {
         .depth = shape->images * window_position_count(&shape->window),
         .time = direct_weight_ns,
     };
-    plan_pieces(&work->sums, job, run_direct_weight, &rules);
+    plan_summation(&work->sums, job, run_direct_weight, &rules);
 }

@@ -61,7 +61,6 @@ static void load_row(vec *to, const element *from, int64_t step, int64_t channel
 
 static void load_band(band cells, const tiled_planes *from, const tile_run *run, int64_t channel,
                       int side) {
-
     for (int64_t i = 0; i < side; i++) {
         int64_t row = run->row + i;
         range inside = row >= 0 && row < from->size.height ? run->inside : (range){0, 0};

@@ -5,14 +5,13 @@
 enum {
     /* With more filters than this to share them, packed patches are quicker. */
     MOST_OUTPUTS = 8,
-    MOST_TERMS = STENCIL_TAPS,
     MOST_REACH = 128,
     MOST_COLUMNS = 256,
     GOOD_BYTES = 64 << 10,
 };
 
 static int64_t cells_under(const window_axis *axis, int64_t positions) {
-    return (positions - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+    return (positions - 1) * axis->stride + window_reach(axis);
 }
 
 /* A row has `stride` parts, each with room for the zeros that fill up the last vectors. */
@@ -22,7 +21,7 @@ static int64_t part_length(const window_axis *across, int64_t spread, int64_t po
 }
 
 static bool suits_stage(const window_axis *axis, int64_t spread) {
-    return axis->stride <= 2 && spread <= 2 && cells_under(axis, 1) <= MOST_REACH;
+    return axis->stride <= 2 && spread <= 2 && window_reach(axis) <= MOST_REACH;
 }
 
 pair stage_limits(const layer *shape, pair spread) {
@@ -31,7 +30,7 @@ pair stage_limits(const layer *shape, pair spread) {
     /* Spread cells are mostly zeros, which cost as much as any others. */
     int64_t waste = smaller(spread.height, 2) * smaller(spread.width, 2);
     if (!suits_stage(down, spread.height) || !suits_stage(across, spread.width) ||
-        shape->outputs * waste > MOST_OUTPUTS || terms > MOST_TERMS || terms == 0 ||
+        shape->outputs * waste > MOST_OUTPUTS || terms > STENCIL_TERMS || terms == 0 ||
         (taps == 1 && terms > 1))
         return (pair){0, 0};
     int64_t columns = round_up(even_step(across->count, MOST_COLUMNS), LANES);

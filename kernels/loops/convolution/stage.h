@@ -6,8 +6,8 @@
 #include "kernels/loops/convolution/convolution.h"
 
 enum {
-    STENCIL_ROWS = 8, /* positions are staged in multiples of this many rows */
-    STENCIL_TAPS = 1024,
+    STENCIL_ROWS = 8,     /* positions are staged in multiples of this many rows */
+    STENCIL_TERMS = 1024, /* the most weights in a filter */
     STAGE_BYTES = 256 << 10,
 };
 
@@ -17,8 +17,8 @@ typedef struct {
     int64_t position_step; /* from a row of positions to the next */
     pair kernel;
     int64_t tap_count;
-    bool taps_follow_positions; /* a row of taps down is as far as a row of positions down */
-    int32_t taps[STENCIL_TAPS]; /* from a position to its taps */
+    bool taps_follow_positions;  /* a row of taps down is as far as a row of positions down */
+    int32_t taps[STENCIL_TERMS]; /* from a position to its taps */
 
     /* The cells that are copied, and where to. */
     range rows, columns;
@@ -31,8 +31,7 @@ typedef struct {
  * are first put `spread` apart. */
 pair stage_limits(const layer *shape, pair spread) PER_VARIANT(stage_limits);
 
-/* Lays out and clears room for `planes`. The padding then stays, from one stage_plane to the next.
- */
+/* Lays out and clears room for `planes`. The padding outlasts each stage_plane. */
 void prepare_stage(stage *room, element *data, const window *fitted, pair spread, int64_t planes)
     PER_VARIANT(prepare_stage);
 

@@ -3,7 +3,10 @@
 #include "kernels/loops/convolution/stage.h"
 #include "kernels/simd/runs.h"
 
-enum { MOST_SHARING = 3, MATRIX_DEPTH = 12 };
+enum {
+    MOST_SHARING = 3,  /* taps that share their loads */
+    MATRIX_DEPTH = 12, /* the least at which a product is quicker for the input's gradient */
+};
 
 /* The cells that will be staged next. They are prefetched a few lines at a time, so that memory is
  * busy during the arithmetic. */
@@ -191,6 +194,6 @@ bool plan_stencil(convolution *work, plan *job) {
         .depth = 1, /* a stencil's sums are too short to split */
         .time = box_ns,
     };
-    plan_pieces(&work->sums, job, run_stencil, &rules);
+    plan_summation(&work->sums, job, run_stencil, &rules);
     return true;
 }

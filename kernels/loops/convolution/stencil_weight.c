@@ -104,8 +104,7 @@ static void run_stencil_weight(const void *state, const piece *part) {
         element *to = part->output + (group - cells->groups.first) * part->steps.groups;
         for (int64_t output = 0; output < outputs; output++, to += part->steps.channels) {
             for (int64_t i = 0; i < count; i++)
-                to[i] =
-                    vec_finish(vec_splat(vec_sum(totals[output * count + i])), part->rectify)[0];
+                to[i] = element_finish(vec_sum(totals[output * count + i]), part->rectify);
         }
     }
 }
@@ -131,6 +130,6 @@ bool plan_stencil_weight(convolution *work, plan *job) {
         .deepest = MOST_BANDS,
         .time = box_ns,
     };
-    plan_pieces(&work->sums, job, run_stencil_weight, &rules);
+    plan_summation(&work->sums, job, run_stencil_weight, &rules);
     return true;
 }

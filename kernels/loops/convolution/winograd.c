@@ -195,6 +195,6 @@ bool plan_winograd(convolution *work, plan *job) {
         .depth = 1, /* the inputs are not split: each part would invert its own spectra */
         .time = winograd_ns,
     };
-    plan_pieces(&work->sums, job, run_winograd, &rules);
+    plan_summation(&work->sums, job, run_winograd, &rules);
     return true;
 }

@@ -3,7 +3,6 @@
 #include "kernels/loops/convolution/spectra.h"
 
 enum {
-
     BOX_CHANNELS = MOST_CHANNELS / 2,
     BOX_PITCH = BOX_CHANNELS + LINE_ELEMENTS,
     SUMS_SCRATCH = SPECTRUM * (BOX_CHANNELS * BOX_PITCH + LINE_ELEMENTS),
@@ -113,6 +112,6 @@ bool plan_winograd_weight(convolution *work, plan *job) {
         .depth = shape->images * tiles.height * tiles.width,
         .time = winograd_weight_ns,
     };
-    plan_pieces(&work->sums, job, run_winograd_weight, &rules);
+    plan_summation(&work->sums, job, run_winograd_weight, &rules);
     return true;
 }

@@ -43,7 +43,7 @@ ALWAYS_INLINE void dot_tile(const dot_products *block, int64_t row, int rows, in
             element *to =
                 block->sums + (row + i) * block->few_step + (first + j) * block->many_step;
             element sum = vec_sum(sums[i][j]) + (block->adds ? *to : 0);
-            *to = vec_finish(vec_splat(sum), block->rectify)[0];
+            *to = element_finish(sum, block->rectify);
         }
     }
 }

@@ -3,12 +3,6 @@
 #include "kernels/loops/product/dots.h"
 
 enum {
-    PACKED,   /* the right factor is packed, block by block */
-    IN_PLACE, /* too few rows use it to pay for that */
-    DOTS,     /* one factor is thin, and the other runs along the depth */
-};
-
-enum {
     THIN = 8,
     STREAMS = 16, /* rows of a right factor in place that the processor can prefetch at once */
     IN_PLACE_COLUMNS = 8 * BLOCK_COLUMNS,
@@ -154,7 +148,7 @@ static void simplify(matrix_stack *stack) {
     }
 }
 
-static int choose_method(const matrix *left, const matrix *right) {
+static product_method choose_method(const matrix *left, const matrix *right) {
     bool is_thin = right->row_step == 1
                        ? smaller(left->rows, right->columns) <= THIN && left->columns >= LANES
                        : right->columns <= LANES / 2 && left->columns >= 8 * (int64_t)LANES;
@@ -179,5 +173,5 @@ void plan_matrices(matrix_stack *stack, plan *job) {
         .deepest = MOST_BLOCKS * block_depths[stack->method],
         .time = matrices_ns,
     };
-    plan_pieces(&stack->sums, job, run_matrices, &rules);
+    plan_summation(&stack->sums, job, run_matrices, &rules);
 }

@@ -3,6 +3,12 @@
 
 #include "kernels/loops/product/pack.h"
 
+typedef enum {
+    PACKED,   /* the right factor is packed, block by block */
+    IN_PLACE, /* too few rows use it to pay for that */
+    DOTS,     /* one factor is thin, and the other runs along the depth */
+} product_method;
+
 /* An axis of the stack. A factor that is broadcast along it has a step of 0. */
 typedef struct {
     int64_t count, left_step, right_step;
@@ -14,7 +20,7 @@ typedef struct {
     matrix left, right;               /* without data, which comes after planning */
     stack_axis axes[TD_MAX_RANK - 2]; /* innermost first */
     int axis_count;
-    int method;
+    product_method method;
 } matrix_stack;
 
 /* Takes a stack with all but `sums` and `method` filled in, at the start of the state. */

@@ -126,8 +126,8 @@ ALWAYS_INLINE void take_ahead(tile_place *at, matrix *rows, int64_t step) {
 }
 
 /* A strip of one or two rows would wait for its own sums, so the last two strips are evened out. */
-static int64_t strip_rows(int64_t left) {
-    return left <= STRIP_ROWS ? left : left <= STRIP_ROWS + 2 ? 4 : STRIP_ROWS;
+static int64_t strip_rows(int64_t rest) {
+    return rest <= STRIP_ROWS ? rest : rest <= STRIP_ROWS + 2 ? 4 : STRIP_ROWS;
 }
 
 void multiply(const product *block) {

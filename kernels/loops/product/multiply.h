@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/loops/product/matrix.h"
-#include "kernels/loops/product/pieces.h"
+#include "kernels/loops/product/summation.h"
 
 enum {
     STRIP_ROWS = 6,

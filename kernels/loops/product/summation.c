@@ -1,4 +1,4 @@
-#include "kernels/loops/product/pieces.h"
+#include "kernels/loops/product/summation.h"
 
 /* Partial results lie one after the other in the workspace. If there are more than FOLD, a phase
  * first adds each FOLD of them into the first. */
@@ -102,7 +102,7 @@ static void plan_adding(const cutting *cut, plan *job) {
     plan_tiles(job, (tiling){add_parts, cell_ns, .rows = 1, .columns = cells});
 }
 
-void plan_pieces(summation *sums, plan *job, piece_function *run, const cutting_rules *rules) {
+void plan_summation(summation *sums, plan *job, piece_function *run, const cutting_rules *rules) {
     *sums = (summation){run, .depth = rules->depth};
     cutting *cut = &sums->cut;
     *cut = cut_boxes(rules, sums, ELEMENT_BYTES);

@@ -27,10 +27,14 @@ typedef struct {
 } summation;
 
 /* Comes after the shape, which is not empty, and after the phase that makes a form. */
-void plan_pieces(summation *sums, plan *job, piece_function *run, const cutting_rules *rules)
-    PER_VARIANT(plan_pieces);
+void plan_summation(summation *sums, plan *job, piece_function *run, const cutting_rules *rules)
+    PER_VARIANT(plan_summation);
 
 /* The last step of every sum. */
 ALWAYS_INLINE vec vec_finish(vec sum, bool rectify) {
     return rectify ? vec_rectify(vec_plain_nan(sum)) : vec_plain_nan(sum);
+}
+
+ALWAYS_INLINE element element_finish(element sum, bool rectify) {
+    return vec_finish(vec_splat(sum), rectify)[0];
 }

@@ -1,4 +1,4 @@
-#include "kernels/loops/convolution/patches.h"
+#include "kernels/loops/convolution/pack_patches.h"
 
 #include "kernels/simd/shuffle.h"
 
@@ -24,12 +24,8 @@ typedef struct {
     int64_t pitch;
 } segment;
 
-static int64_t last_tap(const window_axis *axis) {
-    return (axis->kernel - 1) * axis->dilation;
-}
-
 static bool is_near(const window_axis *axis) {
-    return axis->size < NEAR && llabs(axis->before) < NEAR && last_tap(axis) < NEAR &&
+    return axis->size < NEAR && llabs(axis->before) < NEAR && window_reach(axis) < NEAR &&
            capped_product(axis->count + LANES, axis->stride) < NEAR;
 }
 
@@ -126,8 +122,8 @@ ALWAYS_INLINE bool is_interior(const patch_source *source, const term_table *tab
     const window_axis *down = &source->window.down, *across = &source->window.across;
     int64_t last = at->column + (smaller(at->count, LANES) - 1) * stride;
     int64_t start = at->image_start + at->row * across->size + at->column;
-    return at->row >= 0 && at->row + last_tap(down) < down->size && at->column >= 0 &&
-           last + last_tap(across) < across->size &&
+    return at->row >= 0 && at->row + window_reach(down) <= down->size && at->column >= 0 &&
+           last + window_reach(across) <= across->size &&
            start + table->most_offset + LANES * stride <= table->elements;
 }
 

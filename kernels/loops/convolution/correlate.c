@@ -14,33 +14,53 @@ static bool is_one_run(const window *fitted) {
            (down->count == 1 || across->count == across->size);
 }
 
-/* The planes, as rows. */
-static matrix plain_rows(const correlation *job) {
-    int64_t size = window_cell_count(&job->source.window);
-    const element *data = (const element *)job->source.tensor->data + job->source.start;
-    return (matrix){data, job->terms.last, size, size, 1};
+static range cells_reached(const window_axis *axis) {
+    int64_t last = window_cell(axis, axis->count - 1, axis->kernel - 1);
+    return overlap_of((range){-axis->before, last + 1}, (range){0, axis->size});
 }
 
-static void pack_terms(product *block, const correlation *job, range terms, int64_t positions,
-                       element *to) {
+/* From the first cell of a plane that a window takes, to the last. */
+static range cells_spanned(const window *fitted) {
+    range rows = cells_reached(&fitted->down), columns = cells_reached(&fitted->across);
+    if (length_of(rows) == 0 || length_of(columns) == 0)
+        return (range){0, 0};
+    int64_t width = fitted->across.size;
+    return (range){rows.first * width + columns.first, (rows.last - 1) * width + columns.last};
+}
+
+/* Some cells of the first image's planes that some terms read, with a row for each plane. */
+static matrix planes_of(const patch_source *source, range terms, range cells) {
+    int64_t size = window_cell_count(&source->window), taps = window_tap_count(&source->window);
+    matrix planes = {(const element *)source->tensor->data + source->start, 0, size, size, 1};
+    return matrix_block(planes, (range){terms.first / taps, divide_up(terms.last, taps)}, cells);
+}
+
+/* What the block after `terms` will pack. After this box, the same thread is likely to take the one
+ * that follows it in the plane. */
+static matrix next_cells(const correlation *job, range terms) {
+    enum { MOST_CELLS = 16 * BLOCK_COLUMNS }; /* of a longer span, the windows take too few */
     const window *fitted = &job->source.window;
-    if (job->images > 1 || !is_one_run(fitted)) {
-        pack_patches(to, &job->source, terms, (range){0, positions});
-        block->right = (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
-        return;
-    }
-    matrix rows = plain_rows(job);
-    range columns = {-fitted->down.before * fitted->across.size - fitted->across.before};
-    columns.last = columns.first + positions;
-    matrix now = matrix_block(rows, terms, columns);
-    block->right = pack_panels(to, &now);
-    /* After this box, the same thread is likely to take the one beside it. */
+    range cells = cells_spanned(fitted);
+    bool by_plane = job->source.flipped_channels == 0 || window_tap_count(fitted) == 1;
+    if (job->images > 1 || !by_plane || length_of(cells) > MOST_CELLS)
+        return (matrix){0};
+    int64_t count = length_of(terms);
     if (terms.last == job->terms.last) {
         terms.last = job->terms.first;
-        columns = (range){columns.last, smaller(columns.last + positions, rows.columns)};
+        cells = next_block(cells, length_of(cells), (range){0, window_cell_count(fitted)});
     }
-    terms = next_block(terms, now.rows, job->terms);
-    block->ahead = matrix_block(rows, terms, columns);
+    return planes_of(&job->source, next_block(terms, count, job->terms), cells);
+}
+
+static right_factor pack_terms(const correlation *job, range terms, int64_t positions,
+                               element *to) {
+    const patch_source *source = &job->source;
+    if (job->images == 1 && is_one_run(&source->window)) {
+        matrix planes = planes_of(source, terms, cells_spanned(&source->window));
+        return pack_panels(to, &planes);
+    }
+    pack_patches(to, source, terms, (range){0, positions});
+    return (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
 }
 
 static void place_sums(const correlation *job, const element *sums, int64_t pitch, pair size) {
@@ -72,7 +92,8 @@ void correlate(const correlation *job, element *scratch) {
         terms = next_block(terms, step, job->terms);
         block.depth = length_of(terms);
         block.left = (left_factor){job->filters + terms.first, job->filter_step, 1};
-        pack_terms(&block, job, terms, positions, scratch);
+        block.right = pack_terms(job, terms, positions, scratch);
+        block.ahead = next_cells(job, terms);
         block.rectify = job->rectify && terms.last == job->terms.last;
         multiply(&block);
         block.adds = true;

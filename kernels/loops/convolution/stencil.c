@@ -8,19 +8,6 @@ enum {
     MATRIX_DEPTH = 12, /* the least at which a product is quicker for the input's gradient */
 };
 
-/* The cells that will be staged next. They are prefetched a few lines at a time, so that memory is
- * busy during the arithmetic. */
-typedef struct {
-    const element *cells;
-    int64_t done, count, lines;
-} lookahead;
-
-ALWAYS_INLINE void look_ahead(lookahead *next) {
-    int64_t end = smaller(next->done + next->lines * LINE_ELEMENTS, next->count);
-    for (; next->done < end; next->done += LINE_ELEMENTS)
-        __builtin_prefetch(next->cells + next->done, 0, 2);
-}
-
 /* One filter, over all the staged planes. */
 typedef struct {
     const stage *room;
@@ -74,9 +61,10 @@ ALWAYS_INLINE void add_plane(vec sums[STENCIL_ROWS], const stencil *filter, cons
         add_taps(sums, from + room->taps[tap], step, weights + tap * sign, 0, 1);
 }
 
-/* Computes a vector in each of STENCIL_ROWS rows, and stores `size` of that. */
-static void sum_column(const stencil *filter, const element *from, element *to, int64_t step,
-                       pair size) {
+/* Computes a vector in each of STENCIL_ROWS rows, and stores `size` of that. Inlined, it has gcc
+ * prepare addresses for all its paths anew for each filter. */
+static __attribute__((noinline)) void sum_column(const stencil *filter, const element *from,
+                                                 element *to, int64_t step, pair size) {
     vec sums[STENCIL_ROWS];
     UNROLL
     for (int row = 0; row < STENCIL_ROWS; row++)
@@ -133,17 +121,18 @@ static void run_filters(const convolution *work, const piece *part, const stage 
     }
 }
 
-/* Counts from the next group's first plane. It is empty unless the staged cells are one run. */
+/* The next group's planes, still without their place. Empty unless whole rows are staged. */
 static lookahead plan_lookahead(const stage *room, const box *cells, int64_t inputs,
                                 int64_t plane) {
-    int64_t count = length_of(room->rows) * length_of(room->columns);
-    if (length_of(room->columns) < room->width || (inputs > 1 && count < plane))
+    if (length_of(room->columns) < room->width)
         return (lookahead){0};
-    int64_t start = room->rows.first * room->width;
+    int64_t count = length_of(room->rows) * room->width;
+    matrix staged = {NULL, inputs, count, plane, 1};
+    if (count == plane)
+        staged = (matrix){NULL, 1, inputs * plane, 0, 1};
     int64_t turns = length_of(cells->channels) * divide_up(length_of(cells->rows), STENCIL_ROWS) *
                     divide_up(length_of(cells->columns), LANES);
-    return (lookahead){NULL, start, start + inputs * count,
-                       divide_up(inputs * count, turns * LINE_ELEMENTS)};
+    return lookahead_over(staged, turns);
 }
 
 static void run_stencil(const void *state, const piece *part) {
@@ -164,7 +153,7 @@ static void run_stencil(const void *state, const piece *part) {
                 source + (image * shape.groups + group) * shape.inputs * plane_step;
             for (int64_t input = 0; input < shape.inputs; input++)
                 stage_plane(&room, input, planes + input * plane_step);
-            next.cells = planes + shape.inputs * plane_step;
+            next.rest.data = planes + shape.inputs * plane_step + room.rows.first * room.width;
             run_filters(work, part, &room, group,
                         output + (group - cells->groups.first) * part->steps.groups, next);
         }

@@ -79,14 +79,13 @@ static range tiles_over(range cells, int64_t side) {
     return (range){cells.first / side, divide_up(cells.last, side)};
 }
 
-/* `block` comes with its sizes, and with the factors and sums of the first point. Each tile of it
- * prefetches an equal share of the next point's filters. */
+/* `block` comes with its sizes, and with the factors and sums of the first point. */
 static void multiply_points(product block, const spectra *inputs, const spectra *sums,
                             int64_t form_step, bool is_last) {
-    int64_t shares = 2 * divide_up(block.rows, STRIP_ROWS), share = block.right.panel_step / shares;
-    block.ahead = (matrix){NULL, shares * divide_up(block.columns, PANEL_COLUMNS), share, share, 1};
+    block.ahead.columns = divide_up(block.columns, PANEL_COLUMNS) * block.right.panel_step;
     for (int point = 0; point < SPECTRUM; point++) {
-        block.ahead.data = block.right.data + (is_last && point + 1 == SPECTRUM ? 0 : form_step);
+        block.ahead.data = block.right.data + form_step;
+        block.ahead.rows = !is_last || point + 1 < SPECTRUM;
         multiply(&block);
         block.left.data += inputs->point_step;
         block.right.data += form_step;

@@ -1,5 +1,6 @@
 #include "kernels/loops/product/dots.h"
 
+#include "kernels/loops/product/summation.h"
 #include "kernels/simd/shuffle.h"
 
 enum { FEW = 2, MANY = 4 };

@@ -2,7 +2,8 @@
  * once, where it lies: to transpose it for `multiply` would take longer than the arithmetic. */
 #pragma once
 
-#include "kernels/loops/product/pack.h"
+#include "kernels/loops/product/matrix.h"
+#include "kernels/simd/simd.h"
 
 /* The most depth for which a lane's chain of multiply-adds is still short. */
 enum { DOTS_DEPTH = 512 * LANES };

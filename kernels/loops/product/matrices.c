@@ -1,9 +1,11 @@
 #include "kernels/loops/product/matrices.h"
 
+#include "kernels/loops/product/axpy.h"
 #include "kernels/loops/product/dots.h"
 
 enum {
     THIN = 8,
+    VERY_THIN = 3,
     STREAMS = 16, /* rows of a right factor in place that the processor can prefetch at once */
     IN_PLACE_COLUMNS = 8 * BLOCK_COLUMNS,
     MOST_BLOCKS = 2048, /* are added one after the other */
@@ -13,7 +15,7 @@ _Static_assert((RIGHT_SCRATCH + 2 * BLOCK_ROWS * BLOCK_DEPTH) * ELEMENT_BYTES <=
                "both factors fit");
 
 static const int64_t block_depths[] = {
-    [PACKED] = BLOCK_DEPTH, [IN_PLACE] = STREAMS, [DOTS] = DOTS_DEPTH};
+    [PACKED] = BLOCK_DEPTH, [IN_PLACE] = STREAMS, [AXPY] = AXPY_DEPTH, [DOTS] = DOTS_DEPTH};
 
 static void multiply_packed(product *block, const matrix *left, const matrix *right,
                             element *scratch) {
@@ -29,10 +31,13 @@ static void multiply_packed(product *block, const matrix *left, const matrix *ri
 }
 
 /* Only the columns after the last whole vector are packed. */
-static void multiply_in_place(product *block, const matrix *right, element *scratch) {
+static void multiply_in_place(product *block, const matrix *right, bool as_axpy, element *scratch) {
     block->columns = right->columns / LANES * LANES;
     block->right = (right_factor){right->data, right->row_step, PANEL_COLUMNS};
-    multiply(block);
+    if (as_axpy && block->depth == AXPY_DEPTH)
+        multiply_axpy(block);
+    else
+        multiply(block);
     if (block->columns == right->columns)
         return;
     matrix rest =
@@ -66,10 +71,10 @@ static void multiply_block(const matrix_stack *stack, product *block, const matr
     block->left = (left_factor){left->data, left->row_step, left->column_step};
     if (stack->method == PACKED)
         multiply_packed(block, left, right, scratch);
-    else if (stack->method == IN_PLACE)
-        multiply_in_place(block, right, scratch);
-    else
+    else if (stack->method == DOTS)
         multiply_thin(block, left, right, stack->left.rows <= stack->right.columns, scratch);
+    else
+        multiply_in_place(block, right, stack->method == AXPY, scratch);
 }
 
 static void find_factors(const matrix_stack *stack, int64_t index, matrix *left, matrix *right) {
@@ -154,10 +159,12 @@ static product_method choose_method(const matrix *left, const matrix *right) {
                        : right->columns <= LANES / 2 && left->columns >= 8 * (int64_t)LANES;
     if (left->column_step == 1 && is_thin)
         return DOTS;
+    if (right->column_step != 1 || right->columns < LANES)
+        return PACKED;
+    if (left->rows <= VERY_THIN && left->columns > STREAMS)
+        return AXPY;
     bool is_small = left->columns <= STREAMS && right->columns <= 4 * (int64_t)PANEL_COLUMNS;
-    bool pays = right->column_step == 1 && right->columns >= LANES;
-    return pays && (left->rows <= THIN || (is_small && left->rows <= BLOCK_ROWS)) ? IN_PLACE
-                                                                                  : PACKED;
+    return left->rows <= (is_small ? BLOCK_ROWS : THIN) ? IN_PLACE : PACKED;
 }
 
 void plan_matrices(matrix_stack *stack, plan *job) {

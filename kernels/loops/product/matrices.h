@@ -6,6 +6,7 @@
 typedef enum {
     PACKED,   /* the right factor is packed, block by block */
     IN_PLACE, /* too few rows use it to pay for that */
+    AXPY,     /* in place too, for fewer rows still */
     DOTS,     /* one factor is thin, and the other runs along the depth */
 } product_method;
 

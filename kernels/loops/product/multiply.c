@@ -1,14 +1,15 @@
 #include "kernels/loops/product/multiply.h"
 
+/* Prefetching takes a turn for this many terms. Beside a busy hyperthread, each instruction in the
+ * innermost loop costs time. */
+enum { TURN_TERMS = 32 };
+
 /* One strip times one panel. */
 typedef struct {
     const element *left, *right, *bias;
     element *sums;
     int64_t sums_step;
-    /* Two runs of memory, `ahead_gap` bytes apart, are prefetched a little with each term. In
-     * bursts between tiles, the prefetches would wait for one another. */
-    const char *ahead;
-    int64_t ahead_gap, ahead_step;
+    lookahead next_strip, ahead;
 } tile_place;
 
 ALWAYS_INLINE void store_tile(const product *block, const tile_place *at,
@@ -27,9 +28,23 @@ ALWAYS_INLINE void store_tile(const product *block, const tile_place *at,
     }
 }
 
+ALWAYS_INLINE void add_term(vec sums[STRIP_ROWS][PANEL_VECTORS], const element *left,
+                            int64_t row_step, const element *right, int rows, int vectors) {
+    vec across[PANEL_VECTORS];
+    UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+        across[v] = vec_load(right + v * LANES);
+    UNROLL
+    for (int64_t row = 0; row < rows; row++) {
+        vec down = vec_splat(left[row * row_step]);
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            sums[row][v] = vec_fma(down, across[v], sums[row][v]);
+    }
+}
+
 /* The micro-kernel. */
-ALWAYS_INLINE void multiply_fixed(const product *block, const tile_place *at, int rows,
-                                  int vectors) {
+ALWAYS_INLINE void multiply_fixed(const product *block, tile_place *at, int rows, int vectors) {
     vec sums[STRIP_ROWS][PANEL_VECTORS];
     UNROLL
     for (int64_t row = 0; row < rows; row++) {
@@ -39,29 +54,20 @@ ALWAYS_INLINE void multiply_fixed(const product *block, const tile_place *at, in
     const element *left = at->left, *right = at->right;
     int64_t row_step = block->left.row_step;
     int64_t left_step = block->left.depth_step, right_step = block->right.depth_step;
-    const char *ahead = at->ahead;
-    int64_t ahead_gap = at->ahead_gap, ahead_step = at->ahead_step;
-    for (int64_t k = block->depth; k > 0; k--, left += left_step, right += right_step) {
-        __builtin_prefetch(ahead, 0, 2);
-        __builtin_prefetch(ahead + ahead_gap, 0, 2);
-        ahead += ahead_step;
-        vec across[PANEL_VECTORS];
-        UNROLL
-        for (int64_t v = 0; v < vectors; v++)
-            across[v] = vec_load(right + v * LANES);
-        UNROLL
-        for (int64_t row = 0; row < rows; row++) {
-            vec down = vec_splat(left[row * row_step]);
-            UNROLL
-            for (int64_t v = 0; v < vectors; v++)
-                sums[row][v] = vec_fma(down, across[v], sums[row][v]);
+    for (int64_t rest = block->depth; rest > 0; rest -= TURN_TERMS) {
+        look_ahead(at->next_strip.rest.rows > 0 ? &at->next_strip : &at->ahead);
+        /* With a constant count, gcc would unroll this earlier, and spill some of the sums. */
+#pragma GCC unroll 4
+        for (int64_t k = smaller(rest, TURN_TERMS); k > 0; k--) {
+            add_term(sums, left, row_step, right, rows, vectors);
+            left += left_step;
+            right += right_step;
         }
     }
     store_tile(block, at, sums, rows, vectors);
 }
 
-ALWAYS_INLINE void multiply_rows(const product *block, const tile_place *at, int64_t rows,
-                                 int vectors) {
+ALWAYS_INLINE void multiply_rows(const product *block, tile_place *at, int64_t rows, int vectors) {
     switch (rows) {
     case 1:
         multiply_fixed(block, at, 1, vectors);
@@ -83,7 +89,7 @@ ALWAYS_INLINE void multiply_rows(const product *block, const tile_place *at, int
     }
 }
 
-static __attribute__((noinline)) void multiply_tile(const product *block, const tile_place *at,
+static __attribute__((noinline)) void multiply_tile(const product *block, tile_place *at,
                                                     int64_t rows, int64_t columns) {
     if (columns > LANES)
         multiply_rows(block, at, rows, PANEL_VECTORS);
@@ -115,42 +121,41 @@ static void multiply_edge(const product *block, tile_place *at, int64_t rows, in
     }
 }
 
-/* Gives a tile the next two of some rows to prefetch, `step` bytes with each term. */
-ALWAYS_INLINE void take_ahead(tile_place *at, matrix *rows, int64_t step) {
-    at->ahead = (const char *)rows->data;
-    at->ahead_gap = rows->rows > 1 ? rows->row_step * ELEMENT_BYTES : 0;
-    at->ahead_step = step;
-    rows->rows -= 2;
-    if (rows->rows > 0)
-        rows->data += 2 * rows->row_step;
-}
-
 /* A strip of one or two rows would wait for its own sums, so the last two strips are evened out. */
 static int64_t strip_rows(int64_t rest) {
     return rest <= STRIP_ROWS ? rest : rest <= STRIP_ROWS + 2 ? 4 : STRIP_ROWS;
 }
 
+/* The next strip comes first, and takes half of a strip's turns at most. */
+static void plan_lookaheads(const product *block, tile_place *at) {
+    int64_t turns_in_tile = divide_up(block->depth, TURN_TERMS);
+    int64_t turns = divide_up(block->columns, PANEL_COLUMNS) * turns_in_tile;
+    if (block->cold_left) {
+        int64_t taken = smaller(turns / 2, STRIP_ROWS * turns_in_tile / 2);
+        matrix strip = {NULL, STRIP_ROWS, block->depth, block->left.row_step, 1};
+        at->next_strip = lookahead_over(strip, taken);
+        turns -= taken;
+    }
+    at->ahead = lookahead_over(block->ahead, turns * (block->rows / STRIP_ROWS));
+}
+
 void multiply(const product *block) {
     const left_factor *left = &block->left;
-    matrix ahead = block->ahead;
-    int64_t ahead_step =
-        ahead.rows > 0 ? divide_up(ahead.columns * ELEMENT_BYTES, larger(block->depth, 1)) : 0;
+    tile_place at;
+    at.sums_step = block->sums_step;
+    at.next_strip.rest.rows = at.ahead.rest.rows = 0;
+    if (block->cold_left || block->ahead.rows > 0)
+        plan_lookaheads(block, &at);
     for (int64_t row = 0, rows; row < block->rows; row += rows) {
         rows = strip_rows(block->rows - row);
-        tile_place at = {left->data + row * left->row_step, block->right.data,
-                         block->bias ? block->bias + row : NULL,
-                         block->sums + row * block->sums_step, block->sums_step};
-        matrix next_strip = {.rows = block->cold_left ? strip_rows(block->rows - row - rows) : 0,
-                             .row_step = left->row_step};
-        if (next_strip.rows > 0)
-            next_strip.data = at.left + rows * left->row_step;
+        at.left = left->data + row * left->row_step;
+        at.right = block->right.data;
+        at.bias = block->bias ? block->bias + row : NULL;
+        at.sums = block->sums + row * block->sums_step;
+        if (block->cold_left)
+            restart_lookahead(&at.next_strip, at.left + rows * left->row_step,
+                              strip_rows(block->rows - row - rows));
         for (int64_t columns = block->columns; columns > 0; columns -= PANEL_COLUMNS) {
-            if (next_strip.rows > 0)
-                take_ahead(&at, &next_strip, ELEMENT_BYTES);
-            else if (ahead.rows > 0)
-                take_ahead(&at, &ahead, ahead_step);
-            else
-                take_ahead(&at, &(matrix){at.left}, 0);
             if (columns >= PANEL_COLUMNS || columns == LANES)
                 multiply_tile(block, &at, rows, columns);
             else

@@ -4,7 +4,7 @@
  * from the second. The left is read one element at a time, so it needs no packing. */
 #pragma once
 
-#include "kernels/loops/product/matrix.h"
+#include "kernels/loops/product/lookahead.h"
 #include "kernels/loops/product/summation.h"
 
 enum {
@@ -15,7 +15,6 @@ enum {
     BLOCK_DEPTH = 256,
     BLOCK_COLUMNS = 1024 / ELEMENT_BYTES,
     BLOCK_ROWS = 64 * STRIP_ROWS,
-    LINE_ELEMENTS = 64 / ELEMENT_BYTES,
 };
 
 typedef struct {

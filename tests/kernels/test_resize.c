@@ -139,6 +139,14 @@ TEST(large_and_odd_factors) {
     }
 }
 
+/* Items are then boxes, of several planes or of some rows of one. */
+TEST(many_long_rows) {
+    check_resize(random_tensor(TD_FLOAT32, SHAPE(5, 1, 60001)), (pair){1, 70003}, methods[2]);
+    check_resize(random_tensor(TD_UINT8, SHAPE(7, 2, 9000)), (pair){5, 8003}, methods[5]);
+    check_resize(random_tensor(TD_FLOAT64, SHAPE(1, 40, 3000)), (pair){67, 8001}, methods[1]);
+    free_tensors();
+}
+
 TEST(nearest_copies_any_value) {
     for (int round = 0; round < 40; round++) {
         td_tensor x = sometimes_awkward(random_planes(random_dtype(false)));
@@ -220,6 +228,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_the_reference),
         cmocka_unit_test(large_and_odd_factors),
+        cmocka_unit_test(many_long_rows),
         cmocka_unit_test(nearest_copies_any_value),
         cmocka_unit_test(a_nan_stays_near_its_cell),
         cmocka_unit_test(known_values),

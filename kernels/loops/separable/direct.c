@@ -125,7 +125,7 @@ static taps some_of(const axis_map *map, taps all, int64_t first, int64_t last) 
 }
 
 /* What all the taps of a mean weigh. */
-static double share_of(const separable *filter, target cell) {
+static double weight_in_mean(const separable *filter, target cell) {
     double down, across;
     weigh(&filter->down, cell.row, (taps){cell.down.first, 1}, &down);
     weigh(&filter->across, cell.column, (taps){cell.across.first, 1}, &across);
@@ -158,7 +158,7 @@ static void blend_cell(const separable *filter, target cell, const stored *x, in
         }
     }
     if (filter->how == BLEND_MEAN) {
-        double share = share_of(filter, cell);
+        double share = weight_in_mean(filter, cell);
         for (int64_t plane = 0; plane < planes; plane++)
             totals[plane] *= share;
     }

@@ -131,20 +131,21 @@ static int64_t widest_strip(const separable *filter) {
     return widest;
 }
 
-/* Runs the tables on some planes. Their first target is the tile's cell number `offset`. */
+/* Runs the tables on some planes. Their first target is `offset` cells after the tile's. */
 static void run_tables(const separable *filter, const tile *part, int64_t offset, range planes) {
     passes_scratch *memory = part->scratch;
     const table *down = &memory->down.own, *across = &memory->across.own;
     int64_t width = filter->across.sources, height = filter->down.sources;
-    int64_t count = length_of(planes);
+    int64_t count = length_of(planes), pitch = filter->across.targets;
     stored *x = (stored *)part->sources[0];
-    stored *y = (stored *)part->output + planes.first * part->rows * part->columns + offset;
+    stored *y = (stored *)part->output + planes.first * part->rows * pitch + offset;
     rows source = {x + (planes.first * height + down->first) * width + across->first, width,
                    x + part->planes * height * width};
-    rows result = {y, part->columns, (stored *)part->output + part->count};
+    rows result = {
+        y, pitch, (stored *)part->output + (part->planes * part->rows - 1) * pitch + part->columns};
     /* A narrow row's store may run on into the next row, but only if that is yet to be written. */
     if (across->count < LANES)
-        result.end = y + (across->count == part->columns ? count * down->count * part->columns : 0);
+        result.end = y + (across->count == pitch ? count * down->count * pitch : 0);
     if (goes_across_first(filter))
         across_then_down(memory, source, result, count);
     else
@@ -168,16 +169,16 @@ void passes_tile(const void *state, const tile *part) {
             fill_table(&memory->down.own, &filter->down, targets, filter->how);
             prepare_down(&memory->down);
             for (int64_t plane = 0; plane < part->planes; plane += batch)
-                run_tables(filter, part, top * part->columns + left, (range){plane, plane + batch});
+                run_tables(filter, part, top * filter->across.targets + left,
+                           (range){plane, plane + batch});
         }
     }
 }
 
-/* A tile makes its own table of columns, and may leave lanes idle in its last turn. */
-double passes_setup_ns(const separable *filter) {
+double passes_column_ns(const separable *filter) {
     const axis_map *across = &filter->across;
     double tap_ns = filter->how == BLEND_MAXIMUM ? 2 : 5;
-    return (double)across->targets * (5 + tap_ns * (double)across->most_taps + across->advance);
+    return 5 + tap_ns * (double)across->most_taps + across->advance;
 }
 
 double passes_cell_ns(const separable *filter) {
@@ -195,11 +196,5 @@ double passes_cell_ns(const separable *filter) {
     double across_ns = (span + 1) * turn_ns + (double)across->most_taps * tap_ns;
     double down_ns =
         (double)(down->most_taps + 1) * tap_ns * (goes_across_first(filter) ? 1 : span);
-    double cell_ns = down_ns + turned * across_ns + row_ns / strip;
-
-    int64_t all_rows =
-        td_tensor_count(filter->source) / (down->sources * across->sources) * down->targets;
-    double columns = (double)across->targets;
-    double tile_cells = fmax(fmin(LONGEST_TILES_NS / cell_ns, (double)all_rows * columns), columns);
-    return cell_ns + passes_setup_ns(filter) / tile_cells;
+    return down_ns + turned * across_ns + row_ns / strip;
 }

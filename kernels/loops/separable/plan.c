@@ -1,29 +1,41 @@
 #include "kernels/loops/separable/separable.h"
 
+static tiling tiles_of(const separable *filter, tile_function *run, double cell_ns) {
+    return (tiling){run, cell_ns, .sources = {filter->source}, .rows = filter->down.targets,
+                    .columns = filter->across.targets};
+}
+
 /* A cell is cut into pieces if it is too long for an item, or if too few of them are long enough to
  * keep every thread busy. */
-enum { LONGEST_CELL_NS = 1000000, LONG_CELL_NS = 20000, FEW_CELLS = 64 };
+static void plan_direct(separable *filter, plan *job) {
+    enum { LONGEST_CELL_NS = 1000000, LONG_CELL_NS = 20000, FEW_CELLS = 64 };
+    int64_t cells = td_tensor_count(&job->output);
+    double cell_ns = direct_cell_ns(filter);
+    filter->cut = cut_into_pieces((pair){filter->down.most_taps, filter->across.most_taps}, cells);
+    int64_t count = filter->cut.count;
+    if (count == 1 || cell_ns <= (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
+        plan_tiles(job, tiles_of(filter, direct_tile, cell_ns));
+        return;
+    }
+    plan_phase(job, direct_pieces, cells * count, cell_ns / (double)count);
+    job->workspace_bytes = cells * count * (int64_t)sizeof(double);
+    plan_tiles(job, tiles_of(filter, join_pieces_tile, (double)count));
+}
 
 void plan_separable(separable *filter, plan *job) {
-    int64_t cells = td_tensor_count(&job->output);
-    if (cells == 0)
+    if (td_tensor_count(&job->output) == 0)
         return;
-    tiling tiles = {direct_tile, direct_cell_ns(filter), .sources = {filter->source},
-                    .rows = filter->down.targets, .columns = filter->across.targets};
-    double passes_ns = passes_cell_ns(filter);
-    filter->cut = cut_into_pieces((pair){filter->down.most_taps, filter->across.most_taps}, cells);
+    bool has_long_rows = 2 * rows_in_tile(filter) <= rows_in_box(filter);
+    int64_t rows = has_long_rows ? rows_in_box(filter) : rows_in_tile(filter);
+    double column_ns = passes_column_ns(filter);
+    tiling passes =
+        tiles_of(filter, passes_tile, passes_cell_ns(filter) + column_ns / (double)rows);
+    passes.setup_ns = column_ns * (double)passes.columns;
 
-    if (passes_ns < tiles.cell_ns) {
-        tiles.run = passes_tile;
-        tiles.cell_ns = passes_ns;
-        tiles.setup_ns = passes_setup_ns(filter);
-    } else if (filter->cut.count > 1 &&
-               tiles.cell_ns > (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
-        int64_t count = filter->cut.count;
-        plan_phase(job, direct_pieces, cells * count, tiles.cell_ns / (double)count);
-        job->workspace_bytes = cells * count * (int64_t)sizeof(double);
-        tiles.run = join_pieces_tile;
-        tiles.cell_ns = (double)count;
-    }
-    plan_tiles(job, tiles);
+    if (passes.cell_ns >= direct_cell_ns(filter))
+        plan_direct(filter, job);
+    else if (has_long_rows)
+        plan_long_rows(filter, job);
+    else
+        plan_tiles(job, passes);
 }

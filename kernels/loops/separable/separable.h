@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/geometry/axis_map.h"
+#include "kernels/geometry/boxes.h"
 #include "kernels/geometry/pieces.h"
 #include "kernels/plan.h"
 #include "kernels/simd/variant.h"
@@ -18,7 +19,9 @@ typedef struct {
     axis_map down, across;
     blend how;
     const td_tensor *source;
-    pieces cut; /* derived */
+    /* Derived. */
+    pieces cut;
+    cutting boxes;
 } separable;
 
 /* Plans all the work. The result has its shape already. */
@@ -27,8 +30,15 @@ void plan_separable(separable *filter, plan *job) PER_VARIANT(plan_separable);
 /* The two ways to run a filter. Passes share work between neighbouring targets, but need their
  * taps to fit in scratch; the time for a cell is infinite if they do not. */
 double passes_cell_ns(const separable *filter) PER_VARIANT(passes_cell_ns);
-double passes_setup_ns(const separable *filter) PER_VARIANT(passes_setup_ns);
+/* A tile makes its own table, which takes this long for each of its columns. */
+double passes_column_ns(const separable *filter) PER_VARIANT(passes_column_ns);
+/* It also takes a tile with several rows that are not whole. */
 void passes_tile(const void *state, const tile *part) PER_VARIANT(passes_tile);
+
+/* The rows that an item of the passes can have: as a tile, and as a box of plan_long_rows. */
+int64_t rows_in_tile(const separable *filter) PER_VARIANT(rows_in_tile);
+int64_t rows_in_box(const separable *filter) PER_VARIANT(rows_in_box);
+void plan_long_rows(separable *filter, plan *job) PER_VARIANT(plan_long_rows);
 
 double direct_cell_ns(const separable *filter) PER_VARIANT(direct_cell_ns);
 void direct_tile(const void *state, const tile *part) PER_VARIANT(direct_tile);

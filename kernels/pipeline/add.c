@@ -43,7 +43,8 @@ static void note_use(step *self, td_tensor *field, const value *given) {
 
 /* The call's dtype is that of its first argument that has one: a tensor, or else a dtype. */
 static const operator_build *choose_build(const pipeline *line, const operator_row *op,
-                                          const value *const *given, td_dtype *dtype, td_error *error) {
+                                          const value *const *given, td_dtype *dtype,
+                                          td_error *error) {
     const operator_build *const *builds = op->builds[line->set];
     const arg_spec *specs = builds[TD_FLOAT32]->schema.args;
     size_t first = 0;

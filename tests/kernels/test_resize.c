@@ -147,6 +147,14 @@ TEST(many_long_rows) {
     free_tensors();
 }
 
+TEST(single_columns) {
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        td_tensor x = random_tensor(random_dtype(true), SHAPE(3, random_between(1, 3000), 1));
+        check_resize(x, (pair){random_between(1, 3000), 1}, methods[i]);
+        free_tensors();
+    }
+}
+
 TEST(nearest_copies_any_value) {
     for (int round = 0; round < 40; round++) {
         td_tensor x = sometimes_awkward(random_planes(random_dtype(false)));
@@ -229,6 +237,7 @@ int main(void) {
         cmocka_unit_test(matches_the_reference),
         cmocka_unit_test(large_and_odd_factors),
         cmocka_unit_test(many_long_rows),
+        cmocka_unit_test(single_columns),
         cmocka_unit_test(nearest_copies_any_value),
         cmocka_unit_test(a_nan_stays_near_its_cell),
         cmocka_unit_test(known_values),

@@ -22,9 +22,19 @@ static void plan_direct(separable *filter, plan *job) {
     plan_tiles(job, tiles_of(filter, join_pieces_tile, (double)count));
 }
 
+/* A plane of one column is the same bytes as one of one row, which fills vectors. */
+static void lay_columns_flat(separable *filter) {
+    if (filter->across.sources > 1 || filter->across.targets > 1)
+        return;
+    axis_map single = filter->across;
+    filter->across = filter->down;
+    filter->down = single;
+}
+
 void plan_separable(separable *filter, plan *job) {
     if (td_tensor_count(&job->output) == 0)
         return;
+    lay_columns_flat(filter);
     bool has_long_rows = 2 * rows_in_tile(filter) <= rows_in_box(filter);
     int64_t rows = has_long_rows ? rows_in_box(filter) : rows_in_tile(filter);
     double column_ns = passes_column_ns(filter);

@@ -181,8 +181,10 @@ void connection_wind_down(connection *peer) {
         connection_begin_closing(peer, NULL);
     /* Until its jobs have stopped, a client could not know that its shared memory is let alone. */
     if (peer->state == CLOSING && client->output.unsent == 0 && session_is_idle(client)) {
-        if (client->output.starved)
-            socket_send_fatal(peer->socket, &(td_error){TD_OVERLOADED, "no memory for a response"});
+        static const td_error starved = {TD_OVERLOADED, "no memory for a response"};
+        peer->blocked = client->output.starved && !socket_send_fatal(peer->socket, &starved);
+        if (peer->blocked)
+            return;
         shutdown(peer->socket, SHUT_WR);
         set_state(peer, LINGERING);
     }

@@ -105,10 +105,10 @@ static int append(void *context, const char *bytes, size_t length) {
     return 0;
 }
 
-void socket_send_fatal(int socket, const td_error *error) {
+bool socket_send_fatal(int socket, const td_error *error) {
     short_message packed = {0};
     write_fatal(&(msgpack_packer){&packed, append}, error);
-    send(socket, packed.bytes, packed.length, MSG_NOSIGNAL);
+    return send(socket, packed.bytes, packed.length, MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
 }
 
 bool socket_has_unacknowledged(int socket) {

@@ -24,8 +24,8 @@ socket_status socket_discard(int socket, struct iovec room, size_t *bytes);
 /* One write, which may take no bytes. */
 socket_status socket_send(int socket, output *out, size_t *bytes);
 
-/* Sends `fatal` if it can, with no memory from anywhere. */
-void socket_send_fatal(int socket, const td_error *error);
+/* Sends `fatal` if it can, with no memory from anywhere. False if the socket is full. */
+bool socket_send_fatal(int socket, const td_error *error);
 
 /* Whether the peer has yet to acknowledge bytes that were sent over TCP. */
 bool socket_has_unacknowledged(int socket);

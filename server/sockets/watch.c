@@ -55,7 +55,7 @@ static void on_tick(uv_timer_t *timer) {
      * progress shows only in a write that is tried regardless. */
     peer->blocked = false;
     connection_send(peer);
-    note_progress(&peer->sending, peer->session.output.unsent > 0);
+    note_progress(&peer->sending, peer->session.output.unsent > 0 || peer->session.output.starved);
     session_wake(&peer->session);
     uint64_t now_ns = uv_hrtime();
     bool deaf = has_stalled(peer, &peer->sending, now_ns);
@@ -110,7 +110,8 @@ static void watch_time(connection *peer, bool has_part, bool has_output) {
 }
 
 bool connection_watch(connection *peer) {
-    bool reads = connection_wants_bytes(peer), has_output = peer->session.output.unsent > 0;
+    bool reads = connection_wants_bytes(peer);
+    bool has_output = peer->session.output.unsent > 0 || (peer->state == CLOSING && peer->blocked);
     bool has_part = reads && input_has_part(&peer->input);
     bool has_moved = (has_part && peer->receiving.bytes >= TRANSFER_BYTES) ||
                      (has_output && peer->sending.bytes >= TRANSFER_BYTES);

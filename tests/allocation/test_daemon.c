@@ -5,6 +5,7 @@
 #include "tests/client/support.h"
 #include "tests/faults.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -31,6 +32,17 @@ void *__wrap_budget_overdraw(budget *memory, size_t bytes) {
 __typeof__(block_grow) __real_block_grow, __wrap_block_grow;
 void *__wrap_block_grow(void *block, size_t kept, size_t bytes) {
     return fails_blocks && allocation_fails() ? NULL : __real_block_grow(block, kept, bytes);
+}
+
+/* The socket is full whenever the daemon first tries to say that it cannot respond. */
+__typeof__(send) __real_send, __wrap_send;
+ssize_t __wrap_send(int socket, const void *bytes, size_t size, int flags) {
+    static const char last_words[] = "no memory for a response";
+    static unsigned tries;
+    if (!memmem(bytes, size, last_words, strlen(last_words)) || tries++ % 2)
+        return __real_send(socket, bytes, size, flags);
+    errno = EAGAIN;
+    return -1;
 }
 
 /* The daemon. */

@@ -93,21 +93,8 @@ socket_status socket_send(int socket, output *out, size_t *bytes) {
     return status;
 }
 
-typedef struct {
-    size_t length;
-    char bytes[sizeof(td_error) + 64];
-} short_message;
-
-static int append(void *context, const char *bytes, size_t length) {
-    short_message *packed = context;
-    memcpy(packed->bytes + packed->length, bytes, length);
-    packed->length += length;
-    return 0;
-}
-
 bool socket_send_fatal(int socket, const td_error *error) {
-    short_message packed = {0};
-    write_fatal(&(msgpack_packer){&packed, append}, error);
+    short_message packed = pack_fatal(error);
     return send(socket, packed.bytes, packed.length, MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
 }
 

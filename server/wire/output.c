@@ -62,6 +62,13 @@ static int append(void *context, const char *bytes, size_t length) {
     return 0;
 }
 
+static int append_short(void *context, const char *bytes, size_t length) {
+    short_message *packed = context;
+    memcpy(packed->bytes + packed->length, bytes, length);
+    packed->length += length;
+    return 0;
+}
+
 void output_init(output *out, budget *memory) {
     *out = (output){.memory = memory};
     msgpack_packer_init(&out->packer, out, append);
@@ -123,8 +130,16 @@ void output_bytes(output *out, void *block, const void *data, size_t length) {
 }
 
 void output_tensor(output *out, uint32_t id, void *block, const td_tensor *tensor) {
-    td_write_tensor_head(output_response(out, id), tensor, 1);
-    td_write_string(&out->packer, "data");
+    short_message *head = &out->result_head;
+    if (tensor->dtype != out->last_result.dtype || !td_same_shape(tensor, &out->last_result)) {
+        out->last_result = *tensor;
+        head->length = 0;
+        msgpack_packer packer = {head, append_short};
+        td_write_tensor_head(&packer, tensor, 1);
+        td_write_string(&packer, "data");
+    }
+    output_response(out, id);
+    append(out, head->bytes, head->length);
     output_bytes(out, block, tensor->data, td_tensor_bytes(tensor));
 }
 
@@ -133,12 +148,14 @@ void output_refusal(output *out, uint32_t id, const td_error *error) {
     msgpack_pack_nil(&out->packer);
 }
 
-void write_fatal(msgpack_packer *packer, const td_error *error) {
-    write_error(begin_notification(packer, "fatal"), error);
+short_message pack_fatal(const td_error *error) {
+    short_message packed = {0};
+    write_error(begin_notification(&(msgpack_packer){&packed, append_short}, "fatal"), error);
+    return packed;
 }
 
 void output_fatal(output *out, const td_error *error) {
-    write_fatal(begin_message(out), error);
+    write_error(output_notification(out, "fatal"), error);
     out->sealed = true;
 }
 

@@ -9,6 +9,12 @@
 
 #include <sys/uio.h>
 
+/* Room for a tensor's head, or for `fatal`, that needs no memory from anywhere. */
+typedef struct {
+    size_t length;
+    char bytes[sizeof(td_error) + 64];
+} short_message;
+
 typedef struct {
     budget *memory;
     msgpack_packer packer;
@@ -18,6 +24,9 @@ typedef struct {
     size_t message_start; /* what `unsent` was when the last message began */
     bool sealed;          /* it ignores further messages */
     bool starved;         /* sealed for lack of memory, after the last whole message */
+    /* The last inline result, and its bytes up to the elements. The next is likely the same. */
+    td_tensor last_result;
+    short_message result_head;
 } output;
 
 void output_init(output *out, budget *memory);
@@ -36,8 +45,8 @@ void output_bytes(output *out, void *block, const void *data, size_t length);
 void output_tensor(output *out, uint32_t id, void *block, const td_tensor *tensor);
 void output_refusal(output *out, uint32_t id, const td_error *error);
 
-/* Writes the whole `fatal` notification, to any packer. */
-void write_fatal(msgpack_packer *packer, const td_error *error);
+/* The whole `fatal` notification. */
+short_message pack_fatal(const td_error *error);
 
 /* Adds `fatal` as the last message. */
 void output_fatal(output *out, const td_error *error);

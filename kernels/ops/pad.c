@@ -18,7 +18,8 @@ typedef struct {
     double value;
     padding map;
     element constant;
-    bool framed;
+    bool framed;      /* on both axes, with rows that are worth a pass each */
+    bool copies_rows; /* those above and below are one run each of the kept ones */
     frame down, across;
 } pad;
 
@@ -49,29 +50,56 @@ static block_source source_of_runs(const pad *op, const element *x, pad_run down
                           down.step * width, across.step};
 }
 
-/* A run of rows and a run of columns make a block. */
+/* Narrow borders take longer to pick out than the cells between them to fill. */
+static bool is_filled_first(const pad *op, const band *at) {
+    return op->map.across.mode == PAD_CONSTANT && at->size.columns <= NARROW_ROW;
+}
+
+/* A run of rows, from `row` of the band on, makes a block with each run of columns. */
+static void pad_rows(const pad *op, const element *x, const band *at, int64_t row, pad_run down) {
+    int64_t columns = leading_cells(&op->map.across, at->size.columns);
+    pad_run across;
+    for (int64_t column = 0; column < columns; column += across.count) {
+        across = pad_run_at(&op->map.across, at->column + column, at->column + columns);
+        block_source from = source_of_runs(op, x, down, across);
+        if (from.cells != &op->constant || !is_filled_first(op, at))
+            copy_block(target_at(at->output, row, column), from,
+                       (extent){at->size.planes, down.count, across.count});
+    }
+}
+
+/* The kept rows come first, so that the others can be copies of them, borders and all. */
+static void pad_whole_planes(const pad *op, const element *x, const band *at) {
+    pad_run top = op->down.runs[0], kept = op->down.runs[1], bottom = op->down.runs[2];
+    int64_t planes = at->size.planes, width = at->size.columns;
+    block_target y = target_at(at->output, top.count, 0);
+    pad_rows(op, x, at, top.count, kept);
+    repeat_columns(y, (extent){planes, kept.count, width}, leading_cells(&op->map.across, width));
+
+    block_source above = source_of(target_at(y, top.source - kept.source, 0));
+    block_source below = source_of(target_at(y, bottom.source - kept.source, 0));
+    above.row_step *= top.step;
+    below.row_step *= bottom.step;
+    copy_block(at->output, above, (extent){planes, top.count, width});
+    copy_block(target_at(y, kept.count, 0), below, (extent){planes, bottom.count, width});
+}
+
 static void pad_band(const pad *op, const element *x, const band *at) {
     x += at->plane * op->map.down.size * op->map.across.size;
-    int64_t rows = leading_cells(&op->map.down, at->size.rows);
-    int64_t columns = leading_cells(&op->map.across, at->size.columns);
-    /* Narrow borders take longer to pick out than the cells between them to fill. */
-    bool filled = op->map.across.mode == PAD_CONSTANT && at->size.columns <= NARROW_ROW;
-    if (filled)
-        fill_run(at->output.cells, op->constant,
-                 at->size.planes * at->size.rows * at->size.columns);
-    pad_run down, across;
+    if (op->copies_rows && at->size.rows == op->map.down.length) {
+        pad_whole_planes(op, x, at);
+        return;
+    }
+    int64_t rows = leading_cells(&op->map.down, at->size.rows), width = at->size.columns;
+    if (is_filled_first(op, at))
+        fill_run(at->output.cells, op->constant, at->size.planes * at->size.rows * width);
+    pad_run down;
     for (int64_t row = 0; row < rows; row += down.count) {
         down = pad_run_at(&op->map.down, at->row + row, at->row + rows);
-        for (int64_t column = 0; column < columns; column += across.count) {
-            across = pad_run_at(&op->map.across, at->column + column, at->column + columns);
-            block_source from = source_of_runs(op, x, down, across);
-            if (!filled || from.cells != &op->constant)
-                copy_block(target_at(at->output, row, column), from,
-                           (extent){at->size.planes, down.count, across.count});
-        }
+        pad_rows(op, x, at, row, down);
     }
-    int64_t width = at->size.columns;
-    repeat_columns(at->output, (extent){at->size.planes, rows, width}, columns);
+    repeat_columns(at->output, (extent){at->size.planes, rows, width},
+                   leading_cells(&op->map.across, width));
     repeat_columns(at->output, (extent){at->size.planes, 1, at->size.rows * width}, rows * width);
 }
 
@@ -174,7 +202,9 @@ static bool plan_pad(void *state, plan *job, td_error *error) {
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(job, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
-    op->framed = op->map.across.length > NARROW_ROW && find_frame(&op->map.down, &op->down) &&
+    bool is_framed_down = find_frame(&op->map.down, &op->down);
+    op->copies_rows = is_framed_down && op->mode != PAD_CONSTANT;
+    op->framed = is_framed_down && op->map.across.length > NARROW_ROW &&
                  find_frame(&op->map.across, &op->across);
     double cell_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
     plan_tiles(job, (tiling){pad_tile, cell_ns, .sources = {&op->x}});

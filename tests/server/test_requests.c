@@ -26,6 +26,13 @@ static void each_option_gives_its_result(void **state) {
     raw_expect(*state, "[1 5 nil {dtype uint8 shape [1 4]}]");
 }
 
+static void a_result_does_not_inherit_the_head_of_the_one_before(void **state) {
+    const char *cast = "cast [{x {dtype uint8 shape [%s] data <01>} dtype %s}]";
+    assert_string_equal(raw_call(*state, cast, "1", "uint8"), "{dtype uint8 shape [1] data <01>}");
+    assert_starts(raw_call(*state, cast, "1", "int64"), "{dtype int64 shape [1] data <0100");
+    assert_starts(raw_call(*state, cast, "", "int64"), "{dtype int64 shape [] data <0100");
+}
+
 static const struct {
     const char *call, *code, *cause;
 } refusals[] = {
@@ -123,6 +130,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CLIENT_TEST(the_daemon_describes_itself),
         CLIENT_TEST(each_option_gives_its_result),
+        CLIENT_TEST(a_result_does_not_inherit_the_head_of_the_one_before),
         CLIENT_TEST(a_refusal_names_its_cause_and_leaves_the_connection_usable),
         CLIENT_TEST(what_is_not_the_protocol_ends_that_connection_alone),
         CLIENT_TEST(a_request_may_come_a_byte_at_a_time),

@@ -30,6 +30,11 @@ static inline range overlap_of(range a, range b) {
     return (range){first, larger(first, smaller(a.last, b.last))};
 }
 
+/* Block number `number`, where `count` things are cut into blocks of `size`. It may be empty. */
+static inline range block_of(int64_t number, int64_t size, int64_t count) {
+    return (range){smaller(number * size, count), smaller((number + 1) * size, count)};
+}
+
 /* These three take an `a` of either sign, and a positive `b`. */
 static inline int64_t divide_down(int64_t a, int64_t b) {
     return a / b - (a % b < 0);

@@ -61,11 +61,6 @@ static inline int64_t even_step(int64_t count, int64_t most) {
     return count <= most ? larger(count, 1) : divide_up(count, divide_up(count, most));
 }
 
-/* Block number `number`, where `count` things are cut into blocks of `size`. */
-static inline range block_of(int64_t number, int64_t size, int64_t count) {
-    return (range){number * size, smaller((number + 1) * size, count)};
-}
-
 /* The block of up to `size` that follows `block` within `whole`. */
 static inline range next_block(range block, int64_t size, range whole) {
     return (range){block.last, smaller(block.last + size, whole.last)};

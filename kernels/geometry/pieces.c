@@ -14,11 +14,7 @@ pieces cut_into_pieces(pair taps, int64_t windows) {
     return (pieces){size, across, across * divide_up(taps.height, size.height)};
 }
 
-static range part_of(int64_t number, int64_t length, int64_t count) {
-    return (range){smaller(number * length, count), smaller((number + 1) * length, count)};
-}
-
 piece piece_at(const pieces *cut, int64_t number, pair taps) {
-    return (piece){part_of(number / cut->across, cut->size.height, taps.height),
-                   part_of(number % cut->across, cut->size.width, taps.width)};
+    return (piece){block_of(number / cut->across, cut->size.height, taps.height),
+                   block_of(number % cut->across, cut->size.width, taps.width)};
 }

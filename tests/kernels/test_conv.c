@@ -1,6 +1,6 @@
-#include "kernels/geometry/window.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/runner.h"
+#include "tests/kernels/windows.h"
 
 #include <math.h>
 
@@ -17,8 +17,8 @@ typedef struct {
 
 static layer_case square(int64_t images, int64_t groups, int64_t inputs, int64_t outputs,
                          int64_t size, int64_t kernel, int64_t stride, int64_t pad) {
-    window_args args = {{kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad, pad, pad}};
-    return (layer_case){images, groups, inputs, outputs, {size, size}, args};
+    return (layer_case){images,  groups,       inputs,
+                        outputs, {size, size}, square_window(kernel, stride, pad, 1)};
 }
 
 static bool fit(const layer_case *given, window *fitted) {
@@ -37,27 +37,24 @@ static layer_tensors make_tensors(const layer_case *given, td_dtype dtype,
         make(dtype, SHAPE(given->images, outputs, fitted.down.count, fitted.across.count))};
 }
 
-static call with_window(call made, const layer_case *given) {
-    made = with_arg(made, pair_arg("stride", given->window.stride));
-    made = with_arg(made, pair_arg("dilation", given->window.dilation));
-    made = with_arg(made, pads_arg("pads", given->window.pads));
-    return with_arg(made, integer_arg("groups", given->groups));
+static call with_layer(call made, const layer_case *given) {
+    return with_arg(with_steps(made, given->window), integer_arg("groups", given->groups));
 }
 
 static call forward(const layer_case *given, layer_tensors in) {
-    return with_window(CALL("conv", tensor_arg("x", in.x), tensor_arg("weight", in.weight)), given);
+    return with_layer(CALL("conv", tensor_arg("x", in.x), tensor_arg("weight", in.weight)), given);
 }
 
 static call input_gradient(const layer_case *given, layer_tensors in) {
-    return with_window(CALL("conv_backward_input", tensor_arg("grad", in.y),
-                            tensor_arg("weight", in.weight), pair_arg("size", given->size)),
-                       given);
+    return with_layer(CALL("conv_backward_input", tensor_arg("grad", in.y),
+                           tensor_arg("weight", in.weight), pair_arg("size", given->size)),
+                      given);
 }
 
 static call weight_gradient(const layer_case *given, layer_tensors in) {
-    return with_window(CALL("conv_backward_weight", tensor_arg("x", in.x), tensor_arg("grad", in.y),
-                            pair_arg("kernel", given->window.kernel)),
-                       given);
+    return with_layer(CALL("conv_backward_weight", tensor_arg("x", in.x), tensor_arg("grad", in.y),
+                           pair_arg("kernel", given->window.kernel)),
+                      given);
 }
 
 static td_tensor converted(td_tensor tensor, td_dtype dtype) {
@@ -124,10 +121,6 @@ static void expect_layer(layer_case given, td_dtype dtype) {
     free_tensors();
 }
 
-static pair random_pair(int64_t low, int64_t high) {
-    return (pair){random_between(low, high), random_between(low, high)};
-}
-
 static sides random_pads(int64_t most) {
     return (sides){random_between(0, most), random_between(0, most), random_between(0, most),
                    random_between(0, most)};
@@ -139,8 +132,8 @@ static layer_case with_random_window(layer_case given) {
     do {
         given.size = (pair){random_between(0, 12), random_between(0, 40)};
         given.window = (window_args){
-            random_pair(1, random_chance(0.2) ? 1 : 5), random_pair(1, random_between(1, 4)),
-            random_pair(1, random_between(1, 3)), random_pads(random_between(0, 5))};
+            random_pair(random_chance(0.2) ? 1 : 5), random_pair(random_between(1, 4)),
+            random_pair(random_between(1, 3)), random_pads(random_between(0, 5))};
     } while (!fit(&given, &fitted));
     return given;
 }

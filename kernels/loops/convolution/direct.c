@@ -2,7 +2,7 @@
  * input's gradient too. */
 #include "kernels/loops/convolution/correlate.h"
 
-static void run_direct(const void *state, const piece *part) {
+static void run_direct(const void *state, const portion *part) {
     const convolution *work = state;
     layer shape = as_forward(work);
     const box *cells = &part->cells;

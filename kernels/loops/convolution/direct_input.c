@@ -150,8 +150,8 @@ static void add_turn(const totals *sums, const window *turn, correlation *job, e
     }
 }
 
-static void add_group(const convolution *work, const piece *part, const totals *sums, int64_t group,
-                      range terms) {
+static void add_group(const convolution *work, const portion *part, const totals *sums,
+                      int64_t group, range terms) {
     const layer *shape = &work->shape;
     const window *fitted = &shape->window;
     const box *cells = &part->cells;
@@ -193,7 +193,7 @@ static void finish_row(element *to, const element *from, int64_t count, bool add
     vec_store_first(to + i, vec_finish(sum, rectify), count - i);
 }
 
-static void write_totals(const totals *sums, const piece *part, int64_t group, range terms) {
+static void write_totals(const totals *sums, const portion *part, int64_t group, range terms) {
     const box *cells = &part->cells;
     const element *from = sums->data;
     element *output = part->output + (group - cells->groups.first) * part->steps.groups;
@@ -209,7 +209,7 @@ static void write_totals(const totals *sums, const piece *part, int64_t group, r
     }
 }
 
-static void run_direct_input(const void *state, const piece *part) {
+static void run_direct_input(const void *state, const portion *part) {
     const convolution *work = state;
     const box *cells = &part->cells;
     totals sums = {cells, part->scratch + TOTALS_START, .pitch = length_of(cells->columns) + SLACK};

@@ -32,7 +32,7 @@ static right_factor pack_gradient(const convolution *work, int64_t first_channel
     return (right_factor){to, pitch, PANEL_COLUMNS};
 }
 
-static void run_group(const convolution *work, const piece *part, int64_t group) {
+static void run_group(const convolution *work, const portion *part, int64_t group) {
     const layer *shape = &work->shape;
     range terms = part->cells.columns;
     int64_t group_step = shape->inputs * window_cell_count(&shape->window);
@@ -64,7 +64,7 @@ static void run_group(const convolution *work, const piece *part, int64_t group)
                 &(matrix){sums, channels, length_of(terms), 1, block.sums_step});
 }
 
-static void run_direct_weight(const void *state, const piece *part) {
+static void run_direct_weight(const void *state, const portion *part) {
     for (int64_t group = part->cells.groups.first; group < part->cells.groups.last; group++)
         run_group(state, part, group);
 }

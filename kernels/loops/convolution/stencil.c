@@ -103,7 +103,7 @@ static void slide(const stencil *filter, element *output, int64_t step, pair siz
     }
 }
 
-static void run_filters(const convolution *work, const piece *part, const stage *room,
+static void run_filters(const convolution *work, const portion *part, const stage *room,
                         int64_t group, element *output, lookahead next) {
     const box *cells = &part->cells;
     int64_t taps = room->tap_count, outputs = work->shape.outputs, inputs = work->shape.inputs;
@@ -135,7 +135,7 @@ static lookahead plan_lookahead(const stage *room, const box *cells, int64_t inp
     return lookahead_over(staged, turns);
 }
 
-static void run_stencil(const void *state, const piece *part) {
+static void run_stencil(const void *state, const portion *part) {
     const convolution *work = state;
     const box *cells = &part->cells;
     layer shape = as_forward(work);

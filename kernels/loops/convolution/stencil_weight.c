@@ -73,7 +73,7 @@ static void add_band(const convolution *work, const box *cells, const stage *roo
 }
 
 /* The same band of all the images comes first, since those share a stage. */
-static void sum_group(const convolution *work, const piece *part, int64_t group, vec *totals) {
+static void sum_group(const convolution *work, const portion *part, int64_t group, vec *totals) {
     const layer *shape = &work->shape;
     banding bands = bands_of(shape);
     pair whole = window_counts(&shape->window);
@@ -93,7 +93,7 @@ static void sum_group(const convolution *work, const piece *part, int64_t group,
     }
 }
 
-static void run_stencil_weight(const void *state, const piece *part) {
+static void run_stencil_weight(const void *state, const portion *part) {
     const box *cells = &part->cells;
     int64_t outputs = length_of(cells->channels);
     int64_t count = length_of(cells->rows) * length_of(cells->columns);

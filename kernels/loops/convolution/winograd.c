@@ -94,7 +94,7 @@ static void multiply_points(product block, const spectra *inputs, const spectra 
 }
 
 /* Returns the spectra of one group's result. */
-static spectra multiply_group(const layer *shape, const piece *part, tiled_planes source,
+static spectra multiply_group(const layer *shape, const portion *part, tiled_planes source,
                               int64_t group) {
     form_layout layout = layout_of(shape);
     int64_t tiles = length_of(part->cells.images) * source.tiles.height * source.tiles.width;
@@ -125,7 +125,7 @@ static spectra multiply_group(const layer *shape, const piece *part, tiled_plane
     return sums;
 }
 
-static void run_winograd(const void *state, const piece *part) {
+static void run_winograd(const void *state, const portion *part) {
     const convolution *work = state;
     const box *cells = &part->cells;
     layer shape = as_forward(work);

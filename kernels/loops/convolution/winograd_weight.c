@@ -44,7 +44,7 @@ static tiled_planes planes_of(const td_tensor *tensor, const layer *shape, int64
 }
 
 /* Returns the gradient's spectra, with a row for each output and a column for each input. */
-static spectra sum_tiles(const convolution *work, const piece *part, int64_t group) {
+static spectra sum_tiles(const convolution *work, const portion *part, int64_t group) {
     const layer *shape = &work->shape;
     tiled_planes x = planes_of(work->x, shape, group, part->cells.rows);
     tiled_planes grad = planes_of(work->grad, shape, group, part->cells.channels);
@@ -68,7 +68,7 @@ static spectra sum_tiles(const convolution *work, const piece *part, int64_t gro
     return sums;
 }
 
-static void write_filters(const piece *part, const spectra *sums, element *output) {
+static void write_filters(const portion *part, const spectra *sums, element *output) {
     int64_t inputs = length_of(part->cells.rows), taps = length_of(part->cells.columns);
     for (int64_t channel = 0; channel < length_of(part->cells.channels); channel++) {
         for (int64_t input = 0; input < inputs; input += LANES) {
@@ -83,7 +83,7 @@ static void write_filters(const piece *part, const spectra *sums, element *outpu
     }
 }
 
-static void run_winograd_weight(const void *state, const piece *part) {
+static void run_winograd_weight(const void *state, const portion *part) {
     range groups = part->cells.groups;
     for (int64_t group = groups.first; group < groups.last; group++) {
         spectra sums = sum_tiles(state, part, group);

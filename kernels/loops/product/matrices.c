@@ -89,7 +89,7 @@ static void find_factors(const matrix_stack *stack, int64_t index, matrix *left,
     }
 }
 
-static void run_matrices(const void *state, const piece *part) {
+static void run_matrices(const void *state, const portion *part) {
     const matrix_stack *stack = state;
     const box *cells = &part->cells;
     int64_t step = even_step(length_of(part->terms), block_depths[stack->method]);

@@ -18,13 +18,13 @@ static int64_t cells_of(const cutting *cut) {
     return steps_of(&cut->whole).images * cut->whole.images;
 }
 
-static void run_pieces(const void *state, const task *work) {
+static void run_portions(const void *state, const task *work) {
     const summation *sums = state;
     const cutting *cut = &sums->cut;
-    piece part = {.steps = steps_of(&cut->whole),
-                  .rectify = sums->rectify && cut->parts == 1,
-                  .form = work->form,
-                  .scratch = work->scratch};
+    portion part = {.steps = steps_of(&cut->whole),
+                    .rectify = sums->rectify && cut->parts == 1,
+                    .form = work->form,
+                    .scratch = work->scratch};
     for (int64_t item = work->first; item < work->last; item++) {
         int64_t number = item / cut->boxes;
         part.cells = box_at(cut, item % cut->boxes);
@@ -102,7 +102,7 @@ static void plan_adding(const cutting *cut, plan *job) {
     plan_tiles(job, (tiling){add_parts, cell_ns, .rows = 1, .columns = cells});
 }
 
-void plan_summation(summation *sums, plan *job, piece_function *run, const cutting_rules *rules) {
+void plan_summation(summation *sums, plan *job, portion_function *run, const cutting_rules *rules) {
     *sums = (summation){run, .depth = rules->depth};
     cutting *cut = &sums->cut;
     *cut = cut_boxes(rules, sums, ELEMENT_BYTES);
@@ -112,7 +112,7 @@ void plan_summation(summation *sums, plan *job, piece_function *run, const cutti
         job->groups.items = cut->group_boxes;
         job->groups.start = group_start;
     }
-    plan_phase(job, run_pieces, capped_product(cut->boxes, cut->parts),
+    plan_phase(job, run_portions, capped_product(cut->boxes, cut->parts),
                rules->time(sums, &cut->size, divide_up(rules->depth, cut->parts)));
     if (cut->parts > 1)
         plan_adding(cut, job);

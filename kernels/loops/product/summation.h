@@ -1,4 +1,4 @@
-/* Plans and runs a result whose cells are sums. An algorithm only computes a piece, which is some
+/* Plans and runs a result whose cells are sums. An algorithm only computes a portion, which is some
  * terms of a box of cells. The cutting, the streaming and the adding up of parts are here. */
 #pragma once
 
@@ -13,21 +13,21 @@ typedef struct {
     bool rectify;
     const element *form;
     element *scratch;
-} piece;
+} portion;
 
 /* Writes every cell, with bits that do not depend on the box. A bias belongs to term 0. */
-typedef void piece_function(const void *state, const piece *part);
+typedef void portion_function(const void *state, const portion *part);
 
 /* The first member of the operator's state. */
 typedef struct {
-    piece_function *run;
+    portion_function *run;
     cutting cut;
     int64_t depth;
     bool rectify;
 } summation;
 
 /* Comes after the shape, which is not empty, and after the phase that makes a form. */
-void plan_summation(summation *sums, plan *job, piece_function *run, const cutting_rules *rules)
+void plan_summation(summation *sums, plan *job, portion_function *run, const cutting_rules *rules)
     PER_VARIANT(plan_summation);
 
 /* The last step of every sum. */

@@ -19,14 +19,14 @@ typedef struct {
 } tile_run;
 
 static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, int64_t side) {
-    int64_t row = first / planes->tiles.width, column = first % planes->tiles.width;
+    int64_t row = first / planes->grid.tiles.width, column = first % planes->grid.tiles.width;
     tile_run run = {
-        .tiles = even_step(smaller(planes->tiles.width - column, last - first), RUN_TILES),
-        .image = planes->data + row / planes->tiles.height * planes->image_step,
-        .row = planes->origin.height + row % planes->tiles.height * planes->tile,
-        .column = planes->origin.width + column * planes->tile,
+        .tiles = even_step(smaller(planes->grid.tiles.width - column, last - first), RUN_TILES),
+        .image = planes->data + row / planes->grid.tiles.height * planes->image_step,
+        .row = planes->origin.height + row % planes->grid.tiles.height * planes->grid.tile,
+        .column = planes->origin.width + column * planes->grid.tile,
     };
-    run.columns = (run.tiles - 1) * planes->tile + side;
+    run.columns = (run.tiles - 1) * planes->grid.tile + side;
     run.inside = steps_inside(run.column, 1, run.columns, planes->size.width);
     return run;
 }
@@ -76,32 +76,34 @@ static void load_band(band cells, const tiled_planes *from, const tile_run *run,
     }
 }
 
-ALWAYS_INLINE void to_points(element *to, int64_t to_step, const vec *from, int64_t step,
-                             int side) {
+ALWAYS_INLINE void to_points(element *to, int64_t to_step, const vec *from, int64_t step, int side,
+                             int points) {
     vec v[POINTS];
     load_points(v, (const element *)from, step * LANES, side);
-    if (side == POINTS)
-        transform_cells(v);
+    if (side == points)
+        transform_cells(v, points);
     else
-        evaluate(v, side);
-    store_points(to, to_step, v, POINTS);
+        evaluate(v, side, points);
+    store_points(to, to_step, v, points);
 }
 
 /* Going down first lets overlapping tiles share that half of the work. */
-ALWAYS_INLINE void make_spectra(spectra to, const tiled_planes *from, range tiles, int side) {
+ALWAYS_INLINE void make_spectra(spectra to, const tiled_planes *from, range tiles, int side,
+                                int points) {
     band cells;
-    int64_t step = from->tile;
+    int64_t step = from->grid.tile;
     for (int64_t first = tiles.first; first < tiles.last;) {
         tile_run run = run_at(from, first, tiles.last, side);
         for (int64_t channel = 0; channel < from->channels; channel += LANES) {
             load_band(cells, from, &run, channel, side);
             for (int64_t x = 0; x < run.columns; x++)
                 to_points((element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, &cells[0][x],
-                          BAND_PITCH, side);
-            for (int64_t i = 0; i < POINTS; i++) {
-                element *row = to.data + i * POINTS * to.point_step + channel;
+                          BAND_PITCH, side, points);
+            for (int64_t i = 0; i < points; i++) {
+                element *row = to.data + i * points * to.point_step + channel;
                 for (int64_t t = 0; t < run.tiles; t++)
-                    to_points(row + t * to.pitch, to.point_step, &cells[i][t * step], 1, side);
+                    to_points(row + t * to.pitch, to.point_step, &cells[i][t * step], 1, side,
+                              points);
             }
         }
         to.data += run.tiles * to.pitch;
@@ -110,14 +112,17 @@ ALWAYS_INLINE void make_spectra(spectra to, const tiled_planes *from, range tile
 }
 
 void input_spectra(const spectra *to, const tiled_planes *from, range tiles) {
-    make_spectra(*to, from, tiles, POINTS);
+    if (from->grid.points == POINTS)
+        make_spectra(*to, from, tiles, POINTS, POINTS);
+    else
+        make_spectra(*to, from, tiles, FEW_POINTS, FEW_POINTS);
 }
 
 void gradient_spectra(const spectra *to, const tiled_planes *from, range tiles) {
-    if (from->tile == LONG_TILE)
-        make_spectra(*to, from, tiles, LONG_TILE);
+    if (from->grid.tile == LONG_TILE)
+        make_spectra(*to, from, tiles, LONG_TILE, POINTS);
     else
-        make_spectra(*to, from, tiles, SHORT_TILE);
+        make_spectra(*to, from, tiles, SHORT_TILE, POINTS);
 }
 
 ALWAYS_INLINE void transposed_square(vec square[LANES], const vec *from) {
@@ -150,19 +155,19 @@ static void store_row(element *to, int64_t step, const vec *from, int64_t channe
 }
 
 ALWAYS_INLINE void invert_run(band cells, spectra from, int64_t tiles, vec bias, bool rectify,
-                              int side) {
+                              int side, int points) {
     vec v[POINTS];
-    for (int64_t i = 0; i < POINTS; i++) {
+    for (int64_t i = 0; i < points; i++) {
         for (int64_t t = 0; t < tiles; t++) {
-            load_points(v, from.data + i * POINTS * from.point_step + t * from.pitch,
-                        from.point_step, POINTS);
-            combine_points(v, side);
+            load_points(v, from.data + i * points * from.point_step + t * from.pitch,
+                        from.point_step, points);
+            combine_points(v, side, points);
             store_points((element *)&cells[i][t * side], LANES, v, side);
         }
     }
     for (int64_t x = 0; x < tiles * side; x++) {
-        load_points(v, (element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, POINTS);
-        combine_points(v, side);
+        load_points(v, (element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, points);
+        combine_points(v, side, points);
         UNROLL
         for (int i = 0; i < side; i++)
             cells[i][x] = vec_finish(v[i] + bias, rectify);
@@ -173,17 +178,19 @@ void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, co
                     bool rectify) {
     band cells;
     for (int64_t first = tiles.first; first < tiles.last;) {
-        tile_run run = run_at(to, first, tiles.last, to->tile);
-        range rows = steps_inside(run.row, 1, to->tile, to->size.height);
+        tile_run run = run_at(to, first, tiles.last, to->grid.tile);
+        range rows = steps_inside(run.row, 1, to->grid.tile, to->size.height);
         for (int64_t channel = 0; channel < to->channels; channel += LANES) {
             int64_t channels = smaller(to->channels - channel, LANES);
             spectra part = *from;
             part.data += (first - tiles.first) * from->pitch + channel;
             vec offsets = bias ? vec_load_first(bias + channel, channels) : vec_splat(0);
-            if (to->tile == LONG_TILE)
-                invert_run(cells, part, run.tiles, offsets, rectify, LONG_TILE);
+            if (to->grid.tile == LONG_TILE)
+                invert_run(cells, part, run.tiles, offsets, rectify, LONG_TILE, POINTS);
+            else if (to->grid.points == POINTS)
+                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE, POINTS);
             else
-                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE);
+                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE, FEW_POINTS);
             element *planes = run.image + channel * to->channel_step;
             for (int64_t i = rows.first; i < rows.last; i++)
                 store_row(planes + (run.row + i) * to->row_step + (run.column + run.inside.first),
@@ -192,23 +199,4 @@ void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, co
         }
         first += run.tiles;
     }
-}
-
-static bool has_adjacent_taps(const window_axis *axis, int64_t count) {
-    return axis->kernel == count && axis->stride == 1 && axis->dilation == 1;
-}
-
-/* With few tiles, the time goes to reading the filters' spectra, which are larger than the filters.
- * With few channels, or tiles that hang over the edge, it goes to the transforms. */
-bool suits_winograd(const convolution *work) {
-    enum { LEAST_CHANNELS = 8, LEAST_TILES = 8, LEAST_PRODUCTS = SPECTRUM * 3 / 2 };
-    const window *fitted = &work->shape.window;
-    int64_t taps = fitted->across.kernel == SHORT_TAPS ? SHORT_TAPS : LONG_TAPS;
-    if (!has_adjacent_taps(&fitted->down, taps) || !has_adjacent_taps(&fitted->across, taps) ||
-        smaller(work->shape.inputs, work->shape.outputs) < LEAST_CHANNELS)
-        return false;
-    layer shape = as_forward(work);
-    int64_t tiles = tile_counts(&shape.window).height * tile_counts(&shape.window).width;
-    return shape.images * tiles >= LEAST_TILES &&
-           window_position_count(fitted) * taps * taps >= LEAST_PRODUCTS * tiles;
 }

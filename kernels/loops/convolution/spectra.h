@@ -1,13 +1,12 @@
-/* Takes tiles of planes to their spectra, which are their values at Winograd's 6x6 points, and
+/* Takes tiles of planes to their spectra, which are their values at Winograd's points, and
  * back. A vector's lanes are channels, so a plane of any width fills them. */
 #pragma once
 
-#include "kernels/loops/convolution/convolution.h"
-#include "kernels/loops/convolution/transforms.h"
+#include "kernels/loops/convolution/scheme.h"
 
 enum {
-    SPECTRUM = POINTS * POINTS,
-    MOST_TILES = 48, /* at a time */
+    SPECTRUM = POINTS * POINTS, /* at most */
+    MOST_TILES = 48,            /* at a time */
     MOST_CHANNELS = 128,
     /* The elements of the largest `spectra`. */
     SPECTRA_SCRATCH = SPECTRUM * (MOST_TILES * (MOST_CHANNELS + LINE_ELEMENTS) + LINE_ELEMENTS),
@@ -29,10 +28,9 @@ typedef struct {
     element *data; /* the first channel of the first image */
     int64_t channels;
     int64_t image_step, channel_step, row_step;
-    pair size;    /* no cell outside this is touched */
-    pair origin;  /* the first tile's first cell, which may be outside */
-    pair tiles;   /* in an image */
-    int64_t tile; /* the step from one to the next */
+    pair size;   /* no cell outside this is touched */
+    pair origin; /* the first tile's first cell, which may be outside */
+    scheme grid;
 } tiled_planes;
 
 /* A tensor's planes from one image on, still without channels or tiles. */
@@ -43,23 +41,11 @@ static inline tiled_planes tile_planes(const td_tensor *tensor, int64_t image) {
         (element *)tensor->data + image * image_step, 0, image_step, plane, size.width, size};
 }
 
-static inline int64_t tile_size(const window *fitted) {
-    return fitted->across.kernel == SHORT_TAPS ? LONG_TILE : SHORT_TILE;
-}
-
-static inline pair tile_counts(const window *fitted) {
-    int64_t size = tile_size(fitted);
-    return (pair){divide_up(fitted->down.count, size), divide_up(fitted->across.count, size)};
-}
-
-/* Whether the transforms can serve a pass, and will pay for themselves. */
-bool suits_winograd(const convolution *work) PER_VARIANT(suits_winograd);
-
-/* Takes 6x6 cells for each tile, so that they overlap. */
+/* Takes as many cells for each tile as there are points, so that they overlap. */
 void input_spectra(const spectra *to, const tiled_planes *from, range tiles)
     PER_VARIANT(input_spectra);
 
-/* Takes each tile's own cells. */
+/* Takes each tile's own cells, to POINTS points. */
 void gradient_spectra(const spectra *to, const tiled_planes *from, range tiles)
     PER_VARIANT(gradient_spectra);
 
@@ -67,7 +53,7 @@ void gradient_spectra(const spectra *to, const tiled_planes *from, range tiles)
 void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, const element *bias,
                     bool rectify) PER_VARIANT(invert_spectra);
 
-/* A guess at the time that any of these takes for one tile. */
+/* A guess at the time that any of these takes for one tile of POINTS points. */
 static inline double spectrum_ns(int64_t channels) {
     return 60 * (double)divide_up(channels, LANES);
 }

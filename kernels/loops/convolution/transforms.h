@@ -1,13 +1,14 @@
 /* Winograd's transforms along one axis. Six products give a tile of four results for a filter of
- * three taps, or of two results for one of five.
+ * three taps, or of two results for one of five. Four give two results for three taps.
  *
  * Polynomials are multiplied through their values at 0, A, -A, B, -B and infinity. With A and B
- * near each other's reciprocals, the error is several times less than with 1 and 2. */
+ * near each other's reciprocals, the error is several times less than with 1 and 2. Four points
+ * leave out B and -B. */
 #pragma once
 
 #include "kernels/simd/simd.h"
 
-enum { POINTS = 6, SHORT_TAPS = 3, LONG_TAPS = 5, SHORT_TILE = 2, LONG_TILE = 4 };
+enum { POINTS = 6, FEW_POINTS = 4, SHORT_TAPS = 3, LONG_TAPS = 5, SHORT_TILE = 2, LONG_TILE = 4 };
 
 static const element POINT_A = 0.625F, POINT_B = 1.5F;
 
@@ -15,9 +16,17 @@ ALWAYS_INLINE vec add_scaled(vec sum, element factor, vec term) {
     return vec_fma(vec_splat(factor), term, sum);
 }
 
-/* Six cells of the input, as the factors of the six products. */
-ALWAYS_INLINE void transform_cells(vec v[POINTS]) {
+/* Cells of the input, as the factors of as many products. */
+ALWAYS_INLINE void transform_cells(vec v[POINTS], int points) {
     const element a = POINT_A, b = POINT_B, aa = a * a, bb = b * b;
+    if (points == FEW_POINTS) {
+        vec even = v[2], odd = v[1];
+        v[0] = add_scaled(even, -aa, v[0]);
+        v[3] = add_scaled(v[3], -aa, odd);
+        v[1] = add_scaled(even, a, odd);
+        v[2] = add_scaled(even, -a, odd);
+        return;
+    }
     vec even_a = add_scaled(v[4], -bb, v[2]), odd_a = add_scaled(v[3], -bb, v[1]);
     vec even_b = add_scaled(v[4], -aa, v[2]), odd_b = add_scaled(v[3], -aa, v[1]);
     v[0] = add_scaled(add_scaled(v[4], -(aa + bb), v[2]), aa * bb, v[0]);
@@ -39,19 +48,26 @@ ALWAYS_INLINE vec every_other_term(const vec v[POINTS], int first, int count, el
 }
 
 /* The taps of a filter or the cells of a tile, as their polynomial's values at the points. */
-ALWAYS_INLINE void evaluate(vec v[POINTS], int count) {
+ALWAYS_INLINE void evaluate(vec v[POINTS], int count, int points) {
     const element a = POINT_A, b = POINT_B;
     vec even_a = every_other_term(v, 0, count, a * a), odd_a = every_other_term(v, 1, count, a * a);
     vec even_b = every_other_term(v, 0, count, b * b), odd_b = every_other_term(v, 1, count, b * b);
-    v[5] = v[count - 1];
+    v[points - 1] = v[count - 1];
     v[1] = add_scaled(even_a, a, odd_a);
     v[2] = add_scaled(even_a, -a, odd_a);
+    if (points == FEW_POINTS)
+        return;
     v[3] = add_scaled(even_b, b, odd_b);
     v[4] = add_scaled(even_b, -b, odd_b);
 }
 
-/* The transpose of `evaluate`: six products, as `count` results. */
-ALWAYS_INLINE void combine_points(vec v[POINTS], int count) {
+/* The transpose of `evaluate`: the products, as `count` results. */
+ALWAYS_INLINE void combine_points(vec v[POINTS], int count, int points) {
+    if (points == FEW_POINTS) {
+        v[0] += v[1] + v[2];
+        v[1] = add_scaled(v[3], POINT_A, v[1] - v[2]);
+        return;
+    }
     vec at_a[] = {v[1] + v[2], v[1] - v[2]}, at_b[] = {v[3] + v[4], v[3] - v[4]};
     element a = 1, b = 1;
     v[0] = v[0] + at_a[0] + at_b[0];
@@ -65,8 +81,14 @@ ALWAYS_INLINE void combine_points(vec v[POINTS], int count) {
 }
 
 /* Lagrange's denominators. They go with the filter's side, which is transformed least often. */
-ALWAYS_INLINE void normalise(vec v[POINTS]) {
+ALWAYS_INLINE void normalise(vec v[POINTS], int points) {
     const element aa = POINT_A * POINT_A, bb = POINT_B * POINT_B;
+    if (points == FEW_POINTS) {
+        v[0] *= -1 / aa;
+        v[1] *= 1 / (2 * aa);
+        v[2] *= 1 / (2 * aa);
+        return;
+    }
     v[0] *= 1 / (aa * bb);
     v[1] *= 1 / (2 * aa * (aa - bb));
     v[2] *= 1 / (2 * aa * (aa - bb));

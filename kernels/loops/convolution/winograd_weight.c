@@ -17,14 +17,14 @@ ALWAYS_INLINE void invert_filters(element *to, const element *from, int64_t poin
     vec half[POINTS][POINTS], taps[LONG_TAPS * LONG_TAPS];
     for (int64_t row = 0; row < POINTS; row++) {
         load_points(half[row], from + row * POINTS * point_step, point_step, POINTS);
-        normalise(half[row]);
-        combine_points(half[row], side);
+        normalise(half[row], POINTS);
+        combine_points(half[row], side, POINTS);
     }
     for (int64_t column = 0; column < side; column++) {
         vec v[POINTS];
         load_points(v, (element *)&half[0][column], sizeof half[0] / ELEMENT_BYTES, POINTS);
-        normalise(v);
-        combine_points(v, side);
+        normalise(v, POINTS);
+        combine_points(v, side, POINTS);
         for (int64_t row = 0; row < side; row++)
             taps[row * side + column] = vec_finish(v[row], rectify);
     }
@@ -32,22 +32,21 @@ ALWAYS_INLINE void invert_filters(element *to, const element *from, int64_t poin
     copy_matrix(to, filter, &(matrix){(element *)taps, count, filter, 1, LANES});
 }
 
-static tiled_planes planes_of(const td_tensor *tensor, const layer *shape, int64_t group,
+static tiled_planes planes_of(const td_tensor *tensor, const convolution *work, int64_t group,
                               range channels) {
     tiled_planes planes = tile_planes(tensor, 0);
-    int64_t first = channel_count(tensor) / shape->groups * group + channels.first;
+    int64_t first = channel_count(tensor) / work->shape.groups * group + channels.first;
     planes.data += first * planes.channel_step;
     planes.channels = length_of(channels);
-    planes.tiles = tile_counts(&shape->window);
-    planes.tile = tile_size(&shape->window);
+    planes.grid = scheme_of(work);
     return planes;
 }
 
 /* Returns the gradient's spectra, with a row for each output and a column for each input. */
 static spectra sum_tiles(const convolution *work, const portion *part, int64_t group) {
     const layer *shape = &work->shape;
-    tiled_planes x = planes_of(work->x, shape, group, part->cells.rows);
-    tiled_planes grad = planes_of(work->grad, shape, group, part->cells.channels);
+    tiled_planes x = planes_of(work->x, work, group, part->cells.rows);
+    tiled_planes grad = planes_of(work->grad, work, group, part->cells.channels);
     x.origin = (pair){-shape->window.down.before, -shape->window.across.before};
     int64_t step = even_step(length_of(part->terms), MOST_TILES);
     spectra sums = spectra_at(part->scratch, grad.channels, x.channels);
@@ -101,9 +100,9 @@ static double winograd_weight_ns(const void *state, const extents *size, int64_t
 
 bool plan_winograd_weight(convolution *work, plan *job) {
     const layer *shape = &work->shape;
-    if (!suits_winograd(work))
+    pair tiles = scheme_of(work).tiles;
+    if (tiles.height == 0)
         return false;
-    pair tiles = tile_counts(&shape->window);
     int64_t taps = window_tap_count(&shape->window);
     cutting_rules rules = {
         .whole = {{1, shape->groups, shape->outputs, shape->inputs, taps}},

@@ -15,14 +15,15 @@ typedef struct {
 static form_layout layout_of(const layer *shape, const scheme *grid) {
     int64_t inputs = round_up(even_step(shape->inputs, MOST_CHANNELS), LANES);
     int64_t panels = divide_up(shape->outputs, PANEL_COLUMNS), panel_step = inputs * PANEL_COLUMNS;
-    int64_t point_step = odd_pitch(panels * panel_step);
-    return (form_layout){inputs,     divide_up(shape->inputs, inputs), panels, panel_step,
-                         point_step, spectrum_size(grid) * point_step};
+    int64_t blocks = divide_up(shape->inputs, inputs), point_step = odd_pitch(panels * panel_step);
+    int64_t block_step = spectrum_size(grid) * point_step;
+    return (form_layout){inputs, blocks, panels, panel_step, point_step, block_step};
 }
 
 ALWAYS_INLINE void transform_filters(element *to, int64_t point_step, const element *taps,
                                      int64_t step, int side, int points) {
     vec half[POINTS][POINTS];
+    UNROLL
     for (int64_t column = 0; column < side; column++) {
         vec v[POINTS];
         load_points(v, taps + column * step, side * step, side);
@@ -30,6 +31,7 @@ ALWAYS_INLINE void transform_filters(element *to, int64_t point_step, const elem
         normalise(v, points);
         store_points((element *)&half[0][column], sizeof half[0] / ELEMENT_BYTES, v, points);
     }
+    UNROLL
     for (int64_t row = 0; row < points; row++) {
         evaluate(half[row], side, points);
         normalise(half[row], points);
@@ -37,9 +39,16 @@ ALWAYS_INLINE void transform_filters(element *to, int64_t point_step, const elem
     }
 }
 
+/* A panel is read and written in more streams than the processor follows by itself. */
+ALWAYS_INLINE void prefetch_each(const element *first, int64_t step, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        __builtin_prefetch(first + i * step);
+}
+
 /* For the input's gradient, the weight's two channel axes change places and its taps reverse. */
 static void make_panel(const convolution *work, int64_t group, range inputs, range outputs,
                        element *to, int64_t point_step) {
+    enum { INPUTS_AHEAD = 8 };
     layer shape = as_forward(work);
     int64_t points = scheme_of(work).points;
     bool flipped = work->pass == PASS_INPUT_GRADIENT;
@@ -53,6 +62,8 @@ static void make_panel(const convolution *work, int64_t group, range inputs, ran
     int64_t step = flipped ? -PANEL_COLUMNS : PANEL_COLUMNS;
     for (int64_t input = inputs.first; input < inputs.last; input++, to += PANEL_COLUMNS) {
         matrix filters = {from + input * input_step, count, length_of(outputs), 1, output_step};
+        prefetch_each(filters.data + INPUTS_AHEAD * input_step, output_step, filters.columns);
+        prefetch_each(to + INPUTS_AHEAD * (int64_t)PANEL_COLUMNS, point_step, points * points);
         copy_matrix(taps, PANEL_COLUMNS, &filters);
         for (int64_t lane = 0; lane < PANEL_COLUMNS; lane += LANES) {
             if (points == FEW_POINTS)
@@ -103,16 +114,16 @@ static void multiply_points(product block, const spectra *inputs, const spectra 
 static spectra multiply_group(const layer *shape, const portion *part, tiled_planes source,
                               int64_t group) {
     form_layout layout = layout_of(shape, &source.grid);
-    int64_t tiles =
-        length_of(part->cells.images) * source.grid.tiles.height * source.grid.tiles.width;
+    pair each = source.grid.tiles;
+    int64_t tiles = length_of(part->cells.images) * each.height * each.width;
+    int64_t points = spectrum_size(&source.grid);
     int64_t first = part->cells.channels.first, outputs = length_of(part->cells.channels);
     spectra sums = spectra_at(part->scratch, tiles, outputs);
     /* If nothing is added later, a point's sums replace inputs that have been used. */
     spectra inputs = spectra_at(part->scratch + SPECTRA_SCRATCH, tiles, layout.block_inputs);
     if (layout.blocks == 1)
-        inputs.data =
-            sums.data + sums.point_step +
-            (spectrum_size(&source.grid) - 1) * larger(sums.point_step - inputs.point_step, 0);
+        inputs.data = sums.data + sums.point_step +
+                      (points - 1) * larger(sums.point_step - inputs.point_step, 0);
     const element *form = part->form + group * layout.blocks * layout.block_step +
                           first / PANEL_COLUMNS * layout.panel_step + first % PANEL_COLUMNS;
     for (int64_t number = 0; number < layout.blocks; number++) {
@@ -126,7 +137,7 @@ static spectra multiply_group(const layer *shape, const portion *part, tiled_pla
                          .sums = sums.data,
                          .sums_step = sums.pitch,
                          .adds = number > 0};
-        multiply_points(block, &inputs, &sums, spectrum_size(&source.grid), layout.point_step,
+        multiply_points(block, &inputs, &sums, points, layout.point_step,
                         number + 1 == layout.blocks);
         source.data += source.channels * source.channel_step;
         form += layout.block_step;

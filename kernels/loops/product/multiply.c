@@ -141,7 +141,7 @@ static void plan_lookaheads(const product *block, tile_place *at) {
 
 void multiply(const product *block) {
     const left_factor *left = &block->left;
-    tile_place at;
+    tile_place at; /* to clear all of it would show in a stack of tiny products */
     at.sums_step = block->sums_step;
     at.next_strip.rest.rows = at.ahead.rest.rows = 0;
     if (block->cold_left || block->ahead.rows > 0)

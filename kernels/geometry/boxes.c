@@ -124,6 +124,11 @@ int64_t box_start(const cutting *cut, const box *cells) {
     return start;
 }
 
+int64_t box_group_start(const cutting *cut, int64_t group) {
+    box cells = box_at(cut, group * cut->group_boxes);
+    return box_start(cut, &cells);
+}
+
 range share_of(int64_t depth, int64_t part, int64_t parts) {
     int64_t each = depth / parts, longer = depth % parts;
     int64_t first = part * each + smaller(part, longer);

@@ -53,6 +53,9 @@ box box_at(const cutting *cut, int64_t index);
 /* The place of a box's first cell in the result. */
 int64_t box_start(const cutting *cut, const box *cells);
 
+/* That of a group's first box, after cut_for_streaming. */
+int64_t box_group_start(const cutting *cut, int64_t group);
+
 /* The terms of one part. */
 range share_of(int64_t depth, int64_t part, int64_t parts);
 

@@ -1,3 +1,4 @@
+#include "kernels/geometry/broadcast.h"
 #include "kernels/loops/product/matrices.h"
 
 typedef struct {
@@ -19,40 +20,10 @@ static matrix matrix_of(const td_tensor *tensor, bool transpose) {
     return transpose ? transposed(stored) : stored;
 }
 
-/* Axis number `back` from the end, where the last is 1. */
-static int64_t axis_from_end(const td_tensor *tensor, int back) {
-    return back <= tensor->rank ? tensor->shape[tensor->rank - back] : 1;
-}
-
-/* Adds an axis outside the others, as part of the last one if it continues that. */
-static void add_axis(matrix_stack *stack, stack_axis axis) {
-    stack_axis *last = &stack->axes[larger(stack->axis_count - 1, 0)];
-    if (stack->axis_count > 0 && axis.left_step == last->left_step * last->count &&
-        axis.right_step == last->right_step * last->count)
-        last->count *= axis.count;
-    else if (axis.count != 1)
-        stack->axes[stack->axis_count++] = axis;
-}
-
-static bool broadcast_shape(const matmul *op, plan *job, td_error *error) {
-    integers shape = {(int)larger(op->a.rank, op->b.rank)};
-    shape.items[shape.count - 2] = op->stack.left.rows;
-    shape.items[shape.count - 1] = op->stack.right.columns;
-    for (int back = 3; back <= shape.count; back++) {
-        int64_t a = axis_from_end(&op->a, back), b = axis_from_end(&op->b, back);
-        if (a != b && a != 1 && b != 1)
-            return td_fail(error, TD_INVALID_ARGUMENT,
-                           "b: the leading axes of %s do not broadcast with those of a, %s",
-                           td_shape_phrase(&op->b).string, td_shape_phrase(&op->a).string);
-        shape.items[shape.count - back] = a == 1 ? b : a;
-    }
-    return plan_shape(job, &op->a, 0, shape, error);
-}
-
-static int64_t step_along(const td_tensor *tensor, int back) {
-    if (axis_from_end(tensor, back) == 1)
-        return 0;
-    return td_axes_count(tensor, tensor->rank - back + 1, tensor->rank);
+/* The axes before its matrices. */
+static td_tensor stack_of(td_tensor tensor) {
+    tensor.rank -= 2;
+    return tensor;
 }
 
 static bool plan_matmul(void *state, plan *job, td_error *error) {
@@ -67,14 +38,17 @@ static bool plan_matmul(void *state, plan *job, td_error *error) {
                        "b: expected %" PRId64 " %s, as a has %s, got %s", stack->left.columns,
                        op->transpose_b ? "columns" : "rows", op->transpose_a ? "rows" : "columns",
                        td_shape_phrase(&op->b).string);
-    if (!broadcast_shape(op, job, error))
+    td_tensor a_stack = stack_of(op->a), b_stack = stack_of(op->b);
+    if (!plan_broadcast(job, &a_stack, &b_stack, error)) {
+        td_error_prefix(error, "the leading axes: ");
         return false;
-    if (td_tensor_count(&job->output) == 0)
-        return true;
-    for (int back = 3; back <= job->output.rank; back++)
-        add_axis(stack, (stack_axis){axis_from_end(&job->output, back), step_along(&op->a, back),
-                                     step_along(&op->b, back)});
-    plan_matrices(stack, job);
+    }
+    stack->path = broadcast_walk(&job->output, &a_stack, &b_stack);
+    integers axes = {2, {stack->left.rows, stack->right.columns}};
+    if (!plan_shape(job, &job->output, job->output.rank, axes, error))
+        return false;
+    if (td_tensor_count(&job->output) > 0)
+        plan_matrices(stack, job);
     return true;
 }
 

@@ -87,6 +87,12 @@ ALWAYS_INLINE vec vec_load(const element *from) {
     return *(const vec_in_memory *)from;
 }
 
+#define STRIDES_FROM(lane, from) (from)[(lane)*stride]
+
+ALWAYS_INLINE vec vec_load_strided(const element *from, int64_t stride) {
+    return (vec){EACH_LANE(STRIDES_FROM, from)};
+}
+
 ALWAYS_INLINE void vec_store(element *to, vec v) {
     *(vec_in_memory *)to = v;
 }

@@ -81,15 +81,13 @@ gather_term(const patch_source *source, const term_table *table, const segment *
     }
 }
 
-#define STRIDED(lane, from) (from)[(lane)*stride]
-
 /* Reads within LANES * stride elements. */
 ALWAYS_INLINE vec load_every(const element *from, int64_t stride) {
     if (__builtin_constant_p(stride) && stride == 1)
         return vec_load(from);
     if (__builtin_constant_p(stride) && stride == 2)
         return vec_evens(vec_load(from), vec_load(from + LANES));
-    return (vec){EACH_LANE(STRIDED, from)};
+    return vec_load_strided(from, stride);
 }
 
 /* Padding is read too, as whatever lies there in the tensor, and then masked. */

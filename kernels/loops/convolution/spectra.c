@@ -37,7 +37,7 @@ ALWAYS_INLINE void load_square(vec *to, const element *from, int64_t step, int64
     vec square[LANES];
     UNROLL
     for (int i = 0; i < LANES; i++) {
-        square[i] = count == LANES ? vec_load(from) : vec_load_first(from, count);
+        square[i] = vec_load_up_to(from, count);
         __builtin_prefetch(from + LANES * step);
         from += i + 1 < channels ? step : 0;
     }

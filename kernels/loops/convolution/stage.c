@@ -80,7 +80,7 @@ void prepare_stage(stage *room, element *data, const window *fitted, pair spread
 /* Takes `count` cells, up to `stride` vectors. The zeros after the last fall on padding. */
 ALWAYS_INLINE void stage_cells(element *to, int64_t to_odds, const element *from, int64_t count,
                                int stride, int spread) {
-    vec first = count >= LANES ? vec_load(from) : vec_load_first(from, count), zeros = {0};
+    vec first = vec_load_up_to(from, count), zeros = {0};
     if (stride == 2) {
         vec second = count == 2 * (int64_t)LANES ? vec_load(from + LANES)
                      : count > LANES             ? vec_load_first(from + LANES, count - LANES)

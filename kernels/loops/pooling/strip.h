@@ -15,7 +15,6 @@
     ((window) % (LANES / 2) / HALF_BLOCK * BLOCK_LANES + (window) / (LANES / 2) * HALF_BLOCK + \
      (window) % HALF_BLOCK)
 #define CELL_IN(lane, odd) (2 * WINDOW_IN(lane, 0) + (odd))
-#define STRIDES_FROM(lane, from) (from)[(lane)*stride]
 
 /* The number of the window in each lane. */
 ALWAYS_INLINE mask strip_windows(int64_t stride) {
@@ -33,7 +32,7 @@ ALWAYS_INLINE int64_t strip_span(int64_t stride, int64_t reach) {
 
 /* Every stride-th cell, in order. */
 ALWAYS_INLINE vec strip_gather(const element *from, int64_t stride) {
-    return stride == 1 ? vec_load(from) : (vec){EACH_LANE(STRIDES_FROM, from)};
+    return stride == 1 ? vec_load(from) : vec_load_strided(from, stride);
 }
 
 /* The cell at `offset` in each window. */

@@ -9,10 +9,10 @@ ALWAYS_INLINE void add_terms(vec sums[FEW][MANY], const element *few[FEW],
                              const element *many[MANY], int rows, int64_t k, int64_t lanes) {
     UNROLL
     for (int j = 0; j < MANY; j++) {
-        vec b = lanes == LANES ? vec_load(many[j] + k) : vec_load_first(many[j] + k, lanes);
+        vec b = vec_load_up_to(many[j] + k, lanes);
         UNROLL
         for (int i = 0; i < rows; i++) {
-            vec a = lanes == LANES ? vec_load(few[i] + k) : vec_load_first(few[i] + k, lanes);
+            vec a = vec_load_up_to(few[i] + k, lanes);
             sums[i][j] = vec_fma(a, b, sums[i][j]);
         }
     }

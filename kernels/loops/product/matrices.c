@@ -77,16 +77,8 @@ static void multiply_block(const matrix_stack *stack, product *block, const matr
         multiply_in_place(block, right, stack->method == AXPY, scratch);
 }
 
-static void find_factors(const matrix_stack *stack, int64_t index, matrix *left, matrix *right) {
-    left->data = stack->left_tensor->data;
-    right->data = stack->right_tensor->data;
-    for (int i = 0; i < stack->axis_count; i++) {
-        const stack_axis *axis = &stack->axes[i];
-        int64_t outer = index < axis->count ? 0 : index / axis->count;
-        left->data += (index - outer * axis->count) * axis->left_step;
-        right->data += (index - outer * axis->count) * axis->right_step;
-        index = outer;
-    }
+static const element *matrix_in(const td_tensor *tensor, const matrix *shape, int64_t number) {
+    return (const element *)tensor->data + number * shape->rows * shape->columns;
 }
 
 static void run_matrices(const void *state, const portion *part) {
@@ -95,8 +87,11 @@ static void run_matrices(const void *state, const portion *part) {
     int64_t step = even_step(length_of(part->terms), block_depths[stack->method]);
     matrix left = stack->left, right = stack->right;
     product block = {.sums_step = part->steps.rows};
+    walk_place at = walk_seek(&stack->path, cells->images.first);
     for (int64_t index = cells->images.first; index < cells->images.last; index++) {
-        find_factors(stack, index, &left, &right);
+        left.data = matrix_in(stack->left_tensor, &left, at.offsets[0]);
+        right.data = matrix_in(stack->right_tensor, &right, at.offsets[1]);
+        walk_advance(&stack->path, &at, 0, 1);
         range terms = {0, part->terms.first};
         do {
             terms = next_block(terms, step, part->terms);
@@ -135,10 +130,11 @@ static double matrices_ns(const void *state, const extents *size, int64_t depth)
 /* A stack with one right factor is one tall product, and a column of results is also a row. */
 static void simplify(matrix_stack *stack) {
     matrix *left = &stack->left;
-    if (stack->axis_count == 1 && stack->axes[0].right_step == 0 && left->column_step == 1) {
+    walk *path = &stack->path;
+    if (path->rank == 1 && path->axes[0].strides[1] == 0 && left->column_step == 1) {
         left->row_step = left->columns;
-        left->rows *= stack->axes[0].count;
-        stack->axis_count = 0;
+        left->rows *= path->axes[0].length;
+        *path = walk_start();
     }
     if (stack->right.columns != 1 || left->columns < LANES)
         return;
@@ -147,9 +143,9 @@ static void simplify(matrix_stack *stack) {
     stack->right_tensor = before.left_tensor;
     stack->left = transposed(before.right);
     stack->right = transposed(before.left);
-    for (int i = 0; i < stack->axis_count; i++) {
-        stack->axes[i].left_step = before.axes[i].right_step;
-        stack->axes[i].right_step = before.axes[i].left_step;
+    for (int i = 0; i < path->rank; i++) {
+        path->axes[i].strides[0] = before.path.axes[i].strides[1];
+        path->axes[i].strides[1] = before.path.axes[i].strides[0];
     }
 }
 

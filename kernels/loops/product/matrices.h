@@ -1,6 +1,7 @@
 /* A stack of matrix products, by the method that suits their shape. */
 #pragma once
 
+#include "kernels/geometry/walk.h"
 #include "kernels/loops/product/pack.h"
 
 typedef enum {
@@ -10,17 +11,11 @@ typedef enum {
     DOTS,     /* one factor is thin, and the other runs along the depth */
 } product_method;
 
-/* An axis of the stack. A factor that is broadcast along it has a step of 0. */
-typedef struct {
-    int64_t count, left_step, right_step;
-} stack_axis;
-
 typedef struct {
     summation sums;
     const td_tensor *left_tensor, *right_tensor;
-    matrix left, right;               /* without data, which comes after planning */
-    stack_axis axes[TD_MAX_RANK - 2]; /* innermost first */
-    int axis_count;
+    matrix left, right; /* without data, which comes after planning */
+    walk path;          /* over the stack; its operands are the two factors, in whole matrices */
     product_method method;
 } matrix_stack;
 

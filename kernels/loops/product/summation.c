@@ -37,9 +37,7 @@ static void run_portions(const void *state, const task *work) {
 }
 
 static int64_t group_start(const void *state, int64_t group) {
-    const cutting *cut = &((const summation *)state)->cut;
-    box cells = box_at(cut, group * cut->group_boxes);
-    return box_start(cut, &cells);
+    return box_group_start(&((const summation *)state)->cut, group);
 }
 
 /* As many lanes as make a vector of doubles. gcc would keep a wider one on the stack. */
@@ -54,7 +52,7 @@ ALWAYS_INLINE vec add_up(const element *from, int64_t step, int64_t count, int64
     doubles totals[NARROWS] = {0};
     narrow halves[NARROWS];
     for (int64_t part = 0; part < count; part++, from += step) {
-        vec cells = lanes == LANES ? vec_load(from) : vec_load_first(from, lanes);
+        vec cells = vec_load_up_to(from, lanes);
         UNROLL
         for (int i = 0; i < NARROWS; i++) {
             memcpy(&halves[i], (char *)&cells + (size_t)i * sizeof(narrow), sizeof(narrow));

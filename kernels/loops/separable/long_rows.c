@@ -52,9 +52,7 @@ static void run_boxes(const void *state, const task *work) {
 }
 
 static int64_t group_start(const void *state, int64_t group) {
-    const cutting *boxes = &((const separable *)state)->boxes;
-    box cells = box_at(boxes, group * boxes->group_boxes);
-    return box_start(boxes, &cells);
+    return box_group_start(&((const separable *)state)->boxes, group);
 }
 
 /* As a tile does, a box has whole planes or rows of one. */

@@ -80,8 +80,7 @@ static bool write_text(td_encoder *coder, const td_arg *arg, td_error *error) {
         return td_fail(error, TD_INVALID_ARGUMENT, "expected a string, got NULL");
     td_order *order = &coder->request->order;
     if (order->repeatable && (arg->kind == ARG_NAMED || coder->texts_are_names))
-        order->repeatable =
-            strncmp(text, "public/", strlen("public/")) == 0 || is_earlier_step(coder, text);
+        order->repeatable = td_name_is_public(td_text_of(text)) || is_earlier_step(coder, text);
     td_write_string(&coder->packer, text);
     return true;
 }

@@ -18,6 +18,19 @@ bool td_text_is(td_text text, const char *string) {
     return same == text.length && !string[same];
 }
 
+static size_t prefix_length(td_text text, const char *prefix) {
+    size_t length = strlen(prefix);
+    return text.length >= length && memcmp(text.bytes, prefix, length) == 0 ? length : 0;
+}
+
+bool td_name_is_public(td_text name) {
+    return prefix_length(name, "public/") > 0;
+}
+
+size_t td_mark_length(const char *string) {
+    return prefix_length(td_text_of(string), "\xef\xbb\xbf");
+}
+
 int td_text_compare(td_text a, td_text b) {
     size_t common = a.length < b.length ? a.length : b.length;
     int order = common ? memcmp(a.bytes, b.bytes, common) : 0;

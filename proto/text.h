@@ -19,6 +19,12 @@ td_text td_text_of(const char *string);
 bool td_text_is(td_text text, const char *string);
 bool td_text_is_utf8(td_text text);
 
+/* Whether every connection sees the tensor that is stored under this name. */
+bool td_name_is_public(td_text name);
+
+/* Some editors start a UTF-8 file with a byte order mark. 0 if the string has none. */
+size_t td_mark_length(const char *string);
+
 /* Orders by bytes, as strcmp does. */
 int td_text_compare(td_text a, td_text b);
 

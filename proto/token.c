@@ -5,8 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 /* Reads until a line has ended, since a pipe gives it in parts. -1 on failure, with errno. */
 static ssize_t read_start(const char *path, char *start, size_t capacity) {
     int file = (int)TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC));
@@ -23,15 +21,14 @@ static ssize_t read_start(const char *path, char *start, size_t capacity) {
 }
 
 bool td_token_read(const char *path, char token[TD_MAX_TOKEN_BYTES + 1], td_error *error) {
-    char start[sizeof BYTE_ORDER_MARK + TD_MAX_TOKEN_BYTES + 1] = "";
+    char start[TD_MAX_TOKEN_BYTES + 8] = ""; /* with room for a mark, and to see a longer line */
     td_phrase file = td_quote(td_text_of(path));
     ssize_t size = read_start(path, start, sizeof start - 1);
     if (size < 0)
         return td_fail(error, TD_SYSTEM, "cannot read the token from %s: %s", file.string,
                        strerror(errno));
 
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    const char *line = start + (memcmp(start, BYTE_ORDER_MARK, mark) == 0 ? mark : 0);
+    const char *line = start + td_mark_length(start);
     size_t length = strcspn(line, "\r\n");
     if (line + length < start + size && line[length] == '\0')
         return td_fail(error, TD_INVALID_ARGUMENT,

@@ -22,11 +22,11 @@ static bool is_then(const char *word) {
 }
 
 static bool unknown_key(const signature *method, td_text key, td_error *error) {
-    char names[sizeof error->message] = "none";
-    for (size_t i = 0, used = 0; i < method->count && used < sizeof names; i++)
-        used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
-                                 method->parameters[i].name);
-    return wrong(error, "no argument is named %s; it takes %s", td_quote(key).string, names);
+    td_phrase names = {""};
+    for (size_t i = 0; i < method->count; i++)
+        td_list_append(&names, method->parameters[i].name);
+    return wrong(error, "no argument is named %s; it takes %s", td_quote(key).string,
+                 method->count ? names.string : "none");
 }
 
 static bool parse_word(call_step *step, const signature *method, const char *word, bool *given,

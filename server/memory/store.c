@@ -5,8 +5,6 @@
 #include <search.h>
 #include <string.h>
 
-#define PUBLIC_PREFIX "public/"
-
 /* Stands, in the budget, for the node that tsearch allocates. */
 enum { TREE_NODE_BYTES = 48 };
 
@@ -16,8 +14,7 @@ int compare_texts(const void *left, const void *right) {
 _Static_assert(offsetof(stored, name) == 0, "a name alone serves as a key");
 
 static names *space_of(store *all, names *own, td_text name) {
-    td_text start = {name.bytes, MIN(name.length, strlen(PUBLIC_PREFIX))};
-    return td_text_is(start, PUBLIC_PREFIX) ? &all->public_names : own;
+    return td_name_is_public(name) ? &all->public_names : own;
 }
 
 static bool reclaim_form(void *context) {

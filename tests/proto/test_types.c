@@ -12,6 +12,12 @@ TEST(text_is_compared_by_length_too) {
     assert_int_equal(td_text_compare((td_text){0}, td_text_of("")), 0);
 }
 
+TEST(a_public_name_has_the_whole_prefix) {
+    assert_true(td_name_is_public(td_text_of("public/w")));
+    assert_false(td_name_is_public((td_text){"public/w", 6}));
+    assert_false(td_name_is_public(td_text_of("my/public/w")));
+}
+
 TEST(only_strict_utf8_passes) {
     assert_true(td_text_is_utf8(td_text_of("größe €\xf0\x9f\x99\x82")));
     const char *wrong[] = {"\x80", "\xc3", "\xc3(", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80",
@@ -59,6 +65,7 @@ TEST(tensors_are_checked_and_measured) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_is_compared_by_length_too),
+        cmocka_unit_test(a_public_name_has_the_whole_prefix),
         cmocka_unit_test(only_strict_utf8_passes),
         cmocka_unit_test(quoted_text_is_one_short_line),
         cmocka_unit_test(a_message_that_is_cut_stays_utf8),

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #define BLANKS " \t\v\f"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define MAX_WEIGHT 1e15
 
 static bool no_memory(td_error *error) {
@@ -116,8 +115,7 @@ bool mix_read(mix *calls, const char *path, td_error *error) {
     if (strlen(file.bytes) != file.size)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "%s: it has zero bytes, as UTF-16 does; save it as UTF-8", path);
-    bool marked = strncmp(file.bytes, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0;
-    return parse_lines(calls, file.bytes + (marked ? strlen(BYTE_ORDER_MARK) : 0), error);
+    return parse_lines(calls, file.bytes + td_mark_length(file.bytes), error);
 }
 
 bool mix_of_words(mix *calls, char *const *words, size_t count, td_error *error) {

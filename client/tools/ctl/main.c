@@ -105,7 +105,7 @@ static void warn_of_private_names(const command_line *line) {
         if (strncmp(line->words[i], key, strlen(key)) != 0)
             continue;
         const char *name = line->words[i] + strlen(key);
-        if (strncmp(name, "public/", strlen("public/")) != 0)
+        if (!td_name_is_public(td_text_of(name)))
             say("%s ends with this command's connection; public/%s would stay", name, name);
     }
 }

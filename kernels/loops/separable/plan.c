@@ -35,8 +35,9 @@ void plan_separable(separable *filter, plan *job) {
     if (td_tensor_count(&job->output) == 0)
         return;
     lay_columns_flat(filter);
-    bool has_long_rows = 2 * rows_in_tile(filter) <= rows_in_box(filter);
-    int64_t rows = has_long_rows ? rows_in_box(filter) : rows_in_tile(filter);
+    int64_t tile_rows = rows_in_tile(filter), box_rows = rows_in_box(filter);
+    bool has_long_rows = 2 * tile_rows <= box_rows;
+    int64_t rows = has_long_rows ? box_rows : tile_rows;
     double column_ns = passes_column_ns(filter);
     tiling passes =
         tiles_of(filter, passes_tile, passes_cell_ns(filter) + column_ns / (double)rows);

@@ -20,13 +20,13 @@ add_compile_definitions(_GNU_SOURCE TENSORD_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes
                     -Wno-missing-field-initializers)
 
-# Lets TARGET, and whatever links it, write #include "ROOM/header.h". Each room is reached through a
-# folder that holds nothing else, so an include against the arrows fails to compile.
-function(tensord_open_room target room)
-  set(door ${PROJECT_BINARY_DIR}/rooms/${room})
-  file(MAKE_DIRECTORY ${door})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${room} ${door}/${room} SYMBOLIC)
-  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${door}>)
+# Lets TARGET, and whatever links it, write #include "MODULE/header.h". Each module is reached
+# through a folder that holds nothing else, so an include against the arrows fails to compile.
+function(tensord_include_module target module)
+  set(folder ${PROJECT_BINARY_DIR}/modules/${module})
+  file(MAKE_DIRECTORY ${folder})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${module} ${folder}/${module} SYMBOLIC)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${folder}>)
 endfunction()
 
 include(GNUInstallDirs)

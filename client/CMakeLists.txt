@@ -12,7 +12,7 @@ add_library(
   outcome.c pipeline.c reader.c regions.c request.c response.c value.c writer.c)
 set_target_properties(tensord_client PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(tensord_client PUBLIC tensord_proto)
-tensord_open_room(tensord_client client)
+tensord_include_module(tensord_client client)
 
 # Users of these two see the public header alone. For the room's own, link tensord_client.
 foreach(kind IN ITEMS static shared)

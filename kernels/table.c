@@ -1,14 +1,7 @@
 #include "kernels/table.h"
 
 #include "kernels/build.h"
-
-/* Each of these applies `each` to the builds of one operator. */
-#define FLOATS(each, name, SET, set) \
-    each(name##_##set##_float32, SET, TD_FLOAT32) each(name##_##set##_float64, SET, TD_FLOAT64)
-#define FLOATS_AND_UINT8(each, name, SET, set) \
-    FLOATS(each, name, SET, set) each(name##_##set##_uint8, SET, TD_UINT8)
-#define ALL_DTYPES(each, name, SET, set) \
-    FLOATS_AND_UINT8(each, name, SET, set) each(name##_##set##_int64, SET, TD_INT64)
+#include "kernels/dtype_sets.h"
 
 #define IF_0(...)
 #define IF_1(...) __VA_ARGS__
@@ -22,12 +15,15 @@
     IF(HAVE_AVX512)(dtypes(each, name, ISA_AVX512, avx512))
 /* clang-format on */
 
-#define DECLARE(symbol, set, dtype) extern const operator_build symbol;
+#define SOURCE(file, dtypes)
+
+#define DECLARE(dtype, variant, name, SET, set) \
+    extern const operator_build name##_##set##_##variant;
 #define OPERATOR(name, dtypes, trait) BUILDS(DECLARE, name, dtypes)
 #include "kernels/operators.def"
 #undef OPERATOR
 
-#define LIST(symbol, set, dtype) [set][dtype] = &(symbol),
+#define LIST(dtype, variant, name, SET, set) [SET][dtype] = &name##_##set##_##variant,
 #define OPERATOR(name, dtypes, trait) {#name, trait, {BUILDS(LIST, name, dtypes)}},
 const operator_row operator_table[] = {
 #include "kernels/operators.def"

@@ -1,7 +1,7 @@
 # Tensors and errors: all that the kernels see of this room.
 add_library(tensord_types OBJECT error.c tensor.c text.c)
 set_target_properties(tensord_types PROPERTIES POSITION_INDEPENDENT_CODE ON)
-tensord_open_room(tensord_types proto)
+tensord_include_module(tensord_types proto)
 
 # Addresses, messages and tokens. CMake does not pass objects on, so a user links tensord_types too.
 if(TENSORD_DAEMON OR TENSORD_CLIENT)

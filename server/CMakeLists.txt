@@ -7,7 +7,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(tensord_server STATIC ${sources} $<TARGET_OBJECTS:tensord_proto>)
 target_link_libraries(tensord_server PUBLIC tensord_kernels tensord_proto OpenMP::OpenMP_C
                                             PkgConfig::daemon_libraries)
-tensord_open_room(tensord_server server)
+tensord_include_module(tensord_server server)
 
 add_executable(tensord main.c)
 target_link_libraries(tensord PRIVATE tensord_server)

@@ -19,7 +19,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_library(tensord_testing STATIC testing.c)
 target_link_libraries(tensord_testing PUBLIC PkgConfig::cmocka m)
-tensord_open_room(tensord_testing tests)
+tensord_include_module(tensord_testing tests)
 
 if(TENSORD_KERNELS)
   add_subdirectory(kernels)

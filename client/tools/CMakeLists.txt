@@ -15,8 +15,8 @@ add_library(
   progress.c
   signature.c)
 target_link_libraries(tensord_tools PUBLIC tensord_static m PRIVATE PkgConfig::stb)
-tensord_open_room(tensord_tools client)
-tensord_open_room(tensord_tools proto)
+tensord_include_module(tensord_tools client)
+tensord_include_module(tensord_tools proto)
 
 add_library(tensord_ctl STATIC ctl/corner.c ctl/show.c ctl/sink.c)
 target_link_libraries(tensord_ctl PUBLIC tensord_tools)

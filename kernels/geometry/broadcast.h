@@ -1,7 +1,7 @@
 /* How tensors of different shapes line up. */
 #pragma once
 
-#include "kernels/geometry/walk.h"
+#include "kernels/geometry/iterator.h"
 #include "kernels/plan.h"
 
 /* Gives the result the shape that the arguments `a` and `b` broadcast to, as in NumPy. */

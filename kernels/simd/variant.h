@@ -1,4 +1,4 @@
-/* Which build of a kernel this is. Every file in ops/ and loops/ is compiled once for each
+/* Which build of a kernel this is. Every file in the operator table is compiled once for each
  * instruction set and dtype, with VARIANT_SUFFIX, VECTOR_BYTES and one ELEMENT_IS_ name defined. */
 #pragma once
 
@@ -35,5 +35,5 @@ typedef int64_t lane_integer;
 #define QUOTE_TOKEN(token) #token
 #define QUOTE(token) QUOTE_TOKEN(token)
 
-/* Follows the declaration of a function in loops/, to keep its builds apart for the linker. */
+/* Follows the declaration of a shared function, to keep its builds apart for the linker. */
 #define PER_VARIANT(name) __asm__(#name QUOTE(VARIANT_SUFFIX))

@@ -1,0 +1,40 @@
+#include "kernels/conv/convolution.h"
+
+typedef struct {
+    convolution work;
+    td_tensor grad, weight;
+    pair size;
+    window_args shape;
+    int64_t groups;
+} input_gradient;
+
+static const arg_spec input_gradient_args[] = {
+    TENSOR_ARG(input_gradient, grad, "the gradient of conv's result", .least_rank = 3),
+    TENSOR_ARG(input_gradient, weight, "the filters, [O, C/groups, KH, KW]"),
+    ARG(input_gradient, size, ARG_PAIR, "the height and width of conv's x", REQUIRED),
+    STRIDE_ARG(input_gradient),
+    PADS_ARG(input_gradient),
+    DILATION_ARG(input_gradient),
+    GROUPS_ARG(input_gradient),
+};
+
+static bool plan_input_gradient(void *state, plan *job, td_error *error) {
+    input_gradient *op = state;
+    layer shape;
+    if (!layer_of_weight(&op->weight, op->groups, op->shape, op->size, &shape, error) ||
+        !require_gradient(&op->grad, &op->grad, &shape, error))
+        return false;
+    integers axes = {3,
+                     {capped_product(shape.inputs, op->groups), op->size.height, op->size.width}};
+    if (!plan_shape(job, &op->grad, op->grad.rank - 3, axes, error))
+        return false;
+
+    shape.images = td_axes_count(&op->grad, 0, op->grad.rank - 3);
+    op->work = (convolution){
+        .pass = PASS_INPUT_GRADIENT, .shape = shape, .grad = &op->grad, .weight = &op->weight};
+    plan_convolution(&op->work, job);
+    return true;
+}
+
+DEFINE_OPERATOR(conv_backward_input, input_gradient, input_gradient_args, plan_input_gradient,
+                "The gradient of conv's x, also known as transposed convolution.");

@@ -1,0 +1,112 @@
+#include "kernels/conv/correlate.h"
+
+#include "kernels/simd/runs.h"
+
+_Static_assert((PATCH_SCRATCH + 2 * BLOCK_ROWS * BLOCK_COLUMNS) * ELEMENT_BYTES <= SCRATCH_BYTES,
+               "the patches and the sums fit");
+
+/* Whether a 1x1 window takes consecutive cells of a plane, with no padding. */
+static bool is_one_run(const window *fitted) {
+    const window_axis *down = &fitted->down, *across = &fitted->across;
+    return window_tap_count(fitted) == 1 && down->stride == 1 && across->stride == 1 &&
+           down->before <= 0 && down->count - down->before <= down->size && across->before <= 0 &&
+           across->count - across->before <= across->size &&
+           (down->count == 1 || across->count == across->size);
+}
+
+static range cells_reached(const window_axis *axis) {
+    int64_t last = window_cell(axis, axis->count - 1, axis->kernel - 1);
+    return overlap_of((range){-axis->before, last + 1}, (range){0, axis->size});
+}
+
+/* From the first cell of a plane that a window takes, to the last. */
+static range cells_spanned(const window *fitted) {
+    range rows = cells_reached(&fitted->down), columns = cells_reached(&fitted->across);
+    if (length_of(rows) == 0 || length_of(columns) == 0)
+        return (range){0, 0};
+    int64_t width = fitted->across.size;
+    return (range){rows.first * width + columns.first, (rows.last - 1) * width + columns.last};
+}
+
+/* Some cells of the first image's planes that some terms read, with a row for each plane. */
+static matrix planes_of(const patch_source *source, range terms, range cells) {
+    int64_t size = window_cell_count(&source->window), taps = window_tap_count(&source->window);
+    matrix planes = {(const element *)source->tensor->data + source->start, 0, size, size, 1};
+    return matrix_block(planes, (range){terms.first / taps, divide_up(terms.last, taps)}, cells);
+}
+
+/* What the block after `terms` will pack. After this box, the same thread is likely to take the one
+ * that follows it in the plane. */
+static matrix next_cells(const correlation *job, range terms) {
+    enum { MOST_CELLS = 16 * BLOCK_COLUMNS }; /* of a longer span, the windows take too few */
+    const window *fitted = &job->source.window;
+    range cells = cells_spanned(fitted);
+    bool by_plane = job->source.flipped_channels == 0 || window_tap_count(fitted) == 1;
+    if (job->images > 1 || !by_plane || length_of(cells) > MOST_CELLS)
+        return (matrix){0};
+    int64_t count = length_of(terms);
+    if (terms.last == job->terms.last) {
+        terms.last = job->terms.first;
+        cells = next_block(cells, length_of(cells), (range){0, window_cell_count(fitted)});
+    }
+    return planes_of(&job->source, next_block(terms, count, job->terms), cells);
+}
+
+static right_factor pack_terms(const correlation *job, range terms, int64_t positions,
+                               element *to) {
+    const patch_source *source = &job->source;
+    if (job->images == 1 && is_one_run(&source->window)) {
+        matrix planes = planes_of(source, terms, cells_spanned(&source->window));
+        return pack_panels(to, &planes);
+    }
+    pack_patches(to, source, terms, (range){0, positions});
+    return (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
+}
+
+static void place_sums(const correlation *job, const element *sums, int64_t pitch, pair size) {
+    for (int64_t filter = 0; filter < job->filter_count; filter++) {
+        const element *from = sums + filter * pitch;
+        for (int64_t image = 0; image < job->images; image++) {
+            element *to = job->output + image * job->steps.images + filter * job->steps.channels;
+            for (int64_t row = 0; row < size.height; row++, from += size.width)
+                copy_run(to + row * job->steps.rows, from, size.width);
+        }
+    }
+}
+
+void correlate(const correlation *job, element *scratch) {
+    pair size = window_counts(&job->source.window);
+    if (job->steps.rows == size.width)
+        size = (pair){1, size.height * size.width};
+    int64_t positions = job->images * size.height * size.width;
+    bool in_place = size.height == 1 && (job->images == 1 || job->steps.images == size.width);
+    product block = {.rows = job->filter_count,
+                     .columns = in_place ? positions : round_up(positions, LANES),
+                     .sums = in_place ? job->output : scratch + PATCH_SCRATCH,
+                     .sums_step = in_place ? job->steps.channels : odd_pitch(positions),
+                     .bias = job->bias,
+                     .cold_left = true};
+    int64_t step = even_step(length_of(job->terms), BLOCK_DEPTH);
+    range terms = {0, job->terms.first};
+    do {
+        terms = next_block(terms, step, job->terms);
+        block.depth = length_of(terms);
+        block.left = (left_factor){job->filters + terms.first, job->filter_step, 1};
+        block.right = pack_terms(job, terms, positions, scratch);
+        block.ahead = next_cells(job, terms);
+        block.rectify = job->rectify && terms.last == job->terms.last;
+        multiply(&block);
+        block.adds = true;
+        block.bias = NULL;
+    } while (terms.last < job->terms.last);
+    if (!in_place)
+        place_sums(job, block.sums, block.sums_step, size);
+}
+
+double correlate_ns(const extents *size, int64_t depth, int64_t stride) {
+    const double setup_ns = 100;
+    int64_t rows = size->images * size->rows;
+    return (double)size->groups *
+           (multiply_ns(size->channels, rows * size->columns, depth) +
+            (double)depth * patches_ns(stride, (double)rows, size->columns) + setup_ns);
+}

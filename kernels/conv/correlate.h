@@ -1,0 +1,25 @@
+/* Filters times patches, for a box of a result: the heart of the direct algorithm, forward and for
+ * the input's gradient. */
+#pragma once
+
+#include "kernels/conv/pack_patches.h"
+
+typedef struct {
+    patch_source source; /* all of its window's positions are computed, BLOCK_COLUMNS at most */
+    int64_t images;
+    range terms;
+    const element *filters; /* term 0 of the first */
+    int64_t filter_count, filter_step;
+    const element *bias;
+    bool rectify;
+    element *output;
+    extents steps; /* of the output, where those along a row are 1 */
+} correlation;
+
+/* All the scratch that it takes if each filter's results are consecutive in the output. */
+enum { PATCH_SCRATCH = 2 * BLOCK_DEPTH * BLOCK_COLUMNS };
+
+void correlate(const correlation *job, element *scratch) PER_VARIANT(correlate);
+
+/* A guess at the time for that, in each of a box's groups. */
+double correlate_ns(const extents *size, int64_t depth, int64_t stride) PER_VARIANT(correlate_ns);

@@ -1,0 +1,202 @@
+#include "kernels/conv/spectra.h"
+
+#include "kernels/simd/shuffle.h"
+
+/* Half of each cache line of a run's spectra waits in the first-level cache for the next vector of
+ * channels, so runs are short. */
+enum { RUN_TILES = 8, RUN_COLUMNS = (RUN_TILES - 1) * LONG_TILE + POINTS };
+
+/* A run's cells, with channels in the lanes. A row has room for a square that starts at its end. */
+enum { BAND_PITCH = RUN_COLUMNS + LANES };
+typedef vec band[POINTS][BAND_PITCH];
+
+/* Tiles that lie side by side. */
+typedef struct {
+    int64_t tiles, columns;
+    element *image;
+    int64_t row, column; /* of the first cell */
+    range inside;        /* the run's columns that are in the plane */
+} tile_run;
+
+static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, int64_t side) {
+    int64_t row = first / planes->grid.tiles.width, column = first % planes->grid.tiles.width;
+    tile_run run = {
+        .tiles = even_step(smaller(planes->grid.tiles.width - column, last - first), RUN_TILES),
+        .image = planes->data + row / planes->grid.tiles.height * planes->image_step,
+        .row = planes->origin.height + row % planes->grid.tiles.height * planes->grid.tile,
+        .column = planes->origin.width + column * planes->grid.tile,
+    };
+    run.columns = (run.tiles - 1) * planes->grid.tile + side;
+    run.inside = steps_inside(run.column, 1, run.columns, planes->size.width);
+    return run;
+}
+
+/* Lanes past the last channel repeat it. */
+ALWAYS_INLINE void load_square(vec *to, const element *from, int64_t step, int64_t channels,
+                               int64_t count) {
+    vec square[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++) {
+        square[i] = vec_load_up_to(from, count);
+        __builtin_prefetch(from + LANES * step);
+        from += i + 1 < channels ? step : 0;
+    }
+    vec_transpose(square);
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        to[i] = square[i];
+}
+
+static void load_row(vec *to, const element *from, int64_t step, int64_t channels, int64_t count) {
+    if (count < LANES || channels < LANES) {
+        for (int64_t x = 0; x < count; x += LANES)
+            load_square(to + x, from + x, step, channels, smaller(count - x, LANES));
+        return;
+    }
+    for (int64_t next = 0; next < count; next += LANES) {
+        int64_t x = smaller(next, count - LANES);
+        load_square(to + x, from + x, step, LANES, LANES);
+    }
+}
+
+static void load_band(band cells, const tiled_planes *from, const tile_run *run, int64_t channel,
+                      int side) {
+    for (int64_t i = 0; i < side; i++) {
+        int64_t row = run->row + i;
+        range inside = row >= 0 && row < from->size.height ? run->inside : (range){0, 0};
+        for (int64_t x = 0; x < inside.first; x++)
+            cells[i][x] = vec_splat(0);
+        if (length_of(inside) > 0)
+            load_row(cells[i] + inside.first,
+                     run->image + channel * from->channel_step + row * from->row_step +
+                         (run->column + inside.first),
+                     from->channel_step, from->channels - channel, length_of(inside));
+        for (int64_t x = inside.last; x < run->columns; x++)
+            cells[i][x] = vec_splat(0);
+    }
+}
+
+ALWAYS_INLINE void to_points(element *to, int64_t to_step, const vec *from, int64_t step, int side,
+                             int points) {
+    vec v[POINTS];
+    load_points(v, (const element *)from, step * LANES, side);
+    if (side == points)
+        transform_cells(v, points);
+    else
+        evaluate(v, side, points);
+    store_points(to, to_step, v, points);
+}
+
+/* Going down first lets overlapping tiles share that half of the work. */
+ALWAYS_INLINE void make_spectra(spectra to, const tiled_planes *from, range tiles, int side,
+                                int points) {
+    band cells;
+    int64_t step = from->grid.tile;
+    for (int64_t first = tiles.first; first < tiles.last;) {
+        tile_run run = run_at(from, first, tiles.last, side);
+        for (int64_t channel = 0; channel < from->channels; channel += LANES) {
+            load_band(cells, from, &run, channel, side);
+            for (int64_t x = 0; x < run.columns; x++)
+                to_points((element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, &cells[0][x],
+                          BAND_PITCH, side, points);
+            for (int64_t i = 0; i < points; i++) {
+                element *row = to.data + i * points * to.point_step + channel;
+                for (int64_t t = 0; t < run.tiles; t++)
+                    to_points(row + t * to.pitch, to.point_step, &cells[i][t * step], 1, side,
+                              points);
+            }
+        }
+        to.data += run.tiles * to.pitch;
+        first += run.tiles;
+    }
+}
+
+void input_spectra(const spectra *to, const tiled_planes *from, range tiles) {
+    if (from->grid.points == POINTS)
+        make_spectra(*to, from, tiles, POINTS, POINTS);
+    else
+        make_spectra(*to, from, tiles, FEW_POINTS, FEW_POINTS);
+}
+
+void gradient_spectra(const spectra *to, const tiled_planes *from, range tiles) {
+    if (from->grid.tile == LONG_TILE)
+        make_spectra(*to, from, tiles, LONG_TILE, POINTS);
+    else
+        make_spectra(*to, from, tiles, SHORT_TILE, POINTS);
+}
+
+ALWAYS_INLINE void transposed_square(vec square[LANES], const vec *from) {
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        square[i] = from[i];
+    vec_transpose(square);
+}
+
+static void store_row(element *to, int64_t step, const vec *from, int64_t channels, int64_t count) {
+    if (count < LANES || channels < LANES) {
+        for (int64_t x = 0; x < count; x += LANES) {
+            vec square[LANES];
+            transposed_square(square, from + x);
+            for (int64_t i = 0; i < smaller(channels, LANES); i++)
+                vec_store_first(to + i * step + x, square[i], smaller(count - x, LANES));
+        }
+        return;
+    }
+    for (int64_t next = 0; next < count; next += LANES) {
+        int64_t x = smaller(next, count - LANES);
+        vec square[LANES];
+        transposed_square(square, from + x);
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            __builtin_prefetch(to + (i + LANES) * step + x, 1);
+            vec_store(to + i * step + x, square[i]);
+        }
+    }
+}
+
+ALWAYS_INLINE void invert_run(band cells, spectra from, int64_t tiles, vec bias, bool rectify,
+                              int side, int points) {
+    vec v[POINTS];
+    for (int64_t i = 0; i < points; i++) {
+        for (int64_t t = 0; t < tiles; t++) {
+            load_points(v, from.data + i * points * from.point_step + t * from.pitch,
+                        from.point_step, points);
+            combine_points(v, side, points);
+            store_points((element *)&cells[i][t * side], LANES, v, side);
+        }
+    }
+    for (int64_t x = 0; x < tiles * side; x++) {
+        load_points(v, (element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, points);
+        combine_points(v, side, points);
+        UNROLL
+        for (int i = 0; i < side; i++)
+            cells[i][x] = vec_finish(v[i] + bias, rectify);
+    }
+}
+
+void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, const element *bias,
+                    bool rectify) {
+    band cells;
+    for (int64_t first = tiles.first; first < tiles.last;) {
+        tile_run run = run_at(to, first, tiles.last, to->grid.tile);
+        range rows = steps_inside(run.row, 1, to->grid.tile, to->size.height);
+        for (int64_t channel = 0; channel < to->channels; channel += LANES) {
+            int64_t channels = smaller(to->channels - channel, LANES);
+            spectra part = *from;
+            part.data += (first - tiles.first) * from->pitch + channel;
+            vec offsets = bias ? vec_load_first(bias + channel, channels) : vec_splat(0);
+            if (to->grid.tile == LONG_TILE)
+                invert_run(cells, part, run.tiles, offsets, rectify, LONG_TILE, POINTS);
+            else if (to->grid.points == POINTS)
+                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE, POINTS);
+            else
+                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE, FEW_POINTS);
+            element *planes = run.image + channel * to->channel_step;
+            for (int64_t i = rows.first; i < rows.last; i++)
+                store_row(planes + (run.row + i) * to->row_step + (run.column + run.inside.first),
+                          to->channel_step, cells[i] + run.inside.first, channels,
+                          length_of(run.inside));
+        }
+        first += run.tiles;
+    }
+}

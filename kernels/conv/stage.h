@@ -1,0 +1,42 @@
+/* Copies the cells under some windows to scratch, laid out so that each tap of consecutive
+ * positions is a plain vector load: padding is written out, and a stride of 2 is split into even
+ * and odd columns. */
+#pragma once
+
+#include "kernels/conv/convolution.h"
+
+enum {
+    STENCIL_ROWS = 8,     /* positions are staged in multiples of this many rows */
+    STENCIL_TERMS = 1024, /* the most weights in a filter */
+    STAGE_BYTES = 256 << 10,
+};
+
+typedef struct {
+    element *data;
+    int64_t plane_step;
+    int64_t position_step; /* from a row of positions to the next */
+    pair kernel;
+    int64_t tap_count;
+    bool taps_follow_positions;  /* a row of taps down is as far as a row of positions down */
+    int32_t taps[STENCIL_TERMS]; /* from a position to its taps */
+
+    /* The cells that are copied, and where to. */
+    range rows, columns;
+    int64_t width, row_step;
+    int64_t starts[2]; /* of the first column, and of the second */
+    int64_t stride, spread;
+} stage;
+
+/* The most positions to stage at a time, or zeros if the layer does not suit a stencil. Its cells
+ * are first put `spread` apart. */
+pair stage_limits(const layer *shape, pair spread) PER_VARIANT(stage_limits);
+
+/* Lays out and clears room for `planes`. The padding outlasts each stage_plane. */
+void prepare_stage(stage *room, element *data, const window *fitted, pair spread, int64_t planes)
+    PER_VARIANT(prepare_stage);
+
+void stage_plane(const stage *room, int64_t number, const element *plane) PER_VARIANT(stage_plane);
+
+/* A guess at the time for a stencil over `size` positions of one image and group. */
+double stencil_ns(const window *fitted, pair size, int64_t inputs, int64_t outputs)
+    PER_VARIANT(stencil_ns);

@@ -1,0 +1,135 @@
+/* The weight's gradient, where a group has few filters: each tap of staged planes times `grad`.
+ * A term of the sum is a band, which is as many positions of one image as are staged at a time. */
+#include "kernels/conv/stage.h"
+#include "kernels/simd/shuffle.h"
+
+enum { TAPS_AT_ONCE = 9, MOST_BANDS = 1024 /* are added one after the other */ };
+
+typedef struct {
+    pair size, counts;
+} banding;
+
+static banding bands_of(const layer *shape) {
+    pair most = stage_limits(shape, (pair){1, 1}), whole = window_counts(&shape->window);
+    pair size = {even_step(whole.height, most.height), smaller(whole.width, most.width)};
+    return (banding){size,
+                     {divide_up(whole.height, size.height), divide_up(whole.width, size.width)}};
+}
+
+/* Adds to the totals of some taps from `first` on. Past the last tap, it takes that one again. */
+static void add_taps(vec *totals, const stage *room, const element *cells, int64_t first,
+                     const matrix *grad) {
+    int64_t count = smaller(room->tap_count - first, TAPS_AT_ONCE), taps[TAPS_AT_ONCE];
+    int64_t rest = grad->columns % LANES, whole = grad->columns - rest;
+    vec sums[TAPS_AT_ONCE];
+    UNROLL
+    for (int i = 0; i < TAPS_AT_ONCE; i++) {
+        taps[i] = room->taps[first + smaller(i, count - 1)];
+        sums[i] = vec_splat(0);
+    }
+    for (int64_t row = 0; row < grad->rows; row++, cells += room->position_step) {
+        const element *factors = grad->data + row * grad->row_step;
+        for (int64_t x = 0; x < whole; x += LANES) {
+            vec factor = vec_load(factors + x);
+            UNROLL
+            for (int i = 0; i < TAPS_AT_ONCE; i++)
+                sums[i] = vec_fma(factor, vec_load(cells + x + taps[i]), sums[i]);
+        }
+        if (rest == 0)
+            continue;
+        /* A cell past the last position may be infinite, which a factor of 0 would not cancel. */
+        vec factor = vec_load_first(factors + whole, rest);
+        UNROLL
+        for (int i = 0; i < TAPS_AT_ONCE; i++) {
+            vec cell = (vec)((mask)vec_load(cells + whole + taps[i]) & mask_first(rest));
+            sums[i] = vec_fma(factor, cell, sums[i]);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < TAPS_AT_ONCE; i++) {
+        if (i < count)
+            totals[first + i] += sums[i];
+    }
+}
+
+/* `grad` is the band's place in a plane, and `plane` counts groups through all the images. */
+static void add_band(const convolution *work, const box *cells, const stage *room, int64_t plane,
+                     matrix grad, vec *totals) {
+    const layer *shape = &work->shape;
+    int64_t inputs = length_of(cells->rows), positions = window_position_count(&shape->window);
+    for (int64_t input = 0; input < inputs; input++) {
+        int64_t channel = plane * shape->inputs + cells->rows.first + input;
+        stage_plane(room, input,
+                    (const element *)work->x->data + channel * window_cell_count(&shape->window));
+    }
+    grad.data += (plane * shape->outputs + cells->channels.first) * positions;
+    for (int64_t output = 0; output < length_of(cells->channels); output++) {
+        for (int64_t input = 0; input < inputs; input++, totals += room->tap_count) {
+            for (int64_t tap = 0; tap < room->tap_count; tap += TAPS_AT_ONCE)
+                add_taps(totals, room, room->data + input * room->plane_step, tap, &grad);
+        }
+        grad.data += positions;
+    }
+}
+
+/* The same band of all the images comes first, since those share a stage. */
+static void sum_group(const convolution *work, const portion *part, int64_t group, vec *totals) {
+    const layer *shape = &work->shape;
+    banding bands = bands_of(shape);
+    pair whole = window_counts(&shape->window);
+    matrix plane = {work->grad->data, whole.height, whole.width, whole.width, 1};
+    for (int64_t term = part->terms.first; term < part->terms.last;) {
+        int64_t band = term / shape->images;
+        range rows = block_of(band / bands.counts.width, bands.size.height, whole.height);
+        range columns = block_of(band % bands.counts.width, bands.size.width, whole.width);
+        window fitted = {axis_part(shape->window.down, rows),
+                         axis_part(shape->window.across, columns)};
+        stage room;
+        prepare_stage(&room, part->scratch, &fitted, (pair){1, 1}, length_of(part->cells.rows));
+        for (; term < smaller((band + 1) * shape->images, part->terms.last); term++)
+            add_band(work, &part->cells, &room,
+                     (term - band * shape->images) * shape->groups + group,
+                     matrix_block(plane, rows, columns), totals);
+    }
+}
+
+static void run_stencil_weight(const void *state, const portion *part) {
+    const box *cells = &part->cells;
+    int64_t outputs = length_of(cells->channels);
+    int64_t count = length_of(cells->rows) * length_of(cells->columns);
+    vec *totals = (vec *)(part->scratch + STAGE_BYTES / ELEMENT_BYTES);
+    for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
+        memset(totals, 0, (size_t)(outputs * count) * sizeof *totals);
+        sum_group(state, part, group, totals);
+        element *to = part->output + (group - cells->groups.first) * part->steps.groups;
+        for (int64_t output = 0; output < outputs; output++, to += part->steps.channels) {
+            for (int64_t i = 0; i < count; i++)
+                to[i] = element_finish(vec_sum(totals[output * count + i]), part->rectify);
+        }
+    }
+}
+
+static double box_ns(const void *state, const extents *size, int64_t depth) {
+    const double setup_ns = 150, total_ns = 2;
+    const layer *shape = &((const convolution *)state)->shape;
+    double band_ns = stencil_ns(&shape->window, bands_of(shape).size, size->rows, size->channels);
+    double totals = (double)(size->channels * size->rows * size->columns);
+    return (double)size->groups * ((double)depth * band_ns + totals * total_ns + setup_ns);
+}
+
+bool plan_stencil_weight(convolution *work, plan *job) {
+    const layer *shape = &work->shape;
+    if (shape->images == 0 || stage_limits(shape, (pair){1, 1}).height == 0)
+        return false;
+    int64_t taps = window_tap_count(&shape->window);
+    pair bands = bands_of(shape).counts;
+    cutting_rules rules = {
+        .whole = {{1, shape->groups, shape->outputs, shape->inputs, taps}},
+        .unit = {.columns = taps},
+        .depth = shape->images * bands.height * bands.width,
+        .deepest = MOST_BANDS,
+        .time = box_ns,
+    };
+    plan_summation(&work->sums, job, run_stencil_weight, &rules);
+    return true;
+}

@@ -1,0 +1,94 @@
+#include "kernels/patches/canvas.h"
+
+#include "kernels/simd/shuffle.h"
+
+static void add_cells(block_target to, block_source from, extent size) {
+    for (int64_t plane = 0; plane < size.planes; plane++) {
+        for (int64_t row = 0; row < size.rows; row++) {
+            element *y = to.cells + plane * to.plane_step + row * to.row_step;
+            const element *x = from.cells + plane * from.plane_step + row * from.row_step;
+            for (int64_t i = 0; i < size.columns; i++)
+                y[i] += x[i];
+        }
+    }
+}
+
+ALWAYS_INLINE void add_where(element *y, const element *x, mask wanted) {
+    vec_store(y, vec_load(y) + (vec)((mask)vec_load(x) & wanted));
+}
+
+/* Stores are aligned, as others cost several times as much. The lanes outside the block gain a
+ * zero, which changes no sum that began at zero. */
+ALWAYS_INLINE void add_vectors(block_target to, block_source from, extent size, int64_t lead,
+                               bool single) {
+    int64_t last = single ? 0 : (lead + size.columns - 1) / LANES * LANES;
+    mask head = ~mask_first(lead), tail = mask_first(lead + size.columns - last);
+    for (int64_t plane = 0; plane < size.planes; plane++) {
+        element *y = to.cells + plane * to.plane_step - lead;
+        const element *x = from.cells + plane * from.plane_step - lead;
+        for (int64_t row = 0; row < size.rows; row++, y += to.row_step, x += from.row_step) {
+            add_where(y, x, single ? head & tail : head);
+            _Pragma("GCC unroll 2") for (int64_t i = LANES; i < last; i += LANES)
+                vec_store(y + i, vec_load(y + i) + vec_load(x + i));
+            if (!single)
+                add_where(y + last, x + last, tail);
+        }
+    }
+}
+
+void canvas_add(const block_target *target, const block_source *source, const extent *extents,
+                bool roomy) {
+    block_target to = *target;
+    block_source from = *source;
+    extent size = *extents;
+    lengthen_inner_loop(&to, &from, &size);
+    int64_t lead = (int64_t)((uintptr_t)to.cells % VECTOR_BYTES / ELEMENT_BYTES);
+    if (!roomy)
+        add_cells(to, from, size);
+    else if (lead + size.columns <= LANES)
+        add_vectors(to, from, size, lead, true);
+    else
+        add_vectors(to, from, size, lead, false);
+}
+
+ALWAYS_INLINE vec load_sums(const element *from) {
+    return vec_plain_nan(vec_load(from));
+}
+
+ALWAYS_INLINE void write_strand(element *y, const element *x, int64_t count) {
+    if (count < LANES) {
+        vec_store_first(y, load_sums(x), count);
+        return;
+    }
+    for (int64_t i = 0; i < count - LANES; i += LANES)
+        vec_store(y + i, load_sums(x + i));
+    vec_store(y + count - LANES, load_sums(x + count - LANES));
+}
+
+ALWAYS_INLINE void merge_strands(element *y, element *row, const canvas *sums) {
+    int64_t count = sums->size.columns, i = 0;
+    for (int64_t j = 0; j < sums->row_step; j += LANES)
+        vec_store(row + j, load_sums(row + j));
+    for (; sums->strands == 2 && 2 * (i + LANES) <= count; i += LANES) {
+        vec evens = vec_load(row + i), odds = vec_load(row + sums->strand_step + i);
+        vec_store(y + 2 * i, vec_zip_low(evens, odds));
+        vec_store(y + 2 * i + LANES, vec_zip_high(evens, odds));
+    }
+    for (int64_t strand = 0; strand < sums->strands; strand++) {
+        const element *x = row + strand * sums->strand_step + i;
+        for (int64_t column = i * sums->strands + strand; column < count; column += sums->strands)
+            y[column] = *x++;
+    }
+}
+
+void canvas_write(canvas sums, block_target to) {
+    for (int64_t plane = 0; plane < sums.size.planes; plane++) {
+        element *y = to.cells + plane * to.plane_step, *x = sums.cells + plane * sums.plane_step;
+        for (int64_t row = 0; row < sums.size.rows; row++, y += to.row_step, x += sums.row_step) {
+            if (sums.strands == 1)
+                write_strand(y, x, sums.size.columns);
+            else
+                merge_strands(y, x, &sums);
+        }
+    }
+}

@@ -1,0 +1,254 @@
+/* The planes of the tiles are the grids of patches.h. */
+#include "kernels/movement/blocks.h"
+#include "kernels/operator.h"
+#include "kernels/patches/patches.h"
+#include "kernels/simd/runs.h"
+#include "kernels/simd/shuffle.h"
+
+typedef struct {
+    td_tensor x;
+    window_args shape;
+    int layout;
+    patches matrix;
+    int64_t channels;
+    pair most_staged; /* the windows that fit in scratch; zeros if staging does not pay */
+} im2col;
+
+static const arg_spec im2col_args[] = {
+    PLANES_ARG(im2col, x, "images, as [..., channels, height, width]"),
+    KERNEL_ARG(im2col),
+    STRIDE_ARG(im2col),
+    PADS_ARG(im2col),
+    DILATION_ARG(im2col),
+    LAYOUT_ARG(im2col),
+};
+
+static const element *channel_at(const im2col *op, int64_t channel) {
+    const window *grids = &op->matrix.grids;
+    return (const element *)op->x.data + channel * grids->down.size * grids->across.size;
+}
+
+/* Fills part of a grid, for some channels from x on. `start` is the place in a channel of that
+ * part's first cell, which may be padding. */
+static void gather(const window *grids, const element *x, pair start, block_target to,
+                   extent size) {
+    const window_axis *down = &grids->down, *across = &grids->across;
+    range rows = steps_inside(start.height, down->stride, size.rows, down->size);
+    range columns = steps_inside(start.width, across->stride, size.columns, across->size);
+    extent inside = {size.planes, length_of(rows), length_of(columns)};
+    if (inside.rows <= 0 || inside.columns <= 0) {
+        clear_block(to, size);
+        return;
+    }
+    x += (start.height + rows.first * down->stride) * across->size + start.width +
+         columns.first * across->stride;
+    block_source from = {x, down->size * across->size,
+                         inside.rows > 1 ? down->stride * across->size : 0, across->stride};
+    /* Rows that lie as they do in the input are one run, with stray cells that are cleared next. */
+    extent copied = inside;
+    if (from.column_step == 1 && from.row_step == size.columns && to.row_step == size.columns)
+        copied = (extent){size.planes, 1, (inside.rows - 1) * size.columns + inside.columns};
+    copy_block(target_at(to, rows.first, columns.first), from, copied);
+
+    clear_block(to, (extent){size.planes, rows.first, size.columns});
+    clear_block(target_at(to, rows.last, 0),
+                (extent){size.planes, size.rows - rows.last, size.columns});
+    clear_block(target_at(to, rows.first, 0), (extent){size.planes, inside.rows, columns.first});
+    clear_block(target_at(to, rows.first, columns.last),
+                (extent){size.planes, inside.rows, size.columns - columns.last});
+}
+
+static pair start_of(const window *grids, int64_t grid, int64_t row, int64_t column) {
+    return (pair){window_cell(&grids->down, row, grid / grids->across.kernel),
+                  window_cell(&grids->across, column, grid % grids->across.kernel)};
+}
+
+/* Each tap is gathered for all the channels of a band at once. */
+static void columns_tile(const void *state, const tile *part) {
+    const im2col *op = state;
+    const window *grids = &op->matrix.grids;
+    int64_t taps = op->matrix.taps;
+    for (band at = {0}; next_band(part, 2 * (int64_t)BAND_CELLS, &at);) {
+        for (int64_t i = 0; i < smaller(at.size.planes, taps); i++) {
+            int64_t plane = part->plane + at.plane + i;
+            block_target to = {at.output.cells + i * at.output.plane_step,
+                               taps * at.output.plane_step, at.output.row_step};
+            gather(grids, channel_at(op, plane / taps),
+                   start_of(grids, plane % taps, at.row, at.column), to,
+                   (extent){divide_up(at.size.planes - i, taps), at.size.rows, at.size.columns});
+        }
+    }
+}
+
+/* Short rows of taps are better moved by transposing. For that, the input under some windows is
+ * staged with its padding. Each row is sorted into strands, by column modulo the stride, so that a
+ * tap's cells in neighbouring windows touch. */
+typedef struct {
+    int64_t rows, strands, strand_step, row_step, plane_step;
+} stage;
+
+enum { STAGE_CELLS = (256 << 10) / ELEMENT_BYTES, LONGEST_STAGED_PATCH = 1 << 15 };
+
+static stage stage_for(const im2col *op, pair windows) {
+    const window_axis *down = &op->matrix.grids.down, *across = &op->matrix.grids.across;
+    int64_t reach = (across->count - 1) * across->stride;
+    stage made = {(windows.height - 1) * down->dilation + (down->count - 1) * down->stride + 1,
+                  smaller(across->dilation, reach + 1), windows.width + reach / across->dilation};
+    made.row_step = capped_product(made.strands, made.strand_step);
+    made.plane_step = capped_product(made.rows, made.row_step);
+    /* Planes a whole number of cache ways apart would all compete for the same sets. */
+    made.plane_step += made.plane_step % (512 / ELEMENT_BYTES) == 0 ? 64 / ELEMENT_BYTES : 0;
+    return made;
+}
+
+/* Where each entry of the first window's patch is. */
+static void list_entries(const im2col *op, const stage *staged, int32_t *entries) {
+    const window_axis *down = &op->matrix.grids.down, *across = &op->matrix.grids.across;
+    int64_t taps = op->matrix.taps;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t row = tap / across->count * down->stride;
+        int64_t column = tap % across->count * across->stride;
+        int64_t place = row * staged->row_step + column % across->dilation * staged->strand_step +
+                        column / across->dilation;
+        for (int64_t channel = 0; channel < op->channels; channel++)
+            entries[channel * taps + tap] = (int32_t)(place + channel * staged->plane_step);
+    }
+    for (int64_t i = op->channels * taps; i < LANES; i++)
+        entries[i] = 0;
+}
+
+/* Writes the patches of `windows` neighbours, LANES at most. A patch shorter than a vector runs
+ * over into the next, as far as the tile's `end` allows. */
+ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int32_t *entries,
+                                     int64_t patch, int64_t windows, const element *end) {
+    for (int64_t done = 0; done < patch; done += LANES) {
+        int64_t first = clamp(patch - LANES, 0, done);
+        vec square[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            square[i] = vec_load(from + entries[first + i]);
+        /* The next LANES patches are one stream, though the order of the stores hides that. */
+        prefetch_bytes(to + (patch + done) * LANES, LANES * VECTOR_BYTES);
+        vec_transpose(square);
+        if (patch < LANES && end - to < windows * patch + LANES) {
+            vec copy[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                copy[i] = square[i];
+            copy_block((block_target){to, 0, patch}, (block_source){(element *)copy, 0, LANES, 1},
+                       (extent){1, windows, patch});
+            return;
+        }
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            if (i < windows)
+                vec_store(to + i * patch + first, square[i]);
+        }
+    }
+}
+
+static void write_staged(const im2col *op, const element *x, pair start, pair windows, element *to,
+                         const tile *part) {
+    window sorted = op->matrix.grids;
+    sorted.down.stride = 1;
+    sorted.across.stride = sorted.across.dilation;
+    stage staged = stage_for(op, windows);
+    int32_t *entries = part->scratch;
+    list_entries(op, &staged, entries);
+    block_target cells = {(void *)(entries + LONGEST_STAGED_PATCH), staged.plane_step,
+                          staged.row_step};
+    for (int64_t strand = 0; strand < staged.strands; strand++)
+        gather(&sorted, x, (pair){start.height, start.width + strand},
+               target_at(cells, 0, strand * staged.strand_step),
+               (extent){op->channels, staged.rows, staged.strand_step});
+
+    int64_t patch = op->channels * op->matrix.taps;
+    for (int64_t row = 0; row < windows.height; row++) {
+        const element *from = cells.cells + row * sorted.down.dilation * staged.row_step;
+        for (int64_t i = 0; i < windows.width; i += LANES)
+            transpose_patches(to + (row * windows.width + i) * patch, from + i, entries, patch,
+                              smaller(windows.width - i, LANES),
+                              (element *)part->output + part->count);
+    }
+}
+
+/* As many of the `count` windows from `grid` on as can be staged: whole rows, or part of one. */
+static pair next_windows(const im2col *op, int64_t grid, int64_t count) {
+    int64_t across = op->matrix.grids.across.kernel;
+    count = smaller(count, op->matrix.windows - grid);
+    int64_t width = smaller(smaller(count, across - grid % across), op->most_staged.width);
+    return (pair){width == across ? smaller(count / across, op->most_staged.height) : 1, width};
+}
+
+static void rows_tile(const void *state, const tile *part) {
+    const im2col *op = state;
+    const window *grids = &op->matrix.grids;
+    int64_t channels = op->channels, cells = part->rows * part->columns;
+    for (int64_t done = 0, planes; done < part->planes; done += planes) {
+        int64_t patch = (part->plane + done) / channels, channel = (part->plane + done) % channels;
+        int64_t image = patch / op->matrix.windows, grid = patch % op->matrix.windows;
+        const element *x = channel_at(op, image * channels + channel);
+        pair start = start_of(grids, grid, part->row, part->column);
+        element *to = (element *)part->output + done * cells;
+        pair windows = next_windows(op, grid, (part->planes - done) / channels);
+        if (channel == 0 && windows.height * windows.width > 1) {
+            planes = windows.height * windows.width * channels;
+            write_staged(op, x, start, windows, to, part);
+        } else {
+            planes = smaller(channels - channel, part->planes - done);
+            gather(grids, x, start, (block_target){to, cells, part->columns},
+                   (extent){planes, part->rows, part->columns});
+        }
+    }
+}
+
+static pair most_staged(const im2col *op) {
+    enum { MOST_WASTE = 4 };
+    const window *grids = &op->matrix.grids;
+    const pair none = {0};
+    int64_t patch = op->channels * op->matrix.taps;
+    if (patch > LONGEST_STAGED_PATCH || grids->across.count >= 2 * (int64_t)LANES)
+        return none;
+    pair windows = {grids->down.kernel, grids->across.kernel};
+    while (windows.width > 0) {
+        int64_t cells = capped_product(op->channels, stage_for(op, windows).plane_step);
+        if (cells <= STAGE_CELLS)
+            return cells / MOST_WASTE <= patch * windows.height * windows.width ? windows : none;
+        if (windows.height > 1)
+            windows.height /= 2;
+        else
+            windows.width /= 2;
+    }
+    return none;
+}
+
+static void plan_grids(im2col *op, plan *job) {
+    bool rows = op->matrix.layout == LAYOUT_ROWS;
+    op->most_staged = rows ? most_staged(op) : (pair){0};
+    pair grid = window_counts(&op->matrix.grids);
+    double cell_ns = (op->matrix.grids.across.stride > 1 ? 0.2 : 0) + 0.05 * ELEMENT_BYTES;
+    if (op->most_staged.width == 0)
+        cell_ns += (1 + 30.0 / (double)(op->channels * grid.height)) / (double)grid.width;
+    plan_tiles(job, (tiling){rows ? rows_tile : columns_tile, cell_ns, .rows = grid.height,
+                             .columns = grid.width});
+}
+
+static bool plan_im2col(void *state, plan *job, td_error *error) {
+    im2col *op = state;
+    if (!patches_fit(&op->shape, plane_size(&op->x), (patch_layout)op->layout, &op->matrix, error))
+        return false;
+    int leading = op->x.rank > 2 ? op->x.rank - 3 : 0;
+    op->channels = op->x.rank > 2 ? op->x.shape[leading] : 1;
+    int64_t windows = op->matrix.windows, patch = capped_product(op->channels, op->matrix.taps);
+    bool rows = op->layout == LAYOUT_ROWS;
+    integers axes = {2, {rows ? windows : patch, rows ? patch : windows}};
+    if (!plan_shape(job, &op->x, leading, axes, error))
+        return false;
+    if (td_tensor_count(&job->output) > 0)
+        plan_grids(op, job);
+    return true;
+}
+
+DEFINE_OPERATOR(im2col, im2col, im2col_args, plan_im2col,
+                "The cells under every window, as a matrix of patches: each is ordered by channel, "
+                "kernel row and kernel column.");

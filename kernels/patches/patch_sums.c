@@ -1,0 +1,198 @@
+#include "kernels/patches/patch_sums.h"
+
+#include "kernels/movement/transpose.h"
+#include "kernels/simd/runs.h"
+
+/* Where a cell has more addends than this, its sum moves to a double after so many grids. */
+enum { BLOCK_GRIDS = 256 };
+
+/* Moves `tap` on to the first that is inside at any position, and gives those positions. */
+static inline bool find_tap(const window_axis *axis, int64_t *tap, range *positions) {
+    while (*tap < axis->kernel) {
+        *positions = window_positions(axis, *tap);
+        if (positions->first < positions->last)
+            return true;
+        if (positions->first == 0)
+            return false;
+        *tap += divide_up(-window_cell(axis, positions->first - 1, *tap), axis->dilation);
+    }
+    return false;
+}
+
+/* The part of the input that is wanted. */
+static window window_within(const window *whole, const image_part *at) {
+    return (window){axis_within(whole->down, at->row, at->size.rows),
+                    axis_within(whole->across, at->column, at->size.columns)};
+}
+
+/* The part's first channel in its image's matrix. */
+static const element *cols_of(const patch_sums *op, const image_part *at) {
+    int64_t matrix = op->channels * op->matrix.taps * op->matrix.windows;
+    return (const element *)op->cols.data + at->image * matrix + at->channel * op->channel_step;
+}
+
+/* Where the cells of a grid go, from those in `first` on. */
+static inline block_target grid_target(const canvas *sums, const window *grids, pair grid,
+                                       pair first) {
+    int64_t place = canvas_place(sums, window_cell(&grids->down, first.height, grid.height),
+                                 window_cell(&grids->across, first.width, grid.width));
+    return (block_target){sums->cells + place, sums->plane_step,
+                          smaller(grids->down.stride, sums->size.rows) * sums->row_step};
+}
+
+static void move_to_totals(const canvas *sums, double *totals) {
+    for (int64_t i = 0; i < sums->count; i++) {
+        totals[i] += sums->cells[i];
+        sums->cells[i] = 0;
+    }
+}
+
+/* `totals` is NULL if the sums are short. */
+static void add_grids(const patch_sums *op, const image_part *at, const canvas *sums,
+                      double *totals) {
+    window grids = window_within(&op->matrix.grids, at);
+    const element *cols = cols_of(op, at);
+    int64_t before = cols - (const element *)op->cols.data, width = grids.across.count;
+    int64_t reach = (at->size.planes - 1) * op->channel_step + grids.down.count * width + LANES;
+    int64_t block = 0;
+    range rows, columns;
+    for (int64_t i = 0; find_tap(&grids.down, &i, &rows); i++) {
+        for (int64_t j = 0; find_tap(&grids.across, &j, &columns); j++) {
+            int64_t grid = i * grids.across.kernel + j, start = grid * op->grid_step;
+            if (totals && grid / BLOCK_GRIDS != block) {
+                move_to_totals(sums, totals);
+                block = grid / BLOCK_GRIDS;
+            }
+            block_target to =
+                grid_target(sums, &grids, (pair){i, j}, (pair){rows.first, columns.first});
+            int64_t first = start + rows.first * width + columns.first;
+            block_source from = {cols + first, op->channel_step, width, 1};
+            extent size = {at->size.planes, length_of(rows), length_of(columns)};
+            canvas_add(&to, &from, &size,
+                       before + first >= LANES && before + start + reach <= op->count);
+        }
+    }
+}
+
+static void add_grids_in_blocks(const patch_sums *op, const image_part *at, const canvas *sums) {
+    double *totals = (void *)(sums->cells + sums->count);
+    memset(totals, 0, (size_t)sums->count * sizeof *totals);
+    add_grids(op, at, sums, totals);
+    for (int64_t i = 0; i < sums->count; i++)
+        sums->cells[i] = (element)(totals[i] + sums->cells[i]);
+}
+
+/* In the layout `rows`, narrow grids are first transposed into those of `columns`, some windows and
+ * channels at a time. Taking the taps backwards then keeps the order of the matrix. */
+enum { STAGE_WINDOWS = 80, STAGE_ENTRIES = 288 / ELEMENT_BYTES };
+
+typedef struct {
+    range rows, columns;       /* of windows: whole rows, or part of one */
+    int64_t channel, channels; /* in the part */
+    element *cells;            /* STAGE_WINDOWS for each entry of a patch */
+} stage;
+
+static void add_stage(const window *windows, const stage *staged, const canvas *sums) {
+    pair kernel = {windows->down.kernel, windows->across.kernel};
+    int64_t width = length_of(staged->columns);
+    for (int64_t i = kernel.height - 1; i >= 0; i--) {
+        range rows = overlap_of(window_positions(&windows->down, i), staged->rows);
+        for (int64_t j = kernel.width - 1; j >= 0 && length_of(rows) > 0; j--) {
+            range columns = overlap_of(window_positions(&windows->across, j), staged->columns);
+            if (length_of(columns) == 0)
+                continue;
+            block_target to =
+                grid_target(sums, windows, (pair){i, j}, (pair){rows.first, columns.first});
+            to.cells += staged->channel * to.plane_step;
+            const element *x = staged->cells + (i * kernel.width + j) * STAGE_WINDOWS +
+                               (rows.first - staged->rows.first) * width + columns.first -
+                               staged->columns.first;
+            block_source from = {x, kernel.height * kernel.width * STAGE_WINDOWS, width, 1};
+            canvas_add(&to, &from, &(extent){staged->channels, length_of(rows), length_of(columns)},
+                       true);
+        }
+    }
+}
+
+static void fill_stage(const stage *staged, const element *from, int64_t patch, int64_t entries) {
+    enum { STEP = 16 };
+    int64_t windows = length_of(staged->rows) * length_of(staged->columns);
+    for (int64_t done = 0; done < windows; done += STEP) {
+        int64_t count = smaller(windows - done, STEP);
+        /* The processor does not foresee pieces so far apart. */
+        for (int64_t next = done + STEP; entries < patch && next < done + STEP + STEP; next++)
+            prefetch_bytes(from + next * patch, (int)entries * ELEMENT_BYTES);
+        transpose(&(transposition){staged->cells + done, from + done * patch, STAGE_WINDOWS, patch,
+                                   entries, count});
+    }
+}
+
+static void add_windows(const patch_sums *op, const image_part *at, const window *windows,
+                        stage staged, const canvas *sums) {
+    int64_t taps = op->matrix.taps, patch = op->grid_step, most = larger(STAGE_ENTRIES / taps, 1);
+    int64_t first = staged.rows.first * windows->across.count + staged.columns.first;
+    const element *cols = cols_of(op, at) + first * patch;
+    for (staged.channel = 0; staged.channel < at->size.planes; staged.channel += most) {
+        staged.channels = smaller(most, at->size.planes - staged.channel);
+        fill_stage(&staged, cols + staged.channel * taps, patch, staged.channels * taps);
+        add_stage(windows, &staged, sums);
+    }
+}
+
+static void add_transposed(const patch_sums *op, const image_part *at, const canvas *sums) {
+    window windows = window_within(&op->matrix.sliding, at);
+    range rows = windows_spanning(&windows.down, (range){0, at->size.rows});
+    range columns = windows_spanning(&windows.across, (range){0, at->size.columns});
+    int64_t across = windows.across.count, height = larger(STAGE_WINDOWS / across, 1);
+    if (height > 1)
+        columns = (range){0, across};
+    stage staged = {.cells = sums->cells + sums->count + LANES};
+    for (int64_t row = rows.first; row < rows.last; row += height) {
+        staged.rows = (range){row, smaller(row + height, rows.last)};
+        for (int64_t column = columns.first; column < columns.last; column += STAGE_WINDOWS) {
+            staged.columns = (range){column, smaller(column + STAGE_WINDOWS, columns.last)};
+            add_windows(op, at, &windows, staged, sums);
+        }
+    }
+}
+
+void sum_patches(const patch_sums *op, const image_part *at, block_target to, void *scratch) {
+    canvas sums = canvas_for(at->size, op->spacing, scratch);
+    memset(sums.cells, 0, (size_t)sums.count * ELEMENT_BYTES);
+    if (op->transposed)
+        add_transposed(op, at, &sums);
+    else if (op->most_addends > BLOCK_GRIDS)
+        add_grids_in_blocks(op, at, &sums);
+    else
+        add_grids(op, at, &sums, NULL);
+    canvas_write(sums, to);
+}
+
+static int64_t most_addends(const window_axis *axis) {
+    return smaller(window_overlap(axis), axis->kernel);
+}
+
+/* Windows that reach far would be transposed again for each of many parts. */
+static bool pays_to_transpose(const patches *matrix) {
+    enum { WIDEST_KERNEL = 4, LONGEST_REACH = 32 };
+    const window *sliding = &matrix->sliding;
+    return matrix->layout == LAYOUT_ROWS && matrix->windows >= LANES &&
+           sliding->across.kernel < LANES && sliding->across.kernel <= WIDEST_KERNEL &&
+           window_reach(&sliding->down) <= LONGEST_REACH &&
+           window_reach(&sliding->across) <= LONGEST_REACH;
+}
+
+void prepare_patch_sums(patch_sums *op) {
+    const patches *matrix = &op->matrix;
+    bool rows = matrix->layout == LAYOUT_ROWS;
+    op->count = td_tensor_count(&op->cols);
+    op->channel_step = rows ? matrix->taps : matrix->taps * matrix->windows;
+    op->grid_step = rows ? op->channels * matrix->taps : matrix->windows;
+    op->most_addends = most_addends(&matrix->sliding.down) * most_addends(&matrix->sliding.across);
+    op->transposed = pays_to_transpose(matrix);
+    const window_axis *across = op->transposed ? &matrix->sliding.across : &matrix->grids.across;
+    op->spacing = across->stride;
+    double addend_ns =
+        (op->transposed ? 0.06 : 0.025) * ELEMENT_BYTES + 2.0 / (double)across->count;
+    op->cell_ns = (double)op->most_addends * addend_ns + 0.06 * ELEMENT_BYTES;
+}

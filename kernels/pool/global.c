@@ -1,0 +1,51 @@
+/* Global pooling of small planes, LANES at a time. One transposition then does the work of reducing
+ * each plane's vector on its own. */
+#include "kernels/pool/pooling.h"
+
+#include "kernels/separable/reduce.h"
+#include "kernels/simd/runs.h"
+
+/* Spare lanes repeat the last of `count` planes. */
+ALWAYS_INLINE vec pool_planes(bool mean, const element *x, int64_t cells, int64_t count) {
+    /* The first vector holds the cells that do not make up a whole one. */
+    int64_t odd = (cells - 1) % LANES + 1;
+    vec totals[LANES];
+    UNROLL
+    for (int64_t i = 0; i < LANES; i++) {
+        totals[i] = vec_load(x + smaller(i, count - 1) * cells);
+        if (mean)
+            totals[i] = (vec)((mask)totals[i] & mask_first(odd));
+    }
+    for (int64_t done = odd; done < cells; done += LANES) {
+        prefetch_bytes(x + (cells + done) * LANES, LANES * VECTOR_BYTES);
+        UNROLL
+        for (int64_t i = 0; i < LANES; i++)
+            totals[i] =
+                sum_or_max(mean, totals[i], vec_load(x + smaller(i, count - 1) * cells + done));
+    }
+    vec_transpose(totals);
+    vec total = totals[0];
+    UNROLL
+    for (int i = 1; i < LANES; i++)
+        total = sum_or_max(mean, total, totals[i]);
+    return mean ? mean_of(total, vec_splat((element)cells)) : total;
+}
+
+ALWAYS_INLINE void pool_tile(bool mean, int64_t cells, const tile *part) {
+    const element *x = part->sources[0];
+    element *y = part->output;
+    int64_t plane = 0, count = part->planes;
+    for (; plane + LANES <= count; plane += LANES)
+        vec_store(y + plane, pool_planes(mean, x + plane * cells, cells, LANES));
+    if (plane < count)
+        vec_store_first(y + plane, pool_planes(mean, x + plane * cells, cells, count - plane),
+                        count - plane);
+}
+
+void global_pooling_tile(const void *state, const tile *part) {
+    const separable *filter = state;
+    if (is_mean(filter))
+        pool_tile(true, filter->across.sources, part);
+    else
+        pool_tile(false, filter->across.sources, part);
+}

@@ -1,0 +1,43 @@
+#include "kernels/pool/pooling.h"
+
+#include "kernels/simd/simd.h"
+
+/* With fewer in a row, windows are better taken one by one. */
+enum { LEAST_SLIDING_WINDOWS = 4 };
+
+static bool slides(const window *fitted) {
+    const window_axis *across = &fitted->across;
+    return across->stride <= 2 && across->count >= LEAST_SLIDING_WINDOWS &&
+           larger(window_reach(across), window_most_taps(&fitted->down)) <= SLIDING_REACH;
+}
+
+/* Its `run` is NULL if pooling has no loop of its own for the window. */
+static tiling choose_tiles(const window *fitted) {
+    const window_axis *across = &fitted->across;
+    double lanes = (double)smaller(across->count, LANES);
+#ifdef ELEMENT_IS_FLOAT
+    if (is_small_global_window(fitted, LANES))
+        return (tiling){global_pooling_tile, 1 + 0.02 * ELEMENT_BYTES * (double)across->size};
+#endif
+    if (slides(fitted) && !common_pooling_tile(fitted)) {
+        double blends = (double)(window_most_taps(&fitted->down) * across->stride + across->kernel);
+        return (tiling){sliding_pooling_tile,
+                        (1 + 0.4 * blends) / lanes + 8 / (double)across->count};
+    }
+    return (tiling){common_pooling_tile(fitted), 1.5 * (double)across->stride / lanes};
+}
+
+void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job) {
+    flatten_window(&fitted);
+    filter->down = pooling_map(&fitted.down, count_pads);
+    filter->across = pooling_map(&fitted.across, count_pads);
+    tiling tiles = choose_tiles(&fitted);
+    if (!tiles.run) {
+        plan_separable(filter, job);
+        return;
+    }
+    tiles.sources[0] = filter->source;
+    tiles.rows = fitted.down.count;
+    tiles.columns = fitted.across.count;
+    plan_tiles(job, tiles);
+}

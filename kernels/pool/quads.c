@@ -1,0 +1,59 @@
+#include "kernels/pool/quads.h"
+
+#include "kernels/pool/winners.h"
+#include "kernels/simd/runs.h"
+
+/* A row that a tile has only some of is computed whole, in scratch. */
+enum { WIDEST_ROW = 16384 };
+
+#define PAIR_AT(lane, odd) ((lane) / 2 * 2 + (odd))
+
+static bool falls_into_pairs(const window_axis *axis) {
+    return axis->before == 0 && axis->size == 2 * axis->count;
+}
+
+bool is_cut_into_quads(const window *fitted) {
+    return is_square_window(fitted, 2, 2) && falls_into_pairs(&fitted->down) &&
+           falls_into_pairs(&fitted->across) && fitted->across.size >= LANES &&
+           fitted->across.size <= WIDEST_ROW;
+}
+
+/* Both lanes of a window find its winner, which they number from 0 to 3. */
+ALWAYS_INLINE mask find_winners(vec upper, vec lower) {
+    leaders lanes = {SHUFFLE(upper, upper, PAIR_AT, 0), mask_splat(0)};
+    lanes = challenge(lanes, SHUFFLE(upper, upper, PAIR_AT, 1), mask_splat(1));
+    lanes = challenge(lanes, SHUFFLE(lower, lower, PAIR_AT, 0), mask_splat(2));
+    return challenge(lanes, SHUFFLE(lower, lower, PAIR_AT, 1), mask_splat(3)).where;
+}
+
+ALWAYS_INLINE void route_row(element *upper, element *lower, const element *x, const element *grad,
+                             int64_t width) {
+    const mask own = lane_numbers() & 1;
+    for (int64_t next = 0; next < width; next += LANES) {
+        int64_t i = smaller(next, width - LANES);
+        /* The processor does not see that two rows side by side make one stream. */
+        prefetch_ahead(x + 2 * next);
+        prefetch_ahead(upper + 2 * next);
+        mask winners = find_winners(vec_load(x + i), vec_load(x + width + i));
+        vec few = vec_load_first(grad + i / 2, LANES / 2);
+        mask gradients = (mask)vec_zip_low(few, few);
+        vec_store(upper + i, (vec)(gradients & (mask)(winners == own)));
+        vec_store(lower + i, (vec)(gradients & (mask)(winners == own + 2)));
+    }
+}
+
+/* Planes follow each other like rows, so a tile is one stack of rows. */
+void route_quads(const window *fitted, const tile *part) {
+    const element *x = part->sources[0], *grad = part->sources[1];
+    int64_t width = fitted->across.size, end = part->row + part->planes * part->rows;
+    element *spare = part->scratch, *y = part->output;
+    bool is_piece = part->columns < width;
+    for (int64_t row = part->row / 2 * 2; row < end; row += 2) {
+        element *upper = is_piece || row < part->row ? spare : y + (row - part->row) * width;
+        element *lower =
+            is_piece || row + 1 == end ? spare + width : y + (row + 1 - part->row) * width;
+        route_row(upper, lower, x + row * width, grad + row / 2 * (width / 2), width);
+    }
+    if (is_piece)
+        memcpy(y, spare + part->row % 2 * width + part->column, part->bytes);
+}

@@ -1,0 +1,33 @@
+#include "kernels/operator.h"
+#include "kernels/resize/resizing.h"
+#include "kernels/separable/separable.h"
+
+typedef struct {
+    separable filter;
+    td_tensor grad;
+    pair size;
+    resize_args how;
+} resize_backward;
+
+static const arg_spec resize_backward_args[] = {
+    PLANES_ARG(resize_backward, grad, "the gradient of resize's result"),
+    ARG(resize_backward, size, ARG_PAIR, "the height and width of resize's input", REQUIRED,
+        .least = 1),
+    RESIZE_ARGS(resize_backward),
+};
+
+static bool plan_resize_backward(void *state, plan *job, td_error *error) {
+    resize_backward *op = state;
+    pair resized = plane_size(&op->grad);
+    if (!resize_check(&op->how, "grad", resized, error) ||
+        !plan_planes(job, &op->grad, op->size, error))
+        return false;
+    op->filter = (separable){resize_gradient_map(&op->how, op->size.height, resized.height),
+                             resize_gradient_map(&op->how, op->size.width, resized.width),
+                             BLEND_WEIGHTED, &op->grad};
+    plan_separable(&op->filter, job);
+    return true;
+}
+
+DEFINE_OPERATOR(resize_backward, resize_backward, resize_backward_args, plan_resize_backward,
+                "The gradient of resize: each cell's goes back to the cells that it was made of.");

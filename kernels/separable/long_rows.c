@@ -1,0 +1,74 @@
+/* A tile is consecutive cells, so where rows are long, as a signal's are, it has too few of them to
+ * fill the lanes or to pay for its table of columns. An item is then some columns of many rows. */
+#include "kernels/separable/cells.h"
+
+enum { MOST_ROWS = 64, LEAST_COLUMNS = 64 };
+
+static int64_t all_rows(const separable *filter) {
+    return td_tensor_count(filter->source) / (filter->down.sources * filter->across.sources) *
+           filter->down.targets;
+}
+
+/* As many as fit in an item, if each has that many columns. */
+static int64_t rows_in_item(const separable *filter, int64_t columns) {
+    double row_ns = passes_cell_ns(filter) * (double)columns;
+    return clamp((int64_t)(LONGEST_TILES_NS / row_ns), 1, all_rows(filter));
+}
+
+int64_t rows_in_tile(const separable *filter) {
+    return rows_in_item(filter, filter->across.targets);
+}
+
+int64_t rows_in_box(const separable *filter) {
+    return smaller(rows_in_item(filter, LEAST_COLUMNS), MOST_ROWS);
+}
+
+static double box_ns(const void *state, const extents *size, int64_t depth) {
+    const separable *filter = state;
+    (void)depth;
+    int64_t rows = round_up(size->images * size->rows, LANES / 2);
+    return (double)size->columns *
+           (passes_column_ns(filter) + (double)rows * passes_cell_ns(filter));
+}
+
+static void run_boxes(const void *state, const task *work) {
+    const separable *filter = state;
+    int64_t plane_cells = filter->down.sources * filter->across.sources;
+    for (int64_t item = work->first; item < work->last; item++) {
+        box cells = box_at(&filter->boxes, item);
+        tile part = {
+            .planes = length_of(cells.images),
+            .row = cells.rows.first,
+            .rows = length_of(cells.rows),
+            .column = cells.columns.first,
+            .columns = length_of(cells.columns),
+            .output =
+                (stored *)work->output + (box_start(&filter->boxes, &cells) - work->output_start),
+            .sources = {(const stored *)filter->source->data + cells.images.first * plane_cells},
+            .scratch = work->scratch,
+        };
+        passes_tile(filter, &part);
+    }
+}
+
+static int64_t group_start(const void *state, int64_t group) {
+    return box_group_start(&((const separable *)state)->boxes, group);
+}
+
+/* As a tile does, a box has whole planes or rows of one. */
+void plan_long_rows(separable *filter, plan *job) {
+    int64_t height = filter->down.targets, rows = rows_in_box(filter);
+    cutting_rules rules = {
+        .whole = {{all_rows(filter) / height, 1, 1, height, filter->across.targets}},
+        .most = {.images = larger(rows / height, 1), .rows = smaller(rows, height)},
+        .unit = {.rows = height <= rows ? height : 1, .columns = LANES},
+        .depth = 1,
+        .time = box_ns,
+    };
+    filter->boxes = cut_boxes(&rules, filter, sizeof(stored));
+    if (job->streamed)
+        cut_for_streaming(&filter->boxes, &rules.unit, GROUP_BYTES / sizeof(stored));
+    plan_phase(job, run_boxes, filter->boxes.boxes, box_ns(filter, &filter->boxes.size, 1));
+    job->groups.items = filter->boxes.group_boxes;
+    job->groups.start = group_start;
+}

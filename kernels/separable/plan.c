@@ -1,0 +1,52 @@
+#include "kernels/separable/separable.h"
+
+static tiling tiles_of(const separable *filter, tile_function *run, double cell_ns) {
+    return (tiling){run, cell_ns, .sources = {filter->source}, .rows = filter->down.targets,
+                    .columns = filter->across.targets};
+}
+
+/* A cell is cut into pieces if it is too long for an item, or if too few of them are long enough to
+ * keep every thread busy. */
+static void plan_direct(separable *filter, plan *job) {
+    enum { LONGEST_CELL_NS = 1000000, LONG_CELL_NS = 20000, FEW_CELLS = 64 };
+    int64_t cells = td_tensor_count(&job->output);
+    double cell_ns = direct_cell_ns(filter);
+    filter->cut = cut_into_pieces((pair){filter->down.most_taps, filter->across.most_taps}, cells);
+    int64_t count = filter->cut.count;
+    if (count == 1 || cell_ns <= (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
+        plan_tiles(job, tiles_of(filter, direct_tile, cell_ns));
+        return;
+    }
+    plan_phase(job, direct_pieces, cells * count, cell_ns / (double)count);
+    job->workspace_bytes = cells * count * (int64_t)sizeof(double);
+    plan_tiles(job, tiles_of(filter, join_pieces_tile, (double)count));
+}
+
+/* A plane of one column is the same bytes as one of one row, which fills vectors. */
+static void lay_columns_flat(separable *filter) {
+    if (filter->across.sources > 1 || filter->across.targets > 1)
+        return;
+    axis_map single = filter->across;
+    filter->across = filter->down;
+    filter->down = single;
+}
+
+void plan_separable(separable *filter, plan *job) {
+    if (td_tensor_count(&job->output) == 0)
+        return;
+    lay_columns_flat(filter);
+    int64_t tile_rows = rows_in_tile(filter), box_rows = rows_in_box(filter);
+    bool has_long_rows = 2 * tile_rows <= box_rows;
+    int64_t rows = has_long_rows ? box_rows : tile_rows;
+    double column_ns = passes_column_ns(filter);
+    tiling passes =
+        tiles_of(filter, passes_tile, passes_cell_ns(filter) + column_ns / (double)rows);
+    passes.setup_ns = column_ns * (double)passes.columns;
+
+    if (passes.cell_ns >= direct_cell_ns(filter))
+        plan_direct(filter, job);
+    else if (has_long_rows)
+        plan_long_rows(filter, job);
+    else
+        plan_tiles(job, passes);
+}

@@ -13,6 +13,6 @@
         {summary, args, sizeof(args) / sizeof *(args)}, sizeof(state), plan_function}
 
 /* Where a task writes the result's element number `index`. */
-static inline element *task_output(const task *work, int64_t index) {
+static inline element *work_output(const struct work *work, int64_t index) {
     return (element *)work->output + (index - work->output_start);
 }

@@ -29,7 +29,7 @@ pipeline *pipeline_init(void *memory, size_t steps, isa set);
 typedef struct {
     const operator_row *op;
     /* As schema_place puts them, and NULL for one that is absent. Not needed after the call. */
-    const value *given[MAX_ARGS];
+    const attribute *given[MAX_ARGS];
     bool streamed; /* for the last step only: it will be run in spans */
 } step_call;
 
@@ -37,8 +37,8 @@ typedef struct {
  * are numbered from 0. An error names the argument, but not the step. */
 bool pipeline_add(pipeline *line, const step_call *call, td_error *error);
 
-/* Adds a step that copies a VALUE_TENSOR or a VALUE_RESULT. It can be run in spans. */
-void pipeline_add_copy(pipeline *line, const value *source);
+/* Adds a step that copies a ATTRIBUTE_TENSOR or a ATTRIBUTE_RESULT. It can be run in spans. */
+void pipeline_add_copy(pipeline *line, const attribute *source);
 
 /* The dtype and shape of a step's result. */
 const td_tensor *pipeline_result(const pipeline *line, size_t index);

@@ -2,13 +2,14 @@
 
 #include <math.h>
 
-static bool mismatch(const char *expected, const value *given, td_error *error) {
+static bool mismatch(const char *expected, const attribute *given, td_error *error) {
     return td_fail(error, TD_INVALID_ARGUMENT, "expected %s, got %s", expected,
-                   value_phrase(given).string);
+                   attribute_phrase(given).string);
 }
 
-static bool read_tensor(const arg_spec *spec, const value *given, void *field, td_error *error) {
-    if (given->kind != VALUE_TENSOR)
+static bool read_tensor(const arg_spec *spec, const attribute *given, void *field,
+                        td_error *error) {
+    if (given->kind != ATTRIBUTE_TENSOR)
         return mismatch("a tensor", given, error);
     if (given->tensor.rank < spec->least_rank)
         return td_fail(error, TD_INVALID_ARGUMENT, "expected %d axes or more, got the shape %s",
@@ -17,56 +18,58 @@ static bool read_tensor(const arg_spec *spec, const value *given, void *field, t
     return true;
 }
 
-static bool read_integer(const arg_spec *spec, const value *given, void *field, td_error *error) {
-    return value_to_integer(given, spec->least, field, error);
+static bool read_integer(const arg_spec *spec, const attribute *given, void *field,
+                         td_error *error) {
+    return attribute_to_integer(given, spec->least, field, error);
 }
 
-static bool read_seed(const arg_spec *spec, const value *given, void *field, td_error *error) {
+static bool read_seed(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     (void)spec;
-    if (given->kind != VALUE_NUMBER || given->number != trunc(given->number) ||
+    if (given->kind != ATTRIBUTE_NUMBER || given->number != trunc(given->number) ||
         fabs(given->number) > 0x1p64)
         return mismatch("an integer of 64 bits", given, error);
     *(uint64_t *)field = given->bits;
     return true;
 }
 
-static bool read_float(const arg_spec *spec, const value *given, void *field, td_error *error) {
-    if (given->kind != VALUE_NUMBER || (spec->finite && !isfinite(given->number)))
+static bool read_float(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
+    if (given->kind != ATTRIBUTE_NUMBER || (spec->finite && !isfinite(given->number)))
         return mismatch(spec->finite ? "a finite number" : "a number", given, error);
     *(double *)field = given->number;
     return true;
 }
 
-static bool read_bool(const arg_spec *spec, const value *given, void *field, td_error *error) {
+static bool read_bool(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     (void)spec;
-    if (given->kind != VALUE_BOOL)
+    if (given->kind != ATTRIBUTE_BOOL)
         return mismatch("true or false", given, error);
     *(bool *)field = given->flag;
     return true;
 }
 
-static bool read_list(const arg_spec *spec, const value *given, void *field, td_error *error) {
+static bool read_list(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     integers *list = field;
-    if (given->kind == VALUE_NUMBER) {
+    if (given->kind == ATTRIBUTE_NUMBER) {
         list->count = 1;
-        return value_to_integer(given, spec->least, list->items, error);
+        return attribute_to_integer(given, spec->least, list->items, error);
     }
-    if (given->kind != VALUE_LIST || given->list.count > TD_MAX_RANK)
+    if (given->kind != ATTRIBUTE_LIST || given->list.count > TD_MAX_RANK)
         return mismatch("an integer, or a list of up to 8", given, error);
     list->count = (int)given->list.count;
     for (int i = 0; i < list->count; i++) {
-        value item = value_of_double(given->list.items[i]);
-        if (!value_to_integer(&item, spec->least, &list->items[i], error))
+        attribute item = attribute_of_double(given->list.items[i]);
+        if (!attribute_to_integer(&item, spec->least, &list->items[i], error))
             return false;
     }
     return true;
 }
 
-static bool is_number_or_list_of(const value *given, size_t count) {
-    return given->kind == VALUE_NUMBER || (given->kind == VALUE_LIST && given->list.count == count);
+static bool is_number_or_list_of(const attribute *given, size_t count) {
+    return given->kind == ATTRIBUTE_NUMBER ||
+           (given->kind == ATTRIBUTE_LIST && given->list.count == count);
 }
 
-static bool read_pair(const arg_spec *spec, const value *given, void *field, td_error *error) {
+static bool read_pair(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     integers list = {0};
     if (!is_number_or_list_of(given, 2))
         return mismatch("an integer or [height, width]", given, error);
@@ -76,7 +79,7 @@ static bool read_pair(const arg_spec *spec, const value *given, void *field, td_
     return true;
 }
 
-static bool read_pads(const arg_spec *spec, const value *given, void *field, td_error *error) {
+static bool read_pads(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     integers list = {0};
     if (!is_number_or_list_of(given, 2) && !is_number_or_list_of(given, 4))
         return mismatch("an integer, [height, width] or [top, bottom, left, right]", given, error);
@@ -88,8 +91,9 @@ static bool read_pads(const arg_spec *spec, const value *given, void *field, td_
     return true;
 }
 
-static bool read_choice(const arg_spec *spec, const value *given, void *field, td_error *error) {
-    for (int i = 0; given->kind == VALUE_TEXT && spec->choices[i]; i++) {
+static bool read_choice(const arg_spec *spec, const attribute *given, void *field,
+                        td_error *error) {
+    for (int i = 0; given->kind == ATTRIBUTE_TEXT && spec->choices[i]; i++) {
         if (td_text_is(given->text, spec->choices[i])) {
             *(int *)field = i;
             return true;
@@ -99,19 +103,19 @@ static bool read_choice(const arg_spec *spec, const value *given, void *field, t
     for (int i = 0; spec->choices[i]; i++)
         td_list_append(&names, spec->choices[i]);
     return td_fail(error, TD_INVALID_ARGUMENT, "expected one of %s; got %s", names.string,
-                   value_phrase(given).string);
+                   attribute_phrase(given).string);
 }
 
-static bool read_dtype(const arg_spec *spec, const value *given, void *field, td_error *error) {
+static bool read_dtype(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     (void)spec;
-    if (given->kind != VALUE_TEXT)
+    if (given->kind != ATTRIBUTE_TEXT)
         return mismatch("the name of a dtype", given, error);
     return td_dtype_parse(given->text, field, error);
 }
 
 static const struct {
     const char *name;
-    bool (*read)(const arg_spec *spec, const value *given, void *field, td_error *error);
+    bool (*read)(const arg_spec *spec, const attribute *given, void *field, td_error *error);
 } types[] = {
     [ARG_TENSOR] = {"tensor", read_tensor}, [ARG_INTEGER] = {"integer", read_integer},
     [ARG_SEED] = {"integer", read_seed},    [ARG_FLOAT] = {"float", read_float},
@@ -124,20 +128,21 @@ const char *arg_type_name(arg_type type) {
     return types[type].name;
 }
 
-value arg_default(const arg_spec *spec) {
+attribute arg_default(const arg_spec *spec) {
     switch (spec->type) {
     case ARG_BOOL:
-        return (value){VALUE_BOOL, .flag = spec->fallback != 0};
+        return (attribute){ATTRIBUTE_BOOL, .flag = spec->fallback != 0};
     case ARG_CHOICE:
-        return (value){VALUE_TEXT, .text = td_text_of(spec->choices[spec->fallback])};
+        return (attribute){ATTRIBUTE_TEXT, .text = td_text_of(spec->choices[spec->fallback])};
     case ARG_DTYPE:
-        return (value){VALUE_TEXT, .text = td_text_of(td_dtype_name((td_dtype)spec->fallback))};
+        return (attribute){ATTRIBUTE_TEXT,
+                           .text = td_text_of(td_dtype_name((td_dtype)spec->fallback))};
     default:
-        return value_of_signed(spec->fallback);
+        return attribute_of_signed(spec->fallback);
     }
 }
 
-bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *error) {
+bool arg_read(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     if (!given && spec->presence == ARG_REQUIRED)
         return td_fail(error, TD_INVALID_ARGUMENT, "%s is missing: %s", spec->name, spec->summary);
     if (!given && spec->presence == ARG_OPTIONAL) {
@@ -145,7 +150,7 @@ bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *e
             *(double *)field = NAN;
         return true;
     }
-    value fallback;
+    attribute fallback;
     if (!given) {
         fallback = arg_default(spec);
         given = &fallback;
@@ -156,7 +161,7 @@ bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *e
     return false;
 }
 
-bool schema_place(const schema *known, td_text name, const value *const given[MAX_ARGS],
+bool schema_place(const schema *known, td_text name, const attribute *const given[MAX_ARGS],
                   size_t *place, td_error *error) {
     for (*place = 0; *place < known->count; ++*place) {
         const char *candidate = known->args[*place].name;

@@ -1,7 +1,7 @@
 /* An operator's arguments as a table, which drives checking, defaults, messages and help. */
 #pragma once
 
-#include "kernels/value.h"
+#include "kernels/attribute.h"
 
 typedef struct {
     int64_t height, width;
@@ -72,12 +72,12 @@ typedef struct {
 const char *arg_type_name(arg_type type);
 
 /* The default of an ARG_DEFAULTED argument: a number, a flag or text. */
-value arg_default(const arg_spec *spec);
+attribute arg_default(const arg_spec *spec);
 
 /* Finds the place in the schema of a call's next argument. `given` has the values so far, each at
  * its place, and NULL elsewhere. Fails on a repeat, and on an unknown name with those there are. */
-bool schema_place(const schema *known, td_text name, const value *const given[MAX_ARGS],
+bool schema_place(const schema *known, td_text name, const attribute *const given[MAX_ARGS],
                   size_t *place, td_error *error);
 
 /* Checks a value, or takes the default for NULL, and writes the C type that the spec stands for. */
-bool arg_read(const arg_spec *spec, const value *given, void *field, td_error *error);
+bool arg_read(const arg_spec *spec, const attribute *given, void *field, td_error *error);

@@ -17,7 +17,7 @@ static const arg_spec conv_args[] = {
     GROUPS_ARG(conv),
 };
 
-static bool plan_conv(void *state, plan *job, td_error *error) {
+static bool plan_conv(void *state, op_plan *plan, td_error *error) {
     conv *op = state;
     layer shape;
     if (!layer_of_weight(&op->weight, op->groups, op->shape, plane_size(&op->x), &shape, error))
@@ -31,7 +31,7 @@ static bool plan_conv(void *state, plan *job, td_error *error) {
     if (op->bias.dtype && !require_shape("bias", &op->bias, &channels, error))
         return false;
     integers axes = {3, {channels.shape[0], shape.window.down.count, shape.window.across.count}};
-    if (!plan_shape(job, &op->x, op->x.rank - 3, axes, error))
+    if (!plan_shape(plan, &op->x, op->x.rank - 3, axes, error))
         return false;
 
     shape.images = td_axes_count(&op->x, 0, op->x.rank - 3);
@@ -40,7 +40,7 @@ static bool plan_conv(void *state, plan *job, td_error *error) {
                              .x = &op->x,
                              .weight = &op->weight,
                              .bias = op->bias.dtype ? &op->bias : NULL};
-    plan_convolution(&op->work, job);
+    plan_convolution(&op->work, plan);
     return true;
 }
 

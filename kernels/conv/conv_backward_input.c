@@ -18,7 +18,7 @@ static const arg_spec input_gradient_args[] = {
     GROUPS_ARG(input_gradient),
 };
 
-static bool plan_input_gradient(void *state, plan *job, td_error *error) {
+static bool plan_input_gradient(void *state, op_plan *plan, td_error *error) {
     input_gradient *op = state;
     layer shape;
     if (!layer_of_weight(&op->weight, op->groups, op->shape, op->size, &shape, error) ||
@@ -26,13 +26,13 @@ static bool plan_input_gradient(void *state, plan *job, td_error *error) {
         return false;
     integers axes = {3,
                      {capped_product(shape.inputs, op->groups), op->size.height, op->size.width}};
-    if (!plan_shape(job, &op->grad, op->grad.rank - 3, axes, error))
+    if (!plan_shape(plan, &op->grad, op->grad.rank - 3, axes, error))
         return false;
 
     shape.images = td_axes_count(&op->grad, 0, op->grad.rank - 3);
     op->work = (convolution){
         .pass = PASS_INPUT_GRADIENT, .shape = shape, .grad = &op->grad, .weight = &op->weight};
-    plan_convolution(&op->work, job);
+    plan_convolution(&op->work, plan);
     return true;
 }
 

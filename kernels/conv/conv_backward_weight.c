@@ -17,7 +17,7 @@ static const arg_spec weight_gradient_args[] = {
     GROUPS_ARG(weight_gradient),
 };
 
-static bool plan_weight_gradient(void *state, plan *job, td_error *error) {
+static bool plan_weight_gradient(void *state, op_plan *plan, td_error *error) {
     weight_gradient *op = state;
     layer shape = {td_axes_count(&op->x, 0, op->x.rank - 3), op->groups};
     if (!split_channels("x", channel_count(&op->x), op->groups, &shape.inputs, error) ||
@@ -27,12 +27,12 @@ static bool plan_weight_gradient(void *state, plan *job, td_error *error) {
         return false;
     pair kernel = op->shape.kernel;
     integers axes = {4, {channel_count(&op->grad), shape.inputs, kernel.height, kernel.width}};
-    if (!plan_shape(job, &op->x, 0, axes, error))
+    if (!plan_shape(plan, &op->x, 0, axes, error))
         return false;
 
     op->work =
         (convolution){.pass = PASS_WEIGHT_GRADIENT, .shape = shape, .x = &op->x, .grad = &op->grad};
-    plan_convolution(&op->work, job);
+    plan_convolution(&op->work, plan);
     return true;
 }
 

@@ -13,34 +13,34 @@ static void flatten(window *fitted) {
 }
 
 /* The contract lets only float32 spread a NaN over a tile. */
-static bool try_winograd(convolution *work, plan *job) {
+static bool try_winograd(convolution *work, op_plan *plan) {
 #ifdef ELEMENT_IS_FLOAT32
-    return work->pass == PASS_WEIGHT_GRADIENT ? plan_winograd_weight(work, job)
-                                              : plan_winograd(work, job);
+    return work->pass == PASS_WEIGHT_GRADIENT ? plan_winograd_weight(work, plan)
+                                              : plan_winograd(work, plan);
 #else
     (void)work;
-    (void)job;
+    (void)plan;
     return false;
 #endif
 }
 
-static bool try_stencil(convolution *work, plan *job) {
-    return work->pass == PASS_WEIGHT_GRADIENT ? plan_stencil_weight(work, job)
-                                              : plan_stencil(work, job);
+static bool try_stencil(convolution *work, op_plan *plan) {
+    return work->pass == PASS_WEIGHT_GRADIENT ? plan_stencil_weight(work, plan)
+                                              : plan_stencil(work, plan);
 }
 
-void plan_convolution(convolution *work, plan *job) {
-    if (td_tensor_count(&job->output) == 0)
+void plan_convolution(convolution *work, op_plan *plan) {
+    if (td_tensor_count(&plan->results[0]) == 0)
         return;
     flatten(&work->shape.window);
-    if (try_winograd(work, job) || try_stencil(work, job))
+    if (try_winograd(work, plan) || try_stencil(work, plan))
         return;
     if (work->pass == PASS_INPUT_GRADIENT)
-        plan_transposed_weight(work, job);
+        plan_transposed_weight(work, plan);
     if (work->pass == PASS_WEIGHT_GRADIENT)
-        plan_direct_weight(work, job);
+        plan_direct_weight(work, plan);
     else if (work->pass == PASS_FORWARD || prefers_gathering(&work->shape.window))
-        plan_direct(work, job);
+        plan_direct(work, plan);
     else
-        plan_direct_input(work, job);
+        plan_direct_input(work, plan);
 }

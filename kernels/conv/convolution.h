@@ -15,24 +15,25 @@ typedef struct {
 } convolution;
 
 /* Chooses an algorithm and plans it. Comes after the result's shape. */
-void plan_convolution(convolution *work, plan *job) PER_VARIANT(plan_convolution);
+void plan_convolution(convolution *work, op_plan *plan) PER_VARIANT(plan_convolution);
 
 /* The algorithms. These four return false, and leave all as it was, if a shape does not suit. */
-bool plan_winograd(convolution *work, plan *job) PER_VARIANT(plan_winograd);
-bool plan_winograd_weight(convolution *work, plan *job) PER_VARIANT(plan_winograd_weight);
-bool plan_stencil(convolution *work, plan *job) PER_VARIANT(plan_stencil);
-bool plan_stencil_weight(convolution *work, plan *job) PER_VARIANT(plan_stencil_weight);
+bool plan_winograd(convolution *work, op_plan *plan) PER_VARIANT(plan_winograd);
+bool plan_winograd_weight(convolution *work, op_plan *plan) PER_VARIANT(plan_winograd_weight);
+bool plan_stencil(convolution *work, op_plan *plan) PER_VARIANT(plan_stencil);
+bool plan_stencil_weight(convolution *work, op_plan *plan) PER_VARIANT(plan_stencil_weight);
 
 /* These three take any shape. */
-void plan_direct(convolution *work, plan *job) PER_VARIANT(plan_direct);
-void plan_direct_input(convolution *work, plan *job) PER_VARIANT(plan_direct_input);
-void plan_direct_weight(convolution *work, plan *job) PER_VARIANT(plan_direct_weight);
+void plan_direct(convolution *work, op_plan *plan) PER_VARIANT(plan_direct);
+void plan_direct_input(convolution *work, op_plan *plan) PER_VARIANT(plan_direct_input);
+void plan_direct_weight(convolution *work, op_plan *plan) PER_VARIANT(plan_direct_weight);
 
 /* Whether plan_direct is better for the input's gradient than plan_direct_input is. */
 bool prefers_gathering(const window *fitted) PER_VARIANT(prefers_gathering);
 
 /* Comes before a direct plan for the input's gradient. */
-void plan_transposed_weight(const convolution *work, plan *job) PER_VARIANT(plan_transposed_weight);
+void plan_transposed_weight(const convolution *work, op_plan *plan)
+    PER_VARIANT(plan_transposed_weight);
 
 /* The forms of a weight. A key is one of these, plus FORM_KINDS times what else it depends on. */
 enum { FORM_TRANSPOSED, FORM_WINOGRAD, FORM_WINOGRAD_FLIPPED, FORM_KINDS };

@@ -37,25 +37,25 @@ static matrix planes_of(const patch_source *source, range terms, range cells) {
 
 /* What the block after `terms` will pack. After this box, the same thread is likely to take the one
  * that follows it in the plane. */
-static matrix next_cells(const correlation *job, range terms) {
+static matrix next_cells(const correlation *plan, range terms) {
     enum { MOST_CELLS = 16 * BLOCK_COLUMNS }; /* of a longer span, the windows take too few */
-    const window *fitted = &job->source.window;
+    const window *fitted = &plan->source.window;
     range cells = cells_spanned(fitted);
-    bool by_plane = job->source.flipped_channels == 0 || window_tap_count(fitted) == 1;
-    if (job->images > 1 || !by_plane || length_of(cells) > MOST_CELLS)
+    bool by_plane = plan->source.flipped_channels == 0 || window_tap_count(fitted) == 1;
+    if (plan->images > 1 || !by_plane || length_of(cells) > MOST_CELLS)
         return (matrix){0};
     int64_t count = length_of(terms);
-    if (terms.last == job->terms.last) {
-        terms.last = job->terms.first;
+    if (terms.last == plan->terms.last) {
+        terms.last = plan->terms.first;
         cells = next_block(cells, length_of(cells), (range){0, window_cell_count(fitted)});
     }
-    return planes_of(&job->source, next_block(terms, count, job->terms), cells);
+    return planes_of(&plan->source, next_block(terms, count, plan->terms), cells);
 }
 
-static right_factor pack_terms(const correlation *job, range terms, int64_t positions,
+static right_factor pack_terms(const correlation *plan, range terms, int64_t positions,
                                element *to) {
-    const patch_source *source = &job->source;
-    if (job->images == 1 && is_one_run(&source->window)) {
+    const patch_source *source = &plan->source;
+    if (plan->images == 1 && is_one_run(&source->window)) {
         matrix planes = planes_of(source, terms, cells_spanned(&source->window));
         return pack_panels(to, &planes);
     }
@@ -63,44 +63,44 @@ static right_factor pack_terms(const correlation *job, range terms, int64_t posi
     return (right_factor){to, patch_pitch(positions), PANEL_COLUMNS};
 }
 
-static void place_sums(const correlation *job, const element *sums, int64_t pitch, pair size) {
-    for (int64_t filter = 0; filter < job->filter_count; filter++) {
+static void place_sums(const correlation *plan, const element *sums, int64_t pitch, pair size) {
+    for (int64_t filter = 0; filter < plan->filter_count; filter++) {
         const element *from = sums + filter * pitch;
-        for (int64_t image = 0; image < job->images; image++) {
-            element *to = job->output + image * job->steps.images + filter * job->steps.channels;
+        for (int64_t image = 0; image < plan->images; image++) {
+            element *to = plan->output + image * plan->steps.images + filter * plan->steps.channels;
             for (int64_t row = 0; row < size.height; row++, from += size.width)
-                copy_run(to + row * job->steps.rows, from, size.width);
+                copy_run(to + row * plan->steps.rows, from, size.width);
         }
     }
 }
 
-void correlate(const correlation *job, element *scratch) {
-    pair size = window_counts(&job->source.window);
-    if (job->steps.rows == size.width)
+void correlate(const correlation *plan, element *scratch) {
+    pair size = window_counts(&plan->source.window);
+    if (plan->steps.rows == size.width)
         size = (pair){1, size.height * size.width};
-    int64_t positions = job->images * size.height * size.width;
-    bool in_place = size.height == 1 && (job->images == 1 || job->steps.images == size.width);
-    product block = {.rows = job->filter_count,
+    int64_t positions = plan->images * size.height * size.width;
+    bool in_place = size.height == 1 && (plan->images == 1 || plan->steps.images == size.width);
+    product block = {.rows = plan->filter_count,
                      .columns = in_place ? positions : round_up(positions, LANES),
-                     .sums = in_place ? job->output : scratch + PATCH_SCRATCH,
-                     .sums_step = in_place ? job->steps.channels : odd_pitch(positions),
-                     .bias = job->bias,
+                     .sums = in_place ? plan->output : scratch + PATCH_SCRATCH,
+                     .sums_step = in_place ? plan->steps.channels : odd_pitch(positions),
+                     .bias = plan->bias,
                      .cold_left = true};
-    int64_t step = even_step(length_of(job->terms), BLOCK_DEPTH);
-    range terms = {0, job->terms.first};
+    int64_t step = even_step(length_of(plan->terms), BLOCK_DEPTH);
+    range terms = {0, plan->terms.first};
     do {
-        terms = next_block(terms, step, job->terms);
+        terms = next_block(terms, step, plan->terms);
         block.depth = length_of(terms);
-        block.left = (left_factor){job->filters + terms.first, job->filter_step, 1};
-        block.right = pack_terms(job, terms, positions, scratch);
-        block.ahead = next_cells(job, terms);
-        block.rectify = job->rectify && terms.last == job->terms.last;
+        block.left = (left_factor){plan->filters + terms.first, plan->filter_step, 1};
+        block.right = pack_terms(plan, terms, positions, scratch);
+        block.ahead = next_cells(plan, terms);
+        block.rectify = plan->rectify && terms.last == plan->terms.last;
         multiply(&block);
         block.adds = true;
         block.bias = NULL;
-    } while (terms.last < job->terms.last);
+    } while (terms.last < plan->terms.last);
     if (!in_place)
-        place_sums(job, block.sums, block.sums_step, size);
+        place_sums(plan, block.sums, block.sums_step, size);
 }
 
 double correlate_ns(const extents *size, int64_t depth, int64_t stride) {

@@ -19,7 +19,7 @@ typedef struct {
 /* All the scratch that it takes if each filter's results are consecutive in the output. */
 enum { PATCH_SCRATCH = 2 * BLOCK_DEPTH * BLOCK_COLUMNS };
 
-void correlate(const correlation *job, element *scratch) PER_VARIANT(correlate);
+void correlate(const correlation *plan, element *scratch) PER_VARIANT(correlate);
 
 /* A guess at the time for that, in each of a box's groups. */
 double correlate_ns(const extents *size, int64_t depth, int64_t stride) PER_VARIANT(correlate_ns);

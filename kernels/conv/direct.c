@@ -7,7 +7,7 @@ static void run_direct(const void *state, const portion *part) {
     layer shape = as_forward(work);
     const box *cells = &part->cells;
     int64_t group_step = shape.inputs * window_cell_count(&shape.window);
-    correlation job = {
+    correlation plan = {
         .source = {forward_source(work), .image_step = shape.groups * group_step,
                    .window = {axis_part(shape.window.down, cells->rows),
                               axis_part(shape.window.across, cells->columns)},
@@ -19,14 +19,14 @@ static void run_direct(const void *state, const portion *part) {
         .rectify = part->rectify,
         .steps = part->steps,
     };
-    const element *filters = work->pass == PASS_FORWARD ? work->weight->data : part->form;
+    const element *filters = work->pass == PASS_FORWARD ? work->weight->data : part->packed;
     for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
         int64_t filter = group * shape.outputs + cells->channels.first;
-        job.source.start = cells->images.first * job.source.image_step + group * group_step;
-        job.filters = filters + filter * job.filter_step;
-        job.bias = part->terms.first == 0 ? bias_from(work, filter) : NULL;
-        job.output = part->output + (group - cells->groups.first) * part->steps.groups;
-        correlate(&job, part->scratch);
+        plan.source.start = cells->images.first * plan.source.image_step + group * group_step;
+        plan.filters = filters + filter * plan.filter_step;
+        plan.bias = part->terms.first == 0 ? bias_from(work, filter) : NULL;
+        plan.output = part->output + (group - cells->groups.first) * part->steps.groups;
+        correlate(&plan, part->scratch);
     }
 }
 
@@ -35,7 +35,7 @@ static double direct_ns(const void *state, const extents *size, int64_t depth) {
     return correlate_ns(size, depth, work->shape.window.across.stride);
 }
 
-void plan_direct(convolution *work, plan *job) {
+void plan_direct(convolution *work, op_plan *plan) {
     layer shape = as_forward(work);
     pair size = window_counts(&shape.window);
     int64_t columns = smaller(size.width, BLOCK_COLUMNS);
@@ -47,5 +47,5 @@ void plan_direct(convolution *work, plan *job) {
         .depth = shape.inputs * window_tap_count(&shape.window),
         .time = direct_ns,
     };
-    plan_summation(&work->sums, job, run_direct, &rules);
+    plan_summation(&work->sums, plan, run_direct, &rules);
 }

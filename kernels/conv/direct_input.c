@@ -98,7 +98,7 @@ static void add_tap(const totals *sums, const window *chunk, const correlation *
     if (size.height <= 0 || size.width <= 0)
         return;
     int64_t stride = chunk->across.stride, width = chunk->across.count;
-    int64_t row_step = smaller(chunk->down.stride, chunk->down.size) * sums->pitch;
+    int64_t row_stride = smaller(chunk->down.stride, chunk->down.size) * sums->pitch;
     int64_t channel_step = window_tap_count(chunk) * made->steps.channels;
     const element *from = made->output + rows.first * width + columns.first +
                           (tap.height * chunk->across.kernel + tap.width) * made->steps.channels;
@@ -109,11 +109,11 @@ static void add_tap(const totals *sums, const window *chunk, const correlation *
             element *plane = to + image * sums->image_step + channel * sums->channel_step;
             const element *patches = from + image * made->steps.images + channel * channel_step;
             if (stride == 1)
-                add_rows(plane, row_step, patches, width, size, 1);
+                add_rows(plane, row_stride, patches, width, size, 1);
             else if (stride == 2)
-                add_rows(plane, row_step, patches, width, size, 2);
+                add_rows(plane, row_stride, patches, width, size, 2);
             else
-                add_rows(plane, row_step, patches, width, size, stride);
+                add_rows(plane, row_stride, patches, width, size, stride);
         }
     }
 }
@@ -123,21 +123,21 @@ static window_axis points_of(const window_axis *axis, range positions) {
     return (window_axis){axis->count, 1, 1, 1, -positions.first, 0, length_of(positions)};
 }
 
-static void add_chunk(const totals *sums, const window *turn, correlation *job, range rows,
+static void add_chunk(const totals *sums, const window *turn, correlation *plan, range rows,
                       range columns, element *scratch) {
     int64_t count = length_of(rows) * length_of(columns);
-    job->source.window = (window){points_of(&turn->down, rows), points_of(&turn->across, columns)};
-    job->output = scratch + PATCH_SCRATCH;
-    job->steps = (extents){{count, 0, odd_pitch(job->images * count), length_of(columns), 1}};
-    correlate(job, scratch);
+    plan->source.window = (window){points_of(&turn->down, rows), points_of(&turn->across, columns)};
+    plan->output = scratch + PATCH_SCRATCH;
+    plan->steps = (extents){{count, 0, odd_pitch(plan->images * count), length_of(columns), 1}};
+    correlate(plan, scratch);
     window chunk = {axis_part(turn->down, rows), axis_part(turn->across, columns)};
     for (int64_t row = 0; row < turn->down.kernel; row++) {
         for (int64_t column = 0; column < turn->across.kernel; column++)
-            add_tap(sums, &chunk, job, (pair){row, column});
+            add_tap(sums, &chunk, plan, (pair){row, column});
     }
 }
 
-static void add_turn(const totals *sums, const window *turn, correlation *job, element *scratch) {
+static void add_turn(const totals *sums, const window *turn, correlation *plan, element *scratch) {
     pair size = chunk_size(turn);
     range rows = positions_that_reach(&turn->down), columns = positions_that_reach(&turn->across);
     for (range down = {0, rows.first}; down.last < rows.last;) {
@@ -145,7 +145,7 @@ static void add_turn(const totals *sums, const window *turn, correlation *job, e
         for (range across = {0, columns.first}; across.last < columns.last;) {
             across =
                 (range){across.last, smaller(round_up(across.last + 1, size.width), columns.last)};
-            add_chunk(sums, turn, job, down, across, scratch);
+            add_chunk(sums, turn, plan, down, across, scratch);
         }
     }
 }
@@ -158,7 +158,7 @@ static void add_group(const convolution *work, const portion *part, const totals
     pair once = taps_at_once(fitted);
     int64_t taps = window_tap_count(fitted), outputs = shape->outputs;
     int64_t group_step = outputs * window_position_count(fitted);
-    correlation job = {
+    correlation plan = {
         .source = {work->grad, (cells->images.first * shape->groups + group) * group_step,
                    shape->groups * group_step},
         .images = length_of(cells->images),
@@ -166,7 +166,7 @@ static void add_group(const convolution *work, const portion *part, const totals
         .filter_step = taps / (once.height * once.width) * outputs,
     };
     const element *filters =
-        part->form + (group * shape->inputs + cells->channels.first) * taps * outputs;
+        part->packed + (group * shape->inputs + cells->channels.first) * taps * outputs;
     for (int64_t term = terms.first; term < terms.last;) {
         int64_t tap = term / outputs, width = fitted->across.kernel;
         window turn = {narrowed(fitted->down, cells->rows, tap / width, once.height),
@@ -176,10 +176,10 @@ static void add_group(const convolution *work, const portion *part, const totals
             term = (tap / width + 1) * width * outputs;
             continue;
         }
-        job.terms = (range){term % outputs, smaller(outputs, terms.last - tap * outputs)};
-        job.filters = filters + tap * outputs;
-        add_turn(sums, &turn, &job, part->scratch);
-        term += length_of(job.terms);
+        plan.terms = (range){term % outputs, smaller(outputs, terms.last - tap * outputs)};
+        plan.filters = filters + tap * outputs;
+        add_turn(sums, &turn, &plan, part->scratch);
+        term += length_of(plan.terms);
     }
 }
 
@@ -257,7 +257,7 @@ static double direct_input_ns(const void *state, const extents *size, int64_t de
     return (double)size->groups * (chunks * (correlate_ns(&each, outputs, 1) + adding) + writing);
 }
 
-void plan_direct_input(convolution *work, plan *job) {
+void plan_direct_input(convolution *work, op_plan *plan) {
     const layer *shape = &work->shape;
     const window *fitted = &shape->window;
     pair once = taps_at_once(fitted), size = {fitted->down.size, fitted->across.size};
@@ -271,5 +271,5 @@ void plan_direct_input(convolution *work, plan *job) {
         .depth = shape->outputs * (window_tap_count(fitted) / (once.height * once.width)),
         .time = direct_input_ns,
     };
-    plan_summation(&work->sums, job, run_direct_input, &rules);
+    plan_summation(&work->sums, plan, run_direct_input, &rules);
 }

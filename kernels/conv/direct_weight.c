@@ -78,7 +78,7 @@ static double direct_weight_ns(const void *state, const extents *size, int64_t d
                                    (double)size->columns * patches + transposed * PACK_VECTOR_NS);
 }
 
-void plan_direct_weight(convolution *work, plan *job) {
+void plan_direct_weight(convolution *work, op_plan *plan) {
     const layer *shape = &work->shape;
     int64_t terms = shape->inputs * window_tap_count(&shape->window);
     cutting_rules rules = {
@@ -88,5 +88,5 @@ void plan_direct_weight(convolution *work, plan *job) {
         .depth = shape->images * window_position_count(&shape->window),
         .time = direct_weight_ns,
     };
-    plan_summation(&work->sums, job, run_direct_weight, &rules);
+    plan_summation(&work->sums, plan, run_direct_weight, &rules);
 }

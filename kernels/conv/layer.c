@@ -1,6 +1,6 @@
 #include "kernels/conv/layer.h"
 
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 
 #include <inttypes.h>
 

@@ -68,7 +68,7 @@ static void load_band(band cells, const tiled_planes *from, const tile_run *run,
             cells[i][x] = vec_splat(0);
         if (length_of(inside) > 0)
             load_row(cells[i] + inside.first,
-                     run->image + channel * from->channel_step + row * from->row_step +
+                     run->image + channel * from->channel_step + row * from->row_stride +
                          (run->column + inside.first),
                      from->channel_step, from->channels - channel, length_of(inside));
         for (int64_t x = inside.last; x < run->columns; x++)
@@ -193,7 +193,7 @@ void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, co
                 invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE, FEW_POINTS);
             element *planes = run.image + channel * to->channel_step;
             for (int64_t i = rows.first; i < rows.last; i++)
-                store_row(planes + (run.row + i) * to->row_step + (run.column + run.inside.first),
+                store_row(planes + (run.row + i) * to->row_stride + (run.column + run.inside.first),
                           to->channel_step, cells[i] + run.inside.first, channels,
                           length_of(run.inside));
         }

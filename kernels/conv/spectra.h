@@ -27,7 +27,7 @@ static inline spectra spectra_at(element *data, int64_t rows, int64_t channels) 
 typedef struct {
     element *data; /* the first channel of the first image */
     int64_t channels;
-    int64_t image_step, channel_step, row_step;
+    int64_t image_step, channel_step, row_stride;
     pair size;   /* no cell outside this is touched */
     pair origin; /* the first tile's first cell, which may be outside */
     scheme grid;

@@ -47,7 +47,7 @@ void prepare_stage(stage *room, element *data, const window *fitted, pair spread
     int64_t part = part_length(across, spread.width, across->count), pitch = part * across->stride;
     int64_t shift = across->stride - 1;
     room->data = data;
-    room->plane_step = cells_under(down, round_up(down->count, STENCIL_ROWS)) * pitch;
+    room->plane_stride = cells_under(down, round_up(down->count, STENCIL_ROWS)) * pitch;
     room->position_step = down->stride * pitch;
     room->kernel = (pair){down->kernel, across->kernel};
     room->taps_follow_positions = down->stride == down->dilation;
@@ -66,7 +66,7 @@ void prepare_stage(stage *room, element *data, const window *fitted, pair spread
     if (length_of(room->columns) == 0)
         room->rows = (range){0, 0};
     room->width = across->size;
-    room->row_step = spread.height * pitch;
+    room->row_stride = spread.height * pitch;
     room->stride = across->stride;
     room->spread = spread.width;
     for (int i = 0; i < 2; i++) {
@@ -74,7 +74,7 @@ void prepare_stage(stage *room, element *data, const window *fitted, pair spread
         room->starts[i] = (room->rows.first * spread.height + down->before) * pitch +
                           (x & shift) * part + (x >> shift);
     }
-    memset(data, 0, (size_t)(planes * room->plane_step) * ELEMENT_BYTES);
+    memset(data, 0, (size_t)(planes * room->plane_stride) * ELEMENT_BYTES);
 }
 
 /* Takes `count` cells, up to `stride` vectors. The zeros after the last fall on padding. */
@@ -99,8 +99,8 @@ ALWAYS_INLINE void stage_rows(const stage *room, element *to, const element *fro
                               int spread) {
     int64_t step = (int64_t)stride * LANES, to_odds = room->starts[1] - room->starts[0];
     int64_t rest = length_of(room->columns) % step, whole = length_of(room->columns) - rest;
-    int64_t width = room->width, row_step = room->row_step;
-    for (int64_t rows = length_of(room->rows); rows > 0; rows--, from += width, to += row_step) {
+    int64_t width = room->width, row_stride = room->row_stride;
+    for (int64_t rows = length_of(room->rows); rows > 0; rows--, from += width, to += row_stride) {
         element *next = to;
         for (int64_t x = 0; x < whole; x += step, next += (int64_t)spread * LANES)
             stage_cells(next, to_odds, from + x, step, stride, spread);
@@ -112,7 +112,7 @@ ALWAYS_INLINE void stage_rows(const stage *room, element *to, const element *fro
 void stage_plane(const stage *room, int64_t number, const element *plane) {
     if (length_of(room->rows) == 0)
         return;
-    element *to = room->data + number * room->plane_step + room->starts[0];
+    element *to = room->data + number * room->plane_stride + room->starts[0];
     const element *from = plane + room->rows.first * room->width + room->columns.first;
     if (room->stride == 2)
         stage_rows(room, to, from, 2, 1);

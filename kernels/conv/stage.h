@@ -13,7 +13,7 @@ enum {
 
 typedef struct {
     element *data;
-    int64_t plane_step;
+    int64_t plane_stride;
     int64_t position_step; /* from a row of positions to the next */
     pair kernel;
     int64_t tap_count;
@@ -22,7 +22,7 @@ typedef struct {
 
     /* The cells that are copied, and where to. */
     range rows, columns;
-    int64_t width, row_step;
+    int64_t width, row_stride;
     int64_t starts[2]; /* of the first column, and of the second */
     int64_t stride, spread;
 } stage;

@@ -70,7 +70,7 @@ static __attribute__((noinline)) void sum_column(const stencil *filter, const el
     for (int row = 0; row < STENCIL_ROWS; row++)
         sums[row] = vec_splat(filter->bias);
     for (int64_t input = 0; input < filter->inputs; input++)
-        add_plane(sums, filter, from + input * filter->room->plane_step,
+        add_plane(sums, filter, from + input * filter->room->plane_stride,
                   filter->weights + input * filter->input_step);
     bool rectify = filter->rectify;
     if (size.height >= STENCIL_ROWS && size.width >= LANES) {
@@ -144,16 +144,16 @@ static void run_stencil(const void *state, const portion *part) {
     stage room;
     prepare_stage(&room, part->scratch, &fitted, spread_of(work), shape.inputs);
     const element *source = forward_source(work)->data;
-    int64_t plane_step = window_cell_count(&fitted);
-    lookahead next = plan_lookahead(&room, cells, shape.inputs, plane_step);
+    int64_t plane_stride = window_cell_count(&fitted);
+    lookahead next = plan_lookahead(&room, cells, shape.inputs, plane_stride);
     for (int64_t image = cells->images.first; image < cells->images.last; image++) {
         element *output = part->output + (image - cells->images.first) * part->steps.images;
         for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
             const element *planes =
-                source + (image * shape.groups + group) * shape.inputs * plane_step;
+                source + (image * shape.groups + group) * shape.inputs * plane_stride;
             for (int64_t input = 0; input < shape.inputs; input++)
-                stage_plane(&room, input, planes + input * plane_step);
-            next.rest.data = planes + shape.inputs * plane_step + room.rows.first * room.width;
+                stage_plane(&room, input, planes + input * plane_stride);
+            next.rest.data = planes + shape.inputs * plane_stride + room.rows.first * room.width;
             run_filters(work, part, &room, group,
                         output + (group - cells->groups.first) * part->steps.groups, next);
         }
@@ -169,7 +169,7 @@ static double box_ns(const void *state, const extents *size, int64_t depth) {
                stencil_ns(&shape.window, positions, shape.inputs, size->channels);
 }
 
-bool plan_stencil(convolution *work, plan *job) {
+bool plan_stencil(convolution *work, op_plan *plan) {
     layer shape = as_forward(work);
     pair most = stage_limits(&shape, spread_of(work)), size = window_counts(&shape.window);
     /* The input's gradient has a row of its matrix for each tap, so few channels are enough. */
@@ -183,6 +183,6 @@ bool plan_stencil(convolution *work, plan *job) {
         .depth = 1, /* a stencil's sums are too short to split */
         .time = box_ns,
     };
-    plan_summation(&work->sums, job, run_stencil, &rules);
+    plan_summation(&work->sums, plan, run_stencil, &rules);
     return true;
 }

@@ -28,7 +28,7 @@ static void add_taps(vec *totals, const stage *room, const element *cells, int64
         sums[i] = vec_splat(0);
     }
     for (int64_t row = 0; row < grad->rows; row++, cells += room->position_step) {
-        const element *factors = grad->data + row * grad->row_step;
+        const element *factors = grad->data + row * grad->row_stride;
         for (int64_t x = 0; x < whole; x += LANES) {
             vec factor = vec_load(factors + x);
             UNROLL
@@ -66,7 +66,7 @@ static void add_band(const convolution *work, const box *cells, const stage *roo
     for (int64_t output = 0; output < length_of(cells->channels); output++) {
         for (int64_t input = 0; input < inputs; input++, totals += room->tap_count) {
             for (int64_t tap = 0; tap < room->tap_count; tap += TAPS_AT_ONCE)
-                add_taps(totals, room, room->data + input * room->plane_step, tap, &grad);
+                add_taps(totals, room, room->data + input * room->plane_stride, tap, &grad);
         }
         grad.data += positions;
     }
@@ -117,7 +117,7 @@ static double box_ns(const void *state, const extents *size, int64_t depth) {
     return (double)size->groups * ((double)depth * band_ns + totals * total_ns + setup_ns);
 }
 
-bool plan_stencil_weight(convolution *work, plan *job) {
+bool plan_stencil_weight(convolution *work, op_plan *plan) {
     const layer *shape = &work->shape;
     if (shape->images == 0 || stage_limits(shape, (pair){1, 1}).height == 0)
         return false;
@@ -130,6 +130,6 @@ bool plan_stencil_weight(convolution *work, plan *job) {
         .deepest = MOST_BANDS,
         .time = box_ns,
     };
-    plan_summation(&work->sums, job, run_stencil_weight, &rules);
+    plan_summation(&work->sums, plan, run_stencil_weight, &rules);
     return true;
 }

@@ -77,13 +77,13 @@ static void make_panel(const convolution *work, int64_t group, range inputs, ran
     }
 }
 
-static void make_form(const void *state, const task *job) {
+static void make_form(const void *state, const struct work *items) {
     layer shape = as_forward(state);
     scheme grid = scheme_of(state);
     form_layout layout = layout_of(&shape, &grid);
-    for (int64_t item = job->first; item < job->last; item++) {
+    for (int64_t item = items->first; item < items->last; item++) {
         int64_t panel = item % layout.panels, block = item / layout.panels;
-        element *to = (element *)job->form + block * layout.block_step;
+        element *to = (element *)items->packed + block * layout.block_step;
         make_panel(state, block / layout.blocks,
                    block_of(block % layout.blocks, layout.block_inputs, shape.inputs),
                    block_of(panel, PANEL_COLUMNS, shape.outputs), to + panel * layout.panel_step,
@@ -124,8 +124,8 @@ static spectra multiply_group(const layer *shape, const portion *part, tiled_pla
     if (layout.blocks == 1)
         inputs.data = sums.data + sums.point_step +
                       (points - 1) * larger(sums.point_step - inputs.point_step, 0);
-    const element *form = part->form + group * layout.blocks * layout.block_step +
-                          first / PANEL_COLUMNS * layout.panel_step + first % PANEL_COLUMNS;
+    const element *packed = part->packed + group * layout.blocks * layout.block_step +
+                            first / PANEL_COLUMNS * layout.panel_step + first % PANEL_COLUMNS;
     for (int64_t number = 0; number < layout.blocks; number++) {
         source.channels = length_of(block_of(number, layout.block_inputs, shape->inputs));
         input_spectra(&inputs, &source, (range){0, tiles});
@@ -133,14 +133,14 @@ static spectra multiply_group(const layer *shape, const portion *part, tiled_pla
                          round_up(outputs, LANES),
                          source.channels,
                          .left = {inputs.data, inputs.pitch, 1},
-                         .right = {form, PANEL_COLUMNS, layout.panel_step},
+                         .right = {packed, PANEL_COLUMNS, layout.panel_step},
                          .sums = sums.data,
                          .sums_step = sums.pitch,
                          .adds = number > 0};
         multiply_points(block, &inputs, &sums, points, layout.point_step,
                         number + 1 == layout.blocks);
         source.data += source.channels * source.channel_step;
-        form += layout.block_step;
+        packed += layout.block_step;
     }
     return sums;
 }
@@ -190,7 +190,7 @@ static double winograd_ns(const void *state, const extents *size, int64_t depth)
            (multiply_ns(tiles, size->channels, inputs) + filters + transforms / SPECTRUM);
 }
 
-bool plan_winograd(convolution *work, plan *job) {
+bool plan_winograd(convolution *work, op_plan *plan) {
     layer shape = as_forward(work);
     scheme grid = scheme_of(work);
     if (grid.points == 0 || shape.inputs > MOST_INPUTS)
@@ -198,10 +198,10 @@ bool plan_winograd(convolution *work, plan *job) {
     form_layout layout = layout_of(&shape, &grid);
     int64_t blocks = shape.groups * layout.blocks;
     int kind = work->pass == PASS_FORWARD ? FORM_WINOGRAD : FORM_WINOGRAD_FLIPPED;
-    job->form.source = work->weight;
-    job->form.key = (uint64_t)(kind + FORM_KINDS * (shape.groups * POINTS + grid.points));
-    job->form.bytes = blocks * layout.block_step * ELEMENT_BYTES;
-    plan_phase(job, make_form, blocks * layout.panels,
+    plan->packed.source = work->weight;
+    plan->packed.key = (uint64_t)(kind + FORM_KINDS * (shape.groups * POINTS + grid.points));
+    plan->packed.bytes = blocks * layout.block_step * ELEMENT_BYTES;
+    plan_phase(plan, make_form, blocks * layout.panels,
                (double)layout.block_inputs * spectrum_ns(PANEL_COLUMNS));
 
     pair size = window_counts(&shape.window);
@@ -214,6 +214,6 @@ bool plan_winograd(convolution *work, plan *job) {
         .depth = 1, /* the inputs are not split: each part would invert its own spectra */
         .time = winograd_ns,
     };
-    plan_summation(&work->sums, job, run_winograd, &rules);
+    plan_summation(&work->sums, plan, run_winograd, &rules);
     return true;
 }

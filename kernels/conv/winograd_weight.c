@@ -98,7 +98,7 @@ static double winograd_weight_ns(const void *state, const extents *size, int64_t
             (double)size->channels * spectrum_ns(size->rows));
 }
 
-bool plan_winograd_weight(convolution *work, plan *job) {
+bool plan_winograd_weight(convolution *work, op_plan *plan) {
     const layer *shape = &work->shape;
     pair tiles = scheme_of(work).tiles;
     if (tiles.height == 0)
@@ -111,6 +111,6 @@ bool plan_winograd_weight(convolution *work, plan *job) {
         .depth = shape->images * tiles.height * tiles.width,
         .time = winograd_weight_ns,
     };
-    plan_summation(&work->sums, job, run_winograd_weight, &rules);
+    plan_summation(&work->sums, plan, run_winograd_weight, &rules);
     return true;
 }

@@ -8,11 +8,11 @@ static const arg_spec add_args[] = {
         "multiplies b; a negative one makes a step of gradient descent", .fallback = 1),
 };
 
-static bool plan_add(void *state, plan *job, td_error *error) {
+static bool plan_add(void *state, op_plan *plan, td_error *error) {
     combination *op = state;
-    if (!plan_broadcast(job, &op->a, &op->b, error))
+    if (!plan_broadcast(plan, &op->a, &op->b, error))
         return false;
-    plan_combination(job, op, op->scale == 1 ? COMBINE_SUM : COMBINE_SCALED_SUM, &op->b);
+    plan_combination(plan, op, op->scale == 1 ? COMBINE_SUM : COMBINE_SCALED_SUM, &op->b);
     return true;
 }
 

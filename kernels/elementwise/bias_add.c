@@ -8,13 +8,13 @@ static const arg_spec bias_add_args[] = {
      REQUIRED},
 };
 
-static bool plan_bias_add(void *state, plan *job, td_error *error) {
+static bool plan_bias_add(void *state, op_plan *plan, td_error *error) {
     combination *op = state;
     td_tensor aligned;
     if (!align_bias("bias", &op->b, &op->a, &aligned, error))
         return false;
-    plan_same_shape(job, &op->a);
-    plan_combination(job, op, COMBINE_SUM, &aligned);
+    plan_same_shape(plan, &op->a);
+    plan_combination(plan, op, COMBINE_SUM, &aligned);
     return true;
 }
 

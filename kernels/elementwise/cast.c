@@ -117,46 +117,47 @@ ALWAYS_INLINE void to_int64(void *restrict to, const element *restrict from) {
 }
 
 /* The last block overlaps the one before it. A tile that is shorter than one is padded. */
-ALWAYS_INLINE void convert(const tile *part, block_function *convert_block, int64_t result_bytes) {
-    const element *x = (const element *)part->sources[0] + part->within;
-    char *y = part->output;
-    int64_t count = part->count;
+ALWAYS_INLINE void convert(const struct tile *tile, block_function *convert_block,
+                           int64_t result_bytes) {
+    const element *x = (const element *)tile->sources[0] + tile->within;
+    char *y = tile->output;
+    int64_t count = tile->count;
     element padded_x[BLOCK];
     if (count < BLOCK) {
         memset(padded_x, 0, sizeof padded_x);
         x = memcpy(padded_x, x, (size_t)count * ELEMENT_BYTES);
-        y = part->scratch;
+        y = tile->scratch;
         count = BLOCK;
     }
     for (int64_t i = 0; i < count; i += BLOCK) {
         int64_t first = smaller(i, count - BLOCK);
         convert_block(y + first * result_bytes, x + first);
     }
-    if (y != part->output)
-        memcpy(part->output, y, part->bytes);
+    if (y != tile->output)
+        memcpy(tile->output, y, tile->bytes);
 }
 
-static void cast_tile(const void *state, const tile *part) {
+static void cast_tile(const void *state, const struct tile *tile) {
     td_dtype dtype = ((const cast *)state)->dtype;
     if (dtype == x_dtype)
-        memcpy(part->output, (const element *)part->sources[0] + part->within, part->bytes);
+        memcpy(tile->output, (const element *)tile->sources[0] + tile->within, tile->bytes);
     else if (dtype == TD_FLOAT32)
-        convert(part, to_float32, sizeof(float));
+        convert(tile, to_float32, sizeof(float));
     else if (dtype == TD_FLOAT64)
-        convert(part, to_float64, sizeof(double));
+        convert(tile, to_float64, sizeof(double));
     else if (dtype == TD_UINT8)
-        convert(part, to_uint8, sizeof(uint8_t));
+        convert(tile, to_uint8, sizeof(uint8_t));
     else
-        convert(part, to_int64, sizeof(int64_t));
+        convert(tile, to_int64, sizeof(int64_t));
 }
 
-static bool plan_cast(void *state, plan *job, td_error *error) {
+static bool plan_cast(void *state, op_plan *plan, td_error *error) {
     const cast *op = state;
     (void)error;
-    job->output.dtype = op->dtype;
-    plan_same_shape(job, &op->x);
-    double cell_ns = 0.025 * (double)(ELEMENT_BYTES + td_dtype_size(op->dtype));
-    plan_tiles(job, (tiling){cast_tile, cell_ns, .sources = {&op->x}});
+    plan->results[0].dtype = op->dtype;
+    plan_same_shape(plan, &op->x);
+    double element_ns = 0.025 * (double)(ELEMENT_BYTES + td_dtype_size(op->dtype));
+    plan_tiles(plan, (tiling){cast_tile, element_ns, .sources = {&op->x}});
     return true;
 }
 

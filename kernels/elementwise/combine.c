@@ -94,27 +94,27 @@ static const element *data_of(const combination *op, int which) {
 }
 
 /* Where a tile's cell number `done` lies in an operand of the result's size. */
-static const element *source_at(const tile *part, int which, int64_t done) {
-    return (const element *)part->sources[which] + part->within + done;
+static const element *source_at(const struct tile *tile, int which, int64_t done) {
+    return (const element *)tile->sources[which] + tile->within + done;
 }
 
-static operand operand_at(const combination *op, const tile *part, int which, int64_t done,
-                          const walk_place *at) {
-    const walk_axis *axes = op->path.axes;
-    if (part->sources[which])
-        return (operand){source_at(part, which, done), axes[0].length, false};
+static operand operand_at(const combination *op, const struct tile *tile, int which, int64_t done,
+                          const iterator_position *at) {
+    const iterator_axis *axes = op->iterator.axes;
+    if (tile->sources[which])
+        return (operand){source_at(tile, which, done), axes[0].length, false};
     return (operand){data_of(op, which) + at->offsets[which], axes[1].strides[which],
                      axes[0].strides[which] == 0};
 }
 
-static void combine_long_rows(const void *state, const tile *part) {
+static void combine_long_rows(const void *state, const struct tile *tile) {
     const combination *op = state;
-    walk_place at = walk_seek(&op->path, part->start);
-    for (int64_t done = 0; done < part->count;) {
-        batch work = {.output = (element *)part->output + done,
-                      .a = operand_at(op, part, 0, done, &at),
-                      .b = operand_at(op, part, 1, done, &at)};
-        walk_rows(&op->path, &at, part->count - done, &work.rows, &work.columns);
+    iterator_position at = iterator_seek(&op->iterator, tile->start);
+    for (int64_t done = 0; done < tile->count;) {
+        batch work = {.output = (element *)tile->output + done,
+                      .a = operand_at(op, tile, 0, done, &at),
+                      .b = operand_at(op, tile, 1, done, &at)};
+        iterator_rows(&op->iterator, &at, tile->count - done, &work.rows, &work.columns);
         combine_batch(op, &work);
         done += work.rows * work.columns;
     }
@@ -144,31 +144,31 @@ static const element *expand(expansion *block, const element *from, int64_t coun
     return block->cells;
 }
 
-static void combine_short_rows(const void *state, const tile *part) {
+static void combine_short_rows(const void *state, const struct tile *tile) {
     const combination *op = state;
-    int64_t most = op->period <= part->count / 4 ? larger(op->period, BLOCK_CELLS) : BLOCK_CELLS;
-    walk_block block = walk_block_within(&op->path, smaller(part->count, most));
-    expansion *expanded = part->scratch;
-    for (int i = 0; i < WALK_OPERANDS; i++) {
-        const walk_axis *row = &op->path.axes[0];
+    int64_t most = op->period <= tile->count / 4 ? larger(op->period, BLOCK_CELLS) : BLOCK_CELLS;
+    iterator_block block = iterator_block_within(&op->iterator, smaller(tile->count, most));
+    expansion *expanded = tile->scratch;
+    for (int i = 0; i < ITERATOR_OPERANDS; i++) {
+        const iterator_axis *row = &op->iterator.axes[0];
         expanded[i].from = NULL;
         expanded[i].repeats = row->strides[i] == 0 && row->length < LANES ? row->length : 1;
-        if (!part->sources[i])
-            walk_list_offsets(&op->path, i, block, expanded[i].offsets);
+        if (!tile->sources[i])
+            iterator_list_offsets(&op->iterator, i, block, expanded[i].offsets);
     }
-    int64_t skipped = part->start % block.step_cells;
-    walk_place at = walk_seek(&op->path, part->start - skipped);
-    for (int64_t done = 0; done < part->count; skipped = 0) {
+    int64_t skipped = tile->start % block.step_elements;
+    iterator_position at = iterator_seek(&op->iterator, tile->start - skipped);
+    for (int64_t done = 0; done < tile->count; skipped = 0) {
         int64_t offsets[] = {at.offsets[0], at.offsets[1]};
         int64_t count =
-            smaller(walk_pass_block(&op->path, &at, block) - skipped, part->count - done);
-        const element *cells[WALK_OPERANDS];
-        for (int i = 0; i < WALK_OPERANDS; i++)
+            smaller(iterator_pass_block(&op->iterator, &at, block) - skipped, tile->count - done);
+        const element *cells[ITERATOR_OPERANDS];
+        for (int i = 0; i < ITERATOR_OPERANDS; i++)
             cells[i] =
-                part->sources[i]
-                    ? source_at(part, i, done)
+                tile->sources[i]
+                    ? source_at(tile, i, done)
                     : expand(&expanded[i], data_of(op, i) + offsets[i], skipped + count) + skipped;
-        combine_batch(op, &(batch){(element *)part->output + done,
+        combine_batch(op, &(batch){(element *)tile->output + done,
                                    {.cells = cells[0]},
                                    {.cells = cells[1]},
                                    1,
@@ -177,25 +177,26 @@ static void combine_short_rows(const void *state, const tile *part) {
     }
 }
 
-static const td_tensor *source_if_whole(const td_tensor *tensor, const plan *job) {
-    return td_tensor_count(tensor) == td_tensor_count(&job->output) ? tensor : NULL;
+static const td_tensor *source_if_whole(const td_tensor *tensor, const op_plan *plan) {
+    return td_tensor_count(tensor) == td_tensor_count(&plan->results[0]) ? tensor : NULL;
 }
 
 /* 0 unless an operand is the same all along the outermost axis, and few cells lie inside that. */
-static int64_t short_period(const walk *path) {
-    const walk_axis *outermost = &path->axes[larger(path->rank - 1, 0)];
-    int64_t cells = walk_count(path) / larger(outermost->length, 1);
-    bool repeats = path->rank > 1 && (outermost->strides[0] == 0 || outermost->strides[1] == 0);
+static int64_t short_period(const struct iterator *iterator) {
+    const iterator_axis *outermost = &iterator->axes[larger(iterator->rank - 1, 0)];
+    int64_t cells = iterator_count(iterator) / larger(outermost->length, 1);
+    bool repeats = iterator->rank > 1 && (outermost->strides[0] == 0 || outermost->strides[1] == 0);
     return repeats && cells <= LONGEST_PERIOD ? cells : 0;
 }
 
-void plan_combination(plan *job, combination *op, combine_kind kind, const td_tensor *b_aligned) {
+void plan_combination(op_plan *plan, combination *op, combine_kind kind,
+                      const td_tensor *b_aligned) {
     op->kind = kind;
-    op->path = broadcast_walk(&job->output, &op->a, b_aligned);
-    op->period = short_period(&op->path);
-    bool short_rows = op->path.axes[0].length < (op->period ? UNROLLED_CELLS : LANES);
-    plan_tiles(job,
+    op->iterator = broadcast_iterator(&plan->results[0], &op->a, b_aligned);
+    op->period = short_period(&op->iterator);
+    bool short_rows = op->iterator.axes[0].length < (op->period ? UNROLLED_CELLS : LANES);
+    plan_tiles(plan,
                (tiling){short_rows ? combine_short_rows : combine_long_rows,
-                        .cell_ns = 0.05 * ELEMENT_BYTES,
-                        .sources = {source_if_whole(&op->a, job), source_if_whole(&op->b, job)}});
+                        .element_ns = 0.05 * ELEMENT_BYTES,
+                        .sources = {source_if_whole(&op->a, plan), source_if_whole(&op->b, plan)}});
 }

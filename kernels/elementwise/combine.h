@@ -11,10 +11,10 @@ typedef struct {
     td_tensor a, b;
     double scale; /* of b, in a scaled sum */
     combine_kind kind;
-    walk path;
+    struct iterator iterator;
     int64_t period; /* the cells after which a small operand starts again, or 0 */
 } combination;
 
 /* Comes after the shape. The elements of `b` are taken to have the shape of `b_aligned`. */
-void plan_combination(plan *job, combination *op, combine_kind kind, const td_tensor *b_aligned)
+void plan_combination(op_plan *plan, combination *op, combine_kind kind, const td_tensor *b_aligned)
     PER_VARIANT(plan_combination);

@@ -60,35 +60,35 @@ static void draw_run(element *y, range cells, uint64_t key, element bound) {
     vec_store_first(y + i, draw(counters, key, bound), count - i);
 }
 
-static void draw_tile(const void *state, const tile *part) {
+static void draw_tile(const void *state, const struct tile *tile) {
     const init_uniform *op = state;
     uint64_t stream = mix_key(op->seed);
-    for (int64_t cell = part->start, end = cell + part->count; cell < end;) {
+    for (int64_t cell = tile->start, end = cell + tile->count; cell < end;) {
         int64_t block = cell / KEY_CELLS, last = smaller((block + 1) * KEY_CELLS, end);
         uint64_t key = mix_key(stream + (uint64_t)(block + 1) * 0x9e3779b97f4a7c15);
-        draw_run((element *)part->output + (cell - part->start), (range){cell, last}, key,
+        draw_run((element *)tile->output + (cell - tile->start), (range){cell, last}, key,
                  op->bound);
         cell = last;
     }
 }
 
-static void zero_tile(const void *state, const tile *part) {
+static void zero_tile(const void *state, const struct tile *tile) {
     (void)state;
-    memset(part->output, 0, part->bytes);
+    memset(tile->output, 0, tile->bytes);
 }
 
-static bool plan_init_uniform(void *state, plan *job, td_error *error) {
+static bool plan_init_uniform(void *state, op_plan *plan, td_error *error) {
     init_uniform *op = state;
-    if (!plan_shape(job, &job->output, 0, op->shape, error))
+    if (!plan_shape(plan, &plan->results[0], 0, op->shape, error))
         return false;
-    double count = (double)larger(td_tensor_count(&job->output), 1);
+    double count = (double)larger(td_tensor_count(&plan->results[0]), 1);
     op->bound = (element)(isnan(op->stdv) ? 1 / sqrt(count) : op->stdv * sqrt(3));
     if (op->stdv < 0 || isinf(op->bound))
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "stdv: expected 0 or more, within the range of %s; got %g",
                        td_dtype_name(op->dtype), op->stdv);
-    plan_tiles(job,
-               (tiling){op->bound == 0 ? zero_tile : draw_tile, .cell_ns = 0.1 * ELEMENT_BYTES});
+    plan_tiles(plan,
+               (tiling){op->bound == 0 ? zero_tile : draw_tile, .element_ns = 0.1 * ELEMENT_BYTES});
     return true;
 }
 

@@ -6,11 +6,11 @@ static const arg_spec mul_args[] = {
     TENSOR_ARG(combination, b, "the second factor"),
 };
 
-static bool plan_mul(void *state, plan *job, td_error *error) {
+static bool plan_mul(void *state, op_plan *plan, td_error *error) {
     combination *op = state;
-    if (!plan_broadcast(job, &op->a, &op->b, error))
+    if (!plan_broadcast(plan, &op->a, &op->b, error))
         return false;
-    plan_combination(job, op, COMBINE_PRODUCT, &op->b);
+    plan_combination(plan, op, COMBINE_PRODUCT, &op->b);
     return true;
 }
 

@@ -13,25 +13,25 @@ ALWAYS_INLINE vec gate(vec x, vec grad) {
     return (vec)((mask)grad & ~(mask)(x <= 0));
 }
 
-static void relu_backward_tile(const void *state, const tile *part) {
+static void relu_backward_tile(const void *state, const struct tile *tile) {
     (void)state;
-    const element *x = (const element *)part->sources[0] + part->within;
-    const element *grad = (const element *)part->sources[1] + part->within;
-    element *y = part->output;
-    int64_t count = part->count, i = 0;
+    const element *x = (const element *)tile->sources[0] + tile->within;
+    const element *grad = (const element *)tile->sources[1] + tile->within;
+    element *y = tile->output;
+    int64_t count = tile->count, i = 0;
     for (; i + LANES <= count; i += LANES)
         vec_store(y + i, gate(vec_load(x + i), vec_load(grad + i)));
     int64_t left = count - i;
     vec_store_first(y + i, gate(vec_load_first(x + i, left), vec_load_first(grad + i, left)), left);
 }
 
-static bool plan_relu_backward(void *state, plan *job, td_error *error) {
+static bool plan_relu_backward(void *state, op_plan *plan, td_error *error) {
     const relu_backward *op = state;
     if (!require_shape("grad", &op->grad, &op->x, error))
         return false;
-    plan_same_shape(job, &op->x);
-    plan_tiles(job, (tiling){relu_backward_tile, .cell_ns = 0.07 * ELEMENT_BYTES,
-                             .sources = {&op->x, &op->grad}});
+    plan_same_shape(plan, &op->x);
+    plan_tiles(plan, (tiling){relu_backward_tile, .element_ns = 0.07 * ELEMENT_BYTES,
+                              .sources = {&op->x, &op->grad}});
     return true;
 }
 

@@ -5,7 +5,7 @@ void multiply_axpy(const product *block) {
     int64_t columns = block->columns, step = block->right.depth_step;
     bool adds = block->adds, rectify = block->rectify;
     for (int64_t row = 0; row < block->rows; row++) {
-        const element *left = block->left.data + row * block->left.row_step;
+        const element *left = block->left.data + row * block->left.row_stride;
         element *sums = block->sums + row * block->sums_step;
         vec factors[AXPY_DEPTH];
         UNROLL

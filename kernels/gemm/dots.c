@@ -25,10 +25,10 @@ ALWAYS_INLINE void dot_tile(const dot_products *block, int64_t row, int rows, in
     vec sums[FEW][MANY];
     UNROLL
     for (int i = 0; i < rows; i++)
-        few[i] = block->few.data + (row + i) * block->few.row_step;
+        few[i] = block->few.data + (row + i) * block->few.row_stride;
     UNROLL
     for (int j = 0; j < MANY; j++) {
-        many[j] = block->many.data + (first + smaller(j, count - 1)) * block->many.row_step;
+        many[j] = block->many.data + (first + smaller(j, count - 1)) * block->many.row_stride;
         sums[0][j] = sums[1][j] = vec_splat(0);
     }
     for (; k + LANES <= depth; k += LANES)

@@ -9,7 +9,7 @@
 enum { DOTS_DEPTH = 512 * LANES };
 
 typedef struct {
-    matrix few, many; /* with equally many columns, and a column_step of 1 */
+    matrix few, many; /* with equally many columns, and a column_stride of 1 */
     element *sums;
     int64_t few_step, many_step; /* of the sums */
     bool adds, rectify;

@@ -8,7 +8,7 @@
 enum { LINE_ELEMENTS = 64 / ELEMENT_BYTES };
 
 typedef struct {
-    matrix rest;         /* with a column_step of 1. It need not be readable. */
+    matrix rest;         /* with a column_stride of 1. It need not be readable. */
     int64_t done, share; /* columns of its first row: so far, and in each turn */
 } lookahead;
 
@@ -41,5 +41,5 @@ ALWAYS_INLINE void look_ahead(lookahead *next) {
         return;
     /* A row that starts within a line may end in one more. */
     __builtin_prefetch(rest->data + rest->columns - 1, 0, 2);
-    restart_lookahead(next, rest->data + rest->row_step, rest->rows - 1);
+    restart_lookahead(next, rest->data + rest->row_stride, rest->rows - 1);
 }

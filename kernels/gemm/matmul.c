@@ -26,7 +26,7 @@ static td_tensor stack_of(td_tensor tensor) {
     return tensor;
 }
 
-static bool plan_matmul(void *state, plan *job, td_error *error) {
+static bool plan_matmul(void *state, op_plan *plan, td_error *error) {
     matmul *op = state;
     matrix_stack *stack = &op->stack;
     stack->left_tensor = &op->a;
@@ -39,16 +39,16 @@ static bool plan_matmul(void *state, plan *job, td_error *error) {
                        op->transpose_b ? "columns" : "rows", op->transpose_a ? "rows" : "columns",
                        td_shape_phrase(&op->b).string);
     td_tensor a_stack = stack_of(op->a), b_stack = stack_of(op->b);
-    if (!plan_broadcast(job, &a_stack, &b_stack, error)) {
+    if (!plan_broadcast(plan, &a_stack, &b_stack, error)) {
         td_error_prefix(error, "the leading axes: ");
         return false;
     }
-    stack->path = broadcast_walk(&job->output, &a_stack, &b_stack);
+    stack->iterator = broadcast_iterator(&plan->results[0], &a_stack, &b_stack);
     integers axes = {2, {stack->left.rows, stack->right.columns}};
-    if (!plan_shape(job, &job->output, job->output.rank, axes, error))
+    if (!plan_shape(plan, &plan->results[0], plan->results[0].rank, axes, error))
         return false;
-    if (td_tensor_count(&job->output) > 0)
-        plan_matrices(stack, job);
+    if (td_tensor_count(&plan->results[0]) > 0)
+        plan_matrices(stack, plan);
     return true;
 }
 

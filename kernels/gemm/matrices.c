@@ -19,12 +19,12 @@ static const int64_t block_depths[] = {
 
 static void multiply_packed(product *block, const matrix *left, const matrix *right,
                             element *scratch) {
-    if (left->column_step != 1 && left->rows > THIN) {
+    if (left->column_stride != 1 && left->rows > THIN) {
         element *copy = scratch + RIGHT_SCRATCH;
         copy_matrix(copy, odd_pitch(left->columns), left);
         block->left = (left_factor){copy, odd_pitch(left->columns), 1};
     }
-    block->cold_left = left->column_step == 1 && left->rows > THIN;
+    block->cold_left = left->column_stride == 1 && left->rows > THIN;
     block->columns = right->columns;
     block->right = pack_panels(scratch, right);
     multiply(block);
@@ -33,7 +33,7 @@ static void multiply_packed(product *block, const matrix *left, const matrix *ri
 /* Only the columns after the last whole vector are packed. */
 static void multiply_in_place(product *block, const matrix *right, bool as_axpy, element *scratch) {
     block->columns = right->columns / LANES * LANES;
-    block->right = (right_factor){right->data, right->row_step, PANEL_COLUMNS};
+    block->right = (right_factor){right->data, right->row_stride, PANEL_COLUMNS};
     if (as_axpy && block->depth == AXPY_DEPTH)
         multiply_axpy(block);
     else
@@ -51,7 +51,7 @@ static void multiply_in_place(product *block, const matrix *right, bool as_axpy,
 static void multiply_thin(const product *block, const matrix *left, const matrix *right,
                           bool left_is_few, element *scratch) {
     matrix columns = transposed(*right);
-    if (columns.column_step != 1) {
+    if (columns.column_stride != 1) {
         copy_matrix(scratch, odd_pitch(right->rows), &columns);
         columns = (matrix){scratch, right->columns, right->rows, odd_pitch(right->rows), 1};
     }
@@ -68,7 +68,7 @@ static void multiply_block(const matrix_stack *stack, product *block, const matr
                            const matrix *right, element *scratch) {
     block->rows = left->rows;
     block->depth = left->columns;
-    block->left = (left_factor){left->data, left->row_step, left->column_step};
+    block->left = (left_factor){left->data, left->row_stride, left->column_stride};
     if (stack->method == PACKED)
         multiply_packed(block, left, right, scratch);
     else if (stack->method == DOTS)
@@ -87,11 +87,11 @@ static void run_matrices(const void *state, const portion *part) {
     int64_t step = even_step(length_of(part->terms), block_depths[stack->method]);
     matrix left = stack->left, right = stack->right;
     product block = {.sums_step = part->steps.rows};
-    walk_place at = walk_seek(&stack->path, cells->images.first);
+    iterator_position at = iterator_seek(&stack->iterator, cells->images.first);
     for (int64_t index = cells->images.first; index < cells->images.last; index++) {
         left.data = matrix_in(stack->left_tensor, &left, at.offsets[0]);
         right.data = matrix_in(stack->right_tensor, &right, at.offsets[1]);
-        walk_advance(&stack->path, &at, 0, 1);
+        iterator_advance(&stack->iterator, &at, 0, 1);
         range terms = {0, part->terms.first};
         do {
             terms = next_block(terms, step, part->terms);
@@ -116,7 +116,7 @@ static double matrices_ns(const void *state, const extents *size, int64_t depth)
     if (stack->method == DOTS) {
         double vectors = (double)divide_up(depth, LANES);
         each = vectors * (rows + columns) * PACK_VECTOR_NS + rows * columns * (vectors * 0.25 + 3);
-        if (stack->right.row_step != 1)
+        if (stack->right.row_stride != 1)
             each += (double)depth * columns * 0.4;
     } else {
         /* Each row of the right factor starts with a wait for memory. */
@@ -130,11 +130,11 @@ static double matrices_ns(const void *state, const extents *size, int64_t depth)
 /* A stack with one right factor is one tall product, and a column of results is also a row. */
 static void simplify(matrix_stack *stack) {
     matrix *left = &stack->left;
-    walk *path = &stack->path;
-    if (path->rank == 1 && path->axes[0].strides[1] == 0 && left->column_step == 1) {
-        left->row_step = left->columns;
-        left->rows *= path->axes[0].length;
-        *path = walk_start();
+    struct iterator *iterator = &stack->iterator;
+    if (iterator->rank == 1 && iterator->axes[0].strides[1] == 0 && left->column_stride == 1) {
+        left->row_stride = left->columns;
+        left->rows *= iterator->axes[0].length;
+        *iterator = iterator_start();
     }
     if (stack->right.columns != 1 || left->columns < LANES)
         return;
@@ -143,19 +143,19 @@ static void simplify(matrix_stack *stack) {
     stack->right_tensor = before.left_tensor;
     stack->left = transposed(before.right);
     stack->right = transposed(before.left);
-    for (int i = 0; i < path->rank; i++) {
-        path->axes[i].strides[0] = before.path.axes[i].strides[1];
-        path->axes[i].strides[1] = before.path.axes[i].strides[0];
+    for (int i = 0; i < iterator->rank; i++) {
+        iterator->axes[i].strides[0] = before.iterator.axes[i].strides[1];
+        iterator->axes[i].strides[1] = before.iterator.axes[i].strides[0];
     }
 }
 
 static product_method choose_method(const matrix *left, const matrix *right) {
-    bool is_thin = right->row_step == 1
+    bool is_thin = right->row_stride == 1
                        ? smaller(left->rows, right->columns) <= THIN && left->columns >= LANES
                        : right->columns <= LANES / 2 && left->columns >= 8 * (int64_t)LANES;
-    if (left->column_step == 1 && is_thin)
+    if (left->column_stride == 1 && is_thin)
         return DOTS;
-    if (right->column_step != 1 || right->columns < LANES)
+    if (right->column_stride != 1 || right->columns < LANES)
         return PACKED;
     if (left->rows <= VERY_THIN && left->columns > STREAMS)
         return AXPY;
@@ -163,12 +163,12 @@ static product_method choose_method(const matrix *left, const matrix *right) {
     return left->rows <= (is_small ? BLOCK_ROWS : THIN) ? IN_PLACE : PACKED;
 }
 
-void plan_matrices(matrix_stack *stack, plan *job) {
+void plan_matrices(matrix_stack *stack, op_plan *plan) {
     simplify(stack);
     stack->method = choose_method(&stack->left, &stack->right);
     int64_t rows = stack->left.rows, columns = stack->right.columns;
     cutting_rules rules = {
-        .whole = {{td_tensor_count(&job->output) / (rows * columns), 1, 1, rows, columns}},
+        .whole = {{td_tensor_count(&plan->results[0]) / (rows * columns), 1, 1, rows, columns}},
         .most = {.rows = BLOCK_ROWS,
                  .columns = stack->method == PACKED ? BLOCK_COLUMNS : IN_PLACE_COLUMNS},
         .unit = {.rows = STRIP_ROWS, .columns = PANEL_COLUMNS},
@@ -176,5 +176,5 @@ void plan_matrices(matrix_stack *stack, plan *job) {
         .deepest = MOST_BLOCKS * block_depths[stack->method],
         .time = matrices_ns,
     };
-    plan_summation(&stack->sums, job, run_matrices, &rules);
+    plan_summation(&stack->sums, plan, run_matrices, &rules);
 }

@@ -15,9 +15,10 @@ typedef struct {
     summation sums;
     const td_tensor *left_tensor, *right_tensor;
     matrix left, right; /* without data, which comes after planning */
-    walk path;          /* over the stack; its operands are the two factors, in whole matrices */
+    struct iterator
+        iterator; /* over the stack; its operands are the two factors, in whole matrices */
     product_method method;
 } matrix_stack;
 
 /* Takes a stack with all but `sums` and `method` filled in, at the start of the state. */
-void plan_matrices(matrix_stack *stack, plan *job) PER_VARIANT(plan_matrices);
+void plan_matrices(matrix_stack *stack, op_plan *plan) PER_VARIANT(plan_matrices);

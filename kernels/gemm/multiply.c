@@ -29,14 +29,14 @@ ALWAYS_INLINE void store_tile(const product *block, const tile_place *at,
 }
 
 ALWAYS_INLINE void add_term(vec sums[STRIP_ROWS][PANEL_VECTORS], const element *left,
-                            int64_t row_step, const element *right, int rows, int vectors) {
+                            int64_t row_stride, const element *right, int rows, int vectors) {
     vec across[PANEL_VECTORS];
     UNROLL
     for (int64_t v = 0; v < vectors; v++)
         across[v] = vec_load(right + v * LANES);
     UNROLL
     for (int64_t row = 0; row < rows; row++) {
-        vec down = vec_splat(left[row * row_step]);
+        vec down = vec_splat(left[row * row_stride]);
         UNROLL
         for (int64_t v = 0; v < vectors; v++)
             sums[row][v] = vec_fma(down, across[v], sums[row][v]);
@@ -52,14 +52,14 @@ ALWAYS_INLINE void multiply_fixed(const product *block, tile_place *at, int rows
         sums[row][0] = sums[row][1] = vec_splat(at->bias ? at->bias[row] : 0);
     }
     const element *left = at->left, *right = at->right;
-    int64_t row_step = block->left.row_step;
+    int64_t row_stride = block->left.row_stride;
     int64_t left_step = block->left.depth_step, right_step = block->right.depth_step;
     for (int64_t rest = block->depth; rest > 0; rest -= TURN_TERMS) {
         look_ahead(at->next_strip.rest.rows > 0 ? &at->next_strip : &at->ahead);
         /* With a constant count, gcc would unroll this earlier, and spill some of the sums. */
 #pragma GCC unroll 4
         for (int64_t k = smaller(rest, TURN_TERMS); k > 0; k--) {
-            add_term(sums, left, row_step, right, rows, vectors);
+            add_term(sums, left, row_stride, right, rows, vectors);
             left += left_step;
             right += right_step;
         }
@@ -132,7 +132,7 @@ static void plan_lookaheads(const product *block, tile_place *at) {
     int64_t turns = divide_up(block->columns, PANEL_COLUMNS) * turns_in_tile;
     if (block->cold_left) {
         int64_t taken = smaller(turns / 2, STRIP_ROWS * turns_in_tile / 2);
-        matrix strip = {NULL, STRIP_ROWS, block->depth, block->left.row_step, 1};
+        matrix strip = {NULL, STRIP_ROWS, block->depth, block->left.row_stride, 1};
         at->next_strip = lookahead_over(strip, taken);
         turns -= taken;
     }
@@ -148,12 +148,12 @@ void multiply(const product *block) {
         plan_lookaheads(block, &at);
     for (int64_t row = 0, rows; row < block->rows; row += rows) {
         rows = strip_rows(block->rows - row);
-        at.left = left->data + row * left->row_step;
+        at.left = left->data + row * left->row_stride;
         at.right = block->right.data;
         at.bias = block->bias ? block->bias + row : NULL;
         at.sums = block->sums + row * block->sums_step;
         if (block->cold_left)
-            restart_lookahead(&at.next_strip, at.left + rows * left->row_step,
+            restart_lookahead(&at.next_strip, at.left + rows * left->row_stride,
                               strip_rows(block->rows - row - rows));
         for (int64_t columns = block->columns; columns > 0; columns -= PANEL_COLUMNS) {
             if (columns >= PANEL_COLUMNS || columns == LANES)

@@ -19,7 +19,7 @@ enum {
 
 typedef struct {
     const element *data;
-    int64_t row_step, depth_step;
+    int64_t row_stride, depth_step;
 } left_factor;
 
 /* Its rows are read in whole vectors, so they must be padded to one. */

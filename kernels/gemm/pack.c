@@ -7,25 +7,25 @@ enum { ROWS_AHEAD = 4 };
 
 static void copy_columns(element *to, int64_t pitch, const matrix *from) {
     transpose(
-        &(transposition){to, from->data, pitch, from->column_step, from->rows, from->columns});
+        &(transposition){to, from->data, pitch, from->column_stride, from->rows, from->columns});
 }
 
 void copy_matrix(element *to, int64_t pitch, const matrix *from) {
-    if (from->column_step != 1) {
+    if (from->column_stride != 1) {
         copy_columns(to, pitch, from);
         return;
     }
     for (int64_t row = 0; row < from->rows; row++)
-        copy_run(to + row * pitch, from->data + row * from->row_step, from->columns);
+        copy_run(to + row * pitch, from->data + row * from->row_stride, from->columns);
 }
 
 static void pack_rows(element *to, int64_t panel_step, matrix from) {
     int64_t rest = from.columns % PANEL_COLUMNS, whole = from.columns - rest;
     for (int64_t row = 0; row < from.rows; row++) {
-        const element *source = from.data + row * from.row_step;
+        const element *source = from.data + row * from.row_stride;
         element *target = to + row * PANEL_COLUMNS;
         for (int64_t column = 0; column < whole; column += PANEL_COLUMNS, target += panel_step) {
-            __builtin_prefetch(source + column + ROWS_AHEAD * from.row_step);
+            __builtin_prefetch(source + column + ROWS_AHEAD * from.row_stride);
             __builtin_prefetch(target + PANEL_COLUMNS, 1);
             vec_store(target, vec_load(source + column));
             vec_store(target + LANES, vec_load(source + column + LANES));
@@ -39,7 +39,7 @@ static void pack_rows(element *to, int64_t panel_step, matrix from) {
 right_factor pack_panels(element *to, const matrix *from) {
     /* The spare line keeps one row of all the panels out of a single cache set. */
     right_factor packed = {to, PANEL_COLUMNS, from->rows * PANEL_COLUMNS + LINE_ELEMENTS};
-    if (from->column_step == 1) {
+    if (from->column_stride == 1) {
         pack_rows(to, packed.panel_step, *from);
         return packed;
     }

@@ -5,7 +5,7 @@ static int64_t length_from_end(const td_tensor *tensor, int axis) {
     return axis < tensor->rank ? tensor->shape[tensor->rank - 1 - axis] : 1;
 }
 
-bool plan_broadcast(plan *job, const td_tensor *a, const td_tensor *b, td_error *error) {
+bool plan_broadcast(op_plan *plan, const td_tensor *a, const td_tensor *b, td_error *error) {
     integers shape = {.count = (int)larger(a->rank, b->rank)};
     for (int axis = 0; axis < shape.count; axis++) {
         int64_t of_a = length_from_end(a, axis), of_b = length_from_end(b, axis);
@@ -15,7 +15,7 @@ bool plan_broadcast(plan *job, const td_tensor *a, const td_tensor *b, td_error 
                            td_shape_phrase(b).string, td_shape_phrase(a).string);
         shape.items[shape.count - 1 - axis] = of_a == 1 ? of_b : of_a;
     }
-    return plan_shape(job, a, 0, shape, error);
+    return plan_shape(plan, a, 0, shape, error);
 }
 
 static bool broadcasts_to(const td_tensor *small, const td_tensor *large) {
@@ -42,15 +42,17 @@ bool align_bias(const char *name, const td_tensor *bias, const td_tensor *x, td_
                    name, td_shape_phrase(bias).string, td_shape_phrase(x).string);
 }
 
-walk broadcast_walk(const td_tensor *result, const td_tensor *a, const td_tensor *b) {
-    walk path = walk_start();
+struct iterator broadcast_iterator(const td_tensor *result, const td_tensor *a,
+                                   const td_tensor *b) {
+    struct iterator iterator = iterator_start();
     int64_t a_stride = 1, b_stride = 1;
     for (int axis = 0; axis < result->rank; axis++) {
         int64_t of_a = length_from_end(a, axis), of_b = length_from_end(b, axis);
-        walk_extend(&path, (walk_axis){length_from_end(result, axis),
-                                       {of_a == 1 ? 0 : a_stride, of_b == 1 ? 0 : b_stride}});
+        iterator_extend(&iterator,
+                        (iterator_axis){length_from_end(result, axis),
+                                        {of_a == 1 ? 0 : a_stride, of_b == 1 ? 0 : b_stride}});
         a_stride *= of_a;
         b_stride *= of_b;
     }
-    return path;
+    return iterator;
 }

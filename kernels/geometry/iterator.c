@@ -1,63 +1,64 @@
 #include "kernels/geometry/iterator.h"
 
-walk walk_start(void) {
-    walk path = {0};
+struct iterator iterator_start(void) {
+    struct iterator iterator = {0};
     for (int i = 0; i <= TD_MAX_RANK; i++)
-        path.axes[i].length = 1;
-    return path;
+        iterator.axes[i].length = 1;
+    return iterator;
 }
 
-static bool continues(const walk_axis *inner, const walk_axis *outer) {
-    for (int i = 0; i < WALK_OPERANDS; i++) {
+static bool continues(const iterator_axis *inner, const iterator_axis *outer) {
+    for (int i = 0; i < ITERATOR_OPERANDS; i++) {
         if (outer->strides[i] != inner->strides[i] * inner->length)
             return false;
     }
     return true;
 }
 
-void walk_extend(walk *path, walk_axis axis) {
+void iterator_extend(struct iterator *iterator, iterator_axis axis) {
     if (axis.length == 1)
         return;
-    if (path->rank > 0 && continues(&path->axes[path->rank - 1], &axis))
-        path->axes[path->rank - 1].length *= axis.length;
+    if (iterator->rank > 0 && continues(&iterator->axes[iterator->rank - 1], &axis))
+        iterator->axes[iterator->rank - 1].length *= axis.length;
     else
-        path->axes[path->rank++] = axis;
+        iterator->axes[iterator->rank++] = axis;
 }
 
-int64_t walk_count(const walk *path) {
-    int64_t cells = 1;
-    for (int axis = 0; axis < path->rank; axis++)
-        cells *= path->axes[axis].length;
-    return cells;
+int64_t iterator_count(const struct iterator *iterator) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < iterator->rank; axis++)
+        elements *= iterator->axes[axis].length;
+    return elements;
 }
 
-walk_place walk_seek(const walk *path, int64_t cell) {
-    walk_place at = {0};
-    for (int axis = 0; axis < path->rank && cell > 0; axis++) {
-        const walk_axis *along = &path->axes[axis];
-        at.index[axis] = cell % along->length;
-        cell /= along->length;
-        for (int i = 0; i < WALK_OPERANDS; i++)
+iterator_position iterator_seek(const struct iterator *iterator, int64_t position) {
+    iterator_position at = {0};
+    for (int axis = 0; axis < iterator->rank && position > 0; axis++) {
+        const iterator_axis *along = &iterator->axes[axis];
+        at.index[axis] = position % along->length;
+        position /= along->length;
+        for (int i = 0; i < ITERATOR_OPERANDS; i++)
             at.offsets[i] += at.index[axis] * along->strides[i];
     }
     return at;
 }
 
-walk_block walk_block_within(const walk *path, int64_t most_cells) {
-    walk_block block = {.step_cells = 1};
-    while (block.axis < path->rank - 1 &&
-           block.step_cells * path->axes[block.axis].length <= most_cells)
-        block.step_cells *= path->axes[block.axis++].length;
-    block.steps = smaller(most_cells / block.step_cells, path->axes[block.axis].length);
+iterator_block iterator_block_within(const struct iterator *iterator, int64_t max_elements) {
+    iterator_block block = {.step_elements = 1};
+    while (block.axis < iterator->rank - 1 &&
+           block.step_elements * iterator->axes[block.axis].length <= max_elements)
+        block.step_elements *= iterator->axes[block.axis++].length;
+    block.steps = smaller(max_elements / block.step_elements, iterator->axes[block.axis].length);
     return block;
 }
 
-void walk_list_offsets(const walk *path, int operand, walk_block block, int64_t *offsets) {
+void iterator_list_offsets(const struct iterator *iterator, int operand, iterator_block block,
+                           int64_t *offsets) {
     int64_t count = 1;
     offsets[0] = 0;
     for (int axis = 0; axis <= block.axis; axis++) {
-        int64_t steps = axis == block.axis ? block.steps : path->axes[axis].length;
-        int64_t stride = path->axes[axis].strides[operand];
+        int64_t steps = axis == block.axis ? block.steps : iterator->axes[axis].length;
+        int64_t stride = iterator->axes[axis].strides[operand];
         for (int64_t step = 1; step < steps; step++) {
             for (int64_t i = 0; i < count; i++)
                 offsets[step * count + i] = offsets[i] + step * stride;

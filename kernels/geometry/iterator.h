@@ -5,48 +5,49 @@
 #include "kernels/counts.h"
 #include "proto/tensor.h"
 
-enum { WALK_OPERANDS = 2 };
+enum { ITERATOR_OPERANDS = 2 };
 
 typedef struct {
-    int64_t length, strides[WALK_OPERANDS];
-} walk_axis;
+    int64_t length, strides[ITERATOR_OPERANDS];
+} iterator_axis;
 
 /* The innermost axis comes first. Those from `rank` on have a length of 1. */
-typedef struct {
+struct iterator {
     int rank;
-    walk_axis axes[TD_MAX_RANK + 1];
-} walk;
+    iterator_axis axes[TD_MAX_RANK + 1];
+};
 
 typedef struct {
     int64_t index[TD_MAX_RANK + 1];
-    int64_t offsets[WALK_OPERANDS];
-} walk_place;
+    int64_t offsets[ITERATOR_OPERANDS];
+} iterator_position;
 
 /* As many whole inner axes as fit in some size, and as many steps along the next as then do. */
 typedef struct {
     int axis;
-    int64_t step_cells, steps;
-} walk_block;
+    int64_t step_elements, steps;
+} iterator_block;
 
 /* A walk over one cell. */
-walk walk_start(void);
+struct iterator iterator_start(void);
 
 /* Adds an outer axis, merged with the one inside it if they act as one. */
-void walk_extend(walk *path, walk_axis axis);
+void iterator_extend(struct iterator *iterator, iterator_axis axis);
 
-int64_t walk_count(const walk *path);
+int64_t iterator_count(const struct iterator *iterator);
 
-walk_place walk_seek(const walk *path, int64_t cell);
+iterator_position iterator_seek(const struct iterator *iterator, int64_t position);
 
 /* Takes steps that go no further than the end of `axis`, and carries from there. */
-static inline void walk_advance(const walk *path, walk_place *at, int axis, int64_t steps) {
-    for (; axis < path->rank; axis++, steps = 1) {
-        const walk_axis *along = &path->axes[axis];
+static inline void iterator_advance(const struct iterator *iterator, iterator_position *at,
+                                    int axis, int64_t steps) {
+    for (; axis < iterator->rank; axis++, steps = 1) {
+        const iterator_axis *along = &iterator->axes[axis];
         bool carries = at->index[axis] + steps == along->length;
         if (carries)
             steps -= along->length;
         at->index[axis] += steps;
-        for (int i = 0; i < WALK_OPERANDS; i++)
+        for (int i = 0; i < ITERATOR_OPERANDS; i++)
             at->offsets[i] += steps * along->strides[i];
         if (!carries)
             return;
@@ -54,23 +55,25 @@ static inline void walk_advance(const walk *path, walk_place *at, int axis, int6
 }
 
 /* Passes up to `most` cells: whole rows along the second axis, or else what is left of one row. */
-static inline void walk_rows(const walk *path, walk_place *at, int64_t most, int64_t *rows,
-                             int64_t *columns) {
-    const walk_axis *axes = path->axes;
+static inline void iterator_rows(const struct iterator *iterator, iterator_position *at,
+                                 int64_t most, int64_t *rows, int64_t *columns) {
+    const iterator_axis *axes = iterator->axes;
     *columns = smaller(axes[0].length - at->index[0], most);
     bool whole = *columns == axes[0].length;
     *rows = whole ? smaller(axes[1].length - at->index[1], most / *columns) : 1;
-    walk_advance(path, at, whole, whole ? *rows : *columns);
+    iterator_advance(iterator, at, whole, whole ? *rows : *columns);
 }
 
-walk_block walk_block_within(const walk *path, int64_t most_cells);
+iterator_block iterator_block_within(const struct iterator *iterator, int64_t max_elements);
 
 /* Passes a block, which is shorter at the end of its axis, and counts its cells. */
-static inline int64_t walk_pass_block(const walk *path, walk_place *at, walk_block block) {
-    int64_t steps = smaller(block.steps, path->axes[block.axis].length - at->index[block.axis]);
-    walk_advance(path, at, block.axis, steps);
-    return steps * block.step_cells;
+static inline int64_t iterator_pass_block(const struct iterator *iterator, iterator_position *at,
+                                          iterator_block block) {
+    int64_t steps = smaller(block.steps, iterator->axes[block.axis].length - at->index[block.axis]);
+    iterator_advance(iterator, at, block.axis, steps);
+    return steps * block.step_elements;
 }
 
 /* Lists an operand's offsets for the cells of a block, from that of its first. */
-void walk_list_offsets(const walk *path, int operand, walk_block block, int64_t *offsets);
+void iterator_list_offsets(const struct iterator *iterator, int operand, iterator_block block,
+                           int64_t *offsets);

@@ -10,10 +10,11 @@ typedef void row_function(element *to, const element *from, int64_t step, int64_
 
 ALWAYS_INLINE void each_row(block_target to, block_source from, extent size, row_function *move) {
     for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_step;
-        const element *x = from.cells + plane * from.plane_step;
+        element *y = to.cells + plane * to.plane_stride;
+        const element *x = from.cells + plane * from.plane_stride;
         for (int64_t row = 0; row < size.rows; row++)
-            move(y + row * to.row_step, x + row * from.row_step, from.column_step, size.columns);
+            move(y + row * to.row_stride, x + row * from.row_stride, from.column_stride,
+                 size.columns);
     }
 }
 
@@ -61,7 +62,7 @@ ALWAYS_INLINE void copy_spaced(element *to, const element *from, int64_t step, i
 }
 
 ALWAYS_INLINE void each_spaced_row(block_target to, block_source from, extent size, int64_t step) {
-    from.column_step = step;
+    from.column_stride = step;
     each_row(to, from, size, copy_spaced);
 }
 
@@ -69,13 +70,13 @@ ALWAYS_INLINE void each_spaced_row(block_target to, block_source from, extent si
 ALWAYS_INLINE void copy_short_rows(block_target to, block_source from, extent size, size_t width) {
     size_t bytes = (size_t)size.columns * ELEMENT_BYTES;
     for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_step;
-        const element *x = from.cells + plane * from.plane_step;
+        element *y = to.cells + plane * to.plane_stride;
+        const element *x = from.cells + plane * from.plane_stride;
         _Pragma("GCC unroll 4") for (int64_t row = 0; row < size.rows; row++) {
             if (width == ELEMENT_BYTES)
-                y[row * to.row_step] = x[row * from.row_step];
+                y[row * to.row_stride] = x[row * from.row_stride];
             else
-                copy_both_ends(y + row * to.row_step, x + row * from.row_step, bytes, width);
+                copy_both_ends(y + row * to.row_stride, x + row * from.row_stride, bytes, width);
         }
     }
 }
@@ -105,15 +106,15 @@ void copy_block(block_target to, block_source from, extent size) {
         return;
     if (size.columns == 1)
         copy_short_rows(to, from, size, ELEMENT_BYTES);
-    else if (from.column_step == 1)
+    else if (from.column_stride == 1)
         copy_touching(to, from, size);
-    else if (from.column_step == 0)
+    else if (from.column_stride == 0)
         each_row(to, from, size, fill_row);
-    else if (from.column_step == -1 && size.columns >= LANES)
+    else if (from.column_stride == -1 && size.columns >= LANES)
         each_row(to, from, size, mirror_row);
-    else if (from.column_step == 2 && size.columns > LANES)
+    else if (from.column_stride == 2 && size.columns > LANES)
         each_spaced_row(to, from, size, 2);
-    else if (from.column_step == 4 && size.columns > LANES)
+    else if (from.column_stride == 4 && size.columns > LANES)
         each_spaced_row(to, from, size, 4);
     else
         each_row(to, from, size, copy_cells);
@@ -121,7 +122,7 @@ void copy_block(block_target to, block_source from, extent size) {
 
 void clear_block(block_target to, extent size) {
     static const element zero = 0;
-    if (size.columns == to.row_step)
+    if (size.columns == to.row_stride)
         size = (extent){size.planes, 1, size.rows * size.columns};
     if (size.rows > 0 && size.columns > 0)
         copy_block(to, (block_source){&zero}, size);

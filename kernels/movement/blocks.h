@@ -2,7 +2,7 @@
  * rows cost little more than their cells. Only the cells of the block are touched. */
 #pragma once
 
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 #include "kernels/simd/simd.h"
 
 typedef struct {
@@ -12,12 +12,12 @@ typedef struct {
 /* Steps are in elements. Those of a source may be 0, to repeat a cell, or negative, to mirror. */
 typedef struct {
     const element *cells;
-    int64_t plane_step, row_step, column_step;
+    int64_t plane_stride, row_stride, column_stride;
 } block_source;
 
 typedef struct {
     element *cells;
-    int64_t plane_step, row_step;
+    int64_t plane_stride, row_stride;
 } block_target;
 
 /* The two share no cell. */
@@ -26,12 +26,12 @@ void copy_block(block_target to, block_source from, extent size) PER_VARIANT(cop
 void clear_block(block_target to, extent size) PER_VARIANT(clear_block);
 
 static inline block_target target_at(block_target to, int64_t row, int64_t column) {
-    to.cells += row * to.row_step + column;
+    to.cells += row * to.row_stride + column;
     return to;
 }
 
 static inline block_source source_of(block_target written) {
-    return (block_source){written.cells, written.plane_step, written.row_step, 1};
+    return (block_source){written.cells, written.plane_stride, written.row_stride, 1};
 }
 
 /* Exchanges rows and planes where the loop over rows would cost more than their
@@ -39,8 +39,8 @@ static inline block_source source_of(block_target written) {
 ALWAYS_INLINE void lengthen_inner_loop(block_target *to, block_source *from, extent *size) {
     if (size->planes <= size->rows || size->rows > (size->columns > LANES ? 1 : 3))
         return;
-    *to = (block_target){to->cells, to->row_step, to->plane_step};
-    *from = (block_source){from->cells, from->row_step, from->plane_step, from->column_step};
+    *to = (block_target){to->cells, to->row_stride, to->plane_stride};
+    *from = (block_source){from->cells, from->row_stride, from->plane_stride, from->column_stride};
     *size = (extent){size->rows, size->planes, size->columns};
 }
 
@@ -60,19 +60,19 @@ typedef struct {
 } band;
 
 /* Moves on to the next band of about `cells` cells. A zeroed band comes before the first. */
-static inline bool next_band(const tile *part, int64_t cells, band *at) {
-    int64_t plane_cells = part->rows * part->columns, end = part->row + part->rows;
+static inline bool next_band(const struct tile *tile, int64_t cells, band *at) {
+    int64_t plane_cells = tile->rows * tile->columns, end = tile->row + tile->rows;
     if (at->size.planes == 0) {
-        *at = (band){0, part->row, part->column, {1, 0, part->columns}};
-        at->output = (block_target){part->output, plane_cells, part->columns};
+        *at = (band){0, tile->row, tile->column, {1, 0, tile->columns}};
+        at->output = (block_target){tile->output, plane_cells, tile->columns};
     }
-    at->output.cells += at->size.planes * at->size.rows * part->columns;
+    at->output.cells += at->size.planes * at->size.rows * tile->columns;
     at->row += at->size.rows;
     if (at->row == end) {
         at->plane += at->size.planes;
-        at->row = part->row;
+        at->row = tile->row;
     }
-    at->size.planes = clamp(cells / plane_cells, 1, part->planes - at->plane);
-    at->size.rows = clamp(cells / part->columns, 1, end - at->row);
-    return at->plane < part->planes;
+    at->size.planes = clamp(cells / plane_cells, 1, tile->planes - at->plane);
+    at->size.rows = clamp(cells / tile->columns, 1, end - at->row);
+    return at->plane < tile->planes;
 }

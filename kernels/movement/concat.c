@@ -25,20 +25,20 @@ static void copy_operand(const band *at, const td_tensor *operand, range columns
     const element *from =
         (const element *)operand->data + at->row * stride + (first - columns.first);
     copy_block(target_at(at->output, 0, first - at->column),
-               (block_source){from, .row_step = stride, .column_step = 1},
+               (block_source){from, .row_stride = stride, .column_stride = 1},
                (extent){1, at->size.rows, last - first});
 }
 
 /* The result is one plane, with a row for each place along the axes before `axis`. */
-static void concat_tile(const void *state, const tile *part) {
+static void concat_tile(const void *state, const struct tile *tile) {
     const concat *op = state;
-    for (band at = {0}; next_band(part, BAND_CELLS, &at);) {
+    for (band at = {0}; next_band(tile, BAND_CELLS, &at);) {
         copy_operand(&at, &op->a, (range){0, op->a_columns});
         copy_operand(&at, &op->b, (range){op->a_columns, op->a_columns + op->b_columns});
     }
 }
 
-static bool plan_concat(void *state, plan *job, td_error *error) {
+static bool plan_concat(void *state, op_plan *plan, td_error *error) {
     concat *op = state;
     if (!resolve_axis("axis", &op->a, &op->axis, error))
         return false;
@@ -49,14 +49,14 @@ static bool plan_concat(void *state, plan *job, td_error *error) {
                        "b: expected the shape of a, %s, but for axis %" PRId64 "; got %s",
                        td_shape_phrase(&op->a).string, op->axis, td_shape_phrase(&op->b).string);
     joined.shape[op->axis] += op->a.shape[op->axis];
-    if (!plan_shape(job, &joined, joined.rank, (integers){0}, error))
+    if (!plan_shape(plan, &joined, joined.rank, (integers){0}, error))
         return false;
     axis_view along = view_along(&op->a, op->axis);
     op->a_columns = along.length * along.inner;
     op->b_columns = op->b.shape[op->axis] * along.inner;
     int64_t columns = op->a_columns + op->b_columns;
-    plan_tiles(job, (tiling){concat_tile, 0.05 * ELEMENT_BYTES + 1 / (double)larger(columns, 1),
-                             .rows = along.outer, .columns = columns});
+    plan_tiles(plan, (tiling){concat_tile, 0.05 * ELEMENT_BYTES + 1 / (double)larger(columns, 1),
+                              .rows = along.outer, .columns = columns});
     return true;
 }
 

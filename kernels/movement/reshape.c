@@ -11,7 +11,7 @@ static const arg_spec reshape_args[] = {
         REQUIRED, .least = -1),
 };
 
-static bool plan_reshape(void *state, plan *job, td_error *error) {
+static bool plan_reshape(void *state, op_plan *plan, td_error *error) {
     reshape *op = state;
     int64_t count = td_tensor_count(&op->x), known = 1, *unknown = NULL;
     for (int i = 0; i < op->shape.count; i++) {
@@ -30,9 +30,9 @@ static bool plan_reshape(void *state, plan *job, td_error *error) {
                        td_shape_phrase(&op->x).string);
     if (unknown)
         *unknown = count / known;
-    if (!plan_shape(job, &op->x, 0, op->shape, error))
+    if (!plan_shape(plan, &op->x, 0, op->shape, error))
         return false;
-    plan_copy(job, &op->x);
+    plan_copy(plan, &op->x);
     return true;
 }
 

@@ -17,17 +17,17 @@ static const arg_spec slice_args[] = {
 };
 
 /* The result is one plane, with a row for each place along the axes before `axis`. */
-static void slice_tile(const void *state, const tile *part) {
+static void slice_tile(const void *state, const struct tile *tile) {
     const slice *op = state;
     int64_t stride = op->along.length * op->along.inner;
     const element *x = (const element *)op->x.data + op->start * op->along.inner;
-    copy_block(
-        (block_target){part->output, .row_step = part->columns},
-        (block_source){x + part->row * stride + part->column, .row_step = stride, .column_step = 1},
-        (extent){1, part->rows, part->columns});
+    copy_block((block_target){tile->output, .row_stride = tile->columns},
+               (block_source){x + tile->row * stride + tile->column, .row_stride = stride,
+                              .column_stride = 1},
+               (extent){1, tile->rows, tile->columns});
 }
 
-static bool plan_slice(void *state, plan *job, td_error *error) {
+static bool plan_slice(void *state, op_plan *plan, td_error *error) {
     slice *op = state;
     if (!resolve_axis("axis", &op->x, &op->axis, error))
         return false;
@@ -37,13 +37,14 @@ static bool plan_slice(void *state, plan *job, td_error *error) {
                        "stop: expected from start, %" PRId64 ", to the axis's length, %" PRId64
                        "; got %" PRId64,
                        op->start, op->along.length, op->stop);
-    plan_same_shape(job, &op->x);
-    job->output.shape[op->axis] = op->stop - op->start;
+    plan_same_shape(plan, &op->x);
+    plan->results[0].shape[op->axis] = op->stop - op->start;
     int64_t columns = (op->stop - op->start) * op->along.inner;
     double row_ns =
         0.5 + 0.05 * (double)smaller(op->along.length * op->along.inner * ELEMENT_BYTES, 64);
-    plan_tiles(job, (tiling){slice_tile, 0.05 * ELEMENT_BYTES + row_ns / (double)larger(columns, 1),
-                             .rows = op->along.outer, .columns = columns});
+    plan_tiles(plan,
+               (tiling){slice_tile, 0.05 * ELEMENT_BYTES + row_ns / (double)larger(columns, 1),
+                        .rows = op->along.outer, .columns = columns});
     return true;
 }
 

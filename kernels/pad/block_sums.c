@@ -20,7 +20,7 @@ ALWAYS_INLINE void put(element *y, vec sums, int64_t count, bool adding) {
 /* `width` is how many cells `sum` can take at once. */
 ALWAYS_INLINE void sum_row(element *y, const element *x, const block_sums *from, int64_t columns,
                            bool adding, sum_function *sum, int64_t width) {
-    int64_t step = from->first.column_step, i = 0;
+    int64_t step = from->first.column_stride, i = 0;
     for (; i + width <= columns; i += width)
         put(y + i, sum(x + i * step, from, width), width, adding);
     int64_t rest = columns % width;
@@ -31,10 +31,10 @@ ALWAYS_INLINE void sum_row(element *y, const element *x, const block_sums *from,
 ALWAYS_INLINE void each_sum(block_target to, block_sums from, extent size, bool adding,
                             sum_function *sum, int64_t width) {
     for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_step;
-        const element *x = from.first.cells + plane * from.first.plane_step;
+        element *y = to.cells + plane * to.plane_stride;
+        const element *x = from.first.cells + plane * from.first.plane_stride;
         for (int64_t row = 0; row < size.rows; row++)
-            sum_row(y + row * to.row_step, x + row * from.first.row_step, &from, size.columns,
+            sum_row(y + row * to.row_stride, x + row * from.first.row_stride, &from, size.columns,
                     adding, sum, width);
     }
 }
@@ -130,7 +130,7 @@ ALWAYS_INLINE vec sum_threes(const element *x, const block_sums *from, int64_t c
 }
 
 static void sum_touching(block_target to, block_sums from, extent size, bool adding) {
-    int64_t group = from.first.column_step == from.across.count ? from.across.count : 0;
+    int64_t group = from.first.column_stride == from.across.count ? from.across.count : 0;
     if (group == 2 && from.down.count == 2 && !adding)
         each_sum(to, from, size, false, sum_squares, LANES);
     else if (group == 2)
@@ -144,7 +144,7 @@ static void sum_touching(block_target to, block_sums from, extent size, bool add
 }
 
 static void sum_apart(block_target to, block_sums from, extent size, bool adding) {
-    int64_t step = from.first.column_step, done = 0;
+    int64_t step = from.first.column_stride, done = 0;
     if (step == 1 && size.columns > 1) {
         each_sum(to, from, size, adding, sum_side_by_side, LANES);
         return;
@@ -176,9 +176,10 @@ ALWAYS_INLINE void each_row_with_strays(block_target to, block_sums from, extent
                                         const strays *extra) {
     const stray_addend *last = extra->items + extra->count;
     for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_step;
-        const element *x = from.first.cells + plane * from.first.plane_step;
-        for (int64_t row = 0; row < size.rows; row++, y += to.row_step, x += from.first.row_step) {
+        element *y = to.cells + plane * to.plane_stride;
+        const element *x = from.first.cells + plane * from.first.plane_stride;
+        for (int64_t row = 0; row < size.rows;
+             row++, y += to.row_stride, x += from.first.row_stride) {
             if (from.down.count == 1 && !adding)
                 copy_run(y, x, size.columns);
             else

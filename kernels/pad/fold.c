@@ -38,15 +38,15 @@ static region shortened(const fold *op, const region *part, int64_t *used) {
     addends down = {divide_up(part->sums.down.count, MOST_ADDENDS), across.count * cells};
     block_source first = {NULL, down.count * down.stride, columns, 1};
     region result = {part->rows, part->columns, {first, down, across}, *used};
-    *used += td_axes_count(&op->grad, 0, op->grad.rank - 2) * first.plane_step;
+    *used += td_axes_count(&op->grad, 0, op->grad.rank - 2) * first.plane_stride;
     return result;
 }
 
 /* The sums of a region from one of its cells on. */
 static block_sums sums_at(const region *part, const element *base, int64_t plane, pair cell) {
     block_sums sums = part->sums;
-    sums.first.cells = base + part->offset + plane * sums.first.plane_step +
-                       cell.height * sums.first.row_step + cell.width * sums.first.column_step;
+    sums.first.cells = base + part->offset + plane * sums.first.plane_stride +
+                       cell.height * sums.first.row_stride + cell.width * sums.first.column_stride;
     return sums;
 }
 
@@ -61,9 +61,9 @@ static void sum_pieces(const region *from, const element *base, const region *to
                        element *workspace, range wanted) {
     int64_t columns = length_of(to->columns);
     for (int64_t at = wanted.first, count; at < wanted.last; at += count) {
-        int64_t within = at % to->sums.first.plane_step, cell = at % to->sums.across.stride;
+        int64_t within = at % to->sums.first.plane_stride, cell = at % to->sums.across.stride;
         int64_t piece = within / to->sums.across.stride;
-        block_sums sums = sums_at(from, base, at / to->sums.first.plane_step,
+        block_sums sums = sums_at(from, base, at / to->sums.first.plane_stride,
                                   (pair){cell / columns, cell % columns});
         sums.first.cells += keep_piece(&sums.down, piece / to->sums.across.count) +
                             keep_piece(&sums.across, piece % to->sums.across.count);
@@ -73,7 +73,7 @@ static void sum_pieces(const region *from, const element *base, const region *to
 }
 
 /* Does the items that `work` has, if any. Returns how many its round has in all. */
-static int64_t run_round(const fold *op, const task *work, int64_t *used) {
+static int64_t run_round(const fold *op, const struct work *work, int64_t *used) {
     int64_t items = 0;
     *used = 0;
     for (int index = 0; index < region_count(op); index++) {
@@ -96,7 +96,7 @@ static int64_t run_round(const fold *op, const task *work, int64_t *used) {
 }
 
 /* The rounds are the plan's first phases. */
-static void round_phase(const void *state, const task *work) {
+static void round_phase(const void *state, const struct work *work) {
     run_round(state, work, &(int64_t){0});
 }
 
@@ -139,7 +139,8 @@ static void list_strays(const fold_axis *across, range columns, strays *found) {
 }
 
 /* With `extra`, that stands for every term across but the first. */
-static void fold_band(const fold *op, const tile *whole, const band *at, const strays *extra) {
+static void fold_band(const fold *op, const struct tile *whole, const band *at,
+                      const strays *extra) {
     if (!covers(&op->down, at->row, at->size.rows) ||
         !covers(&op->across, at->column, at->size.columns))
         clear_block(at->output, at->size);
@@ -165,15 +166,15 @@ static void fold_band(const fold *op, const tile *whole, const band *at, const s
     }
 }
 
-static void fold_tile(const void *state, const tile *part) {
+static void fold_tile(const void *state, const struct tile *tile) {
     const fold *op = state;
     strays extra;
     bool few = has_few_strays(op);
     if (few)
-        list_strays(&op->across, clipped(op->across.terms[0].cells, part->column, part->columns),
+        list_strays(&op->across, clipped(op->across.terms[0].cells, tile->column, tile->columns),
                     &extra);
-    for (band at = {0}; next_band(part, few ? 8 * BAND_CELLS : BAND_CELLS, &at);)
-        fold_band(op, part, &at, few ? &extra : NULL);
+    for (band at = {0}; next_band(tile, few ? 8 * BAND_CELLS : BAND_CELLS, &at);)
+        fold_band(op, tile, &at, few ? &extra : NULL);
 }
 
 /* The addends of an average cell, or more where a few cells have far more than that. */
@@ -194,20 +195,20 @@ static double addends_per_cell(const fold *op, pair size) {
     return average > most / MOST_SKEW ? average : most / MOST_SKEW;
 }
 
-bool plan_fold(const fold *op, pair size, plan *job, td_error *error) {
-    if (!plan_planes(job, &op->grad, size, error))
+bool plan_fold(const fold *op, pair size, op_plan *plan, td_error *error) {
+    if (!plan_planes(plan, &op->grad, size, error))
         return false;
-    if (td_tensor_count(&job->output) == 0)
+    if (td_tensor_count(&plan->results[0]) == 0)
         return true;
     int64_t used = 0;
     for (int round = 0; round < MOST_ROUNDS; round++) {
-        int64_t items = run_round(op, &(task){.phase = round}, &used);
+        int64_t items = run_round(op, &(struct work){.phase = round}, &used);
         if (items == 0)
             break;
-        plan_phase(job, round_phase, items, ITEM_ADDENDS * ADDEND_NS);
+        plan_phase(plan, round_phase, items, ITEM_ADDENDS * ADDEND_NS);
     }
-    job->workspace_bytes = used * ELEMENT_BYTES;
-    double cell_ns = ADDEND_NS * (1 + addends_per_cell(op, size)) + 4.0 / (double)size.width;
-    plan_tiles(job, (tiling){fold_tile, cell_ns, .sources = {&op->grad}});
+    plan->workspace_bytes = used * ELEMENT_BYTES;
+    double element_ns = ADDEND_NS * (1 + addends_per_cell(op, size)) + 4.0 / (double)size.width;
+    plan_tiles(plan, (tiling){fold_tile, element_ns, .sources = {&op->grad}});
     return true;
 }

@@ -26,4 +26,4 @@ typedef struct {
 } fold;
 
 /* Plans a result with planes of `size`. */
-bool plan_fold(const fold *op, pair size, plan *job, td_error *error) PER_VARIANT(plan_fold);
+bool plan_fold(const fold *op, pair size, op_plan *plan, td_error *error) PER_VARIANT(plan_fold);

@@ -78,8 +78,8 @@ static void pad_whole_planes(const pad *op, const element *x, const band *at) {
 
     block_source above = source_of(target_at(y, top.source - kept.source, 0));
     block_source below = source_of(target_at(y, bottom.source - kept.source, 0));
-    above.row_step *= top.step;
-    below.row_step *= bottom.step;
+    above.row_stride *= top.step;
+    below.row_stride *= bottom.step;
     copy_block(at->output, above, (extent){planes, top.count, width});
     copy_block(target_at(y, kept.count, 0), below, (extent){planes, bottom.count, width});
 }
@@ -114,37 +114,37 @@ ALWAYS_INLINE void spill_run(element *to, const element *from, int64_t step, int
     } while (i < count);
 }
 
-static void pad_one_row(const pad *op, const tile *part, element *y) {
-    int64_t height = op->map.down.length, width = part->columns;
-    int64_t row = part->row + (y - (element *)part->output) / width;
-    pad_band(op, part->sources[0],
+static void pad_one_row(const pad *op, const struct tile *tile, element *y) {
+    int64_t height = op->map.down.length, width = tile->columns;
+    int64_t row = tile->row + (y - (element *)tile->output) / width;
+    pad_band(op, tile->sources[0],
              &(band){row / height, row % height, 0, {1, 1, width}, {y, 0, width}});
 }
 
 /* The usual case, in one pass: each store runs over into cells that the next one writes. Only
  * the few rows at the ends of the tile or its source cannot afford that. */
-ALWAYS_INLINE void pad_framed(const pad *op, const tile *part, pad_mode mode) {
+ALWAYS_INLINE void pad_framed(const pad *op, const struct tile *tile, pad_mode mode) {
     int64_t step = mode == PAD_CIRCULAR ? 1 : mode == PAD_REFLECT ? -1 : 0;
     pad_run left = op->across.runs[0], kept = op->across.runs[1], right = op->across.runs[2];
-    int64_t width = op->map.across.size, plane = op->map.down.size * width, columns = part->columns;
-    int64_t first_safe = step < 0 ? LANES : 0, last_safe = part->planes * plane - width - LANES;
-    const element *x = part->sources[0], constant = op->constant;
-    element *y = part->output, *end = y + part->count;
-    int64_t skipped = part->row;
+    int64_t width = op->map.across.size, plane = op->map.down.size * width, columns = tile->columns;
+    int64_t first_safe = step < 0 ? LANES : 0, last_safe = tile->planes * plane - width - LANES;
+    const element *x = tile->sources[0], constant = op->constant;
+    element *y = tile->output, *end = y + tile->count;
+    int64_t skipped = tile->row;
     for (int64_t base = 0; y < end; base += plane) {
         for (const pad_run *down = op->down.runs; down < op->down.runs + 3; down++) {
-            int64_t first = smaller(skipped, down->count), row_step = down->step * width;
+            int64_t first = smaller(skipped, down->count), row_stride = down->step * width;
             element *stop = y + smaller((down->count - first) * columns, end - y);
             skipped -= first;
             if (mode == PAD_CONSTANT && down->source == PAD_NO_SOURCE) {
                 fill_run(y, constant, stop - y);
                 y = stop;
             }
-            for (int64_t at = base + down->source * width + first * row_step; y < stop;
-                 at += row_step, y += columns) {
+            for (int64_t at = base + down->source * width + first * row_stride; y < stop;
+                 at += row_stride, y += columns) {
                 if (__builtin_expect(at < first_safe || at > last_safe || end - y < columns + LANES,
                                      0)) {
-                    pad_one_row(op, part, y);
+                    pad_one_row(op, tile, y);
                     continue;
                 }
                 spill_run(y, mode == PAD_CONSTANT ? &constant : x + at + left.source, step,
@@ -158,19 +158,19 @@ ALWAYS_INLINE void pad_framed(const pad *op, const tile *part, pad_mode mode) {
     }
 }
 
-static void pad_tile(const void *state, const tile *part) {
+static void pad_tile(const void *state, const struct tile *tile) {
     const pad *op = state;
-    if (!op->framed || part->columns < op->map.across.length) {
-        for (band at = {0}; next_band(part, BAND_CELLS, &at);)
-            pad_band(op, part->sources[0], &at);
+    if (!op->framed || tile->columns < op->map.across.length) {
+        for (band at = {0}; next_band(tile, BAND_CELLS, &at);)
+            pad_band(op, tile->sources[0], &at);
     } else if (op->map.across.mode == PAD_CONSTANT) {
-        pad_framed(op, part, PAD_CONSTANT);
+        pad_framed(op, tile, PAD_CONSTANT);
     } else if (op->map.across.mode == PAD_REPLICATE) {
-        pad_framed(op, part, PAD_REPLICATE);
+        pad_framed(op, tile, PAD_REPLICATE);
     } else if (op->map.across.mode == PAD_REFLECT) {
-        pad_framed(op, part, PAD_REFLECT);
+        pad_framed(op, tile, PAD_REFLECT);
     } else {
-        pad_framed(op, part, PAD_CIRCULAR);
+        pad_framed(op, tile, PAD_CIRCULAR);
     }
 }
 
@@ -193,21 +193,21 @@ static bool dtype_holds(double number) {
 #endif
 }
 
-static bool plan_pad(void *state, plan *job, td_error *error) {
+static bool plan_pad(void *state, op_plan *plan, td_error *error) {
     pad *op = state;
     if (!dtype_holds(op->value))
         return td_fail(error, TD_INVALID_ARGUMENT, "value: %s cannot hold %g",
                        td_dtype_name(op->x.dtype), op->value);
     op->constant = (element)op->value;
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
-        !plan_planes(job, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
+        !plan_planes(plan, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
     bool is_framed_down = find_frame(&op->map.down, &op->down);
     op->copies_rows = is_framed_down && op->mode != PAD_CONSTANT;
     op->framed = is_framed_down && op->map.across.length > NARROW_ROW &&
                  find_frame(&op->map.across, &op->across);
-    double cell_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
-    plan_tiles(job, (tiling){pad_tile, cell_ns, .sources = {&op->x}});
+    double element_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
+    plan_tiles(plan, (tiling){pad_tile, element_ns, .sources = {&op->x}});
     return true;
 }
 

@@ -43,7 +43,7 @@ static void list_terms(fold_axis *to, const pad_axis *axis) {
     add_terms(to, axis, (range){0, first}, 1);
 }
 
-static bool plan_pad_backward(void *state, plan *job, td_error *error) {
+static bool plan_pad_backward(void *state, op_plan *plan, td_error *error) {
     pad_backward *op = state;
     pair padded = plane_size(&op->sums.grad);
     pair size = {padded.height - op->pads.top - op->pads.bottom,
@@ -57,7 +57,7 @@ static bool plan_pad_backward(void *state, plan *job, td_error *error) {
         return false;
     list_terms(&op->sums.down, &map.down);
     list_terms(&op->sums.across, &map.across);
-    return plan_fold(&op->sums, size, job, error);
+    return plan_fold(&op->sums, size, plan, error);
 }
 
 DEFINE_OPERATOR(pad_backward, pad_backward, pad_backward_args, plan_pad_backward,

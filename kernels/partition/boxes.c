@@ -93,11 +93,11 @@ cutting cut_boxes(const cutting_rules *rules, const void *state, int64_t element
     return now.cut;
 }
 
-void cut_for_streaming(cutting *cut, const extents *unit, int64_t most_cells) {
+void cut_for_streaming(cutting *cut, const extents *unit, int64_t max_elements) {
     int axis = 0;
-    for (; volume_from(&cut->whole, axis + 1) > most_cells; axis++)
+    for (; volume_from(&cut->whole, axis + 1) > max_elements; axis++)
         resize(cut, axis, 1);
-    int64_t fit = most_cells / volume_from(&cut->whole, axis + 1);
+    int64_t fit = max_elements / volume_from(&cut->whole, axis + 1);
     if (fit < cut->size.axes[axis]) {
         int64_t step = larger(unit->axes[axis], 1);
         int64_t power = INT64_C(1) << (63 - __builtin_clzll((uint64_t)fit));

@@ -44,9 +44,9 @@ typedef struct {
 /* The outcome depends on the rules alone, so the order of a sum may depend on `parts`. */
 cutting cut_boxes(const cutting_rules *rules, const void *state, int64_t element_bytes);
 
-/* Shrinks the boxes until each run of `group_boxes` covers consecutive cells, `most_cells` at most.
- * A size that falls below its unit is a power of two. */
-void cut_for_streaming(cutting *cut, const extents *unit, int64_t most_cells);
+/* Shrinks the boxes until each run of `group_boxes` covers consecutive cells, `max_elements` at
+ * most. A size that falls below its unit is a power of two. */
+void cut_for_streaming(cutting *cut, const extents *unit, int64_t max_elements);
 
 box box_at(const cutting *cut, int64_t index);
 

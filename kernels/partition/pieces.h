@@ -2,7 +2,7 @@
  * whole rows of taps, or part of one, so pieces in order visit the taps in row-major order. */
 #pragma once
 
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 
 typedef struct {
     pair size;             /* of one piece, in taps */

@@ -18,19 +18,19 @@ static int64_t cells_of(const cutting *cut) {
     return steps_of(&cut->whole).images * cut->whole.images;
 }
 
-static void run_portions(const void *state, const task *work) {
+static void run_portions(const void *state, const struct work *work) {
     const summation *sums = state;
     const cutting *cut = &sums->cut;
     portion part = {.steps = steps_of(&cut->whole),
                     .rectify = sums->rectify && cut->parts == 1,
-                    .form = work->form,
+                    .packed = work->packed,
                     .scratch = work->scratch};
     for (int64_t item = work->first; item < work->last; item++) {
         int64_t number = item / cut->boxes;
         part.cells = box_at(cut, item % cut->boxes);
         part.terms = share_of(sums->depth, number, cut->parts);
         int64_t start = box_start(cut, &part.cells);
-        part.output = cut->parts == 1 ? task_output(work, start)
+        part.output = cut->parts == 1 ? work_output(work, start)
                                       : (element *)work->workspace + number * cells_of(cut) + start;
         sums->run(state, &part);
     }
@@ -65,7 +65,7 @@ ALWAYS_INLINE vec add_up(const element *from, int64_t step, int64_t count, int64
     return (vec){EACH_LANE(LANE_OF, halves)};
 }
 
-static void fold_parts(const void *state, const task *work) {
+static void fold_parts(const void *state, const struct work *work) {
     const cutting *cut = &((const summation *)state)->cut;
     int64_t cells = cells_of(cut), vectors = divide_up(cells, LANES);
     for (int64_t item = work->first; item < work->last; item++) {
@@ -76,42 +76,43 @@ static void fold_parts(const void *state, const task *work) {
     }
 }
 
-static void add_parts(const void *state, const tile *part) {
+static void add_parts(const void *state, const struct tile *tile) {
     const summation *sums = state;
     int64_t apart = sums->cut.parts > FOLD ? FOLD : 1, count = divide_up(sums->cut.parts, apart);
     int64_t step = apart * cells_of(&sums->cut), i = 0;
-    const element *from = (const element *)part->workspace + part->start;
-    element *to = part->output;
-    for (; i + LANES <= part->count; i += LANES)
+    const element *from = (const element *)tile->workspace + tile->start;
+    element *to = tile->output;
+    for (; i + LANES <= tile->count; i += LANES)
         vec_store(to + i, vec_finish(add_up(from + i, step, count, LANES), sums->rectify));
-    vec rest = add_up(from + i, step, count, part->count - i);
-    vec_store_first(to + i, vec_finish(rest, sums->rectify), part->count - i);
+    vec rest = add_up(from + i, step, count, tile->count - i);
+    vec_store_first(to + i, vec_finish(rest, sums->rectify), tile->count - i);
 }
 
-static void plan_adding(const cutting *cut, plan *job) {
+static void plan_adding(const cutting *cut, op_plan *plan) {
     int64_t cells = cells_of(cut), count = cut->parts;
-    job->workspace_bytes = capped_product(cells * ELEMENT_BYTES, cut->parts);
+    plan->workspace_bytes = capped_product(cells * ELEMENT_BYTES, cut->parts);
     if (count > FOLD) {
         count = divide_up(count, FOLD);
-        plan_phase(job, fold_parts, capped_product(count, divide_up(cells, LANES)),
+        plan_phase(plan, fold_parts, capped_product(count, divide_up(cells, LANES)),
                    FOLD * PARTIAL_VECTOR_NS);
     }
-    double cell_ns = (double)count * PARTIAL_VECTOR_NS / (double)smaller(cells, LANES);
-    plan_tiles(job, (tiling){add_parts, cell_ns, .rows = 1, .columns = cells});
+    double element_ns = (double)count * PARTIAL_VECTOR_NS / (double)smaller(cells, LANES);
+    plan_tiles(plan, (tiling){add_parts, element_ns, .rows = 1, .columns = cells});
 }
 
-void plan_summation(summation *sums, plan *job, portion_function *run, const cutting_rules *rules) {
+void plan_summation(summation *sums, op_plan *plan, portion_function *run,
+                    const cutting_rules *rules) {
     *sums = (summation){run, .depth = rules->depth};
     cutting *cut = &sums->cut;
     *cut = cut_boxes(rules, sums, ELEMENT_BYTES);
-    job->rectify = &sums->rectify;
-    if (job->streamed && cut->parts == 1) {
+    plan->rectify = &sums->rectify;
+    if (plan->streamed && cut->parts == 1) {
         cut_for_streaming(cut, &rules->unit, GROUP_BYTES / ELEMENT_BYTES);
-        job->groups.items = cut->group_boxes;
-        job->groups.start = group_start;
+        plan->groups.items = cut->group_boxes;
+        plan->groups.start = group_start;
     }
-    plan_phase(job, run_portions, capped_product(cut->boxes, cut->parts),
+    plan_phase(plan, run_portions, capped_product(cut->boxes, cut->parts),
                rules->time(sums, &cut->size, divide_up(rules->depth, cut->parts)));
     if (cut->parts > 1)
-        plan_adding(cut, job);
+        plan_adding(cut, plan);
 }

@@ -11,7 +11,7 @@ typedef struct {
     element *output; /* the box's first cell */
     extents steps;   /* from a cell of the output to the next, along each axis */
     bool rectify;
-    const element *form;
+    const element *packed;
     element *scratch;
 } portion;
 
@@ -27,12 +27,12 @@ typedef struct {
 } summation;
 
 /* Comes after the shape, which is not empty, and after the phase that makes a form. */
-void plan_summation(summation *sums, plan *job, portion_function *run, const cutting_rules *rules)
-    PER_VARIANT(plan_summation);
+void plan_summation(summation *sums, op_plan *plan, portion_function *run,
+                    const cutting_rules *rules) PER_VARIANT(plan_summation);
 
 /* The last step of every sum. */
 ALWAYS_INLINE vec vec_finish(vec sum, bool rectify) {
-    return rectify ? vec_rectify(vec_plain_nan(sum)) : vec_plain_nan(sum);
+    return rectify ? vec_relu(vec_plain_nan(sum)) : vec_plain_nan(sum);
 }
 
 ALWAYS_INLINE element element_finish(element sum, bool rectify) {

@@ -5,8 +5,8 @@
 static void add_cells(block_target to, block_source from, extent size) {
     for (int64_t plane = 0; plane < size.planes; plane++) {
         for (int64_t row = 0; row < size.rows; row++) {
-            element *y = to.cells + plane * to.plane_step + row * to.row_step;
-            const element *x = from.cells + plane * from.plane_step + row * from.row_step;
+            element *y = to.cells + plane * to.plane_stride + row * to.row_stride;
+            const element *x = from.cells + plane * from.plane_stride + row * from.row_stride;
             for (int64_t i = 0; i < size.columns; i++)
                 y[i] += x[i];
         }
@@ -24,9 +24,9 @@ ALWAYS_INLINE void add_vectors(block_target to, block_source from, extent size, 
     int64_t last = single ? 0 : (lead + size.columns - 1) / LANES * LANES;
     mask head = ~mask_first(lead), tail = mask_first(lead + size.columns - last);
     for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_step - lead;
-        const element *x = from.cells + plane * from.plane_step - lead;
-        for (int64_t row = 0; row < size.rows; row++, y += to.row_step, x += from.row_step) {
+        element *y = to.cells + plane * to.plane_stride - lead;
+        const element *x = from.cells + plane * from.plane_stride - lead;
+        for (int64_t row = 0; row < size.rows; row++, y += to.row_stride, x += from.row_stride) {
             add_where(y, x, single ? head & tail : head);
             _Pragma("GCC unroll 2") for (int64_t i = LANES; i < last; i += LANES)
                 vec_store(y + i, vec_load(y + i) + vec_load(x + i));
@@ -67,7 +67,7 @@ ALWAYS_INLINE void write_strand(element *y, const element *x, int64_t count) {
 
 ALWAYS_INLINE void merge_strands(element *y, element *row, const canvas *sums) {
     int64_t count = sums->size.columns, i = 0;
-    for (int64_t j = 0; j < sums->row_step; j += LANES)
+    for (int64_t j = 0; j < sums->row_stride; j += LANES)
         vec_store(row + j, load_sums(row + j));
     for (; sums->strands == 2 && 2 * (i + LANES) <= count; i += LANES) {
         vec evens = vec_load(row + i), odds = vec_load(row + sums->strand_step + i);
@@ -83,8 +83,10 @@ ALWAYS_INLINE void merge_strands(element *y, element *row, const canvas *sums) {
 
 void canvas_write(canvas sums, block_target to) {
     for (int64_t plane = 0; plane < sums.size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_step, *x = sums.cells + plane * sums.plane_step;
-        for (int64_t row = 0; row < sums.size.rows; row++, y += to.row_step, x += sums.row_step) {
+        element *y = to.cells + plane * to.plane_stride,
+                *x = sums.cells + plane * sums.plane_stride;
+        for (int64_t row = 0; row < sums.size.rows;
+             row++, y += to.row_stride, x += sums.row_stride) {
             if (sums.strands == 1)
                 write_strand(y, x, sums.size.columns);
             else

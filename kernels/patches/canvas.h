@@ -7,7 +7,7 @@
 typedef struct {
     element *cells; /* aligned to a vector */
     extent size;
-    int64_t strands, strand_step, row_step, plane_step, count;
+    int64_t strands, strand_step, row_stride, plane_stride, count;
 } canvas;
 
 static inline canvas canvas_for(extent size, int64_t spacing, void *cells) {
@@ -22,7 +22,7 @@ static inline canvas canvas_for(extent size, int64_t spacing, void *cells) {
 static inline int64_t canvas_place(const canvas *sums, int64_t row, int64_t column) {
     if (sums->strands > 1)
         column = column % sums->strands * sums->strand_step + column / sums->strands;
-    return row * sums->row_step + column;
+    return row * sums->row_stride + column;
 }
 
 /* Adds a block with touching columns to part of a canvas. It is slow unless `roomy`, which allows

@@ -42,11 +42,11 @@ static int64_t box_start(const void *state, int64_t item) {
     return (plane * op->size.height + at.row) * op->size.width + at.column;
 }
 
-static void col2im_boxes(const void *state, const task *work) {
+static void col2im_boxes(const void *state, const struct work *work) {
     const col2im *op = state;
     for (int64_t item = work->first; item < work->last; item++) {
         image_part at = box_at(op, item);
-        block_target to = {task_output(work, box_start(op, item)), op->size.height * op->size.width,
+        block_target to = {work_output(work, box_start(op, item)), op->size.height * op->size.width,
                            op->size.width};
         sum_patches(&op->sums, &at, to, work->scratch);
     }
@@ -61,7 +61,7 @@ static int64_t box_cells(const col2im *op) {
     if (sums->matrix.layout == LAYOUT_COLUMNS)
         most = smaller(
             most, capped_product(2 * (int64_t)BAND_CELLS, sums->matrix.taps / sums->most_addends));
-    return clamp((int64_t)(ITEM_NS / sums->cell_ns), 1, most);
+    return clamp((int64_t)(ITEM_NS / sums->element_ns), 1, most);
 }
 
 /* A deep box is for the layout `rows`. Any other is consecutive in the result, as streaming
@@ -76,27 +76,27 @@ static extent choose_box(const col2im *op, bool deep) {
         size.columns /= 2;
     if (size.columns < op->size.width && !deep)
         return size;
-    int64_t row = canvas_for(size, op->sums.spacing, NULL).row_step;
+    int64_t row = canvas_for(size, op->sums.spacing, NULL).row_stride;
     size.rows = clamp(most / (size.planes * row), 1, op->size.height);
     if (size.rows == op->size.height)
         size.planes = clamp(most / (size.rows * row), size.planes, channels);
     return size;
 }
 
-static void plan_boxes(col2im *op, plan *job) {
-    op->box = choose_box(op, op->sums.matrix.layout == LAYOUT_ROWS && !job->streamed);
+static void plan_boxes(col2im *op, op_plan *plan) {
+    op->box = choose_box(op, op->sums.matrix.layout == LAYOUT_ROWS && !plan->streamed);
     op->boxes = (extent){divide_up(op->sums.channels, op->box.planes),
                          divide_up(op->size.height, op->box.rows),
                          divide_up(op->size.width, op->box.columns)};
     int64_t images = td_axes_count(&op->sums.cols, 0, op->sums.cols.rank - 2);
     int64_t cells = op->box.planes * op->box.rows * op->box.columns;
-    plan_phase(job, col2im_boxes, images * op->boxes.planes * op->boxes.rows * op->boxes.columns,
-               100 + (double)cells * op->sums.cell_ns);
-    job->groups.items = 1;
-    job->groups.start = box_start;
+    plan_phase(plan, col2im_boxes, images * op->boxes.planes * op->boxes.rows * op->boxes.columns,
+               100 + (double)cells * op->sums.element_ns);
+    plan->groups.items = 1;
+    plan->groups.start = box_start;
 }
 
-static bool plan_col2im(void *state, plan *job, td_error *error) {
+static bool plan_col2im(void *state, op_plan *plan, td_error *error) {
     col2im *op = state;
     patches *matrix = &op->sums.matrix;
     if (!patches_fit(&op->shape, op->size, (patch_layout)op->layout, matrix, error))
@@ -113,12 +113,12 @@ static bool plan_col2im(void *state, plan *job, td_error *error) {
                        td_shape_phrase(&op->sums.cols).string);
     op->sums.channels = patch / matrix->taps;
     integers axes = {3, {op->sums.channels, op->size.height, op->size.width}};
-    if (!plan_shape(job, &op->sums.cols, op->sums.cols.rank - 2, axes, error))
+    if (!plan_shape(plan, &op->sums.cols, op->sums.cols.rank - 2, axes, error))
         return false;
-    if (td_tensor_count(&job->output) == 0)
+    if (td_tensor_count(&plan->results[0]) == 0)
         return true;
     prepare_patch_sums(&op->sums);
-    plan_boxes(op, job);
+    plan_boxes(op, plan);
     return true;
 }
 

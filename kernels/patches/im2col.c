@@ -46,7 +46,7 @@ static void gather(const window *grids, const element *x, pair start, block_targ
                          inside.rows > 1 ? down->stride * across->size : 0, across->stride};
     /* Rows that lie as they do in the input are one run, with stray cells that are cleared next. */
     extent copied = inside;
-    if (from.column_step == 1 && from.row_step == size.columns && to.row_step == size.columns)
+    if (from.column_stride == 1 && from.row_stride == size.columns && to.row_stride == size.columns)
         copied = (extent){size.planes, 1, (inside.rows - 1) * size.columns + inside.columns};
     copy_block(target_at(to, rows.first, columns.first), from, copied);
 
@@ -64,15 +64,15 @@ static pair start_of(const window *grids, int64_t grid, int64_t row, int64_t col
 }
 
 /* Each tap is gathered for all the channels of a band at once. */
-static void columns_tile(const void *state, const tile *part) {
+static void columns_tile(const void *state, const struct tile *tile) {
     const im2col *op = state;
     const window *grids = &op->matrix.grids;
     int64_t taps = op->matrix.taps;
-    for (band at = {0}; next_band(part, 2 * (int64_t)BAND_CELLS, &at);) {
+    for (band at = {0}; next_band(tile, 2 * (int64_t)BAND_CELLS, &at);) {
         for (int64_t i = 0; i < smaller(at.size.planes, taps); i++) {
-            int64_t plane = part->plane + at.plane + i;
-            block_target to = {at.output.cells + i * at.output.plane_step,
-                               taps * at.output.plane_step, at.output.row_step};
+            int64_t plane = tile->plane + at.plane + i;
+            block_target to = {at.output.cells + i * at.output.plane_stride,
+                               taps * at.output.plane_stride, at.output.row_stride};
             gather(grids, channel_at(op, plane / taps),
                    start_of(grids, plane % taps, at.row, at.column), to,
                    (extent){divide_up(at.size.planes - i, taps), at.size.rows, at.size.columns});
@@ -84,7 +84,7 @@ static void columns_tile(const void *state, const tile *part) {
  * staged with its padding. Each row is sorted into strands, by column modulo the stride, so that a
  * tap's cells in neighbouring windows touch. */
 typedef struct {
-    int64_t rows, strands, strand_step, row_step, plane_step;
+    int64_t rows, strands, strand_step, row_stride, plane_stride;
 } stage;
 
 enum { STAGE_CELLS = (256 << 10) / ELEMENT_BYTES, LONGEST_STAGED_PATCH = 1 << 15 };
@@ -94,10 +94,10 @@ static stage stage_for(const im2col *op, pair windows) {
     int64_t reach = (across->count - 1) * across->stride;
     stage made = {(windows.height - 1) * down->dilation + (down->count - 1) * down->stride + 1,
                   smaller(across->dilation, reach + 1), windows.width + reach / across->dilation};
-    made.row_step = capped_product(made.strands, made.strand_step);
-    made.plane_step = capped_product(made.rows, made.row_step);
+    made.row_stride = capped_product(made.strands, made.strand_step);
+    made.plane_stride = capped_product(made.rows, made.row_stride);
     /* Planes a whole number of cache ways apart would all compete for the same sets. */
-    made.plane_step += made.plane_step % (512 / ELEMENT_BYTES) == 0 ? 64 / ELEMENT_BYTES : 0;
+    made.plane_stride += made.plane_stride % (512 / ELEMENT_BYTES) == 0 ? 64 / ELEMENT_BYTES : 0;
     return made;
 }
 
@@ -108,10 +108,10 @@ static void list_entries(const im2col *op, const stage *staged, int32_t *entries
     for (int64_t tap = 0; tap < taps; tap++) {
         int64_t row = tap / across->count * down->stride;
         int64_t column = tap % across->count * across->stride;
-        int64_t place = row * staged->row_step + column % across->dilation * staged->strand_step +
+        int64_t place = row * staged->row_stride + column % across->dilation * staged->strand_step +
                         column / across->dilation;
         for (int64_t channel = 0; channel < op->channels; channel++)
-            entries[channel * taps + tap] = (int32_t)(place + channel * staged->plane_step);
+            entries[channel * taps + tap] = (int32_t)(place + channel * staged->plane_stride);
     }
     for (int64_t i = op->channels * taps; i < LANES; i++)
         entries[i] = 0;
@@ -148,15 +148,15 @@ ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int
 }
 
 static void write_staged(const im2col *op, const element *x, pair start, pair windows, element *to,
-                         const tile *part) {
+                         const struct tile *tile) {
     window sorted = op->matrix.grids;
     sorted.down.stride = 1;
     sorted.across.stride = sorted.across.dilation;
     stage staged = stage_for(op, windows);
-    int32_t *entries = part->scratch;
+    int32_t *entries = tile->scratch;
     list_entries(op, &staged, entries);
-    block_target cells = {(void *)(entries + LONGEST_STAGED_PATCH), staged.plane_step,
-                          staged.row_step};
+    block_target cells = {(void *)(entries + LONGEST_STAGED_PATCH), staged.plane_stride,
+                          staged.row_stride};
     for (int64_t strand = 0; strand < staged.strands; strand++)
         gather(&sorted, x, (pair){start.height, start.width + strand},
                target_at(cells, 0, strand * staged.strand_step),
@@ -164,11 +164,11 @@ static void write_staged(const im2col *op, const element *x, pair start, pair wi
 
     int64_t patch = op->channels * op->matrix.taps;
     for (int64_t row = 0; row < windows.height; row++) {
-        const element *from = cells.cells + row * sorted.down.dilation * staged.row_step;
+        const element *from = cells.cells + row * sorted.down.dilation * staged.row_stride;
         for (int64_t i = 0; i < windows.width; i += LANES)
             transpose_patches(to + (row * windows.width + i) * patch, from + i, entries, patch,
                               smaller(windows.width - i, LANES),
-                              (element *)part->output + part->count);
+                              (element *)tile->output + tile->count);
     }
 }
 
@@ -180,24 +180,24 @@ static pair next_windows(const im2col *op, int64_t grid, int64_t count) {
     return (pair){width == across ? smaller(count / across, op->most_staged.height) : 1, width};
 }
 
-static void rows_tile(const void *state, const tile *part) {
+static void rows_tile(const void *state, const struct tile *tile) {
     const im2col *op = state;
     const window *grids = &op->matrix.grids;
-    int64_t channels = op->channels, cells = part->rows * part->columns;
-    for (int64_t done = 0, planes; done < part->planes; done += planes) {
-        int64_t patch = (part->plane + done) / channels, channel = (part->plane + done) % channels;
+    int64_t channels = op->channels, cells = tile->rows * tile->columns;
+    for (int64_t done = 0, planes; done < tile->planes; done += planes) {
+        int64_t patch = (tile->plane + done) / channels, channel = (tile->plane + done) % channels;
         int64_t image = patch / op->matrix.windows, grid = patch % op->matrix.windows;
         const element *x = channel_at(op, image * channels + channel);
-        pair start = start_of(grids, grid, part->row, part->column);
-        element *to = (element *)part->output + done * cells;
-        pair windows = next_windows(op, grid, (part->planes - done) / channels);
+        pair start = start_of(grids, grid, tile->row, tile->column);
+        element *to = (element *)tile->output + done * cells;
+        pair windows = next_windows(op, grid, (tile->planes - done) / channels);
         if (channel == 0 && windows.height * windows.width > 1) {
             planes = windows.height * windows.width * channels;
-            write_staged(op, x, start, windows, to, part);
+            write_staged(op, x, start, windows, to, tile);
         } else {
-            planes = smaller(channels - channel, part->planes - done);
-            gather(grids, x, start, (block_target){to, cells, part->columns},
-                   (extent){planes, part->rows, part->columns});
+            planes = smaller(channels - channel, tile->planes - done);
+            gather(grids, x, start, (block_target){to, cells, tile->columns},
+                   (extent){planes, tile->rows, tile->columns});
         }
     }
 }
@@ -211,7 +211,7 @@ static pair most_staged(const im2col *op) {
         return none;
     pair windows = {grids->down.kernel, grids->across.kernel};
     while (windows.width > 0) {
-        int64_t cells = capped_product(op->channels, stage_for(op, windows).plane_step);
+        int64_t cells = capped_product(op->channels, stage_for(op, windows).plane_stride);
         if (cells <= STAGE_CELLS)
             return cells / MOST_WASTE <= patch * windows.height * windows.width ? windows : none;
         if (windows.height > 1)
@@ -222,18 +222,18 @@ static pair most_staged(const im2col *op) {
     return none;
 }
 
-static void plan_grids(im2col *op, plan *job) {
+static void plan_grids(im2col *op, op_plan *plan) {
     bool rows = op->matrix.layout == LAYOUT_ROWS;
     op->most_staged = rows ? most_staged(op) : (pair){0};
     pair grid = window_counts(&op->matrix.grids);
-    double cell_ns = (op->matrix.grids.across.stride > 1 ? 0.2 : 0) + 0.05 * ELEMENT_BYTES;
+    double element_ns = (op->matrix.grids.across.stride > 1 ? 0.2 : 0) + 0.05 * ELEMENT_BYTES;
     if (op->most_staged.width == 0)
-        cell_ns += (1 + 30.0 / (double)(op->channels * grid.height)) / (double)grid.width;
-    plan_tiles(job, (tiling){rows ? rows_tile : columns_tile, cell_ns, .rows = grid.height,
-                             .columns = grid.width});
+        element_ns += (1 + 30.0 / (double)(op->channels * grid.height)) / (double)grid.width;
+    plan_tiles(plan, (tiling){rows ? rows_tile : columns_tile, element_ns, .rows = grid.height,
+                              .columns = grid.width});
 }
 
-static bool plan_im2col(void *state, plan *job, td_error *error) {
+static bool plan_im2col(void *state, op_plan *plan, td_error *error) {
     im2col *op = state;
     if (!patches_fit(&op->shape, plane_size(&op->x), (patch_layout)op->layout, &op->matrix, error))
         return false;
@@ -242,10 +242,10 @@ static bool plan_im2col(void *state, plan *job, td_error *error) {
     int64_t windows = op->matrix.windows, patch = capped_product(op->channels, op->matrix.taps);
     bool rows = op->layout == LAYOUT_ROWS;
     integers axes = {2, {rows ? windows : patch, rows ? patch : windows}};
-    if (!plan_shape(job, &op->x, leading, axes, error))
+    if (!plan_shape(plan, &op->x, leading, axes, error))
         return false;
-    if (td_tensor_count(&job->output) > 0)
-        plan_grids(op, job);
+    if (td_tensor_count(&plan->results[0]) > 0)
+        plan_grids(op, plan);
     return true;
 }
 

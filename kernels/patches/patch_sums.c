@@ -36,8 +36,8 @@ static inline block_target grid_target(const canvas *sums, const window *grids, 
                                        pair first) {
     int64_t place = canvas_place(sums, window_cell(&grids->down, first.height, grid.height),
                                  window_cell(&grids->across, first.width, grid.width));
-    return (block_target){sums->cells + place, sums->plane_step,
-                          smaller(grids->down.stride, sums->size.rows) * sums->row_step};
+    return (block_target){sums->cells + place, sums->plane_stride,
+                          smaller(grids->down.stride, sums->size.rows) * sums->row_stride};
 }
 
 static void move_to_totals(const canvas *sums, double *totals) {
@@ -103,7 +103,7 @@ static void add_stage(const window *windows, const stage *staged, const canvas *
                 continue;
             block_target to =
                 grid_target(sums, windows, (pair){i, j}, (pair){rows.first, columns.first});
-            to.cells += staged->channel * to.plane_step;
+            to.cells += staged->channel * to.plane_stride;
             const element *x = staged->cells + (i * kernel.width + j) * STAGE_WINDOWS +
                                (rows.first - staged->rows.first) * width + columns.first -
                                staged->columns.first;
@@ -194,5 +194,5 @@ void prepare_patch_sums(patch_sums *op) {
     op->spacing = across->stride;
     double addend_ns =
         (op->transposed ? 0.06 : 0.025) * ELEMENT_BYTES + 2.0 / (double)across->count;
-    op->cell_ns = (double)op->most_addends * addend_ns + 0.06 * ELEMENT_BYTES;
+    op->element_ns = (double)op->most_addends * addend_ns + 0.06 * ELEMENT_BYTES;
 }

@@ -14,7 +14,7 @@ typedef struct {
     int64_t most_addends;                   /* of a cell */
     bool transposed;
     int64_t spacing; /* for a canvas */
-    double cell_ns;
+    double element_ns;
 } patch_sums;
 
 /* Some channels, rows and columns of one image. */

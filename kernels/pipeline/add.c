@@ -16,26 +16,26 @@ pipeline *pipeline_init(void *memory, size_t steps, isa set) {
 
 const td_tensor *pipeline_result(const pipeline *line, size_t index) {
     assert(index < line->count);
-    return &line->steps[index].plan.output;
+    return &line->steps[index].plan.results[0];
 }
 
 /* NULL for any other kind of value. */
-static const td_tensor *tensor_of(const pipeline *line, const value *given) {
-    if (given && given->kind == VALUE_RESULT)
+static const td_tensor *tensor_of(const pipeline *line, const attribute *given) {
+    if (given && given->kind == ATTRIBUTE_RESULT)
         return pipeline_result(line, given->step);
-    return given && given->kind == VALUE_TENSOR ? &given->tensor : NULL;
+    return given && given->kind == ATTRIBUTE_TENSOR ? &given->tensor : NULL;
 }
 
 static step *next_step(pipeline *line, td_dtype dtype, size_t state_bytes) {
     assert(line->count < line->capacity);
     step *self = &line->steps[line->count];
     memset(self, 0, offsetof(step, state) + state_bytes);
-    self->plan.output.dtype = dtype;
+    self->plan.results[0].dtype = dtype;
     return self;
 }
 
-static void note_use(step *self, td_tensor *field, const value *given) {
-    if (given->kind == VALUE_RESULT) {
+static void note_use(step *self, td_tensor *field, const attribute *given) {
+    if (given->kind == ATTRIBUTE_RESULT) {
         assert(self->use_count < MAX_TENSOR_ARGS);
         self->uses[self->use_count++] = (result_use){field, given->step};
     }
@@ -43,7 +43,7 @@ static void note_use(step *self, td_tensor *field, const value *given) {
 
 /* The call's dtype is that of its first argument that has one: a tensor, or else a dtype. */
 static const operator_build *choose_build(const pipeline *line, const operator_row *op,
-                                          const value *const *given, td_dtype *dtype,
+                                          const attribute *const *given, td_dtype *dtype,
                                           td_error *error) {
     const operator_build *const *builds = op->builds[line->set];
     const arg_spec *specs = builds[TD_FLOAT32]->schema.args;
@@ -64,18 +64,18 @@ static const operator_build *choose_build(const pipeline *line, const operator_r
 }
 
 static bool bind_argument(const pipeline *line, step *self, const arg_spec *spec,
-                          const value *given, td_error *error) {
+                          const attribute *given, td_error *error) {
     void *field = self->state + spec->offset;
     const td_tensor *tensor = tensor_of(line, given);
     if (spec->type != ARG_TENSOR || !tensor)
         return arg_read(spec, given, field, error);
 
-    td_dtype expected = spec->dtype ? spec->dtype : self->plan.output.dtype;
+    td_dtype expected = spec->dtype ? spec->dtype : self->plan.results[0].dtype;
     if (tensor->dtype != expected)
         return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected %s, got %s; cast converts it",
                        spec->name, td_dtype_name(expected), td_dtype_name(tensor->dtype));
     note_use(self, field, given);
-    return arg_read(spec, &(value){VALUE_TENSOR, .tensor = *tensor}, field, error);
+    return arg_read(spec, &(attribute){ATTRIBUTE_TENSOR, .tensor = *tensor}, field, error);
 }
 
 bool pipeline_add(pipeline *line, const step_call *call, td_error *error) {
@@ -94,13 +94,13 @@ bool pipeline_add(pipeline *line, const step_call *call, td_error *error) {
     }
     if (!build->plan(self->state, &self->plan, error))
         return false;
-    if (td_tensor_count(&self->plan.output) == 0)
-        self->plan = (plan){.output = self->plan.output};
+    if (td_tensor_count(&self->plan.results[0]) == 0)
+        self->plan = (op_plan){.results = {self->plan.results[0]}};
     line->count++;
     return true;
 }
 
-void pipeline_add_copy(pipeline *line, const value *source) {
+void pipeline_add_copy(pipeline *line, const attribute *source) {
     const td_tensor *tensor = tensor_of(line, source);
     assert(tensor);
     step *self = next_step(line, tensor->dtype, sizeof *tensor);

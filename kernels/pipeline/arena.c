@@ -32,9 +32,9 @@ size_t lay_out_arena(pipeline *line) {
     for (size_t index = 0; index < line->count; index++) {
         step *self = &line->steps[index];
         if (!self->kept && self->joint == JOINT_NONE)
-            self->result.bytes = aligned_bytes((int64_t)td_tensor_bytes(&self->plan.output));
+            self->result.bytes = aligned_bytes((int64_t)td_tensor_bytes(&self->plan.results[0]));
         self->work.bytes = aligned_bytes(self->plan.workspace_bytes) +
-                           (self->form_kept ? 0 : aligned_bytes(self->plan.form.bytes));
+                           (self->form_kept ? 0 : aligned_bytes(self->plan.packed.bytes));
 
         block *pieces[] = {&self->result, &self->work};
         for (int i = 0; i < 2; i++) {

@@ -7,14 +7,14 @@ void pipeline_keep(pipeline *line, size_t index) {
 
 bool pipeline_form(const pipeline *line, size_t index, derived_form *form) {
     const step *self = &line->steps[index];
-    const td_tensor *source = self->plan.form.source;
+    const td_tensor *source = self->plan.packed.source;
     if (!source)
         return false;
     for (int i = 0; i < self->use_count; i++) {
         if (self->uses[i].tensor == source)
             return false;
     }
-    *form = (derived_form){source->data, self->plan.form.key, (size_t)self->plan.form.bytes};
+    *form = (derived_form){source->data, self->plan.packed.key, (size_t)self->plan.packed.bytes};
     return true;
 }
 
@@ -61,7 +61,7 @@ size_t pipeline_arrange(pipeline *line) {
 }
 
 void pipeline_place(pipeline *line, size_t index, void *data) {
-    line->steps[index].plan.output.data = data;
+    line->steps[index].plan.results[0].data = data;
 }
 
 /* Kernels may offset and copy from an empty tensor by 0, which C does not allow on NULL. */
@@ -73,13 +73,13 @@ static void *address_of(const block *piece, void *arena) {
 void pipeline_start(pipeline *line, void *arena) {
     for (size_t index = 0; index < line->count; index++) {
         step *self = &line->steps[index];
-        if (!self->plan.output.data)
-            self->plan.output.data = address_of(&self->result, arena);
+        if (!self->plan.results[0].data)
+            self->plan.results[0].data = address_of(&self->result, arena);
         self->workspace = address_of(&self->work, arena);
         if (!self->form_kept)
             self->form =
                 (char *)self->workspace + round_up(self->plan.workspace_bytes, PIPELINE_ALIGNMENT);
         for (int i = 0; i < self->use_count; i++)
-            self->uses[i].tensor->data = line->steps[self->uses[i].step].plan.output.data;
+            self->uses[i].tensor->data = line->steps[self->uses[i].step].plan.results[0].data;
     }
 }

@@ -9,13 +9,13 @@ size_t pipeline_phase_count(const pipeline *line) {
 
 phase_size pipeline_phase(const pipeline *line, size_t index) {
     stage at = line->stages[index];
-    const plan *job = &line->steps[at.step].plan;
+    const op_plan *plan = &line->steps[at.step].plan;
     if (at.phase == STAGE_NOTHING)
         return (phase_size){0, 1, at.step};
     if (at.phase != STAGE_TILES)
-        return (phase_size){job->phases[at.phase].items, job->phases[at.phase].item_ns, at.step};
+        return (phase_size){plan->phases[at.phase].items, plan->phases[at.phase].item_ns, at.step};
     tile_items items = tile_items_of(line, at.step);
-    int64_t count = divide_up(td_tensor_count(&job->output), items.grain);
+    int64_t count = divide_up(td_tensor_count(&plan->results[0]), items.grain);
     return (phase_size){count, items.item_ns, at.step};
 }
 
@@ -27,12 +27,12 @@ typedef struct {
 } grouping;
 
 static size_t group_offset(const grouping *groups, int64_t group) {
-    const plan *job = &groups->writer->plan;
+    const op_plan *plan = &groups->writer->plan;
     if (group * groups->group_items >= groups->items)
-        return td_tensor_bytes(&job->output);
+        return td_tensor_bytes(&plan->results[0]);
     int64_t cell =
-        groups->grain ? group * groups->grain : job->groups.start(groups->writer->state, group);
-    return (size_t)cell * td_dtype_size(job->output.dtype);
+        groups->grain ? group * groups->grain : plan->groups.start(groups->writer->state, group);
+    return (size_t)cell * td_dtype_size(plan->results[0].dtype);
 }
 
 result_span pipeline_span(const pipeline *line, int64_t first, size_t wanted) {
@@ -64,15 +64,15 @@ bool pipeline_run(const pipeline *line, const pipeline_slice *slice, td_error *e
         return true;
     stage at = line->stages[slice->phase];
     const step *self = &line->steps[at.step];
-    const td_tensor *output = &self[self->joint == JOINT_RECTIFIED].plan.output;
-    task work = {
+    const td_tensor *output = &self[self->joint == JOINT_RECTIFIED].plan.results[0];
+    struct work work = {
         .phase = at.phase,
         .first = slice->first,
         .last = slice->last,
         .output = slice->span_data ? slice->span_data : output->data,
         .output_start = (int64_t)(slice->span_offset / td_dtype_size(output->dtype)),
         .workspace = self->workspace,
-        .form = self->form,
+        .packed = self->form,
         .scratch = slice->scratch,
         .error = error,
     };

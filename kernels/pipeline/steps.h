@@ -31,7 +31,7 @@ typedef struct {
 } result_use;
 
 typedef struct {
-    plan plan;
+    op_plan plan;
     fusion_trait trait;
     result_use uses[MAX_TENSOR_ARGS]; /* of earlier steps */
     int use_count;
@@ -73,7 +73,7 @@ typedef struct {
 } tile_items;
 
 tile_items tile_items_of(const pipeline *line, size_t last);
-void run_tiles(const pipeline *line, size_t last, const task *work);
+void run_tiles(const pipeline *line, size_t last, const struct work *work);
 
 static inline bool is_fused_into(const pipeline *line, size_t index) {
     return index > 0 && line->steps[index - 1].joint == JOINT_FUSED;
@@ -82,10 +82,10 @@ static inline bool is_fused_into(const pipeline *line, size_t index) {
 /* Both for a step that has tiles. */
 static inline size_t plane_bytes(const step *self) {
     const tiling *tiles = &self->plan.tiles;
-    return (size_t)(tiles->rows * tiles->columns) * td_dtype_size(self->plan.output.dtype);
+    return (size_t)(tiles->rows * tiles->columns) * td_dtype_size(self->plan.results[0].dtype);
 }
 
 static inline double plane_ns(const step *self) {
     const tiling *tiles = &self->plan.tiles;
-    return (double)(tiles->rows * tiles->columns) * tiles->cell_ns;
+    return (double)(tiles->rows * tiles->columns) * tiles->element_ns;
 }

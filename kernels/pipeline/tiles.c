@@ -5,9 +5,10 @@
 enum { FUSED_BATCH_BYTES = 12 << 10 };
 
 /* The largest tile that starts at cell `start` and ends by `end`. */
-static tile cut_tile(const tiling *tiles, int64_t start, int64_t end) {
+static struct tile cut_tile(const tiling *tiles, int64_t start, int64_t end) {
     int64_t plane = tiles->rows * tiles->columns, within = start % plane, left = end - start;
-    tile part = {.plane = start / plane, .planes = 1, .rows = 1, .start = start, .within = within};
+    struct tile part = {
+        .plane = start / plane, .planes = 1, .rows = 1, .start = start, .within = within};
     part.row = within / tiles->columns;
     part.column = within % tiles->columns;
     part.columns = smaller(tiles->columns - part.column, left);
@@ -20,7 +21,7 @@ static tile cut_tile(const tiling *tiles, int64_t start, int64_t end) {
 }
 
 /* Runs a tile that has its cells and output. `handed` holds the planes of a fused step before. */
-static void run_tile(const pipeline *line, size_t index, tile *part, const void *handed) {
+static void run_tile(const pipeline *line, size_t index, struct tile *tile, const void *handed) {
     const step *self = &line->steps[index];
     const tiling *tiles = &self->plan.tiles;
     for (int i = 0; i < MAX_TENSOR_ARGS; i++) {
@@ -28,28 +29,28 @@ static void run_tile(const pipeline *line, size_t index, tile *part, const void 
         if (!source)
             continue;
         size_t stride = td_tensor_bytes(source) / (size_t)tiles->planes;
-        part->sources[i] = (const char *)source->data + (size_t)part->plane * stride;
+        tile->sources[i] = (const char *)source->data + (size_t)tile->plane * stride;
         for (int j = 0; handed && j < self->use_count; j++) {
             if (self->uses[j].tensor == source && self->uses[j].step == index - 1)
-                part->sources[i] = handed;
+                tile->sources[i] = handed;
         }
     }
-    part->bytes = (size_t)part->count * td_dtype_size(self->plan.output.dtype);
-    part->workspace = self->workspace;
-    tiles->run(self->state, part);
+    tile->bytes = (size_t)tile->count * td_dtype_size(self->plan.results[0].dtype);
+    tile->workspace = self->workspace;
+    tiles->run(self->state, tile);
 }
 
-static void *output_at(const step *self, const task *work, int64_t cell) {
-    size_t element_bytes = td_dtype_size(self->plan.output.dtype);
+static void *output_at(const step *self, const struct work *work, int64_t cell) {
+    size_t element_bytes = td_dtype_size(self->plan.results[0].dtype);
     return (char *)work->output + (size_t)(cell - work->output_start) * element_bytes;
 }
 
-static void run_alone(const pipeline *line, size_t index, const task *work) {
+static void run_alone(const pipeline *line, size_t index, const struct work *work) {
     const step *self = &line->steps[index];
     const tiling *tiles = &self->plan.tiles;
-    int64_t end = smaller(work->last * tiles->grain, td_tensor_count(&self->plan.output));
+    int64_t end = smaller(work->last * tiles->grain, td_tensor_count(&self->plan.results[0]));
     for (int64_t start = work->first * tiles->grain; start < end;) {
-        tile part = cut_tile(tiles, start, end);
+        struct tile part = cut_tile(tiles, start, end);
         part.output = output_at(self, work, start);
         part.scratch = work->scratch;
         run_tile(line, index, &part, NULL);
@@ -57,13 +58,13 @@ static void run_alone(const pipeline *line, size_t index, const task *work) {
     }
 }
 
-static void run_chain(const pipeline *line, size_t last, range planes, const task *work) {
+static void run_chain(const pipeline *line, size_t last, range planes, const struct work *work) {
     char *buffers = (char *)work->scratch + SCRATCH_BYTES;
     const void *handed = NULL;
     for (size_t index = line->steps[last].first_joined; index <= last; index++) {
         const step *self = &line->steps[index];
         int64_t plane = self->plan.tiles.rows * self->plan.tiles.columns;
-        tile part = cut_tile(&self->plan.tiles, planes.first * plane, planes.last * plane);
+        struct tile part = cut_tile(&self->plan.tiles, planes.first * plane, planes.last * plane);
         part.output = index == last ? output_at(self, work, part.start)
                                     : buffers + index % 2 * FUSED_PLANE_BYTES;
         part.scratch = work->scratch;
@@ -72,7 +73,7 @@ static void run_chain(const pipeline *line, size_t last, range planes, const tas
     }
 }
 
-static void run_fused(const pipeline *line, size_t last, const task *work) {
+static void run_fused(const pipeline *line, size_t last, const struct work *work) {
     int64_t widest = 1;
     for (size_t index = line->steps[last].first_joined; index < last; index++)
         widest = larger(widest, (int64_t)plane_bytes(&line->steps[index]));
@@ -81,7 +82,7 @@ static void run_fused(const pipeline *line, size_t last, const task *work) {
         run_chain(line, last, (range){plane, smaller(plane + batch, work->last)}, work);
 }
 
-void run_tiles(const pipeline *line, size_t last, const task *work) {
+void run_tiles(const pipeline *line, size_t last, const struct work *work) {
     if (is_fused_into(line, last))
         run_fused(line, last, work);
     else
@@ -91,7 +92,7 @@ void run_tiles(const pipeline *line, size_t last, const task *work) {
 tile_items tile_items_of(const pipeline *line, size_t last) {
     const tiling *tiles = &line->steps[last].plan.tiles;
     if (!is_fused_into(line, last))
-        return (tile_items){tiles->grain, (double)tiles->grain * tiles->cell_ns};
+        return (tile_items){tiles->grain, (double)tiles->grain * tiles->element_ns};
     tile_items items = {tiles->rows * tiles->columns, 0};
     for (size_t index = line->steps[last].first_joined; index <= last; index++)
         items.item_ns += plane_ns(&line->steps[index]);

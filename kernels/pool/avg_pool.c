@@ -14,14 +14,14 @@ static const arg_spec avg_pool_args[] = {
     COUNT_PADS_ARG(avg_pool),
 };
 
-static bool plan_avg_pool(void *state, plan *job, td_error *error) {
+static bool plan_avg_pool(void *state, op_plan *plan, td_error *error) {
     avg_pool *op = state;
     window fitted;
     if (!pooling_fit(&op->shape, plane_size(&op->x), op->ceil_mode, &fitted, error) ||
-        !plan_planes(job, &op->x, window_counts(&fitted), error))
+        !plan_planes(plan, &op->x, window_counts(&fitted), error))
         return false;
     op->filter = (separable){.how = BLEND_MEAN, .source = &op->x};
-    plan_pooling(&op->filter, fitted, op->count_include_pad, job);
+    plan_pooling(&op->filter, fitted, op->count_include_pad, plan);
     return true;
 }
 

@@ -21,19 +21,19 @@ static const arg_spec avg_pool_backward_args[] = {
     COUNT_PADS_ARG(avg_pool_backward),
 };
 
-static bool plan_avg_pool_backward(void *state, plan *job, td_error *error) {
+static bool plan_avg_pool_backward(void *state, op_plan *plan, td_error *error) {
     avg_pool_backward *op = state;
     window fitted;
     if (!pooling_fit(&op->shape, op->size, op->ceil_mode, &fitted, error) ||
         !require_pooled(&op->grad, &op->grad, &fitted, error) ||
-        !plan_planes(job, &op->grad, op->size, error))
+        !plan_planes(plan, &op->grad, op->size, error))
         return false;
     if (op->size.height * op->size.width <= MOST_FLATTENED_CELLS)
         flatten_window(&fitted);
     op->filter = (separable){pooling_gradient_map(&fitted.down, op->count_include_pad),
                              pooling_gradient_map(&fitted.across, op->count_include_pad),
                              BLEND_WEIGHTED, &op->grad};
-    plan_separable(&op->filter, job);
+    plan_separable(&op->filter, plan);
     return true;
 }
 

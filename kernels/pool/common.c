@@ -17,7 +17,7 @@ typedef struct {
     int kernel, stride;
     bool mean;
     bool edge; /* whether some taps may be outside their row, or some lanes outside the tile */
-} form;
+} packed;
 
 /* Some rows of the result in some planes, and the strip of them that is next. */
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
     const element *x_ahead, *y_ahead;
 } block;
 
-ALWAYS_INLINE vec blend_all(form shape, const vec *cells) {
+ALWAYS_INLINE vec blend_all(packed shape, const vec *cells) {
     vec total = cells[0];
     UNROLL
     for (int i = 1; i < shape.kernel; i++)
@@ -45,13 +45,13 @@ ALWAYS_INLINE vec blend_all(form shape, const vec *cells) {
 }
 
 /* Holds for the windows whose cell at `start` + lane * stride is from 0 to size - 1. */
-ALWAYS_INLINE mask lanes_inside(form shape, int64_t start, int64_t size) {
+ALWAYS_INLINE mask lanes_inside(packed shape, int64_t start, int64_t size) {
     range inside = steps_inside(start, shape.stride, LANES, size);
     mask windows = strip_windows(shape.stride);
     return (mask)((windows >= (lane_integer)inside.first) & (windows < (lane_integer)inside.last));
 }
 
-ALWAYS_INLINE vec blend_row(form shape, const block *part, const mask *inside, int64_t row,
+ALWAYS_INLINE vec blend_row(packed shape, const block *part, const mask *inside, int64_t row,
                             int64_t index) {
     vec padding = vec_splat(padding_in(shape.mean)), cells[WIDEST_KERNEL];
     if (__builtin_expect((uint64_t)row >= (uint64_t)part->down->window.size, false))
@@ -76,7 +76,7 @@ ALWAYS_INLINE range counted_cells(const pooling_axis *axis) {
                             : (range){0, axis->window.size};
 }
 
-ALWAYS_INLINE vec counted_columns(form shape, const block *part) {
+ALWAYS_INLINE vec counted_columns(packed shape, const block *part) {
     if (!shape.edge)
         return vec_splat((element)shape.kernel);
     range counted = counted_cells(part->across);
@@ -90,7 +90,7 @@ ALWAYS_INLINE vec counted_columns(form shape, const block *part) {
 }
 
 /* The means of the windows whose first tap is in `row`. */
-ALWAYS_INLINE vec divided(form shape, vec sums, vec columns, range counted, int64_t row) {
+ALWAYS_INLINE vec divided(packed shape, vec sums, vec columns, range counted, int64_t row) {
     vec area = columns * (element)shape.kernel;
     uint64_t whole = (uint64_t)larger(length_of(counted) - shape.kernel + 1, 0);
     if (__builtin_expect((uint64_t)(row - counted.first) >= whole, false))
@@ -99,7 +99,7 @@ ALWAYS_INLINE vec divided(form shape, vec sums, vec columns, range counted, int6
     return mean_of(sums, area);
 }
 
-ALWAYS_INLINE void pool_strip(form shape, block *part) {
+ALWAYS_INLINE void pool_strip(packed shape, block *part) {
     int64_t height = part->down->window.size, width = part->across->window.size;
     mask inside[WIDEST_KERNEL];
     UNROLL
@@ -138,59 +138,60 @@ ALWAYS_INLINE void pool_strip(form shape, block *part) {
     }
 }
 
-ALWAYS_INLINE void pool_tile(const separable *filter, const tile *part, int kernel, int stride,
-                             bool mean) {
+ALWAYS_INLINE void pool_tile(const separable *filter, const struct tile *tile, int kernel,
+                             int stride, bool mean) {
     const pooling_axis down = filter->down.pooling, across = filter->across.pooling;
     int64_t height = down.window.size, width = across.window.size;
     int64_t band = larger(BLOCK_BYTES / ELEMENT_BYTES / (width * stride), LEAST_BAND_ROWS);
-    int64_t batch = larger(band / part->rows, 1);
-    band = divide_up(part->rows, divide_up(part->rows, band));
-    element *y = part->output;
-    block next = {&down, &across,         {part->sources[0], part->planes * height * width},
-                  y,     y + part->count, part->columns};
+    int64_t batch = larger(band / tile->rows, 1);
+    band = divide_up(tile->rows, divide_up(tile->rows, band));
+    element *y = tile->output;
+    block next = {&down, &across,         {tile->sources[0], tile->planes * height * width},
+                  y,     y + tile->count, tile->columns};
 
-    for (int64_t plane = 0; plane < part->planes; plane += batch) {
-        next.planes = (range){plane, smaller(plane + batch, part->planes)};
-        for (int64_t row = 0; row < part->rows; row += band) {
-            next.rows = (range){part->row + row, part->row + smaller(row + band, part->rows)};
+    for (int64_t plane = 0; plane < tile->planes; plane += batch) {
+        next.planes = (range){plane, smaller(plane + batch, tile->planes)};
+        for (int64_t row = 0; row < tile->rows; row += band) {
+            next.rows = (range){tile->row + row, tile->row + smaller(row + band, tile->rows)};
             int64_t last = next.planes.last - 1;
             next.x_ahead = next.x.cells + (last * height + next.rows.last * stride) * width;
-            next.y_ahead = y + (last * part->rows + next.rows.last - part->row) * part->columns;
-            for (int64_t done = 0; done < part->columns; done += LANES) {
-                int64_t column = clamp(part->columns - LANES, 0, done);
-                next.y = y + (plane * part->rows + row) * part->columns + column;
-                next.start = (part->column + column) * stride - across.window.before;
+            next.y_ahead = y + (last * tile->rows + next.rows.last - tile->row) * tile->columns;
+            for (int64_t done = 0; done < tile->columns; done += LANES) {
+                int64_t column = clamp(tile->columns - LANES, 0, done);
+                next.y = y + (plane * tile->rows + row) * tile->columns + column;
+                next.start = (tile->column + column) * stride - across.window.before;
                 if (next.start < 0 || next.start + strip_span(stride, kernel) > width ||
-                    part->columns < LANES)
-                    pool_strip((form){kernel, stride, mean, true}, &next);
+                    tile->columns < LANES)
+                    pool_strip((packed){kernel, stride, mean, true}, &next);
                 else
-                    pool_strip((form){kernel, stride, mean, false}, &next);
+                    pool_strip((packed){kernel, stride, mean, false}, &next);
             }
         }
     }
 }
 
-ALWAYS_INLINE void pool_either(const separable *filter, const tile *part, int kernel, int stride) {
+ALWAYS_INLINE void pool_either(const separable *filter, const struct tile *tile, int kernel,
+                               int stride) {
     if (is_mean(filter))
-        pool_tile(filter, part, kernel, stride, true);
+        pool_tile(filter, tile, kernel, stride, true);
     else
-        pool_tile(filter, part, kernel, stride, false);
+        pool_tile(filter, tile, kernel, stride, false);
 }
 
-static void pool_2_stride_2(const void *state, const tile *part) {
-    pool_either(state, part, 2, 2);
+static void pool_2_stride_2(const void *state, const struct tile *tile) {
+    pool_either(state, tile, 2, 2);
 }
 
-static void pool_3_stride_1(const void *state, const tile *part) {
-    pool_either(state, part, 3, 1);
+static void pool_3_stride_1(const void *state, const struct tile *tile) {
+    pool_either(state, tile, 3, 1);
 }
 
-static void pool_3_stride_2(const void *state, const tile *part) {
-    pool_either(state, part, 3, 2);
+static void pool_3_stride_2(const void *state, const struct tile *tile) {
+    pool_either(state, tile, 3, 2);
 }
 
-static void pool_5_stride_1(const void *state, const tile *part) {
-    pool_either(state, part, 5, 1);
+static void pool_5_stride_1(const void *state, const struct tile *tile) {
+    pool_either(state, tile, 5, 1);
 }
 
 tile_function *common_pooling_tile(const window *fitted) {

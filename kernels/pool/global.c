@@ -31,10 +31,10 @@ ALWAYS_INLINE vec pool_planes(bool mean, const element *x, int64_t cells, int64_
     return mean ? mean_of(total, vec_splat((element)cells)) : total;
 }
 
-ALWAYS_INLINE void pool_tile(bool mean, int64_t cells, const tile *part) {
-    const element *x = part->sources[0];
-    element *y = part->output;
-    int64_t plane = 0, count = part->planes;
+ALWAYS_INLINE void pool_tile(bool mean, int64_t cells, const struct tile *tile) {
+    const element *x = tile->sources[0];
+    element *y = tile->output;
+    int64_t plane = 0, count = tile->planes;
     for (; plane + LANES <= count; plane += LANES)
         vec_store(y + plane, pool_planes(mean, x + plane * cells, cells, LANES));
     if (plane < count)
@@ -42,10 +42,10 @@ ALWAYS_INLINE void pool_tile(bool mean, int64_t cells, const tile *part) {
                         count - plane);
 }
 
-void global_pooling_tile(const void *state, const tile *part) {
+void global_pooling_tile(const void *state, const struct tile *tile) {
     const separable *filter = state;
     if (is_mean(filter))
-        pool_tile(true, filter->across.sources, part);
+        pool_tile(true, filter->across.sources, tile);
     else
-        pool_tile(false, filter->across.sources, part);
+        pool_tile(false, filter->across.sources, tile);
 }

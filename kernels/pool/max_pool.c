@@ -13,14 +13,14 @@ static const arg_spec max_pool_args[] = {
     POOLING_ARGS(max_pool),
 };
 
-static bool plan_max_pool(void *state, plan *job, td_error *error) {
+static bool plan_max_pool(void *state, op_plan *plan, td_error *error) {
     max_pool *op = state;
     window fitted;
     if (!pooling_fit(&op->shape, plane_size(&op->x), op->ceil_mode, &fitted, error) ||
-        !plan_planes(job, &op->x, window_counts(&fitted), error))
+        !plan_planes(plan, &op->x, window_counts(&fitted), error))
         return false;
     op->filter = (separable){.how = BLEND_MAXIMUM, .source = &op->x};
-    plan_pooling(&op->filter, fitted, false, job);
+    plan_pooling(&op->filter, fitted, false, plan);
     return true;
 }
 

@@ -92,10 +92,10 @@ static void scatter(patch *to, range under, const lane_integer *cells, const ele
         y[cells[i]] += grad[i];
 }
 
-static void scatter_strips(const window *fitted, const tile *part, patch *to,
+static void scatter_strips(const window *fitted, const struct tile *tile, patch *to,
                            strips_scratch *memory) {
     const window_axis *down = &fitted->down, *across = &fitted->across;
-    planes x = {part->sources[0], part->planes * down->size * across->size};
+    planes x = {tile->sources[0], tile->planes * down->size * across->size};
     /* A block's windows are consecutive in grad. */
     int64_t band = 1, plane_count = length_of(to->planes);
     if (plane_count > 1)
@@ -111,7 +111,7 @@ static void scatter_strips(const window *fitted, const tile *part, patch *to,
         int64_t bottom = smaller(window_cell(down, last_row, down->kernel - 1) + 1, down->size);
         for (int64_t left = to->columns.first; left < to->columns.last; left += BLOCK_WINDOWS) {
             int64_t right = smaller(left + BLOCK_WINDOWS, to->columns.last);
-            const element *grad = (const element *)part->sources[1] +
+            const element *grad = (const element *)tile->sources[1] +
                                   (to->planes.first * down->count + row) * across->count + left;
             window_block block = {
                 to->planes, {row, last_row + 1}, {left, right}, grad, to->y + to->cleared};
@@ -123,11 +123,11 @@ static void scatter_strips(const window *fitted, const tile *part, patch *to,
     }
 }
 
-static void scatter_each(const max_pool_backward *op, const tile *part, patch *to) {
+static void scatter_each(const max_pool_backward *op, const struct tile *tile, patch *to) {
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
-    const element *x = part->sources[0], *grad = part->sources[1];
-    const winner *winners = part->workspace;
-    int64_t cells = down->size * across->size, earlier = part->plane * down->count * across->count;
+    const element *x = tile->sources[0], *grad = tile->sources[1];
+    const winner *winners = tile->workspace;
+    int64_t cells = down->size * across->size, earlier = tile->plane * down->count * across->count;
     clear_up_to(to, to->first + to->count);
     for (int64_t plane = to->planes.first; plane < to->planes.last; plane++) {
         for (int64_t row = to->rows.first; row < to->rows.last; row++) {
@@ -143,47 +143,47 @@ static void scatter_each(const max_pool_backward *op, const tile *part, patch *t
     }
 }
 
-static void run_patch(const max_pool_backward *op, const tile *part, patch to) {
-    backward_scratch *memory = part->scratch;
-    to.y = (element *)part->output + (to.first - part->within);
+static void run_patch(const max_pool_backward *op, const struct tile *tile, patch to) {
+    backward_scratch *memory = tile->scratch;
+    to.y = (element *)tile->output + (to.first - tile->within);
     to.sums = op->long_sums ? memory->sums : NULL;
     if (op->how == SEARCH_STRIPS)
-        scatter_strips(&op->fitted, part, &to, &memory->strips);
+        scatter_strips(&op->fitted, tile, &to, &memory->strips);
     else
-        scatter_each(op, part, &to);
+        scatter_each(op, tile, &to);
     clear_up_to(&to, to.first + to.count);
     for (int64_t i = 0; to.sums && i < to.count; i++)
         to.y[i] = (element)to.sums[i];
 }
 
-static void max_pool_backward_tile(const void *state, const tile *part) {
+static void max_pool_backward_tile(const void *state, const struct tile *tile) {
     const max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
-    int64_t cells = down->size * across->size, band = larger(PATCH_CELLS / part->columns, 1);
+    int64_t cells = down->size * across->size, band = larger(PATCH_CELLS / tile->columns, 1);
     int64_t batch =
         clamp(smaller(BLOCK_CELLS / cells, BLOCK_WINDOWS / (down->count * across->count)), 1,
               larger(BLOCK_ROWS / down->size, 1));
-    int64_t bottom = part->row + part->rows, right = part->column + part->columns;
-    for (int64_t top = part->row; top < bottom; top += band) {
+    int64_t bottom = tile->row + tile->rows, right = tile->column + tile->columns;
+    for (int64_t top = tile->row; top < bottom; top += band) {
         range rows = {top, smaller(top + band, bottom)};
-        for (int64_t left = part->column; left < right; left += PATCH_CELLS) {
+        for (int64_t left = tile->column; left < right; left += PATCH_CELLS) {
             range columns = {left, smaller(left + PATCH_CELLS, right)};
             patch to = {.rows = windows_spanning(down, rows), windows_spanning(across, columns)};
-            for (int64_t plane = 0; plane < part->planes; plane += batch) {
-                to.planes = (range){plane, smaller(plane + batch, part->planes)};
+            for (int64_t plane = 0; plane < tile->planes; plane += batch) {
+                to.planes = (range){plane, smaller(plane + batch, tile->planes)};
                 to.first = plane * cells + top * across->size + left;
                 to.count = (to.planes.last - plane) * (rows.last - top) * (columns.last - left);
-                run_patch(op, part, to);
+                run_patch(op, tile, to);
             }
         }
     }
 }
 
-static void quads_tile(const void *state, const tile *part) {
-    route_quads(&((const max_pool_backward *)state)->fitted, part);
+static void quads_tile(const void *state, const struct tile *tile) {
+    route_quads(&((const max_pool_backward *)state)->fitted, tile);
 }
 
-static void search_pieces(const void *state, const task *work) {
+static void search_pieces(const void *state, const struct work *work) {
     const max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     for (int64_t item = work->first; item < work->last; item++) {
@@ -197,7 +197,7 @@ static void search_pieces(const void *state, const task *work) {
 }
 
 /* Leaves each window's winner in the place of its first piece. */
-static void join_pieces(const void *state, const task *work) {
+static void join_pieces(const void *state, const struct work *work) {
     int64_t count = ((const max_pool_backward *)state)->cut.count;
     for (int64_t index = work->first; index < work->last; index++) {
         winner *found = (winner *)work->workspace + index * count;
@@ -207,7 +207,7 @@ static void join_pieces(const void *state, const task *work) {
 }
 
 /* Returns the time that a tile takes for a window. */
-static double plan_search(max_pool_backward *op, plan *job) {
+static double plan_search(max_pool_backward *op, op_plan *plan) {
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     pair taps = {window_most_taps(down), window_most_taps(across)};
     const int lanes = LANES;
@@ -233,35 +233,36 @@ static double plan_search(max_pool_backward *op, plan *job) {
     int64_t windows = td_tensor_count(&op->grad);
     op->how = SEARCH_BEFORE;
     op->cut = cut_into_pieces(taps, windows);
-    job->workspace_bytes = windows * op->cut.count * (int64_t)sizeof(winner);
-    plan_phase(job, search_pieces, windows * op->cut.count, each_ns / (double)op->cut.count);
+    plan->workspace_bytes = windows * op->cut.count * (int64_t)sizeof(winner);
+    plan_phase(plan, search_pieces, windows * op->cut.count, each_ns / (double)op->cut.count);
     if (op->cut.count > 1)
-        plan_phase(job, join_pieces, windows, (double)op->cut.count);
+        plan_phase(plan, join_pieces, windows, (double)op->cut.count);
     return 1;
 }
 
-static bool plan_max_pool_backward(void *state, plan *job, td_error *error) {
+static bool plan_max_pool_backward(void *state, op_plan *plan, td_error *error) {
     max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     if (!pooling_fit(&op->shape, plane_size(&op->x), op->ceil_mode, &op->fitted, error) ||
         !require_pooled(&op->grad, &op->x, &op->fitted, error))
         return false;
-    plan_same_shape(job, &op->x);
+    plan_same_shape(plan, &op->x);
     if (td_tensor_count(&op->x) == 0)
         return true;
     if (is_cut_into_quads(&op->fitted)) {
-        plan_tiles(job, (tiling){quads_tile, 0.06 * ELEMENT_BYTES, .sources = {&op->x, &op->grad}});
+        plan_tiles(plan,
+                   (tiling){quads_tile, 0.06 * ELEMENT_BYTES, .sources = {&op->x, &op->grad}});
         return true;
     }
 
     flatten_window(&op->fitted);
     op->long_sums = window_overlap(down) * window_overlap(across) > MOST_PLAIN_TERMS;
     double share = (double)(down->count * across->count) / (double)(down->size * across->size);
-    double cell_ns = 0.05 * ELEMENT_BYTES + share * plan_search(op, job);
+    double element_ns = 0.05 * ELEMENT_BYTES + share * plan_search(op, plan);
     int64_t shared_rows = op->how == SEARCH_BEFORE ? 0 : smaller(window_reach(down), down->size);
-    plan_tiles(job, (tiling){max_pool_backward_tile, cell_ns, .sources = {&op->x, &op->grad},
-                             .rows = down->size, .columns = across->size,
-                             .setup_ns = cell_ns * (double)(shared_rows * across->size)});
+    plan_tiles(plan, (tiling){max_pool_backward_tile, element_ns, .sources = {&op->x, &op->grad},
+                              .rows = down->size, .columns = across->size,
+                              .setup_ns = element_ns * (double)(shared_rows * across->size)});
     return true;
 }
 

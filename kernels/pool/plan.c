@@ -27,17 +27,17 @@ static tiling choose_tiles(const window *fitted) {
     return (tiling){common_pooling_tile(fitted), 1.5 * (double)across->stride / lanes};
 }
 
-void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job) {
+void plan_pooling(separable *filter, window fitted, bool count_pads, op_plan *plan) {
     flatten_window(&fitted);
     filter->down = pooling_map(&fitted.down, count_pads);
     filter->across = pooling_map(&fitted.across, count_pads);
     tiling tiles = choose_tiles(&fitted);
     if (!tiles.run) {
-        plan_separable(filter, job);
+        plan_separable(filter, plan);
         return;
     }
     tiles.sources[0] = filter->source;
     tiles.rows = fitted.down.count;
     tiles.columns = fitted.across.count;
-    plan_tiles(job, tiles);
+    plan_tiles(plan, tiles);
 }

@@ -7,7 +7,7 @@
 
 /* `filter` comes with its blend and source, and is the first member of the operator's state. The
  * result has its shape already. */
-void plan_pooling(separable *filter, window fitted, bool count_pads, plan *job)
+void plan_pooling(separable *filter, window fitted, bool count_pads, op_plan *plan)
     PER_VARIANT(plan_pooling);
 
 /* NULL unless the window is one of the few that fit in registers. */
@@ -16,10 +16,12 @@ tile_function *common_pooling_tile(const window *fitted) PER_VARIANT(common_pool
 /* For a stride of 1 or 2 across, and a window that reaches no further across, and has no more taps
  * down, than this. */
 enum { SLIDING_REACH = 512 };
-void sliding_pooling_tile(const void *state, const tile *part) PER_VARIANT(sliding_pooling_tile);
+void sliding_pooling_tile(const void *state, const struct tile *tile)
+    PER_VARIANT(sliding_pooling_tile);
 
 /* For a flattened global window over floats, of at least a vector of cells. */
-void global_pooling_tile(const void *state, const tile *part) PER_VARIANT(global_pooling_tile);
+void global_pooling_tile(const void *state, const struct tile *tile)
+    PER_VARIANT(global_pooling_tile);
 
 /* Known to be false for uint8, whose builds then have no loops for means. */
 static inline bool is_mean(const separable *filter) {

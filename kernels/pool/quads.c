@@ -43,17 +43,17 @@ ALWAYS_INLINE void route_row(element *upper, element *lower, const element *x, c
 }
 
 /* Planes follow each other like rows, so a tile is one stack of rows. */
-void route_quads(const window *fitted, const tile *part) {
-    const element *x = part->sources[0], *grad = part->sources[1];
-    int64_t width = fitted->across.size, end = part->row + part->planes * part->rows;
-    element *spare = part->scratch, *y = part->output;
-    bool is_piece = part->columns < width;
-    for (int64_t row = part->row / 2 * 2; row < end; row += 2) {
-        element *upper = is_piece || row < part->row ? spare : y + (row - part->row) * width;
+void route_quads(const window *fitted, const struct tile *tile) {
+    const element *x = tile->sources[0], *grad = tile->sources[1];
+    int64_t width = fitted->across.size, end = tile->row + tile->planes * tile->rows;
+    element *spare = tile->scratch, *y = tile->output;
+    bool is_piece = tile->columns < width;
+    for (int64_t row = tile->row / 2 * 2; row < end; row += 2) {
+        element *upper = is_piece || row < tile->row ? spare : y + (row - tile->row) * width;
         element *lower =
-            is_piece || row + 1 == end ? spare + width : y + (row + 1 - part->row) * width;
+            is_piece || row + 1 == end ? spare + width : y + (row + 1 - tile->row) * width;
         route_row(upper, lower, x + row * width, grad + row / 2 * (width / 2), width);
     }
     if (is_piece)
-        memcpy(y, spare + part->row % 2 * width + part->column, part->bytes);
+        memcpy(y, spare + tile->row % 2 * width + tile->column, tile->bytes);
 }

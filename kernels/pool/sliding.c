@@ -114,22 +114,22 @@ ALWAYS_INLINE void blend_across(bool mean, const strip *own, comb from, element 
         copy_few(y, few, own->columns);
 }
 
-ALWAYS_INLINE void pool_strip(bool mean, const separable *filter, const tile *part, strip own,
-                              element *y) {
-    sliding_scratch *memory = part->scratch;
-    int64_t plane = 0, row = part->row;
-    for (int64_t left = part->planes * part->rows; left > 0; left -= ROWS_AT_ONCE) {
+ALWAYS_INLINE void pool_strip(bool mean, const separable *filter, const struct tile *tile,
+                              strip own, element *y) {
+    sliding_scratch *memory = tile->scratch;
+    int64_t plane = 0, row = tile->row;
+    for (int64_t left = tile->planes * tile->rows; left > 0; left -= ROWS_AT_ONCE) {
         int64_t count = smaller(left, ROWS_AT_ONCE);
         element counted_rows[ROWS_AT_ONCE];
         for (int64_t i = 0; i < count; i++) {
             blend_down(mean, &own, plane, row, memory->rows[i]);
             counted_rows[i] = mean ? (element)pooling_divisor(&filter->down.pooling, row) : 1;
-            if (++row == part->row + part->rows) {
-                row = part->row;
+            if (++row == tile->row + tile->rows) {
+                row = tile->row;
                 plane++;
             }
         }
-        for (int64_t i = 0; i < count; i++, y += part->columns) {
+        for (int64_t i = 0; i < count; i++, y += tile->columns) {
             comb from = {memory->rows[i],   own.across.stride,       own.across.dilation,
                          own.across.kernel, memory->counted_columns, counted_rows[i]};
             blend_across(mean, &own, from, y);
@@ -146,15 +146,15 @@ static void count_columns(const pooling_axis *across, range columns, element *co
         counted[i - columns.first] = (element)pooling_divisor(across, i);
 }
 
-void sliding_pooling_tile(const void *state, const tile *part) {
+void sliding_pooling_tile(const void *state, const struct tile *tile) {
     const separable *filter = state;
-    sliding_scratch *memory = part->scratch;
+    sliding_scratch *memory = tile->scratch;
     bool mean = is_mean(filter);
     strip own = {filter->down.pooling.window, filter->across.pooling.window};
-    own.x = (planes){part->sources[0], part->planes * own.down.size * own.across.size};
-    for (int64_t done = 0; done < part->columns; done += MOST_COLUMNS) {
-        int64_t first = part->column + done;
-        own.columns = smaller(MOST_COLUMNS, part->columns - done);
+    own.x = (planes){tile->sources[0], tile->planes * own.down.size * own.across.size};
+    for (int64_t done = 0; done < tile->columns; done += MOST_COLUMNS) {
+        int64_t first = tile->column + done;
+        own.columns = smaller(MOST_COLUMNS, tile->columns - done);
         own.start = window_cell(&own.across, first, 0);
         int64_t end =
             own.start + larger(own.columns, LANES) * own.across.stride + window_reach(&own.across);
@@ -167,9 +167,9 @@ void sliding_pooling_tile(const void *state, const tile *part) {
         if (mean) {
             count_columns(&filter->across.pooling, (range){first, first + own.columns},
                           memory->counted_columns);
-            pool_strip(true, filter, part, own, (element *)part->output + done);
+            pool_strip(true, filter, tile, own, (element *)tile->output + done);
         } else {
-            pool_strip(false, filter, part, own, (element *)part->output + done);
+            pool_strip(false, filter, tile, own, (element *)tile->output + done);
         }
     }
 }

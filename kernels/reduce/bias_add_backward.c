@@ -65,13 +65,13 @@ ALWAYS_INLINE vec sum_run(const element *run, int64_t length) {
 
 /* Such rows are summed as they are read, so the sum of the terms has one vector for each. */
 static bool has_long_rows(const reduction *sums) {
-    return is_summed(&sums->path.axes[0]) && sums->path.axes[0].length >= LONG_ROW;
+    return is_summed(&sums->iterator.axes[0]) && sums->iterator.axes[0].length >= LONG_ROW;
 }
 
 static void add_batch(const reduction *sums, element *sum, const element *const *terms, int count,
                       int64_t cells) {
     if (has_long_rows(sums)) {
-        int64_t length = smaller(cells, sums->path.axes[0].length);
+        int64_t length = smaller(cells, sums->iterator.axes[0].length);
         for (int term = 0; term < count; term++) {
             element *to = sum;
             for (int64_t i = 0; i < cells; i += length, to += LANES)
@@ -85,18 +85,18 @@ static void add_batch(const reduction *sums, element *sum, const element *const 
     }
 }
 
-static void add_part(const bias_add_backward *op, const walk_place *strip, int64_t part,
+static void add_part(const bias_add_backward *op, const iterator_position *strip, int64_t part,
                      element *sum) {
     const reduction *sums = &op->sums;
     const element *grad = (const element *)op->grad.data + strip->offsets[0];
-    walk_place at = walk_seek(&sums->terms, part * sums->part_terms);
+    iterator_position at = iterator_seek(&sums->terms, part * sums->part_terms);
     int64_t left = smaller(sums->part_terms, sums->term_count - part * sums->part_terms);
     const element *terms[TERMS_AT_ONCE];
     int count = 0;
     int64_t cells = 0;
-    for (; left > 0; left--, walk_advance(&sums->terms, &at, 0, 1)) {
+    for (; left > 0; left--, iterator_advance(&sums->terms, &at, 0, 1)) {
         int64_t next_cells =
-            span_steps(sums, strip->offsets[1] + at.offsets[1]) * sums->span.step_cells;
+            span_steps(sums, strip->offsets[1] + at.offsets[1]) * sums->span.step_elements;
         if (count == TERMS_AT_ONCE || next_cells != cells) {
             add_batch(sums, sum, terms, count, cells);
             count = 0;
@@ -141,7 +141,7 @@ static const element *fold_span(const reduction *sums, const int64_t *lengths, s
     for (int axis = sums->span.axis; axis >= 0; axis--) {
         int64_t length = lengths[axis];
         inner /= length;
-        if (!is_summed(&sums->path.axes[axis])) {
+        if (!is_summed(&sums->iterator.axes[axis])) {
             outer *= length;
             continue;
         }
@@ -161,7 +161,7 @@ static const element *fold_span(const reduction *sums, const int64_t *lengths, s
 static const element *sum_part(const bias_add_backward *op, int64_t strip, int64_t part,
                                span_sum *buffers, int64_t *cells) {
     const reduction *sums = &op->sums;
-    walk_place at = walk_seek(&sums->strips, strip);
+    iterator_position at = iterator_seek(&sums->strips, strip);
     int64_t lengths[TD_MAX_RANK];
     *cells = 1;
     for (int axis = 0; axis <= sums->span.axis; axis++) {
@@ -170,7 +170,7 @@ static const element *sum_part(const bias_add_backward *op, int64_t strip, int64
         else if (axis == sums->span.axis)
             lengths[axis] = span_steps(sums, at.offsets[1]);
         else
-            lengths[axis] = sums->path.axes[axis].length;
+            lengths[axis] = sums->iterator.axes[axis].length;
         *cells *= lengths[axis];
     }
     memset(buffers->cells, 0, (size_t)(*cells + LANES) * ELEMENT_BYTES);
@@ -210,14 +210,14 @@ static void finish(const bias_add_backward *op, element *y, const element *sums,
 }
 
 /* With one part, an item's sums are final. */
-static void sum_parts(const void *state, const task *work) {
+static void sum_parts(const void *state, const struct work *work) {
     const bias_add_backward *op = state;
     for (int64_t item = work->first; item < work->last; item++) {
         int64_t strip = item % op->sums.strip_count, part = item / op->sums.strip_count;
         int64_t start = strip_start(&op->sums, strip), count;
         const element *sums = sum_part(op, strip, part, work->scratch, &count);
         if (op->sums.parts == 1)
-            finish(op, task_output(work, start), sums, start, count);
+            finish(op, work_output(work, start), sums, start, count);
         else
             memcpy((element *)work->workspace + part * op->cells + start, sums,
                    (size_t)count * ELEMENT_BYTES);
@@ -225,40 +225,40 @@ static void sum_parts(const void *state, const task *work) {
 }
 
 /* An empty gradient has no parts, and so no workspace to point into. */
-static void finish_tile(const void *state, const tile *part) {
+static void finish_tile(const void *state, const struct tile *tile) {
     const bias_add_backward *op = state;
     const element *sums =
-        op->sums.parts > 0 ? (const element *)part->workspace + part->start : part->output;
-    finish(op, part->output, sums, part->start, part->count);
+        op->sums.parts > 0 ? (const element *)tile->workspace + tile->start : tile->output;
+    finish(op, tile->output, sums, tile->start, tile->count);
 }
 
 static int64_t group_start(const void *state, int64_t group) {
     return strip_start(&((const bias_add_backward *)state)->sums, group);
 }
 
-static bool plan_bias_add_backward(void *state, plan *job, td_error *error) {
+static bool plan_bias_add_backward(void *state, op_plan *plan, td_error *error) {
     bias_add_backward *op = state;
     td_tensor aligned;
-    if (!plan_shape(job, &op->grad, 0, op->shape, error) ||
-        !align_bias("shape", &job->output, &op->grad, &aligned, error) ||
+    if (!plan_shape(plan, &op->grad, 0, op->shape, error) ||
+        !align_bias("shape", &plan->results[0], &op->grad, &aligned, error) ||
         (op->accumulate.dtype &&
-         !require_shape("accumulate", &op->accumulate, &job->output, error)))
+         !require_shape("accumulate", &op->accumulate, &plan->results[0], error)))
         return false;
-    op->cells = td_tensor_count(&job->output);
+    op->cells = td_tensor_count(&plan->results[0]);
     int64_t inputs = td_tensor_count(&op->grad);
     if (inputs > 0) {
         op->sums = reduction_of(&op->grad, &aligned);
         int64_t items = op->sums.strip_count * op->sums.parts;
         double ns =
             0.02 * ELEMENT_BYTES * (double)inputs + 0.4 * (double)(op->cells * op->sums.parts);
-        plan_phase(job, sum_parts, items, ns / (double)items);
+        plan_phase(plan, sum_parts, items, ns / (double)items);
     }
     if (op->sums.parts == 1) {
-        job->groups.items = 1;
-        job->groups.start = group_start;
+        plan->groups.items = 1;
+        plan->groups.start = group_start;
     } else {
-        job->workspace_bytes = op->sums.parts * op->cells * ELEMENT_BYTES;
-        plan_tiles(job, (tiling){finish_tile, .cell_ns = 0.3 * (double)(op->sums.parts + 1)});
+        plan->workspace_bytes = op->sums.parts * op->cells * ELEMENT_BYTES;
+        plan_tiles(plan, (tiling){finish_tile, .element_ns = 0.3 * (double)(op->sums.parts + 1)});
     }
     return true;
 }

@@ -11,23 +11,23 @@
 enum { SPAN_CELLS = 4096 };
 
 typedef struct {
-    walk path; /* over the input; operand 1 is the result */
-    walk_block span;
+    struct iterator iterator; /* over the input; operand 1 is the result */
+    iterator_block span;
     /* Operand 0 is a span's offset in the input, and operand 1 its first step along span.axis. */
-    walk strips, terms;
+    struct iterator strips, terms;
     int64_t strip_count, term_count, part_terms, parts;
 } reduction;
 
 /* The input is not empty. */
 reduction reduction_of(const td_tensor *input, const td_tensor *result);
 
-static inline bool is_summed(const walk_axis *axis) {
+static inline bool is_summed(const iterator_axis *axis) {
     return axis->strides[1] == 0;
 }
 
 /* The steps in a span that starts at step `first`. */
 static inline int64_t span_steps(const reduction *sums, int64_t first) {
-    return smaller(sums->span.steps, sums->path.axes[sums->span.axis].length - first);
+    return smaller(sums->span.steps, sums->iterator.axes[sums->span.axis].length - first);
 }
 
 /* A strip's first cell in the result. */

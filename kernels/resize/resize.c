@@ -15,17 +15,17 @@ static const arg_spec resize_schema[] = {
     RESIZE_ARGS(resize),
 };
 
-static bool plan_resize(void *state, plan *job, td_error *error) {
+static bool plan_resize(void *state, op_plan *plan, td_error *error) {
     resize *op = state;
     pair from = plane_size(&op->x);
-    if (!resize_check(&op->how, "x", from, error) || !plan_planes(job, &op->x, op->size, error))
+    if (!resize_check(&op->how, "x", from, error) || !plan_planes(plan, &op->x, op->size, error))
         return false;
     /* The maximum of one cell is an exact copy of it. */
     op->filter =
         (separable){resize_map(&op->how, from.height, op->size.height),
                     resize_map(&op->how, from.width, op->size.width),
                     op->how.mode < RESIZE_BILINEAR ? BLEND_MAXIMUM : BLEND_WEIGHTED, &op->x};
-    plan_separable(&op->filter, job);
+    plan_separable(&op->filter, plan);
     return true;
 }
 

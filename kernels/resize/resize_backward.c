@@ -16,16 +16,16 @@ static const arg_spec resize_backward_args[] = {
     RESIZE_ARGS(resize_backward),
 };
 
-static bool plan_resize_backward(void *state, plan *job, td_error *error) {
+static bool plan_resize_backward(void *state, op_plan *plan, td_error *error) {
     resize_backward *op = state;
     pair resized = plane_size(&op->grad);
     if (!resize_check(&op->how, "grad", resized, error) ||
-        !plan_planes(job, &op->grad, op->size, error))
+        !plan_planes(plan, &op->grad, op->size, error))
         return false;
     op->filter = (separable){resize_gradient_map(&op->how, op->size.height, resized.height),
                              resize_gradient_map(&op->how, op->size.width, resized.width),
                              BLEND_WEIGHTED, &op->grad};
-    plan_separable(&op->filter, job);
+    plan_separable(&op->filter, plan);
     return true;
 }
 

@@ -78,12 +78,12 @@ static void double_rows(element *y, const element *x, int64_t rows, int64_t widt
 
 /* Writes `repeats` copies of each of `rows` rows. They are widened together, as one run. */
 static void repeat_rows(element *y, const element *x, int64_t rows, int64_t repeats, int64_t across,
-                        const tile *part) {
-    int64_t columns = part->columns;
-    const element *wide = x + (across == 1 ? part->column : 0);
+                        const struct tile *tile) {
+    int64_t columns = tile->columns;
+    const element *wide = x + (across == 1 ? tile->column : 0);
     if (across > 1) {
-        element *to = repeats == 1 || rows == 1 ? y : part->scratch;
-        widen(to, x, part->column, rows * columns, across);
+        element *to = repeats == 1 || rows == 1 ? y : tile->scratch;
+        widen(to, x, tile->column, rows * columns, across);
         wide = to;
     }
     int64_t done = wide == y;
@@ -92,34 +92,34 @@ static void repeat_rows(element *y, const element *x, int64_t rows, int64_t repe
 }
 
 /* Planes follow each other like rows, so a tile is one stack of rows. */
-static void upsample_tile(const void *state, const tile *part) {
+static void upsample_tile(const void *state, const struct tile *tile) {
     const upsample *op = state;
-    int64_t down = op->scale.height, across = op->scale.width, columns = part->columns;
-    int64_t width = plane_size(&op->x).width, end = part->row + part->planes * part->rows;
+    int64_t down = op->scale.height, across = op->scale.width, columns = tile->columns;
+    int64_t width = plane_size(&op->x).width, end = tile->row + tile->planes * tile->rows;
     int64_t most_rows = larger(BAND_CELLS / 2 / columns, 1);
-    element *y = part->output;
-    for (int64_t row = part->row; row < end;) {
+    element *y = tile->output;
+    for (int64_t row = tile->row; row < end;) {
         int64_t repeats = smaller(down - row % down, end - row);
         int64_t rows = repeats == down ? smaller((end - row) / down, most_rows) : 1;
-        const element *x = (const element *)part->sources[0] + row / down * width;
+        const element *x = (const element *)tile->sources[0] + row / down * width;
         if (across == 2 && repeats == 2 && columns == 2 * width && width >= LANES)
             double_rows(y, x, rows, width);
         else
-            repeat_rows(y, x, rows, repeats, across, part);
+            repeat_rows(y, x, rows, repeats, across, tile);
         y += rows * repeats * columns;
         row += rows * repeats;
     }
 }
 
-static bool plan_upsample(void *state, plan *job, td_error *error) {
+static bool plan_upsample(void *state, op_plan *plan, td_error *error) {
     const upsample *op = state;
     pair size = plane_size(&op->x);
     size = (pair){capped_product(size.height, op->scale.height),
                   capped_product(size.width, op->scale.width)};
-    if (!plan_planes(job, &op->x, size, error))
+    if (!plan_planes(plan, &op->x, size, error))
         return false;
-    double cell_ns = 0.05 * ELEMENT_BYTES + 1.0 / (double)larger(size.width, 1);
-    plan_tiles(job, (tiling){upsample_tile, cell_ns, .sources = {&op->x}});
+    double element_ns = 0.05 * ELEMENT_BYTES + 1.0 / (double)larger(size.width, 1);
+    plan_tiles(plan, (tiling){upsample_tile, element_ns, .sources = {&op->x}});
     return true;
 }
 

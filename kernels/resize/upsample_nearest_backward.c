@@ -17,7 +17,7 @@ static fold_axis repeated(int64_t size, int64_t scale) {
     return (fold_axis){1, {{.cells = {0, size}, .step = scale, .copies = {scale, 1}}}};
 }
 
-static bool plan_upsample_backward(void *state, plan *job, td_error *error) {
+static bool plan_upsample_backward(void *state, op_plan *plan, td_error *error) {
     upsample_backward *op = state;
     pair large = plane_size(&op->sums.grad), scale = op->scale;
     if (large.height % scale.height != 0 || large.width % scale.width != 0)
@@ -28,7 +28,7 @@ static bool plan_upsample_backward(void *state, plan *job, td_error *error) {
     pair size = {large.height / scale.height, large.width / scale.width};
     op->sums.down = repeated(size.height, scale.height);
     op->sums.across = repeated(size.width, scale.width);
-    return plan_fold(&op->sums, size, job, error);
+    return plan_fold(&op->sums, size, plan, error);
 }
 
 DEFINE_OPERATOR(upsample_nearest_backward, upsample_backward, upsample_backward_args,

@@ -175,21 +175,21 @@ static inline void store_total(stored *to, double total) {
     store_first_cells(to, vec_splat((element)total), 1);
 }
 
-void direct_tile(const void *state, const tile *part) {
+void direct_tile(const void *state, const struct tile *tile) {
     const separable *filter = state;
     int64_t plane_cells = filter->down.sources * filter->across.sources;
-    int64_t cells = part->rows * part->columns;
+    int64_t cells = tile->rows * tile->columns;
     int64_t batch =
         cells == 1 ? MOST_PLANES : clamp(BATCH_BYTES / ELEMENT_BYTES / plane_cells, 1, MOST_PLANES);
     double totals[MOST_PLANES];
-    for (int64_t first = 0; first < part->planes; first += batch) {
-        int64_t planes = smaller(batch, part->planes - first);
-        const stored *x = (const stored *)part->sources[0] + first * plane_cells;
-        stored *y = (stored *)part->output + first * cells;
-        for (int64_t row = part->row; row < part->row + part->rows; row++) {
-            for (int64_t i = 0; i < part->columns; i++, y++) {
-                target cell = target_at(filter, row, part->column + i);
-                blend_cell(filter, cell, x, planes, totals, part->scratch);
+    for (int64_t first = 0; first < tile->planes; first += batch) {
+        int64_t planes = smaller(batch, tile->planes - first);
+        const stored *x = (const stored *)tile->sources[0] + first * plane_cells;
+        stored *y = (stored *)tile->output + first * cells;
+        for (int64_t row = tile->row; row < tile->row + tile->rows; row++) {
+            for (int64_t i = 0; i < tile->columns; i++, y++) {
+                target cell = target_at(filter, row, tile->column + i);
+                blend_cell(filter, cell, x, planes, totals, tile->scratch);
                 for (int64_t plane = 0; plane < planes; plane++)
                     store_total(y + plane * cells, totals[plane]);
             }
@@ -197,7 +197,7 @@ void direct_tile(const void *state, const tile *part) {
     }
 }
 
-void direct_pieces(const void *state, const task *work) {
+void direct_pieces(const void *state, const struct work *work) {
     const separable *filter = state;
     const axis_map *down = &filter->down, *across = &filter->across;
     for (int64_t item = work->first; item < work->last; item++) {
@@ -213,14 +213,14 @@ void direct_pieces(const void *state, const task *work) {
     }
 }
 
-void join_pieces_tile(const void *state, const tile *part) {
+void join_pieces_tile(const void *state, const struct tile *tile) {
     const separable *filter = state;
-    const double *totals = (const double *)part->workspace + part->start * filter->cut.count;
-    for (int64_t i = 0; i < part->count; i++) {
+    const double *totals = (const double *)tile->workspace + tile->start * filter->cut.count;
+    for (int64_t i = 0; i < tile->count; i++) {
         double total = *totals++;
         for (int64_t number = 1; number < filter->cut.count; number++)
             total = blend_totals(filter->how, total, *totals++);
-        store_total((stored *)part->output + i, total);
+        store_total((stored *)tile->output + i, total);
     }
 }
 

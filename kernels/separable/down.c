@@ -13,7 +13,7 @@ void prepare_down(down_pass *pass) {
 /* Constants, in each copy of the loops. */
 typedef struct {
     bool maximum, from_tensor;
-} form;
+} packed;
 
 /* One target row. */
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
 } target_row;
 
 /* Only `few` cells are touched, if that is not 0. */
-ALWAYS_INLINE vec load_tap(form kind, const target_row *row, int64_t index, int64_t few) {
+ALWAYS_INLINE vec load_tap(packed kind, const target_row *row, int64_t index, int64_t few) {
     if (!kind.from_tensor)
         return vec_load((const element *)row->from + index);
     const stored *cells = (const stored *)row->from + index;
@@ -36,7 +36,7 @@ ALWAYS_INLINE vec load_tap(form kind, const target_row *row, int64_t index, int6
 }
 
 /* Writes `width` vectors from `column` on, none of which starts after `last`. */
-ALWAYS_INLINE void blend_vectors(form kind, const target_row *row, int64_t column, int width,
+ALWAYS_INLINE void blend_vectors(packed kind, const target_row *row, int64_t column, int width,
                                  int64_t last, int64_t few) {
     vec totals[STREAMS];
     int64_t at[STREAMS];
@@ -69,7 +69,7 @@ ALWAYS_INLINE void blend_vectors(form kind, const target_row *row, int64_t colum
     while (kind.from_tensor && ++fresh < row->fresh);
 }
 
-ALWAYS_INLINE void blend_row(form kind, const target_row *row, int64_t columns) {
+ALWAYS_INLINE void blend_row(packed kind, const target_row *row, int64_t columns) {
     enum { UNBOUNDED = -1 };
     int64_t column = 0;
     for (; column + (int64_t)STREAMS * LANES <= columns; column += (int64_t)STREAMS * LANES)
@@ -79,7 +79,7 @@ ALWAYS_INLINE void blend_row(form kind, const target_row *row, int64_t columns) 
 }
 
 /* `end` is that of the tensor, whichever side it is on. */
-ALWAYS_INLINE void blend_narrow_row(form kind, const target_row *row, int64_t columns,
+ALWAYS_INLINE void blend_narrow_row(packed kind, const target_row *row, int64_t columns,
                                     const stored *end) {
     const stored *last =
         kind.from_tensor ? (const stored *)row->from + (row->count - 1) * row->pitch : row->to;
@@ -89,7 +89,7 @@ ALWAYS_INLINE void blend_narrow_row(form kind, const target_row *row, int64_t co
         blend_vectors(kind, row, 0, 1, 0, columns);
 }
 
-ALWAYS_INLINE void blend_rows(form kind, const down_pass *pass, range targets, rows from,
+ALWAYS_INLINE void blend_rows(packed kind, const down_pass *pass, range targets, rows from,
                               int64_t top, rows to, int64_t columns) {
     const axis_map *map = pass->own.map;
     int64_t from_bytes = kind.from_tensor ? sizeof(stored) : sizeof(element);
@@ -128,15 +128,15 @@ ALWAYS_INLINE void blend_rows(form kind, const down_pass *pass, range targets, r
 void down_from_tensor(const down_pass *pass, range targets, const rows *from, const rows *to,
                       int64_t columns) {
     if (pass->own.maximum)
-        blend_rows((form){true, true}, pass, targets, *from, 0, *to, columns);
+        blend_rows((packed){true, true}, pass, targets, *from, 0, *to, columns);
     else
-        blend_rows((form){false, true}, pass, targets, *from, 0, *to, columns);
+        blend_rows((packed){false, true}, pass, targets, *from, 0, *to, columns);
 }
 
 void down_to_tensor(const down_pass *pass, range targets, const rows *from, int64_t top,
                     const rows *to, int64_t columns) {
     if (pass->own.maximum)
-        blend_rows((form){true, false}, pass, targets, *from, top, *to, columns);
+        blend_rows((packed){true, false}, pass, targets, *from, top, *to, columns);
     else
-        blend_rows((form){false, false}, pass, targets, *from, top, *to, columns);
+        blend_rows((packed){false, false}, pass, targets, *from, top, *to, columns);
 }

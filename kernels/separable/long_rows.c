@@ -31,12 +31,12 @@ static double box_ns(const void *state, const extents *size, int64_t depth) {
            (passes_column_ns(filter) + (double)rows * passes_cell_ns(filter));
 }
 
-static void run_boxes(const void *state, const task *work) {
+static void run_boxes(const void *state, const struct work *work) {
     const separable *filter = state;
     int64_t plane_cells = filter->down.sources * filter->across.sources;
     for (int64_t item = work->first; item < work->last; item++) {
         box cells = box_at(&filter->boxes, item);
-        tile part = {
+        struct tile part = {
             .planes = length_of(cells.images),
             .row = cells.rows.first,
             .rows = length_of(cells.rows),
@@ -56,7 +56,7 @@ static int64_t group_start(const void *state, int64_t group) {
 }
 
 /* As a tile does, a box has whole planes or rows of one. */
-void plan_long_rows(separable *filter, plan *job) {
+void plan_long_rows(separable *filter, op_plan *plan) {
     int64_t height = filter->down.targets, rows = rows_in_box(filter);
     cutting_rules rules = {
         .whole = {{all_rows(filter) / height, 1, 1, height, filter->across.targets}},
@@ -66,9 +66,9 @@ void plan_long_rows(separable *filter, plan *job) {
         .time = box_ns,
     };
     filter->boxes = cut_boxes(&rules, filter, sizeof(stored));
-    if (job->streamed)
+    if (plan->streamed)
         cut_for_streaming(&filter->boxes, &rules.unit, GROUP_BYTES / sizeof(stored));
-    plan_phase(job, run_boxes, filter->boxes.boxes, box_ns(filter, &filter->boxes.size, 1));
-    job->groups.items = filter->boxes.group_boxes;
-    job->groups.start = group_start;
+    plan_phase(plan, run_boxes, filter->boxes.boxes, box_ns(filter, &filter->boxes.size, 1));
+    plan->groups.items = filter->boxes.group_boxes;
+    plan->groups.start = group_start;
 }

@@ -132,17 +132,18 @@ static int64_t widest_strip(const separable *filter) {
 }
 
 /* Runs the tables on some planes. Their first target is `offset` cells after the tile's. */
-static void run_tables(const separable *filter, const tile *part, int64_t offset, range planes) {
-    passes_scratch *memory = part->scratch;
+static void run_tables(const separable *filter, const struct tile *tile, int64_t offset,
+                       range planes) {
+    passes_scratch *memory = tile->scratch;
     const table *down = &memory->down.own, *across = &memory->across.own;
     int64_t width = filter->across.sources, height = filter->down.sources;
     int64_t count = length_of(planes), pitch = filter->across.targets;
-    stored *x = (stored *)part->sources[0];
-    stored *y = (stored *)part->output + planes.first * part->rows * pitch + offset;
+    stored *x = (stored *)tile->sources[0];
+    stored *y = (stored *)tile->output + planes.first * tile->rows * pitch + offset;
     rows source = {x + (planes.first * height + down->first) * width + across->first, width,
-                   x + part->planes * height * width};
+                   x + tile->planes * height * width};
     rows result = {
-        y, pitch, (stored *)part->output + (part->planes * part->rows - 1) * pitch + part->columns};
+        y, pitch, (stored *)tile->output + (tile->planes * tile->rows - 1) * pitch + tile->columns};
     /* A narrow row's store may run on into the next row, but only if that is yet to be written. */
     if (across->count < LANES)
         result.end = y + (across->count == pitch ? count * down->count * pitch : 0);
@@ -152,24 +153,24 @@ static void run_tables(const separable *filter, const tile *part, int64_t offset
         down_then_across(memory, source, result, count);
 }
 
-void passes_tile(const void *state, const tile *part) {
+void passes_tile(const void *state, const struct tile *tile) {
     const separable *filter = state;
-    passes_scratch *memory = part->scratch;
+    passes_scratch *memory = tile->scratch;
     int64_t widest = widest_strip(filter);
     assert(widest > 0);
-    int64_t strip = divide_up(part->columns, divide_up(part->columns, widest));
+    int64_t strip = divide_up(tile->columns, divide_up(tile->columns, widest));
     int64_t band = targets_in_table(&filter->down);
-    int64_t batch = part->rows <= band ? part->planes : 1;
-    for (int64_t left = 0; left < part->columns; left += strip) {
-        range columns = {part->column + left, part->column + smaller(left + strip, part->columns)};
+    int64_t batch = tile->rows <= band ? tile->planes : 1;
+    for (int64_t left = 0; left < tile->columns; left += strip) {
+        range columns = {tile->column + left, tile->column + smaller(left + strip, tile->columns)};
         fill_table(&memory->across.own, &filter->across, columns, filter->how);
         prepare_across(&memory->across);
-        for (int64_t top = 0; top < part->rows; top += band) {
-            range targets = {part->row + top, part->row + smaller(top + band, part->rows)};
+        for (int64_t top = 0; top < tile->rows; top += band) {
+            range targets = {tile->row + top, tile->row + smaller(top + band, tile->rows)};
             fill_table(&memory->down.own, &filter->down, targets, filter->how);
             prepare_down(&memory->down);
-            for (int64_t plane = 0; plane < part->planes; plane += batch)
-                run_tables(filter, part, top * filter->across.targets + left,
+            for (int64_t plane = 0; plane < tile->planes; plane += batch)
+                run_tables(filter, tile, top * filter->across.targets + left,
                            (range){plane, plane + batch});
         }
     }

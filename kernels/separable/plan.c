@@ -1,25 +1,25 @@
 #include "kernels/separable/separable.h"
 
-static tiling tiles_of(const separable *filter, tile_function *run, double cell_ns) {
-    return (tiling){run, cell_ns, .sources = {filter->source}, .rows = filter->down.targets,
+static tiling tiles_of(const separable *filter, tile_function *run, double element_ns) {
+    return (tiling){run, element_ns, .sources = {filter->source}, .rows = filter->down.targets,
                     .columns = filter->across.targets};
 }
 
 /* A cell is cut into pieces if it is too long for an item, or if too few of them are long enough to
  * keep every thread busy. */
-static void plan_direct(separable *filter, plan *job) {
+static void plan_direct(separable *filter, op_plan *plan) {
     enum { LONGEST_CELL_NS = 1000000, LONG_CELL_NS = 20000, FEW_CELLS = 64 };
-    int64_t cells = td_tensor_count(&job->output);
-    double cell_ns = direct_cell_ns(filter);
+    int64_t cells = td_tensor_count(&plan->results[0]);
+    double element_ns = direct_cell_ns(filter);
     filter->cut = cut_into_pieces((pair){filter->down.most_taps, filter->across.most_taps}, cells);
     int64_t count = filter->cut.count;
-    if (count == 1 || cell_ns <= (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
-        plan_tiles(job, tiles_of(filter, direct_tile, cell_ns));
+    if (count == 1 || element_ns <= (cells < FEW_CELLS ? LONG_CELL_NS : LONGEST_CELL_NS)) {
+        plan_tiles(plan, tiles_of(filter, direct_tile, element_ns));
         return;
     }
-    plan_phase(job, direct_pieces, cells * count, cell_ns / (double)count);
-    job->workspace_bytes = cells * count * (int64_t)sizeof(double);
-    plan_tiles(job, tiles_of(filter, join_pieces_tile, (double)count));
+    plan_phase(plan, direct_pieces, cells * count, element_ns / (double)count);
+    plan->workspace_bytes = cells * count * (int64_t)sizeof(double);
+    plan_tiles(plan, tiles_of(filter, join_pieces_tile, (double)count));
 }
 
 /* A plane of one column is the same bytes as one of one row, which fills vectors. */
@@ -31,8 +31,8 @@ static void lay_columns_flat(separable *filter) {
     filter->down = single;
 }
 
-void plan_separable(separable *filter, plan *job) {
-    if (td_tensor_count(&job->output) == 0)
+void plan_separable(separable *filter, op_plan *plan) {
+    if (td_tensor_count(&plan->results[0]) == 0)
         return;
     lay_columns_flat(filter);
     int64_t tile_rows = rows_in_tile(filter), box_rows = rows_in_box(filter);
@@ -43,10 +43,10 @@ void plan_separable(separable *filter, plan *job) {
         tiles_of(filter, passes_tile, passes_cell_ns(filter) + column_ns / (double)rows);
     passes.setup_ns = column_ns * (double)passes.columns;
 
-    if (passes.cell_ns >= direct_cell_ns(filter))
-        plan_direct(filter, job);
+    if (passes.element_ns >= direct_cell_ns(filter))
+        plan_direct(filter, plan);
     else if (has_long_rows)
-        plan_long_rows(filter, job);
+        plan_long_rows(filter, plan);
     else
-        plan_tiles(job, passes);
+        plan_tiles(plan, passes);
 }

@@ -2,9 +2,9 @@
  * its gradient, and pooling with any window. */
 #pragma once
 
+#include "kernels/op_plan.h"
 #include "kernels/partition/boxes.h"
 #include "kernels/partition/pieces.h"
-#include "kernels/plan.h"
 #include "kernels/separable/axis_map.h"
 #include "kernels/simd/variant.h"
 
@@ -25,7 +25,7 @@ typedef struct {
 } separable;
 
 /* Plans all the work. The result has its shape already. */
-void plan_separable(separable *filter, plan *job) PER_VARIANT(plan_separable);
+void plan_separable(separable *filter, op_plan *plan) PER_VARIANT(plan_separable);
 
 /* The two ways to run a filter. Passes share work between neighbouring targets, but need their
  * taps to fit in scratch; the time for a cell is infinite if they do not. */
@@ -33,16 +33,16 @@ double passes_cell_ns(const separable *filter) PER_VARIANT(passes_cell_ns);
 /* A tile makes its own table, which takes this long for each of its columns. */
 double passes_column_ns(const separable *filter) PER_VARIANT(passes_column_ns);
 /* It also takes a tile with several rows that are not whole. */
-void passes_tile(const void *state, const tile *part) PER_VARIANT(passes_tile);
+void passes_tile(const void *state, const struct tile *tile) PER_VARIANT(passes_tile);
 
 /* The rows that an item of the passes can have: as a tile, and as a box of plan_long_rows. */
 int64_t rows_in_tile(const separable *filter) PER_VARIANT(rows_in_tile);
 int64_t rows_in_box(const separable *filter) PER_VARIANT(rows_in_box);
-void plan_long_rows(separable *filter, plan *job) PER_VARIANT(plan_long_rows);
+void plan_long_rows(separable *filter, op_plan *plan) PER_VARIANT(plan_long_rows);
 
 double direct_cell_ns(const separable *filter) PER_VARIANT(direct_cell_ns);
-void direct_tile(const void *state, const tile *part) PER_VARIANT(direct_tile);
+void direct_tile(const void *state, const struct tile *tile) PER_VARIANT(direct_tile);
 
 /* The direct way in two phases: a double for each piece of each cell, and then the cells. */
-void direct_pieces(const void *state, const task *work) PER_VARIANT(direct_pieces);
-void join_pieces_tile(const void *state, const tile *part) PER_VARIANT(join_pieces_tile);
+void direct_pieces(const void *state, const struct work *work) PER_VARIANT(direct_pieces);
+void join_pieces_tile(const void *state, const struct tile *tile) PER_VARIANT(join_pieces_tile);

@@ -237,7 +237,7 @@ ALWAYS_INLINE vec vec_plain_nan(vec x) {
 }
 
 /* max(x, 0), where NaN stays NaN. */
-ALWAYS_INLINE vec vec_rectify(vec x) {
+ALWAYS_INLINE vec vec_relu(vec x) {
     return (vec)((mask)x & ~(mask)(x <= 0));
 }
 

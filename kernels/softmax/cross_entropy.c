@@ -15,7 +15,7 @@ static const arg_spec cross_entropy_args[] = {
 /* A part has more blocks where there are many, so that few totals are left to add. */
 enum { ENOUGH_PARTS = 256, LONGEST_PART_NS = 1000000 };
 
-static void sum_parts(const void *state, const task *work) {
+static void sum_parts(const void *state, const struct work *work) {
     const cross_entropy *op = state;
     double *totals = (double *)((char *)work->workspace + op->totals_offset);
     for (int64_t part = work->first; part < work->last && work->error->code == TD_OK; part++) {
@@ -25,30 +25,30 @@ static void sum_parts(const void *state, const task *work) {
     }
 }
 
-static void mean_tile(const void *state, const tile *part) {
+static void mean_tile(const void *state, const struct tile *tile) {
     const cross_entropy *op = state;
-    const double *totals = (const double *)((const char *)part->workspace + op->totals_offset);
+    const double *totals = (const double *)((const char *)tile->workspace + op->totals_offset);
     double total = 0;
     for (int64_t i = 0; i < op->parts; i++)
         total += totals[i];
-    *(element *)part->output = (element)(total / (double)op->lines.shape.outer);
+    *(element *)tile->output = (element)(total / (double)op->lines.shape.outer);
 }
 
-static bool plan_cross_entropy(void *state, plan *job, td_error *error) {
+static bool plan_cross_entropy(void *state, op_plan *plan, td_error *error) {
     cross_entropy *op = state;
     if (!check_labelled(&op->lines, error))
         return false;
-    plan_summaries(job, &op->lines);
+    plan_summaries(plan, &op->lines);
     int64_t rows = op->lines.shape.outer, block_rows = op->lines.block.outer;
     double row_ns =
         4 + (op->lines.levels ? 50 : 0.15 * ELEMENT_BYTES * (double)op->lines.shape.length);
     int64_t wanted = smaller(divide_up(rows, ENOUGH_PARTS), (int64_t)(LONGEST_PART_NS / row_ns));
     op->part_rows = round_up(wanted, block_rows);
     op->parts = divide_up(rows, op->part_rows);
-    op->totals_offset = round_up(job->workspace_bytes, sizeof(double));
-    job->workspace_bytes = op->totals_offset + op->parts * (int64_t)sizeof(double);
-    plan_phase(job, sum_parts, op->parts, (double)op->part_rows * row_ns);
-    plan_tiles(job, (tiling){mean_tile, .cell_ns = (double)op->parts});
+    op->totals_offset = round_up(plan->workspace_bytes, sizeof(double));
+    plan->workspace_bytes = op->totals_offset + op->parts * (int64_t)sizeof(double);
+    plan_phase(plan, sum_parts, op->parts, (double)op->part_rows * row_ns);
+    plan_tiles(plan, (tiling){mean_tile, .element_ns = (double)op->parts});
     return true;
 }
 

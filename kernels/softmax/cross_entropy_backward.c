@@ -6,10 +6,10 @@ static const arg_spec cross_entropy_backward_args[] = {
     TENSOR_ARG(logits, labels, "each row's class, [N], from 0 to K - 1", .dtype = TD_INT64),
 };
 
-static bool plan_cross_entropy_backward(void *state, plan *job, td_error *error) {
+static bool plan_cross_entropy_backward(void *state, op_plan *plan, td_error *error) {
     if (!check_labelled(state, error))
         return false;
-    plan_normalizing(job, state);
+    plan_normalizing(plan, state);
     return true;
 }
 

@@ -13,7 +13,7 @@ static bool read_label(const logits *op, int64_t row, int64_t *label, td_error *
                    op->shape.length - 1, *label, row);
 }
 
-void check_labels(const void *state, const task *work) {
+void check_labels(const void *state, const struct work *work) {
     int64_t row = work->first, label;
     while (row < work->last && read_label(state, row, &label, work->error))
         row++;
@@ -29,7 +29,7 @@ bool check_labelled(logits *op, td_error *error) {
 }
 
 /* A sum is at most 2^40, so a float64 holds the product of several, and they share a logarithm. */
-double sum_losses(const logits *op, const task *work, range rows) {
+double sum_losses(const logits *op, const struct work *work, range rows) {
     enum { SHARING = 16 };
     buffers at = buffers_in(work->scratch);
     double total = 0;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/geometry/axes.h"
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 #include "kernels/simd/variant.h"
 
 /* The whole state of such an operator, or its first field. */
@@ -25,10 +25,10 @@ typedef struct {
 bool check_labelled(logits *op, td_error *error) PER_VARIANT(check_labelled);
 
 /* Plans the softmax along `axis`, or with labels the gradient of the mean loss. */
-void plan_normalizing(plan *job, logits *op) PER_VARIANT(plan_normalizing);
+void plan_normalizing(op_plan *plan, logits *op) PER_VARIANT(plan_normalizing);
 
 /* Plans what sum_losses needs. That takes the first job->workspace_bytes of the workspace. */
-void plan_summaries(plan *job, logits *op) PER_VARIANT(plan_summaries);
+void plan_summaries(op_plan *plan, logits *op) PER_VARIANT(plan_summaries);
 
 /* Sets the task's error on meeting a bad label. */
-double sum_losses(const logits *op, const task *work, range rows) PER_VARIANT(sum_losses);
+double sum_losses(const logits *op, const struct work *work, range rows) PER_VARIANT(sum_losses);

@@ -5,7 +5,7 @@
 
 enum { MOST_RECOMPUTED = 8 }; /* a line this short takes less room than a few summaries */
 
-static void normalize(const void *state, const task *work) {
+static void normalize(const void *state, const struct work *work) {
     const logits *op = state;
     buffers at = buffers_in(work->scratch);
     for (int64_t item = work->first; item < work->last; item++) {
@@ -20,7 +20,7 @@ static void normalize(const void *state, const task *work) {
         }
         if (op->labels.dtype && !subtract_labels(op, part, exponentials, at.sums, work->error))
             return;
-        element *y = task_output(work, offset_of(part.first, op->shape));
+        element *y = work_output(work, offset_of(part.first, op->shape));
         axis_view size = as_fetched(op, part.size);
         if (op->turned) {
             divide_lines(at.cells, size.inner, exponentials, at.sums, size);
@@ -44,27 +44,27 @@ static int64_t group_start(const void *state, int64_t group) {
                      op->shape);
 }
 
-void plan_normalizing(plan *job, logits *op) {
-    plan_same_shape(job, &op->x);
+void plan_normalizing(op_plan *plan, logits *op) {
+    plan_same_shape(plan, &op->x);
     if (td_tensor_count(&op->x) == 0)
         return;
     /* Once a result has begun to stream, it is too late to refuse the call. */
-    if (op->labels.dtype && job->streamed)
-        plan_phase(job, check_labels, op->x.shape[0], 0.5);
-    plan_summaries(job, op);
+    if (op->labels.dtype && plan->streamed)
+        plan_phase(plan, check_labels, op->x.shape[0], 0.5);
+    plan_summaries(plan, op);
 
     axis_view shape = op->shape;
-    bool too_wide = job->streamed && shape.length * shape.inner * ELEMENT_BYTES > GROUP_BYTES;
+    bool too_wide = plan->streamed && shape.length * shape.inner * ELEMENT_BYTES > GROUP_BYTES;
     if (too_wide && op->levels == 0 && shape.length > MOST_RECOMPUTED)
-        plan_level(job, op);
+        plan_level(plan, op);
     op->result_block = op->block;
     if (op->levels > 0)
         op->result_block =
             (axis_view){1, larger(BLOCK_CELLS / shape.inner, 1), smaller(shape.inner, BLOCK_CELLS)};
     else if (too_wide)
         op->result_block.length = 1;
-    plan_blocks(job, normalize, shape, op->result_block,
+    plan_blocks(plan, normalize, shape, op->result_block,
                 op->levels > 0 ? op->result_block.length : shape.length);
-    job->groups.items = group_items(op);
-    job->groups.start = group_start;
+    plan->groups.items = group_items(op);
+    plan->groups.start = group_start;
 }

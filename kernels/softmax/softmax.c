@@ -7,11 +7,11 @@ static const arg_spec softmax_args[] = {
         .least = ANY_INTEGER),
 };
 
-static bool plan_softmax(void *state, plan *job, td_error *error) {
+static bool plan_softmax(void *state, op_plan *plan, td_error *error) {
     logits *op = state;
     if (!resolve_axis("axis", &op->x, &op->axis, error))
         return false;
-    plan_normalizing(job, op);
+    plan_normalizing(plan, op);
     return true;
 }
 

@@ -39,8 +39,8 @@ void fetch_piece(const logits *op, element *to, const element *array, axis_view 
     else if (part.size.inner == shape.inner)
         memcpy(to, from, (size_t)cells_in(part.size) * ELEMENT_BYTES);
     else
-        copy_block((block_target){to, .row_step = part.size.inner},
-                   (block_source){from, .row_step = shape.inner, .column_step = 1},
+        copy_block((block_target){to, .row_stride = part.size.inner},
+                   (block_source){from, .row_stride = shape.inner, .column_stride = 1},
                    (extent){1, part.size.length, part.size.inner});
 }
 
@@ -67,7 +67,7 @@ static int64_t cells_before(const logits *op, int level) {
     return cells;
 }
 
-static summaries level_at(const logits *op, const task *work, int level) {
+static summaries level_at(const logits *op, const struct work *work, int level) {
     if (level == 0)
         return (summaries){op->x.data, NULL, op->shape};
     axis_view shape = level_shape(op, level);
@@ -75,7 +75,7 @@ static summaries level_at(const logits *op, const task *work, int level) {
     return (summaries){maxima, maxima + cells_in(shape), shape};
 }
 
-static void summarize(const void *state, const task *work) {
+static void summarize(const void *state, const struct work *work) {
     const logits *op = state;
     int level = work->phase - op->first_phase;
     summaries from = level_at(op, work, level), to = level_at(op, work, level + 1);
@@ -97,7 +97,7 @@ static void summarize(const void *state, const task *work) {
     }
 }
 
-void measure_lines(const logits *op, const task *work, buffers at, piece lines) {
+void measure_lines(const logits *op, const struct work *work, buffers at, piece lines) {
     lines.first.length = 0;
     if (op->levels == 0) {
         lines.size.length = op->shape.length;
@@ -118,23 +118,24 @@ static axis_view choose_block(axis_view shape) {
                        smaller(shape.length, MOST_BLOCK_CELLS / inner), inner};
 }
 
-void plan_blocks(plan *job, phase_function *run, axis_view shape, axis_view block, int64_t length) {
-    plan_phase(job, run, cells_in(blocks_along(shape, block)),
+void plan_blocks(op_plan *plan, phase_function *run, axis_view shape, axis_view block,
+                 int64_t length) {
+    plan_phase(plan, run, cells_in(blocks_along(shape, block)),
                (double)(block.outer * block.inner) * (LINE_NS + CELL_NS * (double)length));
 }
 
-void plan_level(plan *job, logits *op) {
+void plan_level(op_plan *plan, logits *op) {
     axis_view shape = level_shape(op, op->levels++);
-    plan_blocks(job, summarize, shape, op->block, smaller(shape.length, op->block.length));
-    job->workspace_bytes = cells_before(op, op->levels + 1) * ELEMENT_BYTES;
+    plan_blocks(plan, summarize, shape, op->block, smaller(shape.length, op->block.length));
+    plan->workspace_bytes = cells_before(op, op->levels + 1) * ELEMENT_BYTES;
 }
 
-void plan_summaries(plan *job, logits *op) {
-    op->first_phase = job->phase_count;
+void plan_summaries(op_plan *plan, logits *op) {
+    op->first_phase = plan->phase_count;
     op->shape = view_along(&op->x, op->axis);
     op->block = choose_block(op->shape);
     op->turned = op->shape.inner == 1 ? op->shape.length < SHORT_ROW
                                       : op->shape.inner < LANES && op->block.outer == 1;
     while (op->block.length < op->shape.length && level_shape(op, op->levels).length > 1)
-        plan_level(job, op);
+        plan_level(plan, op);
 }

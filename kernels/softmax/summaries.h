@@ -56,12 +56,12 @@ void fetch_piece(const logits *op, element *to, const element *array, axis_view 
 
 /* Fills in the maxima and sums of a piece's lines. Without summaries, the buffers then have the
  * exponentials of those lines too, whole. */
-void measure_lines(const logits *op, const task *work, buffers at, piece lines)
+void measure_lines(const logits *op, const struct work *work, buffers at, piece lines)
     PER_VARIANT(measure_lines);
 
 /* Plans a phase with an item for each block, which works on lines of `length`. */
-void plan_blocks(plan *job, phase_function *run, axis_view shape, axis_view block, int64_t length)
-    PER_VARIANT(plan_blocks);
+void plan_blocks(op_plan *plan, phase_function *run, axis_view shape, axis_view block,
+                 int64_t length) PER_VARIANT(plan_blocks);
 
 /* Plans one more level of summaries. */
-void plan_level(plan *job, logits *op) PER_VARIANT(plan_level);
+void plan_level(op_plan *plan, logits *op) PER_VARIANT(plan_level);

@@ -56,19 +56,19 @@ static void note_source(job *work, source from) {
     step->sources[step->source_count++] = from;
 }
 
-static bool resolve_name(builder *build, td_text name, value *resolved) {
+static bool resolve_name(builder *build, td_text name, attribute *resolved) {
     job *work = build->work;
     td_text **label = tfind(&name, &build->labels, compare_texts);
     if (label) {
         job_step *step = CONTAINER_OF(*label, job_step, label);
-        *resolved = (value){.kind = VALUE_RESULT, .step = (size_t)(step - work->steps)};
+        *resolved = (attribute){.kind = ATTRIBUTE_RESULT, .step = (size_t)(step - work->steps)};
         return true;
     }
     stored *entry = store_find(work->scope->store, work->scope->own_names, name, build->error);
     if (!entry)
         return false;
     note_source(work, (source){.entry = stored_retain(entry)});
-    *resolved = (value){.kind = VALUE_TENSOR, .tensor = entry->tensor};
+    *resolved = (attribute){.kind = ATTRIBUTE_TENSOR, .tensor = entry->tensor};
     return true;
 }
 
@@ -83,7 +83,7 @@ static bool locate(builder *build, location place, td_tensor *tensor, extent *fo
     return true;
 }
 
-static bool resolve_map(builder *build, const msgpack_object *map, value *resolved) {
+static bool resolve_map(builder *build, const msgpack_object *map, attribute *resolved) {
     wire_tensor given;
     if (!decode_tensor(map, &given, build->error))
         return false;
@@ -97,12 +97,12 @@ static bool resolve_map(builder *build, const msgpack_object *map, value *resolv
         from.elements = (td_text){given.tensor.data, td_tensor_bytes(&given.tensor)};
     note_source(build->work, from);
     build->work->reads_message |= given.kind == TENSOR_INLINE;
-    *resolved = (value){.kind = VALUE_TENSOR, .tensor = given.tensor};
+    *resolved = (attribute){.kind = ATTRIBUTE_TENSOR, .tensor = given.tensor};
     return true;
 }
 
 static bool resolve_tensor(builder *build, const char *key, const msgpack_object *object,
-                           value *resolved) {
+                           attribute *resolved) {
     td_text name;
     if (td_read_text(object, &name))
         return decode_name(object, key, &name, build->error) &&
@@ -116,7 +116,7 @@ static bool resolve_tensor(builder *build, const char *key, const msgpack_object
 
 /* `values` is room for those that `step` gets. */
 static bool read_arguments(builder *build, const msgpack_object *args, step_call *step,
-                           value values[MAX_ARGS]) {
+                           attribute values[MAX_ARGS]) {
     const schema *known = operator_schema(step->op);
     msgpack_object_map map;
     if (!decode_map(args, "args", &map, build->error))
@@ -135,7 +135,7 @@ static bool read_arguments(builder *build, const msgpack_object *args, step_call
         const arg_spec *spec = &known->args[place];
         step->given[place] = &values[place];
         if (spec->type != ARG_TENSOR)
-            values[place] = decode_value(&entry->val);
+            values[place] = decode_attribute(&entry->val);
         else if (!resolve_tensor(build, spec->name, &entry->val, &values[place]))
             return false;
     }
@@ -144,7 +144,7 @@ static bool read_arguments(builder *build, const msgpack_object *args, step_call
 
 static bool add_operator(builder *build, const operator_row *op, const msgpack_object *args,
                          bool gives_result) {
-    value values[MAX_ARGS];
+    attribute values[MAX_ARGS];
     step_call step = {op, .streamed = gives_result && build->asked->delivery == DELIVER_STREAM};
     return read_arguments(build, args, &step, values) &&
            pipeline_add(build->work->line, &step, build->error);
@@ -217,7 +217,8 @@ static bool place_out(builder *build) {
 static bool direct_result(builder *build) {
     job *work = build->work;
     if (last_step(work)->store_name.length > 0 && work->delivery != DELIVER_INLINE) {
-        pipeline_add_copy(work->line, &(value){.kind = VALUE_RESULT, .step = work->step_count - 1});
+        pipeline_add_copy(work->line,
+                          &(attribute){.kind = ATTRIBUTE_RESULT, .step = work->step_count - 1});
         open_step(work);
     }
     if (work->delivery == DELIVER_STORE)
@@ -248,7 +249,7 @@ job *job_of_copy(const scope *where, const char *key, const msgpack_object *tens
     if (!build.work)
         return NULL;
     open_step(build.work);
-    value original;
+    attribute original;
     bool resolved = resolve_tensor(&build, key, tensor, &original);
     if (resolved)
         pipeline_add_copy(build.work->line, &original);

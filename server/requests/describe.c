@@ -68,13 +68,13 @@ void describe_load(msgpack_packer *packer, const service *shared) {
 }
 
 static void write_default(msgpack_packer *packer, const arg_spec *spec) {
-    value fallback =
-        spec->presence == ARG_DEFAULTED ? arg_default(spec) : (value){.kind = VALUE_OTHER};
-    if (fallback.kind == VALUE_NUMBER)
+    attribute fallback =
+        spec->presence == ARG_DEFAULTED ? arg_default(spec) : (attribute){.kind = ATTRIBUTE_OTHER};
+    if (fallback.kind == ATTRIBUTE_NUMBER)
         msgpack_pack_int64(packer, (int64_t)fallback.number);
-    else if (fallback.kind == VALUE_BOOL)
+    else if (fallback.kind == ATTRIBUTE_BOOL)
         write_flag(packer, fallback.flag);
-    else if (fallback.kind == VALUE_TEXT)
+    else if (fallback.kind == ATTRIBUTE_TEXT)
         td_write_text(packer, fallback.text);
     else
         msgpack_pack_nil(packer);

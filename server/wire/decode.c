@@ -107,33 +107,34 @@ bool decode_fields(const msgpack_object *object, const char *what, const char *c
     return true;
 }
 
-static value decode_scalar(const msgpack_object *object) {
+static attribute decode_scalar(const msgpack_object *object) {
     td_text text;
     if (td_read_text(object, &text))
-        return (value){.kind = VALUE_TEXT, .text = text};
+        return (attribute){.kind = ATTRIBUTE_TEXT, .text = text};
     switch (object ? object->type : MSGPACK_OBJECT_NIL) {
     case MSGPACK_OBJECT_BOOLEAN:
-        return (value){.kind = VALUE_BOOL, .flag = object->via.boolean};
+        return (attribute){.kind = ATTRIBUTE_BOOL, .flag = object->via.boolean};
     case MSGPACK_OBJECT_POSITIVE_INTEGER:
-        return value_of_unsigned(object->via.u64);
+        return attribute_of_unsigned(object->via.u64);
     case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        return value_of_signed(object->via.i64);
+        return attribute_of_signed(object->via.i64);
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:
-        return value_of_double(object->via.f64);
+        return attribute_of_double(object->via.f64);
     default:
-        return (value){.kind = VALUE_OTHER, .description = td_object_kind(object)};
+        return (attribute){.kind = ATTRIBUTE_OTHER, .description = td_object_kind(object)};
     }
 }
 
-value decode_value(const msgpack_object *object) {
+attribute decode_attribute(const msgpack_object *object) {
     if (!object || object->type != MSGPACK_OBJECT_ARRAY)
         return decode_scalar(object);
-    value numbers = {.kind = VALUE_LIST, .list.count = object->via.array.size};
+    attribute numbers = {.kind = ATTRIBUTE_LIST, .list.count = object->via.array.size};
     for (size_t i = 0; i < MIN(numbers.list.count, TD_MAX_RANK); i++) {
-        value item = decode_scalar(&object->via.array.ptr[i]);
-        if (item.kind != VALUE_NUMBER)
-            return (value){.kind = VALUE_OTHER, .description = "a list that is not of numbers"};
+        attribute item = decode_scalar(&object->via.array.ptr[i]);
+        if (item.kind != ATTRIBUTE_NUMBER)
+            return (attribute){.kind = ATTRIBUTE_OTHER,
+                               .description = "a list that is not of numbers"};
         numbers.list.items[i] = item.number;
     }
     return numbers;
@@ -141,9 +142,9 @@ value decode_value(const msgpack_object *object) {
 
 bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,
                   td_error *error) {
-    value given = decode_value(object);
+    attribute given = decode_attribute(object);
     int64_t integer;
-    if (!value_to_integer(&given, least, &integer, error))
+    if (!attribute_to_integer(&given, least, &integer, error))
         return blame(key, error);
     *count = (uint64_t)integer;
     return true;

@@ -4,7 +4,7 @@
  * or too_large unless they say otherwise, and take NULL for an absent object. */
 #pragma once
 
-#include "kernels/value.h"
+#include "kernels/attribute.h"
 #include "proto/message.h"
 #include "server/wire/input.h"
 
@@ -47,7 +47,7 @@ bool decode_fields(const msgpack_object *object, const char *what, const char *c
                    const msgpack_object **fields, td_error *error);
 
 /* Anything but a tensor. */
-value decode_value(const msgpack_object *object);
+attribute decode_attribute(const msgpack_object *object);
 
 /* In these, `key` is for the message. */
 bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,

@@ -13,7 +13,7 @@ enum { HUGE_PAGE = 2 << 20, SLICE_NS = 100000, MOST_THREADS = 1024 };
 
 typedef struct {
     step_call call;
-    value values[MAX_ARGS];
+    attribute values[MAX_ARGS];
     const void *weight;
     void *form;
 } parsed_step;
@@ -49,8 +49,8 @@ static void require(bool fine, const td_error *error) {
 }
 
 /* Reads numbers with a separator between them. */
-static value parse_numbers(char *text, const char *separator) {
-    value list = {VALUE_LIST};
+static attribute parse_numbers(char *text, const char *separator) {
+    attribute list = {ATTRIBUTE_LIST};
     for (char *item, *end; (item = strsep(&text, separator));) {
         double number = strtod(item, &end);
         if (end == item || *end || list.list.count == TD_MAX_RANK)
@@ -61,7 +61,7 @@ static value parse_numbers(char *text, const char *separator) {
 }
 
 static td_tensor parse_tensor(workload *work, char *text) {
-    value shape = parse_numbers(strsep(&text, ":"), "x");
+    attribute shape = parse_numbers(strsep(&text, ":"), "x");
     td_tensor tensor = {TD_FLOAT32, (int)shape.list.count};
     for (int i = 0; i < tensor.rank; i++)
         tensor.shape[i] = llrint(shape.list.items[i]);
@@ -75,15 +75,15 @@ static td_tensor parse_tensor(workload *work, char *text) {
 }
 
 /* A word that is no boolean goes as text, for the operator to refuse. */
-static value parse_value(workload *work, const arg_spec *spec, char *word) {
+static attribute parse_value(workload *work, const arg_spec *spec, char *word) {
     if (spec->type == ARG_TENSOR)
-        return (value){VALUE_TENSOR, .tensor = parse_tensor(work, word)};
+        return (attribute){ATTRIBUTE_TENSOR, .tensor = parse_tensor(work, word)};
     if (strcmp(word, "true") == 0 || strcmp(word, "false") == 0)
-        return (value){VALUE_BOOL, .flag = *word == 't'};
+        return (attribute){ATTRIBUTE_BOOL, .flag = *word == 't'};
     if (spec->type == ARG_BOOL || spec->type == ARG_CHOICE || spec->type == ARG_DTYPE)
-        return (value){VALUE_TEXT, .text = td_text_of(word)};
-    value numbers = parse_numbers(word, ",");
-    return numbers.list.count == 1 ? value_of_double(numbers.list.items[0]) : numbers;
+        return (attribute){ATTRIBUTE_TEXT, .text = td_text_of(word)};
+    attribute numbers = parse_numbers(word, ",");
+    return numbers.list.count == 1 ? attribute_of_double(numbers.list.items[0]) : numbers;
 }
 
 static void parse_argument(workload *work, parsed_step *step, char *word) {
@@ -107,7 +107,7 @@ static void parse_step(workload *work, parsed_step *step, size_t index, char **t
     if (!step->call.op)
         errx(1, "there is no operator %s", word);
     if (index > 0) {
-        step->values[0] = (value){VALUE_RESULT, .step = index - 1};
+        step->values[0] = (attribute){ATTRIBUTE_RESULT, .step = index - 1};
         step->call.given[0] = &step->values[0];
     }
     while ((word = strsep(text, " ")) && strcmp(word, "then") != 0)

@@ -22,16 +22,16 @@ static void write_tensor(msgpack_packer *packer, const td_tensor *tensor, bool i
     msgpack_pack_bin_with_body(packer, zeros, td_tensor_bytes(tensor));
 }
 
-static void write_value(msgpack_packer *packer, const value *given, bool is_inline) {
-    if (given->kind == VALUE_TENSOR) {
+static void write_value(msgpack_packer *packer, const attribute *given, bool is_inline) {
+    if (given->kind == ATTRIBUTE_TENSOR) {
         write_tensor(packer, &given->tensor, is_inline);
-    } else if (given->kind == VALUE_RESULT) {
+    } else if (given->kind == ATTRIBUTE_RESULT) {
         write_label(packer, given->step);
-    } else if (given->kind == VALUE_TEXT) {
+    } else if (given->kind == ATTRIBUTE_TEXT) {
         td_write_text(packer, given->text);
-    } else if (given->kind == VALUE_BOOL) {
+    } else if (given->kind == ATTRIBUTE_BOOL) {
         (given->flag ? msgpack_pack_true : msgpack_pack_false)(packer);
-    } else if (given->kind == VALUE_NUMBER) {
+    } else if (given->kind == ATTRIBUTE_NUMBER) {
         msgpack_pack_double(packer, given->number);
     } else {
         msgpack_pack_array(packer, given->list.count);

@@ -102,14 +102,15 @@ static argument new_argument(composer *from, const arg_spec *spec) {
     return integer_arg(spec->name, pick_number(from));
 }
 
-static td_tensor tensor_in(const composer *from, const value *given) {
-    return given->kind == VALUE_RESULT ? *pipeline_result(from->line, given->step) : given->tensor;
+static td_tensor tensor_in(const composer *from, const attribute *given) {
+    return given->kind == ATTRIBUTE_RESULT ? *pipeline_result(from->line, given->step)
+                                           : given->tensor;
 }
 
 /* The shape, or the size of a plane, of one of the first arguments of `earlier`. */
 static bool borrow_shape(composer *from, const call *earlier, const arg_spec *spec, argument *arg) {
-    const value *lender = &earlier->args[pick(from, 2) % earlier->count].value;
-    if (lender->kind != VALUE_TENSOR && lender->kind != VALUE_RESULT)
+    const attribute *lender = &earlier->args[pick(from, 2) % earlier->count].value;
+    if (lender->kind != ATTRIBUTE_TENSOR && lender->kind != ATTRIBUTE_RESULT)
         return false;
     td_tensor tensor = tensor_in(from, lender);
     integers axes = {spec->type == ARG_PAIR && tensor.rank > 2 ? 2 : tensor.rank};
@@ -127,7 +128,7 @@ static bool borrow(composer *from, const arg_spec *spec, call *next) {
     td_error error;
     argument arg = result_arg(spec->name, from->made.count - 1);
     bool is_common = schema_place(operator_schema(operator_find(td_text_of(earlier->op))), arg.name,
-                                  (const value *[MAX_ARGS]){0}, &(size_t){0}, &error);
+                                  (const attribute *[MAX_ARGS]){0}, &(size_t){0}, &error);
     if (way == 7)
         return false;
     if (is_common && (spec->type != ARG_TENSOR || way < 3)) {
@@ -173,8 +174,8 @@ static void try_another_call(composer *from) {
 static void keep_last_alone(composer *from) {
     call last = from->made.calls[from->made.count - 1];
     for (argument *arg = last.args; arg < last.args + last.count; arg++) {
-        if (arg->value.kind == VALUE_RESULT)
-            arg->value = (value){VALUE_TENSOR, .tensor = tensor_in(from, &arg->value)};
+        if (arg->value.kind == ATTRIBUTE_RESULT)
+            arg->value = (attribute){ATTRIBUTE_TENSOR, .tensor = tensor_in(from, &arg->value)};
     }
     from->made = (composition){{last}, 1};
 }
@@ -200,7 +201,7 @@ composition compose(const uint8_t *bytes, size_t size) {
 static bool is_small(const composition *made) {
     for (const call *step = made->calls; step < made->calls + made->count; step++) {
         for (const argument *arg = step->args; arg < step->args + step->count; arg++) {
-            if (arg->value.kind == VALUE_TENSOR && td_tensor_bytes(&arg->value.tensor) > 2048)
+            if (arg->value.kind == ATTRIBUTE_TENSOR && td_tensor_bytes(&arg->value.tensor) > 2048)
                 return false;
         }
     }

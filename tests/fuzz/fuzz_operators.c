@@ -51,7 +51,7 @@ static void fill(const td_tensor *tensor) {
 static void give_data(call *made) {
     for (argument *arg = made->args; arg < made->args + made->count; arg++) {
         td_tensor *tensor = &arg->value.tensor;
-        if (arg->value.kind != VALUE_TENSOR)
+        if (arg->value.kind != ATTRIBUTE_TENSOR)
             continue;
         size_t bytes = td_tensor_bytes(tensor);
         tensor->data = bytes > SMALL_BYTES ? vast_zeros : new_block(bytes, 0);

@@ -4,31 +4,31 @@
 #include <stdlib.h>
 
 argument tensor_arg(const char *name, td_tensor tensor) {
-    return (argument){td_text_of(name), {VALUE_TENSOR, .tensor = tensor}};
+    return (argument){td_text_of(name), {ATTRIBUTE_TENSOR, .tensor = tensor}};
 }
 
 argument result_arg(const char *name, size_t step) {
-    return (argument){td_text_of(name), {VALUE_RESULT, .step = step}};
+    return (argument){td_text_of(name), {ATTRIBUTE_RESULT, .step = step}};
 }
 
 argument number_arg(const char *name, double number) {
-    return (argument){td_text_of(name), value_of_double(number)};
+    return (argument){td_text_of(name), attribute_of_double(number)};
 }
 
 argument integer_arg(const char *name, int64_t integer) {
-    return (argument){td_text_of(name), value_of_signed(integer)};
+    return (argument){td_text_of(name), attribute_of_signed(integer)};
 }
 
 argument bool_arg(const char *name, bool flag) {
-    return (argument){td_text_of(name), {VALUE_BOOL, .flag = flag}};
+    return (argument){td_text_of(name), {ATTRIBUTE_BOOL, .flag = flag}};
 }
 
 argument text_arg(const char *name, const char *text) {
-    return (argument){td_text_of(name), {VALUE_TEXT, .text = td_text_of(text)}};
+    return (argument){td_text_of(name), {ATTRIBUTE_TEXT, .text = td_text_of(text)}};
 }
 
 argument list_arg(const char *name, integers list) {
-    argument arg = {td_text_of(name), {VALUE_LIST, .list = {(size_t)list.count}}};
+    argument arg = {td_text_of(name), {ATTRIBUTE_LIST, .list = {(size_t)list.count}}};
     for (int i = 0; i < list.count; i++)
         arg.value.list.items[i] = (double)list.items[i];
     return arg;
@@ -51,17 +51,17 @@ call with_arg(call base, argument arg) {
     return base;
 }
 
-static void print_value(FILE *file, const value *given) {
-    if (given->kind == VALUE_TENSOR) {
+static void print_value(FILE *file, const attribute *given) {
+    if (given->kind == ATTRIBUTE_TENSOR) {
         fprintf(file, "%s%s", td_dtype_name(given->tensor.dtype),
                 td_shape_phrase(&given->tensor).string);
-    } else if (given->kind == VALUE_RESULT) {
+    } else if (given->kind == ATTRIBUTE_RESULT) {
         fprintf(file, "@%zu", given->step);
-    } else if (given->kind == VALUE_LIST) {
+    } else if (given->kind == ATTRIBUTE_LIST) {
         for (size_t i = 0; i < given->list.count && i < TD_MAX_RANK; i++)
             fprintf(file, "%s%.15g", i ? "," : "", given->list.items[i]);
     } else {
-        fputs(value_phrase(given).string, file);
+        fputs(attribute_phrase(given).string, file);
     }
 }
 

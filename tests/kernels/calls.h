@@ -5,7 +5,7 @@
 
 typedef struct {
     td_text name;
-    value value;
+    attribute value;
 } argument;
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Pooling and its gradients, one tap at a time. */
 #pragma once
 
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/windows.h"
 

@@ -55,16 +55,16 @@ static void *poisoned_scratch(void) {
     return memset(room.start, NOT_A_NUMBER, POISONED_SCRATCH_BYTES);
 }
 
-static void prepare_value(trial *run, pipeline *line, value *given) {
-    if (given->kind == VALUE_RESULT)
+static void prepare_value(trial *run, pipeline *line, attribute *given) {
+    if (given->kind == ATTRIBUTE_RESULT)
         given->step = run->step_of_call[given->step];
-    if (given->kind != VALUE_TENSOR || !given->tensor.data)
+    if (given->kind != ATTRIBUTE_TENSOR || !given->tensor.data)
         return;
     size_t bytes = td_tensor_bytes(&given->tensor);
     given->tensor.data = memcpy(guarded(run, bytes, 1), given->tensor.data, bytes);
     if (run->manner == RUN_CHAINED) {
         pipeline_add_copy(line, given);
-        *given = (value){VALUE_RESULT, .step = line->count - 1};
+        *given = (attribute){ATTRIBUTE_RESULT, .step = line->count - 1};
     }
 }
 

@@ -1,4 +1,4 @@
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 #include "tests/kernels/harness.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/runner.h"
 #include "tests/kernels/windows.h"

@@ -69,9 +69,9 @@ static call random_call(argument x, td_tensor like, argument other) {
 
 static call on_plain_tensors(const graph *steps, call linked) {
     for (size_t i = 0; i < linked.count; i++) {
-        value *given = &linked.args[i].value;
-        if (given->kind == VALUE_RESULT)
-            *given = (value){VALUE_TENSOR, .tensor = steps->results[given->step]};
+        attribute *given = &linked.args[i].value;
+        if (given->kind == ATTRIBUTE_RESULT)
+            *given = (attribute){ATTRIBUTE_TENSOR, .tensor = steps->results[given->step]};
     }
     return linked;
 }
@@ -180,7 +180,7 @@ TEST(a_convolution_rectifies_its_own_result) {
 TEST(spans_are_as_long_as_asked_and_leave_no_gap) {
     td_tensor x = shape_only(TD_INT64, SHAPE(3, 1000003));
     pipeline *line = planned(NULL, 0);
-    pipeline_add_copy(line, &(value){VALUE_TENSOR, .tensor = x});
+    pipeline_add_copy(line, &(attribute){ATTRIBUTE_TENSOR, .tensor = x});
     pipeline_arrange(line);
     result_span span = {0};
     while (span.last < pipeline_phase(line, 0).items) {

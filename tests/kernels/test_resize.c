@@ -1,6 +1,6 @@
 #include "tests/kernels/harness.h"
 
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 
 #include <math.h>
 #include <string.h>

@@ -58,7 +58,7 @@ TEST(integers_are_whole_and_within_the_limit) {
 TEST(a_seed_keeps_all_its_bits) {
     const arg_spec spec = {.type = ARG_SEED};
     uint64_t seed;
-    read_or_fail(spec, (argument){.value = value_of_unsigned(UINT64_MAX - 1)}, &seed);
+    read_or_fail(spec, (argument){.value = attribute_of_unsigned(UINT64_MAX - 1)}, &seed);
     assert_true(seed == UINT64_MAX - 1);
     read_or_fail(spec, number_arg("", -2), &seed);
     assert_true(seed == UINT64_MAX - 1);
@@ -76,10 +76,10 @@ TEST(each_type_says_what_it_expected) {
         {{.type = ARG_FLOAT}, text_arg("", "1\n"), "\"1\\x0a\""},
         {{.type = ARG_FLOAT, .finite = true}, number_arg("", INFINITY), "finite"},
         {{.type = ARG_BOOL}, number_arg("", 1), "true or false"},
-        {{.type = ARG_LIST}, {.value = {VALUE_LIST, .list = {9}}}, "a list of 9"},
+        {{.type = ARG_LIST}, {.value = {ATTRIBUTE_LIST, .list = {9}}}, "a list of 9"},
         {{.type = ARG_CHOICE, .choices = colours}, text_arg("", "blue"), "red, green"},
         {{.type = ARG_DTYPE}, text_arg("", "float16"), "float16"},
-        {{.type = ARG_DTYPE}, {.value = {VALUE_OTHER, .description = "a map"}}, "a map"},
+        {{.type = ARG_DTYPE}, {.value = {ATTRIBUTE_OTHER, .description = "a map"}}, "a map"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_unreadable(cases[i].spec, cases[i].arg, TD_INVALID_ARGUMENT, cases[i].part);

@@ -1,4 +1,4 @@
-#include "kernels/plan.h"
+#include "kernels/op_plan.h"
 #include "tests/kernels/harness.h"
 
 static integers enlarged_shape(td_tensor x, pair scale) {

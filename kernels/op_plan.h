@@ -24,19 +24,19 @@ enum {
 };
 
 /* Some items of a phase. Workspace, form and scratch are aligned to 64 bytes. */
-typedef struct {
+struct work {
     int phase; /* its number in the plan */
     int64_t first, last;
     void *output; /* the result's element number `output_start` */
     int64_t output_start;
-    void *workspace, *form, *scratch;
+    void *workspace, *packed, *scratch;
     td_error *error; /* to be set on meeting a bad value, such as a label out of range */
-} task;
+};
 
-typedef void phase_function(const void *state, const task *work);
+typedef void phase_function(const void *state, const struct work *work);
 
 /* Consecutive cells of the result: whole planes, or whole rows of one plane, or part of one row. */
-typedef struct {
+struct tile {
     int64_t plane, planes, row, rows, column, columns;
     int64_t start, count; /* the same, as elements of the whole result */
     void *output;         /* the first of them */
@@ -45,14 +45,14 @@ typedef struct {
     const void *sources[MAX_TENSOR_ARGS]; /* plane number `plane` of each of tiling.sources */
     const void *workspace;
     void *scratch;
-} tile;
+};
 
-typedef void tile_function(const void *state, const tile *part);
+typedef void tile_function(const void *state, const struct tile *tile);
 
 /* A last phase that can compute any tile of the result. Most operators need nothing else. */
 typedef struct {
     tile_function *run;
-    double cell_ns; /* a guess at the time for one cell of the result, on one core */
+    double element_ns; /* a guess at the time for one cell of the result, on one core */
     /* The tensors, in the state, that fall into as many planes as the result does, each needed for
      * its own plane of the result alone. Read them through tile.sources: after fusion, they have no
      * data. Any may be NULL. */
@@ -72,8 +72,8 @@ typedef struct {
 } phase;
 
 typedef struct {
-    td_tensor output; /* comes with the call's dtype, and rank 0 */
-    bool streamed;    /* comes set if `groups` will be used */
+    td_tensor results[1]; /* comes with the call's dtype, and rank 0 */
+    bool streamed;        /* comes set if `groups` will be used */
 
     phase phases[MAX_PHASES];
     int phase_count;
@@ -94,34 +94,34 @@ typedef struct {
         const td_tensor *source;
         uint64_t key;
         int64_t bytes;
-    } form;
+    } packed;
 
     /* Optional: a flag in the state. If it has been set by the time that the work runs, the
-     * operator writes vec_rectify of its result, which saves a step. */
+     * operator writes vec_relu of its result, which saves a step. */
     bool *rectify;
-} plan;
+} op_plan;
 
 /* A tensor's last two axes. Missing ones count as 1. */
 pair plane_size(const td_tensor *tensor);
 
 /* Gives the result the shape of `like`. */
-void plan_same_shape(plan *job, const td_tensor *like);
+void plan_same_shape(op_plan *plan, const td_tensor *like);
 
 /* Gives the result the first `leading` axes of `like`, and then `axes`. Fails beyond the limits, so
  * that afterwards any product of the result's axes is safe. */
-bool plan_shape(plan *job, const td_tensor *like, int leading, integers axes, td_error *error);
+bool plan_shape(op_plan *plan, const td_tensor *like, int leading, integers axes, td_error *error);
 
 /* The same, for `like` with planes of another size. */
-bool plan_planes(plan *job, const td_tensor *like, pair size, td_error *error);
+bool plan_planes(op_plan *plan, const td_tensor *like, pair size, td_error *error);
 
 /* Fails unless the argument called `name` has the shape of `expected`. */
 bool require_shape(const char *name, const td_tensor *given, const td_tensor *expected,
                    td_error *error);
 
-void plan_phase(plan *job, phase_function *run, int64_t items, double item_ns);
+void plan_phase(op_plan *plan, phase_function *run, int64_t items, double item_ns);
 
 /* Comes after the shape. */
-void plan_tiles(plan *job, tiling tiles);
+void plan_tiles(op_plan *plan, tiling tiles);
 
 /* Tiles that copy a tensor with as many bytes as the result. */
-void plan_copy(plan *job, const td_tensor *source);
+void plan_copy(op_plan *plan, const td_tensor *source);

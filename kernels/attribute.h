@@ -4,18 +4,18 @@
 #include "proto/tensor.h"
 
 typedef enum {
-    VALUE_NUMBER,
-    VALUE_BOOL,
-    VALUE_TEXT,
-    VALUE_LIST,   /* of numbers */
-    VALUE_TENSOR, /* one that has passed td_tensor_check; its data may start at any byte */
-    VALUE_RESULT, /* the tensor that an earlier step of the same pipeline gives */
-    VALUE_OTHER,  /* nothing that an operator takes */
-} value_kind;
+    ATTRIBUTE_NUMBER,
+    ATTRIBUTE_BOOL,
+    ATTRIBUTE_TEXT,
+    ATTRIBUTE_LIST,   /* of numbers */
+    ATTRIBUTE_TENSOR, /* one that has passed td_tensor_check; its data may start at any byte */
+    ATTRIBUTE_RESULT, /* the tensor that an earlier step of the same pipeline gives */
+    ATTRIBUTE_OTHER,  /* nothing that an operator takes */
+} attribute_kind;
 
 /* Numbers are doubles, which hold every integer within the limits exactly. */
 typedef struct {
-    value_kind kind;
+    attribute_kind kind;
     union {
         struct {
             double number;
@@ -29,16 +29,16 @@ typedef struct {
         } list;
         td_tensor tensor;
         size_t step;
-        const char *description; /* of a VALUE_OTHER, such as "a map" */
+        const char *description; /* of a ATTRIBUTE_OTHER, such as "a map" */
     };
-} value;
+} attribute;
 
-value value_of_signed(int64_t number);
-value value_of_unsigned(uint64_t number);
-value value_of_double(double number);
+attribute attribute_of_signed(int64_t number);
+attribute attribute_of_unsigned(uint64_t number);
+attribute attribute_of_double(double number);
 
 /* What came, for a message: `1.5`, `"mirror"`, `a list of 3`. */
-td_phrase value_phrase(const value *given);
+td_phrase attribute_phrase(const attribute *given);
 
 /* Reads a whole number of at least `least`. One beyond 2^40, either way, is too_large. */
-bool value_to_integer(const value *given, int64_t least, int64_t *integer, td_error *error);
+bool attribute_to_integer(const attribute *given, int64_t least, int64_t *integer, td_error *error);

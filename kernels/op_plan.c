@@ -1,0 +1,98 @@
+#include "kernels/op_plan.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+/* An item of tiles is the largest of planes, rows and cells that takes under LONGEST_NS, and enough
+ * of them to take SHORTEST_NS. */
+enum { SHORTEST_NS = 2000, LONGEST_NS = 40000 };
+
+pair plane_size(const td_tensor *tensor) {
+    int rank = tensor->rank;
+    return (pair){rank >= 2 ? tensor->shape[rank - 2] : 1, rank >= 1 ? tensor->shape[rank - 1] : 1};
+}
+
+void plan_same_shape(op_plan *plan, const td_tensor *like) {
+    plan->results[0].rank = like->rank;
+    memcpy(plan->results[0].shape, like->shape, sizeof like->shape);
+}
+
+bool plan_shape(op_plan *plan, const td_tensor *like, int leading, integers axes, td_error *error) {
+    td_tensor *output = &plan->results[0];
+    if (leading + axes.count > TD_MAX_RANK)
+        return td_fail(error, TD_INVALID_ARGUMENT, "the result would have %d axes, more than %d",
+                       leading + axes.count, TD_MAX_RANK);
+    output->rank = leading + axes.count;
+    for (int i = 0; i < output->rank; i++)
+        output->shape[i] = i < leading ? like->shape[i] : axes.items[i - leading];
+    if (td_tensor_check(output, error))
+        return true;
+    td_error_prefix(error, "the result: ");
+    return false;
+}
+
+bool plan_planes(op_plan *plan, const td_tensor *like, pair size, td_error *error) {
+    return plan_shape(plan, like, like->rank - 2, (integers){2, {size.height, size.width}}, error);
+}
+
+bool require_shape(const char *name, const td_tensor *given, const td_tensor *expected,
+                   td_error *error) {
+    return td_same_shape(given, expected) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "%s: expected the shape %s, got %s", name,
+                   td_shape_phrase(expected).string, td_shape_phrase(given).string);
+}
+
+void plan_phase(op_plan *plan, phase_function *run, int64_t items, double item_ns) {
+    assert(plan->phase_count < MAX_PHASES);
+    plan->phases[plan->phase_count++] = (phase){run, items, item_ns};
+}
+
+static int64_t choose_grain(const tiling *tiles, int64_t max_elements) {
+    int64_t longest = clamp((int64_t)(LONGEST_NS / tiles->element_ns), 1, max_elements);
+    int64_t shortest = clamp((int64_t)(SHORTEST_NS / tiles->element_ns), 1, longest);
+    int64_t plane = tiles->rows * tiles->columns;
+    if (plane <= longest)
+        return plane * larger(shortest / plane, 1);
+    if (tiles->columns <= longest)
+        return tiles->columns * larger(shortest / tiles->columns, 1);
+    return longest;
+}
+
+/* In whole planes or rows, and leaving several items. */
+static int64_t grain_for_setup(const tiling *tiles, int64_t max_elements) {
+    enum { SETUPS = 10, LEAST_ITEMS = 4 };
+    int64_t plane = tiles->rows * tiles->columns;
+    int64_t elements =
+        (int64_t)(fmin(SETUPS * tiles->setup_ns, LONGEST_TILES_NS) / tiles->element_ns);
+    elements = smaller(smaller(elements, max_elements), tiles->planes * plane / LEAST_ITEMS);
+    int64_t unit = elements >= plane ? plane : tiles->columns;
+    return elements / unit * unit;
+}
+
+void plan_tiles(op_plan *plan, tiling tiles) {
+    int64_t count = td_tensor_count(&plan->results[0]);
+    if (count == 0)
+        return;
+    if (tiles.rows == 0) {
+        tiles.rows = plane_size(&plan->results[0]).height;
+        tiles.columns = plane_size(&plan->results[0]).width;
+    }
+    assert(tiles.element_ns > 0 && count % (tiles.rows * tiles.columns) == 0);
+    tiles.planes = count / (tiles.rows * tiles.columns);
+    int64_t max_elements = GROUP_BYTES / (int64_t)td_dtype_size(plan->results[0].dtype);
+    tiles.grain = choose_grain(&tiles, max_elements);
+    if (tiles.setup_ns > 0)
+        tiles.grain = larger(tiles.grain, grain_for_setup(&tiles, max_elements));
+    plan->tiles = tiles;
+}
+
+static void copy_tile(const void *state, const struct tile *tile) {
+    (void)state;
+    memcpy(tile->output, tile->sources[0], tile->bytes);
+}
+
+void plan_copy(op_plan *plan, const td_tensor *source) {
+    double element_ns = 0.05 * (double)td_dtype_size(source->dtype);
+    plan_tiles(plan, (tiling){copy_tile, element_ns, .sources = {source}, .rows = 1, .columns = 1});
+}

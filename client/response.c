@@ -29,7 +29,7 @@ static bool read_error(const msgpack_object *pair, td_error *error) {
     if (!items || !td_read_text(&items[0], &name) || !td_read_text(&items[1], &message))
         return false;
     td_escape(message, error->message, sizeof error->message);
-    if (!td_code_parse(name, &error->code) || error->code == TD_OK || error->code > TD_PROTOCOL) {
+    if (!td_code_parse(name, &error->code) || !td_code_is_sent(error->code)) {
         error->code = TD_PROTOCOL;
         td_error_prefix(error, "%s: ", td_quote(name).string);
     }

@@ -36,6 +36,7 @@ foreach(definition IN LISTS definitions)
       list(APPEND ${set}_variants ${member})
     endif()
   endforeach()
+  list(REMOVE_DUPLICATES ${set}_variants)
 endforeach()
 
 # Sets VARIANT_sources from the families' tables, and leaves the other files in `sources`.

@@ -4,6 +4,7 @@
 #include "proto/tensor.h"
 
 typedef enum {
+    ATTRIBUTE_NONE, /* not given */
     ATTRIBUTE_NUMBER,
     ATTRIBUTE_BOOL,
     ATTRIBUTE_TEXT,
@@ -24,8 +25,8 @@ typedef struct {
         bool flag;
         td_text text;
         struct {
-            size_t count; /* may be more than `items` holds */
-            double items[TD_MAX_RANK];
+            size_t count;
+            const double *items; /* not owned */
         } list;
         td_tensor tensor;
         size_t step;

@@ -7,5 +7,26 @@
 #define UINT8_ONLY(each, ...) each(TD_UINT8, uint8, __VA_ARGS__)
 #define FLOATS(each, ...) FLOAT32_ONLY(each, __VA_ARGS__) each(TD_FLOAT64, float64, __VA_ARGS__)
 #define FLOATS_AND_UINT8(each, ...) FLOATS(each, __VA_ARGS__) UINT8_ONLY(each, __VA_ARGS__)
+#define BOOL_ONLY(each, ...) each(TD_BOOL8, uint8, __VA_ARGS__)
+#define INTEGERS(each, ...) each(TD_INT32, int32, __VA_ARGS__) each(TD_INT64, int64, __VA_ARGS__)
+#define NUMBERS(each, ...) FLOATS(each, __VA_ARGS__) INTEGERS(each, __VA_ARGS__)
+#define NUMBERS_AND_BOOL(each, ...) NUMBERS(each, __VA_ARGS__) BOOL_ONLY(each, __VA_ARGS__)
+
+/* For code that only moves elements: one variant for each element size. */
+#define BY_SIZE(each, ...)                                                         \
+    each(TD_BOOL8, size1, __VA_ARGS__) each(TD_UINT8, size1, __VA_ARGS__)           \
+    each(TD_INT8, size1, __VA_ARGS__) each(TD_INT16, size2, __VA_ARGS__)           \
+    each(TD_UINT16, size2, __VA_ARGS__) each(TD_FLOAT16, size2, __VA_ARGS__)       \
+    each(TD_FLOAT32, size4, __VA_ARGS__) each(TD_INT32, size4, __VA_ARGS__)        \
+    each(TD_FLOAT64, size8, __VA_ARGS__) each(TD_INT64, size8, __VA_ARGS__)
+
+/* For code that makes views, or looks at the dtype itself: one variant for all. */
+#define ANY_DTYPE(each, ...)                                                       \
+    each(TD_BOOL8, float32, __VA_ARGS__) each(TD_UINT8, float32, __VA_ARGS__)       \
+    each(TD_INT8, float32, __VA_ARGS__) each(TD_INT16, float32, __VA_ARGS__)       \
+    each(TD_UINT16, float32, __VA_ARGS__) each(TD_FLOAT16, float32, __VA_ARGS__)   \
+    each(TD_FLOAT32, float32, __VA_ARGS__) each(TD_INT32, float32, __VA_ARGS__)    \
+    each(TD_FLOAT64, float32, __VA_ARGS__) each(TD_INT64, float32, __VA_ARGS__)
+
 #define ALL_DTYPES(each, ...) FLOATS_AND_UINT8(each, __VA_ARGS__) each(TD_INT64, int64, __VA_ARGS__)
 /* clang-format on */

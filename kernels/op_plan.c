@@ -36,6 +36,11 @@ bool plan_planes(op_plan *plan, const td_tensor *like, pair size, td_error *erro
     return plan_shape(plan, like, like->rank - 2, (integers){2, {size.height, size.width}}, error);
 }
 
+void plan_same_layout(op_plan *plan, const view *like) {
+    view result = view_dense_like(&plan->results[0], like);
+    memcpy(plan->strides, result.strides, sizeof plan->strides);
+}
+
 bool require_shape(const char *name, const td_tensor *given, const td_tensor *expected,
                    td_error *error) {
     return td_same_shape(given, expected) ||

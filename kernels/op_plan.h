@@ -1,50 +1,64 @@
-/* What an operator's `plan` function fills in: the result's shape, and the work that makes it.
+/* What an operator's plan function fills in: the shapes of its results, and the work that makes
+ * them.
  *
- * Planning checks the arguments, reads no element, and takes a time that does not grow with the
- * tensors. The work is a few phases, each a count of independent items, with a barrier between two.
- * Only the last phase touches the result, and it writes all of it. If the result is empty, no phase
- * runs.
+ * Planning checks the arguments, and takes a time that does not grow with the tensors. It sees no
+ * address: the tensors in the state have a NULL `data`, and the work gets the addresses when it
+ * runs. One plan may run on several sets of buffers at once, so the work only reads the state.
+ *
+ * The work is a few phases, each a count of independent items, with a barrier between two. Only the
+ * last phase touches the results, and it writes all of them. If they are empty, no phase runs.
  *
  * Three rules hold for all work:
  * - An element's bits depend on the arguments and the instruction set alone: never on how items are
- *   grouped or tiles are cut, on `streamed`, or on an address.
+ *   grouped or tiles are cut, on `streamed` or `row_major`, or on an address. Unless `in_model` is
+ *   set, they do not depend on the inputs' strides either.
  * - An item takes a millisecond or so at most, whatever the shapes. Cancellation waits for it.
  * - The workspace does not grow with the result, which may be streamed and larger than memory. */
 #pragma once
 
 #include "kernels/counts.h"
 #include "kernels/schema.h"
+#include "kernels/view.h"
 
 enum {
     MAX_PHASES = 6,
-    STATE_BYTES = 1280,      /* an operator's arguments, and what its plan derives from them */
+    MAX_RESULTS = 2,
+    MAX_TILE_SOURCES = 3,
+    STATE_BYTES = 4096,      /* an operator's arguments, and what its plan derives from them */
     SCRATCH_BYTES = 2 << 20, /* each thread's own; it holds nothing from one call to the next */
     GROUP_BYTES = 4 << 20,
     LONGEST_TILES_NS = 250000,
 };
 
-/* Some items of a phase. Workspace, form and scratch are aligned to 64 bytes. */
+/* Some items of a phase, and the memory that they work on. The workspace, the packed weight and the
+ * scratch are aligned to 64 bytes. Tensors need not be aligned at all. */
 struct work {
     int phase; /* its number in the plan */
     int64_t first, last;
-    void *output; /* the result's element number `output_start` */
-    int64_t output_start;
+    const void *const *inputs;     /* the first element of each of op_plan.inputs; NULL if absent */
+    void *output;                  /* element number `output_start` of the first result */
+    int64_t output_start;          /* 0 unless that is streamed */
+    const int64_t *output_strides; /* see op_plan.strided_result */
+    void *const *results;          /* the first element of each result but a streamed one */
     void *workspace, *packed, *scratch;
     td_error *error; /* to be set on meeting a bad value, such as a label out of range */
 };
 
 typedef void phase_function(const void *state, const struct work *work);
 
-/* Consecutive cells of the result: whole planes, or whole rows of one plane, or part of one row. */
+/* Elements that are consecutive in the first result's memory: whole planes, or whole rows of one
+ * plane, or part of one row. */
 struct tile {
     int64_t plane, planes, row, rows, column, columns;
     int64_t start, count; /* the same, as elements of the whole result */
     void *output;         /* the first of them */
-    int64_t within;       /* its place in its plane */
+    int64_t within;       /* its offset in its plane */
     size_t bytes;
-    const void *sources[MAX_TENSOR_ARGS]; /* plane number `plane` of each of tiling.sources */
+    const void *sources[MAX_TILE_SOURCES]; /* plane number `plane` of each of tiling.sources */
+    const void *const *inputs;             /* as in struct work, for all that are not sources */
     const void *workspace;
     void *scratch;
+    td_error *error;
 };
 
 typedef void tile_function(const void *state, const struct tile *tile);
@@ -52,17 +66,17 @@ typedef void tile_function(const void *state, const struct tile *tile);
 /* A last phase that can compute any tile of the result. Most operators need nothing else. */
 typedef struct {
     tile_function *run;
-    double element_ns; /* a guess at the time for one cell of the result, on one core */
-    /* The tensors, in the state, that fall into as many planes as the result does, each needed for
-     * its own plane of the result alone. Read them through tile.sources: after fusion, they have no
-     * data. Any may be NULL. */
-    const td_tensor *sources[MAX_TENSOR_ARGS];
-    /* How to see the result. Left at 0, rows and columns are its last two axes. */
+    double element_ns; /* a guess at the time for one element of the result, on one core */
+    /* The row-major tensor arguments, in the state, that fall into as many planes as the result
+     * does, each needed for its own plane of the result alone. Read them through tile.sources:
+     * after fusion, only a few of their planes exist at a time. Any may be NULL. */
+    const td_tensor *sources[MAX_TILE_SOURCES];
+    /* The size of a plane. Left at 0, rows and columns are the result's last two axes. */
     int64_t rows, columns;
-    /* What each tile takes on top of its cells, for a table or a border that its neighbours compute
-     * too. Items grow to be worth that, up to LONGEST_TILES_NS. */
+    /* What each tile takes on top of its elements, for a table or a border that its neighbours
+     * compute too. Items grow to be worth that, up to LONGEST_TILES_NS. */
     double setup_ns;
-    int64_t planes, grain; /* derived: `grain` is the cells in an item */
+    int64_t planes, grain; /* derived: `grain` is the elements in an item */
 } tiling;
 
 typedef struct {
@@ -72,33 +86,57 @@ typedef struct {
 } phase;
 
 typedef struct {
-    td_tensor results[1]; /* comes with the call's dtype, and rank 0 */
-    bool streamed;        /* comes set if `groups` will be used */
+    /* The tensor arguments in the order of the schema, and then those of an ARG_TENSORS. An absent
+     * one has dtype 0. Each is row-major unless its arg_spec says `strided`. The plan function may
+     * replace an input's strides by those of any dense layout, and is then given such a copy. */
+    view *inputs;
+    size_t input_count;
+
+    bool streamed;        /* `groups` will be used, if the last phase is not tiles */
+    bool row_major;       /* any other layout of the first result would cost a copy */
+    bool in_model;        /* the order of a sum may depend on the strides, and denormals are 0 */
+    bool batch_invariant; /* nor may a bit depend on how many samples share the call */
+
+    /* The plan function fills in the rest. */
+
+    td_tensor results[MAX_RESULTS]; /* each comes with the call's dtype, and rank 0 */
+    /* Of the first result: any dense layout. Left at 0, it is row-major, as other results are. */
+    int64_t strides[TD_MAX_RANK];
+    /* The work takes the first result's strides from work.output_strides. The axis with a stride of
+     * 1 keeps it, and the others may grow. This lets it write into its place in a concat. */
+    bool strided_result;
+
+    /* In place of work: the result is a view of input 0, with `strides`, from this element on. */
+    bool is_view;
+    int64_t view_offset;
+
+    /* In place of work: the result is all the inputs, one after another along this axis. The
+     * planner has their producers write there, or else copies them. */
+    bool is_concat;
+    int concat_axis;
 
     phase phases[MAX_PHASES];
     int phase_count;
     tiling tiles; /* follows the phases, if it has a `run` */
     int64_t workspace_bytes;
+    double flops; /* of the plain algorithm, for a profile; may be left at 0 */
 
     /* For streaming a last phase that is not tiles. Every `items` of its items, and the rest at the
-     * end, write consecutive elements of the result from start(group) on: GROUP_BYTES at most. */
+     * end, write consecutive elements of the result from start(group) on: GROUP_BYTES at most.
+     * Without this, a streamed result is computed whole and then copied. */
     struct {
         int64_t items;
         int64_t (*start)(const void *state, int64_t group);
     } groups;
 
-    /* Optional. The first phase does nothing but make task.form from `source`, and is skipped if
-     * the caller has kept that from an earlier call. The key tells it from every other form that
-     * any operator could make of that tensor. */
+    /* Optional. The first phase only makes work.packed from the row-major argument `source`, and
+     * reads no other input. It is skipped where that has been kept from an earlier call. The key
+     * tells it from every other packing that any operator could make of that tensor. */
     struct {
         const td_tensor *source;
         uint64_t key;
         int64_t bytes;
     } packed;
-
-    /* Optional: a flag in the state. If it has been set by the time that the work runs, the
-     * operator writes vec_relu of its result, which saves a step. */
-    bool *rectify;
 } op_plan;
 
 /* A tensor's last two axes. Missing ones count as 1. */
@@ -113,6 +151,9 @@ bool plan_shape(op_plan *plan, const td_tensor *like, int leading, integers axes
 
 /* The same, for `like` with planes of another size. */
 bool plan_planes(op_plan *plan, const td_tensor *like, pair size, td_error *error);
+
+/* Gives the result, which has its shape, the dense layout with its axes in the order of `like`. */
+void plan_same_layout(op_plan *plan, const view *like);
 
 /* Fails unless the argument called `name` has the shape of `expected`. */
 bool require_shape(const char *name, const td_tensor *given, const td_tensor *expected,

@@ -64,6 +64,25 @@ static bool read_list(const arg_spec *spec, const attribute *given, void *field,
     return true;
 }
 
+static bool read_tensors(const arg_spec *spec, const attribute *given, void *field,
+                         td_error *error) {
+    (void)spec;
+    (void)field;
+    return mismatch("a list of tensors", given, error);
+}
+
+/* The field points into the attribute. */
+static bool read_numbers(const arg_spec *spec, const attribute *given, void *field,
+                         td_error *error) {
+    (void)spec;
+    if (given->kind != ATTRIBUTE_NUMBER && given->kind != ATTRIBUTE_LIST)
+        return mismatch("a number, or a list of numbers", given, error);
+    *(number_list *)field = given->kind == ATTRIBUTE_LIST
+                                ? (number_list){given->list.count, given->list.items}
+                                : (number_list){1, &given->number};
+    return true;
+}
+
 static bool is_number_or_list_of(const attribute *given, size_t count) {
     return given->kind == ATTRIBUTE_NUMBER ||
            (given->kind == ATTRIBUTE_LIST && given->list.count == count);
@@ -117,11 +136,12 @@ static const struct {
     const char *name;
     bool (*read)(const arg_spec *spec, const attribute *given, void *field, td_error *error);
 } types[] = {
-    [ARG_TENSOR] = {"tensor", read_tensor}, [ARG_INTEGER] = {"integer", read_integer},
-    [ARG_SEED] = {"integer", read_seed},    [ARG_FLOAT] = {"float", read_float},
-    [ARG_BOOL] = {"bool", read_bool},       [ARG_PAIR] = {"pair", read_pair},
-    [ARG_PADS] = {"pads", read_pads},       [ARG_LIST] = {"list", read_list},
-    [ARG_CHOICE] = {"choice", read_choice}, [ARG_DTYPE] = {"dtype", read_dtype},
+    [ARG_TENSOR] = {"tensor", read_tensor},    [ARG_INTEGER] = {"integer", read_integer},
+    [ARG_SEED] = {"integer", read_seed},       [ARG_FLOAT] = {"float", read_float},
+    [ARG_BOOL] = {"bool", read_bool},          [ARG_PAIR] = {"pair", read_pair},
+    [ARG_PADS] = {"pads", read_pads},          [ARG_LIST] = {"list", read_list},
+    [ARG_TENSORS] = {"tensors", read_tensors}, [ARG_NUMBERS] = {"numbers", read_numbers},
+    [ARG_CHOICE] = {"choice", read_choice},    [ARG_DTYPE] = {"dtype", read_dtype},
 };
 
 const char *arg_type_name(arg_type type) {
@@ -133,12 +153,12 @@ attribute arg_default(const arg_spec *spec) {
     case ARG_BOOL:
         return (attribute){ATTRIBUTE_BOOL, .flag = spec->fallback != 0};
     case ARG_CHOICE:
-        return (attribute){ATTRIBUTE_TEXT, .text = td_text_of(spec->choices[spec->fallback])};
+        return (attribute){ATTRIBUTE_TEXT, .text = td_text_of(spec->choices[(int)spec->fallback])};
     case ARG_DTYPE:
         return (attribute){ATTRIBUTE_TEXT,
                            .text = td_text_of(td_dtype_name((td_dtype)spec->fallback))};
     default:
-        return attribute_of_signed(spec->fallback);
+        return attribute_of_double(spec->fallback);
     }
 }
 

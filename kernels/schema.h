@@ -16,9 +16,21 @@ typedef struct {
     int64_t items[TD_MAX_RANK];
 } integers;
 
+typedef struct {
+    size_t count;
+    const double *items;
+} number_list;
+
+/* The inputs of an ARG_TENSORS argument, which follow those of all other arguments. */
+typedef struct {
+    size_t first, count;
+} input_list;
+
 /* Beside each type: the C type of its field, and what an absent ARG_OPTIONAL one is left as. */
 typedef enum {
     ARG_TENSOR,  /* td_tensor; dtype 0 */
+    ARG_TENSORS, /* input_list; a count of 0 */
+    ARG_NUMBERS, /* number_list, from one or a list of any length; a count of 0 */
     ARG_INTEGER, /* int64_t */
     ARG_SEED,    /* uint64_t */
     ARG_FLOAT,   /* double; NaN */
@@ -39,13 +51,17 @@ typedef struct {
     size_t offset; /* of its field in the operator's state */
     arg_type type;
     const char *summary;
-    int64_t fallback;           /* the default: a number, a flag, a choice or a dtype */
+    double fallback;            /* the default: a number, a flag, a choice or a dtype */
     int64_t least;              /* of an integer, or of each in a pair, pads or list */
     const char *const *choices; /* ends with NULL */
     arg_presence presence;
-    bool finite;    /* a float that may be neither NaN nor infinite */
-    int least_rank; /* of a tensor */
-    td_dtype dtype; /* of a tensor that does not share the call's dtype */
+    bool finite;     /* a float that may be neither NaN nor infinite */
+    int least_rank;  /* of a tensor */
+    bool strided;    /* a tensor that may come with any strides; see op_plan.inputs */
+    bool broadcasts; /* a tensor for which a number may stand */
+    bool internal;   /* only the importer and the passes give it, and `ops` does not list it */
+    bool any_dtype;  /* a tensor whose dtype the plan function checks */
+    td_dtype dtype;  /* of a tensor that does not share the call's dtype */
 } arg_spec;
 
 /* Rows of a schema. Each names the state's type and a field in it, which is the argument's name
@@ -60,12 +76,13 @@ typedef struct {
 #define PLANES_ARG(state, field, summary) TENSOR_ARG(state, field, summary, .least_rank = 2)
 
 /* No operator has more arguments than this, nor more tensors among them. */
-enum { MAX_ARGS = 12, MAX_TENSOR_ARGS = 3 };
+enum { MAX_ARGS = 24, MAX_TENSOR_ARGS = 8 };
 
 typedef struct {
     const char *summary;
     const arg_spec *args;
     size_t count;
+    const char *const *results; /* their names, ending with NULL; NULL for a single result */
 } schema;
 
 /* The type's name in the `ops` method, such as "pair". */

@@ -39,8 +39,11 @@ const operator_row *operator_find(td_text name) {
     return NULL;
 }
 
-/* All builds have the same schema, and every operator takes float32. */
+/* All builds have the same schema. */
 const schema *operator_schema(const operator_row *op) {
     isa set = HAVE_BASELINE ? ISA_BASELINE : HAVE_AVX2 ? ISA_AVX2 : ISA_AVX512;
-    return &op->builds[set][TD_FLOAT32]->schema;
+    const operator_build *const *build = op->builds[set];
+    while (!*build)
+        build++;
+    return &(*build)->schema;
 }

@@ -4,17 +4,19 @@
 #include "kernels/isa.h"
 #include "kernels/schema.h"
 
-typedef enum {
-    ALONE,     /* runs by itself */
-    PLANEWISE, /* keeps planes apart, so it may be fused with its neighbours */
-    RECTIFIER, /* is planewise, and is what `plan.rectify` does to another operator's result */
-} fusion_trait;
+/* Flags for a row of the table. */
+enum {
+    ALONE = 0,
+    PLANEWISE = 1,  /* keeps planes apart, so it may run plane by plane with its neighbours */
+    INTERNAL = 2,   /* only the importer and the passes use it, and `ops` does not list it */
+    ACTIVATION = 4, /* a unary function of floats, which an epilogue can apply */
+};
 
 typedef struct {
     const char *name;
-    fusion_trait trait;
+    unsigned traits;
     /* Its builds, NULL for a dtype that it does not take. */
-    const struct operator_build *builds[ISA_COUNT][TD_INT64 + 1];
+    const struct operator_build *builds[ISA_COUNT][TD_DTYPE_END];
 } operator_row;
 
 extern const operator_row operator_table[];

@@ -14,5 +14,12 @@ void td_error_set(td_error *error, td_code code, const char *format, ...) TD_PRI
 /* Puts context, such as "step 3: ", in front of an error's message. */
 void td_error_prefix(td_error *error, const char *format, ...) TD_PRINTF(2);
 
+enum { TD_CODE_END = TD_UNSUPPORTED + 1 };
+
+/* Whether the daemon sends this error code, as opposed to a client making it. */
+static inline bool td_code_is_sent(td_code code) {
+    return (code > TD_OK && code <= TD_PROTOCOL) || code == TD_UNSUPPORTED;
+}
+
 /* False if no code has that name. */
 bool td_code_parse(td_text name, td_code *code);

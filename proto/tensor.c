@@ -7,32 +7,33 @@
 static const struct {
     const char *name;
     size_t size;
-} dtypes[] = {
-    [TD_FLOAT32] = {"float32", 4},
-    [TD_FLOAT64] = {"float64", 8},
-    [TD_UINT8] = {"uint8", 1},
-    [TD_INT64] = {"int64", 8},
+} dtypes[TD_DTYPE_END] = {
+    [TD_FLOAT32] = {"float32", 4}, [TD_FLOAT64] = {"float64", 8}, [TD_UINT8] = {"uint8", 1},
+    [TD_INT64] = {"int64", 8},     [TD_BOOL8] = {"bool", 1},      [TD_INT8] = {"int8", 1},
+    [TD_INT16] = {"int16", 2},     [TD_UINT16] = {"uint16", 2},   [TD_INT32] = {"int32", 4},
+    [TD_FLOAT16] = {"float16", 2},
 };
-enum { DTYPE_END = sizeof dtypes / sizeof *dtypes };
 
 const char *td_dtype_name(td_dtype dtype) {
-    return (size_t)dtype < DTYPE_END ? dtypes[dtype].name : NULL;
+    return (size_t)dtype < TD_DTYPE_END ? dtypes[dtype].name : NULL;
 }
 
 size_t td_dtype_size(td_dtype dtype) {
-    return (size_t)dtype < DTYPE_END ? dtypes[dtype].size : 0;
+    return (size_t)dtype < TD_DTYPE_END ? dtypes[dtype].size : 0;
 }
 
 bool td_dtype_parse(td_text name, td_dtype *dtype, td_error *error) {
-    for (size_t i = TD_FLOAT32; i < DTYPE_END; i++) {
+    for (size_t i = TD_FLOAT32; i < TD_DTYPE_END; i++) {
         if (td_text_is(name, dtypes[i].name)) {
             *dtype = (td_dtype)i;
             return true;
         }
     }
-    return td_fail(error, TD_INVALID_ARGUMENT,
-                   "expected the dtype float32, float64, uint8 or int64, got %s",
-                   td_quote(name).string);
+    td_phrase names = {""};
+    for (size_t i = TD_FLOAT32; i < TD_DTYPE_END; i++)
+        td_list_append(&names, dtypes[i].name);
+    return td_fail(error, TD_INVALID_ARGUMENT, "expected one of the dtypes %s; got %s",
+                   names.string, td_quote(name).string);
 }
 
 bool td_tensor_check(const td_tensor *tensor, td_error *error) {

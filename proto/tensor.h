@@ -7,6 +7,8 @@
  * room to multiply a size by an element's bytes, but not by another size. */
 #define TD_MAX_COUNT (INT64_C(1) << 40)
 
+enum { TD_DTYPE_END = TD_FLOAT16 + 1 };
+
 /* Fails with invalid_argument and a message that lists the dtypes. */
 bool td_dtype_parse(td_text name, td_dtype *dtype, td_error *error);
 

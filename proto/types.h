@@ -13,7 +13,18 @@ extern "C" {
 #define TD_API __attribute__((visibility("default")))
 
 /* No dtype is 0, so a zeroed tensor stands for none. */
-typedef enum { TD_FLOAT32 = 1, TD_FLOAT64, TD_UINT8, TD_INT64 } td_dtype;
+typedef enum {
+    TD_FLOAT32 = 1,
+    TD_FLOAT64,
+    TD_UINT8,
+    TD_INT64,
+    TD_BOOL8, /* one byte: any but 0 is true, and results hold 0 or 1 */
+    TD_INT8,
+    TD_INT16,
+    TD_UINT16,
+    TD_INT32,
+    TD_FLOAT16,
+} td_dtype;
 
 enum { TD_MAX_RANK = 8 };
 
@@ -33,7 +44,7 @@ TD_API size_t td_dtype_size(td_dtype dtype);
 TD_API int64_t td_tensor_count(const td_tensor *tensor);
 TD_API size_t td_tensor_bytes(const td_tensor *tensor);
 
-/* The daemon sends the codes up to `protocol`. The rest arise in a client. New ones go last. */
+/* Those from `disconnected` to `system` arise in a client. New ones go last. */
 #define TD_CODES(X)                              \
     X(TD_OK, "ok")                               \
     X(TD_INVALID_ARGUMENT, "invalid_argument")   \
@@ -49,7 +60,8 @@ TD_API size_t td_tensor_bytes(const td_tensor *tensor);
     X(TD_DISCONNECTED, "disconnected")           \
     X(TD_TIMED_OUT, "timed_out")                 \
     X(TD_NO_MEMORY, "no_memory")                 \
-    X(TD_SYSTEM, "system")
+    X(TD_SYSTEM, "system")                       \
+    X(TD_UNSUPPORTED, "unsupported")
 
 #define TD_CODE_CONSTANT(constant, name) constant,
 typedef enum { TD_CODES(TD_CODE_CONSTANT) } td_code;

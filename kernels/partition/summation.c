@@ -23,6 +23,7 @@ static void run_portions(const void *state, const struct work *work) {
     const cutting *cut = &sums->cut;
     portion part = {.steps = steps_of(&cut->whole),
                     .rectify = sums->rectify && cut->parts == 1,
+                    .inputs = work->inputs,
                     .packed = work->packed,
                     .scratch = work->scratch};
     for (int64_t item = work->first; item < work->last; item++) {
@@ -105,7 +106,6 @@ void plan_summation(summation *sums, op_plan *plan, portion_function *run,
     *sums = (summation){run, .depth = rules->depth};
     cutting *cut = &sums->cut;
     *cut = cut_boxes(rules, sums, ELEMENT_BYTES);
-    plan->rectify = &sums->rectify;
     if (plan->streamed && cut->parts == 1) {
         cut_for_streaming(cut, &rules->unit, GROUP_BYTES / ELEMENT_BYTES);
         plan->groups.items = cut->group_boxes;

@@ -11,6 +11,7 @@ typedef struct {
     element *output; /* the box's first cell */
     extents steps;   /* from a cell of the output to the next, along each axis */
     bool rectify;
+    const void *const *inputs;
     const element *packed;
     element *scratch;
 } portion;

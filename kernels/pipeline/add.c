@@ -31,6 +31,8 @@ static step *next_step(pipeline *line, td_dtype dtype, size_t state_bytes) {
     step *self = &line->steps[line->count];
     memset(self, 0, offsetof(step, state) + state_bytes);
     self->plan.results[0].dtype = dtype;
+    self->plan.inputs = self->views;
+    self->plan.row_major = true;
     return self;
 }
 
@@ -46,7 +48,7 @@ static const operator_build *choose_build(const pipeline *line, const operator_r
                                           const attribute *const *given, td_dtype *dtype,
                                           td_error *error) {
     const operator_build *const *builds = op->builds[line->set];
-    const arg_spec *specs = builds[TD_FLOAT32]->schema.args;
+    const arg_spec *specs = operator_schema(op)->args;
     size_t first = 0;
     while (specs[first].type != ARG_TENSOR && specs[first].type != ARG_DTYPE)
         first++;
@@ -71,7 +73,7 @@ static bool bind_argument(const pipeline *line, step *self, const arg_spec *spec
         return arg_read(spec, given, field, error);
 
     td_dtype expected = spec->dtype ? spec->dtype : self->plan.results[0].dtype;
-    if (tensor->dtype != expected)
+    if (tensor->dtype != expected && !spec->any_dtype)
         return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected %s, got %s; cast converts it",
                        spec->name, td_dtype_name(expected), td_dtype_name(tensor->dtype));
     note_use(self, field, given);
@@ -86,11 +88,16 @@ bool pipeline_add(pipeline *line, const step_call *call, td_error *error) {
         return false;
 
     step *self = next_step(line, dtype, build->state_bytes);
-    self->trait = call->op->trait;
+    self->traits = call->op->traits;
     self->plan.streamed = call->streamed;
     for (size_t i = 0; i < known->count; i++) {
         if (!bind_argument(line, self, &known->args[i], call->given[i], error))
             return false;
+        if (known->args[i].type != ARG_TENSOR)
+            continue;
+        const td_tensor *field = (td_tensor *)(self->state + known->args[i].offset);
+        self->fields[self->plan.input_count] = field;
+        self->views[self->plan.input_count++] = view_row_major(field);
     }
     if (!build->plan(self->state, &self->plan, error))
         return false;

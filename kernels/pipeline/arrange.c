@@ -81,5 +81,7 @@ void pipeline_start(pipeline *line, void *arena) {
                 (char *)self->workspace + round_up(self->plan.workspace_bytes, PIPELINE_ALIGNMENT);
         for (int i = 0; i < self->use_count; i++)
             self->uses[i].tensor->data = line->steps[self->uses[i].step].plan.results[0].data;
+        for (size_t i = 0; i < self->plan.input_count; i++)
+            self->inputs[i] = self->fields[i]->data;
     }
 }

@@ -5,7 +5,7 @@
 enum { LONGEST_FUSED_NS = 500000 };
 
 static bool is_source(const tiling *tiles, const td_tensor *tensor) {
-    for (int i = 0; i < MAX_TENSOR_ARGS; i++) {
+    for (int i = 0; i < MAX_TILE_SOURCES; i++) {
         if (tiles->sources[i] == tensor)
             return true;
     }
@@ -23,7 +23,7 @@ static bool reads_plane_by_plane(const step *reader, size_t index) {
 
 /* A step with phases before its tiles may read its sources in those, and then needs them whole. */
 static bool is_planewise(const step *self) {
-    return self->trait != ALONE && self->plan.tiles.run && self->plan.phase_count == 0;
+    return (self->traits & PLANEWISE) && self->plan.tiles.run && self->plan.phase_count == 0;
 }
 
 static bool can_fuse(const step *self, size_t index, double unit_ns) {
@@ -32,11 +32,6 @@ static bool can_fuse(const step *self, size_t index, double unit_ns) {
            self->plan.tiles.planes == next->plan.tiles.planes &&
            plane_bytes(self) <= FUSED_PLANE_BYTES && plane_bytes(next) <= GROUP_BYTES &&
            unit_ns + plane_ns(next) <= LONGEST_FUSED_NS;
-}
-
-/* A step that was not planned for streaming cannot write a streamed result. */
-static bool can_rectify(const step *self) {
-    return self->plan.rectify && self[1].trait == RECTIFIER && !self[1].plan.streamed;
 }
 
 void join_steps(pipeline *line) {
@@ -50,9 +45,6 @@ void join_steps(pipeline *line) {
             continue;
         if (can_fuse(self, index, unit_ns)) {
             self->joint = JOINT_FUSED;
-        } else if (can_rectify(self)) {
-            self->joint = JOINT_RECTIFIED;
-            *self->plan.rectify = true;
         }
     }
 }

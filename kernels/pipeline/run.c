@@ -65,11 +65,14 @@ bool pipeline_run(const pipeline *line, const pipeline_slice *slice, td_error *e
     stage at = line->stages[slice->phase];
     const step *self = &line->steps[at.step];
     const td_tensor *output = &self[self->joint == JOINT_RECTIFIED].plan.results[0];
+    view strides = view_row_major(output);
     struct work work = {
         .phase = at.phase,
         .first = slice->first,
         .last = slice->last,
         .output = slice->span_data ? slice->span_data : output->data,
+        .inputs = self->inputs,
+        .output_strides = strides.strides,
         .output_start = (int64_t)(slice->span_offset / td_dtype_size(output->dtype)),
         .workspace = self->workspace,
         .packed = self->form,

@@ -32,7 +32,10 @@ typedef struct {
 
 typedef struct {
     op_plan plan;
-    fusion_trait trait;
+    unsigned traits;
+    view views[MAX_TENSOR_ARGS];
+    const td_tensor *fields[MAX_TENSOR_ARGS];
+    const void *inputs[MAX_TENSOR_ARGS];
     result_use uses[MAX_TENSOR_ARGS]; /* of earlier steps */
     int use_count;
 

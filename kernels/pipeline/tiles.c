@@ -24,7 +24,7 @@ static struct tile cut_tile(const tiling *tiles, int64_t start, int64_t end) {
 static void run_tile(const pipeline *line, size_t index, struct tile *tile, const void *handed) {
     const step *self = &line->steps[index];
     const tiling *tiles = &self->plan.tiles;
-    for (int i = 0; i < MAX_TENSOR_ARGS; i++) {
+    for (int i = 0; i < MAX_TILE_SOURCES; i++) {
         const td_tensor *source = tiles->sources[i];
         if (!source)
             continue;
@@ -37,6 +37,7 @@ static void run_tile(const pipeline *line, size_t index, struct tile *tile, cons
     }
     tile->bytes = (size_t)tile->count * td_dtype_size(self->plan.results[0].dtype);
     tile->workspace = self->workspace;
+    tile->inputs = self->inputs;
     tiles->run(self->state, tile);
 }
 
@@ -53,6 +54,7 @@ static void run_alone(const pipeline *line, size_t index, const struct work *wor
         struct tile part = cut_tile(tiles, start, end);
         part.output = output_at(self, work, start);
         part.scratch = work->scratch;
+        part.error = work->error;
         run_tile(line, index, &part, NULL);
         start += part.count;
     }
@@ -68,6 +70,7 @@ static void run_chain(const pipeline *line, size_t last, range planes, const str
         part.output = index == last ? output_at(self, work, part.start)
                                     : buffers + index % 2 * FUSED_PLANE_BYTES;
         part.scratch = work->scratch;
+        part.error = work->error;
         run_tile(line, index, &part, handed);
         handed = part.output;
     }

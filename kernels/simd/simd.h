@@ -114,7 +114,7 @@ ALWAYS_INLINE void copy_few(void *to, const void *from, int64_t count) {
         copy_both_ends(to, from, bytes, 8);
     else if (ELEMENT_BYTES <= 4 && bytes >= 4)
         copy_both_ends(to, from, bytes, 4);
-    else if (ELEMENT_BYTES == 1 && bytes >= 2)
+    else if (ELEMENT_BYTES <= 2 && bytes >= 2)
         copy_both_ends(to, from, bytes, 2);
     else if (ELEMENT_BYTES == 1 && bytes == 1)
         memcpy(to, from, 1);

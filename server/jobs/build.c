@@ -116,7 +116,7 @@ static bool resolve_tensor(builder *build, const char *key, const msgpack_object
 
 /* `values` is room for those that `step` gets. */
 static bool read_arguments(builder *build, const msgpack_object *args, step_call *step,
-                           attribute values[MAX_ARGS]) {
+                           attribute values[MAX_ARGS], double lists[MAX_ARGS][TD_MAX_RANK]) {
     const schema *known = operator_schema(step->op);
     msgpack_object_map map;
     if (!decode_map(args, "args", &map, build->error))
@@ -135,7 +135,7 @@ static bool read_arguments(builder *build, const msgpack_object *args, step_call
         const arg_spec *spec = &known->args[place];
         step->given[place] = &values[place];
         if (spec->type != ARG_TENSOR)
-            values[place] = decode_attribute(&entry->val);
+            values[place] = decode_attribute(&entry->val, lists[place]);
         else if (!resolve_tensor(build, spec->name, &entry->val, &values[place]))
             return false;
     }
@@ -145,8 +145,9 @@ static bool read_arguments(builder *build, const msgpack_object *args, step_call
 static bool add_operator(builder *build, const operator_row *op, const msgpack_object *args,
                          bool gives_result) {
     attribute values[MAX_ARGS];
+    double lists[MAX_ARGS][TD_MAX_RANK];
     step_call step = {op, .streamed = gives_result && build->asked->delivery == DELIVER_STREAM};
-    return read_arguments(build, args, &step, values) &&
+    return read_arguments(build, args, &step, values, lists) &&
            pipeline_add(build->work->line, &step, build->error);
 }
 

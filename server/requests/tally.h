@@ -1,9 +1,9 @@
 /* What the daemon counts, for `stats` and for metrics. For the loop thread only. */
 #pragma once
 
-#include "proto/types.h"
+#include "proto/error.h"
 
-enum { HISTOGRAM_BOUNDS = 13, SENT_CODES = TD_PROTOCOL + 1 };
+enum { HISTOGRAM_BOUNDS = 13, SENT_CODES = TD_CODE_END };
 
 extern const uint64_t histogram_bounds_ns[HISTOGRAM_BOUNDS];
 

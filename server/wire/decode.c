@@ -126,23 +126,23 @@ static attribute decode_scalar(const msgpack_object *object) {
     }
 }
 
-attribute decode_attribute(const msgpack_object *object) {
+attribute decode_attribute(const msgpack_object *object, double items[TD_MAX_RANK]) {
     if (!object || object->type != MSGPACK_OBJECT_ARRAY)
         return decode_scalar(object);
-    attribute numbers = {.kind = ATTRIBUTE_LIST, .list.count = object->via.array.size};
+    attribute numbers = {.kind = ATTRIBUTE_LIST, .list = {object->via.array.size, items}};
     for (size_t i = 0; i < MIN(numbers.list.count, TD_MAX_RANK); i++) {
         attribute item = decode_scalar(&object->via.array.ptr[i]);
         if (item.kind != ATTRIBUTE_NUMBER)
             return (attribute){.kind = ATTRIBUTE_OTHER,
                                .description = "a list that is not of numbers"};
-        numbers.list.items[i] = item.number;
+        items[i] = item.number;
     }
     return numbers;
 }
 
 bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,
                   td_error *error) {
-    attribute given = decode_attribute(object);
+    attribute given = decode_attribute(object, (double[TD_MAX_RANK]){0});
     int64_t integer;
     if (!attribute_to_integer(&given, least, &integer, error))
         return blame(key, error);

@@ -47,7 +47,7 @@ bool decode_fields(const msgpack_object *object, const char *what, const char *c
                    const msgpack_object **fields, td_error *error);
 
 /* Anything but a tensor. */
-attribute decode_attribute(const msgpack_object *object);
+attribute decode_attribute(const msgpack_object *object, double items[TD_MAX_RANK]);
 
 /* In these, `key` is for the message. */
 bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,

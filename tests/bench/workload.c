@@ -49,19 +49,20 @@ static void require(bool fine, const td_error *error) {
 }
 
 /* Reads numbers with a separator between them. */
-static attribute parse_numbers(char *text, const char *separator) {
-    attribute list = {ATTRIBUTE_LIST};
+static attribute parse_numbers(workload *work, char *text, const char *separator) {
+    double *items = add_buffer(work, TD_MAX_RANK * sizeof *items, false);
+    attribute list = {ATTRIBUTE_LIST, .list.items = items};
     for (char *item, *end; (item = strsep(&text, separator));) {
         double number = strtod(item, &end);
         if (end == item || *end || list.list.count == TD_MAX_RANK)
             errx(1, "expected one of up to %d numbers, got \"%s\"", TD_MAX_RANK, item);
-        list.list.items[list.list.count++] = number;
+        items[list.list.count++] = number;
     }
     return list;
 }
 
 static td_tensor parse_tensor(workload *work, char *text) {
-    attribute shape = parse_numbers(strsep(&text, ":"), "x");
+    attribute shape = parse_numbers(work, strsep(&text, ":"), "x");
     td_tensor tensor = {TD_FLOAT32, (int)shape.list.count};
     for (int i = 0; i < tensor.rank; i++)
         tensor.shape[i] = llrint(shape.list.items[i]);
@@ -82,7 +83,7 @@ static attribute parse_value(workload *work, const arg_spec *spec, char *word) {
         return (attribute){ATTRIBUTE_BOOL, .flag = *word == 't'};
     if (spec->type == ARG_BOOL || spec->type == ARG_CHOICE || spec->type == ARG_DTYPE)
         return (attribute){ATTRIBUTE_TEXT, .text = td_text_of(word)};
-    attribute numbers = parse_numbers(word, ",");
+    attribute numbers = parse_numbers(work, word, ",");
     return numbers.list.count == 1 ? attribute_of_double(numbers.list.items[0]) : numbers;
 }
 

@@ -5,7 +5,7 @@
 #include "kernels/pipeline.h"
 
 /* A step has its tensors and a form; the whole has its text, and three for each of two builds. */
-enum { MOST_STEPS = 16, MOST_BUFFERS = MOST_STEPS * (MAX_TENSOR_ARGS + 1) + 7 };
+enum { MOST_STEPS = 16, MOST_BUFFERS = MOST_STEPS * (2 * MAX_ARGS + 1) + 7 };
 
 typedef struct {
     pipeline *line;

@@ -137,7 +137,7 @@ static const struct {
     {"[1, 1, oops, nil]", "malformed error"},
     {"[1, 1, [1, 2], nil]", "malformed error"},
     {"[1, 1, nil, pong]", "no tensor"},
-    {"[1, 1, nil, {dtype: float16, shape: [1], data: *2}]", "no tensor"},
+    {"[1, 1, nil, {dtype: complex64, shape: [1], data: *2}]", "no tensor"},
     {"[1, 1, nil, {dtype: uint8, shape: [-1], data: *2}]", "no tensor"},
     {"[1, 1, nil, {dtype: uint8, shape: [1,1,1,1,1,1,1,1,1], data: *1}]", "no tensor"},
     {"[1, 1, nil, {dtype: int64, shape: [4294967296, 4294967296], data: *0}]", "no tensor"},

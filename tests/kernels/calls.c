@@ -28,10 +28,18 @@ argument text_arg(const char *name, const char *text) {
 }
 
 argument list_arg(const char *name, integers list) {
-    argument arg = {td_text_of(name), {ATTRIBUTE_LIST, .list = {(size_t)list.count}}};
+    /* Each list lasts until this many more have been made. */
+    enum { LISTS = 1 << 14 };
+    static double storage[LISTS][TD_MAX_RANK];
+    static size_t made;
+    double *items = storage[made++ % LISTS];
     for (int i = 0; i < list.count; i++)
-        arg.value.list.items[i] = (double)list.items[i];
-    return arg;
+        items[i] = (double)list.items[i];
+    return numbers_arg(name, items, (size_t)list.count);
+}
+
+argument numbers_arg(const char *name, const double *items, size_t count) {
+    return (argument){td_text_of(name), {ATTRIBUTE_LIST, .list = {count, items}}};
 }
 
 argument pair_arg(const char *name, pair both) {

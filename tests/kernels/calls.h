@@ -24,6 +24,7 @@ argument integer_arg(const char *name, int64_t integer);
 argument bool_arg(const char *name, bool flag);
 argument text_arg(const char *name, const char *text);
 argument list_arg(const char *name, integers list);
+argument numbers_arg(const char *name, const double *items, size_t count); /* keeps `items` */
 argument pair_arg(const char *name, pair both);
 argument pads_arg(const char *name, sides pads);
 

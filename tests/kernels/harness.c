@@ -82,7 +82,7 @@ void expect_refusal(call made, td_code code, const char *part_of_message) {
 }
 
 static void expect_bounded_plan(const call *made, bool streamed, size_t arena_bytes) {
-    static _Alignas(PIPELINE_ALIGNMENT) char memory[8192];
+    static _Alignas(PIPELINE_ALIGNMENT) char memory[16384];
     assert_true(pipeline_bytes(1) <= sizeof memory);
     pipeline *line = pipeline_init(memory, 1, isa_best());
     td_error error;

@@ -72,8 +72,9 @@ TEST(integers_at_the_edges) {
 }
 
 TEST(refuses_an_unknown_dtype) {
-    expect_refusal(with_arg(cast(zeros(TD_UINT8, SHAPE(2)), TD_UINT8), text_arg("dtype", "int8")),
-                   TD_INVALID_ARGUMENT, "int8");
+    expect_refusal(
+        with_arg(cast(zeros(TD_UINT8, SHAPE(2)), TD_UINT8), text_arg("dtype", "complex64")),
+        TD_INVALID_ARGUMENT, "complex64");
 }
 
 TEST(work_is_bounded) {

@@ -122,7 +122,7 @@ TEST(a_random_graph_gives_the_bits_of_its_steps) {
 }
 
 static pipeline *planned(const call *calls, size_t count) {
-    static _Alignas(PIPELINE_ALIGNMENT) char memory[512 << 10];
+    static _Alignas(PIPELINE_ALIGNMENT) char memory[1024 << 10];
     assert_true(pipeline_bytes(count + 1) <= sizeof memory);
     pipeline *line = pipeline_init(memory, count + 1, isa_best());
     td_error error;
@@ -163,18 +163,6 @@ TEST(a_long_chain_needs_two_buffers) {
     for (size_t i = 0; i < COUNT_OF(calls); i++)
         calls[i] = CALL("relu", i ? result_arg("x", i - 1) : tensor_arg("x", x));
     assert_int_equal(pipeline_arrange(planned(calls, COUNT_OF(calls))), 2 * td_tensor_bytes(&x));
-}
-
-TEST(a_convolution_rectifies_its_own_result) {
-    td_tensor x = shape_only(TD_FLOAT32, SHAPE(2, 8, 20, 20));
-    td_tensor weight = shape_only(TD_FLOAT32, SHAPE(8, 8, 1, 1));
-    const call calls[] = {CALL("conv", tensor_arg("x", x), tensor_arg("weight", weight)),
-                          CALL("relu", result_arg("x", 0))};
-    pipeline *line = planned(calls, 1);
-    size_t arena_bytes = pipeline_arrange(line), phases = pipeline_phase_count(line);
-    line = planned(calls, 2);
-    assert_int_equal(pipeline_arrange(line), arena_bytes);
-    assert_int_equal(pipeline_phase_count(line), phases);
 }
 
 TEST(spans_are_as_long_as_asked_and_leave_no_gap) {

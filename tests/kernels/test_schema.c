@@ -78,7 +78,7 @@ TEST(each_type_says_what_it_expected) {
         {{.type = ARG_BOOL}, number_arg("", 1), "true or false"},
         {{.type = ARG_LIST}, {.value = {ATTRIBUTE_LIST, .list = {9}}}, "a list of 9"},
         {{.type = ARG_CHOICE, .choices = colours}, text_arg("", "blue"), "red, green"},
-        {{.type = ARG_DTYPE}, text_arg("", "float16"), "float16"},
+        {{.type = ARG_DTYPE}, text_arg("", "complex64"), "complex64"},
         {{.type = ARG_DTYPE}, {.value = {ATTRIBUTE_OTHER, .description = "a map"}}, "a map"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)

@@ -50,7 +50,7 @@ TEST(tensor_heads_are_checked) {
         {"{dtype uint8 shape [-1]}", TD_INVALID_ARGUMENT},
         {"{dtype uint8 shape [1 1 1 1 1 1 1 1 1]}", TD_INVALID_ARGUMENT},
         {"{dtype uint8 shape nil}", TD_INVALID_ARGUMENT},
-        {"{dtype float16 shape []}", TD_INVALID_ARGUMENT},
+        {"{dtype complex64 shape []}", TD_INVALID_ARGUMENT},
         {"[]", TD_INVALID_ARGUMENT},
     };
     td_tensor tensor;

@@ -1,0 +1,122 @@
+/* A computation as nodes and values, in an order in which they can run. Every value has a known
+ * dtype and shape. A graph knows no request, no MessagePack and no address but those of constants.
+ *
+ * Errors are sticky. After the first one, every function that adds something returns NULL at once,
+ * so a caller may add many nodes and look at graph_failed when it is done. Lack of memory is
+ * `overloaded`. One thread at a time uses a graph. */
+#pragma once
+
+#include "graph/constant.h"
+#include "kernels/op_plan.h"
+#include "kernels/table.h"
+
+/* It is an input, a constant or a node's result. */
+struct value {
+    td_tensor tensor;          /* with data if it is a constant, which is row-major */
+    struct constant *constant; /* held by the graph */
+    struct node *node;         /* whose result it is */
+    const int64_t *strides;    /* of an input; NULL for any other value */
+    size_t input_index;        /* of an input */
+
+    size_t uses;                 /* by nodes and outputs, kept up to date for the passes */
+    struct value *replacement;   /* a pass's; see graph/passes/pass.h */
+    struct placement *placement; /* the planner's */
+    struct value *next_held;     /* the next input, or the next constant */
+};
+
+/* What the caller says about the nodes that it adds next. */
+typedef struct {
+    size_t step;       /* comes back with each phase, to say which step of a `run` failed */
+    const char *label; /* names the node in a profile; may be NULL, and must outlast the graph */
+    bool in_model;     /* fusion may change bits; see op_plan.in_model */
+    bool batch_invariant;
+} node_origin;
+
+struct node {
+    const operator_row *op;
+    td_dtype dtype;        /* the call's, which chooses the operator's build */
+    attribute *attributes; /* one for each argument of the schema; those of tensors are unused */
+    struct value **inputs; /* as op_plan.inputs, with NULL for one that is absent */
+    size_t input_count;
+    struct value *results[MAX_RESULTS];
+    size_t result_count;
+    node_origin origin;
+    struct node *previous, *next;
+};
+
+struct graph {
+    struct arena arena;
+    isa isa;
+    node_origin origin;
+    td_error error;
+
+    struct node *first, *last;
+    struct node *insert_before; /* where new nodes go; NULL for the end */
+    size_t node_count;
+    struct value *inputs, *constants; /* the newest first */
+    size_t input_count;
+    struct value **outputs;
+    size_t output_count;
+
+    size_t fold_bytes; /* see graph/fold.h */
+    void *scratch;     /* for folding; taken on first use */
+};
+
+/* A named argument of a node: a value, a list of values, or else an attribute. With none of the
+ * three, it counts as not given. */
+typedef struct {
+    td_text name;
+    attribute attribute;
+    struct value *value;
+    struct value *const *values;
+    size_t value_count;
+} node_arg;
+
+/* For graph_add(graph, op, ARGS(WITH_VALUE("x", x), WITH_LIST("axes", 0, 2))). */
+/* clang-format off */
+#define ARGS(...) (const node_arg[]){__VA_ARGS__}, sizeof((node_arg[]){__VA_ARGS__}) / sizeof(node_arg)
+#define WITH_VALUE(name, given) ((node_arg){td_text_of(name), .value = (given)})
+#define WITH_VALUES(name, items, count) ((node_arg){td_text_of(name), .values = (items), .value_count = (count)})
+#define WITH_INTEGER(name, given) ((node_arg){td_text_of(name), attribute_of_signed(given)})
+#define WITH_NUMBER(name, given) ((node_arg){td_text_of(name), attribute_of_double(given)})
+#define WITH_BOOL(name, given) ((node_arg){td_text_of(name), {ATTRIBUTE_BOOL, .flag = (given)}})
+#define WITH_TEXT(name, given) ((node_arg){td_text_of(name), {ATTRIBUTE_TEXT, .text = td_text_of(given)}})
+#define WITH_NUMBERS(name, items, count) ((node_arg){td_text_of(name), {ATTRIBUTE_LIST, .list = {(count), (items)}}})
+#define WITH_LIST(name, ...) WITH_NUMBERS(name, ((const double[]){__VA_ARGS__}), sizeof((double[]){__VA_ARGS__}) / sizeof(double))
+/* clang-format on */
+
+/* As WITH_NUMBERS, for integers such as a shape. The list lives in the graph. */
+node_arg with_integers(struct graph *graph, const char *name, const int64_t *items, size_t count);
+
+void graph_init(struct graph *graph, struct allocator *allocator, isa set);
+void graph_destroy(struct graph *graph);
+
+static inline bool graph_failed(const struct graph *graph) {
+    return graph->error.code != TD_OK;
+}
+
+/* Sets the error unless there is one, and returns NULL. */
+void *graph_fail(struct graph *graph, td_code code, const char *format, ...) TD_PRINTF(3);
+
+/* As arena_take, for memory that lives as long as the graph. Lack of it is the graph's error. */
+void *graph_take(struct graph *graph, size_t count, size_t size);
+
+/* A tensor that each execution gives. They are numbered from 0 in the order of these calls. The
+ * tensor has passed td_tensor_check; `strides` may be NULL for row-major. */
+struct value *graph_input(struct graph *graph, const td_tensor *tensor, const int64_t *strides);
+
+/* A constant with the dtype and shape of `tensor`. The graph takes a reference of its own. */
+struct value *graph_constant(struct graph *graph, const td_tensor *tensor,
+                             struct constant *constant);
+
+/* A new constant with a copy of the tensor's data. If that is NULL, the caller fills it in. */
+struct value *graph_literal(struct graph *graph, const td_tensor *tensor);
+
+/* Checks the arguments against the operator's schema, and adds a node with the shapes of its
+ * results. It copies what it needs of `args`. A number may stand for a tensor that broadcasts. An
+ * error names the argument, but not the node. */
+struct node *graph_add(struct graph *graph, const operator_row *op, const node_arg *args,
+                       size_t count);
+
+/* Says which values an execution gives, in order. Any value may be one, and more than once. */
+bool graph_set_outputs(struct graph *graph, struct value *const *values, size_t count);

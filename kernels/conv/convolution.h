@@ -8,7 +8,7 @@ typedef enum { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT } convolu
 
 /* The first member of the operator's state. A tensor that the pass does not take is NULL. */
 typedef struct {
-    summation sums;
+    struct split_k split_k;
     convolution_pass pass;
     layer shape;
     const td_tensor *x, *grad, *weight, *bias;

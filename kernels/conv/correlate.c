@@ -86,7 +86,7 @@ void correlate(const correlation *plan, element *scratch) {
                      .sums_step = in_place ? plan->steps.channels : odd_pitch(positions),
                      .bias = plan->bias,
                      .cold_left = true};
-    int64_t step = even_step(length_of(plan->terms), BLOCK_DEPTH);
+    int64_t step = even_block_size(length_of(plan->terms), BLOCK_DEPTH);
     range terms = {0, plan->terms.first};
     do {
         terms = next_block(terms, step, plan->terms);

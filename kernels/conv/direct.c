@@ -2,10 +2,10 @@
  * input's gradient too. */
 #include "kernels/conv/correlate.h"
 
-static void run_direct(const void *state, const portion *part) {
+static void run_direct(const void *state, const struct work_item *item) {
     const convolution *work = state;
     layer shape = as_forward(work);
-    const box *cells = &part->cells;
+    const box *cells = &item->box;
     int64_t group_step = shape.inputs * window_cell_count(&shape.window);
     correlation plan = {
         .source = {forward_source(work), .image_step = shape.groups * group_step,
@@ -13,20 +13,20 @@ static void run_direct(const void *state, const portion *part) {
                               axis_part(shape.window.across, cells->columns)},
                    .flipped_channels = work->pass == PASS_FORWARD ? 0 : shape.inputs},
         .images = length_of(cells->images),
-        .terms = part->terms,
+        .terms = item->k,
         .filter_count = length_of(cells->channels),
-        .filter_step = work->sums.depth,
-        .rectify = part->rectify,
-        .steps = part->steps,
+        .filter_step = work->split_k.partition.k,
+        .rectify = false,
+        .steps = item->strides,
     };
-    const element *filters = work->pass == PASS_FORWARD ? work->weight->data : part->packed;
+    const element *filters = work->pass == PASS_FORWARD ? work->weight->data : item->packed;
     for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
         int64_t filter = group * shape.outputs + cells->channels.first;
         plan.source.start = cells->images.first * plan.source.image_step + group * group_step;
         plan.filters = filters + filter * plan.filter_step;
-        plan.bias = part->terms.first == 0 ? bias_from(work, filter) : NULL;
-        plan.output = part->output + (group - cells->groups.first) * part->steps.groups;
-        correlate(&plan, part->scratch);
+        plan.bias = item->k.first == 0 ? bias_from(work, filter) : NULL;
+        plan.output = item->output + (group - cells->groups.first) * item->strides.groups;
+        correlate(&plan, item->scratch);
     }
 }
 
@@ -40,12 +40,12 @@ void plan_direct(convolution *work, op_plan *plan) {
     pair size = window_counts(&shape.window);
     int64_t columns = smaller(size.width, BLOCK_COLUMNS);
     int64_t rows = smaller(size.height, BLOCK_COLUMNS / columns);
-    cutting_rules rules = {
-        .whole = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
-        .most = {{BLOCK_COLUMNS / (rows * columns), 0, BLOCK_ROWS, rows, columns}},
-        .unit = {.channels = STRIP_ROWS, .columns = PANEL_COLUMNS},
-        .depth = shape.inputs * window_tap_count(&shape.window),
-        .time = direct_ns,
+    partition_spec grid = {
+        .shape = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
+        .max = {{BLOCK_COLUMNS / (rows * columns), 0, BLOCK_ROWS, rows, columns}},
+        .align = {.channels = STRIP_ROWS, .columns = PANEL_COLUMNS},
+        .k = shape.inputs * window_tap_count(&shape.window),
+        .cost = direct_ns,
     };
-    plan_summation(&work->sums, plan, run_direct, &rules);
+    plan_split_k(&work->split_k, plan, &grid, (split_k_spec){.run = run_direct});
 }

@@ -50,8 +50,8 @@ bool prefers_gathering(const window *fitted) {
 
 /* The chunks lie alike whatever the box is, so each cell's terms come in one order. */
 static pair chunk_size(const window *fitted) {
-    int64_t columns = even_step(fitted->across.count, BLOCK_COLUMNS);
-    return (pair){even_step(fitted->down.count, BLOCK_COLUMNS / columns), columns};
+    int64_t columns = even_block_size(fitted->across.count, BLOCK_COLUMNS);
+    return (pair){even_block_size(fitted->down.count, BLOCK_COLUMNS / columns), columns};
 }
 
 /* An axis with only `cells`, numbered from 0, and only `count` taps from `first` on. */
@@ -150,11 +150,11 @@ static void add_turn(const totals *sums, const window *turn, correlation *plan, 
     }
 }
 
-static void add_group(const convolution *work, const portion *part, const totals *sums,
+static void add_group(const convolution *work, const struct work_item *item, const totals *sums,
                       int64_t group, range terms) {
     const layer *shape = &work->shape;
     const window *fitted = &shape->window;
-    const box *cells = &part->cells;
+    const box *cells = &item->box;
     pair once = taps_at_once(fitted);
     int64_t taps = window_tap_count(fitted), outputs = shape->outputs;
     int64_t group_step = outputs * window_position_count(fitted);
@@ -166,7 +166,7 @@ static void add_group(const convolution *work, const portion *part, const totals
         .filter_step = taps / (once.height * once.width) * outputs,
     };
     const element *filters =
-        part->packed + (group * shape->inputs + cells->channels.first) * taps * outputs;
+        item->packed + (group * shape->inputs + cells->channels.first) * taps * outputs;
     for (int64_t term = terms.first; term < terms.last;) {
         int64_t tap = term / outputs, width = fitted->across.kernel;
         window turn = {narrowed(fitted->down, cells->rows, tap / width, once.height),
@@ -178,7 +178,7 @@ static void add_group(const convolution *work, const portion *part, const totals
         }
         plan.terms = (range){term % outputs, smaller(outputs, terms.last - tap * outputs)};
         plan.filters = filters + tap * outputs;
-        add_turn(sums, &turn, &plan, part->scratch);
+        add_turn(sums, &turn, &plan, item->scratch);
         term += length_of(plan.terms);
     }
 }
@@ -193,37 +193,38 @@ static void finish_row(element *to, const element *from, int64_t count, bool add
     vec_store_first(to + i, vec_finish(sum, rectify), count - i);
 }
 
-static void write_totals(const totals *sums, const portion *part, int64_t group, range terms) {
-    const box *cells = &part->cells;
+static void write_totals(const totals *sums, const struct work_item *item, int64_t group,
+                         range terms) {
+    const box *cells = &item->box;
     const element *from = sums->data;
-    element *output = part->output + (group - cells->groups.first) * part->steps.groups;
-    bool adds = terms.first > part->terms.first;
-    bool rectify = part->rectify && terms.last == part->terms.last;
+    element *output = item->output + (group - cells->groups.first) * item->strides.groups;
+    bool adds = terms.first > item->k.first;
+    bool rectify = false;
     for (int64_t image = 0; image < length_of(cells->images); image++) {
         for (int64_t channel = 0; channel < length_of(cells->channels); channel++) {
-            element *to = output + image * part->steps.images + channel * part->steps.channels;
+            element *to = output + image * item->strides.images + channel * item->strides.channels;
             for (int64_t row = 0; row < length_of(cells->rows); row++, from += sums->pitch)
-                finish_row(to + row * part->steps.rows, from, length_of(cells->columns), adds,
+                finish_row(to + row * item->strides.rows, from, length_of(cells->columns), adds,
                            rectify);
         }
     }
 }
 
-static void run_direct_input(const void *state, const portion *part) {
+static void run_direct_input(const void *state, const struct work_item *item) {
     const convolution *work = state;
-    const box *cells = &part->cells;
-    totals sums = {cells, part->scratch + TOTALS_START, .pitch = length_of(cells->columns) + SLACK};
+    const box *cells = &item->box;
+    totals sums = {cells, item->scratch + TOTALS_START, .pitch = length_of(cells->columns) + SLACK};
     sums.channel_step = length_of(cells->rows) * sums.pitch;
     sums.image_step = length_of(cells->channels) * sums.channel_step;
     size_t bytes = (size_t)(length_of(cells->images) * sums.image_step) * ELEMENT_BYTES;
     for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
-        range terms = {0, part->terms.first};
+        range terms = {0, item->k.first};
         do {
-            terms = next_block(terms, MOST_TURNS * work->shape.outputs, part->terms);
+            terms = next_block(terms, MOST_TURNS * work->shape.outputs, item->k);
             memset(sums.data, 0, bytes);
-            add_group(work, part, &sums, group, terms);
-            write_totals(&sums, part, group, terms);
-        } while (terms.last < part->terms.last);
+            add_group(work, item, &sums, group, terms);
+            write_totals(&sums, item, group, terms);
+        } while (terms.last < item->k.last);
     }
 }
 
@@ -264,12 +265,12 @@ void plan_direct_input(convolution *work, op_plan *plan) {
     int64_t channels = clamp(GOOD_ROWS / (once.height * once.width), 1, shape->inputs);
     int64_t rows = MOST_TOTALS / (channels * (smaller(size.width, MOST_COLUMNS) + SLACK));
     int64_t images = smaller(BLOCK_COLUMNS / window_position_count(fitted), rows / size.height);
-    cutting_rules rules = {
-        .whole = {{shape->images, shape->groups, shape->inputs, size.height, size.width}},
-        .most = {{larger(images, 1), 0, channels, rows, MOST_COLUMNS}},
-        .unit = {.columns = 4 * (int64_t)PANEL_COLUMNS},
-        .depth = shape->outputs * (window_tap_count(fitted) / (once.height * once.width)),
-        .time = direct_input_ns,
+    partition_spec grid = {
+        .shape = {{shape->images, shape->groups, shape->inputs, size.height, size.width}},
+        .max = {{larger(images, 1), 0, channels, rows, MOST_COLUMNS}},
+        .align = {.columns = 4 * (int64_t)PANEL_COLUMNS},
+        .k = shape->outputs * (window_tap_count(fitted) / (once.height * once.width)),
+        .cost = direct_input_ns,
     };
-    plan_summation(&work->sums, plan, run_direct_input, &rules);
+    plan_split_k(&work->split_k, plan, &grid, (split_k_spec){.run = run_direct_input});
 }

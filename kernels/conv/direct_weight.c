@@ -32,24 +32,24 @@ static right_factor pack_gradient(const convolution *work, int64_t first_channel
     return (right_factor){to, pitch, PANEL_COLUMNS};
 }
 
-static void run_group(const convolution *work, const portion *part, int64_t group) {
+static void run_group(const convolution *work, const struct work_item *item, int64_t group) {
     const layer *shape = &work->shape;
-    range terms = part->cells.columns;
+    range terms = item->box.columns;
     int64_t group_step = shape->inputs * window_cell_count(&shape->window);
     patch_source source = {work->x, group * group_step, shape->groups * group_step, shape->window};
-    int64_t channel = group * shape->outputs + part->cells.channels.first;
-    int64_t channels = length_of(part->cells.channels);
-    element *patches = part->scratch, *grad = patches + PATCH_SCRATCH, *sums = grad + GRAD_SCRATCH;
+    int64_t channel = group * shape->outputs + item->box.channels.first;
+    int64_t channels = length_of(item->box.channels);
+    element *patches = item->scratch, *grad = patches + PATCH_SCRATCH, *sums = grad + GRAD_SCRATCH;
 
     product block = {.columns = round_up(channels, LANES), .sums_step = odd_pitch(channels)};
-    int64_t step = even_step(length_of(part->terms), BLOCK_DEPTH);
-    range positions = {0, part->terms.first};
+    int64_t step = even_block_size(length_of(item->k), BLOCK_DEPTH);
+    range positions = {0, item->k.first};
     do {
-        positions = next_block(positions, step, part->terms);
+        positions = next_block(positions, step, item->k);
         block.depth = length_of(positions);
         block.left = (left_factor){patches, patch_pitch(block.depth), 1};
         block.right = pack_gradient(work, channel, channels, positions, grad);
-        block.rectify = part->rectify && positions.last == part->terms.last;
+        block.rectify = false;
         for (int64_t first = terms.first; first < terms.last; first += TERMS_AT_ONCE) {
             block.rows = smaller(terms.last - first, TERMS_AT_ONCE);
             block.sums = sums + (first - terms.first) * block.sums_step;
@@ -57,16 +57,16 @@ static void run_group(const convolution *work, const portion *part, int64_t grou
             multiply(&block);
         }
         block.adds = true;
-    } while (positions.last < part->terms.last);
+    } while (positions.last < item->k.last);
 
-    element *output = part->output + (group - part->cells.groups.first) * part->steps.groups;
-    copy_matrix(output, part->steps.channels,
+    element *output = item->output + (group - item->box.groups.first) * item->strides.groups;
+    copy_matrix(output, item->strides.channels,
                 &(matrix){sums, channels, length_of(terms), 1, block.sums_step});
 }
 
-static void run_direct_weight(const void *state, const portion *part) {
-    for (int64_t group = part->cells.groups.first; group < part->cells.groups.last; group++)
-        run_group(state, part, group);
+static void run_direct_weight(const void *state, const struct work_item *item) {
+    for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++)
+        run_group(state, item, group);
 }
 
 static double direct_weight_ns(const void *state, const extents *size, int64_t depth) {
@@ -81,12 +81,12 @@ static double direct_weight_ns(const void *state, const extents *size, int64_t d
 void plan_direct_weight(convolution *work, op_plan *plan) {
     const layer *shape = &work->shape;
     int64_t terms = shape->inputs * window_tap_count(&shape->window);
-    cutting_rules rules = {
-        .whole = {{1, shape->groups, shape->outputs, 1, terms}},
-        .most = {.channels = MOST_OUTPUTS, .columns = MOST_TERMS},
-        .unit = {.channels = PANEL_COLUMNS, .columns = STRIP_ROWS},
-        .depth = shape->images * window_position_count(&shape->window),
-        .time = direct_weight_ns,
+    partition_spec grid = {
+        .shape = {{1, shape->groups, shape->outputs, 1, terms}},
+        .max = {.channels = MOST_OUTPUTS, .columns = MOST_TERMS},
+        .align = {.channels = PANEL_COLUMNS, .columns = STRIP_ROWS},
+        .k = shape->images * window_position_count(&shape->window),
+        .cost = direct_weight_ns,
     };
-    plan_summation(&work->sums, plan, run_direct_weight, &rules);
+    plan_split_k(&work->split_k, plan, &grid, (split_k_spec){.run = run_direct_weight});
 }

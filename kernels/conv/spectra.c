@@ -21,7 +21,8 @@ typedef struct {
 static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, int64_t side) {
     int64_t row = first / planes->grid.tiles.width, column = first % planes->grid.tiles.width;
     tile_run run = {
-        .tiles = even_step(smaller(planes->grid.tiles.width - column, last - first), RUN_TILES),
+        .tiles =
+            even_block_size(smaller(planes->grid.tiles.width - column, last - first), RUN_TILES),
         .image = planes->data + row / planes->grid.tiles.height * planes->image_step,
         .row = planes->origin.height + row % planes->grid.tiles.height * planes->grid.tile,
         .column = planes->origin.width + column * planes->grid.tile,

@@ -33,7 +33,7 @@ pair stage_limits(const layer *shape, pair spread) {
         shape->outputs * waste > MOST_OUTPUTS || terms > STENCIL_TERMS || terms == 0 ||
         (taps == 1 && terms > 1))
         return (pair){0, 0};
-    int64_t columns = round_up(even_step(across->count, MOST_COLUMNS), LANES);
+    int64_t columns = round_up(even_block_size(across->count, MOST_COLUMNS), LANES);
     int64_t row_bytes =
         part_length(across, spread.width, columns) * across->stride * shape->inputs * ELEMENT_BYTES;
     if (cells_under(down, STENCIL_ROWS) * row_bytes > STAGE_BYTES)

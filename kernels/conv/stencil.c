@@ -103,9 +103,9 @@ static void slide(const stencil *filter, element *output, int64_t step, pair siz
     }
 }
 
-static void run_filters(const convolution *work, const portion *part, const stage *room,
+static void run_filters(const convolution *work, const struct work_item *item, const stage *room,
                         int64_t group, element *output, lookahead next) {
-    const box *cells = &part->cells;
+    const box *cells = &item->box;
     int64_t taps = room->tap_count, outputs = work->shape.outputs, inputs = work->shape.inputs;
     const element *weights = (const element *)work->weight->data + group * outputs * inputs * taps;
     for (int64_t channel = cells->channels.first; channel < cells->channels.last; channel++) {
@@ -115,9 +115,9 @@ static void run_filters(const convolution *work, const portion *part, const stag
                 ? (stencil){room, inputs, weights + channel * inputs * taps, taps, 1}
                 : (stencil){room, outputs, weights + (channel + 1) * taps - 1, inputs * taps, -1};
         filter.bias = bias ? *bias : 0;
-        filter.rectify = part->rectify;
-        slide(&filter, output + (channel - cells->channels.first) * part->steps.channels,
-              part->steps.rows, (pair){length_of(cells->rows), length_of(cells->columns)}, &next);
+        filter.rectify = false;
+        slide(&filter, output + (channel - cells->channels.first) * item->strides.channels,
+              item->strides.rows, (pair){length_of(cells->rows), length_of(cells->columns)}, &next);
     }
 }
 
@@ -135,27 +135,27 @@ static lookahead plan_lookahead(const stage *room, const box *cells, int64_t inp
     return lookahead_over(staged, turns);
 }
 
-static void run_stencil(const void *state, const portion *part) {
+static void run_stencil(const void *state, const struct work_item *item) {
     const convolution *work = state;
-    const box *cells = &part->cells;
+    const box *cells = &item->box;
     layer shape = as_forward(work);
     window fitted = {axis_part(shape.window.down, cells->rows),
                      axis_part(shape.window.across, cells->columns)};
     stage room;
-    prepare_stage(&room, part->scratch, &fitted, spread_of(work), shape.inputs);
+    prepare_stage(&room, item->scratch, &fitted, spread_of(work), shape.inputs);
     const element *source = forward_source(work)->data;
     int64_t plane_stride = window_cell_count(&fitted);
     lookahead next = plan_lookahead(&room, cells, shape.inputs, plane_stride);
     for (int64_t image = cells->images.first; image < cells->images.last; image++) {
-        element *output = part->output + (image - cells->images.first) * part->steps.images;
+        element *output = item->output + (image - cells->images.first) * item->strides.images;
         for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
             const element *planes =
                 source + (image * shape.groups + group) * shape.inputs * plane_stride;
             for (int64_t input = 0; input < shape.inputs; input++)
                 stage_plane(&room, input, planes + input * plane_stride);
             next.rest.data = planes + shape.inputs * plane_stride + room.rows.first * room.width;
-            run_filters(work, part, &room, group,
-                        output + (group - cells->groups.first) * part->steps.groups, next);
+            run_filters(work, item, &room, group,
+                        output + (group - cells->groups.first) * item->strides.groups, next);
         }
     }
 }
@@ -176,13 +176,13 @@ bool plan_stencil(convolution *work, op_plan *plan) {
     bool has_matrix = work->pass == PASS_INPUT_GRADIENT && shape.inputs >= MATRIX_DEPTH;
     if (most.height == 0 || has_matrix)
         return false;
-    cutting_rules rules = {
-        .whole = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
-        .most = {.rows = most.height, .columns = most.width},
-        .unit = {.rows = STENCIL_ROWS, .columns = LANES},
-        .depth = 1, /* a stencil's sums are too short to split */
-        .time = box_ns,
+    partition_spec grid = {
+        .shape = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
+        .max = {.rows = most.height, .columns = most.width},
+        .align = {.rows = STENCIL_ROWS, .columns = LANES},
+        .k = 1, /* a stencil's sums are too short to split */
+        .cost = box_ns,
     };
-    plan_summation(&work->sums, plan, run_stencil, &rules);
+    plan_split_k(&work->split_k, plan, &grid, (split_k_spec){.run = run_stencil});
     return true;
 }

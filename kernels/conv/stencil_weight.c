@@ -11,7 +11,7 @@ typedef struct {
 
 static banding bands_of(const layer *shape) {
     pair most = stage_limits(shape, (pair){1, 1}), whole = window_counts(&shape->window);
-    pair size = {even_step(whole.height, most.height), smaller(whole.width, most.width)};
+    pair size = {even_block_size(whole.height, most.height), smaller(whole.width, most.width)};
     return (banding){size,
                      {divide_up(whole.height, size.height), divide_up(whole.width, size.width)}};
 }
@@ -73,38 +73,38 @@ static void add_band(const convolution *work, const box *cells, const stage *roo
 }
 
 /* The same band of all the images comes first, since those share a stage. */
-static void sum_group(const convolution *work, const portion *part, int64_t group, vec *totals) {
+static void sum_group(const convolution *work, const struct work_item *item, int64_t group,
+                      vec *totals) {
     const layer *shape = &work->shape;
     banding bands = bands_of(shape);
     pair whole = window_counts(&shape->window);
     matrix plane = {work->grad->data, whole.height, whole.width, whole.width, 1};
-    for (int64_t term = part->terms.first; term < part->terms.last;) {
+    for (int64_t term = item->k.first; term < item->k.last;) {
         int64_t band = term / shape->images;
         range rows = block_of(band / bands.counts.width, bands.size.height, whole.height);
         range columns = block_of(band % bands.counts.width, bands.size.width, whole.width);
         window fitted = {axis_part(shape->window.down, rows),
                          axis_part(shape->window.across, columns)};
         stage room;
-        prepare_stage(&room, part->scratch, &fitted, (pair){1, 1}, length_of(part->cells.rows));
-        for (; term < smaller((band + 1) * shape->images, part->terms.last); term++)
-            add_band(work, &part->cells, &room,
-                     (term - band * shape->images) * shape->groups + group,
+        prepare_stage(&room, item->scratch, &fitted, (pair){1, 1}, length_of(item->box.rows));
+        for (; term < smaller((band + 1) * shape->images, item->k.last); term++)
+            add_band(work, &item->box, &room, (term - band * shape->images) * shape->groups + group,
                      matrix_block(plane, rows, columns), totals);
     }
 }
 
-static void run_stencil_weight(const void *state, const portion *part) {
-    const box *cells = &part->cells;
+static void run_stencil_weight(const void *state, const struct work_item *item) {
+    const box *cells = &item->box;
     int64_t outputs = length_of(cells->channels);
     int64_t count = length_of(cells->rows) * length_of(cells->columns);
-    vec *totals = (vec *)(part->scratch + STAGE_BYTES / ELEMENT_BYTES);
+    vec *totals = (vec *)(item->scratch + STAGE_BYTES / ELEMENT_BYTES);
     for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
         memset(totals, 0, (size_t)(outputs * count) * sizeof *totals);
-        sum_group(state, part, group, totals);
-        element *to = part->output + (group - cells->groups.first) * part->steps.groups;
-        for (int64_t output = 0; output < outputs; output++, to += part->steps.channels) {
+        sum_group(state, item, group, totals);
+        element *to = item->output + (group - cells->groups.first) * item->strides.groups;
+        for (int64_t output = 0; output < outputs; output++, to += item->strides.channels) {
             for (int64_t i = 0; i < count; i++)
-                to[i] = element_finish(vec_sum(totals[output * count + i]), part->rectify);
+                to[i] = element_finish(vec_sum(totals[output * count + i]), false);
         }
     }
 }
@@ -123,13 +123,13 @@ bool plan_stencil_weight(convolution *work, op_plan *plan) {
         return false;
     int64_t taps = window_tap_count(&shape->window);
     pair bands = bands_of(shape).counts;
-    cutting_rules rules = {
-        .whole = {{1, shape->groups, shape->outputs, shape->inputs, taps}},
-        .unit = {.columns = taps},
-        .depth = shape->images * bands.height * bands.width,
-        .deepest = MOST_BANDS,
-        .time = box_ns,
+    partition_spec grid = {
+        .shape = {{1, shape->groups, shape->outputs, shape->inputs, taps}},
+        .align = {.columns = taps},
+        .k = shape->images * bands.height * bands.width,
+        .max_k = MOST_BANDS,
+        .cost = box_ns,
     };
-    plan_summation(&work->sums, plan, run_stencil_weight, &rules);
+    plan_split_k(&work->split_k, plan, &grid, (split_k_spec){.run = run_stencil_weight});
     return true;
 }

@@ -13,7 +13,7 @@ typedef struct {
 } form_layout;
 
 static form_layout layout_of(const layer *shape, const scheme *grid) {
-    int64_t inputs = round_up(even_step(shape->inputs, MOST_CHANNELS), LANES);
+    int64_t inputs = round_up(even_block_size(shape->inputs, MOST_CHANNELS), LANES);
     int64_t panels = divide_up(shape->outputs, PANEL_COLUMNS), panel_step = inputs * PANEL_COLUMNS;
     int64_t blocks = divide_up(shape->inputs, inputs), point_step = odd_pitch(panels * panel_step);
     int64_t block_step = spectrum_size(grid) * point_step;
@@ -111,20 +111,20 @@ static void multiply_points(product block, const spectra *inputs, const spectra 
 }
 
 /* Returns the spectra of one group's result. */
-static spectra multiply_group(const layer *shape, const portion *part, tiled_planes source,
+static spectra multiply_group(const layer *shape, const struct work_item *item, tiled_planes source,
                               int64_t group) {
     form_layout layout = layout_of(shape, &source.grid);
     pair each = source.grid.tiles;
-    int64_t tiles = length_of(part->cells.images) * each.height * each.width;
+    int64_t tiles = length_of(item->box.images) * each.height * each.width;
     int64_t points = spectrum_size(&source.grid);
-    int64_t first = part->cells.channels.first, outputs = length_of(part->cells.channels);
-    spectra sums = spectra_at(part->scratch, tiles, outputs);
+    int64_t first = item->box.channels.first, outputs = length_of(item->box.channels);
+    spectra sums = spectra_at(item->scratch, tiles, outputs);
     /* If nothing is added later, a point's sums replace inputs that have been used. */
-    spectra inputs = spectra_at(part->scratch + SPECTRA_SCRATCH, tiles, layout.block_inputs);
+    spectra inputs = spectra_at(item->scratch + SPECTRA_SCRATCH, tiles, layout.block_inputs);
     if (layout.blocks == 1)
         inputs.data = sums.data + sums.point_step +
                       (points - 1) * larger(sums.point_step - inputs.point_step, 0);
-    const element *packed = part->packed + group * layout.blocks * layout.block_step +
+    const element *packed = item->packed + group * layout.blocks * layout.block_step +
                             first / PANEL_COLUMNS * layout.panel_step + first % PANEL_COLUMNS;
     for (int64_t number = 0; number < layout.blocks; number++) {
         source.channels = length_of(block_of(number, layout.block_inputs, shape->inputs));
@@ -145,9 +145,9 @@ static spectra multiply_group(const layer *shape, const portion *part, tiled_pla
     return sums;
 }
 
-static void run_winograd(const void *state, const portion *part) {
+static void run_winograd(const void *state, const struct work_item *item) {
     const convolution *work = state;
-    const box *cells = &part->cells;
+    const box *cells = &item->box;
     layer shape = as_forward(work);
     scheme grid = scheme_of(work);
     int64_t side = grid.tile;
@@ -158,23 +158,22 @@ static void run_winograd(const void *state, const portion *part) {
     source.grid = (scheme){side, grid.points, {length_of(rows), length_of(columns)}};
     source.data += cells->groups.first * shape.inputs * source.channel_step;
     tiled_planes target = {
-        part->output,
+        item->output,
         length_of(cells->channels),
-        part->steps.images,
-        part->steps.channels,
-        part->steps.rows,
+        item->strides.images,
+        item->strides.channels,
+        item->strides.rows,
         .size = {length_of(cells->rows), length_of(cells->columns)},
         .origin = {-(cells->rows.first % side), -(cells->columns.first % side)},
         .grid = source.grid,
     };
     range tiles = {0, length_of(cells->images) * length_of(rows) * length_of(columns)};
     for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
-        spectra sums = multiply_group(&shape, part, source, group);
+        spectra sums = multiply_group(&shape, item, source, group);
         invert_spectra(&target, &sums, tiles,
-                       bias_from(work, group * shape.outputs + cells->channels.first),
-                       part->rectify);
+                       bias_from(work, group * shape.outputs + cells->channels.first), false);
         source.data += shape.inputs * source.channel_step;
-        target.data += part->steps.groups;
+        target.data += item->strides.groups;
     }
 }
 
@@ -207,13 +206,13 @@ bool plan_winograd(convolution *work, op_plan *plan) {
     pair size = window_counts(&shape.window);
     int64_t side = grid.tile, columns = smaller(grid.tiles.width, MOST_TILES);
     int64_t rows = smaller(grid.tiles.height, MOST_TILES / columns);
-    cutting_rules rules = {
-        .whole = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
-        .most = {{MOST_TILES / (rows * columns), 0, MOST_CHANNELS, rows * side, columns * side}},
-        .unit = {.channels = PANEL_COLUMNS, .rows = side, .columns = side},
-        .depth = 1, /* the inputs are not split: each part would invert its own spectra */
-        .time = winograd_ns,
+    partition_spec spec = {
+        .shape = {{shape.images, shape.groups, shape.outputs, size.height, size.width}},
+        .max = {{MOST_TILES / (rows * columns), 0, MOST_CHANNELS, rows * side, columns * side}},
+        .align = {.channels = PANEL_COLUMNS, .rows = side, .columns = side},
+        .k = 1, /* the inputs are not split: each part would invert its own spectra */
+        .cost = winograd_ns,
     };
-    plan_summation(&work->sums, plan, run_winograd, &rules);
+    plan_split_k(&work->split_k, plan, &spec, (split_k_spec){.run = run_winograd});
     return true;
 }

@@ -43,17 +43,17 @@ static tiled_planes planes_of(const td_tensor *tensor, const convolution *work, 
 }
 
 /* Returns the gradient's spectra, with a row for each output and a column for each input. */
-static spectra sum_tiles(const convolution *work, const portion *part, int64_t group) {
+static spectra sum_tiles(const convolution *work, const struct work_item *item, int64_t group) {
     const layer *shape = &work->shape;
-    tiled_planes x = planes_of(work->x, work, group, part->cells.rows);
-    tiled_planes grad = planes_of(work->grad, work, group, part->cells.channels);
+    tiled_planes x = planes_of(work->x, work, group, item->box.rows);
+    tiled_planes grad = planes_of(work->grad, work, group, item->box.channels);
     x.origin = (pair){-shape->window.down.before, -shape->window.across.before};
-    int64_t step = even_step(length_of(part->terms), MOST_TILES);
-    spectra sums = spectra_at(part->scratch, grad.channels, x.channels);
+    int64_t step = even_block_size(length_of(item->k), MOST_TILES);
+    spectra sums = spectra_at(item->scratch, grad.channels, x.channels);
     spectra left = spectra_at(sums.data + SUMS_SCRATCH, step, grad.channels);
     spectra right = spectra_at(left.data + FACTOR_SCRATCH, step, x.channels);
-    for (int64_t first = part->terms.first; first < part->terms.last; first += step) {
-        range tiles = {first, smaller(first + step, part->terms.last)};
+    for (int64_t first = item->k.first; first < item->k.last; first += step) {
+        range tiles = {first, smaller(first + step, item->k.last)};
         gradient_spectra(&left, &grad, tiles);
         input_spectra(&right, &x, tiles);
         for (int64_t point = 0; point < SPECTRUM; point++)
@@ -62,31 +62,31 @@ static spectra sum_tiles(const convolution *work, const portion *part, int64_t g
                 .left = {left.data + point * left.point_step, 1, left.pitch},
                 .right = {right.data + point * right.point_step, right.pitch, PANEL_COLUMNS},
                 .sums = sums.data + point * sums.point_step, .sums_step = sums.pitch,
-                .adds = first > part->terms.first});
+                .adds = first > item->k.first});
     }
     return sums;
 }
 
-static void write_filters(const portion *part, const spectra *sums, element *output) {
-    int64_t inputs = length_of(part->cells.rows), taps = length_of(part->cells.columns);
-    for (int64_t channel = 0; channel < length_of(part->cells.channels); channel++) {
+static void write_filters(const struct work_item *item, const spectra *sums, element *output) {
+    int64_t inputs = length_of(item->box.rows), taps = length_of(item->box.columns);
+    for (int64_t channel = 0; channel < length_of(item->box.channels); channel++) {
         for (int64_t input = 0; input < inputs; input += LANES) {
-            element *to = output + channel * part->steps.channels + input * taps;
+            element *to = output + channel * item->strides.channels + input * taps;
             const element *from = sums->data + channel * sums->pitch + input;
             int64_t count = smaller(inputs - input, LANES);
             if (taps == (int64_t)SHORT_TAPS * SHORT_TAPS)
-                invert_filters(to, from, sums->point_step, count, part->rectify, SHORT_TAPS);
+                invert_filters(to, from, sums->point_step, count, false, SHORT_TAPS);
             else
-                invert_filters(to, from, sums->point_step, count, part->rectify, LONG_TAPS);
+                invert_filters(to, from, sums->point_step, count, false, LONG_TAPS);
         }
     }
 }
 
-static void run_winograd_weight(const void *state, const portion *part) {
-    range groups = part->cells.groups;
+static void run_winograd_weight(const void *state, const struct work_item *item) {
+    range groups = item->box.groups;
     for (int64_t group = groups.first; group < groups.last; group++) {
-        spectra sums = sum_tiles(state, part, group);
-        write_filters(part, &sums, part->output + (group - groups.first) * part->steps.groups);
+        spectra sums = sum_tiles(state, item, group);
+        write_filters(item, &sums, item->output + (group - groups.first) * item->strides.groups);
     }
 }
 
@@ -104,13 +104,13 @@ bool plan_winograd_weight(convolution *work, op_plan *plan) {
     if (tiles.height == 0)
         return false;
     int64_t taps = window_tap_count(&shape->window);
-    cutting_rules rules = {
-        .whole = {{1, shape->groups, shape->outputs, shape->inputs, taps}},
-        .most = {.channels = BOX_CHANNELS, .rows = BOX_CHANNELS},
-        .unit = {.channels = LANES, .rows = PANEL_COLUMNS, .columns = taps},
-        .depth = shape->images * tiles.height * tiles.width,
-        .time = winograd_weight_ns,
+    partition_spec grid = {
+        .shape = {{1, shape->groups, shape->outputs, shape->inputs, taps}},
+        .max = {.channels = BOX_CHANNELS, .rows = BOX_CHANNELS},
+        .align = {.channels = LANES, .rows = PANEL_COLUMNS, .columns = taps},
+        .k = shape->images * tiles.height * tiles.width,
+        .cost = winograd_weight_ns,
     };
-    plan_summation(&work->sums, plan, run_winograd_weight, &rules);
+    plan_split_k(&work->split_k, plan, &grid, (split_k_spec){.run = run_winograd_weight});
     return true;
 }

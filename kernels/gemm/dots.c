@@ -1,6 +1,6 @@
 #include "kernels/gemm/dots.h"
 
-#include "kernels/partition/summation.h"
+#include "kernels/partition/split_k.h"
 #include "kernels/simd/shuffle.h"
 
 enum { FEW = 2, MANY = 4 };

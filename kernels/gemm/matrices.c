@@ -81,32 +81,32 @@ static const element *matrix_in(const td_tensor *tensor, const matrix *shape, in
     return (const element *)tensor->data + number * shape->rows * shape->columns;
 }
 
-static void run_matrices(const void *state, const portion *part) {
+static void run_matrices(const void *state, const struct work_item *item) {
     const matrix_stack *stack = state;
-    const box *cells = &part->cells;
-    int64_t step = even_step(length_of(part->terms), block_depths[stack->method]);
+    const box *cells = &item->box;
+    int64_t step = even_block_size(length_of(item->k), block_depths[stack->method]);
     matrix left = stack->left, right = stack->right;
-    product block = {.sums_step = part->steps.rows};
+    product block = {.sums_step = item->strides.rows};
     iterator_position at = iterator_seek(&stack->iterator, cells->images.first);
     for (int64_t index = cells->images.first; index < cells->images.last; index++) {
         left.data = matrix_in(stack->left_tensor, &left, at.offsets[0]);
         right.data = matrix_in(stack->right_tensor, &right, at.offsets[1]);
         iterator_advance(&stack->iterator, &at, 0, 1);
-        range terms = {0, part->terms.first};
+        range terms = {0, item->k.first};
         do {
-            terms = next_block(terms, step, part->terms);
-            bool is_last = terms.last == part->terms.last;
-            block.sums = part->output + (index - cells->images.first) * part->steps.images;
-            block.adds = terms.first > part->terms.first;
-            block.rectify = part->rectify && is_last;
+            terms = next_block(terms, step, item->k);
+            bool is_last = terms.last == item->k.last;
+            block.sums = item->output + (index - cells->images.first) * item->strides.images;
+            block.adds = terms.first > item->k.first;
+            block.rectify = false;
             block.ahead.rows = 0;
             if (stack->method == PACKED && !is_last)
                 block.ahead = in_memory_order(
-                    matrix_block(right, next_block(terms, step, part->terms), cells->columns));
+                    matrix_block(right, next_block(terms, step, item->k), cells->columns));
             matrix a = matrix_block(left, cells->rows, terms);
             matrix b = matrix_block(right, terms, cells->columns);
-            multiply_block(stack, &block, &a, &b, part->scratch);
-        } while (terms.last < part->terms.last);
+            multiply_block(stack, &block, &a, &b, item->scratch);
+        } while (terms.last < item->k.last);
     }
 }
 
@@ -167,14 +167,14 @@ void plan_matrices(matrix_stack *stack, op_plan *plan) {
     simplify(stack);
     stack->method = choose_method(&stack->left, &stack->right);
     int64_t rows = stack->left.rows, columns = stack->right.columns;
-    cutting_rules rules = {
-        .whole = {{td_tensor_count(&plan->results[0]) / (rows * columns), 1, 1, rows, columns}},
-        .most = {.rows = BLOCK_ROWS,
-                 .columns = stack->method == PACKED ? BLOCK_COLUMNS : IN_PLACE_COLUMNS},
-        .unit = {.rows = STRIP_ROWS, .columns = PANEL_COLUMNS},
-        .depth = stack->left.columns,
-        .deepest = MOST_BLOCKS * block_depths[stack->method],
-        .time = matrices_ns,
+    partition_spec grid = {
+        .shape = {{td_tensor_count(&plan->results[0]) / (rows * columns), 1, 1, rows, columns}},
+        .max = {.rows = BLOCK_ROWS,
+                .columns = stack->method == PACKED ? BLOCK_COLUMNS : IN_PLACE_COLUMNS},
+        .align = {.rows = STRIP_ROWS, .columns = PANEL_COLUMNS},
+        .k = stack->left.columns,
+        .max_k = MOST_BLOCKS * block_depths[stack->method],
+        .cost = matrices_ns,
     };
-    plan_summation(&stack->sums, plan, run_matrices, &rules);
+    plan_split_k(&stack->split_k, plan, &grid, (split_k_spec){.run = run_matrices});
 }

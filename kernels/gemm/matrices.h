@@ -12,7 +12,7 @@ typedef enum {
 } product_method;
 
 typedef struct {
-    summation sums;
+    struct split_k split_k;
     const td_tensor *left_tensor, *right_tensor;
     matrix left, right; /* without data, which comes after planning */
     struct iterator

@@ -1,7 +1,7 @@
 /* A view of a matrix, or of a block of one. It owns nothing. */
 #pragma once
 
-#include "kernels/partition/boxes.h"
+#include "kernels/partition/partition.h"
 #include "kernels/simd/variant.h"
 
 typedef struct {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/gemm/lookahead.h"
-#include "kernels/partition/summation.h"
+#include "kernels/partition/split_k.h"
 
 enum {
     STRIP_ROWS = 6,

@@ -35,15 +35,15 @@ static void run_boxes(const void *state, const struct work *work) {
     const separable *filter = state;
     int64_t plane_cells = filter->down.sources * filter->across.sources;
     for (int64_t item = work->first; item < work->last; item++) {
-        box cells = box_at(&filter->boxes, item);
+        box cells = partition_box(&filter->boxes, item);
         struct tile part = {
             .planes = length_of(cells.images),
             .row = cells.rows.first,
             .rows = length_of(cells.rows),
             .column = cells.columns.first,
             .columns = length_of(cells.columns),
-            .output =
-                (stored *)work->output + (box_start(&filter->boxes, &cells) - work->output_start),
+            .output = (stored *)work->output +
+                      (partition_offset(&filter->boxes, &cells) - work->output_start),
             .sources = {(const stored *)filter->source->data + cells.images.first * plane_cells},
             .scratch = work->scratch,
         };
@@ -52,22 +52,22 @@ static void run_boxes(const void *state, const struct work *work) {
 }
 
 static int64_t group_start(const void *state, int64_t group) {
-    return box_group_start(&((const separable *)state)->boxes, group);
+    return partition_group_offset(&((const separable *)state)->boxes, group);
 }
 
 /* As a tile does, a box has whole planes or rows of one. */
 void plan_long_rows(separable *filter, op_plan *plan) {
     int64_t height = filter->down.targets, rows = rows_in_box(filter);
-    cutting_rules rules = {
-        .whole = {{all_rows(filter) / height, 1, 1, height, filter->across.targets}},
-        .most = {.images = larger(rows / height, 1), .rows = smaller(rows, height)},
-        .unit = {.rows = height <= rows ? height : 1, .columns = LANES},
-        .depth = 1,
-        .time = box_ns,
+    partition_spec grid = {
+        .shape = {{all_rows(filter) / height, 1, 1, height, filter->across.targets}},
+        .max = {.images = larger(rows / height, 1), .rows = smaller(rows, height)},
+        .align = {.rows = height <= rows ? height : 1, .columns = LANES},
+        .k = 1,
+        .cost = box_ns,
     };
-    filter->boxes = cut_boxes(&rules, filter, sizeof(stored));
+    filter->boxes = partition_grid(&grid, filter, sizeof(stored));
     if (plan->streamed)
-        cut_for_streaming(&filter->boxes, &rules.unit, GROUP_BYTES / sizeof(stored));
+        partition_for_streaming(&filter->boxes, &grid.align, GROUP_BYTES / sizeof(stored));
     plan_phase(plan, run_boxes, filter->boxes.boxes, box_ns(filter, &filter->boxes.size, 1));
     plan->groups.items = filter->boxes.group_boxes;
     plan->groups.start = group_start;

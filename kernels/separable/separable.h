@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/op_plan.h"
-#include "kernels/partition/boxes.h"
+#include "kernels/partition/partition.h"
 #include "kernels/partition/pieces.h"
 #include "kernels/separable/axis_map.h"
 #include "kernels/simd/variant.h"
@@ -21,7 +21,7 @@ typedef struct {
     const td_tensor *source;
     /* Derived. */
     pieces cut;
-    cutting boxes;
+    struct partition boxes;
 } separable;
 
 /* Plans all the work. The result has its shape already. */

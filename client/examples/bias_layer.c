@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <tensord.h>
 
-enum { BATCH = 8, CHANNELS = 3, SIDE = 16, CELLS = SIDE * SIDE, BATCHES = 4, UPDATES = 8 };
+enum { BATCH = 8, CHANNELS = 3, SIDE = 16, PIXELS = SIDE * SIDE, BATCHES = 4, UPDATES = 8 };
 
 static const float offsets[CHANNELS] = {0.5F, -1, 2};
 static const int64_t bias_shape[] = {CHANNELS, 1, 1};
@@ -30,7 +30,7 @@ static void draw_batch(const td_tensor *x, const td_tensor *target) {
     float *inputs = x->data, *outputs = target->data;
     for (int i = 0; i < td_tensor_count(x); i++) {
         inputs[i] = (float)drand48();
-        outputs[i] = inputs[i] + offsets[i / CELLS % CHANNELS] + (float)(drand48() - 0.5) / 10;
+        outputs[i] = inputs[i] + offsets[i / PIXELS % CHANNELS] + (float)(drand48() - 0.5) / 10;
     }
 }
 

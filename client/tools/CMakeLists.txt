@@ -4,11 +4,11 @@ pkg_check_modules(stb REQUIRED IMPORTED_TARGET stb)
 add_library(
   tensord_tools STATIC
   call.c
-  contents.c
+  file.c
   input.c
   npy.c
-  operand.c
-  outline.c
+  argument.c
+  exif.c
   output.c
   picture.c
   program.c
@@ -18,7 +18,7 @@ target_link_libraries(tensord_tools PUBLIC tensord_static m PRIVATE PkgConfig::s
 tensord_include_module(tensord_tools client)
 tensord_include_module(tensord_tools proto)
 
-add_library(tensord_ctl STATIC ctl/corner.c ctl/show.c ctl/sink.c)
+add_library(tensord_ctl STATIC ctl/destination.c ctl/preview.c ctl/print.c)
 target_link_libraries(tensord_ctl PUBLIC tensord_tools)
 add_executable(tensorctl ctl/main.c)
 target_link_libraries(tensorctl PRIVATE tensord_ctl)
@@ -26,13 +26,13 @@ target_link_libraries(tensorctl PRIVATE tensord_ctl)
 add_library(
   tensord_load STATIC
   bench/histogram.c
-  bench/lane.c
+  bench/connection.c
   bench/load.c
   bench/mix.c
   bench/plot.c
   bench/report.c
   bench/settings.c
-  bench/tally.c
+  bench/counters.c
   bench/workload.c)
 target_link_libraries(tensord_load PUBLIC tensord_tools)
 add_executable(tensord-bench bench/main.c)

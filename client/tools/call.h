@@ -4,40 +4,40 @@
  * and store=NAME. A call points into its words and into `ops`, which must outlive it. */
 #pragma once
 
-#include "client/tools/operand.h"
+#include "client/tools/argument.h"
 
 enum { MAX_CALL_OPTIONS = 3 };
 
-typedef struct call_step call_step;
+struct step;
 
-typedef struct {
+struct call {
     const char *method;
     bool takes_options;  /* it is an operator, a pipeline or `get` */
     bool gives_elements; /* ...and does not leave its result in the daemon */
 
-    call_step *steps;
+    struct step *steps;
     size_t step_count;
-    operand *operands; /* one for each word */
+    struct argument *arguments; /* one for each word */
     size_t word_count;
     td_arg *args; /* with room for options after `arg_count` */
     size_t arg_count;
-} call;
+};
 
 /* Reads no file. Whether or not it succeeds, call_free follows. */
-bool call_parse(call *parsed, const td_value *ops, char *const *words, size_t count,
+bool call_parse(struct call *parsed, const td_value *ops, char *const *words, size_t count,
                 td_error *error);
 
 /* Reads or makes the tensors. */
-bool call_load(call *parsed, td_error *error);
+bool call_load(struct call *parsed, td_error *error);
 
 /* Gives the call tensors in the client's shared memory, with the values of those of `loaded`: the
  * call itself, or another that was parsed from the same words. They last as long as the client. */
-bool call_share(call *parsed, const call *loaded, td_client *client, td_error *error);
+bool call_share(struct call *parsed, const struct call *loaded, td_client *client, td_error *error);
 
-size_t call_input_bytes(const call *loaded);
+size_t call_input_bytes(const struct call *loaded);
 
 /* The arguments for td_send, until this is next called. Zeroed options are left out, and so are all
  * for a method that takes none. */
-const td_arg *call_args(call *loaded, const td_arg options[MAX_CALL_OPTIONS]);
+const td_arg *call_args(struct call *loaded, const td_arg options[MAX_CALL_OPTIONS]);
 
-void call_free(call *parsed);
+void call_free(struct call *parsed);

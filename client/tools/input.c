@@ -1,8 +1,8 @@
 #include "client/tools/input.h"
 
-#include "client/tools/contents.h"
+#include "client/tools/exif.h"
+#include "client/tools/file.h"
 #include "client/tools/npy.h"
-#include "client/tools/outline.h"
 #include "client/tools/picture.h"
 #include "client/tools/program.h"
 #include "client/tools/random.h"
@@ -16,7 +16,7 @@
 static const struct {
     size_t offset;
     const char *mark, *description;
-} strangers[] = {
+} other_formats[] = {
     {0, "PK\3\4", "a ZIP archive, such as .npz or .pt; save one array with numpy.save"},
     {0, "\x1f\x8b", "compressed with gzip; unpack it first"},
     {0, "version https://git-lfs", "a Git LFS pointer; fetch the file with git lfs pull"},
@@ -28,7 +28,7 @@ static const struct {
     {0, "BM", "a BMP picture; convert it to PNG or JPEG"},
 };
 
-static bool has_mark(const contents *file, size_t offset, const char *mark) {
+static bool has_mark(const struct file *file, size_t offset, const char *mark) {
     return file->size >= offset + strlen(mark) &&
            memcmp(file->bytes + offset, mark, strlen(mark)) == 0;
 }
@@ -39,7 +39,7 @@ static bool allocate(td_tensor *tensor, td_error *error) {
            td_fail(error, TD_NO_MEMORY, "no memory for %zu bytes", td_tensor_bytes(tensor));
 }
 
-static bool decode_npy(const contents *file, td_tensor *tensor, td_error *error) {
+static bool decode_npy(const struct file *file, td_tensor *tensor, td_error *error) {
     npy_array array;
     if (!npy_parse(file->bytes, file->size, &array, error))
         return false;
@@ -50,7 +50,7 @@ static bool decode_npy(const contents *file, td_tensor *tensor, td_error *error)
     return true;
 }
 
-static bool decode(const char *path, const contents *file, td_tensor *tensor, td_error *error) {
+static bool decode(const char *path, const struct file *file, td_tensor *tensor, td_error *error) {
     if (has_mark(file, 0, NPY_MAGIC))
         return decode_npy(file, tensor, error);
     if (has_mark(file, 0, PNG_MAGIC) || has_mark(file, 0, JPEG_MAGIC)) {
@@ -58,20 +58,20 @@ static bool decode(const char *path, const contents *file, td_tensor *tensor, td
         if (!picture_decode(file->bytes, file->size, tensor, &narrowed, error))
             return false;
         if (narrowed)
-            say("%s has 16 bits a sample, and uint8 keeps the upper 8", path);
+            print_message("%s has 16 bits a sample, and uint8 keeps the upper 8", path);
         return true;
     }
-    for (size_t i = 0; i < sizeof strangers / sizeof *strangers; i++) {
-        if (has_mark(file, strangers[i].offset, strangers[i].mark))
-            return td_fail(error, TD_INVALID_ARGUMENT, "it is %s", strangers[i].description);
+    for (size_t i = 0; i < sizeof other_formats / sizeof *other_formats; i++) {
+        if (has_mark(file, other_formats[i].offset, other_formats[i].mark))
+            return td_fail(error, TD_INVALID_ARGUMENT, "it is %s", other_formats[i].description);
     }
     return td_fail(error, TD_INVALID_ARGUMENT,
                    file->size ? "not a .npy, PNG or JPEG file" : "the file is empty");
 }
 
 static bool load_file(const char *path, td_tensor *tensor, td_error *error) {
-    contents file;
-    if (!contents_read(path, &file, error))
+    struct file file;
+    if (!file_read(path, &file, error))
         return false;
     bool decoded = decode(path, &file, tensor, error);
     free(file.bytes);

@@ -10,19 +10,19 @@
 #include <unistd.h>
 
 /* The unfinished file's path, or empty. A signal handler can reach only a global. */
-static char draft[PATH_MAX];
+static char temporary_path[PATH_MAX];
 
-static void remove_draft_and_die(int number) {
-    unlink(draft);
+static void remove_temporary_and_die(int number) {
+    unlink(temporary_path);
     signal(number, SIG_DFL);
     raise(number);
 }
 
-static void guard_draft(void) {
+static void remove_temporary_on_signals(void) {
     static const int endings[] = {SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
         /* What nohup or a shell had us ignore stays ignored. */
-        if (signal(endings[i], remove_draft_and_die) == SIG_IGN)
+        if (signal(endings[i], remove_temporary_and_die) == SIG_IGN)
             signal(endings[i], SIG_IGN);
     }
     signal(SIGXFSZ, SIG_IGN);
@@ -36,20 +36,21 @@ static mode_t new_file_mode(void) {
 
 /* These two return a descriptor, or -1 with errno set. */
 
-static int open_draft(const char *place, mode_t mode) {
-    const char *slash = strrchr(place, '/');
-    int folder_length = slash ? (int)(slash - place) + 1 : 0;
-    guard_draft();
-    snprintf(draft, sizeof draft, "%.*s.unfinished-XXXXXX", folder_length, place);
-    int descriptor = mkostemp(draft, O_CLOEXEC);
+static int open_temporary(const char *target, mode_t mode) {
+    const char *slash = strrchr(target, '/');
+    int folder_length = slash ? (int)(slash - target) + 1 : 0;
+    remove_temporary_on_signals();
+    snprintf(temporary_path, sizeof temporary_path, "%.*s.unfinished-XXXXXX", folder_length,
+             target);
+    int descriptor = mkostemp(temporary_path, O_CLOEXEC);
     if (descriptor < 0)
-        draft[0] = '\0';
+        temporary_path[0] = '\0';
     else
         fchmod(descriptor, mode); /* fails on file systems without modes, which is no loss */
     return descriptor;
 }
 
-static int open_descriptor(output_file *output) {
+static int open_descriptor(struct output *output) {
     struct stat old;
     if (strcmp(output->path, "-") == 0)
         return dup(STDOUT_FILENO);
@@ -58,18 +59,18 @@ static int open_descriptor(output_file *output) {
         return open(output->path, O_WRONLY | O_CLOEXEC);
     if (exists ? access(output->path, W_OK) != 0 : errno != ENOENT)
         return -1;
-    output->place = exists ? realpath(output->path, NULL) : strdup(output->path);
-    if (!output->place)
+    output->target = exists ? realpath(output->path, NULL) : strdup(output->path);
+    if (!output->target)
         return -1;
-    return open_draft(output->place, exists ? old.st_mode & 0777 : new_file_mode());
+    return open_temporary(output->target, exists ? old.st_mode & 0777 : new_file_mode());
 }
 
-static bool cannot_write(const output_file *output, td_error *error) {
+static bool cannot_write(const struct output *output, td_error *error) {
     return td_fail(error, TD_SYSTEM, "cannot write %s: %s", output->path, strerror(errno));
 }
 
-bool output_open(output_file *output, const char *path, td_error *error) {
-    *output = (output_file){.path = path};
+bool output_open(struct output *output, const char *path, td_error *error) {
+    *output = (struct output){.path = path};
     int descriptor = open_descriptor(output);
     if (descriptor >= 0 && (output->stream = fdopen(descriptor, "wb")))
         return true;
@@ -80,31 +81,31 @@ bool output_open(output_file *output, const char *path, td_error *error) {
     return false;
 }
 
-bool output_write(output_file *output, const void *bytes, size_t size, td_error *error) {
+bool output_write(struct output *output, const void *bytes, size_t size, td_error *error) {
     return size == 0 || fwrite(bytes, 1, size, output->stream) == size ||
            cannot_write(output, error);
 }
 
-bool output_commit(output_file *output, td_error *error) {
+bool output_commit(struct output *output, td_error *error) {
     bool written = fflush(output->stream) == 0 && !ferror(output->stream);
     /* Without the fsync, a crash could leave an empty file where a good one was. */
-    if (written && output->place)
-        written = fsync(fileno(output->stream)) == 0 && rename(draft, output->place) == 0;
+    if (written && output->target)
+        written = fsync(fileno(output->stream)) == 0 && rename(temporary_path, output->target) == 0;
     if (written)
-        draft[0] = '\0';
+        temporary_path[0] = '\0';
     else
         cannot_write(output, error);
     output_discard(output);
     return written;
 }
 
-void output_discard(output_file *output) {
+void output_discard(struct output *output) {
     if (output->stream)
         fclose(output->stream);
-    if (output->place && draft[0]) {
-        unlink(draft);
-        draft[0] = '\0';
+    if (output->target && temporary_path[0]) {
+        unlink(temporary_path);
+        temporary_path[0] = '\0';
     }
-    free(output->place);
-    *output = (output_file){0};
+    free(output->target);
+    *output = (struct output){0};
 }

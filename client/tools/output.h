@@ -7,18 +7,18 @@
 
 #include <stdio.h>
 
-typedef struct {
+struct output {
     FILE *stream;
     const char *path; /* as the user gave it */
-    char *place;      /* with links resolved; NULL when writing directly */
-} output_file;
+    char *target;     /* with links resolved; NULL when writing directly */
+};
 
-bool output_open(output_file *output, const char *path, td_error *error);
+bool output_open(struct output *output, const char *path, td_error *error);
 
-bool output_write(output_file *output, const void *bytes, size_t size, td_error *error);
+bool output_write(struct output *output, const void *bytes, size_t size, td_error *error);
 
 /* Puts the file in its place, unless any write to the stream has failed. Closes it either way. */
-bool output_commit(output_file *output, td_error *error);
+bool output_commit(struct output *output, td_error *error);
 
 /* Does nothing to a zeroed or closed file. */
-void output_discard(output_file *output);
+void output_discard(struct output *output);

@@ -1,6 +1,6 @@
 #include "client/tools/picture.h"
 
-#include "client/tools/outline.h"
+#include "client/tools/exif.h"
 
 #include <limits.h>
 #include <stb_image.h>

@@ -58,12 +58,12 @@ static bool read_address(const char *text, void *target, td_error *error) {
 }
 
 typedef struct {
-    flag rows[MAX_FLAGS];
+    struct flag rows[MAX_FLAGS];
     int count;
 } flag_table;
 
-static flag_table all_flags(command_line *line, const flag *own) {
-    const flag shared[] = {
+static flag_table all_flags(struct command_line *line, const struct flag *own) {
+    const struct flag shared[] = {
         {"connect", "ADDRESS", read_address, &line->address,
          "unix:PATH or tcp:HOST:PORT; default $TENSORD_ADDRESS", 0},
         {"token-file", "FILE", read_text, &line->token_file,
@@ -86,7 +86,7 @@ static flag_table all_flags(command_line *line, const flag *own) {
 
 static bool apply_flag(const flag_table *table, int code, const char *word, td_error *error) {
     for (int i = 0; i < table->count; i++) {
-        const flag *row = &table->rows[i];
+        const struct flag *row = &table->rows[i];
         if (code != FIRST_LONG_FLAG + i && code != row->letter)
             continue;
         if (row->read(optarg, row->target, error))
@@ -98,14 +98,14 @@ static bool apply_flag(const flag_table *table, int code, const char *word, td_e
                    td_quote(td_text_of(word)).string);
 }
 
-bool command_line_parse(command_line *line, const flag *own, int argc, char **argv,
+bool command_line_parse(struct command_line *line, const struct flag *own, int argc, char **argv,
                         td_error *error) {
-    *line = (command_line){.words = argv + 1};
+    *line = (struct command_line){.words = argv + 1};
     flag_table table = all_flags(line, own);
     struct option options[MAX_FLAGS + 1] = {0};
     char letters[sizeof "-:" + MAX_FLAGS * sizeof "o:"] = "-:", *end = letters + strlen(letters);
     for (int i = 0; i < table.count; i++) {
-        const flag *row = &table.rows[i];
+        const struct flag *row = &table.rows[i];
         options[i] = (struct option){row->name, row->value_name != NULL, NULL, FIRST_LONG_FLAG + i};
         if (row->letter)
             end += sprintf(end, "%c%s", row->letter, row->value_name ? ":" : "");
@@ -122,12 +122,12 @@ bool command_line_parse(command_line *line, const flag *own, int argc, char **ar
     return true;
 }
 
-void print_help(const char *introduction, const flag *own) {
-    command_line unused;
+void print_help(const char *introduction, const struct flag *own) {
+    struct command_line unused;
     flag_table table = all_flags(&unused, own);
     printf("%s\nFlags:\n", introduction);
     for (int i = 0; i < table.count; i++) {
-        const flag *row = &table.rows[i];
+        const struct flag *row = &table.rows[i];
         char letter[] = {'-', row->letter, ',', ' ', '\0'}, left[40];
         snprintf(left, sizeof left, "%s--%s %s", row->letter ? letter : "", row->name,
                  row->value_name ?: "");
@@ -135,11 +135,11 @@ void print_help(const char *introduction, const flag *own) {
     }
 }
 
-static int timeout_ms(const command_line *line) {
+static int timeout_ms(const struct command_line *line) {
     return (int)ceil(line->timeout_seconds * 1000);
 }
 
-td_client *command_line_connect(const command_line *line, td_error *error) {
+td_client *command_line_connect(const struct command_line *line, td_error *error) {
     int limit_ms = timeout_ms(line);
     return td_connect_with(
         line->address,
@@ -149,11 +149,11 @@ td_client *command_line_connect(const command_line *line, td_error *error) {
         error);
 }
 
-td_arg command_line_deadline(const command_line *line) {
+td_arg command_line_deadline(const struct command_line *line) {
     return timeout_ms(line) ? td_timeout_ms(timeout_ms(line)) : (td_arg){0};
 }
 
-void say(const char *format, ...) {
+void print_message(const char *format, ...) {
     char text[1024], escaped[sizeof text];
     va_list arguments;
     va_start(arguments, format);
@@ -163,17 +163,17 @@ void say(const char *format, ...) {
     fprintf(stderr, "%s: %s\n", program_invocation_short_name, escaped);
 }
 
-int failure(const td_error *error) {
+int report_failure(const td_error *error) {
     /* Scripts tell the daemon's refusals apart by their codes; these two add nothing. */
     if (error->code == TD_INVALID_ARGUMENT || error->code == TD_SYSTEM)
-        say("%s", error->message);
+        print_message("%s", error->message);
     else
-        say("%s: %s", td_code_name(error->code), error->message);
+        print_message("%s: %s", td_code_name(error->code), error->message);
     return EXIT_FAILURE;
 }
 
-int usage_failure(const td_error *error) {
-    say("%s", error->message);
+int report_usage_error(const td_error *error) {
+    print_message("%s", error->message);
     fprintf(stderr, "Try '%s --help'.\n", program_invocation_short_name);
     return EXIT_USAGE;
 }
@@ -181,6 +181,6 @@ int usage_failure(const td_error *error) {
 int finish(int status) {
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;
-    say("cannot write standard output: %s", strerror(errno));
+    print_message("cannot write standard output: %s", strerror(errno));
     return EXIT_FAILURE;
 }

@@ -1,7 +1,7 @@
 /* What the two programs share at their edges: flags, messages, exit statuses, and connecting. */
 #pragma once
 
-#include "client/tensord.h"
+#include "client/lib/tensord.h"
 #include "proto/error.h"
 
 enum { EXIT_USAGE = 2 };
@@ -15,42 +15,42 @@ flag_reader read_count;   /* int64_t, from 0 */
 flag_reader read_seconds; /* double, from 0 */
 
 /* A table of these drives both parsing and --help. It ends with a zeroed row. */
-typedef struct {
+struct flag {
     const char *name;
     const char *value_name; /* NULL for a switch */
     flag_reader *read;
     void *target;
     const char *summary;
     char letter;
-} flag;
+};
 
 /* The flags that both programs take, and the words that are no flags. */
-typedef struct {
+struct command_line {
     const char *address, *token_file;
     double timeout_seconds; /* 0 for none */
     int64_t retries;
     bool help, version;
     char **words; /* within argv */
     size_t word_count;
-} command_line;
+};
 
 /* Flags may stand anywhere among the words. `own` are the program's other flags. */
-bool command_line_parse(command_line *line, const flag *own, int argc, char **argv,
+bool command_line_parse(struct command_line *line, const struct flag *own, int argc, char **argv,
                         td_error *error);
 
-void print_help(const char *introduction, const flag *own);
+void print_help(const char *introduction, const struct flag *own);
 
-td_client *command_line_connect(const command_line *line, td_error *error);
+td_client *command_line_connect(const struct command_line *line, td_error *error);
 
 /* The option that has the daemon keep to --timeout, zeroed if there is none. */
-td_arg command_line_deadline(const command_line *line);
+td_arg command_line_deadline(const struct command_line *line);
 
 /* Prints one line on standard error, after the program's name, with control characters escaped. */
-void say(const char *format, ...) TD_PRINTF(1);
+void print_message(const char *format, ...) TD_PRINTF(1);
 
 /* These print the error, and return the exit status. */
-int failure(const td_error *error);
-int usage_failure(const td_error *error);
+int report_failure(const td_error *error);
+int report_usage_error(const td_error *error);
 
 /* Returns `status`, or 1 if standard output could not be written. */
 int finish(int status);

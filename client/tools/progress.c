@@ -13,12 +13,12 @@
 
 enum { BAR_WIDTH = sizeof FULL_BAR - 1, REDRAW_MS = 100, USUAL_COLUMNS = 80 };
 
-progress_bar progress_start(void) {
-    return (progress_bar){isatty(STDERR_FILENO) ? now_ns() + REDRAW_MS * NS_PER_MS : INT64_MAX,
-                          false};
+struct progress progress_start(void) {
+    return (struct progress){isatty(STDERR_FILENO) ? now_ns() + REDRAW_MS * NS_PER_MS : INT64_MAX,
+                             false};
 }
 
-void progress_draw(progress_bar *bar, double fraction, const char *format, ...) {
+void progress_draw(struct progress *progress, double fraction, const char *format, ...) {
     char line[200];
     fraction = fmin(fraction, 1);
     int used = snprintf(line, sizeof line, "[%-*.*s] %3d%%  ", BAR_WIDTH,
@@ -32,11 +32,11 @@ void progress_draw(progress_bar *bar, double fraction, const char *format, ...) 
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     fprintf(stderr, "\r%.*s" ERASE_TO_END, (window.ws_col ?: USUAL_COLUMNS) - 1, line);
-    *bar = (progress_bar){now_ns() + REDRAW_MS * NS_PER_MS, true};
+    *progress = (struct progress){now_ns() + REDRAW_MS * NS_PER_MS, true};
 }
 
-void progress_erase(progress_bar *bar) {
-    if (bar->drawn)
+void progress_erase(struct progress *progress) {
+    if (progress->drawn)
         fputs("\r" ERASE_TO_END, stderr);
-    bar->drawn = false;
+    progress->drawn = false;
 }

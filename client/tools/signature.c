@@ -7,7 +7,7 @@
 #define TENSOR_PARAMETER \
     { "tensor", "tensor", "the value", true, NULL, NULL }
 
-static const signature protocol_methods[] = {
+static const struct signature protocol_methods[] = {
     {"put", "Stores a tensor in the daemon.", METHOD_OTHER, 2, {NAME_PARAMETER, TENSOR_PARAMETER}},
     {"get", "Fetches a stored tensor.", METHOD_FETCH, 1, {NAME_PARAMETER}},
     {"drop", "Removes a stored tensor.", METHOD_OTHER, 1, {NAME_PARAMETER}},
@@ -23,16 +23,16 @@ static const td_value *member_or_null(const td_value *map, const char *key) {
     return member->type == TD_NIL ? NULL : member;
 }
 
-static bool describe_operator(const td_value *entry, signature *found, td_error *error) {
+static bool describe_operator(const td_value *entry, struct signature *found, td_error *error) {
     const td_value *args = td_member(entry, "args");
     if (args->type != TD_LIST || args->count > MAX_PARAMETERS)
         return td_fail(error, TD_PROTOCOL, "the daemon's description of %s makes no sense",
                        entry->key);
-    *found = (signature){
+    *found = (struct signature){
         entry->key, td_member(entry, "summary")->text, METHOD_OPERATOR, args->count, {{0}}};
     for (size_t i = 0; i < args->count; i++) {
         const td_value *arg = &args->items[i];
-        found->parameters[i] = (parameter){
+        found->parameters[i] = (struct parameter){
             .name = td_member(arg, "name")->text,
             .type = td_member(arg, "type")->text,
             .summary = td_member(arg, "summary")->text,
@@ -44,7 +44,8 @@ static bool describe_operator(const td_value *entry, signature *found, td_error 
     return true;
 }
 
-bool signature_find(const td_value *ops, const char *name, signature *found, td_error *error) {
+bool signature_find(const td_value *ops, const char *name, struct signature *found,
+                    td_error *error) {
     for (size_t i = 0; i < sizeof protocol_methods / sizeof *protocol_methods; i++) {
         if (strcmp(name, protocol_methods[i].name) == 0) {
             *found = protocol_methods[i];
@@ -59,7 +60,7 @@ bool signature_find(const td_value *ops, const char *name, signature *found, td_
     return describe_operator(entry, found, error);
 }
 
-const parameter *signature_parameter(const signature *method, td_text name) {
+const struct parameter *signature_parameter(const struct signature *method, td_text name) {
     for (size_t i = 0; i < method->count; i++) {
         if (td_text_is(name, method->parameters[i].name))
             return &method->parameters[i];

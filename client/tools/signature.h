@@ -2,18 +2,18 @@
  * signature points; only the protocol's own methods are known here. */
 #pragma once
 
-#include "client/tensord.h"
+#include "client/lib/tensord.h"
 #include "proto/error.h"
 
 enum { MAX_PARAMETERS = 32 };
 
-typedef struct {
+struct parameter {
     const char *name;
     const char *type; /* such as "tensor" or "pair" */
     const char *summary;
     bool required;
     const td_value *fallback, *choices; /* either may be NULL */
-} parameter;
+};
 
 typedef enum {
     METHOD_OPERATOR, /* gives a tensor, and may be a step of a pipeline */
@@ -21,14 +21,15 @@ typedef enum {
     METHOD_OTHER,
 } method_kind;
 
-typedef struct {
+struct signature {
     const char *name, *summary;
     method_kind kind;
     size_t count;
-    parameter parameters[MAX_PARAMETERS];
-} signature;
+    struct parameter parameters[MAX_PARAMETERS];
+};
 
-bool signature_find(const td_value *ops, const char *name, signature *found, td_error *error);
+bool signature_find(const td_value *ops, const char *name, struct signature *found,
+                    td_error *error);
 
 /* NULL if there is none. */
-const parameter *signature_parameter(const signature *method, td_text name);
+const struct parameter *signature_parameter(const struct signature *method, td_text name);

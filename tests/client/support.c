@@ -52,7 +52,7 @@ void assert_padded(const td_tensor *x, const td_tensor *y) {
         for (int64_t column = -1; column <= width; column++) {
             bool inside = row >= 0 && row < height && column >= 0 && column < width;
             if (*out++ != (inside ? in[row * width + column] : 0))
-                fail_msg("the cell from %d, %d is wrong", (int)row, (int)column);
+                fail_msg("the pixel from %d, %d is wrong", (int)row, (int)column);
         }
     }
 }

@@ -1,7 +1,7 @@
 /* What the tests of libtensord share. */
 #pragma once
 
-#include "client/tensord.h"
+#include "client/lib/tensord.h"
 #include "tests/daemon.h"
 #include "tests/notation.h"
 

@@ -6,8 +6,8 @@
 
 static fault_plan plan;
 static test_daemon served;
-static uint8_t cells[60 * 60];
-static td_tensor plane = {TD_UINT8, 2, {60, 60}, cells};
+static uint8_t pixels[60 * 60];
+static td_tensor plane = {TD_UINT8, 2, {60, 60}, pixels};
 
 static bool count_bytes(void *context, const td_tensor *whole, size_t offset, const void *bytes,
                         size_t size) {
@@ -95,7 +95,7 @@ TEST(a_failed_allocation_is_an_error_and_nothing_worse) {
 
 TEST(a_steady_load_allocates_nothing) {
     td_client *client = connect_to(served.address, NULL);
-    td_tensor small = {TD_UINT8, 2, {8, 8}, cells};
+    td_tensor small = {TD_UINT8, 2, {8, 8}, pixels};
     for (int round = 0; round < 10; round++) {
         plan.allocations = 0;
         for (int i = 0; i < 32; i++)

@@ -176,7 +176,7 @@ TEST(a_cancelled_request_is_not_retried_until_it_is_sent_again) {
     mock_stop(&daemon);
 }
 
-TEST(a_resting_request_sets_the_timeout_and_can_be_cancelled) {
+TEST(a_request_in_backoff_sets_the_timeout_and_can_be_cancelled) {
     mock daemon = mock_start(TD_SETTINGS(.retries = 1, .backoff_ms = 1000000));
     ask(&daemon, "op", NULL);
     mock_say(&daemon, "[1, 1, [overloaded, full], nil]");
@@ -271,7 +271,7 @@ int main(void) {
         cmocka_unit_test(an_answer_before_the_request_is_written_is_nonsense),
         cmocka_unit_test(overload_is_retried_until_the_retries_run_out),
         cmocka_unit_test(a_cancelled_request_is_not_retried_until_it_is_sent_again),
-        cmocka_unit_test(a_resting_request_sets_the_timeout_and_can_be_cancelled),
+        cmocka_unit_test(a_request_in_backoff_sets_the_timeout_and_can_be_cancelled),
         cmocka_unit_test(only_what_depends_on_no_connection_is_repeated),
         cmocka_unit_test(a_draining_daemon_delivers_its_answers_before_the_client_moves_on),
         cmocka_unit_test(memory_outlives_a_daemon_that_dies_while_attaching_it),

@@ -1,6 +1,6 @@
 /* The response reader, with no socket. */
-#include "client/encode.h"
-#include "client/reader.h"
+#include "client/lib/encoder.h"
+#include "client/lib/reader.h"
 #include "tests/client/support.h"
 
 typedef struct {
@@ -23,17 +23,17 @@ static void stop(listener *self) {
 static td_request *expect(listener *self, const char *method, const td_arg *args) {
     td_request *request = td_encode(&self->requests, &(td_regions){0}, method, args, &error);
     assert_ok(request);
-    td_request_move(&self->requests, request, STAGE_SENT);
+    td_request_move(&self->requests, request, REQUEST_SENT);
     return request;
 }
 
 static bool feed(listener *self, const char *bytes, size_t size, size_t most_at_once) {
     while (size > 0) {
-        struct iovec room;
-        assert_ok(td_reader_room(&self->reader, &room, &error));
-        size_t part = size < room.iov_len ? size : room.iov_len;
+        struct iovec space;
+        assert_ok(td_reader_space(&self->reader, &space, &error));
+        size_t part = size < space.iov_len ? size : space.iov_len;
         part = part < most_at_once ? part : most_at_once;
-        memcpy(room.iov_base, bytes, part);
+        memcpy(space.iov_base, bytes, part);
         self->bytes_buffered += self->reader.missing ? 0 : part;
         if (!td_reader_advance(&self->reader, &self->requests, part, &error))
             return false;
@@ -51,7 +51,7 @@ static bool say(listener *self, const char *notation, size_t most_at_once) {
 }
 
 static void assert_answered(const td_request *request, size_t size) {
-    assert_int_equal(request->stage, STAGE_ANSWERED);
+    assert_int_equal(request->state, REQUEST_ANSWERED);
     assert_int_equal(request->reply.error.code, TD_OK);
     assert_int_equal(td_tensor_bytes(&request->reply.tensor), size);
     assert_pattern(request->reply.tensor.data, 0, size);
@@ -100,8 +100,8 @@ TEST(a_result_too_big_for_its_buffer_is_dropped_and_the_next_is_read) {
     for (size_t i = 0; i < COUNT_OF(read_sizes); i++) {
         listener self;
         start(&self);
-        uint8_t room[4] = {0};
-        const td_arg *into = TD_ARGS(td_into(&(td_tensor){TD_UINT8, 1, {4}, room}));
+        uint8_t space[4] = {0};
+        const td_arg *into = TD_ARGS(td_into(&(td_tensor){TD_UINT8, 1, {4}, space}));
         td_request *whole = expect(&self, "op", into), *streamed = expect(&self, "op", into),
                    *next = expect(&self, "op", NULL);
         assert_ok(say(&self,
@@ -112,8 +112,8 @@ TEST(a_result_too_big_for_its_buffer_is_dropped_and_the_next_is_read) {
                       read_sizes[i]));
         assert_contains(whole->reply.error.message, "has 70000 bytes, and the buffer 4");
         assert_int_equal(streamed->reply.error.code, TD_INVALID_ARGUMENT);
-        assert_int_equal(td_request_first(&self.requests, STAGE_UNSENT)->order.role, ROLE_CANCEL);
-        assert_memory_equal(room, (uint8_t[4]){0}, sizeof room);
+        assert_int_equal(td_request_first(&self.requests, REQUEST_UNSENT)->spec.role, ROLE_CANCEL);
+        assert_memory_equal(space, (uint8_t[4]){0}, sizeof space);
         assert_answered(next, 3);
         stop(&self);
     }
@@ -124,7 +124,7 @@ TEST(a_result_too_big_for_its_buffer_is_dropped_and_the_next_is_read) {
 /* The request 1 wants a tensor, and 2 a value. */
 static const struct {
     const char *said, *complaint;
-} nonsense[] = {
+} protocol_error[] = {
     {"!c1", "nonsense"},
     {"HTTP/1.1", "nonsense"},
     {"[1, 1]", "nonsense"},
@@ -164,13 +164,13 @@ static const struct {
 };
 
 TEST(nonsense_is_a_protocol_error) {
-    for (size_t i = 0; i < COUNT_OF(nonsense); i++) {
+    for (size_t i = 0; i < COUNT_OF(protocol_error); i++) {
         listener self;
         start(&self);
         expect(&self, "op", NULL);
         expect(&self, "ping", NULL);
-        assert_fails(say(&self, nonsense[i].said, i % 2 ? 3 : SIZE_MAX), TD_PROTOCOL,
-                     nonsense[i].complaint);
+        assert_fails(say(&self, protocol_error[i].said, i % 2 ? 3 : SIZE_MAX), TD_PROTOCOL,
+                     protocol_error[i].complaint);
         stop(&self);
     }
 }
@@ -234,8 +234,8 @@ TEST(damaged_messages_never_write_outside_a_buffer) {
     for (int round = 0; round < 5000; round++) {
         listener self;
         start(&self);
-        uint8_t room[12] = {0};
-        const td_arg *into = TD_ARGS(td_into(&(td_tensor){TD_UINT8, 1, {4}, room + 4}));
+        uint8_t space[12] = {0};
+        const td_arg *into = TD_ARGS(td_into(&(td_tensor){TD_UINT8, 1, {4}, space + 4}));
         expect(&self, "op", into);
         expect(&self, "info", NULL);
         expect(&self, "op", into);
@@ -244,8 +244,8 @@ TEST(damaged_messages_never_write_outside_a_buffer) {
         if (!feed(&self, bytes.data, bytes.size, (size_t)random_between(1, 40)))
             assert_int_equal(error.code, TD_PROTOCOL);
         *victim = sound;
-        assert_memory_equal(room, (uint8_t[4]){0}, 4);
-        assert_memory_equal(room + 8, (uint8_t[4]){0}, 4);
+        assert_memory_equal(space, (uint8_t[4]){0}, 4);
+        assert_memory_equal(space + 8, (uint8_t[4]){0}, 4);
         stop(&self);
     }
     msgpack_sbuffer_destroy(&bytes);

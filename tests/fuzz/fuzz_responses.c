@@ -1,7 +1,7 @@
 /* Feeds bytes to libtensord's reader, with a request in flight for each way that a result can come
  * back. Then it reads all that the replies point to. */
-#include "client/encode.h"
-#include "client/reader.h"
+#include "client/lib/encoder.h"
+#include "client/lib/reader.h"
 #include "tests/fuzz/target.h"
 #include "tests/testing.h"
 
@@ -38,7 +38,7 @@ static void touch_value(const td_value *given) {
 }
 
 static void touch_replies(const td_requests *requests) {
-    for (const td_request *done = td_request_first(requests, STAGE_ANSWERED); done;
+    for (const td_request *done = td_request_first(requests, REQUEST_ANSWERED); done;
          done = TAILQ_NEXT(done, in_queue)) {
         const td_reply *reply = &done->reply;
         REQUIRE(td_text_is_utf8(td_text_of(reply->error.message)));
@@ -54,17 +54,17 @@ static void expect(td_requests *requests, const char *method, const td_arg *args
     td_error error;
     td_request *request = td_encode(requests, &(td_regions){0}, method, args, &error);
     REQUIRE(request);
-    td_request_move(requests, request, STAGE_SENT);
+    td_request_move(requests, request, REQUEST_SENT);
 }
 
 static void feed(td_reader *reader, td_requests *requests, const uint8_t *bytes, size_t size) {
     size_t most = size % 2 ? size : 1 + size / 23;
     td_error error = {0};
-    struct iovec room;
-    for (size_t at = 0, part; at < size && td_reader_room(reader, &room, &error); at += part) {
-        part = MIN(MIN(most, size - at), room.iov_len);
+    struct iovec space;
+    for (size_t at = 0, part; at < size && td_reader_space(reader, &space, &error); at += part) {
+        part = MIN(MIN(most, size - at), space.iov_len);
         REQUIRE(part > 0);
-        memcpy(room.iov_base, bytes + at, part);
+        memcpy(space.iov_base, bytes + at, part);
         if (!td_reader_advance(reader, requests, part, &error)) {
             REQUIRE(error.code != TD_OK && td_text_is_utf8(td_text_of(error.message)));
             return;

@@ -92,7 +92,7 @@ TEST(a_mix_is_sent_by_weight) {
     assert_contains(shell(1, "tensord-bench --mix mix")->err, "mix:2: relu: no argument");
 }
 
-/* All are due at once and one place serves them, so the median has waited for half of the run. */
+/* All are due at once and one slot serves them, so the median has waited for half of the run. */
 TEST(an_open_loop_counts_the_wait_for_a_place) {
     const char *json =
         shell(0, "tensord-bench --rate 1e9 --depth 1 --requests 200 --json relu x=4")->out;

@@ -77,8 +77,8 @@ TEST(a_file_wins_over_a_shape) {
     assert_file_holds("2x2", &stored);
 }
 
-static output_file open_with_text(const char *path) {
-    output_file output;
+static struct output open_with_text(const char *path) {
+    struct output output;
     td_error error;
     assert_true(output_open(&output, path, &error) && output_write(&output, "new", 3, &error));
     return output;
@@ -91,7 +91,7 @@ static void assert_untouched(void) {
 TEST(a_file_changes_only_on_commit) {
     td_error error;
     write_text("y", "old");
-    output_file output = open_with_text("y");
+    struct output output = open_with_text("y");
     output_discard(&output);
     assert_untouched();
 
@@ -103,7 +103,7 @@ TEST(a_file_changes_only_on_commit) {
 TEST(links_and_modes_are_kept) {
     td_error error;
     shell(0, "mkdir far; echo old > far/y; chmod 640 far/y; ln -s far/y link; touch usual");
-    output_file output = open_with_text("link");
+    struct output output = open_with_text("link");
     assert_true(output_commit(&output, &error));
     output = open_with_text("fresh");
     assert_true(output_commit(&output, &error));
@@ -114,7 +114,7 @@ TEST(links_and_modes_are_kept) {
 
 TEST(a_failed_write_is_reported_and_spoils_nothing) {
     td_error error;
-    output_file output;
+    struct output output;
     assert_false(output_open(&output, "nowhere/y", &error));
     assert_contains(error.message, "nowhere/y: No such file");
     assert_false(output_open(&output, ".", &error));

@@ -11,7 +11,7 @@ static int ascending(const void *a, const void *b) {
 
 TEST(a_quantile_is_never_low_and_at_most_a_step_high) {
     enum { COUNT = 4096 };
-    static histogram counted;
+    static struct histogram counted;
     static int64_t samples[COUNT];
     for (int i = 0; i < COUNT; i++) {
         samples[i] = (int64_t)exp2(random_fraction() * 50) - 1;
@@ -25,7 +25,7 @@ TEST(a_quantile_is_never_low_and_at_most_a_step_high) {
 }
 
 TEST(the_ends_of_the_range_fit) {
-    static histogram counted;
+    static struct histogram counted;
     assert_int_equal(histogram_quantile(&counted, 0.5), 0);
     histogram_add(&counted, 0);
     histogram_add(&counted, INT64_MAX);

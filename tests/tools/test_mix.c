@@ -8,27 +8,27 @@ TEST(a_mix_reads_the_same_however_it_was_saved) {
         "\r  2.5\tpad   x=8x8 # often\r1e0 relu x=it\"'\"'s #1.npy'  ",
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        mix calls;
+        struct mix mix;
         td_error error;
         write_text("mix", texts[i]);
-        assert_true(mix_read(&calls, "mix", &error));
-        assert_int_equal(calls.count, 2);
-        assert_float_equal(calls.entries[0].weight, 2.5, 0);
-        assert_string_equal(calls.entries[0].label, "pad x=8x8");
-        assert_float_equal(calls.entries[1].weight, 1, 0);
-        assert_int_equal(calls.entries[1].line, 3);
-        assert_int_equal(calls.entries[1].word_count, 2);
-        assert_string_equal(calls.entries[1].words[1], "x=it's #1.npy");
-        mix_free(&calls);
+        assert_true(mix_read(&mix, "mix", &error));
+        assert_int_equal(mix.count, 2);
+        assert_float_equal(mix.entries[0].weight, 2.5, 0);
+        assert_string_equal(mix.entries[0].label, "pad x=8x8");
+        assert_float_equal(mix.entries[1].weight, 1, 0);
+        assert_int_equal(mix.entries[1].line, 3);
+        assert_int_equal(mix.entries[1].word_count, 2);
+        assert_string_equal(mix.entries[1].words[1], "x=it's #1.npy");
+        mix_free(&mix);
     }
 }
 
 static void assert_refused(const char *path, const char *cause) {
-    mix calls;
+    struct mix mix;
     td_error error;
-    assert_false(mix_read(&calls, path, &error));
+    assert_false(mix_read(&mix, path, &error));
     assert_contains(error.message, cause);
-    mix_free(&calls);
+    mix_free(&mix);
 }
 
 TEST(a_fault_is_named_with_its_line) {

@@ -1,4 +1,4 @@
-#include "client/tools/contents.h"
+#include "client/tools/file.h"
 #include "client/tools/input.h"
 #include "client/tools/picture.h"
 #include "tests/tools/shell.h"
@@ -59,9 +59,9 @@ TEST(a_picture_cut_anywhere_is_refused) {
     static const char *const paths[] = {PICTURES "phone.jpg", PICTURES "progressive.jpg",
                                         PICTURES "turned_6.png"};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        contents file;
+        struct file file;
         td_error error;
-        assert_true(contents_read(paths[i], &file, &error));
+        assert_true(file_read(paths[i], &file, &error));
         for (size_t size = 1; size < file.size; size++) {
             td_tensor tensor;
             bool narrowed;
@@ -75,11 +75,11 @@ TEST(a_picture_cut_anywhere_is_refused) {
 }
 
 TEST(a_damaged_picture_is_refused) {
-    contents file;
+    struct file file;
     td_error error;
     td_tensor tensor;
     bool narrowed;
-    assert_true(contents_read(PICTURES "grey.png", &file, &error));
+    assert_true(file_read(PICTURES "grey.png", &file, &error));
     file.bytes[24] = 7; /* bits a sample */
     assert_false(picture_decode(file.bytes, file.size, &tensor, &narrowed, &error));
     assert_contains(error.message, "damaged");

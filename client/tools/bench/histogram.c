@@ -15,7 +15,7 @@ static int64_t highest_in(int bucket) {
     return (int64_t)(((uint64_t)(bucket - dropped * STEPS + 1) << dropped) - 1);
 }
 
-void histogram_add(histogram *latencies, int64_t ns) {
+void histogram_add(struct histogram *latencies, int64_t ns) {
     latencies->buckets[bucket_of(ns)]++;
     latencies->count++;
     latencies->sum_ns += (double)ns;
@@ -23,7 +23,7 @@ void histogram_add(histogram *latencies, int64_t ns) {
         latencies->max_ns = ns;
 }
 
-int64_t histogram_quantile(const histogram *latencies, double fraction) {
+int64_t histogram_quantile(const struct histogram *latencies, double fraction) {
     int64_t wanted = (int64_t)ceil(fraction * (double)latencies->count), seen = 0;
     int bucket = 0;
     while ((seen += latencies->buckets[bucket]) < wanted)

@@ -9,14 +9,14 @@ enum {
     HISTOGRAM_BUCKETS = (64 - HISTOGRAM_STEP_BITS) << HISTOGRAM_STEP_BITS
 };
 
-typedef struct {
+struct histogram {
     int64_t count, max_ns;
     double sum_ns;
     int64_t buckets[HISTOGRAM_BUCKETS];
-} histogram;
+};
 
 /* `ns` is not negative. */
-void histogram_add(histogram *latencies, int64_t ns);
+void histogram_add(struct histogram *latencies, int64_t ns);
 
 /* A value that `fraction` of the samples do not exceed; 0 if there are none. */
-int64_t histogram_quantile(const histogram *latencies, double fraction);
+int64_t histogram_quantile(const struct histogram *latencies, double fraction);

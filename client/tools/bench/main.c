@@ -11,77 +11,79 @@
 /* Even without --timeout, a daemon that hangs must not hang the run. */
 enum { PATIENCE_SECONDS = 60 };
 
-typedef struct {
-    settings chosen;
-    mix calls;
-    workload work;
-    traffic sent;
-    results all;
-    output_file plot;
-} session;
+struct bench {
+    struct settings settings;
+    struct mix mix;
+    struct workload workload;
+    struct traffic traffic;
+    struct report report;
+    struct output plot;
+};
 
-static tally *add_run(session *bench) {
-    results *all = &bench->all;
-    tally *run = tally_new(settings_level(&bench->chosen, all->run_count), bench->work.count);
+static struct counters *add_run(struct bench *bench) {
+    struct report *report = &bench->report;
+    struct counters *run =
+        counters_new(settings_level(&bench->settings, report->run_count), bench->workload.count);
     if (run)
-        all->runs[all->run_count++] = run;
+        report->runs[report->run_count++] = run;
     return run;
 }
 
 /* Returns whether every request succeeded. */
-static bool explain(const tally *run) {
+static bool explain(const struct counters *run) {
     for (size_t i = 0; i < run->failure_kinds; i++)
-        say("%" PRId64 " failed with %s: %s", run->failures[i].count, run->failures[i].kind,
-            run->failures[i].first_message);
+        print_message("%" PRId64 " failed with %s: %s", run->failures[i].count,
+                      run->failures[i].kind, run->failures[i].first_message);
     if (run->warmup_errors > 0)
-        say("%" PRId64 " of the failures came during the warm-up", run->warmup_errors);
+        print_message("%" PRId64 " of the failures came during the warm-up", run->warmup_errors);
     if (run->retries > 0)
-        say("requests were sent again %" PRId64 " times", run->retries);
+        print_message("requests were sent again %" PRId64 " times", run->retries);
     if (run->unsent > requests_in(&run->all) / 100)
-        say("the rate was not kept up: about %" PRId64 " requests were never sent", run->unsent);
+        print_message("the rate was not kept up: about %" PRId64 " requests were never sent",
+                      run->unsent);
     return run->failure_kinds == 0;
 }
 
-static int measure(session *bench) {
-    const settings *chosen = &bench->chosen;
+static int measure(struct bench *bench) {
+    const struct settings *settings = &bench->settings;
     td_error error = {TD_NO_MEMORY, "no memory for the results"};
     int status = EXIT_SUCCESS;
     load_catch_interrupts();
-    if (!chosen->json)
-        report_heading(&bench->all, stdout);
-    for (size_t i = 0; i < settings_level_count(chosen) && !load_was_interrupted(); i++) {
-        tally *run = add_run(bench);
+    if (!settings->json)
+        report_heading(&bench->report, stdout);
+    for (size_t i = 0; i < settings_level_count(settings) && !load_was_interrupted(); i++) {
+        struct counters *run = add_run(bench);
         if (!run)
-            return failure(&error);
-        if (!load_run(&bench->sent, chosen->warmup, chosen->length, run, &error)) {
-            free(bench->all.runs[--bench->all.run_count]);
-            return failure(&error);
+            return report_failure(&error);
+        if (!load_run(&bench->traffic, settings->warmup, settings->length, run, &error)) {
+            free(bench->report.runs[--bench->report.run_count]);
+            return report_failure(&error);
         }
-        if (!chosen->json)
-            report_run(&bench->all, run, stdout);
+        if (!settings->json)
+            report_run(&bench->report, run, stdout);
         if (!explain(run))
             status = EXIT_FAILURE;
     }
     if (!load_was_interrupted())
         return status;
-    say("interrupted");
+    print_message("interrupted");
     return EXIT_FAILURE;
 }
 
 /* A call that fails when it is first tried ends the session, and is its one request. */
-static int refuse(session *bench, size_t task_index, const td_error *error) {
-    tally *run = add_run(bench);
+static int refuse(struct bench *bench, size_t call_index, const td_error *error) {
+    struct counters *run = add_run(bench);
     if (run)
-        tally_failure(run, task_index, td_code_name(error->code), error->message);
-    return failure(error);
+        count_failure(run, call_index, td_code_name(error->code), error->message);
+    return report_failure(error);
 }
 
-static int prepare(session *bench, td_client *client) {
+static int prepare(struct bench *bench, td_client *client) {
     td_error error;
     size_t failed;
-    if (!workload_load(&bench->work, &error))
-        return failure(&error);
-    if (!workload_try(&bench->work, client, bench->sent.deadline, &failed, &error))
+    if (!workload_load(&bench->workload, &error))
+        return report_failure(&error);
+    if (!workload_try(&bench->workload, client, bench->traffic.deadline, &failed, &error))
         return refuse(bench, failed, &error);
     /* The client must stay, for its reply to `ops`. Its idle connection would count against the
      * daemon's limit, and skew a balancer that goes by connections. */
@@ -89,48 +91,48 @@ static int prepare(session *bench, td_client *client) {
     return EXIT_SUCCESS;
 }
 
-static int run_against(session *bench, td_client *client) {
+static int run_against(struct bench *bench, td_client *client) {
     td_error error;
     td_reply *ops = td_query(client, "ops", NULL, &error);
     if (!ops)
-        return failure(&error);
-    if (!workload_parse(&bench->work, &bench->calls, &ops->value, &error))
-        return bench->calls.path ? failure(&error) : usage_failure(&error);
+        return report_failure(&error);
+    if (!workload_parse(&bench->workload, &bench->mix, &ops->value, &error))
+        return bench->mix.path ? report_failure(&error) : report_usage_error(&error);
     int status = prepare(bench, client) ?: measure(bench);
-    if (bench->all.run_count > 0 && bench->chosen.json)
-        report_json(&bench->all, stdout);
+    if (bench->report.run_count > 0 && bench->settings.json)
+        report_json(&bench->report, stdout);
     return status;
 }
 
-static bool open_session(session *bench, td_error *error) {
-    settings *chosen = &bench->chosen;
-    command_line *line = &chosen->line;
-    bench->sent = (traffic){line, &bench->work, chosen->transport, command_line_deadline(line),
-                            chosen->check_every};
+static bool open_bench(struct bench *bench, td_error *error) {
+    struct settings *settings = &bench->settings;
+    struct command_line *line = &settings->line;
+    bench->traffic = (struct traffic){line, &bench->workload, settings->transport,
+                                      command_line_deadline(line), settings->check_every};
     if (line->timeout_seconds == 0)
         line->timeout_seconds = PATIENCE_SECONDS;
-    size_t levels = settings_level_count(chosen);
-    bench->all = (results){&bench->calls, transport_names[chosen->transport], levels > 1,
-                           calloc(levels, sizeof(tally *))};
-    if (!bench->all.runs)
+    size_t levels = settings_level_count(settings);
+    bench->report = (struct report){&bench->mix, transport_names[settings->transport], levels > 1,
+                                    calloc(levels, sizeof(struct counters *))};
+    if (!bench->report.runs)
         return td_fail(error, TD_NO_MEMORY, "no memory for the results");
-    return (chosen->mix_path ? mix_read(&bench->calls, chosen->mix_path, error)
-                             : mix_of_words(&bench->calls, line->words, line->word_count, error)) &&
-           (!chosen->plot_path || output_open(&bench->plot, chosen->plot_path, error));
+    return (settings->mix_path ? mix_read(&bench->mix, settings->mix_path, error)
+                               : mix_of_words(&bench->mix, line->words, line->word_count, error)) &&
+           (!settings->plot_path || output_open(&bench->plot, settings->plot_path, error));
 }
 
-static bool write_plot(session *bench, td_error *error) {
-    bool drawn = bench->plot.stream && plot_results(&bench->all, bench->plot.stream);
+static bool write_plot(struct bench *bench, td_error *error) {
+    bool drawn = bench->plot.stream && plot_report(&bench->report, bench->plot.stream);
     return !drawn || output_commit(&bench->plot, error);
 }
 
-static void close_session(session *bench) {
-    for (size_t i = 0; i < bench->all.run_count; i++)
-        free(bench->all.runs[i]);
-    free(bench->all.runs);
+static void close_bench(struct bench *bench) {
+    for (size_t i = 0; i < bench->report.run_count; i++)
+        free(bench->report.runs[i]);
+    free(bench->report.runs);
     output_discard(&bench->plot);
-    workload_free(&bench->work);
-    mix_free(&bench->calls);
+    workload_free(&bench->workload);
+    mix_free(&bench->mix);
 }
 
 static void allow_many_connections(void) {
@@ -141,20 +143,20 @@ static void allow_many_connections(void) {
 }
 
 int main(int argc, char **argv) {
-    session bench = {0};
+    struct bench bench = {0};
     td_error error;
-    if (!settings_parse(&bench.chosen, argc, argv, &error))
-        return usage_failure(&error);
-    if (bench.chosen.line.help || bench.chosen.line.version)
+    if (!settings_parse(&bench.settings, argc, argv, &error))
+        return report_usage_error(&error);
+    if (bench.settings.line.help || bench.settings.line.version)
         return finish(EXIT_SUCCESS);
 
     allow_many_connections();
     td_client *client =
-        open_session(&bench, &error) ? command_line_connect(&bench.chosen.line, &error) : NULL;
-    int status = client ? run_against(&bench, client) : failure(&error);
+        open_bench(&bench, &error) ? command_line_connect(&bench.settings.line, &error) : NULL;
+    int status = client ? run_against(&bench, client) : report_failure(&error);
     if (!write_plot(&bench, &error))
-        status = failure(&error);
-    close_session(&bench);
+        status = report_failure(&error);
+    close_bench(&bench);
     td_close(client);
     return finish(status);
 }

@@ -1,6 +1,6 @@
 #include "client/tools/bench/mix.h"
 
-#include "client/tools/contents.h"
+#include "client/tools/file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,7 @@ static bool no_memory(td_error *error) {
     return td_fail(error, TD_NO_MEMORY, "no memory for the mix");
 }
 
-static bool add_word(mix_entry *entry, char *word, td_error *error) {
+static bool add_word(struct mix_entry *entry, char *word, td_error *error) {
     char **grown = reallocarray(entry->words, entry->word_count + 1, sizeof *grown);
     if (!grown)
         return no_memory(error);
@@ -21,7 +21,7 @@ static bool add_word(mix_entry *entry, char *word, td_error *error) {
     return true;
 }
 
-static bool make_label(mix_entry *entry, td_error *error) {
+static bool make_label(struct mix_entry *entry, td_error *error) {
     size_t capacity = sizeof "\\xff";
     for (size_t i = 0; i < entry->word_count; i++)
         capacity += strlen(entry->words[i]) * strlen("\\xff") + 1;
@@ -37,13 +37,13 @@ static bool make_label(mix_entry *entry, td_error *error) {
     return true;
 }
 
-static mix_entry *add_entry(mix *calls, size_t line) {
-    mix_entry *grown = reallocarray(calls->entries, calls->count + 1, sizeof *grown);
+static struct mix_entry *add_entry(struct mix *mix, size_t line) {
+    struct mix_entry *grown = reallocarray(mix->entries, mix->count + 1, sizeof *grown);
     if (!grown)
         return NULL;
-    calls->entries = grown;
-    grown[calls->count] = (mix_entry){.weight = 1, .line = line};
-    return &grown[calls->count++];
+    mix->entries = grown;
+    grown[mix->count] = (struct mix_entry){.weight = 1, .line = line};
+    return &grown[mix->count++];
 }
 
 /* Ends the word at `*rest` in place, without its quotes, and moves `rest` past it. */
@@ -66,7 +66,7 @@ static bool at_line_end(const char *rest) {
     return *rest == '\0' || *rest == '#';
 }
 
-static bool parse_entry(mix_entry *entry, char *rest, td_error *error) {
+static bool parse_entry(struct mix_entry *entry, char *rest, td_error *error) {
     char *word = rest, *end;
     if (!cut_word(&rest, error))
         return false;
@@ -85,7 +85,7 @@ static bool parse_entry(mix_entry *entry, char *rest, td_error *error) {
     return make_label(entry, error);
 }
 
-static bool parse_lines(mix *calls, char *rest, td_error *error) {
+static bool parse_lines(struct mix *mix, char *rest, td_error *error) {
     double total = 0;
     for (size_t number = 1; *rest; number++) {
         char *line = rest + strspn(rest, BLANKS), *end = rest + strcspn(rest, "\r\n");
@@ -93,34 +93,34 @@ static bool parse_lines(mix *calls, char *rest, td_error *error) {
         *end = '\0';
         if (at_line_end(line))
             continue;
-        mix_entry *entry = add_entry(calls, number);
+        struct mix_entry *entry = add_entry(mix, number);
         if (!entry)
             return no_memory(error);
         if (!parse_entry(entry, line, error))
-            return mix_blame(calls, entry, error);
+            return mix_blame(mix, entry, error);
         total += entry->weight;
     }
     return total > 0 ||
-           td_fail(error, TD_INVALID_ARGUMENT, "%s: no call has a weight above 0", calls->path);
+           td_fail(error, TD_INVALID_ARGUMENT, "%s: no call has a weight above 0", mix->path);
 }
 
-bool mix_read(mix *calls, const char *path, td_error *error) {
-    *calls = (mix){.path = path};
-    contents file;
-    if (!contents_read(path, &file, error)) {
+bool mix_read(struct mix *mix, const char *path, td_error *error) {
+    *mix = (struct mix){.path = path};
+    struct file file;
+    if (!file_read(path, &file, error)) {
         td_error_prefix(error, "%s: ", path);
         return false;
     }
-    calls->text = file.bytes;
+    mix->text = file.bytes;
     if (strlen(file.bytes) != file.size)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "%s: it has zero bytes, as UTF-16 does; save it as UTF-8", path);
-    return parse_lines(calls, file.bytes + td_mark_length(file.bytes), error);
+    return parse_lines(mix, file.bytes + td_mark_length(file.bytes), error);
 }
 
-bool mix_of_words(mix *calls, char *const *words, size_t count, td_error *error) {
-    *calls = (mix){0};
-    mix_entry *entry = add_entry(calls, 0);
+bool mix_of_words(struct mix *mix, char *const *words, size_t count, td_error *error) {
+    *mix = (struct mix){0};
+    struct mix_entry *entry = add_entry(mix, 0);
     if (!entry)
         return no_memory(error);
     for (size_t i = 0; i < count; i++) {
@@ -130,18 +130,18 @@ bool mix_of_words(mix *calls, char *const *words, size_t count, td_error *error)
     return make_label(entry, error);
 }
 
-bool mix_blame(const mix *calls, const mix_entry *entry, td_error *error) {
-    if (calls->path)
-        td_error_prefix(error, "%s:%zu: ", calls->path, entry->line);
+bool mix_blame(const struct mix *mix, const struct mix_entry *entry, td_error *error) {
+    if (mix->path)
+        td_error_prefix(error, "%s:%zu: ", mix->path, entry->line);
     return false;
 }
 
-void mix_free(mix *calls) {
-    for (size_t i = 0; i < calls->count; i++) {
-        free(calls->entries[i].words);
-        free(calls->entries[i].label);
+void mix_free(struct mix *mix) {
+    for (size_t i = 0; i < mix->count; i++) {
+        free(mix->entries[i].words);
+        free(mix->entries[i].label);
     }
-    free(calls->entries);
-    free(calls->text);
-    *calls = (mix){0};
+    free(mix->entries);
+    free(mix->text);
+    *mix = (struct mix){0};
 }

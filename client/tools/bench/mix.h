@@ -7,26 +7,26 @@
 
 #include "proto/error.h"
 
-typedef struct {
+struct mix_entry {
     double weight;
     size_t line; /* from 1; 0 if it is from no file */
     char **words;
     size_t word_count;
     char *label; /* the words with blanks between them, escaped */
-} mix_entry;
+};
 
-typedef struct {
+struct mix {
     const char *path; /* NULL if it is from no file */
-    mix_entry *entries;
+    struct mix_entry *entries;
     size_t count;
     char *text; /* the file, cut into words */
-} mix;
+};
 
 /* Whether or not these succeed, mix_free follows. The mix points into its arguments. */
-bool mix_read(mix *calls, const char *path, td_error *error);
-bool mix_of_words(mix *calls, char *const *words, size_t count, td_error *error);
+bool mix_read(struct mix *mix, const char *path, td_error *error);
+bool mix_of_words(struct mix *mix, char *const *words, size_t count, td_error *error);
 
 /* Puts the entry's file and line, if it has them, in front of the message. Returns false. */
-bool mix_blame(const mix *calls, const mix_entry *entry, td_error *error);
+bool mix_blame(const struct mix *mix, const struct mix_entry *entry, td_error *error);
 
-void mix_free(mix *calls);
+void mix_free(struct mix *mix);

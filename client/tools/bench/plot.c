@@ -29,18 +29,18 @@ static int rung_above(double value) {
     return rung;
 }
 
-static bool is_plotted(const tally *run) {
+static bool is_plotted(const struct counters *run) {
     return run->all.latencies.count > 0;
 }
 
 /* False if there is nothing to plot. */
-static bool fit_axes(const results *all, axes *scale) {
+static bool fit_axes(const struct report *report, axes *scale) {
     double most = 0, lowest = INFINITY, highest = 0;
-    for (size_t i = 0; i < all->run_count; i++) {
-        const tally *run = all->runs[i];
+    for (size_t i = 0; i < report->run_count; i++) {
+        const struct counters *run = report->runs[i];
         if (!is_plotted(run))
             continue;
-        most = fmax(most, tally_throughput(run));
+        most = fmax(most, counters_throughput(run));
         lowest = fmin(lowest, latency_us(&run->all, &percentiles[0]));
         highest = fmax(highest, latency_us(&run->all, &percentiles[LINE_COUNT - 1]));
     }
@@ -109,10 +109,10 @@ typedef struct {
     bool connections, depth, rate;
 } swept;
 
-static swept swept_in(const results *all) {
-    swept varies = {.connections = all->run_count == 1};
-    for (size_t i = 1; i < all->run_count; i++) {
-        load_level first = all->runs[0]->level, other = all->runs[i]->level;
+static swept swept_in(const struct report *report) {
+    swept varies = {.connections = report->run_count == 1};
+    for (size_t i = 1; i < report->run_count; i++) {
+        load_level first = report->runs[0]->level, other = report->runs[i]->level;
         varies.connections |= other.connections != first.connections;
         varies.depth |= other.depth != first.depth;
         varies.rate |= other.rate != first.rate;
@@ -127,23 +127,23 @@ static bool continues(swept varies, load_level before, load_level level) {
                        : !varies.depth || same_connections;
 }
 
-static void draw_line(const results *all, const axes *scale, int line, FILE *stream) {
+static void draw_line(const struct report *report, const axes *scale, int line, FILE *stream) {
     int legend_x = RIGHT - (LINE_COUNT - line) * LEGEND_STEP + 15;
     fprintf(stream, "<text x='%d' y='58'>%s</text>\n", legend_x + 25, percentiles[line].label);
     fprintf(stream, "<g stroke='%s' stroke-width='2' fill='%s'>\n<path d='M%d 54h20'/>\n",
             colours[line], colours[line], legend_x);
-    swept varies = swept_in(all);
-    const tally *before = NULL;
-    for (size_t i = 0; i < all->run_count; i++) {
-        const tally *run = all->runs[i];
+    swept varies = swept_in(report);
+    const struct counters *before = NULL;
+    for (size_t i = 0; i < report->run_count; i++) {
+        const struct counters *run = report->runs[i];
         if (!is_plotted(run))
             continue;
-        double x = x_of(scale, tally_throughput(run));
+        double x = x_of(scale, counters_throughput(run));
         double y = y_of(scale, latency_us(&run->all, &percentiles[line]));
         fprintf(stream, "<circle cx='%.1f' cy='%.1f' r='2.5'/>\n", x, y);
         if (before && continues(varies, before->level, run->level))
             fprintf(stream, "<path d='M%.1f %.1fL%.1f %.1f'/>\n",
-                    x_of(scale, tally_throughput(before)),
+                    x_of(scale, counters_throughput(before)),
                     y_of(scale, latency_us(&before->all, &percentiles[line])), x, y);
         before = run;
     }
@@ -168,21 +168,22 @@ typedef struct {
 } label;
 
 /* Under the median's point, and within the frame. */
-static label place_label(const axes *scale, swept varies, const tally *run) {
+static label place_label(const axes *scale, swept varies, const struct counters *run) {
     label placed = {label_of(varies, run->level)};
     placed.half_width = (double)strlen(placed.text.string) * LABEL_CHARACTER_WIDTH / 2;
-    placed.x = fmin(fmax(x_of(scale, tally_throughput(run)), LEFT + placed.half_width),
+    placed.x = fmin(fmax(x_of(scale, counters_throughput(run)), LEFT + placed.half_width),
                     WIDTH - placed.half_width);
     placed.y = y_of(scale, latency_us(&run->all, &percentiles[0])) + 17;
     return placed;
 }
 
-static bool covers_earlier(const results *all, const axes *scale, swept varies, size_t index) {
-    label own = place_label(scale, varies, all->runs[index]);
+static bool covers_earlier(const struct report *report, const axes *scale, swept varies,
+                           size_t index) {
+    label own = place_label(scale, varies, report->runs[index]);
     for (size_t i = 0; i < index; i++) {
-        if (!is_plotted(all->runs[i]))
+        if (!is_plotted(report->runs[i]))
             continue;
-        label other = place_label(scale, varies, all->runs[i]);
+        label other = place_label(scale, varies, report->runs[i]);
         if (fabs(own.x - other.x) < own.half_width + other.half_width &&
             fabs(own.y - other.y) < LABEL_HEIGHT)
             return true;
@@ -190,10 +191,10 @@ static bool covers_earlier(const results *all, const axes *scale, swept varies, 
     return false;
 }
 
-static void draw_labels(const results *all, const axes *scale, FILE *stream) {
-    swept varies = swept_in(all);
+static void draw_labels(const struct report *report, const axes *scale, FILE *stream) {
+    swept varies = swept_in(report);
     fprintf(stream, "<text x='%d' y='58' fill='#555'>%s transport; labels:%s%s%s%s</text>\n", LEFT,
-            all->transport, varies.connections ? " connections" : "",
+            report->transport, varies.connections ? " connections" : "",
             varies.connections && varies.depth ? " ×" : "", varies.depth ? " depth" : "",
             !varies.rate                         ? ""
             : varies.connections || varies.depth ? " at rate"
@@ -201,30 +202,30 @@ static void draw_labels(const results *all, const axes *scale, FILE *stream) {
     /* The white outline keeps a label readable where a line crosses it. */
     fputs("<g text-anchor='middle' stroke='white' stroke-width='3' paint-order='stroke'>\n",
           stream);
-    for (size_t i = 0; i < all->run_count; i++) {
-        if (!is_plotted(all->runs[i]) || covers_earlier(all, scale, varies, i))
+    for (size_t i = 0; i < report->run_count; i++) {
+        if (!is_plotted(report->runs[i]) || covers_earlier(report, scale, varies, i))
             continue;
-        label placed = place_label(scale, varies, all->runs[i]);
+        label placed = place_label(scale, varies, report->runs[i]);
         fprintf(stream, "<text x='%.1f' y='%.1f'>%s</text>\n", placed.x, placed.y,
                 placed.text.string);
     }
     fputs("</g>\n", stream);
 }
 
-bool plot_results(const results *all, FILE *stream) {
+bool plot_report(const struct report *report, FILE *stream) {
     axes scale;
-    if (!fit_axes(all, &scale))
+    if (!fit_axes(report, &scale))
         return false;
     fprintf(stream,
             "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d'"
             " font-family='sans-serif' font-size='12' fill='#222'>\n"
             "<rect width='100%%' height='100%%' fill='white'/>\n",
             WIDTH, HEIGHT, WIDTH, HEIGHT);
-    print_title(all->calls->path ?: all->calls->entries[0].label, stream);
+    print_title(report->mix->path ?: report->mix->entries[0].label, stream);
     draw_axes(&scale, stream);
     for (int line = LINE_COUNT - 1; line >= 0; line--)
-        draw_line(all, &scale, line, stream);
-    draw_labels(all, &scale, stream);
+        draw_line(report, &scale, line, stream);
+    draw_labels(report, &scale, stream);
     fputs("</svg>\n", stream);
     return true;
 }

@@ -4,4 +4,4 @@
 #include "client/tools/bench/report.h"
 
 /* Runs without a success are left out. False, with nothing written, if that leaves none. */
-bool plot_results(const results *all, FILE *stream);
+bool plot_report(const struct report *report, FILE *stream);

@@ -61,9 +61,9 @@ static bool read_transport(const char *text, void *target, td_error *error) {
                    td_quote(td_text_of(text)).string);
 }
 
-static bool check_and_complete(settings *chosen, td_error *error) {
-    run_length *length = &chosen->length;
-    if ((chosen->line.word_count > 0) == (chosen->mix_path != NULL))
+static bool check_and_complete(struct settings *settings, td_error *error) {
+    run_length *length = &settings->length;
+    if ((settings->line.word_count > 0) == (settings->mix_path != NULL))
         return td_fail(error, TD_INVALID_ARGUMENT, "expected either a call or --mix");
     if (length->requests != INT64_MAX && !isinf(length->seconds))
         return td_fail(error, TD_INVALID_ARGUMENT, "--requests and --duration exclude each other");
@@ -72,59 +72,60 @@ static bool check_and_complete(settings *chosen, td_error *error) {
 
     if (length->requests == INT64_MAX && isinf(length->seconds))
         length->seconds = DEFAULT_SECONDS;
-    if (isinf(chosen->warmup.seconds))
-        chosen->warmup = (run_length){length->requests / WARMUP_DIVISOR,
-                                      fmin(length->seconds / WARMUP_DIVISOR, MAX_WARMUP_SECONDS)};
-    if (chosen->depths.count == 0)
-        chosen->depths = (sweep){1, {chosen->rates.values[0] > 0 ? OPEN_LOOP_DEPTH : 1}};
+    if (isinf(settings->warmup.seconds))
+        settings->warmup = (run_length){length->requests / WARMUP_DIVISOR,
+                                        fmin(length->seconds / WARMUP_DIVISOR, MAX_WARMUP_SECONDS)};
+    if (settings->depths.count == 0)
+        settings->depths = (sweep){1, {settings->rates.values[0] > 0 ? OPEN_LOOP_DEPTH : 1}};
     return true;
 }
 
-bool settings_parse(settings *chosen, int argc, char **argv, td_error *error) {
+bool settings_parse(struct settings *settings, int argc, char **argv, td_error *error) {
     const run_length endless = {INT64_MAX, INFINITY};
-    *chosen = (settings){.connections = {1, {1}},
-                         .rates = {1, {0}},
-                         .warmup = endless,
-                         .length = endless,
-                         .check_every = 1};
-    const flag flags[] = {
-        {"connections", "N", read_counts, &chosen->connections, "how many to open; default 1", 0},
-        {"depth", "N", read_counts, &chosen->depths,
+    *settings = (struct settings){.connections = {1, {1}},
+                                  .rates = {1, {0}},
+                                  .warmup = endless,
+                                  .length = endless,
+                                  .check_every = 1};
+    const struct flag flags[] = {
+        {"connections", "N", read_counts, &settings->connections, "how many to open; default 1", 0},
+        {"depth", "N", read_counts, &settings->depths,
          "requests in flight on each; default 1, with --rate 16", 0},
-        {"rate", "PER_SECOND", read_rates, &chosen->rates, "an open loop with Poisson arrivals", 0},
-        {"requests", "N", read_count, &chosen->length.requests, "stop after this many", 0},
-        {"duration", "SECONDS", read_seconds, &chosen->length.seconds,
+        {"rate", "PER_SECOND", read_rates, &settings->rates, "an open loop with Poisson arrivals",
+         0},
+        {"requests", "N", read_count, &settings->length.requests, "stop after this many", 0},
+        {"duration", "SECONDS", read_seconds, &settings->length.seconds,
          "stop after this long; default 5", 0},
-        {"warmup", "SECONDS", read_seconds, &chosen->warmup.seconds,
+        {"warmup", "SECONDS", read_seconds, &settings->warmup.seconds,
          "default: a tenth of the run, at most 1", 0},
-        {"transport", "NAME", read_transport, &chosen->transport,
+        {"transport", "NAME", read_transport, &settings->transport,
          "inline (the default), stream or shared", 0},
-        {"check-every", "N", read_count, &chosen->check_every,
+        {"check-every", "N", read_count, &settings->check_every,
          "check every Nth result; default 1, and 0 for none", 0},
-        {"mix", "FILE", read_text, &chosen->mix_path, "lines of WEIGHT OP KEY=VALUE...", 0},
-        {"json", NULL, read_switch, &chosen->json, "print one JSON object", 0},
-        {"plot", "FILE", read_text, &chosen->plot_path, "draw latency against throughput as SVG",
+        {"mix", "FILE", read_text, &settings->mix_path, "lines of WEIGHT OP KEY=VALUE...", 0},
+        {"json", NULL, read_switch, &settings->json, "print one JSON object", 0},
+        {"plot", "FILE", read_text, &settings->plot_path, "draw latency against throughput as SVG",
          0},
         {0},
     };
-    if (!command_line_parse(&chosen->line, flags, argc, argv, error))
+    if (!command_line_parse(&settings->line, flags, argc, argv, error))
         return false;
-    if (chosen->line.version)
+    if (settings->line.version)
         puts("tensord-bench " TENSORD_VERSION);
-    else if (chosen->line.help)
+    else if (settings->line.help)
         print_help(introduction, flags);
     else
-        return check_and_complete(chosen, error);
+        return check_and_complete(settings, error);
     return true;
 }
 
-size_t settings_level_count(const settings *chosen) {
-    return chosen->connections.count * chosen->depths.count * chosen->rates.count;
+size_t settings_level_count(const struct settings *settings) {
+    return settings->connections.count * settings->depths.count * settings->rates.count;
 }
 
-load_level settings_level(const settings *chosen, size_t index) {
-    size_t rates = chosen->rates.count, depths = chosen->depths.count;
-    return (load_level){(int)chosen->connections.values[index / rates / depths],
-                        (int)chosen->depths.values[index / rates % depths],
-                        chosen->rates.values[index % rates]};
+load_level settings_level(const struct settings *settings, size_t index) {
+    size_t rates = settings->rates.count, depths = settings->depths.count;
+    return (load_level){(int)settings->connections.values[index / rates / depths],
+                        (int)settings->depths.values[index / rates % depths],
+                        settings->rates.values[index % rates]};
 }

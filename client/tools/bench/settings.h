@@ -10,19 +10,19 @@ typedef struct {
     double values[MAX_SWEEP];
 } sweep;
 
-typedef struct {
-    command_line line;
+struct settings {
+    struct command_line line;
     sweep connections, depths, rates;
     run_length warmup, length;
     transport transport;
     int64_t check_every;
     const char *mix_path, *plot_path;
     bool json;
-} settings;
+};
 
 /* Prints the help or the version if the line asks for it. */
-bool settings_parse(settings *chosen, int argc, char **argv, td_error *error);
+bool settings_parse(struct settings *settings, int argc, char **argv, td_error *error);
 
 /* The levels are all combinations of the sweeps' values. The rate changes fastest. */
-size_t settings_level_count(const settings *chosen);
-load_level settings_level(const settings *chosen, size_t index);
+size_t settings_level_count(const struct settings *settings);
+load_level settings_level(const struct settings *settings, size_t index);

@@ -4,60 +4,61 @@
 
 #include <stdlib.h>
 
-bool workload_parse(workload *work, const mix *calls, const td_value *ops, td_error *error) {
-    *work = (workload){calls, ops, calloc(calls->count, sizeof *work->tasks), 0, 0};
-    if (!work->tasks)
+bool workload_parse(struct workload *workload, const struct mix *mix, const td_value *ops,
+                    td_error *error) {
+    *workload = (struct workload){mix, ops, calloc(mix->count, sizeof *workload->calls), 0, 0};
+    if (!workload->calls)
         return td_fail(error, TD_NO_MEMORY, "no memory for the calls");
-    work->count = calls->count;
+    workload->count = mix->count;
     double weight = 0;
-    for (size_t i = 0; i < work->count; i++) {
-        const mix_entry *entry = &calls->entries[i];
-        work->tasks[i].weight_end = weight += entry->weight;
-        if (!call_parse(&work->tasks[i].call, ops, entry->words, entry->word_count, error))
-            return mix_blame(calls, entry, error);
+    for (size_t i = 0; i < workload->count; i++) {
+        const struct mix_entry *entry = &mix->entries[i];
+        workload->calls[i].weight_end = weight += entry->weight;
+        if (!call_parse(&workload->calls[i].call, ops, entry->words, entry->word_count, error))
+            return mix_blame(mix, entry, error);
     }
     return true;
 }
 
-bool workload_load(workload *work, td_error *error) {
-    for (size_t i = 0; i < work->count; i++) {
-        if (!call_load(&work->tasks[i].call, error))
-            return mix_blame(work->calls, &work->calls->entries[i], error);
+bool workload_load(struct workload *workload, td_error *error) {
+    for (size_t i = 0; i < workload->count; i++) {
+        if (!call_load(&workload->calls[i].call, error))
+            return mix_blame(workload->mix, &workload->mix->entries[i], error);
     }
     return true;
 }
 
-bool workload_try(workload *work, td_client *client, td_arg option, size_t *failed,
+bool workload_try(struct workload *workload, td_client *client, td_arg option, size_t *failed,
                   td_error *error) {
-    for (size_t i = 0; i < work->count; i++) {
-        task *tried = &work->tasks[i];
+    for (size_t i = 0; i < workload->count; i++) {
+        struct workload_call *tried = &workload->calls[i];
         const td_arg *args = call_args(&tried->call, (td_arg[MAX_CALL_OPTIONS]){option});
         td_tensor *result = tried->call.gives_elements ? &tried->first : NULL;
         if (!td_call(client, tried->call.method, args, result, error)) {
             *failed = i;
-            return mix_blame(work->calls, &work->calls->entries[i], error);
+            return mix_blame(workload->mix, &workload->mix->entries[i], error);
         }
         tried->first_bytes = td_tensor_bytes(&tried->first);
         tried->bytes = call_input_bytes(&tried->call) + tried->first_bytes;
-        if (tried->first_bytes > work->largest_result_bytes)
-            work->largest_result_bytes = tried->first_bytes;
+        if (tried->first_bytes > workload->largest_result_bytes)
+            workload->largest_result_bytes = tried->first_bytes;
     }
     return true;
 }
 
-size_t workload_pick(const workload *work, uint64_t *random_state) {
-    size_t index = 0, last = work->count - 1;
-    double point = next_fraction(random_state) * work->tasks[last].weight_end;
-    while (index < last && point >= work->tasks[index].weight_end)
+size_t workload_pick(const struct workload *workload, uint64_t *random_state) {
+    size_t index = 0, last = workload->count - 1;
+    double point = next_fraction(random_state) * workload->calls[last].weight_end;
+    while (index < last && point >= workload->calls[index].weight_end)
         index++;
     return index;
 }
 
-void workload_free(workload *work) {
-    for (size_t i = 0; i < work->count; i++) {
-        call_free(&work->tasks[i].call);
-        free(work->tasks[i].first.data);
+void workload_free(struct workload *workload) {
+    for (size_t i = 0; i < workload->count; i++) {
+        call_free(&workload->calls[i].call);
+        free(workload->calls[i].first.data);
     }
-    free(work->tasks);
-    *work = (workload){0};
+    free(workload->calls);
+    *workload = (struct workload){0};
 }

@@ -1,8 +1,8 @@
 /* tensorctl: one request to the daemon, from files to a file. */
 #include "client/tools/call.h"
 #include "client/tools/clock.h"
-#include "client/tools/ctl/show.h"
-#include "client/tools/ctl/sink.h"
+#include "client/tools/ctl/destination.h"
+#include "client/tools/ctl/print.h"
 #include "client/tools/program.h"
 
 #include <stdlib.h>
@@ -27,15 +27,15 @@ static const char introduction[] =
 /* Below this, setting up shared memory costs more than the copy that it saves. */
 enum { SHARING_BYTES = 1 << 20 };
 
-typedef struct {
-    command_line line;
+struct command {
+    struct command_line line;
     const char *output;
     bool time, dry_run;
-} command;
+};
 
 /* Sends the call, with an option for where its result goes, if any. */
-static td_reply *ask(const command *given, td_client *client, call *request, td_arg destination,
-                     int64_t *elapsed_ns, td_error *error) {
+static td_reply *ask(const struct command *given, td_client *client, struct call *request,
+                     td_arg destination, int64_t *elapsed_ns, td_error *error) {
     td_arg options[MAX_CALL_OPTIONS] = {destination, command_line_deadline(&given->line)};
     int64_t start_ns = now_ns();
     td_reply *reply = td_query(client, request->method, call_args(request, options), error);
@@ -43,19 +43,19 @@ static td_reply *ask(const command *given, td_client *client, call *request, td_
     return reply;
 }
 
-static td_reply *ask_for_elements(const command *given, td_client *client, call *request,
-                                  int64_t *elapsed_ns, td_error *error) {
-    sink to;
+static td_reply *ask_for_elements(const struct command *given, td_client *client,
+                                  struct call *request, int64_t *elapsed_ns, td_error *error) {
+    struct destination to;
     td_reply *reply = NULL;
-    if (sink_open(&to, given->output, error))
-        reply = ask(given, client, request, td_on_chunk(sink_take, &to), elapsed_ns, error);
+    if (destination_open(&to, given->output, error))
+        reply = ask(given, client, request, td_on_chunk(destination_take, &to), elapsed_ns, error);
     if (to.error.code != TD_OK)
         *error = to.error;
-    if (reply && (to.error.code != TD_OK || !sink_finish(&to, &reply->tensor, error))) {
+    if (reply && (to.error.code != TD_OK || !destination_finish(&to, &reply->tensor, error))) {
         td_release(client, reply);
         reply = NULL;
     }
-    sink_close(&to);
+    destination_close(&to);
     return reply;
 }
 
@@ -66,7 +66,8 @@ static void report_time(const td_tensor *result, int64_t elapsed_ns) {
     fprintf(stderr, "%.3f ms\n", (double)elapsed_ns / NS_PER_MS);
 }
 
-static bool perform(const command *given, td_client *client, call *request, td_error *error) {
+static bool perform(const struct command *given, td_client *client, struct call *request,
+                    td_error *error) {
     if (!call_load(request, error))
         return false;
     /* A request that uses shared memory cannot be sent again. */
@@ -83,14 +84,14 @@ static bool perform(const command *given, td_client *client, call *request, td_e
     if (!reply)
         return false;
     if (!elements)
-        show_reply(request->method, reply);
+        print_reply(request->method, reply);
     if (given->time)
         report_time(&reply->tensor, elapsed_ns);
     td_release(client, reply);
     return true;
 }
 
-static bool check_flags(const command *given, const call *request, td_error *error) {
+static bool check_flags(const struct command *given, const struct call *request, td_error *error) {
     if (given->output && !request->gives_elements)
         return td_fail(error, TD_INVALID_ARGUMENT, "-o has nothing to write: %s",
                        request->takes_options ? "store= leaves the result in the daemon"
@@ -99,26 +100,27 @@ static bool check_flags(const command *given, const call *request, td_error *err
            td_fail(error, TD_INVALID_ARGUMENT, "%s has no --dry-run", request->method);
 }
 
-static void warn_of_private_names(const command_line *line) {
+static void warn_of_private_names(const struct command_line *line) {
     const char *key = strcmp(line->words[0], "put") == 0 ? "name=" : "store=";
     for (size_t i = 1; i < line->word_count; i++) {
         if (strncmp(line->words[i], key, strlen(key)) != 0)
             continue;
         const char *name = line->words[i] + strlen(key);
         if (!td_name_is_public(td_text_of(name)))
-            say("%s ends with this command's connection; public/%s would stay", name, name);
+            print_message("%s ends with this command's connection; public/%s would stay", name,
+                          name);
     }
 }
 
-static int run_call(const command *given, td_client *client, const td_value *ops) {
+static int run_call(const struct command *given, td_client *client, const td_value *ops) {
     td_error error;
-    call request;
+    struct call request;
     int status = EXIT_SUCCESS;
     if (!call_parse(&request, ops, given->line.words, given->line.word_count, &error) ||
         !check_flags(given, &request, &error))
-        status = usage_failure(&error);
+        status = report_usage_error(&error);
     else if (!perform(given, client, &request, &error))
-        status = failure(&error);
+        status = report_failure(&error);
     else
         warn_of_private_names(&given->line);
     call_free(&request);
@@ -126,25 +128,25 @@ static int run_call(const command *given, td_client *client, const td_value *ops
 }
 
 /* Help is for the step that the user was writing: the last. */
-static int run_help(const command_line *line, const td_value *ops) {
+static int run_help(const struct command_line *line, const td_value *ops) {
     const char *name = line->words[0];
     for (size_t i = 1; i < line->word_count; i++) {
         if (strcmp(line->words[i - 1], "then") == 0)
             name = line->words[i];
     }
     td_error error;
-    signature method;
+    struct signature method;
     if (!signature_find(ops, name, &method, &error))
-        return usage_failure(&error);
-    show_signature(&method);
+        return report_usage_error(&error);
+    print_signature(&method);
     return EXIT_SUCCESS;
 }
 
-static int run(const command *given) {
+static int run(const struct command *given) {
     td_error error;
     td_client *client = command_line_connect(&given->line, &error);
     td_reply *ops = client ? td_query(client, "ops", NULL, &error) : NULL;
-    int status = !ops               ? failure(&error)
+    int status = !ops               ? report_failure(&error)
                  : given->line.help ? run_help(&given->line, &ops->value)
                                     : run_call(given, client, &ops->value);
     td_close(client);
@@ -152,13 +154,13 @@ static int run(const command *given) {
 }
 
 static bool read_output(const char *text, void *target, td_error *error) {
-    sink_kind kind;
-    return read_text(text, target, error) && sink_kind_of(text, &kind, error);
+    output_format kind;
+    return read_text(text, target, error) && output_format_of(text, &kind, error);
 }
 
 int main(int argc, char **argv) {
-    command given = {0};
-    const flag flags[] = {
+    struct command given = {0};
+    const struct flag flags[] = {
         {"output", "FILE", read_output, &given.output,
          "write a .npy, .png or .jpg file; - is .npy on stdout", 'o'},
         {"time", NULL, read_switch, &given.time, "report the shape and the round trip's time", 0},
@@ -167,7 +169,7 @@ int main(int argc, char **argv) {
     };
     td_error error;
     if (!command_line_parse(&given.line, flags, argc, argv, &error))
-        return usage_failure(&error);
+        return report_usage_error(&error);
     if (given.line.version) {
         puts("tensorctl " TENSORD_VERSION);
     } else if (given.line.word_count > 0) {
@@ -176,7 +178,7 @@ int main(int argc, char **argv) {
         print_help(introduction, flags);
     } else {
         td_error_set(&error, TD_INVALID_ARGUMENT, "expected an operator");
-        return usage_failure(&error);
+        return report_usage_error(&error);
     }
     return finish(EXIT_SUCCESS);
 }

@@ -1,0 +1,44 @@
+#include "client/lib/client.h"
+
+#include "client/lib/encoder.h"
+
+/* A region that the daemon does not get still works: its tensors travel inline. */
+bool td_attach_region(td_client *client, td_region *region, td_error *error) {
+    if (client->state != CONNECTION_UP || region->descriptor < 0 || region->number ||
+        region->attaching)
+        return true;
+    td_request *request = td_encode_internal(&client->requests, ROLE_ATTACH, "attach", NULL, error);
+    if (!request)
+        return false;
+    request->spec.descriptor = region->descriptor;
+    request->reply.context = region;
+    region->attaching = true;
+    return true;
+}
+
+void td_attach_all(td_client *client) {
+    td_error ignored;
+    td_region *region;
+    LIST_FOREACH (region, &client->regions.list, in_list)
+        td_attach_region(client, region, &ignored);
+}
+
+/* If the `detach` cannot be queued, the daemon keeps the region until the connection ends. */
+void td_detach_if_unused(td_client *client, td_region *region) {
+    if (region->tensors > 0 || region->attaching)
+        return;
+    td_error ignored;
+    if (region->number)
+        td_encode_internal(&client->requests, ROLE_DETACH, "detach",
+                           TD_ARGS(td_int_arg("region", (int64_t)region->number)), &ignored);
+    td_regions_remove(&client->regions, region);
+}
+
+void td_attach_completed(td_client *client, const td_reply *reply) {
+    td_region *region = reply->context;
+    region->attaching = false;
+    region->number = (uint64_t)td_member(&reply->value, "region")->integer;
+    if (!region->number && client->state == CONNECTION_UP && reply->error.code != TD_SHUTTING_DOWN)
+        td_region_keep_private(region);
+    td_detach_if_unused(client, region);
+}

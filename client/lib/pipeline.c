@@ -1,0 +1,119 @@
+#include "client/lib/pipeline.h"
+
+#include "client/lib/args.h"
+#include "client/lib/request.h"
+#include "proto/scanner.h"
+
+#include <msgpack.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct td_pipeline {
+    td_buffer steps; /* of td_arg */
+    msgpack_zone copies;
+    td_error error;
+};
+
+td_pipeline *td_pipeline_new(void) {
+    td_pipeline *pipeline = calloc(1, sizeof *pipeline);
+    if (pipeline && msgpack_zone_init(&pipeline->copies, MSGPACK_ZONE_CHUNK_SIZE))
+        return pipeline;
+    free(pipeline);
+    return NULL;
+}
+
+void td_pipeline_free(td_pipeline *pipeline) {
+    if (!pipeline)
+        return;
+    td_buffer_discard(&pipeline->steps);
+    msgpack_zone_destroy(&pipeline->copies);
+    free(pipeline);
+}
+
+static void *allocate(td_pipeline *pipeline, size_t size) {
+    void *space = msgpack_zone_malloc(&pipeline->copies, size);
+    if (!space)
+        td_out_of_memory(&pipeline->error);
+    return space;
+}
+
+static void *keep(td_pipeline *pipeline, const void *bytes, size_t size) {
+    void *copy = bytes ? allocate(pipeline, size) : NULL;
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+static const char *keep_string(td_pipeline *pipeline, const char *string) {
+    return string ? keep(pipeline, string, strlen(string) + 1) : NULL;
+}
+
+static td_arg *keep_array(td_pipeline *pipeline, const td_arg *args, int depth);
+
+static const void *keep_pointee(td_pipeline *pipeline, const td_arg *arg, int depth) {
+    size_t count = (size_t)arg->value.integer;
+    switch (arg->kind) {
+    case ARG_TENSOR:
+        return keep(pipeline, arg->pointer, sizeof(td_tensor));
+    case ARG_NAMED:
+    case ARG_TEXT:
+    case ARG_AS:
+    case ARG_STORE:
+        return keep_string(pipeline, arg->pointer);
+    case ARG_INTS:
+        return count <= TD_MAX_VALUES ? keep(pipeline, arg->pointer, count * sizeof(int64_t))
+                                      : NULL;
+    case ARG_LIST: /* the encoder refuses a deeper one unread */
+        return depth < TD_MAX_NESTING ? keep_array(pipeline, arg->pointer, depth + 1) : NULL;
+    default:
+        return NULL;
+    }
+}
+
+/* The copy has a second zeroed end, which leaves room for a td_as. */
+static td_arg *keep_array(td_pipeline *pipeline, const td_arg *args, int depth) {
+    size_t count = 0;
+    while (args && args[count].kind != ARG_END)
+        count++;
+    td_arg *copy = allocate(pipeline, (count + 2) * sizeof *copy);
+    if (!copy)
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
+        copy[i] = args[i];
+        copy[i].name = keep_string(pipeline, args[i].name);
+        copy[i].pointer = keep_pointee(pipeline, &args[i], depth);
+    }
+    copy[count] = copy[count + 1] = (td_arg){0};
+    return copy;
+}
+
+const char *td_add_step(td_pipeline *pipeline, const char *op, const td_arg *args) {
+    td_arg *copy = pipeline ? keep_array(pipeline, args, 0) : NULL, *as = copy;
+    if (!copy)
+        return "";
+    while (as->kind != ARG_END && as->kind != ARG_AS)
+        as++;
+    if (as->kind == ARG_END) {
+        char name[32];
+        snprintf(name, sizeof name, "step:%zu", pipeline->steps.size / sizeof(td_arg));
+        *as = td_as(keep_string(pipeline, name));
+    }
+    td_arg step = td_step(keep_string(pipeline, op), copy);
+    if (!op)
+        td_error_set(&pipeline->error, TD_INVALID_ARGUMENT, "a step's operator is NULL");
+    if (!td_buffer_append(&pipeline->steps, &step, sizeof step))
+        td_out_of_memory(&pipeline->error);
+    return as->pointer ? as->pointer : "";
+}
+
+bool td_pipeline_read(const td_pipeline *pipeline, const td_arg **steps, size_t *count,
+                      td_error *error) {
+    if (!pipeline)
+        return td_fail(error, TD_NO_MEMORY, "td_steps: the pipeline is NULL");
+    if (pipeline->error.code != TD_OK) {
+        *error = pipeline->error;
+        return false;
+    }
+    *steps = (const td_arg *)pipeline->steps.bytes;
+    *count = pipeline->steps.size / sizeof(td_arg);
+    return true;
+}

@@ -1,0 +1,117 @@
+#include "client/lib/regions.h"
+
+#include "client/lib/request.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { ALIGNMENT = 64, OWN_REGIONS = 48, LEAST_PACKED_BYTES = 4 << 20 };
+
+static size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+static bool map(td_region *region, bool shareable) {
+    if (shareable) {
+        region->descriptor = memfd_create("tensord", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        if (region->descriptor < 0 || ftruncate(region->descriptor, (off_t)region->size) != 0 ||
+            fcntl(region->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0)
+            return false;
+    }
+    region->base =
+        mmap(NULL, region->size, PROT_READ | PROT_WRITE,
+             shareable ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, region->descriptor, 0);
+    return region->base != MAP_FAILED;
+}
+
+static td_region *add_region(td_regions *regions, size_t size, bool shareable, td_error *error) {
+    td_region *region = malloc(sizeof *region);
+    if (!region) {
+        td_out_of_memory(error);
+        return NULL;
+    }
+    *region = (td_region){.size = size, .descriptor = -1};
+    if (!map(region, shareable)) {
+        td_error_set(error, errno == ENOMEM ? TD_NO_MEMORY : TD_SYSTEM, "cannot map %zu bytes: %s",
+                     size, strerror(errno));
+        td_region_keep_private(region);
+        free(region);
+        return NULL;
+    }
+    LIST_INSERT_HEAD(&regions->list, region, in_list);
+    regions->count++;
+    regions->bytes += size;
+    return region;
+}
+
+static td_region *find_room(const td_regions *regions, size_t size) {
+    td_region *region;
+    LIST_FOREACH (region, &regions->list, in_list) {
+        if (region->used + size <= region->size)
+            break;
+    }
+    return region;
+}
+
+td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable, void **space,
+                               td_error *error) {
+    size = larger(size, 1);
+    bool packed = regions->count >= OWN_REGIONS;
+    td_region *region = packed ? find_room(regions, size) : NULL;
+    if (!region) {
+        /* Each packed region doubles the total, so that a few hold any number of tensors. */
+        size_t least = packed ? larger(regions->bytes, LEAST_PACKED_BYTES) : 0;
+        region = add_region(regions, larger(size, least), shareable, error);
+    }
+    if (!region)
+        return NULL;
+    *space = region->base + region->used;
+    region->used += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    region->tensors++;
+    return region;
+}
+
+td_region *td_regions_find(const td_regions *regions, const void *bytes, size_t size) {
+    td_region *region;
+    LIST_FOREACH (region, &regions->list, in_list) {
+        size_t offset = (uintptr_t)bytes - (uintptr_t)region->base;
+        if (offset < region->size && size <= region->size - offset)
+            break;
+    }
+    return region;
+}
+
+const td_region *td_regions_sharing(const td_regions *regions, const td_tensor *tensor) {
+    const td_region *region = td_regions_find(regions, tensor->data, td_tensor_bytes(tensor));
+    bool usable =
+        region && region->number && (uintptr_t)tensor->data % td_dtype_size(tensor->dtype) == 0;
+    return usable ? region : NULL;
+}
+
+void td_region_keep_private(td_region *region) {
+    if (region->descriptor >= 0)
+        close(region->descriptor);
+    region->descriptor = -1;
+}
+
+void td_regions_remove(td_regions *regions, td_region *region) {
+    LIST_REMOVE(region, in_list);
+    regions->count--;
+    regions->bytes -= region->size;
+    munmap(region->base, region->size);
+    td_region_keep_private(region);
+    free(region);
+}
+
+void td_regions_destroy(td_regions *regions) {
+    td_region *next = LIST_FIRST(&regions->list);
+    while (next) {
+        td_region *region = next;
+        next = LIST_NEXT(region, in_list);
+        td_regions_remove(regions, region);
+    }
+}

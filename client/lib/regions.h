@@ -1,0 +1,41 @@
+/* The memory behind td_alloc: mappings that a daemon can share.
+ *
+ * A region's memory goes back to the system only as a whole. So a connection's first tensors get
+ * one each, and later ones are packed into a few of growing size, to stay within the limit of
+ * 64. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <sys/queue.h>
+
+typedef struct td_region {
+    char *base;
+    size_t size, used;
+    size_t tensors;  /* that have not been freed; their room is not reused */
+    int descriptor;  /* -1 if the daemon cannot have it */
+    uint64_t number; /* on this connection; 0 until the daemon has it */
+    bool attaching;  /* a request refers to it */
+    LIST_ENTRY(td_region) in_list;
+} td_region;
+
+typedef struct {
+    LIST_HEAD(, td_region) list;
+    size_t count, bytes;
+} td_regions;
+
+/* Finds zeroed room for `size` bytes, in a new region if need be. */
+td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable, void **space,
+                               td_error *error);
+
+/* The region that holds all these bytes, or NULL. */
+td_region *td_regions_find(const td_regions *regions, const void *bytes, size_t size);
+
+/* The region through which the daemon can reach a tensor, or NULL. */
+const td_region *td_regions_sharing(const td_regions *regions, const td_tensor *tensor);
+
+/* Gives up on sharing it, which frees its descriptor. */
+void td_region_keep_private(td_region *region);
+
+void td_regions_remove(td_regions *regions, td_region *region);
+void td_regions_destroy(td_regions *regions);

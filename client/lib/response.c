@@ -1,0 +1,219 @@
+#include "client/lib/response.h"
+
+#include "client/lib/encoder.h"
+#include "client/lib/value.h"
+
+#include <inttypes.h>
+
+static bool protocol_error(td_error *error, const char *what) {
+    return td_fail(error, TD_PROTOCOL, "the daemon sent %s", what);
+}
+
+/* The first `count` items of a list. Later versions may add more. */
+static const msgpack_object *items_of(const msgpack_object *list, uint32_t count) {
+    bool enough = list->type == MSGPACK_OBJECT_ARRAY && list->via.array.size >= count;
+    return enough ? list->via.array.ptr : NULL;
+}
+
+const msgpack_object *td_elements_in(const td_envelope *message) {
+    if (message->kind == TD_RESPONSE)
+        return td_map_find(message->result, "data");
+    const msgpack_object *items = items_of(message->params, 3);
+    return items && td_text_is(message->name, "chunk") ? &items[2] : NULL;
+}
+
+/* A code from a later version, or one that is not the daemon's to send, counts as `protocol`. */
+static bool read_error(const msgpack_object *pair, td_error *error) {
+    const msgpack_object *items = items_of(pair, 2);
+    td_text name, message;
+    if (!items || !td_read_text(&items[0], &name) || !td_read_text(&items[1], &message))
+        return false;
+    td_escape(message, error->message, sizeof error->message);
+    if (!td_code_parse(name, &error->code) || !td_code_is_sent(error->code)) {
+        error->code = TD_PROTOCOL;
+        td_error_prefix(error, "%s: ", td_quote(name).string);
+    }
+    return true;
+}
+
+static bool read_head(const msgpack_object *map, td_tensor *head, td_error *error) {
+    if (td_read_tensor_head(td_map_find(map, "dtype"), td_map_find(map, "shape"), head, error))
+        return true;
+    td_error_prefix(error, "the daemon sent no tensor: ");
+    error->code = TD_PROTOCOL;
+    return false;
+}
+
+/* Only once a request is all written can the program have its tensors back. */
+static td_request *find_sent(td_requests *requests, uint64_t id, td_error *error) {
+    td_request *request = id <= UINT32_MAX ? td_request_find(requests, (uint32_t)id) : NULL;
+    if (request && request->state == REQUEST_SENT)
+        return request;
+    td_error_set(error, TD_PROTOCOL, "the daemon answered the request %" PRIu64 ", not in flight",
+                 id);
+    return NULL;
+}
+
+static bool has_failed(const td_request *request) {
+    return request->reply.error.code != TD_OK;
+}
+
+/* The request has failed on this side, and the rest of its result is dropped as it comes. So the
+ * `cancel` only saves time. */
+static void stop_stream(td_requests *requests, td_request *request) {
+    td_error ignored;
+    td_encode_cancel(requests, request, &ignored);
+}
+
+static void begin_result(td_request *request, const td_tensor *head) {
+    const td_request_spec *spec = &request->spec;
+    td_reply *reply = &request->reply;
+    size_t size = td_tensor_bytes(head);
+    request->attempt.begun = true;
+    reply->tensor = *head;
+    if (spec->result_kind == RESULT_HEAD || spec->on_chunk)
+        return;
+    if (spec->has_into && size > spec->into_size)
+        td_error_set(&reply->error, TD_INVALID_ARGUMENT,
+                     "td_into: the result, %s %s, has %zu bytes, and the buffer %zu",
+                     td_dtype_name(head->dtype), td_shape_phrase(head).string, size,
+                     spec->into_size);
+    else if (spec->has_into)
+        reply->tensor.data = spec->into;
+    else if (td_buffer_renew(&request->result, size))
+        reply->tensor.data = request->result.bytes;
+    else
+        td_error_set(&reply->error, TD_NO_MEMORY,
+                     "no memory for a result of %zu bytes; td_on_chunk needs none", size);
+}
+
+/* Finds the place for the next `size` bytes of a result. */
+static td_payload next_payload(td_request *request, size_t size) {
+    td_payload payload = {.request = request, .size = size};
+    if (has_failed(request) || size == 0)
+        return payload;
+    if (!request->spec.on_chunk)
+        payload.destination = (char *)request->reply.tensor.data + request->attempt.received;
+    else if (td_buffer_renew(&request->result, size))
+        payload.destination = request->result.bytes;
+    else
+        td_out_of_memory(&request->reply.error);
+    return payload;
+}
+
+void td_payload_placed(td_requests *requests, const td_payload *payload) {
+    td_request *request = payload->request;
+    const td_request_spec *spec = &request->spec;
+    if (spec->on_chunk && payload->destination) {
+        request->attempt.is_last = true;
+        if (!spec->on_chunk(spec->chunk_context, &request->reply.tensor, request->attempt.received,
+                            payload->destination, payload->size)) {
+            td_error_set(&request->reply.error, TD_CANCELLED, "the chunk callback ended the call");
+            if (!payload->answers)
+                stop_stream(requests, request);
+        }
+    }
+    request->attempt.received += payload->size;
+    if (payload->answers)
+        td_request_move(requests, request, REQUEST_ANSWERED);
+}
+
+static bool accept_begin(td_requests *requests, const td_envelope *message, td_error *error) {
+    const msgpack_object *items = items_of(message->params, 2);
+    uint64_t id;
+    if (!td_read_unsigned(items, &id))
+        return protocol_error(error, "a malformed `begin`");
+    td_request *request = find_sent(requests, id, error);
+    td_tensor head;
+    if (!request || !read_head(&items[1], &head, error))
+        return false;
+    if (request->spec.result_kind != RESULT_ELEMENTS || request->attempt.begun)
+        return protocol_error(error, "a `begin` out of turn");
+    begin_result(request, &head);
+    if (has_failed(request))
+        stop_stream(requests, request);
+    return true;
+}
+
+static bool accept_chunk(td_requests *requests, const td_envelope *message, size_t missing,
+                         td_payload *payload, td_error *error) {
+    const msgpack_object *items = items_of(message->params, 3);
+    uint64_t id, offset;
+    td_text bytes;
+    if (!td_read_unsigned(items, &id) || !td_read_unsigned(&items[1], &offset) ||
+        !td_read_text(&items[2], &bytes))
+        return protocol_error(error, "a malformed chunk");
+    td_request *request = find_sent(requests, id, error);
+    if (!request)
+        return false;
+    size_t size = bytes.length + missing;
+    if (!request->attempt.begun || offset != request->attempt.received)
+        return protocol_error(error, "a chunk out of turn");
+    if (size > TD_MAX_CHUNK_BYTES || size > td_tensor_bytes(&request->reply.tensor) - offset)
+        return protocol_error(error, "a chunk that is too long");
+    *payload = next_payload(request, size);
+    return true;
+}
+
+static bool accept_tensor(td_request *request, const td_envelope *message, size_t missing,
+                          td_payload *payload, td_error *error) {
+    td_tensor head;
+    if (!read_head(message->result, &head, error))
+        return false;
+    const td_tensor *begun = &request->reply.tensor;
+    if (request->attempt.begun) {
+        bool whole = head.dtype == begun->dtype && td_same_shape(&head, begun) &&
+                     request->attempt.received == td_tensor_bytes(begun);
+        return whole || protocol_error(error, "a stream that is not its result");
+    }
+    if (request->spec.result_kind != RESULT_ELEMENTS) {
+        begin_result(request, &head);
+        return true;
+    }
+    td_text bytes = {0};
+    td_read_text(td_elements_in(message), &bytes);
+    if (bytes.length + missing != td_tensor_bytes(&head))
+        return protocol_error(error, "a tensor whose data does not fit its shape");
+    begin_result(request, &head);
+    *payload = next_payload(request, td_tensor_bytes(&head));
+    payload->answers = true;
+    return true;
+}
+
+static bool accept_response(td_requests *requests, const td_envelope *message, size_t missing,
+                            td_payload *payload, td_error *error) {
+    td_request *request = find_sent(requests, message->id, error);
+    if (!request)
+        return false;
+    td_reply *reply = &request->reply;
+    if (message->error) {
+        if (!has_failed(request) && !read_error(message->error, &reply->error))
+            return protocol_error(error, "a malformed error");
+    } else if (request->spec.result_kind == RESULT_VALUE) {
+        if (!td_value_copy(message->result, &reply->value, &request->result))
+            td_out_of_memory(&reply->error);
+    } else if (!accept_tensor(request, message, missing, payload, error)) {
+        return false;
+    }
+    if (!payload->request)
+        td_request_move(requests, request, REQUEST_ANSWERED);
+    return true;
+}
+
+bool td_accept(td_requests *requests, const td_envelope *message, size_t missing,
+               td_payload *payload, td_error *error) {
+    *payload = (td_payload){0};
+    if (message->kind == TD_RESPONSE)
+        return accept_response(requests, message, missing, payload, error);
+    if (message->kind == TD_REQUEST)
+        return protocol_error(error, "a request");
+    if (td_text_is(message->name, "chunk"))
+        return accept_chunk(requests, message, missing, payload, error);
+    if (td_text_is(message->name, "begin"))
+        return accept_begin(requests, message, error);
+    if (!td_text_is(message->name, "fatal"))
+        return true;
+    if (!read_error(message->params, error))
+        protocol_error(error, "a malformed `fatal`");
+    return false;
+}

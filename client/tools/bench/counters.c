@@ -1,0 +1,44 @@
+#include "client/tools/bench/counters.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct counters *counters_new(load_level level, size_t call_count) {
+    struct counters *counters = calloc(1, sizeof *counters + call_count * sizeof *counters->calls);
+    if (counters) {
+        counters->level = level;
+        counters->call_count = call_count;
+    }
+    return counters;
+}
+
+void count_success(struct counters *counters, size_t call_index, int64_t latency_ns, size_t bytes) {
+    histogram_add(&counters->all.latencies, latency_ns);
+    histogram_add(&counters->calls[call_index].latencies, latency_ns);
+    counters->bytes += (double)bytes;
+}
+
+void count_failure(struct counters *counters, size_t call_index, const char *kind,
+                   const char *message) {
+    struct failure *failure = counters->failures;
+    while (failure->kind && strcmp(failure->kind, kind) != 0)
+        failure++;
+    if (!failure->kind) {
+        assert(counters->failure_kinds + 1 < MAX_FAILURE_KINDS);
+        counters->failure_kinds++;
+        failure->kind = kind;
+        td_escape(td_text_of(message), failure->first_message, sizeof failure->first_message);
+    }
+    failure->count++;
+    counters->all.errors++;
+    counters->calls[call_index].errors++;
+}
+
+void counters_end_warmup(struct counters *counters) {
+    counters->warmup_errors = counters->all.errors;
+    counters->bytes = 0;
+    counters->retries = counters->unsent = 0;
+    memset(&counters->all, 0, sizeof counters->all);
+    memset(counters->calls, 0, counters->call_count * sizeof *counters->calls);
+}

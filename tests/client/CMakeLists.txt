@@ -6,6 +6,10 @@ tensord_include_module(tensord_test_client proto)
 tensord_add_tests(tensord_test_client)
 target_link_libraries(test_client_allocation PRIVATE tensord_faults)
 
+add_executable(test_client_abi abi.c)
+target_link_libraries(test_client_abi PRIVATE tensord::tensord tensord_testing ${CMAKE_DL_LIBS})
+add_test(NAME client/abi COMMAND test_client_abi)
+
 # Each example fails unless it works; the two that learn, unless their loss falls.
 function(add_example_test name)
   add_test(NAME examples/${name} COMMAND ${PROJECT_SOURCE_DIR}/client/examples/with-daemon

@@ -32,6 +32,48 @@ typedef lane_integer mask __attribute__((vector_size(VECTOR_BYTES)));
 #endif
 #endif
 
+#if defined __AVX512F__ && VECTOR_BYTES == 64
+#define HAS_MASK_REGISTERS 1
+enum { CURRENT_ROUNDING = 4 };
+
+/* The contents of a mask register, and the types that the builtins want for a vector's bits. */
+#if ELEMENT_BYTES == 1
+typedef unsigned long long lane_bits;
+typedef char builtin_integer;
+#define AVX512_MOVE(name) __builtin_ia32_##name##dquqi512_mask
+#elif ELEMENT_BYTES == 2
+typedef uint32_t lane_bits;
+typedef short builtin_integer;
+#define AVX512_MOVE(name) __builtin_ia32_##name##dquhi512_mask
+#elif ELEMENT_BYTES == 4
+typedef uint16_t lane_bits;
+typedef int builtin_integer;
+#define AVX512_MOVE(name) __builtin_ia32_##name##dqusi512_mask
+#else
+typedef uint8_t lane_bits;
+typedef long long builtin_integer;
+#define AVX512_MOVE(name) __builtin_ia32_##name##dqudi512_mask
+#endif
+typedef builtin_integer builtin_vector __attribute__((vector_size(VECTOR_BYTES)));
+
+/* gcc declares the mask of some 16-lane builtins as signed. */
+#if ELEMENT_BYTES == 4 && !defined __clang__
+#define ALL_LANES (-1)
+#else
+#define ALL_LANES ((lane_bits)-1)
+#endif
+
+ALWAYS_INLINE lane_bits first_lane_bits(int64_t count) {
+    return (lane_bits)(LANES == 64 && count == 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1);
+}
+#elif defined __AVX2__ && VECTOR_BYTES == 32 && ELEMENT_BYTES == 4
+typedef int builtin_vector __attribute__((vector_size(VECTOR_BYTES)));
+#define AVX2_MASKED_LOAD __builtin_ia32_maskloadd256
+#elif defined __AVX2__ && VECTOR_BYTES == 32 && ELEMENT_BYTES == 8
+typedef long long builtin_vector __attribute__((vector_size(VECTOR_BYTES)));
+#define AVX2_MASKED_LOAD __builtin_ia32_maskloadq256
+#endif
+
 /* EACH_LANE(f, x) is f(0, x), f(1, x), and so on. */
 #define LANES_2(f, x, i) f((i), x), f((i) + 1, x)
 #define LANES_4(f, x, i) LANES_2(f, x, i), LANES_2(f, x, (i) + 2)
@@ -97,14 +139,19 @@ ALWAYS_INLINE void vec_store(element *to, vec v) {
     *(vec_in_memory *)to = v;
 }
 
+/* A fortified memcpy would warn of the widths that copy_few rules out only at run time. */
 ALWAYS_INLINE void copy_both_ends(void *to, const void *from, size_t bytes, size_t width) {
-    memcpy(to, from, width);
-    memcpy((char *)to + bytes - width, (const char *)from + bytes - width, width);
+    __builtin_memcpy(to, from, width);
+    __builtin_memcpy((char *)to + bytes - width, (const char *)from + bytes - width, width);
 }
 
-/* Copies up to a vector's worth as two overlapping moves, where memcpy would be a call. The widths
- * are spelled out: from a loop, gcc makes one move of a variable width. */
+/* Copies up to a vector's worth, where memcpy would be a call. Without masks it takes two
+ * overlapping moves. Their widths are spelled out, as gcc would make a loop into a call again. */
 ALWAYS_INLINE void copy_few(void *to, const void *from, int64_t count) {
+#ifdef HAS_MASK_REGISTERS
+    lane_bits lanes = first_lane_bits(count);
+    AVX512_MOVE(store)(to, AVX512_MOVE(load)(from, (builtin_vector){0}, lanes), lanes);
+#else
     size_t bytes = (size_t)count * ELEMENT_BYTES;
     if (VECTOR_BYTES > 32 && bytes >= 32)
         copy_both_ends(to, from, bytes, 32);
@@ -117,18 +164,16 @@ ALWAYS_INLINE void copy_few(void *to, const void *from, int64_t count) {
     else if (ELEMENT_BYTES <= 2 && bytes >= 2)
         copy_both_ends(to, from, bytes, 2);
     else if (ELEMENT_BYTES == 1 && bytes == 1)
-        memcpy(to, from, 1);
+        copy_both_ends(to, from, bytes, 1);
+#endif
 }
 
 /* The first `count` lanes, from 0 to LANES, and zeros. No other memory is touched. */
 ALWAYS_INLINE vec vec_load_first(const element *from, int64_t count) {
-#if defined X86 && VECTOR_BYTES == 32
-#if ELEMENT_BYTES == 4
-    return X86(maskload, 256)((const void *)from, mask_first(count));
-#else
-    typedef long long builtin_mask __attribute__((vector_size(32)));
-    return X86(maskload, 256)((const void *)from, (builtin_mask)mask_first(count));
-#endif
+#if defined HAS_MASK_REGISTERS
+    return (vec)AVX512_MOVE(load)((const void *)from, (builtin_vector){0}, first_lane_bits(count));
+#elif defined AVX2_MASKED_LOAD
+    return (vec)AVX2_MASKED_LOAD((const void *)from, (builtin_vector)mask_first(count));
 #else
     vec v = {0};
     copy_few(&v, from, count);
@@ -141,17 +186,37 @@ ALWAYS_INLINE vec vec_load_up_to(const element *from, int64_t count) {
     return count >= LANES ? vec_load(from) : vec_load_first(from, count > 0 ? count : 0);
 }
 
-/* AVX2's masked store is slower than this on AMD processors. */
+/* AVX2 has a masked store too, but on AMD processors it is slower than two plain ones. */
 ALWAYS_INLINE void vec_store_first(element *to, vec v, int64_t count) {
+#ifdef HAS_MASK_REGISTERS
+    AVX512_MOVE(store)((void *)to, (builtin_vector)v, first_lane_bits(count));
+#else
     copy_few(to, &v, count);
+#endif
+}
+
+/* The same for any `count`. */
+ALWAYS_INLINE void vec_store_up_to(element *to, vec v, int64_t count) {
+    if (count >= LANES)
+        vec_store(to, v);
+    else
+        vec_store_first(to, v, count > 0 ? count : 0);
 }
 
 /* Arithmetic. */
 
+#if defined X86_WIDTH
+#define X86_EXTREME(name, a, b) X86(name, X86_WIDTH)(a, b)
+#elif defined X86 && defined HAS_MASK_REGISTERS && defined __clang__
+#define X86_EXTREME(name, a, b) X86(name, 512)(a, b, CURRENT_ROUNDING)
+#elif defined X86 && defined HAS_MASK_REGISTERS
+#define X86_EXTREME(name, a, b) X86(name, 512_mask)(a, b, a, ALL_LANES, CURRENT_ROUNDING)
+#endif
+
 /* Gives b where either is NaN. */
 ALWAYS_INLINE vec vec_max(vec a, vec b) {
-#ifdef X86_WIDTH
-    return X86(max, X86_WIDTH)(a, b);
+#ifdef X86_EXTREME
+    return X86_EXTREME(max, a, b);
 #elif defined ELEMENT_IS_UINT8
     /* Compilers know this loop for the one instruction that it is. */
     vec larger;
@@ -164,8 +229,8 @@ ALWAYS_INLINE vec vec_max(vec a, vec b) {
 }
 
 ALWAYS_INLINE vec vec_min(vec a, vec b) {
-#ifdef X86_WIDTH
-    return X86(min, X86_WIDTH)(a, b);
+#ifdef X86_EXTREME
+    return X86_EXTREME(min, a, b);
 #else
     return vec_select((mask)(a < b), a, b);
 #endif
@@ -189,6 +254,10 @@ ALWAYS_INLINE mask mask_unordered(vec a, vec b) {
 ALWAYS_INLINE bool mask_any(mask where) {
 #ifdef X86_WIDTH
     return X86(movmsk, X86_WIDTH)((vec)where) != 0;
+#elif defined HAS_MASK_REGISTERS
+    enum { NOT_EQUAL = 4 };
+    typedef long long words __attribute__((vector_size(VECTOR_BYTES)));
+    return __builtin_ia32_cmpq512_mask((words)where, (words){0}, NOT_EQUAL, UINT8_MAX) != 0;
 #else
     uint64_t words[VECTOR_BYTES / 8], any = 0;
     memcpy(words, &where, sizeof words);
@@ -207,13 +276,9 @@ ALWAYS_INLINE bool mask_any(mask where) {
 
 /* a * b + c, rounded once where the instruction set can. */
 ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
-#if defined __AVX512F__ && VECTOR_BYTES == 64
-    enum { CURRENT_ROUNDING = 4 };
-#ifdef __clang__
-    enum { ALL_LANES = (1 << LANES) - 1 };
-#else
-    enum { ALL_LANES = ELEMENT_BYTES == 4 ? -1 : 0xff };
-#endif
+#if defined __FMA__ && __has_builtin(__builtin_elementwise_fma)
+    return __builtin_elementwise_fma(a, b, c);
+#elif defined HAS_MASK_REGISTERS
     return X86(vfmadd, 512_mask)(a, b, c, ALL_LANES, CURRENT_ROUNDING);
 #elif defined __FMA__ && VECTOR_BYTES == 32
     return X86(vfmadd, 256)(a, b, c);
@@ -233,7 +298,17 @@ ALWAYS_INLINE mask mask_numbers(vec x) {
 
 /* Gives every NaN the same bits. Which of two a sum keeps is up to the compiler, loop by loop. */
 ALWAYS_INLINE vec vec_plain_nan(vec x) {
+#ifdef HAS_MASK_REGISTERS
+    /* The table's two lowest digits replace a quiet and a signalling NaN by the default one. */
+    builtin_vector table = (builtin_vector)mask_splat(0x33);
+#ifdef __clang__
+    return X86(fixupimm, 512_mask)(x, x, table, 0, ALL_LANES, CURRENT_ROUNDING);
+#else
+    return X86(fixupimm, 512_mask)(x, x, table, 0, -1, CURRENT_ROUNDING);
+#endif
+#else
     return (vec)((mask)x | ~mask_numbers(x));
+#endif
 }
 
 /* max(x, 0), where NaN stays NaN. */

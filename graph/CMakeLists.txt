@@ -4,3 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c passes/*.c)
 add_library(tensord_graph STATIC ${sources})
 target_link_libraries(tensord_graph PUBLIC tensord_kernels Threads::Threads)
 tensord_include_module(tensord_graph graph)
+
+if(TENSORD_DAEMON)
+  add_subdirectory(onnx)
+endif()

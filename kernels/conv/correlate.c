@@ -15,7 +15,7 @@ static bool is_one_run(const window *fitted) {
 }
 
 static range cells_reached(const window_axis *axis) {
-    int64_t last = window_cell(axis, axis->count - 1, axis->kernel - 1);
+    int64_t last = window_index(axis, axis->count - 1, axis->kernel - 1);
     return overlap_of((range){-axis->before, last + 1}, (range){0, axis->size});
 }
 

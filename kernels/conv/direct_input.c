@@ -102,8 +102,8 @@ static void add_tap(const totals *sums, const window *chunk, const correlation *
     int64_t channel_step = window_tap_count(chunk) * made->steps.channels;
     const element *from = made->output + rows.first * width + columns.first +
                           (tap.height * chunk->across.kernel + tap.width) * made->steps.channels;
-    element *to = sums->data + window_cell(&chunk->down, rows.first, tap.height) * sums->pitch +
-                  window_cell(&chunk->across, columns.first, tap.width);
+    element *to = sums->data + window_index(&chunk->down, rows.first, tap.height) * sums->pitch +
+                  window_index(&chunk->across, columns.first, tap.width);
     for (int64_t channel = 0; channel < length_of(sums->cells->channels); channel++) {
         for (int64_t image = 0; image < made->images; image++) {
             element *plane = to + image * sums->image_step + channel * sums->channel_step;

@@ -169,8 +169,8 @@ void pack_patches(element *to, const patch_source *source, range terms, range po
 
     for (int64_t done = 0; done < total && table.count > 0; column = 0) {
         segment at = {source->start + image * source->image_step,
-                      window_cell(&fitted->down, row, 0),
-                      window_cell(&fitted->across, column, 0),
+                      window_index(&fitted->down, row, 0),
+                      window_index(&fitted->across, column, 0),
                       smaller(width - column, total - done),
                       to + done,
                       pitch};

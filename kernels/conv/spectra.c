@@ -28,7 +28,7 @@ static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, 
         .column = planes->origin.width + column * planes->grid.tile,
     };
     run.columns = (run.tiles - 1) * planes->grid.tile + side;
-    run.inside = steps_inside(run.column, 1, run.columns, planes->size.width);
+    run.inside = indices_inside(run.column, 1, run.columns, planes->size.width);
     return run;
 }
 
@@ -180,7 +180,7 @@ void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, co
     band cells;
     for (int64_t first = tiles.first; first < tiles.last;) {
         tile_run run = run_at(to, first, tiles.last, to->grid.tile);
-        range rows = steps_inside(run.row, 1, to->grid.tile, to->size.height);
+        range rows = indices_inside(run.row, 1, to->grid.tile, to->size.height);
         for (int64_t channel = 0; channel < to->channels; channel += LANES) {
             int64_t channels = smaller(to->channels - channel, LANES);
             spectra part = *from;

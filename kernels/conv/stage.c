@@ -60,9 +60,9 @@ void prepare_stage(stage *room, element *data, const window *fitted, pair spread
         }
     }
     room->rows =
-        steps_inside(down->before, spread.height, down->size, cells_under(down, down->count));
-    room->columns = steps_inside(across->before, spread.width, across->size,
-                                 cells_under(across, across->count));
+        indices_inside(down->before, spread.height, down->size, cells_under(down, down->count));
+    room->columns = indices_inside(across->before, spread.width, across->size,
+                                   cells_under(across, across->count));
     if (length_of(room->columns) == 0)
         room->rows = (range){0, 0};
     room->width = across->size;

@@ -153,8 +153,8 @@ static void run_winograd(const void *state, const struct work_item *item) {
     int64_t side = grid.tile;
     range rows = tiles_over(cells->rows, side), columns = tiles_over(cells->columns, side);
     tiled_planes source = tile_planes(forward_source(work), cells->images.first);
-    source.origin = (pair){window_cell(&shape.window.down, rows.first * side, 0),
-                           window_cell(&shape.window.across, columns.first * side, 0)};
+    source.origin = (pair){window_index(&shape.window.down, rows.first * side, 0),
+                           window_index(&shape.window.across, columns.first * side, 0)};
     source.grid = (scheme){side, grid.points, {length_of(rows), length_of(columns)}};
     source.data += cells->groups.first * shape.inputs * source.channel_step;
     tiled_planes target = {

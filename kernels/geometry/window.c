@@ -4,8 +4,9 @@
 
 static bool count_positions(window_axis *axis, const char *name, bool ceil_mode, td_error *error) {
     int64_t reach = capped_product(axis->dilation, larger(axis->kernel - 1, 0)) + 1;
-    int64_t room = axis->size + axis->before + axis->after - reach;
-    axis->count = (ceil_mode ? divide_up(room, axis->stride) : divide_down(room, axis->stride)) + 1;
+    int64_t slack = axis->size + axis->before + axis->after - reach;
+    axis->count =
+        (ceil_mode ? divide_up(slack, axis->stride) : divide_down(slack, axis->stride)) + 1;
     if (ceil_mode && (axis->count - 1) * axis->stride >= axis->size + axis->before)
         axis->count--;
     if (axis->count >= 1 && axis->kernel >= 1)

@@ -33,8 +33,8 @@ static const element *channel_at(const im2col *op, int64_t channel) {
 static void gather(const window *grids, const element *x, pair start, block_target to,
                    extent size) {
     const window_axis *down = &grids->down, *across = &grids->across;
-    range rows = steps_inside(start.height, down->stride, size.rows, down->size);
-    range columns = steps_inside(start.width, across->stride, size.columns, across->size);
+    range rows = indices_inside(start.height, down->stride, size.rows, down->size);
+    range columns = indices_inside(start.width, across->stride, size.columns, across->size);
     extent inside = {size.planes, length_of(rows), length_of(columns)};
     if (inside.rows <= 0 || inside.columns <= 0) {
         clear_block(to, size);
@@ -59,8 +59,8 @@ static void gather(const window *grids, const element *x, pair start, block_targ
 }
 
 static pair start_of(const window *grids, int64_t grid, int64_t row, int64_t column) {
-    return (pair){window_cell(&grids->down, row, grid / grids->across.kernel),
-                  window_cell(&grids->across, column, grid % grids->across.kernel)};
+    return (pair){window_index(&grids->down, row, grid / grids->across.kernel),
+                  window_index(&grids->across, column, grid % grids->across.kernel)};
 }
 
 /* Each tap is gathered for all the channels of a band at once. */

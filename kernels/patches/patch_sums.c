@@ -14,7 +14,7 @@ static inline bool find_tap(const window_axis *axis, int64_t *tap, range *positi
             return true;
         if (positions->first == 0)
             return false;
-        *tap += divide_up(-window_cell(axis, positions->first - 1, *tap), axis->dilation);
+        *tap += divide_up(-window_index(axis, positions->first - 1, *tap), axis->dilation);
     }
     return false;
 }
@@ -34,8 +34,8 @@ static const element *cols_of(const patch_sums *op, const image_part *at) {
 /* Where the cells of a grid go, from those in `first` on. */
 static inline block_target grid_target(const canvas *sums, const window *grids, pair grid,
                                        pair first) {
-    int64_t place = canvas_place(sums, window_cell(&grids->down, first.height, grid.height),
-                                 window_cell(&grids->across, first.width, grid.width));
+    int64_t place = canvas_place(sums, window_index(&grids->down, first.height, grid.height),
+                                 window_index(&grids->across, first.width, grid.width));
     return (block_target){sums->cells + place, sums->plane_stride,
                           smaller(grids->down.stride, sums->size.rows) * sums->row_stride};
 }

@@ -46,7 +46,7 @@ ALWAYS_INLINE vec blend_all(packed shape, const vec *cells) {
 
 /* Holds for the windows whose cell at `start` + lane * stride is from 0 to size - 1. */
 ALWAYS_INLINE mask lanes_inside(packed shape, int64_t start, int64_t size) {
-    range inside = steps_inside(start, shape.stride, LANES, size);
+    range inside = indices_inside(start, shape.stride, LANES, size);
     mask windows = strip_windows(shape.stride);
     return (mask)((windows >= (lane_integer)inside.first) & (windows < (lane_integer)inside.last));
 }

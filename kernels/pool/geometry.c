@@ -28,8 +28,8 @@ static bool some_window_steps_over(const window_axis *axis) {
 }
 
 static bool require_cells(const window_axis *axis, const char *name, td_error *error) {
-    if (axis->size > 0 && window_cell(axis, 0, axis->kernel - 1) >= 0 &&
-        window_cell(axis, axis->count - 1, 0) < axis->size && !some_window_steps_over(axis))
+    if (axis->size > 0 && window_index(axis, 0, axis->kernel - 1) >= 0 &&
+        window_index(axis, axis->count - 1, 0) < axis->size && !some_window_steps_over(axis))
         return true;
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "pads: a window would hold no input cell, with kernel %" PRId64

@@ -108,7 +108,7 @@ static void scatter_strips(const window *fitted, const struct tile *tile, patch 
 
     for (int64_t row = to->rows.first; row < to->rows.last; row += band) {
         int64_t last_row = smaller(row + band, to->rows.last) - 1;
-        int64_t bottom = smaller(window_cell(down, last_row, down->kernel - 1) + 1, down->size);
+        int64_t bottom = smaller(window_index(down, last_row, down->kernel - 1) + 1, down->size);
         for (int64_t left = to->columns.first; left < to->columns.last; left += BLOCK_WINDOWS) {
             int64_t right = smaller(left + BLOCK_WINDOWS, to->columns.last);
             const element *grad = (const element *)tile->sources[1] +

@@ -4,7 +4,7 @@ static void find_cells(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
     for (int64_t position = targets.first; position < targets.last; position++) {
         range inside = window_taps(axis, position);
-        *found++ = (taps){window_cell(axis, position, inside.first), length_of(inside)};
+        *found++ = (taps){window_index(axis, position, inside.first), length_of(inside)};
     }
 }
 
@@ -35,7 +35,7 @@ axis_map pooling_map(const window_axis *axis, bool count_pads) {
  * it. That congruence holds for every step-th position, or for none. */
 static taps on_the_dilation(const axis_map *map, int64_t cell, range spanning) {
     const pooling_axis *pooling = &map->pooling;
-    int64_t distance = cell - window_cell(&pooling->window, spanning.first, 0);
+    int64_t distance = cell - window_index(&pooling->window, spanning.first, 0);
     if (spanning.first >= spanning.last || distance % pooling->common != 0)
         return (taps){0};
     int64_t skip = (int64_t)((__int128)(distance / pooling->common) * pooling->inverse % map->step);

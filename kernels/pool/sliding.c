@@ -83,7 +83,7 @@ ALWAYS_INLINE void blend_down(bool mean, const strip *own, int64_t plane, int64_
                               element *to) {
     int64_t width = own->across.size, count = length_of(own->inside);
     range rows = window_taps(&own->down, row);
-    int64_t top = plane * own->down.size + window_cell(&own->down, row, rows.first);
+    int64_t top = plane * own->down.size + window_index(&own->down, row, rows.first);
     int64_t index = top * width + own->inside.first;
     comb from = {own->x.cells + index, 1, smaller(own->down.dilation, own->down.size) * width,
                  length_of(rows)};
@@ -155,7 +155,7 @@ void sliding_pooling_tile(const void *state, const struct tile *tile) {
     for (int64_t done = 0; done < tile->columns; done += MOST_COLUMNS) {
         int64_t first = tile->column + done;
         own.columns = smaller(MOST_COLUMNS, tile->columns - done);
-        own.start = window_cell(&own.across, first, 0);
+        own.start = window_index(&own.across, first, 0);
         int64_t end =
             own.start + larger(own.columns, LANES) * own.across.stride + window_reach(&own.across);
         own.inside = (range){larger(own.start, 0), smaller(end, own.across.size)};

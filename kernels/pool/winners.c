@@ -37,8 +37,8 @@ winner search_window(const window *fitted, const element *plane, int64_t row, in
     winner found = {0, -1};
     for (int64_t i = some.rows.first; i < some.rows.last; i++) {
         for (int64_t j = some.columns.first; j < some.columns.last; j += LONGEST_RUN) {
-            int64_t first = window_cell(down, row, rows.first + i) * across->size +
-                            window_cell(across, column, columns.first + j);
+            int64_t first = window_index(down, row, rows.first + i) * across->size +
+                            window_index(across, column, columns.first + j);
             int64_t count = smaller(LONGEST_RUN, some.columns.last - j);
             found = better_of(found, across->dilation == 1
                                          ? search_run(plane, first, 1, count)
@@ -120,13 +120,13 @@ ALWAYS_INLINE void search_columns(window_axis down, int64_t stride_across, strip
     for (int64_t plane = 0; plane < length_of(block.planes); plane++) {
         int64_t above = plane * down.size - own->top;
         for (int64_t row = block.rows.first; row < block.rows.last; row++) {
-            int64_t first = window_cell(&down, row, 0);
+            int64_t first = window_index(&down, row, 0);
             mask found;
             if (__builtin_expect((uint64_t)first < whole, true)) {
                 found = search_column(own->memory, above + first, down.dilation, down.kernel);
             } else {
                 range inside = window_taps(&down, row);
-                found = search_column(own->memory, above + window_cell(&down, row, inside.first),
+                found = search_column(own->memory, above + window_index(&down, row, inside.first),
                                       down.dilation, length_of(inside));
             }
             vec_store((element *)cells, strip_in_order((vec)found, stride_across));
@@ -140,7 +140,7 @@ ALWAYS_INLINE void search_block(window_axis down, window_axis across, strip own)
     range columns = own.block->columns;
     for (int64_t next = 0; next < length_of(columns); next += LANES) {
         own.column = clamp(length_of(columns) - LANES, 0, next);
-        own.start = window_cell(&across, columns.first + own.column, 0);
+        own.start = window_index(&across, columns.first + own.column, 0);
         if (own.start < 0 || own.start + span_of(across) > across.size)
             search_rows(across, true, &own);
         else
@@ -178,9 +178,9 @@ static void search_small_planes(const element *x, int64_t cells, const window_bl
 int64_t search_strips(const window *fitted, planes x, const window_block *block,
                       strips_scratch *memory) {
     window_axis down = fitted->down, across = fitted->across;
-    int64_t top = larger(window_cell(&down, block->rows.first, 0), 0);
+    int64_t top = larger(window_index(&down, block->rows.first, 0), 0);
     int64_t bottom =
-        smaller(window_cell(&down, block->rows.last - 1, down.kernel - 1) + 1, down.size);
+        smaller(window_index(&down, block->rows.last - 1, down.kernel - 1) + 1, down.size);
     int64_t rows = (block->planes.last - 1 - block->planes.first) * down.size + bottom - top;
     int64_t origin = (block->planes.first * down.size + top) * across.size;
     strip own = {

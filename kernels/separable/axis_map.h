@@ -36,8 +36,8 @@ typedef struct {
 static inline int64_t pooling_divisor(const pooling_axis *pooling, int64_t position) {
     const window_axis *axis = &pooling->window;
     range counted = pooling->count_pads
-                        ? steps_inside(position * axis->stride, axis->dilation, axis->kernel,
-                                       axis->before + axis->size + axis->after)
+                        ? indices_inside(position * axis->stride, axis->dilation, axis->kernel,
+                                         axis->before + axis->size + axis->after)
                         : window_taps(axis, position);
     return length_of(counted);
 }

@@ -78,8 +78,8 @@ static void add_tap(const window *fitted, pair tap, layer_tensors in, layer_tens
     for (int64_t row = rows.first; row < rows.last; row++) {
         for (int64_t column = columns.first; column < columns.last; column++) {
             int64_t i = x_start +
-                        window_cell(&fitted->down, row, tap.height) * fitted->across.size +
-                        window_cell(&fitted->across, column, tap.width);
+                        window_index(&fitted->down, row, tap.height) * fitted->across.size +
+                        window_index(&fitted->across, column, tap.width);
             int64_t o = y_start + row * fitted->across.count + column;
             ((double *)out.y.data)[o] += x[i] * weight[w];
             ((double *)out.x.data)[i] += y[o] * weight[w];

@@ -3,7 +3,7 @@
 #include "server/base/units.h"
 #include "server/monitoring/monitor.h"
 #include "server/requests/session.h"
-#include "server/sockets/pool.h"
+#include "server/sockets/connections.h"
 
 #include <sched.h>
 #include <string.h>
@@ -22,12 +22,12 @@
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
-typedef struct {
+struct server {
     uv_loop_t loop;
-    service *service;
-    connections pool;
-    listener door;
-    monitor watcher;
+    struct service *service;
+    struct connections connections;
+    struct listener listener;
+    struct monitor monitor;
 
     uv_prepare_t turn;  /* runs before each poll */
     uv_idle_t no_sleep; /* while it is active, that poll does not block */
@@ -39,56 +39,58 @@ typedef struct {
     uint64_t slice_ns, slice_end_ns; /* of this thread's last computing */
     bool expects_more;
     bool cancelled, dismissed;
-} server;
+};
 
 /* Draining. */
 
 static void on_farewell_over(uv_timer_t *timer) {
-    server *whole = timer->loop->data;
-    connections_close_all(&whole->pool);
+    struct server *server = timer->loop->data;
+    connections_close_all(&server->connections);
 }
 
 static void on_drain_timeout(uv_timer_t *timer) {
-    server *whole = timer->loop->data;
-    if (whole->cancelled)
+    struct server *server = timer->loop->data;
+    if (server->cancelled)
         return;
-    whole->cancelled = true;
-    if (whole->service->tally.in_flight > 0)
-        log_event(LOG_INFO, "cancelling %zu requests", whole->service->tally.in_flight);
-    connections_cancel_all(&whole->pool, "the daemon shut down before the request was finished");
+    server->cancelled = true;
+    if (server->service->counters.in_flight > 0)
+        log_event(LOG_INFO, "cancelling %zu requests", server->service->counters.in_flight);
+    connections_cancel_all(&server->connections,
+                           "the daemon shut down before the request was finished");
     uv_timer_start(timer, on_farewell_over, FAREWELL_MS, 0);
 }
 
 static void on_stop_signal(uv_signal_t *signal, int number) {
-    server *whole = signal->loop->data;
-    service *shared = whole->service;
-    if (shared->draining) {
-        on_drain_timeout(&whole->drain);
+    struct server *server = signal->loop->data;
+    struct service *service = server->service;
+    if (service->draining) {
+        on_drain_timeout(&server->drain);
         return;
     }
-    log_event(LOG_INFO, "%s: draining %zu requests", strsignal(number), shared->tally.in_flight);
-    shared->draining = true;
+    log_event(LOG_INFO, "%s: draining %zu requests", strsignal(number),
+              service->counters.in_flight);
+    service->draining = true;
     sd_notify(false, "STOPPING=1");
-    listener_stop(&whole->door);
-    uv_timer_start(&whole->drain, on_drain_timeout,
-                   shared->settings->drain_timeout_ns / MILLISECOND, 0);
+    listener_stop(&server->listener);
+    uv_timer_start(&server->drain, on_drain_timeout,
+                   service->settings->drain_timeout_ns / MILLISECOND, 0);
 }
 
 /* Idle connections stay until the work is done, to be told `shutting_down` if they ask. */
-static void go_on_draining(server *whole) {
-    if (!whole->dismissed && !connections_are_busy(&whole->pool)) {
-        whole->dismissed = true;
-        connections_dismiss_all(&whole->pool);
+static void go_on_draining(struct server *server) {
+    if (!server->dismissed && !connections_are_busy(&server->connections)) {
+        server->dismissed = true;
+        connections_dismiss_all(&server->connections);
     }
-    if (whole->pool.count == 0)
-        uv_stop(&whole->loop);
+    if (server->connections.count == 0)
+        uv_stop(&server->loop);
 }
 
 /* A turn. */
 
 static void on_sweep(uv_timer_t *timer) {
-    server *whole = timer->loop->data;
-    budget_sweep(&whole->service->memory);
+    struct server *server = timer->loop->data;
+    budget_sweep(&server->service->budget);
 }
 
 static void stay_awake(uv_idle_t *idle) {
@@ -96,53 +98,53 @@ static void stay_awake(uv_idle_t *idle) {
 }
 
 /* It yields between polls, since the client may be waiting for this very core. */
-static bool should_poll(server *whole, bool served, uint64_t start_ns) {
+static bool should_poll(struct server *server, bool served, uint64_t start_ns) {
     if (served) {
-        whole->expects_more = start_ns - whole->served_ns < POLL_NS;
-        whole->served_ns = uv_hrtime();
+        server->expects_more = start_ns - server->served_ns < POLL_NS;
+        server->served_ns = uv_hrtime();
     }
-    if (!whole->expects_more || whole->service->settings->threads == 1)
+    if (!server->expects_more || server->service->settings->threads == 1)
         return false;
     if (!served)
         sched_yield();
-    return start_ns < whole->served_ns + POLL_NS;
+    return start_ns < server->served_ns + POLL_NS;
 }
 
 /* A large message moves one socket buffer a turn. So that it does not wait for a slice each time,
  * it gets as long as the last slice took, provided that it keeps moving. */
-static bool help_team(server *whole) {
-    service *shared = whole->service;
+static bool help_pool(struct server *server) {
+    struct service *service = server->service;
     uint64_t start_ns = uv_hrtime();
-    if (start_ns - whole->slice_end_ns < whole->slice_ns &&
-        start_ns - whole->pool.transfer_ns < whole->slice_ns / 4) {
+    if (start_ns - server->slice_end_ns < server->slice_ns &&
+        start_ns - server->connections.transfer_ns < server->slice_ns / 4) {
         sched_yield();
         return false;
     }
-    if (!team_help(&shared->crew, !list_is_empty(&shared->due)))
+    if (!pool_help(&service->pool, !list_is_empty(&service->due)))
         return false;
-    whole->slice_end_ns = uv_hrtime();
-    whole->slice_ns = whole->slice_end_ns - start_ns;
+    server->slice_end_ns = uv_hrtime();
+    server->slice_ns = server->slice_end_ns - start_ns;
     return true;
 }
 
 static void on_turn(uv_prepare_t *turn) {
-    server *whole = turn->loop->data;
-    service *shared = whole->service;
+    struct server *server = turn->loop->data;
+    struct service *service = server->service;
     uint64_t start_ns = uv_hrtime();
-    bool served = !list_is_empty(&shared->due);
-    connections_serve(&whole->pool);
-    bool computed = help_team(whole);
-    if (sessions_collect(shared))
-        connections_serve(&whole->pool);
-    if (shared->draining)
-        go_on_draining(whole);
-    if (shared->memory.cached > 0 && !uv_is_active((uv_handle_t *)&whole->sweep))
-        uv_timer_start(&whole->sweep, on_sweep, SWEEP_MS, 0);
-    if (should_poll(whole, served, start_ns) || computed || !list_is_empty(&shared->due) ||
-        !team_rest(&shared->crew))
-        uv_idle_start(&whole->no_sleep, stay_awake);
+    bool served = !list_is_empty(&service->due);
+    connections_serve(&server->connections);
+    bool computed = help_pool(server);
+    if (sessions_collect(service))
+        connections_serve(&server->connections);
+    if (service->draining)
+        go_on_draining(server);
+    if (service->budget.cached > 0 && !uv_is_active((uv_handle_t *)&server->sweep))
+        uv_timer_start(&server->sweep, on_sweep, SWEEP_MS, 0);
+    if (should_poll(server, served, start_ns) || computed || !list_is_empty(&service->due) ||
+        !pool_rest(&service->pool))
+        uv_idle_start(&server->no_sleep, stay_awake);
     else
-        uv_idle_stop(&whole->no_sleep);
+        uv_idle_stop(&server->no_sleep);
 }
 
 /* Starting and stopping. */
@@ -154,76 +156,77 @@ static void on_client(void *context, int socket, bool is_tcp, bool has_room) {
         connections_refuse(context, socket);
 }
 
-static void raise_descriptor_limit(const settings *chosen) {
+static void raise_descriptor_limit(const struct settings *settings) {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
-    if (limit.rlim_max <= chosen->max_connections)
+    if (limit.rlim_max <= settings->max_connections)
         log_event(LOG_WARNING, "%ju descriptors are too few for %zu connections",
-                  (uintmax_t)limit.rlim_max, chosen->max_connections);
+                  (uintmax_t)limit.rlim_max, settings->max_connections);
 }
 
-static bool listen_on(endpoints *set, const td_address *address, td_error *error) {
-    if (!endpoints_open(set, address, error))
+static bool listen_on(struct endpoints *endpoints, const td_address *address, td_error *error) {
+    if (!endpoints_open(endpoints, address, error))
         return false;
     log_event(LOG_INFO, "listening on %s", address->text);
     return true;
 }
 
 /* Unix sockets come last, so that whoever waits for the file finds everything else ready. */
-static bool open_endpoints(endpoints *set, const settings *chosen, td_error *error) {
+static bool open_endpoints(struct endpoints *endpoints, const struct settings *settings,
+                           td_error *error) {
     for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < chosen->listen_count; i++) {
-            if (chosen->listen[i].is_tcp == (pass == 0) &&
-                !listen_on(set, &chosen->listen[i], error))
+        for (size_t i = 0; i < settings->listen_count; i++) {
+            if (settings->listen[i].is_tcp == (pass == 0) &&
+                !listen_on(endpoints, &settings->listen[i], error))
                 return false;
         }
     }
     td_address fallback;
-    return set->count > 0 ||
-           (td_address_for_daemon(&fallback, error) && listen_on(set, &fallback, error));
+    return endpoints->count > 0 ||
+           (td_address_for_daemon(&fallback, error) && listen_on(endpoints, &fallback, error));
 }
 
-static bool start_handles(server *whole, td_error *error) {
-    uv_loop_t *loop = &whole->loop;
-    uv_prepare_init(loop, &whole->turn);
-    uv_prepare_start(&whole->turn, on_turn);
-    uv_idle_init(loop, &whole->no_sleep);
-    uv_timer_init(loop, &whole->sweep);
-    uv_timer_init(loop, &whole->drain);
-    int status = uv_async_init(loop, &whole->wake_up, NULL);
+static bool start_handles(struct server *server, td_error *error) {
+    uv_loop_t *loop = &server->loop;
+    uv_prepare_init(loop, &server->turn);
+    uv_prepare_start(&server->turn, on_turn);
+    uv_idle_init(loop, &server->no_sleep);
+    uv_timer_init(loop, &server->sweep);
+    uv_timer_init(loop, &server->drain);
+    int status = uv_async_init(loop, &server->wake_up, NULL);
     for (size_t i = 0; status == 0 && i < LENGTH_OF(stop_signals); i++) {
-        if ((status = uv_signal_init(loop, &whole->signals[i])) == 0)
-            status = uv_signal_start(&whole->signals[i], on_stop_signal, stop_signals[i]);
+        if ((status = uv_signal_init(loop, &server->signals[i])) == 0)
+            status = uv_signal_start(&server->signals[i], on_stop_signal, stop_signals[i]);
     }
     return status == 0 || td_fail(error, TD_SYSTEM, "cannot start: %s", uv_strerror(status));
 }
 
-static bool start(server *whole, const settings *chosen, td_error *error) {
-    endpoints *set = &whole->door.endpoints;
-    set->socket_mode = chosen->socket_mode;
-    set->loopback_only = chosen->token_length == 0;
-    connections_init(&whole->pool, whole->service);
-    return start_handles(whole, error) && endpoints_inherit(set, error) &&
-           (!chosen->metrics.is_tcp || monitor_start(&whole->watcher, whole->service, error)) &&
-           open_endpoints(set, chosen, error) &&
-           listener_start(&whole->door, &whole->loop, on_client, &whole->pool, error);
+static bool start(struct server *server, const struct settings *settings, td_error *error) {
+    struct endpoints *endpoints = &server->listener.endpoints;
+    endpoints->socket_mode = settings->socket_mode;
+    endpoints->loopback_only = settings->token_length == 0;
+    connections_init(&server->connections, server->service);
+    return start_handles(server, error) && endpoints_inherit(endpoints, error) &&
+           (!settings->metrics.is_tcp || monitor_start(&server->monitor, server->service, error)) &&
+           open_endpoints(endpoints, settings, error) &&
+           listener_start(&server->listener, &server->loop, on_client, &server->connections, error);
 }
 
 static void run_loop(void *context) {
-    server *whole = context;
-    const settings *chosen = whole->service->settings;
+    struct server *server = context;
+    const struct settings *settings = server->service->settings;
     log_event(LOG_INFO, "tensord %s is ready: %d threads, %s, %zu MiB of memory", TENSORD_VERSION,
-              chosen->threads, isa_name(chosen->instructions), chosen->max_memory / MIB);
+              settings->threads, isa_name(settings->instructions), settings->max_memory / MIB);
     sd_notify(false, "READY=1");
-    uv_run(&whole->loop, UV_RUN_DEFAULT);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
     log_event(LOG_INFO, "stopped");
 }
 
 static void wake_loop(void *context) {
-    server *whole = context;
-    uv_async_send(&whole->wake_up);
+    struct server *server = context;
+    uv_async_send(&server->wake_up);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused) {
@@ -233,33 +236,33 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 /* Closing libuv's signal handles brings back the default action, so a late signal is blocked. */
-static void stop(server *whole) {
+static void stop(struct server *server) {
     sigset_t late;
     sigemptyset(&late);
     for (size_t i = 0; i < LENGTH_OF(stop_signals); i++)
         sigaddset(&late, stop_signals[i]);
     pthread_sigmask(SIG_BLOCK, &late, NULL);
-    listener_stop(&whole->door);
-    monitor_stop(&whole->watcher);
-    uv_walk(&whole->loop, close_handle, NULL);
-    uv_run(&whole->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&whole->loop);
+    listener_stop(&server->listener);
+    monitor_stop(&server->monitor);
+    uv_walk(&server->loop, close_handle, NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server->loop);
 }
 
-bool server_run(const settings *chosen, td_error *error) {
+bool server_run(const struct settings *settings, td_error *error) {
     signal(SIGPIPE, SIG_IGN);
-    raise_descriptor_limit(chosen);
-    server whole = {0};
-    int status = uv_loop_init(&whole.loop);
+    raise_descriptor_limit(settings);
+    struct server server = {0};
+    int status = uv_loop_init(&server.loop);
     if (status != 0)
         return td_fail(error, TD_SYSTEM, "cannot start: %s", uv_strerror(status));
-    whole.loop.data = &whole;
-    whole.service = service_new(chosen, &whole.loop, error);
-    bool started = whole.service && start(&whole, chosen, error);
+    server.loop.data = &server;
+    server.service = service_new(settings, &server.loop, error);
+    bool started = server.service && start(&server, settings, error);
     if (started)
-        team_run(&whole.service->crew, run_loop, wake_loop, &whole);
-    stop(&whole);
-    if (whole.service)
-        service_free(whole.service);
+        pool_run(&server.service->pool, run_loop, wake_loop, &server);
+    stop(&server);
+    if (server.service)
+        service_free(server.service);
     return started;
 }

@@ -4,4 +4,4 @@
 #include "server/base/settings.h"
 
 /* Serves until SIGTERM or SIGINT, and drains. False if it could not start. */
-bool server_run(const settings *chosen, td_error *error);
+bool server_run(const struct settings *settings, td_error *error);

@@ -53,76 +53,76 @@ static bool parse_seconds(const char *text, uint64_t *nanoseconds, td_error *err
     return true;
 }
 
-static bool set_listen(settings *chosen, const char *text, td_error *error) {
-    if (chosen->listen_count == MAX_ADDRESSES)
+static bool set_listen(struct settings *settings, const char *text, td_error *error) {
+    if (settings->listen_count == MAX_ADDRESSES)
         return td_fail(error, TD_INVALID_ARGUMENT, "at most %d addresses", MAX_ADDRESSES);
-    return td_address_parse(text, &chosen->listen[chosen->listen_count++], error);
+    return td_address_parse(text, &settings->listen[settings->listen_count++], error);
 }
 
-static bool set_metrics(settings *chosen, const char *text, td_error *error) {
-    return td_address_parse(text, &chosen->metrics, error) &&
-           (chosen->metrics.is_tcp || expected("tcp:HOST:PORT", text, error));
+static bool set_metrics(struct settings *settings, const char *text, td_error *error) {
+    return td_address_parse(text, &settings->metrics, error) &&
+           (settings->metrics.is_tcp || expected("tcp:HOST:PORT", text, error));
 }
 
-static bool set_threads(settings *chosen, const char *text, td_error *error) {
+static bool set_threads(struct settings *settings, const char *text, td_error *error) {
     size_t threads;
     if (!parse_count(text, MAX_THREADS, &threads, error))
         return false;
-    chosen->threads = (int)threads;
+    settings->threads = (int)threads;
     return true;
 }
 
-static bool set_isa(settings *chosen, const char *text, td_error *error) {
-    return isa_parse(text, &chosen->instructions, error);
+static bool set_isa(struct settings *settings, const char *text, td_error *error) {
+    return isa_parse(text, &settings->instructions, error);
 }
 
-static bool set_max_message(settings *chosen, const char *text, td_error *error) {
-    return parse_size(text, &chosen->max_message, error);
+static bool set_max_message(struct settings *settings, const char *text, td_error *error) {
+    return parse_size(text, &settings->max_message, error);
 }
 
-static bool set_max_memory(settings *chosen, const char *text, td_error *error) {
-    return parse_size(text, &chosen->max_memory, error);
+static bool set_max_memory(struct settings *settings, const char *text, td_error *error) {
+    return parse_size(text, &settings->max_memory, error);
 }
 
-static bool set_max_connections(settings *chosen, const char *text, td_error *error) {
-    return parse_count(text, INT32_MAX, &chosen->max_connections, error);
+static bool set_max_connections(struct settings *settings, const char *text, td_error *error) {
+    return parse_count(text, INT32_MAX, &settings->max_connections, error);
 }
 
-static bool set_stall_timeout(settings *chosen, const char *text, td_error *error) {
-    return parse_seconds(text, &chosen->stall_timeout_ns, error) &&
-           (chosen->stall_timeout_ns > 0 || expected("more than 0 seconds", text, error));
+static bool set_stall_timeout(struct settings *settings, const char *text, td_error *error) {
+    return parse_seconds(text, &settings->stall_timeout_ns, error) &&
+           (settings->stall_timeout_ns > 0 || expected("more than 0 seconds", text, error));
 }
 
-static bool set_drain_timeout(settings *chosen, const char *text, td_error *error) {
-    return parse_seconds(text, &chosen->drain_timeout_ns, error);
+static bool set_drain_timeout(struct settings *settings, const char *text, td_error *error) {
+    return parse_seconds(text, &settings->drain_timeout_ns, error);
 }
 
-static bool set_socket_mode(settings *chosen, const char *text, td_error *error) {
+static bool set_socket_mode(struct settings *settings, const char *text, td_error *error) {
     char *end;
     unsigned long mode = strtoul(text, &end, 8);
     if (!isdigit((unsigned char)*text) || *end || mode > 0777)
         return expected("an octal mode, such as 0660", text, error);
-    chosen->socket_mode = (mode_t)mode;
+    settings->socket_mode = (mode_t)mode;
     return true;
 }
 
-static bool set_token_file(settings *chosen, const char *path, td_error *error) {
-    if (!td_token_read(path, chosen->token, error)) {
+static bool set_token_file(struct settings *settings, const char *path, td_error *error) {
+    if (!td_token_read(path, settings->token, error)) {
         error->code = TD_SYSTEM; /* The command line itself is right. */
         return false;
     }
-    chosen->token_length = strlen(chosen->token);
+    settings->token_length = strlen(settings->token);
     return true;
 }
 
-static bool set_log_level(settings *chosen, const char *text, td_error *error) {
-    return log_level_parse(text, &chosen->log_level) ||
+static bool set_log_level(struct settings *settings, const char *text, td_error *error) {
+    return log_level_parse(text, &settings->log_level) ||
            expected("error, warning, info or debug", text, error);
 }
 
 static const struct {
     const char *name, *operand, *help;
-    bool (*set)(settings *chosen, const char *text, td_error *error);
+    bool (*set)(struct settings *settings, const char *text, td_error *error);
 } flags[] = {
     {"listen", "ADDRESS", "unix:PATH or tcp:HOST:PORT; may be repeated", set_listen},
     {"threads", "N", "default: the CPUs that this process may use", set_threads},
@@ -152,8 +152,8 @@ void settings_print_help(FILE *file) {
           file);
 }
 
-void settings_init(settings *chosen) {
-    *chosen = (settings){
+void settings_init(struct settings *settings) {
+    *settings = (struct settings){
         .threads = MIN(machine_cpus(""), MAX_THREADS),
         .instructions = isa_best(),
         .max_message = GIB,
@@ -166,29 +166,30 @@ void settings_init(settings *chosen) {
     };
 }
 
-static bool apply_flag(settings *chosen, int code, const char *word, td_error *error) {
+static bool apply_flag(struct settings *settings, int code, const char *word, td_error *error) {
     if (code == 'h' || code == 'V') {
-        chosen->action = code == 'h' ? SHOW_HELP : SHOW_VERSION;
+        settings->action = code == 'h' ? SHOW_HELP : SHOW_VERSION;
         return true;
     }
     if (code < FIRST_FLAG)
         return td_fail(error, TD_INVALID_ARGUMENT, "%s %s", td_quote(td_text_of(word)).string,
                        code == ':' ? "needs a value" : "is not an option");
-    if (flags[code - FIRST_FLAG].set(chosen, optarg, error))
+    if (flags[code - FIRST_FLAG].set(settings, optarg, error))
         return true;
     td_error_prefix(error, "--%s: ", flags[code - FIRST_FLAG].name);
     return false;
 }
 
-bool settings_parse(settings *chosen, int count, char **words, td_error *error) {
+bool settings_parse(struct settings *settings, int count, char **words, td_error *error) {
     struct option options[FLAG_COUNT + 3] = {{"help", no_argument, NULL, 'h'},
                                              {"version", no_argument, NULL, 'V'}};
     for (int i = 0; i < FLAG_COUNT; i++)
         options[2 + i] = (struct option){flags[i].name, required_argument, NULL, FIRST_FLAG + i};
-    settings_init(chosen);
+    settings_init(settings);
     optind = 0;
-    for (int at = 1; at < count && chosen->action == SERVE; at = optind) {
-        if (!apply_flag(chosen, getopt_long(count, words, "+:h", options, NULL), words[at], error))
+    for (int at = 1; at < count && settings->action == SERVE; at = optind) {
+        if (!apply_flag(settings, getopt_long(count, words, "+:h", options, NULL), words[at],
+                        error))
             return false;
     }
     return true;

@@ -11,7 +11,7 @@
 
 enum { MAX_ADDRESSES = 16, MAX_THREADS = 1024 };
 
-typedef struct {
+struct settings {
     enum { SERVE, SHOW_HELP, SHOW_VERSION } action;
     td_address listen[MAX_ADDRESSES];
     size_t listen_count;
@@ -24,12 +24,12 @@ typedef struct {
     log_level log_level;
     char token[TD_MAX_TOKEN_BYTES + 1];
     size_t token_length; /* 0 if there is none */
-} settings;
+};
 
-void settings_init(settings *chosen);
+void settings_init(struct settings *settings);
 
 /* Starts from the defaults. Fails with invalid_argument for a wrong command line, and with another
  * code for what is wrong elsewhere, such as in the token's file. */
-bool settings_parse(settings *chosen, int count, char **words, td_error *error);
+bool settings_parse(struct settings *settings, int count, char **words, td_error *error);
 
 void settings_print_help(FILE *file);

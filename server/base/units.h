@@ -15,6 +15,6 @@
 
 #define LENGTH_OF(array) (sizeof(array) / sizeof *(array))
 
-static inline size_t round_up(size_t bytes, size_t unit) {
+static inline size_t align_up(size_t bytes, size_t unit) {
     return (bytes + unit - 1) / unit * unit;
 }

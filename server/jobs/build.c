@@ -7,79 +7,82 @@
 #include <string.h>
 
 typedef struct {
-    job *work;
-    const call *asked;
+    struct job *job;
+    const struct call *asked;
     void *labels, *store_names; /* search trees of the texts in the job's steps */
     td_error *error;
 } builder;
 
 static void *carve(char **next, size_t bytes) {
     void *piece = *next;
-    *next += round_up(bytes, PIPELINE_ALIGNMENT);
+    *next += align_up(bytes, PIPELINE_ALIGNMENT);
     return piece;
 }
 
 /* One block, with room for a copy after the last step. It overdraws, so that a dry run works when
  * memory is full; a job that goes on to run is held to the limit when it is reserved. */
-static job *job_new(const scope *where, size_t steps, const call *asked, td_error *error) {
+static struct job *job_new(const struct scope *where, size_t steps, const struct call *asked,
+                           td_error *error) {
     size_t room = steps + 1, total = 0;
-    const size_t sizes[] = {sizeof(job), room * sizeof(job_step), room * sizeof(stored *),
-                            (size_t)where->threads * sizeof(lane), pipeline_bytes(room)};
+    const size_t sizes[] = {
+        sizeof(struct job), room * sizeof(job_step), room * sizeof(struct stored_tensor *),
+        (size_t)where->threads * sizeof(struct work_range), pipeline_bytes(room)};
     for (size_t i = 0; i < LENGTH_OF(sizes); i++)
-        total += round_up(sizes[i], PIPELINE_ALIGNMENT);
-    char *next = budget_overdraw(where->store->memory, total);
+        total += align_up(sizes[i], PIPELINE_ALIGNMENT);
+    char *next = budget_overdraw(where->store->budget, total);
     if (!next) {
         td_error_set(error, TD_OVERLOADED, "no memory to plan the request");
         return NULL;
     }
-    job *work = carve(&next, sizes[0]);
-    *work = (job){.scope = where, .delivery = asked->delivery};
-    work->steps = carve(&next, sizes[1]);
-    work->targets = memset(carve(&next, sizes[2]), 0, sizes[2]);
-    work->lanes = carve(&next, sizes[3]);
-    work->line = pipeline_init(next, room, where->instructions);
-    return work;
+    struct job *job = carve(&next, sizes[0]);
+    *job = (struct job){.scope = where, .delivery = asked->delivery};
+    job->steps = carve(&next, sizes[1]);
+    job->targets = memset(carve(&next, sizes[2]), 0, sizes[2]);
+    job->ranges = carve(&next, sizes[3]);
+    job->line = pipeline_init(next, room, where->instructions);
+    return job;
 }
 
-static job_step *open_step(job *work) {
-    job_step *step = &work->steps[work->step_count++];
+static job_step *open_step(struct job *job) {
+    job_step *step = &job->steps[job->step_count++];
     *step = (job_step){0};
     return step;
 }
 
-static job_step *last_step(const job *work) {
-    return &work->steps[work->step_count - 1];
+static job_step *last_step(const struct job *job) {
+    return &job->steps[job->step_count - 1];
 }
 
-static void note_source(job *work, source from) {
-    job_step *step = last_step(work);
+static void note_source(struct job *job, source from) {
+    job_step *step = last_step(job);
     step->sources[step->source_count++] = from;
 }
 
 static bool resolve_name(builder *build, td_text name, attribute *resolved) {
-    job *work = build->work;
+    struct job *job = build->job;
     td_text **label = tfind(&name, &build->labels, compare_texts);
     if (label) {
         job_step *step = CONTAINER_OF(*label, job_step, label);
-        *resolved = (attribute){.kind = ATTRIBUTE_RESULT, .step = (size_t)(step - work->steps)};
+        *resolved = (attribute){.kind = ATTRIBUTE_RESULT, .step = (size_t)(step - job->steps)};
         return true;
     }
-    stored *entry = store_find(work->scope->store, work->scope->own_names, name, build->error);
+    struct stored_tensor *entry =
+        store_find(job->scope->store, job->scope->own_names, name, build->error);
     if (!entry)
         return false;
-    note_source(work, (source){.entry = stored_retain(entry)});
+    note_source(job, (source){.entry = stored_retain(entry)});
     *resolved = (attribute){.kind = ATTRIBUTE_TENSOR, .tensor = entry->tensor};
     return true;
 }
 
 /* Points the tensor at shared memory. */
-static bool locate(builder *build, location place, td_tensor *tensor, extent *found) {
-    *found =
-        (extent){.region = regions_find(build->work->scope->regions, place.region, build->error),
-                 .offset = place.offset};
+static bool locate(builder *build, location place, td_tensor *tensor, struct extent *found) {
+    *found = (struct extent){
+        .region = regions_find(build->job->scope->regions, place.region, build->error),
+        .offset = place.offset};
     if (!found->region || !(tensor->data = extent_fit(found, tensor, build->error)))
         return false;
-    build->work->region_slots |= UINT64_C(1) << found->region->slot;
+    build->job->region_slots |= UINT64_C(1) << found->region->slot;
     return true;
 }
 
@@ -95,8 +98,8 @@ static bool resolve_map(builder *build, const msgpack_object *map, attribute *re
         return false;
     if (given.kind == TENSOR_INLINE)
         from.elements = (td_text){given.tensor.data, td_tensor_bytes(&given.tensor)};
-    note_source(build->work, from);
-    build->work->reads_message |= given.kind == TENSOR_INLINE;
+    note_source(build->job, from);
+    build->job->reads_message |= given.kind == TENSOR_INLINE;
     *resolved = (attribute){.kind = ATTRIBUTE_TENSOR, .tensor = given.tensor};
     return true;
 }
@@ -148,7 +151,7 @@ static bool add_operator(builder *build, const operator_row *op, const msgpack_o
     double lists[MAX_ARGS][TD_MAX_RANK];
     step_call step = {op, .streamed = gives_result && build->asked->delivery == DELIVER_STREAM};
     return read_arguments(build, args, &step, values, lists) &&
-           pipeline_add(build->work->line, &step, build->error);
+           pipeline_add(build->job->line, &step, build->error);
 }
 
 /* Enters a step's `as` or `store` in the tree of those that earlier steps have taken. */
@@ -181,7 +184,7 @@ static bool add_step(builder *build, const msgpack_object *object, bool is_last)
     static const char *const keys[] = {"op", "args", "as", "store", NULL};
     const msgpack_object *fields[COUNT];
     td_error *error = build->error;
-    job_step *step = open_step(build->work);
+    job_step *step = open_step(build->job);
     const operator_row *op;
     return decode_fields(object, "a step", keys, fields, error) &&
            (op = find_operator(fields[OP], error)) &&
@@ -193,22 +196,22 @@ static bool add_step(builder *build, const msgpack_object *object, bool is_last)
 }
 
 static bool place_out(builder *build) {
-    job *work = build->work;
-    if (td_tensor_bytes(&work->result) > build->asked->out_bytes)
+    struct job *job = build->job;
+    if (td_tensor_bytes(&job->result) > build->asked->out_bytes)
         return td_fail(build->error, TD_INVALID_ARGUMENT,
                        "out: the result, %s %s, has %zu bytes, and there is room for %zu",
-                       td_dtype_name(work->result.dtype), td_shape_phrase(&work->result).string,
-                       td_tensor_bytes(&work->result), (size_t)build->asked->out_bytes);
-    if (!locate(build, build->asked->out, &work->result, &work->out))
+                       td_dtype_name(job->result.dtype), td_shape_phrase(&job->result).string,
+                       td_tensor_bytes(&job->result), (size_t)build->asked->out_bytes);
+    if (!locate(build, build->asked->out, &job->result, &job->out))
         return blame("out", build->error);
-    for (const job_step *step = work->steps; step <= last_step(work); step++) {
+    for (const job_step *step = job->steps; step <= last_step(job); step++) {
         for (size_t i = 0; i < step->source_count; i++) {
-            const extent *read = &step->sources[i].shared;
-            if (read->region && extents_overlap(read, &work->out))
+            const struct extent *read = &step->sources[i].shared;
+            if (read->region && extents_overlap(read, &job->out))
                 return td_fail(build->error, TD_INVALID_ARGUMENT,
                                "out: %zu bytes at offset %zu overlap the tensor at offset %zu, "
                                "which the request reads",
-                               work->out.bytes, work->out.offset, read->offset);
+                               job->out.bytes, job->out.offset, read->offset);
         }
     }
     return true;
@@ -216,44 +219,44 @@ static bool place_out(builder *build) {
 
 /* A step writes to one place. An inline result can be sent from where it is stored. */
 static bool direct_result(builder *build) {
-    job *work = build->work;
-    if (last_step(work)->store_name.length > 0 && work->delivery != DELIVER_INLINE) {
-        pipeline_add_copy(work->line,
-                          &(attribute){.kind = ATTRIBUTE_RESULT, .step = work->step_count - 1});
-        open_step(work);
+    struct job *job = build->job;
+    if (last_step(job)->store_name.length > 0 && job->delivery != DELIVER_INLINE) {
+        pipeline_add_copy(job->line,
+                          &(attribute){.kind = ATTRIBUTE_RESULT, .step = job->step_count - 1});
+        open_step(job);
     }
-    if (work->delivery == DELIVER_STORE)
-        last_step(work)->store_name = build->asked->store;
-    work->result = *pipeline_result(work->line, work->step_count - 1);
-    return work->delivery != DELIVER_OUT || place_out(build);
+    if (job->delivery == DELIVER_STORE)
+        last_step(job)->store_name = build->asked->store;
+    job->result = *pipeline_result(job->line, job->step_count - 1);
+    return job->delivery != DELIVER_OUT || place_out(build);
 }
 
-static job *conclude(builder *build, bool has_steps) {
+static struct job *conclude(builder *build, bool has_steps) {
     if (has_steps && direct_result(build))
-        return build->work;
-    job_free(build->work);
+        return build->job;
+    job_free(build->job);
     return NULL;
 }
 
-job *job_of_operator(const scope *where, const operator_row *op, const call *asked,
-                     td_error *error) {
-    builder build = {.work = job_new(where, 1, asked, error), .asked = asked, .error = error};
-    if (!build.work)
+struct job *job_of_operator(const struct scope *where, const operator_row *op,
+                            const struct call *asked, td_error *error) {
+    builder build = {.job = job_new(where, 1, asked, error), .asked = asked, .error = error};
+    if (!build.job)
         return NULL;
-    open_step(build.work);
+    open_step(build.job);
     return conclude(&build, add_operator(&build, op, asked->args, true));
 }
 
-job *job_of_copy(const scope *where, const char *key, const msgpack_object *tensor,
-                 const call *asked, td_error *error) {
-    builder build = {.work = job_new(where, 1, asked, error), .asked = asked, .error = error};
-    if (!build.work)
+struct job *job_of_copy(const struct scope *where, const char *key, const msgpack_object *tensor,
+                        const struct call *asked, td_error *error) {
+    builder build = {.job = job_new(where, 1, asked, error), .asked = asked, .error = error};
+    if (!build.job)
         return NULL;
-    open_step(build.work);
+    open_step(build.job);
     attribute original;
     bool resolved = resolve_tensor(&build, key, tensor, &original);
     if (resolved)
-        pipeline_add_copy(build.work->line, &original);
+        pipeline_add_copy(build.job->line, &original);
     return conclude(&build, resolved);
 }
 
@@ -275,13 +278,13 @@ static void keep_key(void *key) {
     (void)key;
 }
 
-job *job_of_run(const scope *where, const call *asked, td_error *error) {
+struct job *job_of_run(const struct scope *where, const struct call *asked, td_error *error) {
     msgpack_object_array steps;
     builder build = {.asked = asked, .error = error};
     if (!decode_steps(asked->args, &steps, error) ||
-        !(build.work = job_new(where, steps.size, asked, error)))
+        !(build.job = job_new(where, steps.size, asked, error)))
         return NULL;
-    build.work->numbers_steps = true;
+    build.job->numbers_steps = true;
     size_t added = 0;
     while (added < steps.size && add_step(&build, &steps.ptr[added], added + 1 == steps.size))
         added++;

@@ -7,26 +7,26 @@
 
 #include "server/memory/regions.h"
 #include "server/memory/store.h"
-#include "server/team/team.h"
+#include "server/threads/pool.h"
 #include "server/wire/decode.h"
 
 enum { MAX_STEPS = 4096 };
 
 /* What a connection's jobs may see and use. */
-typedef struct {
-    store *store;
-    names *own_names;
-    regions *regions;
+struct scope {
+    struct store *store;
+    struct name_table *own_names;
+    struct region_table *regions;
     isa instructions;
     int threads;
     size_t chunk_bytes; /* what a stream's chunks aim at */
-} scope;
+};
 
 /* Where a tensor that a step is given lies. One of the three is set. */
 typedef struct {
-    td_text elements; /* in the message */
-    stored *entry;    /* retained */
-    extent shared;
+    td_text elements;            /* in the message */
+    struct stored_tensor *entry; /* retained */
+    struct extent shared;
 } source;
 
 typedef struct {
@@ -34,23 +34,23 @@ typedef struct {
     td_text store_name; /* until the job is reserved */
     source sources[MAX_TENSOR_ARGS];
     size_t source_count;
-    form *form; /* retained */
+    struct packing *form; /* retained */
     bool fills_form;
 } job_step;
 
 enum { STREAM_BUFFERS = 2 };
 
-typedef struct {
-    team_entry entry;
-    const scope *scope;
+struct job {
+    struct pool_entry entry;
+    const struct scope *scope;
     pipeline *line;
     job_step *steps;
-    stored **targets; /* for each step, where it is stored, or NULL */
-    lane *lanes;
+    struct stored_tensor **targets; /* for each step, where it is stored, or NULL */
+    struct work_range *ranges;
     size_t step_count;
 
     delivery delivery;
-    extent out;
+    struct extent out;
     td_tensor result;   /* once reserved, with data, unless it is streamed */
     bool numbers_steps; /* in its errors, as a `run` does */
     bool reads_message, stores, keeps_forms;
@@ -61,16 +61,16 @@ typedef struct {
     void *chunks[STREAM_BUFFERS]; /* one is being computed while the other is being sent */
 
     void *owner; /* the caller's */
-} job;
+};
 
 /* Each checks the whole call, and plans it. NULL on failure. */
-job *job_of_operator(const scope *where, const operator_row *op, const call *asked,
-                     td_error *error);
-job *job_of_run(const scope *where, const call *asked, td_error *error);
+struct job *job_of_operator(const struct scope *where, const operator_row *op,
+                            const struct call *asked, td_error *error);
+struct job *job_of_run(const struct scope *where, const struct call *asked, td_error *error);
 
 /* Copies a tensor in any of its forms. `key` names that in a message. */
-job *job_of_copy(const scope *where, const char *key, const msgpack_object *tensor,
-                 const call *asked, td_error *error);
+struct job *job_of_copy(const struct scope *where, const char *key, const msgpack_object *tensor,
+                        const struct call *asked, td_error *error);
 
 typedef struct {
     size_t arena_bytes;
@@ -80,20 +80,20 @@ typedef struct {
 
 /* Lays the job out, after which its task has an estimate. With `keep_forms`, weights use and fill
  * the forms that their stored tensors keep. */
-job_needs job_arrange(job *work, bool keep_forms);
+job_needs job_arrange(struct job *job, bool keep_forms);
 
 /* Takes all the memory that it needs, and makes its task ready to run. False if there is no
  * room. */
-bool job_reserve(job *work, const job_needs *needs);
+bool job_reserve(struct job *job, const job_needs *needs);
 
 /* Moves a stream's task on to its next span, to be computed in a chunk buffer that is not shared.
  * False if that has to grow, and there is no room. */
-bool job_next_span(job *work, void **chunk);
+bool job_next_span(struct job *job, void **chunk);
 
-bool job_has_more_spans(const job *work);
+bool job_has_more_spans(const struct job *job);
 
 /* After its task has ended and was not stopped from outside: fails if that did, or stores. */
-bool job_commit(job *work, td_error *error);
+bool job_commit(struct job *job, td_error *error);
 
 /* Takes NULL too. */
-void job_free(job *work);
+void job_free(struct job *job);

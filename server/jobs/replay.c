@@ -10,10 +10,10 @@
  * cycle of requests gets its turn. */
 enum { OFFERS_PER_PLAN = 17 };
 
-void replays_init(replays *kept, const scope *like) {
+void replays_init(replays *kept, const struct scope *like) {
     *kept = (replays){.scope = *like};
-    budget_init(&kept->memory, REPLAY_MEMORY_BYTES);
-    store_init(&kept->store, &kept->memory);
+    budget_init(&kept->budget, REPLAY_MEMORY_BYTES);
+    store_init(&kept->store, &kept->budget);
     kept->scope.store = &kept->store;
 }
 
@@ -26,39 +26,39 @@ static void forget(replay *slot) {
 void replays_destroy(replays *kept) {
     for (size_t i = 0; i < REPLAY_SLOTS; i++)
         forget(&kept->slots[i]);
-    budget_destroy(&kept->memory);
+    budget_destroy(&kept->budget);
 }
 
 /* Only for the start that encoders usually give a request: others go the long way. */
-static bool split_at_id(const message *incoming, uint32_t *id, td_text *tail) {
+static bool split_at_id(const struct message *message, uint32_t *id, td_text *tail) {
     enum { ARRAY_OF_4 = 0x94, FIXINT_END = 0x80, UINT_8 = 0xcc, UINT_32 = 0xce, LONGEST = 7 };
-    const uint8_t *bytes = (const uint8_t *)incoming->bytes;
-    if (incoming->length <= LONGEST || incoming->length > SMALL_MESSAGE_BYTES ||
-        incoming->dropped_length || bytes[0] != ARRAY_OF_4 || bytes[1] != TD_REQUEST)
+    const uint8_t *bytes = (const uint8_t *)message->bytes;
+    if (message->length <= LONGEST || message->length > SMALL_MESSAGE_BYTES ||
+        message->dropped_length || bytes[0] != ARRAY_OF_4 || bytes[1] != TD_REQUEST)
         return false;
     bool has_field = bytes[2] >= UINT_8 && bytes[2] <= UINT_32;
     size_t end = 3 + (has_field ? 1U << (bytes[2] - UINT_8) : 0);
     *id = 0;
     for (size_t i = has_field ? 3 : 2; i < end; i++)
         *id = *id << 8 | bytes[i];
-    *tail = (td_text){incoming->bytes + end, incoming->length - end};
+    *tail = (td_text){message->bytes + end, message->length - end};
     return has_field || bytes[2] < FIXINT_END;
 }
 
 /* Of the jobs that have one step, only an operator's has inline tensors alone and stores
  * nothing. */
-static bool stands_alone(const job *work) {
-    for (size_t i = 0; i < work->steps[0].source_count; i++) {
-        if (!work->steps[0].sources[i].elements.bytes)
+static bool stands_alone(const struct job *job) {
+    for (size_t i = 0; i < job->steps[0].source_count; i++) {
+        if (!job->steps[0].sources[i].elements.bytes)
             return false;
     }
-    return !work->numbers_steps &&
-           (work->delivery == DELIVER_INLINE || work->delivery == DELIVER_STREAM);
+    return !job->numbers_steps &&
+           (job->delivery == DELIVER_INLINE || job->delivery == DELIVER_STREAM);
 }
 
-static bool plan(replays *kept, replay *slot, const message *copy, msgpack_zone *zone) {
+static bool plan(replays *kept, replay *slot, const struct message *copy, msgpack_zone *zone) {
     td_envelope envelope;
-    call decoded;
+    struct call decoded;
     td_error error;
     uint32_t id;
 
@@ -72,18 +72,19 @@ static bool plan(replays *kept, replay *slot, const message *copy, msgpack_zone 
     return job_reserve(slot->job, &needs);
 }
 
-void replays_offer(replays *kept, const job *work, const message *incoming, size_t method,
-                   msgpack_zone *zone) {
-    if (incoming->length > SMALL_MESSAGE_BYTES || !stands_alone(work) ||
+void replays_offer(replays *kept, const struct job *job, const struct message *message,
+                   size_t method, msgpack_zone *zone) {
+    if (message->length > SMALL_MESSAGE_BYTES || !stands_alone(job) ||
         ++kept->offers % OFFERS_PER_PLAN != 0)
         return;
     replay *slot = &kept->slots[kept->offers / OFFERS_PER_PLAN % REPLAY_SLOTS];
     forget(slot);
-    if (!(slot->copy = budget_take(&kept->memory, incoming->length)))
+    if (!(slot->copy = budget_take(&kept->budget, message->length)))
         return;
-    memcpy(slot->copy, incoming->bytes, incoming->length);
+    memcpy(slot->copy, message->bytes, message->length);
     slot->method = method;
-    if (!plan(kept, slot, &(message){slot->copy, incoming->length, .block = slot->copy}, zone))
+    if (!plan(kept, slot, &(struct message){slot->copy, message->length, .block = slot->copy},
+              zone))
         forget(slot);
 }
 
@@ -104,13 +105,13 @@ static bool differs_only_in_elements(const replay *slot, td_text tail) {
     return memcmp(tail.bytes + at, slot->tail.bytes + at, tail.length - at) == 0;
 }
 
-static bool is_being_sent(const job *work) {
-    return block_is_shared(work->result_block ? work->result_block : work->chunks[0]);
+static bool is_being_sent(const struct job *job) {
+    return block_is_shared(job->result_block ? job->result_block : job->chunks[0]);
 }
 
-const replay *replays_match(replays *kept, const message *incoming, uint32_t *id) {
+const replay *replays_match(replays *kept, const struct message *message, uint32_t *id) {
     td_text tail;
-    if (!split_at_id(incoming, id, &tail))
+    if (!split_at_id(message, id, &tail))
         return NULL;
     for (replay *slot = kept->slots; slot < kept->slots + REPLAY_SLOTS; slot++) {
         if (slot->tail.length != tail.length || !differs_only_in_elements(slot, tail) ||

@@ -11,29 +11,29 @@
 enum { REPLAY_SLOTS = 8 };
 
 typedef struct {
-    job *job;      /* reserved, and reading its tensors from `copy` */
-    char *copy;    /* of the request */
-    td_text tail;  /* the part of that after the id */
-    size_t method; /* the caller's */
+    struct job *job; /* reserved, and reading its tensors from `copy` */
+    char *copy;      /* of the request */
+    td_text tail;    /* the part of that after the id */
+    size_t method;   /* the caller's */
 } replay;
 
 typedef struct {
-    budget memory;
-    store store; /* always empty */
-    scope scope;
+    struct budget budget;
+    struct store store; /* always empty */
+    struct scope scope;
     replay slots[REPLAY_SLOTS];
     size_t offers;
 } replays;
 
 /* Takes the instruction set, threads and chunk size from `like`. */
-void replays_init(replays *kept, const scope *like);
+void replays_init(replays *kept, const struct scope *like);
 void replays_destroy(replays *kept);
 
 /* Tells of a brief job that a request has led to. Now and then this plans the request
  * again, to keep it, and uses the zone for that. */
-void replays_offer(replays *kept, const job *work, const message *incoming, size_t method,
-                   msgpack_zone *zone);
+void replays_offer(replays *kept, const struct job *job, const struct message *message,
+                   size_t method, msgpack_zone *zone);
 
 /* If the message matches a kept plan, gives that the message's elements, and makes it ready to run
  * alone. Its job stays the cache's. NULL if there is none. */
-const replay *replays_match(replays *kept, const message *incoming, uint32_t *id);
+const replay *replays_match(replays *kept, const struct message *message, uint32_t *id);

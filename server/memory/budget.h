@@ -9,7 +9,7 @@
 
 enum { BUDGET_BINS = 64 * 8 };
 
-typedef struct {
+struct budget {
     size_t limit;  /* for budget_take: a little under the maximum, which leaves room to overdraw */
     size_t used;   /* by blocks that someone holds */
     size_t cached; /* by blocks that wait to be reused */
@@ -21,31 +21,31 @@ typedef struct {
     unsigned sweeps;
     size_t untrimmed; /* given back to malloc since it last gave pages back to the system */
     list bins[BUDGET_BINS];
-} budget;
+};
 
-void budget_init(budget *memory, size_t maximum);
+void budget_init(struct budget *budget, size_t maximum);
 
 /* Frees the cache. Every block has been released. */
-void budget_destroy(budget *memory);
+void budget_destroy(struct budget *budget);
 
 /* Frees the blocks that have been in the cache since before the previous sweep. */
-void budget_sweep(budget *memory);
+void budget_sweep(struct budget *budget);
 
 /* Whether this many more bytes fit as things are, without reclaiming any. */
-bool budget_has_room(const budget *memory, size_t bytes);
+bool budget_has_room(const struct budget *budget, size_t bytes);
 
 /* The same, after reclaiming as much as it takes. */
-bool budget_make_room(budget *memory, size_t bytes);
+bool budget_make_room(struct budget *budget, size_t bytes);
 
 /* What a block of this many bytes counts for. It saturates, far above any limit. */
 size_t budget_cost(size_t bytes);
 
 /* NULL if it does not fit, or if the system has no memory. */
-void *budget_take(budget *memory, size_t bytes);
+void *budget_take(struct budget *budget, size_t bytes);
 
 /* Counts the block but ignores the limit: for what is small or brief, and must work when memory is
  * full. The caller bounds it. NULL only if the system has no memory. */
-void *budget_overdraw(budget *memory, size_t bytes);
+void *budget_overdraw(struct budget *budget, size_t bytes);
 
 void *block_retain(void *block);
 

@@ -56,8 +56,9 @@ static bool check_file(int descriptor, struct stat *status, td_error *error) {
     return status->st_size > 0 || td_fail(error, TD_INVALID_ARGUMENT, "the memfd is empty");
 }
 
-static bool find_room(const regions *own, size_t size, unsigned *slot, td_error *error) {
-    const region_totals *totals = own->totals;
+static bool find_room(const struct region_table *regions, size_t size, unsigned *slot,
+                      td_error *error) {
+    const region_totals *totals = regions->totals;
     if (size > totals->max_bytes)
         return td_fail(error, TD_TOO_LARGE, "a region of %zu bytes is larger than the RAM, %zu",
                        size, totals->max_bytes);
@@ -65,60 +66,61 @@ static bool find_room(const regions *own, size_t size, unsigned *slot, td_error 
         return td_fail(error, TD_OVERLOADED, "the daemon has %zu regions of %zu bytes already",
                        totals->count, totals->bytes);
     for (*slot = 0; *slot < MAX_REGIONS; ++*slot) {
-        if (!own->slots[*slot])
+        if (!regions->slots[*slot])
             return true;
     }
     return td_fail(error, TD_OVERLOADED, "a connection may have %d regions", MAX_REGIONS);
 }
 
-const region *regions_attach(regions *own, int descriptor, td_error *error) {
+const struct region *regions_attach(struct region_table *regions, int descriptor, td_error *error) {
     struct stat status;
     unsigned slot;
     if (!check_file(descriptor, &status, error) ||
-        !find_room(own, (size_t)status.st_size, &slot, error))
+        !find_room(regions, (size_t)status.st_size, &slot, error))
         return NULL;
     size_t size = (size_t)status.st_size;
-    region *mapped = malloc(sizeof *mapped);
+    struct region *region = malloc(sizeof *region);
     void *data =
-        mapped ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0) : MAP_FAILED;
+        region ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0) : MAP_FAILED;
     if (data == MAP_FAILED) {
-        td_error_set(error, !mapped || errno == ENOMEM ? TD_OVERLOADED : TD_INVALID_ARGUMENT,
+        td_error_set(error, !region || errno == ENOMEM ? TD_OVERLOADED : TD_INVALID_ARGUMENT,
                      "cannot map the memfd for reading and writing: %s", strerror(errno));
-        free(mapped);
+        free(region);
         return NULL;
     }
-    *mapped = (region){++own->last_number, data, size, status.st_ino, slot};
-    own->totals->count++;
-    own->totals->bytes += size;
-    return own->slots[slot] = mapped;
+    *region = (struct region){++regions->last_number, data, size, status.st_ino, slot};
+    regions->totals->count++;
+    regions->totals->bytes += size;
+    return regions->slots[slot] = region;
 }
 
-const region *regions_find(const regions *own, uint64_t number, td_error *error) {
+const struct region *regions_find(const struct region_table *regions, uint64_t number,
+                                  td_error *error) {
     for (size_t i = 0; i < MAX_REGIONS; i++) {
-        if (own->slots[i] && own->slots[i]->number == number)
-            return own->slots[i];
+        if (regions->slots[i] && regions->slots[i]->number == number)
+            return regions->slots[i];
     }
     td_error_set(error, TD_NOT_FOUND, "this connection has no region %" PRIu64, number);
     return NULL;
 }
 
-void regions_detach(regions *own, const region *mapped) {
-    region **slot = &own->slots[mapped->slot];
-    own->totals->count--;
-    own->totals->bytes -= mapped->size;
-    munmap(mapped->data, mapped->size);
+void regions_detach(struct region_table *regions, const struct region *region) {
+    struct region **slot = &regions->slots[region->slot];
+    regions->totals->count--;
+    regions->totals->bytes -= region->size;
+    munmap(region->data, region->size);
     free(*slot);
     *slot = NULL;
 }
 
-void regions_clear(regions *own) {
+void regions_clear(struct region_table *regions) {
     for (size_t i = 0; i < MAX_REGIONS; i++) {
-        if (own->slots[i])
-            regions_detach(own, own->slots[i]);
+        if (regions->slots[i])
+            regions_detach(regions, regions->slots[i]);
     }
 }
 
-void *extent_fit(extent *place, const td_tensor *tensor, td_error *error) {
+void *extent_fit(struct extent *place, const td_tensor *tensor, td_error *error) {
     size_t size = place->region->size, element = td_dtype_size(tensor->dtype);
     place->bytes = td_tensor_bytes(tensor);
     if (place->offset % element != 0)
@@ -134,7 +136,7 @@ void *extent_fit(extent *place, const td_tensor *tensor, td_error *error) {
     return NULL;
 }
 
-bool extents_overlap(const extent *a, const extent *b) {
+bool extents_overlap(const struct extent *a, const struct extent *b) {
     return a->region->file == b->region->file &&
            MAX(a->offset, b->offset) < MIN(a->offset + a->bytes, b->offset + b->bytes);
 }

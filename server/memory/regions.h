@@ -30,37 +30,38 @@ typedef struct {
     size_t count, bytes, max_bytes;
 } region_totals;
 
-typedef struct {
+struct region {
     uint64_t number;
     char *data;
     size_t size;
     ino_t file; /* one memfd may be attached twice */
     unsigned slot;
-} region;
+};
 
-typedef struct {
+struct region_table {
     region_totals *totals;
     uint64_t last_number;
-    region *slots[MAX_REGIONS];
-} regions;
+    struct region *slots[MAX_REGIONS];
+};
 
 /* The descriptor stays the caller's. */
-const region *regions_attach(regions *own, int descriptor, td_error *error);
+const struct region *regions_attach(struct region_table *regions, int descriptor, td_error *error);
 
 /* Fails with not_found. */
-const region *regions_find(const regions *own, uint64_t number, td_error *error);
+const struct region *regions_find(const struct region_table *regions, uint64_t number,
+                                  td_error *error);
 
 /* No job may be using it. */
-void regions_detach(regions *own, const region *mapped);
-void regions_clear(regions *own);
+void regions_detach(struct region_table *regions, const struct region *region);
+void regions_clear(struct region_table *regions);
 
 /* Bytes of a region that a request reads or writes. */
-typedef struct {
-    const region *region;
+struct extent {
+    const struct region *region;
     size_t offset, bytes;
-} extent;
+};
 
 /* Checks that a tensor may lie at the extent's offset, sets its `bytes`, and returns its start. */
-void *extent_fit(extent *place, const td_tensor *tensor, td_error *error);
+void *extent_fit(struct extent *place, const td_tensor *tensor, td_error *error);
 
-bool extents_overlap(const extent *a, const extent *b);
+bool extents_overlap(const struct extent *a, const struct extent *b);

@@ -11,178 +11,186 @@ enum { TREE_NODE_BYTES = 48 };
 int compare_texts(const void *left, const void *right) {
     return td_text_compare(*(const td_text *)left, *(const td_text *)right);
 }
-_Static_assert(offsetof(stored, name) == 0, "a name alone serves as a key");
+_Static_assert(offsetof(struct stored_tensor, name) == 0, "a name alone serves as a key");
 
-static names *space_of(store *all, names *own, td_text name) {
-    return td_name_is_public(name) ? &all->public_names : own;
+static struct name_table *space_of(struct store *store, struct name_table *own, td_text name) {
+    return td_name_is_public(name) ? &store->public_names : own;
 }
 
-static bool reclaim_form(void *context) {
-    store *all = context;
-    LIST_EACH (link, &all->forms) {
-        form *derived = CONTAINER_OF(link, form, store_link);
-        if (!block_is_shared(derived)) {
-            form_discard(derived);
+static bool reclaim_packing(void *context) {
+    struct store *store = context;
+    LIST_EACH (link, &store->packings) {
+        struct packing *packing = CONTAINER_OF(link, struct packing, store_link);
+        if (!block_is_shared(packing)) {
+            packing_discard(packing);
             return true;
         }
     }
     return false;
 }
 
-void store_init(store *all, budget *memory) {
-    *all = (store){.memory = memory};
-    list_init(&all->forms);
-    memory->reclaim = reclaim_form;
-    memory->reclaim_context = all;
+void store_init(struct store *store, struct budget *budget) {
+    *store = (struct store){.budget = budget};
+    list_init(&store->packings);
+    budget->reclaim = reclaim_packing;
+    budget->reclaim_context = store;
 }
 
-void store_destroy(store *all) {
-    store_clear(all, &all->public_names);
+void store_destroy(struct store *store) {
+    store_clear(store, &store->public_names);
 }
 
 static size_t data_offset(td_text name) {
-    return round_up(sizeof(stored) + name.length + TREE_NODE_BYTES, PIPELINE_ALIGNMENT);
+    return align_up(sizeof(struct stored_tensor) + name.length + TREE_NODE_BYTES,
+                    PIPELINE_ALIGNMENT);
 }
 
 size_t stored_cost(td_text name, const td_tensor *head) {
     return budget_cost(data_offset(name) + td_tensor_bytes(head));
 }
 
-stored *stored_new(store *all, td_text name, const td_tensor *head) {
-    stored *made = budget_take(all->memory, data_offset(name) + td_tensor_bytes(head));
+struct stored_tensor *stored_new(struct store *store, td_text name, const td_tensor *head) {
+    struct stored_tensor *made =
+        budget_take(store->budget, data_offset(name) + td_tensor_bytes(head));
     if (!made)
         return NULL;
-    *made = (stored){.name = {memcpy(made + 1, name.bytes, name.length), name.length},
-                     .tensor = *head,
-                     .holders = 1};
+    *made = (struct stored_tensor){.name = {memcpy(made + 1, name.bytes, name.length), name.length},
+                                   .tensor = *head,
+                                   .holders = 1};
     made->tensor.data = (char *)made + data_offset(name);
-    list_init(&made->forms);
+    list_init(&made->packings);
     return made;
 }
 
-stored *stored_retain(stored *entry) {
-    entry->holders++;
-    return entry;
+struct stored_tensor *stored_retain(struct stored_tensor *stored) {
+    stored->holders++;
+    return stored;
 }
 
-void stored_release(stored *entry) {
-    if (!entry || --entry->holders > 0)
+void stored_release(struct stored_tensor *stored) {
+    if (!stored || --stored->holders > 0)
         return;
-    LIST_EACH (link, &entry->forms)
-        form_discard(CONTAINER_OF(link, form, tensor_link));
-    block_release(entry);
+    LIST_EACH (link, &stored->packings)
+        packing_discard(CONTAINER_OF(link, struct packing, tensor_link));
+    block_release(stored);
 }
 
-stored *store_find(store *all, names *own, td_text name, td_error *error) {
-    stored **slot = tfind(&name, &space_of(all, own, name)->root, compare_texts);
+struct stored_tensor *store_find(struct store *store, struct name_table *own, td_text name,
+                                 td_error *error) {
+    struct stored_tensor **slot = tfind(&name, &space_of(store, own, name)->root, compare_texts);
     if (!slot)
         td_error_set(error, TD_NOT_FOUND, "no tensor has the name %s", td_quote(name).string);
     return slot ? *slot : NULL;
 }
 
-static void forget(store *all, names *space, stored *entry) {
-    space->count--;
-    all->stored_bytes -= td_tensor_bytes(&entry->tensor);
-    stored_release(entry);
+static void forget(struct store *store, struct name_table *names, struct stored_tensor *stored) {
+    names->count--;
+    store->stored_bytes -= td_tensor_bytes(&stored->tensor);
+    stored_release(stored);
 }
 
-static void remove_name(store *all, names *space, stored *entry) {
-    tdelete(entry, &space->root, compare_texts);
-    forget(all, space, entry);
+static void remove_name(struct store *store, struct name_table *names,
+                        struct stored_tensor *stored) {
+    tdelete(stored, &names->root, compare_texts);
+    forget(store, names, stored);
 }
 
-bool store_drop(store *all, names *own, td_text name, td_error *error) {
-    stored *entry = store_find(all, own, name, error);
-    if (entry)
-        remove_name(all, space_of(all, own, name), entry);
-    return entry;
+bool store_drop(struct store *store, struct name_table *own, td_text name, td_error *error) {
+    struct stored_tensor *stored = store_find(store, own, name, error);
+    if (stored)
+        remove_name(store, space_of(store, own, name), stored);
+    return stored;
 }
 
-void store_clear(store *all, names *own) {
+void store_clear(struct store *store, struct name_table *own) {
     while (own->root)
-        remove_name(all, own, *(stored **)own->root);
+        remove_name(store, own, *(struct stored_tensor **)own->root);
 }
 
 /* Takes back the nodes that were made for new names. */
-static void withdraw(store *all, names *own, stored *const *entries, size_t count) {
+static void withdraw(struct store *store, struct name_table *own,
+                     struct stored_tensor *const *entries, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (!entries[i])
             continue;
-        void **root = &space_of(all, own, entries[i]->name)->root;
-        stored **slot = tfind(entries[i], root, compare_texts);
+        void **root = &space_of(store, own, entries[i]->name)->root;
+        struct stored_tensor **slot = tfind(entries[i], root, compare_texts);
         if (slot && *slot == entries[i])
             tdelete(entries[i], root, compare_texts);
     }
 }
 
-static void take_name(store *all, names *space, stored *entry) {
-    stored **slot = tfind(entry, &space->root, compare_texts);
-    if (*slot != entry)
-        forget(all, space, *slot);
-    *slot = stored_retain(entry);
-    space->count++;
-    all->stored_bytes += td_tensor_bytes(&entry->tensor);
+static void take_name(struct store *store, struct name_table *names, struct stored_tensor *stored) {
+    struct stored_tensor **slot = tfind(stored, &names->root, compare_texts);
+    if (*slot != stored)
+        forget(store, names, *slot);
+    *slot = stored_retain(stored);
+    names->count++;
+    store->stored_bytes += td_tensor_bytes(&stored->tensor);
 }
 
 /* Only making a node can fail, so all are made before any value is replaced. */
-bool store_publish(store *all, names *own, stored *const *entries, size_t count, td_error *error) {
+bool store_publish(struct store *store, struct name_table *own,
+                   struct stored_tensor *const *entries, size_t count, td_error *error) {
     for (size_t i = 0; i < count; i++) {
         if (entries[i] &&
-            !tsearch(entries[i], &space_of(all, own, entries[i]->name)->root, compare_texts)) {
-            withdraw(all, own, entries, i);
+            !tsearch(entries[i], &space_of(store, own, entries[i]->name)->root, compare_texts)) {
+            withdraw(store, own, entries, i);
             return td_fail(error, TD_OVERLOADED, "no memory for another name");
         }
     }
     for (size_t i = 0; i < count; i++) {
         if (entries[i])
-            take_name(all, space_of(all, own, entries[i]->name), entries[i]);
+            take_name(store, space_of(store, own, entries[i]->name), entries[i]);
     }
     return true;
 }
 
 typedef struct {
-    void (*visit)(const stored *, void *);
+    void (*visit)(const struct stored_tensor *, void *);
     void *context;
 } visitor;
 
 static void visit_node(const void *node, VISIT when, void *context) {
     const visitor *walk = context;
     if (when == postorder || when == leaf)
-        walk->visit(*(stored *const *)node, walk->context);
+        walk->visit(*(struct stored_tensor *const *)node, walk->context);
 }
 
-void names_each(const names *space, void (*visit)(const stored *, void *), void *context) {
-    twalk_r(space->root, visit_node, &(visitor){visit, context});
+void names_each(const struct name_table *names, void (*visit)(const struct stored_tensor *, void *),
+                void *context) {
+    twalk_r(names->root, visit_node, &(visitor){visit, context});
 }
 
-form *form_find(store *all, stored *entry, uint64_t key) {
-    LIST_EACH (link, &entry->forms) {
-        form *derived = CONTAINER_OF(link, form, tensor_link);
-        if (derived->key == key) {
-            list_append(&all->forms, &derived->store_link);
-            return derived;
+struct packing *packing_find(struct store *store, struct stored_tensor *stored, uint64_t key) {
+    LIST_EACH (link, &stored->packings) {
+        struct packing *packing = CONTAINER_OF(link, struct packing, tensor_link);
+        if (packing->key == key) {
+            list_append(&store->packings, &packing->store_link);
+            return packing;
         }
     }
     return NULL;
 }
 
-form *form_new(store *all, stored *entry, const derived_form *wanted) {
-    size_t offset = round_up(sizeof(form), PIPELINE_ALIGNMENT);
-    if (!budget_has_room(all->memory, budget_cost(wanted->bytes) + all->memory->limit / 4))
+struct packing *packing_new(struct store *store, struct stored_tensor *stored,
+                            const derived_form *wanted) {
+    size_t offset = align_up(sizeof(struct packing), PIPELINE_ALIGNMENT);
+    if (!budget_has_room(store->budget, budget_cost(wanted->bytes) + store->budget->limit / 4))
         return NULL;
-    form *derived = budget_take(all->memory, offset + wanted->bytes);
-    if (!derived)
+    struct packing *packing = budget_take(store->budget, offset + wanted->bytes);
+    if (!packing)
         return NULL;
-    *derived = (form){.key = wanted->key, .data = (char *)derived + offset};
-    list_init(&derived->tensor_link);
-    list_init(&derived->store_link);
-    list_append(&entry->forms, &derived->tensor_link);
-    list_append(&all->forms, &derived->store_link);
-    return derived;
+    *packing = (struct packing){.key = wanted->key, .data = (char *)packing + offset};
+    list_init(&packing->tensor_link);
+    list_init(&packing->store_link);
+    list_append(&stored->packings, &packing->tensor_link);
+    list_append(&store->packings, &packing->store_link);
+    return packing;
 }
 
-void form_discard(form *derived) {
-    list_remove(&derived->tensor_link);
-    list_remove(&derived->store_link);
-    block_release(derived);
+void packing_discard(struct packing *packing) {
+    list_remove(&packing->tensor_link);
+    list_remove(&packing->store_link);
+    block_release(packing);
 }

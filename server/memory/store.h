@@ -10,67 +10,71 @@
 enum { MAX_NAME_BYTES = 255 };
 
 /* A search tree of stored tensors, which no choice of names makes slow. Zeroed, it is empty. */
-typedef struct {
+struct name_table {
     void *root;
     size_t count;
-} names;
+};
 
-typedef struct {
-    budget *memory;
-    names public_names;
+struct store {
+    struct budget *budget;
+    struct name_table public_names;
     size_t stored_bytes; /* the elements of every tensor that has a name */
-    list forms;          /* least recently used first */
-} store;
+    list packings;       /* least recently used first */
+};
 
 /* It is a block, which holds its name and its elements too. */
-typedef struct {
+struct stored_tensor {
     td_text name;
     td_tensor tensor;
     size_t holders;
     bool read_before; /* by a job that has ended, so its forms are likely to be wanted again */
-    list forms;
-} stored;
+    list packings;
+};
 
 /* It is a block too. The budget reclaims one that no job has retained. */
-typedef struct {
+struct packing {
     uint64_t key;
     void *data;
     bool filled;
     list tensor_link, store_link;
-} form;
+};
 
 /* For tsearch: compares two td_text. */
 int compare_texts(const void *left, const void *right);
 
-void store_init(store *all, budget *memory);
-void store_destroy(store *all);
+void store_init(struct store *store, struct budget *budget);
+void store_destroy(struct store *store);
 
 /* What stored_new takes from the budget. */
 size_t stored_cost(td_text name, const td_tensor *head);
 
 /* A tensor for the caller to fill, which nobody can find yet. NULL if there is no room. */
-stored *stored_new(store *all, td_text name, const td_tensor *head);
-stored *stored_retain(stored *entry);
-void stored_release(stored *entry);
+struct stored_tensor *stored_new(struct store *store, td_text name, const td_tensor *head);
+struct stored_tensor *stored_retain(struct stored_tensor *stored);
+void stored_release(struct stored_tensor *stored);
 
 /* In what follows, `own` is the connection's private names. */
 
 /* Fails with not_found. */
-stored *store_find(store *all, names *own, td_text name, td_error *error);
-bool store_drop(store *all, names *own, td_text name, td_error *error);
+struct stored_tensor *store_find(struct store *store, struct name_table *own, td_text name,
+                                 td_error *error);
+bool store_drop(struct store *store, struct name_table *own, td_text name, td_error *error);
 
 /* Gives every tensor its name, or, without memory for that, none. It skips NULLs. */
-bool store_publish(store *all, names *own, stored *const *entries, size_t count, td_error *error);
+bool store_publish(struct store *store, struct name_table *own,
+                   struct stored_tensor *const *entries, size_t count, td_error *error);
 
-void store_clear(store *all, names *own);
+void store_clear(struct store *store, struct name_table *own);
 
 /* In the order of their names. */
-void names_each(const names *space, void (*visit)(const stored *, void *), void *context);
+void names_each(const struct name_table *names, void (*visit)(const struct stored_tensor *, void *),
+                void *context);
 
 /* NULL if it has none with that key. */
-form *form_find(store *all, stored *entry, uint64_t key);
+struct packing *packing_find(struct store *store, struct stored_tensor *stored, uint64_t key);
 
 /* An unfilled form. NULL if it would leave less than a quarter of the budget free. */
-form *form_new(store *all, stored *entry, const derived_form *wanted);
+struct packing *packing_new(struct store *store, struct stored_tensor *stored,
+                            const derived_form *wanted);
 
-void form_discard(form *derived);
+void packing_discard(struct packing *packing);

@@ -9,29 +9,29 @@ static void write_heading(FILE *text, const char *name, const char *type, const 
     fprintf(text, "# HELP tensord_%s %s\n# TYPE tensord_%s %s\n", name, help, name, type);
 }
 
-static void write_figures(FILE *text, const service *shared) {
-    const tally *counts = &shared->tally;
-    const settings *chosen = shared->settings;
+static void write_figures(FILE *text, const struct service *service) {
+    const struct counters *counters = &service->counters;
+    const struct settings *settings = service->settings;
     const struct {
         const char *name, *type, *help;
         uint64_t number;
     } figures[] = {
-        {"connections", "gauge", "Open connections.", counts->connections},
-        {"connections_limit", "gauge", "The limit on connections.", chosen->max_connections},
-        {"connections_accepted_total", "counter", "Connections accepted.", counts->accepted},
+        {"connections", "gauge", "Open connections.", counters->connections},
+        {"connections_limit", "gauge", "The limit on connections.", settings->max_connections},
+        {"connections_accepted_total", "counter", "Connections accepted.", counters->accepted},
         {"connections_stalled_total", "counter", "Connections closed for a stalled transfer.",
-         counts->stalled},
-        {"requests_in_flight", "gauge", "Requests that wait or run.", counts->in_flight},
-        {"received_bytes_total", "counter", "Bytes read from clients.", counts->received_bytes},
-        {"sent_bytes_total", "counter", "Bytes written to clients.", counts->sent_bytes},
-        {"memory_used_bytes", "gauge", "Memory in use under the budget.", shared->memory.used},
-        {"memory_cached_bytes", "gauge", "Free buffers kept for reuse.", shared->memory.cached},
-        {"memory_limit_bytes", "gauge", "The memory budget.", chosen->max_memory},
-        {"stored_bytes", "gauge", "Elements of stored tensors.", shared->store.stored_bytes},
-        {"regions", "gauge", "Attached regions of shared memory.", shared->regions.count},
-        {"region_bytes", "gauge", "The size of those regions.", shared->regions.bytes},
-        {"threads", "gauge", "Threads that compute.", (uint64_t)chosen->threads},
-        {"draining", "gauge", "1 while the daemon shuts down.", shared->draining},
+         counters->stalled},
+        {"requests_in_flight", "gauge", "Requests that wait or run.", counters->in_flight},
+        {"received_bytes_total", "counter", "Bytes read from clients.", counters->received_bytes},
+        {"sent_bytes_total", "counter", "Bytes written to clients.", counters->sent_bytes},
+        {"memory_used_bytes", "gauge", "Memory in use under the budget.", service->budget.used},
+        {"memory_cached_bytes", "gauge", "Free buffers kept for reuse.", service->budget.cached},
+        {"memory_limit_bytes", "gauge", "The memory budget.", settings->max_memory},
+        {"stored_bytes", "gauge", "Elements of stored tensors.", service->store.stored_bytes},
+        {"regions", "gauge", "Attached regions of shared memory.", service->regions.count},
+        {"region_bytes", "gauge", "The size of those regions.", service->regions.bytes},
+        {"threads", "gauge", "Threads that compute.", (uint64_t)settings->threads},
+        {"draining", "gauge", "1 while the daemon shuts down.", service->draining},
     };
     for (size_t i = 0; i < LENGTH_OF(figures); i++) {
         write_heading(text, figures[i].name, figures[i].type, figures[i].help);
@@ -41,7 +41,7 @@ static void write_figures(FILE *text, const service *shared) {
 
 /* A method's errors appear, as zeros, with its first request: a rate needs a sample to start
  * from. */
-static void write_methods(FILE *text, const method_tally *methods) {
+static void write_methods(FILE *text, const struct method_counters *methods) {
     write_heading(text, "requests_total", "counter", "Requests received.");
     for (method_id id = 0; id < method_count(); id++)
         fprintf(text, "tensord_requests_total{method=\"%s\"} %" PRIu64 "\n", method_name(id),
@@ -54,15 +54,15 @@ static void write_methods(FILE *text, const method_tally *methods) {
     }
 }
 
-static void write_fatal_counts(FILE *text, const tally *counts) {
+static void write_fatal_counts(FILE *text, const struct counters *counters) {
     write_heading(text, "connections_failed_total", "counter", "Connections ended with fatal.");
     for (td_code code = TD_OK + 1; code <= TD_PROTOCOL; code++)
         fprintf(text, "tensord_connections_failed_total{code=\"%s\"} %" PRIu64 "\n",
-                td_code_name(code), counts->fatal[code]);
+                td_code_name(code), counters->fatal[code]);
 }
 
 static void write_histogram(FILE *text, const char *name, const char *help,
-                            const histogram *times) {
+                            const struct histogram *times) {
     write_heading(text, name, "histogram", help);
     uint64_t count = 0;
     for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
@@ -76,15 +76,15 @@ static void write_histogram(FILE *text, const char *name, const char *help,
     fprintf(text, "tensord_%s_count %" PRIu64 "\n", name, count);
 }
 
-void metrics_write(FILE *text, const service *shared) {
+void metrics_write(FILE *text, const struct service *service) {
     write_heading(text, "build_info", "gauge", "The version, and the instruction set in use.");
     fprintf(text, "tensord_build_info{version=\"%s\",isa=\"%s\"} 1\n", TENSORD_VERSION,
-            isa_name(shared->settings->instructions));
-    write_figures(text, shared);
-    write_methods(text, shared->tally.methods);
-    write_fatal_counts(text, &shared->tally);
+            isa_name(service->settings->instructions));
+    write_figures(text, service);
+    write_methods(text, service->counters.methods);
+    write_fatal_counts(text, &service->counters);
     write_histogram(text, "queue_seconds", "From a computation's arrival to its start.",
-                    &shared->tally.queue);
+                    &service->counters.queue);
     write_histogram(text, "compute_seconds", "From a computation's start to its last byte.",
-                    &shared->tally.compute);
+                    &service->counters.compute);
 }

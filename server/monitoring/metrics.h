@@ -3,4 +3,4 @@
 
 #include "server/requests/service.h"
 
-void metrics_write(FILE *text, const service *shared);
+void metrics_write(FILE *text, const struct service *service);

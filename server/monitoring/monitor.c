@@ -9,15 +9,16 @@
 
 enum { MAX_SCRAPERS = 256, IDLE_SECONDS = 10 };
 
-static unsigned write_page(FILE *text, const service *shared, const char *verb, const char *path) {
+static unsigned write_page(FILE *text, const struct service *service, const char *verb,
+                           const char *path) {
     unsigned status = MHD_HTTP_OK;
     if (strcmp(verb, MHD_HTTP_METHOD_GET) != 0 && strcmp(verb, MHD_HTTP_METHOD_HEAD) != 0) {
         status = MHD_HTTP_METHOD_NOT_ALLOWED;
     } else if (strcmp(path, "/metrics") == 0) {
-        metrics_write(text, shared);
+        metrics_write(text, service);
         return status;
     } else if (strcmp(path, "/readyz") == 0) {
-        status = shared->draining ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
+        status = service->draining ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
     } else if (strcmp(path, "/healthz") != 0) {
         status = MHD_HTTP_NOT_FOUND;
     }
@@ -25,14 +26,14 @@ static unsigned write_page(FILE *text, const service *shared, const char *verb, 
     return status;
 }
 
-static struct MHD_Response *make_response(const service *shared, const char *verb, const char *path,
-                                          unsigned *status) {
+static struct MHD_Response *make_response(const struct service *service, const char *verb,
+                                          const char *path, unsigned *status) {
     char *body = NULL;
     size_t length = 0;
     FILE *text = open_memstream(&body, &length);
     if (!text)
         return NULL;
-    *status = write_page(text, shared, verb, path);
+    *status = write_page(text, service, verb, path);
     bool is_whole = !ferror(text);
     struct MHD_Response *response = NULL;
     if (fclose(text) == 0 && is_whole && body)
@@ -45,9 +46,9 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *scraper, con
                               const char *verb, const char *version, const char *upload,
                               size_t *upload_bytes, void **state) {
     (void)version, (void)upload, (void)upload_bytes, (void)state;
-    const monitor *watcher = context;
+    const struct monitor *monitor = context;
     unsigned status;
-    struct MHD_Response *response = make_response(watcher->service, verb, path, &status);
+    struct MHD_Response *response = make_response(monitor->service, verb, path, &status);
     if (!response)
         return MHD_NO;
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
@@ -59,11 +60,11 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *scraper, con
 }
 
 static void run_http(uv_timer_t *timer) {
-    monitor *watcher = timer->data;
-    MHD_run(watcher->http);
+    struct monitor *monitor = timer->data;
+    MHD_run(monitor->http);
     MHD_UNSIGNED_LONG_LONG wait_ms;
     /* libuv would run a timer of 0 ms again at once, without polling in between. */
-    if (MHD_get_timeout(watcher->http, &wait_ms) == MHD_YES)
+    if (MHD_get_timeout(monitor->http, &wait_ms) == MHD_YES)
         uv_timer_start(timer, run_http, wait_ms + 1, 0);
     else
         uv_timer_stop(timer);
@@ -71,59 +72,59 @@ static void run_http(uv_timer_t *timer) {
 
 static void on_activity(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
-    run_http(&((monitor *)poll->data)->timer);
+    run_http(&((struct monitor *)poll->data)->timer);
 }
 
 static void on_scraper(void *context, int socket, bool is_tcp, bool has_room) {
     (void)is_tcp;
-    monitor *watcher = context;
+    struct monitor *monitor = context;
     struct sockaddr_storage address;
     socklen_t length = sizeof address;
     if (!has_room || getpeername(socket, (struct sockaddr *)&address, &length) != 0) {
         close(socket);
         return;
     }
-    MHD_add_connection(watcher->http, socket, (struct sockaddr *)&address, length);
-    run_http(&watcher->timer);
+    MHD_add_connection(monitor->http, socket, (struct sockaddr *)&address, length);
+    run_http(&monitor->timer);
 }
 
-static bool start_http(monitor *watcher) {
-    uv_loop_t *loop = watcher->service->loop;
+static bool start_http(struct monitor *monitor) {
+    uv_loop_t *loop = monitor->service->loop;
     struct MHD_Daemon *http =
-        MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, watcher,
+        MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, monitor,
                          MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_SCRAPERS,
                          MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
     if (!http)
         return false;
     int events = MHD_get_daemon_info(http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    if (uv_poll_init(loop, &watcher->poll, events) != 0) {
+    if (uv_poll_init(loop, &monitor->poll, events) != 0) {
         MHD_stop_daemon(http);
         return false;
     }
-    uv_timer_init(loop, &watcher->timer);
-    watcher->http = http;
-    watcher->poll.data = watcher->timer.data = watcher;
-    uv_poll_start(&watcher->poll, UV_READABLE, on_activity);
+    uv_timer_init(loop, &monitor->timer);
+    monitor->http = http;
+    monitor->poll.data = monitor->timer.data = monitor;
+    uv_poll_start(&monitor->poll, UV_READABLE, on_activity);
     return true;
 }
 
-bool monitor_start(monitor *watcher, const service *shared, td_error *error) {
-    watcher->service = shared;
-    if (!start_http(watcher))
+bool monitor_start(struct monitor *monitor, const struct service *service, td_error *error) {
+    monitor->service = service;
+    if (!start_http(monitor))
         return td_fail(error, TD_SYSTEM, "cannot start the HTTP server for metrics");
-    if (!endpoints_open(&watcher->door.endpoints, &shared->settings->metrics, error) ||
-        !listener_start(&watcher->door, shared->loop, on_scraper, watcher, error))
+    if (!endpoints_open(&monitor->listener.endpoints, &service->settings->metrics, error) ||
+        !listener_start(&monitor->listener, service->loop, on_scraper, monitor, error))
         return false;
-    log_event(LOG_INFO, "metrics on %s", shared->settings->metrics.text);
+    log_event(LOG_INFO, "metrics on %s", service->settings->metrics.text);
     return true;
 }
 
-void monitor_stop(monitor *watcher) {
-    listener_stop(&watcher->door);
-    if (!watcher->http)
+void monitor_stop(struct monitor *monitor) {
+    listener_stop(&monitor->listener);
+    if (!monitor->http)
         return;
-    uv_close((uv_handle_t *)&watcher->poll, NULL);
-    uv_close((uv_handle_t *)&watcher->timer, NULL);
-    MHD_stop_daemon(watcher->http);
-    watcher->http = NULL;
+    uv_close((uv_handle_t *)&monitor->poll, NULL);
+    uv_close((uv_handle_t *)&monitor->timer, NULL);
+    MHD_stop_daemon(monitor->http);
+    monitor->http = NULL;
 }

@@ -7,16 +7,16 @@
 #include "server/requests/service.h"
 #include "server/sockets/listener.h"
 
-typedef struct {
-    const service *service;
-    listener door;
+struct monitor {
+    const struct service *service;
+    struct listener listener;
     struct MHD_Daemon *http;
     uv_poll_t poll;
     uv_timer_t timer;
-} monitor;
+};
 
 /* On a zeroed monitor. Whether or not it fails, monitor_stop follows. */
-bool monitor_start(monitor *watcher, const service *shared, td_error *error);
+bool monitor_start(struct monitor *monitor, const struct service *service, td_error *error);
 
 /* The monitor's memory must last until the loop has closed its handles. */
-void monitor_stop(monitor *watcher);
+void monitor_stop(struct monitor *monitor);

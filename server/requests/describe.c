@@ -28,41 +28,41 @@ static void write_flag(msgpack_packer *packer, bool flag) {
     (flag ? msgpack_pack_true : msgpack_pack_false)(packer);
 }
 
-void describe_daemon(msgpack_packer *packer, const service *shared) {
-    const settings *chosen = shared->settings;
+void describe_daemon(msgpack_packer *packer, const struct service *service) {
+    const struct settings *settings = service->settings;
     const figure limits[] = {
-        {"max_message", chosen->max_message},
-        {"max_memory", chosen->max_memory},
-        {"max_connections", chosen->max_connections},
-        {"max_unsent", shared->max_unsent},
+        {"max_message", settings->max_message},
+        {"max_memory", settings->max_memory},
+        {"max_connections", settings->max_connections},
+        {"max_unsent", service->max_unsent},
         {"max_in_flight", MAX_IN_FLIGHT},
         {"max_steps", MAX_STEPS},
         {"max_regions", MAX_REGIONS},
-        {"stall_timeout_ms", chosen->stall_timeout_ns / MILLISECOND},
+        {"stall_timeout_ms", settings->stall_timeout_ns / MILLISECOND},
     };
     msgpack_pack_map(packer, 5);
     write_string_entry(packer, "version", TENSORD_VERSION);
     write_figure(packer, (figure){"protocol", TD_PROTOCOL_VERSION});
-    write_figure(packer, (figure){"threads", (uint64_t)chosen->threads});
-    write_string_entry(packer, "isa", isa_name(chosen->instructions));
+    write_figure(packer, (figure){"threads", (uint64_t)settings->threads});
+    write_string_entry(packer, "isa", isa_name(settings->instructions));
     td_write_string(packer, "limits");
     write_figures(packer, limits, LENGTH_OF(limits));
 }
 
-void describe_load(msgpack_packer *packer, const service *shared) {
-    const tally *counts = &shared->tally;
+void describe_load(msgpack_packer *packer, const struct service *service) {
+    const struct counters *counters = &service->counters;
     const figure figures[] = {
-        {"connections", counts->connections},
-        {"requests", counts->requests},
-        {"errors", counts->errors},
-        {"in_flight", counts->in_flight},
-        {"memory_used", shared->memory.used},
-        {"memory_cached", shared->memory.cached},
-        {"stored_bytes", shared->store.stored_bytes},
-        {"regions", shared->regions.count},
-        {"region_bytes", shared->regions.bytes},
-        {"received_bytes", counts->received_bytes},
-        {"sent_bytes", counts->sent_bytes},
+        {"connections", counters->connections},
+        {"requests", counters->requests},
+        {"errors", counters->errors},
+        {"in_flight", counters->in_flight},
+        {"memory_used", service->budget.used},
+        {"memory_cached", service->budget.cached},
+        {"stored_bytes", service->store.stored_bytes},
+        {"regions", service->regions.count},
+        {"region_bytes", service->regions.bytes},
+        {"received_bytes", counters->received_bytes},
+        {"sent_bytes", counters->sent_bytes},
     };
     write_figures(packer, figures, LENGTH_OF(figures));
 }
@@ -117,18 +117,19 @@ void describe_operators(msgpack_packer *packer) {
     }
 }
 
-static void describe_stored(const stored *entry, void *packer) {
+static void describe_stored(const struct stored_tensor *entry, void *packer) {
     td_write_text(packer, entry->name);
     td_write_tensor_head(packer, &entry->tensor, 0);
 }
 
-void describe_names(msgpack_packer *packer, const names *own, const names *public_names) {
+void describe_names(msgpack_packer *packer, const struct name_table *own,
+                    const struct name_table *public_names) {
     msgpack_pack_map(packer, own->count + public_names->count);
     names_each(own, describe_stored, packer);
     names_each(public_names, describe_stored, packer);
 }
 
-void describe_region(msgpack_packer *packer, const region *mapped) {
-    const figure figures[] = {{"region", mapped->number}, {"size", mapped->size}};
+void describe_region(msgpack_packer *packer, const struct region *region) {
+    const figure figures[] = {{"region", region->number}, {"size", region->size}};
     write_figures(packer, figures, LENGTH_OF(figures));
 }

@@ -3,8 +3,9 @@
 
 #include "server/requests/service.h"
 
-void describe_daemon(msgpack_packer *packer, const service *shared);
-void describe_load(msgpack_packer *packer, const service *shared);
+void describe_daemon(msgpack_packer *packer, const struct service *service);
+void describe_load(msgpack_packer *packer, const struct service *service);
 void describe_operators(msgpack_packer *packer);
-void describe_names(msgpack_packer *packer, const names *own, const names *public_names);
-void describe_region(msgpack_packer *packer, const region *mapped);
+void describe_names(msgpack_packer *packer, const struct name_table *own,
+                    const struct name_table *public_names);
+void describe_region(msgpack_packer *packer, const struct region *region);

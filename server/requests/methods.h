@@ -6,20 +6,20 @@
 /* Stands for every name that is no method's. */
 enum { UNKNOWN_METHOD = 0 };
 
-typedef outcome method_handler(request *asked, const call *decoded, td_error *error);
+typedef outcome method_handler(struct request *request, const struct call *call, td_error *error);
 
-typedef struct {
+struct method {
     const char *name;
     method_handler *handle;
     bool ordered; /* it takes its turn after the connection's earlier requests */
     bool takes_options;
     bool takes_descriptor;
     bool before_auth, while_draining; /* when it is allowed, besides normally */
-} method;
+};
 
 size_t method_count(void);
 method_id method_find(td_text name);
 const char *method_name(method_id id);
 
 /* All operators share one row. */
-const method *method_row(method_id id);
+const struct method *method_row(method_id id);

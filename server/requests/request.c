@@ -13,61 +13,61 @@ static int compare_ids(const void *left, const void *right) {
     uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
     return (a > b) - (a < b);
 }
-_Static_assert(offsetof(request, id) == 0, "an id alone serves as a key");
+_Static_assert(offsetof(struct request, id) == 0, "an id alone serves as a key");
 
-msgpack_packer *request_answer(request *asked) {
-    return output_response(&asked->session->output, asked->id);
+msgpack_packer *request_answer(struct request *request) {
+    return output_response(&request->session->output, request->id);
 }
 
-void request_refuse(request *asked, const td_error *error) {
-    tally *counts = &asked->session->service->tally;
-    counts->errors++;
-    counts->methods[asked->method].errors[error->code]++;
-    log_event(LOG_DEBUG, "request %u: %s: %s", asked->id, td_code_name(error->code),
+void request_refuse(struct request *request, const td_error *error) {
+    struct counters *counters = &request->session->service->counters;
+    counters->errors++;
+    counters->methods[request->method].errors[error->code]++;
+    log_event(LOG_DEBUG, "request %u: %s: %s", request->id, td_code_name(error->code),
               error->message);
-    output_refusal(&asked->session->output, asked->id, error);
+    output_refusal(&request->session->output, request->id, error);
 }
 
-static uint64_t slots_in_use(const session *client) {
+static uint64_t slots_in_use(const struct session *session) {
     uint64_t slots = 0;
-    LIST_EACH (link, &client->running)
-        slots |= CONTAINER_OF(link, request, link)->job->region_slots;
+    LIST_EACH (link, &session->running)
+        slots |= CONTAINER_OF(link, struct request, link)->job->region_slots;
     return slots;
 }
 
-bool request_has_room(const request *asked) {
-    const session *client = asked->session;
-    size_t pending = client->output.unsent + client->running_output_bytes;
-    if ((asked->needs_team && client->running_count == MAX_RUNNING) ||
-        (asked->region_slots & slots_in_use(client)))
+bool request_has_room(const struct request *request) {
+    const struct session *session = request->session;
+    size_t pending = session->output.unsent + session->running_output_bytes;
+    if ((request->needs_pool && session->running_count == MAX_RUNNING) ||
+        (request->region_slots & slots_in_use(session)))
         return false;
-    return asked->output_bytes == 0 || pending == 0 ||
-           pending + asked->output_bytes <= client->service->max_unsent;
+    return request->output_bytes == 0 || pending == 0 ||
+           pending + request->output_bytes <= session->service->max_unsent;
 }
 
-request *request_find(const session *client, uint32_t id) {
-    request **slot = tfind(&id, &client->in_flight, compare_ids);
+struct request *request_find(const struct session *session, uint32_t id) {
+    struct request **slot = tfind(&id, &session->in_flight, compare_ids);
     return slot ? *slot : NULL;
 }
 
-static void *allocate_for(const request *asked, size_t bytes) {
-    budget *memory = &asked->session->service->memory;
-    bool allowed = asked->job || (asked->session->waiting_bytes < ALLOWANCE_BYTES &&
-                                  bytes <= SMALL_MESSAGE_BYTES);
-    return allowed ? budget_overdraw(memory, bytes) : budget_take(memory, bytes);
+static void *allocate_for(const struct request *request, size_t bytes) {
+    struct budget *budget = &request->session->service->budget;
+    bool allowed = request->job || (request->session->waiting_bytes < ALLOWANCE_BYTES &&
+                                    bytes <= SMALL_MESSAGE_BYTES);
+    return allowed ? budget_overdraw(budget, bytes) : budget_take(budget, bytes);
 }
 
-static bool keep_message(request *kept, const message *incoming) {
+static bool keep_message(struct request *kept, const struct message *message) {
     if (kept->job && !kept->job->reads_message)
         return true;
-    if (incoming->block) {
-        kept->message = *incoming;
-        return block_retain(incoming->block);
+    if (message->block) {
+        kept->message = *message;
+        return block_retain(message->block);
     }
-    char *copy = allocate_for(kept, incoming->length);
+    char *copy = allocate_for(kept, message->length);
     if (copy)
-        kept->message = (message){memcpy(copy, incoming->bytes, incoming->length), incoming->length,
-                                  .block = copy};
+        kept->message = (struct message){memcpy(copy, message->bytes, message->length),
+                                         message->length, .block = copy};
     return copy;
 }
 
@@ -76,7 +76,7 @@ static void on_deadline(uv_timer_t *timer) {
 }
 
 /* The loop's clock is in whole milliseconds, and may be one behind. */
-static void start_deadline(request *kept, uint64_t timeout_ms) {
+static void start_deadline(struct request *kept, uint64_t timeout_ms) {
     uv_loop_t *loop = kept->session->service->loop;
     uint64_t due_ms = kept->arrived_ns / MILLISECOND + timeout_ms + 1;
     uv_update_time(loop);
@@ -85,33 +85,33 @@ static void start_deadline(request *kept, uint64_t timeout_ms) {
     uv_timer_start(kept->deadline, on_deadline, due_ms - MIN(due_ms, uv_now(loop)), 0);
 }
 
-static size_t held_bytes(const request *kept) {
+static size_t held_bytes(const struct request *kept) {
     return block_capacity(kept) + block_capacity(kept->message.block);
 }
 
-static void stop_waiting(request *kept) {
-    session *client = kept->session;
-    client->waiting_count--;
-    client->waiting_bytes -= held_bytes(kept);
-    client->waiting_descriptors -= kept->descriptor >= 0;
+static void stop_waiting(struct request *kept) {
+    struct session *session = kept->session;
+    session->waiting_count--;
+    session->waiting_bytes -= held_bytes(kept);
+    session->waiting_descriptors -= kept->descriptor >= 0;
 }
 
-static bool fill_kept(request *kept, const request *asked, bool has_deadline) {
-    *kept = *asked;
-    kept->message = (message){0};
-    if (keep_message(kept, &asked->message) &&
-        (!has_deadline || (kept->deadline = allocate_for(asked, sizeof *kept->deadline))) &&
-        tsearch(kept, &asked->session->in_flight, compare_ids))
+static bool fill_kept(struct request *kept, const struct request *request, bool has_deadline) {
+    *kept = *request;
+    kept->message = (struct message){0};
+    if (keep_message(kept, &request->message) &&
+        (!has_deadline || (kept->deadline = allocate_for(request, sizeof *kept->deadline))) &&
+        tsearch(kept, &request->session->in_flight, compare_ids))
         return true;
     block_release(kept->deadline);
     block_release(kept->message.block);
     return false;
 }
 
-request *request_keep(const request *asked, uint64_t timeout_ms, td_error *error) {
-    session *client = asked->session;
-    request *kept = allocate_for(asked, sizeof *kept);
-    if (!kept || !fill_kept(kept, asked, timeout_ms > 0)) {
+struct request *request_keep(const struct request *request, uint64_t timeout_ms, td_error *error) {
+    struct session *session = request->session;
+    struct request *kept = allocate_for(request, sizeof *kept);
+    if (!kept || !fill_kept(kept, request, timeout_ms > 0)) {
         block_release(kept);
         td_error_set(error, TD_OVERLOADED, "no memory now to hold the request until its turn");
         return NULL;
@@ -119,37 +119,37 @@ request *request_keep(const request *asked, uint64_t timeout_ms, td_error *error
     if (timeout_ms > 0)
         start_deadline(kept, timeout_ms);
     list_init(&kept->link);
-    list_append(&client->waiting, &kept->link);
-    client->waiting_count++;
-    client->waiting_bytes += held_bytes(kept);
-    client->waiting_descriptors += kept->descriptor >= 0;
-    client->service->tally.in_flight++;
+    list_append(&session->waiting, &kept->link);
+    session->waiting_count++;
+    session->waiting_bytes += held_bytes(kept);
+    session->waiting_descriptors += kept->descriptor >= 0;
+    session->service->counters.in_flight++;
     return kept;
 }
 
-void request_mark_running(request *kept) {
-    session *client = kept->session;
+void request_mark_running(struct request *kept) {
+    struct session *session = kept->session;
     stop_waiting(kept);
-    list_append(&client->running, &kept->link);
-    client->running_count++;
-    client->running_output_bytes += kept->output_bytes;
-    client->storing |= kept->job->stores;
+    list_append(&session->running, &kept->link);
+    session->running_count++;
+    session->running_output_bytes += kept->output_bytes;
+    session->storing |= kept->job->stores;
     kept->is_running = true;
 }
 
-static void stop_running(request *kept) {
-    session *client = kept->session;
-    client->running_count--;
-    client->running_output_bytes -= kept->output_bytes;
-    client->storing &= !kept->job->stores;
+static void stop_running(struct request *kept) {
+    struct session *session = kept->session;
+    session->running_count--;
+    session->running_output_bytes -= kept->output_bytes;
+    session->storing &= !kept->job->stores;
 }
 
-void request_cancel(request *kept, td_code code, const char *reason) {
+void request_cancel(struct request *kept, td_code code, const char *reason) {
     if (kept->ending == TD_OK) {
         kept->ending = code;
         kept->ending_reason = reason;
     }
-    if (kept->in_team) {
+    if (kept->in_pool) {
         task_stop(&kept->job->entry.task);
         return;
     }
@@ -159,26 +159,26 @@ void request_cancel(request *kept, td_code code, const char *reason) {
     request_free(kept);
 }
 
-void request_clear(request *asked) {
-    job_free(asked->job);
-    if (asked->descriptor >= 0)
-        close(asked->descriptor);
+void request_clear(struct request *request) {
+    job_free(request->job);
+    if (request->descriptor >= 0)
+        close(request->descriptor);
 }
 
 static void release_timer(uv_handle_t *timer) {
     block_release(timer);
 }
 
-void request_free(request *kept) {
-    session *client = kept->session;
+void request_free(struct request *kept) {
+    struct session *session = kept->session;
     if (kept->is_running)
         stop_running(kept);
     else
         stop_waiting(kept);
     list_remove(&kept->link);
-    tdelete(kept, &client->in_flight, compare_ids);
-    client->service->tally.in_flight--;
-    session_wake(client);
+    tdelete(kept, &session->in_flight, compare_ids);
+    session->service->counters.in_flight--;
+    session_wake(session);
     if (kept->deadline)
         uv_close((uv_handle_t *)kept->deadline, release_timer);
     request_clear(kept);

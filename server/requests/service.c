@@ -9,46 +9,46 @@
 /* The objects of a whole network's `run` fit, so decoding seldom allocates. */
 #define ZONE_BYTES (256 * KIB)
 
-service *service_new(const settings *chosen, uv_loop_t *loop, td_error *error) {
-    service *shared = calloc(1, sizeof *shared);
+struct service *service_new(const struct settings *settings, uv_loop_t *loop, td_error *error) {
+    struct service *service = calloc(1, sizeof *service);
     td_error_set(error, TD_NO_MEMORY, "out of memory");
-    if (!shared)
+    if (!service)
         return NULL;
-    if (!tally_init(&shared->tally, method_count()))
+    if (!counters_init(&service->counters, method_count()))
         goto free_service;
-    if (!msgpack_zone_init(&shared->zone, ZONE_BYTES))
+    if (!msgpack_zone_init(&service->zone, ZONE_BYTES))
         goto free_tally;
-    if (!team_init(&shared->crew, chosen->threads, error))
+    if (!pool_init(&service->pool, settings->threads, error))
         goto free_zone;
-    shared->settings = chosen;
-    shared->loop = loop;
-    shared->regions.max_bytes = machine_ram_bytes();
-    shared->max_unsent = MIN(chosen->max_memory / 8, 64 * MIB);
-    list_init(&shared->due);
-    budget_init(&shared->memory, chosen->max_memory);
-    store_init(&shared->store, &shared->memory);
-    shared->common_scope = (scope){.store = &shared->store,
-                                   .instructions = chosen->instructions,
-                                   .threads = chosen->threads,
-                                   .chunk_bytes = MIN(MIB, shared->max_unsent / 8)};
-    replays_init(&shared->replays, &shared->common_scope);
-    return shared;
+    service->settings = settings;
+    service->loop = loop;
+    service->regions.max_bytes = machine_ram_bytes();
+    service->max_unsent = MIN(settings->max_memory / 8, 64 * MIB);
+    list_init(&service->due);
+    budget_init(&service->budget, settings->max_memory);
+    store_init(&service->store, &service->budget);
+    service->common_scope = (struct scope){.store = &service->store,
+                                           .instructions = settings->instructions,
+                                           .threads = settings->threads,
+                                           .chunk_bytes = MIN(MIB, service->max_unsent / 8)};
+    replays_init(&service->replays, &service->common_scope);
+    return service;
 
 free_zone:
-    msgpack_zone_destroy(&shared->zone);
+    msgpack_zone_destroy(&service->zone);
 free_tally:
-    tally_destroy(&shared->tally);
+    counters_destroy(&service->counters);
 free_service:
-    free(shared);
+    free(service);
     return NULL;
 }
 
-void service_free(service *shared) {
-    replays_destroy(&shared->replays);
-    store_destroy(&shared->store);
-    budget_destroy(&shared->memory);
-    team_destroy(&shared->crew);
-    msgpack_zone_destroy(&shared->zone);
-    tally_destroy(&shared->tally);
-    free(shared);
+void service_free(struct service *service) {
+    replays_destroy(&service->replays);
+    store_destroy(&service->store);
+    budget_destroy(&service->budget);
+    pool_destroy(&service->pool);
+    msgpack_zone_destroy(&service->zone);
+    counters_destroy(&service->counters);
+    free(service);
 }

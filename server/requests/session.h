@@ -18,18 +18,18 @@ enum {
     UNAUTHENTICATED_MESSAGE_BYTES = 4096,
 };
 
-typedef struct {
-    service *service;
+struct session {
+    struct service *service;
     list due_link;
-    output output;
+    struct output output;
     descriptor_queue descriptors;
     bool authenticated;
     bool ended; /* it takes no more messages, and adds nothing to its output */
 
-    names names;
-    regions regions;
-    scope scope;
-    party party;
+    struct name_table names;
+    struct region_table regions;
+    struct scope scope;
+    struct client_queue client_queue;
 
     void *in_flight; /* a search tree, by id, of the requests in these two lists */
     list waiting, running;
@@ -37,40 +37,41 @@ typedef struct {
     size_t waiting_bytes, waiting_descriptors;
     size_t running_output_bytes;
     bool storing;
-} session;
+};
 
-static inline void session_wake(session *client) {
-    if (list_is_empty(&client->due_link))
-        list_append(&client->service->due, &client->due_link);
+static inline void session_wake(struct session *session) {
+    if (list_is_empty(&session->due_link))
+        list_append(&session->service->due, &session->due_link);
 }
 
-void session_init(session *client, service *shared, bool authenticated);
+void session_init(struct session *session, struct service *service, bool authenticated);
 
 /* Only when it is idle. */
-void session_destroy(session *client);
+void session_destroy(struct session *session);
 
 /* False if the connection cannot go on. The caller then ends the session with that error. */
-bool session_handle(session *client, const message *incoming, uint64_t arrived_ns, td_error *error);
+bool session_handle(struct session *session, const struct message *message, uint64_t arrived_ns,
+                    td_error *error);
 
 /* Resumes streams, and starts waiting requests until that moment has passed. */
-void session_advance(session *client, uint64_t until_ns);
+void session_advance(struct session *session, uint64_t until_ns);
 
-bool session_can_advance(const session *client);
+bool session_can_advance(const struct session *session);
 
 /* False while the client has too much to read. */
-bool session_takes_messages(const session *client);
+bool session_takes_messages(const struct session *session);
 
 /* Whether so much is waiting that it would be better to stop reading. */
-bool session_is_backlogged(const session *client);
+bool session_is_backlogged(const struct session *session);
 
-bool session_is_idle(const session *client);
+bool session_is_idle(const struct session *session);
 
 /* Every request in flight ends soon, with `cancelled`. */
-void session_cancel_all(session *client, const char *reason);
+void session_cancel_all(struct session *session, const char *reason);
 
 /* Cancels everything without a response, and drops its names. `fatal` may be NULL; if not, it is
  * the last message. The session is idle once its jobs have stopped. */
-void session_end(session *client, const td_error *fatal);
+void session_end(struct session *session, const td_error *fatal);
 
 /* Takes the jobs that the team has finished back to their sessions. False if there were none. */
-bool sessions_collect(service *shared);
+bool sessions_collect(struct service *service);

@@ -12,14 +12,14 @@ typedef enum {
 } connection_state;
 
 /* Of a transfer in one direction. */
-typedef struct {
+struct progress {
     uint64_t since_ns; /* when it began, or last moved enough; 0 while there is none */
     size_t bytes;
-} progress;
+};
 
-typedef struct {
-    session session;
-    input input;
+struct connection {
+    struct session session;
+    struct input input;
     list link; /* in the pool */
     uint64_t number;
     int socket;
@@ -34,28 +34,29 @@ typedef struct {
     bool blocked; /* the last write left something, and the socket has not been writable since */
     size_t backlog_read;
 
-    progress receiving, sending;
+    struct progress receiving, sending;
     uint64_t state_since_ns, heard_ns, alive_ns, silence_ns;
-} connection;
+};
 
 /* NULL if there is no memory. Otherwise it has taken the socket over. */
-connection *connection_new(service *shared, int socket, bool is_tcp, uint64_t number);
+struct connection *connection_new(struct service *service, int socket, bool is_tcp,
+                                  uint64_t number);
 
 /* For one that is closed, and whose session is idle. Its memory goes with the loop's next turn. */
-void connection_free(connection *peer);
+void connection_free(struct connection *connection);
 
-bool connection_wants_bytes(const connection *peer);
+bool connection_wants_bytes(const struct connection *connection);
 
 /* Advances the session, reads if the socket is readable, and handles what has arrived. */
-void connection_work(connection *peer);
+void connection_work(struct connection *connection);
 
-void connection_send(connection *peer);
+void connection_send(struct connection *connection);
 
 /* Takes the steps towards CLOSED that nothing holds up any more. */
-void connection_wind_down(connection *peer);
+void connection_wind_down(struct connection *connection);
 
 /* Ends the session, but still sends its output. `fatal` may be NULL. */
-void connection_begin_closing(connection *peer, const td_error *fatal);
+void connection_begin_closing(struct connection *connection, const td_error *fatal);
 
 /* At once, whatever is unsent. */
-void connection_close(connection *peer);
+void connection_close(struct connection *connection);

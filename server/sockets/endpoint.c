@@ -15,14 +15,14 @@ static bool cannot_listen(const td_address *address, const char *cause, td_error
 }
 
 /* Takes the socket over. */
-static endpoint *add(endpoints *set, int socket, bool is_tcp, td_error *error) {
-    if (set->count == MAX_ENDPOINTS) {
+static struct endpoint *add(struct endpoints *endpoints, int socket, bool is_tcp, td_error *error) {
+    if (endpoints->count == MAX_ENDPOINTS) {
         close(socket);
         td_error_set(error, TD_SYSTEM, "more than %d sockets to listen on", MAX_ENDPOINTS);
         return NULL;
     }
-    set->items[set->count] = (endpoint){.socket = socket, .is_tcp = is_tcp};
-    return &set->items[set->count++];
+    endpoints->items[endpoints->count] = (struct endpoint){.socket = socket, .is_tcp = is_tcp};
+    return &endpoints->items[endpoints->count++];
 }
 
 /* Only a refused connection shows that a socket's daemon is dead. */
@@ -46,14 +46,14 @@ static bool clear_path(const td_address *address, td_error *error) {
 }
 
 /* Nobody can connect before `listen`, by when the file has its mode. */
-static bool open_unix(endpoints *set, const td_address *address, td_error *error) {
+static bool open_unix(struct endpoints *endpoints, const td_address *address, td_error *error) {
     const char *path = address->local.sun_path;
     if (!clear_path(address, error))
         return false;
     int listening = socket(AF_UNIX, STREAM_SOCKET, 0);
     if (listening < 0)
         return cannot_listen(address, strerror(errno), error);
-    endpoint *made = add(set, listening, false, error);
+    struct endpoint *made = add(endpoints, listening, false, error);
     if (!made)
         return false;
     struct stat status;
@@ -63,7 +63,7 @@ static bool open_unix(endpoints *set, const td_address *address, td_error *error
     memcpy(made->path, path, sizeof address->local.sun_path);
     made->device = status.st_dev;
     made->file = status.st_ino;
-    return (chmod(path, set->socket_mode) == 0 && listen(listening, SOMAXCONN) == 0) ||
+    return (chmod(path, endpoints->socket_mode) == 0 && listen(listening, SOMAXCONN) == 0) ||
            cannot_listen(address, strerror(errno), error);
 }
 
@@ -77,9 +77,9 @@ static bool is_loopback(const struct sockaddr *address) {
             (IN6_IS_ADDR_V4MAPPED(host) && host->s6_addr[12] == IN_LOOPBACKNET));
 }
 
-static bool may_listen(const endpoints *set, const struct sockaddr *address, const char *name,
-                       td_error *error) {
-    return !set->loopback_only || is_loopback(address) ||
+static bool may_listen(const struct endpoints *endpoints, const struct sockaddr *address,
+                       const char *name, td_error *error) {
+    return !endpoints->loopback_only || is_loopback(address) ||
            td_fail(error, TD_SYSTEM, "%s is not loopback, so it needs a token: give --token-file",
                    name);
 }
@@ -109,35 +109,35 @@ static bool is_repeat(const struct addrinfo *all, const struct addrinfo *found) 
 }
 
 /* A name such as localhost may have an address of a family that this machine lacks. */
-static bool open_each(endpoints *set, const td_address *address, const struct addrinfo *all,
-                      td_error *error) {
-    size_t before = set->count;
+static bool open_each(struct endpoints *endpoints, const td_address *address,
+                      const struct addrinfo *all, td_error *error) {
+    size_t before = endpoints->count;
     for (const struct addrinfo *found = all; found; found = found->ai_next) {
-        if (!may_listen(set, found->ai_addr, address->text, error))
+        if (!may_listen(endpoints, found->ai_addr, address->text, error))
             return false;
         if (is_repeat(all, found))
             continue;
         int listening = listen_tcp(found);
         if (listening < 0 && errno != EAFNOSUPPORT && errno != EADDRNOTAVAIL)
             return cannot_listen(address, strerror(errno), error);
-        if (listening >= 0 && !add(set, listening, true, error))
+        if (listening >= 0 && !add(endpoints, listening, true, error))
             return false;
     }
-    return set->count > before || cannot_listen(address, strerror(EADDRNOTAVAIL), error);
+    return endpoints->count > before || cannot_listen(address, strerror(EADDRNOTAVAIL), error);
 }
 
-bool endpoints_open(endpoints *set, const td_address *address, td_error *error) {
+bool endpoints_open(struct endpoints *endpoints, const td_address *address, td_error *error) {
     if (!address->is_tcp)
-        return open_unix(set, address, error);
+        return open_unix(endpoints, address, error);
     struct addrinfo *all;
     if (!td_address_resolve(address, &all, error))
         return false;
-    bool opened = open_each(set, address, all, error);
+    bool opened = open_each(endpoints, address, all, error);
     freeaddrinfo(all);
     return opened;
 }
 
-bool endpoints_inherit(endpoints *set, td_error *error) {
+bool endpoints_inherit(struct endpoints *endpoints, td_error *error) {
     int count = sd_listen_fds(true);
     if (count < 0)
         return td_fail(error, TD_SYSTEM, "cannot take the passed sockets: %s", strerror(-count));
@@ -149,21 +149,23 @@ bool endpoints_inherit(endpoints *set, td_error *error) {
             return td_fail(error, TD_SYSTEM,
                            "the passed descriptor %d is not a listening stream socket", passed);
         bool is_tcp = address.ss_family != AF_UNIX;
-        if ((is_tcp && !may_listen(set, (struct sockaddr *)&address, "a passed socket", error)) ||
-            !add(set, passed, is_tcp, error))
+        if ((is_tcp &&
+             !may_listen(endpoints, (struct sockaddr *)&address, "a passed socket", error)) ||
+            !add(endpoints, passed, is_tcp, error))
             return false;
         log_event(LOG_INFO, "listening on a passed %s socket", is_tcp ? "TCP" : "Unix");
     }
     return true;
 }
 
-void endpoints_close(endpoints *set) {
-    for (const endpoint *each = set->items; each < set->items + set->count; each++) {
+void endpoints_close(struct endpoints *endpoints) {
+    for (const struct endpoint *each = endpoints->items; each < endpoints->items + endpoints->count;
+         each++) {
         struct stat status;
         if (each->path[0] && lstat(each->path, &status) == 0 && status.st_dev == each->device &&
             status.st_ino == each->file)
             unlink(each->path);
         close(each->socket);
     }
-    set->count = 0;
+    endpoints->count = 0;
 }

@@ -8,20 +8,20 @@
 /* Takes the socket over. Without `has_room`, it must close it before it returns. */
 typedef void accept_handler(void *context, int socket, bool is_tcp, bool has_room);
 
-typedef struct {
-    endpoints endpoints; /* for the caller to fill, before listener_start */
+struct listener {
+    struct endpoints endpoints; /* for the caller to fill, before listener_start */
     uv_poll_t polls[MAX_ENDPOINTS];
     size_t poll_count;
     uv_timer_t pause;
     int spare; /* a descriptor to give up, so that a client can be told that there is none */
     accept_handler *accepted;
     void *context;
-} listener;
+};
 
 /* Whether or not it fails, listener_stop follows. */
-bool listener_start(listener *door, uv_loop_t *loop, accept_handler *accepted, void *context,
-                    td_error *error);
+bool listener_start(struct listener *listener, uv_loop_t *loop, accept_handler *accepted,
+                    void *context, td_error *error);
 
 /* Closes the endpoints. It may be called on a zeroed listener, and twice. The listener's memory
  * must last until the loop has closed its handles. */
-void listener_stop(listener *door);
+void listener_stop(struct listener *listener);

@@ -84,12 +84,12 @@ socket_status socket_discard(int socket, struct iovec room, size_t *bytes) {
     return status_of(recv(socket, room.iov_base, room.iov_len, 0), bytes);
 }
 
-socket_status socket_send(int socket, output *out, size_t *bytes) {
+socket_status socket_send(int socket, struct output *output, size_t *bytes) {
     struct iovec pieces[PIECES_A_WRITE];
     struct msghdr header = {.msg_iov = pieces,
-                            .msg_iovlen = output_gather(out, pieces, PIECES_A_WRITE)};
+                            .msg_iovlen = output_gather(output, pieces, PIECES_A_WRITE)};
     socket_status status = status_of(sendmsg(socket, &header, MSG_NOSIGNAL), bytes);
-    output_consume(out, *bytes);
+    output_consume(output, *bytes);
     return status;
 }
 

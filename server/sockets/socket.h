@@ -22,7 +22,7 @@ socket_status socket_receive(int socket, struct iovec room, size_t *bytes,
 socket_status socket_discard(int socket, struct iovec room, size_t *bytes);
 
 /* One write, which may take no bytes. */
-socket_status socket_send(int socket, output *out, size_t *bytes);
+socket_status socket_send(int socket, struct output *output, size_t *bytes);
 
 /* Sends `fatal` if it can, with no memory from anywhere. False if the socket is full. */
 bool socket_send_fatal(int socket, const td_error *error);

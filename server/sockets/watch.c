@@ -13,109 +13,116 @@
 #define PROGRESS_BYTES KIB
 #define TRANSFER_BYTES (16 * KIB)
 
-static void note_progress(progress *transfer, bool is_under_way) {
+static void note_progress(struct progress *transfer, bool is_under_way) {
     if (!is_under_way)
-        *transfer = (progress){0};
+        *transfer = (struct progress){0};
     else if (transfer->since_ns == 0 || transfer->bytes >= PROGRESS_BYTES)
-        *transfer = (progress){.since_ns = uv_hrtime()};
+        *transfer = (struct progress){.since_ns = uv_hrtime()};
 }
 
-static bool has_stalled(const connection *peer, const progress *transfer, uint64_t now_ns) {
+static bool has_stalled(const struct connection *connection, const struct progress *transfer,
+                        uint64_t now_ns) {
     return transfer->since_ns != 0 &&
-           now_ns - transfer->since_ns > peer->session.service->settings->stall_timeout_ns;
+           now_ns - transfer->since_ns > connection->session.service->settings->stall_timeout_ns;
 }
 
 /* Without reading, only a write can show that a TCP client is gone. */
-static bool needs_probing(const connection *peer) {
-    return peer->state == OPEN &&
-           (peer->input_ended || (peer->is_tcp && !connection_wants_bytes(peer)));
+static bool needs_probing(const struct connection *connection) {
+    return connection->state == OPEN &&
+           (connection->input_ended || (connection->is_tcp && !connection_wants_bytes(connection)));
 }
 
-static void probe(connection *peer, uint64_t now_ns) {
-    if (!needs_probing(peer) || peer->session.output.unsent > 0 || now_ns < peer->alive_ns)
+static void probe(struct connection *connection, uint64_t now_ns) {
+    if (!needs_probing(connection) || connection->session.output.unsent > 0 ||
+        now_ns < connection->alive_ns)
         return;
-    msgpack_pack_array(output_notification(&peer->session.output, "alive"), 0);
-    peer->alive_ns = now_ns + ALIVE_NS;
+    msgpack_pack_array(output_notification(&connection->session.output, "alive"), 0);
+    connection->alive_ns = now_ns + ALIVE_NS;
 }
 
-static bool has_lingered(const connection *peer, uint64_t now_ns) {
-    bool settled = now_ns - peer->heard_ns > peer->silence_ns &&
-                   !(peer->is_tcp && socket_has_unacknowledged(peer->socket));
-    return settled || now_ns - peer->state_since_ns > LINGER_NS;
+static bool has_lingered(const struct connection *connection, uint64_t now_ns) {
+    bool settled = now_ns - connection->heard_ns > connection->silence_ns &&
+                   !(connection->is_tcp && socket_has_unacknowledged(connection->socket));
+    return settled || now_ns - connection->state_since_ns > LINGER_NS;
 }
 
-static uint64_t tick_ms(const connection *peer) {
-    uint64_t stall_ms = peer->session.service->settings->stall_timeout_ns / MILLISECOND;
-    return peer->state == OPEN ? MIN(TICK_MS, stall_ms / 4 + 1) : LINGER_TICK_MS;
+static uint64_t tick_ms(const struct connection *connection) {
+    uint64_t stall_ms = connection->session.service->settings->stall_timeout_ns / MILLISECOND;
+    return connection->state == OPEN ? MIN(TICK_MS, stall_ms / 4 + 1) : LINGER_TICK_MS;
 }
 
 static void on_tick(uv_timer_t *timer) {
-    connection *peer = timer->data;
+    struct connection *connection = timer->data;
     /* A socket is reported writable only when most of its buffer is free, so a slow reader's
      * progress shows only in a write that is tried regardless. */
-    peer->blocked = false;
-    connection_send(peer);
-    note_progress(&peer->sending, peer->session.output.unsent > 0 || peer->session.output.starved);
-    session_wake(&peer->session);
+    connection->blocked = false;
+    connection_send(connection);
+    note_progress(&connection->sending,
+                  connection->session.output.unsent > 0 || connection->session.output.starved);
+    session_wake(&connection->session);
     uint64_t now_ns = uv_hrtime();
-    bool deaf = has_stalled(peer, &peer->sending, now_ns);
-    if (peer->state == LINGERING && has_lingered(peer, now_ns)) {
-        connection_close(peer);
-    } else if (peer->state != CLOSED && (deaf || has_stalled(peer, &peer->receiving, now_ns))) {
-        peer->session.service->tally.stalled++;
-        log_event(LOG_WARNING, "connection %" PRIu64 " from %s: stalled: %s", peer->number,
-                  socket_peer(peer->socket).string,
+    bool deaf = has_stalled(connection, &connection->sending, now_ns);
+    if (connection->state == LINGERING && has_lingered(connection, now_ns)) {
+        connection_close(connection);
+    } else if (connection->state != CLOSED &&
+               (deaf || has_stalled(connection, &connection->receiving, now_ns))) {
+        connection->session.service->counters.stalled++;
+        log_event(LOG_WARNING, "connection %" PRIu64 " from %s: stalled: %s", connection->number,
+                  socket_peer(connection->socket).string,
                   deaf ? "it does not read its output" : "its request is half sent");
-        connection_close(peer);
-    } else if (peer->state == OPEN && !peer->session.authenticated &&
-               now_ns - peer->state_since_ns > AUTH_NS) {
-        connection_begin_closing(peer, &(td_error){TD_UNAUTHENTICATED, "no auth came within 5 s"});
+        connection_close(connection);
+    } else if (connection->state == OPEN && !connection->session.authenticated &&
+               now_ns - connection->state_since_ns > AUTH_NS) {
+        connection_begin_closing(connection,
+                                 &(td_error){TD_UNAUTHENTICATED, "no auth came within 5 s"});
     } else {
-        probe(peer, now_ns);
+        probe(connection, now_ns);
     }
 }
 
 static void on_poll(uv_poll_t *poll, int status, int events) {
-    connection *peer = poll->data;
+    struct connection *connection = poll->data;
     if (status < 0 || (events & UV_PRIORITIZED)) {
-        connection_close(peer);
+        connection_close(connection);
         return;
     }
-    peer->readable |= events & UV_READABLE;
-    peer->blocked &= !(events & UV_WRITABLE);
-    session_wake(&peer->session);
+    connection->readable |= events & UV_READABLE;
+    connection->blocked &= !(events & UV_WRITABLE);
+    session_wake(&connection->session);
 }
 
 /* libuv reports a hang-up as whichever events are being watched. Urgent data, which no client
  * sends, stands in when there is no other. */
-static void watch_socket(connection *peer, bool reads, bool writes) {
+static void watch_socket(struct connection *connection, bool reads, bool writes) {
     int events = (reads ? UV_READABLE : 0) | (writes ? UV_WRITABLE : 0);
     events = events ? events : UV_PRIORITIZED;
-    if (events != peer->watched)
-        uv_poll_start(&peer->poll, events, on_poll);
-    peer->watched = events;
+    if (events != connection->watched)
+        uv_poll_start(&connection->poll, events, on_poll);
+    connection->watched = events;
 }
 
-static void watch_time(connection *peer, bool has_part, bool has_output) {
-    note_progress(&peer->receiving, has_part);
-    note_progress(&peer->sending, has_output);
-    bool probes = needs_probing(peer);
-    if (!probes || peer->alive_ns == 0)
-        peer->alive_ns = probes ? uv_hrtime() + ALIVE_NS : 0;
+static void watch_time(struct connection *connection, bool has_part, bool has_output) {
+    note_progress(&connection->receiving, has_part);
+    note_progress(&connection->sending, has_output);
+    bool probes = needs_probing(connection);
+    if (!probes || connection->alive_ns == 0)
+        connection->alive_ns = probes ? uv_hrtime() + ALIVE_NS : 0;
 
-    if (peer->state == OPEN && peer->session.authenticated && !has_part && !has_output && !probes)
-        uv_timer_stop(&peer->timer);
-    else if (!uv_is_active((uv_handle_t *)&peer->timer))
-        uv_timer_start(&peer->timer, on_tick, tick_ms(peer), 0);
+    if (connection->state == OPEN && connection->session.authenticated && !has_part &&
+        !has_output && !probes)
+        uv_timer_stop(&connection->timer);
+    else if (!uv_is_active((uv_handle_t *)&connection->timer))
+        uv_timer_start(&connection->timer, on_tick, tick_ms(connection), 0);
 }
 
-bool connection_watch(connection *peer) {
-    bool reads = connection_wants_bytes(peer);
-    bool has_output = peer->session.output.unsent > 0 || (peer->state == CLOSING && peer->blocked);
-    bool has_part = reads && input_has_part(&peer->input);
-    bool has_moved = (has_part && peer->receiving.bytes >= TRANSFER_BYTES) ||
-                     (has_output && peer->sending.bytes >= TRANSFER_BYTES);
-    watch_socket(peer, reads, has_output);
-    watch_time(peer, has_part, has_output);
+bool connection_watch(struct connection *connection) {
+    bool reads = connection_wants_bytes(connection);
+    bool has_output = connection->session.output.unsent > 0 ||
+                      (connection->state == CLOSING && connection->blocked);
+    bool has_part = reads && input_has_part(&connection->input);
+    bool has_moved = (has_part && connection->receiving.bytes >= TRANSFER_BYTES) ||
+                     (has_output && connection->sending.bytes >= TRANSFER_BYTES);
+    watch_socket(connection, reads, has_output);
+    watch_time(connection, has_part, has_output);
     return has_moved;
 }

@@ -6,4 +6,4 @@
 
 /* At the end of each turn of a connection that is not closed. Returns whether a large message has
  * just moved on, in either direction, without being complete. */
-bool connection_watch(connection *peer);
+bool connection_watch(struct connection *connection);

@@ -9,16 +9,17 @@ bool blame(const char *key, td_error *error) {
 }
 
 /* Makes a message of the elements that the start holds whole. A name too long for it is empty. */
-static bool unpack_dropped(const message *incoming, msgpack_zone *zone, msgpack_object *root) {
+static bool unpack_dropped(const struct message *message, msgpack_zone *zone,
+                           msgpack_object *root) {
     enum { ARRAY_16 = 0xdc, ARRAY_32 = 0xdd, ELEMENTS = 4 };
     msgpack_object *items = msgpack_zone_malloc(zone, ELEMENTS * sizeof *items);
     if (!items)
         return false;
-    uint8_t tag = (uint8_t)incoming->bytes[0];
+    uint8_t tag = (uint8_t)message->bytes[0];
     size_t offset = tag == ARRAY_32 ? 5 : tag == ARRAY_16 ? 3 : 1;
     bool readable = true;
     for (size_t i = 0; i < ELEMENTS; i++) {
-        readable = readable && msgpack_unpack(incoming->bytes, incoming->length, &offset, zone,
+        readable = readable && msgpack_unpack(message->bytes, message->length, &offset, zone,
                                               &items[i]) > MSGPACK_UNPACK_CONTINUE;
         if (!readable)
             items[i] = (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {0, ""}};
@@ -29,19 +30,18 @@ static bool unpack_dropped(const message *incoming, msgpack_zone *zone, msgpack_
     return true;
 }
 
-bool decode_envelope(const message *incoming, msgpack_zone *zone, td_envelope *envelope,
+bool decode_envelope(const struct message *message, msgpack_zone *zone, td_envelope *envelope,
                      td_error *error) {
     msgpack_zone_clear(zone);
     msgpack_object root;
-    bool unpacked = incoming->dropped_length
-                        ? unpack_dropped(incoming, zone, &root)
-                        : msgpack_unpack(incoming->bytes, incoming->length, NULL, zone, &root) ==
-                              MSGPACK_UNPACK_SUCCESS;
+    bool unpacked = message->dropped_length ? unpack_dropped(message, zone, &root)
+                                            : msgpack_unpack(message->bytes, message->length, NULL,
+                                                             zone, &root) == MSGPACK_UNPACK_SUCCESS;
     if (!unpacked) /* The scanner has passed it, so nothing else can be wrong. */
         return td_fail(error, TD_OVERLOADED, "no memory to decode a message");
     if (!td_read_envelope(&root, envelope, error))
         return false;
-    if (incoming->dropped_length)
+    if (message->dropped_length)
         envelope->params = NULL;
     return envelope->kind != TD_RESPONSE ||
            td_fail(error, TD_PROTOCOL, "expected a request, got a response");
@@ -178,53 +178,54 @@ static bool decode_location(const msgpack_object *region, const msgpack_object *
            decode_count(offset, "offset", 0, &place->offset, error);
 }
 
-static bool decode_out(const msgpack_object *object, call *decoded, td_error *error) {
+static bool decode_out(const msgpack_object *object, struct call *call, td_error *error) {
     enum { REGION, OFFSET, SIZE, COUNT };
     static const char *const keys[] = {"region", "offset", "size", NULL};
     const msgpack_object *fields[COUNT];
     if (!decode_fields(object, "out", keys, fields, error))
         return false;
-    decoded->out_bytes = UINT64_MAX;
-    return (decode_location(fields[REGION], fields[OFFSET], &decoded->out, error) &&
-            (!fields[SIZE] || decode_count(fields[SIZE], "size", 0, &decoded->out_bytes, error))) ||
+    call->out_bytes = UINT64_MAX;
+    return (decode_location(fields[REGION], fields[OFFSET], &call->out, error) &&
+            (!fields[SIZE] || decode_count(fields[SIZE], "size", 0, &call->out_bytes, error))) ||
            blame("out", error);
 }
 
-static bool decode_options(const msgpack_object *object, call *decoded, td_error *error) {
+static bool decode_options(const msgpack_object *object, struct call *call, td_error *error) {
     enum { STREAM, OUT, STORE, DRY_RUN, TIMEOUT, COUNT };
     static const char *const keys[] = {"stream", "out", "store", "dry_run", "timeout_ms", NULL};
     const msgpack_object *fields[COUNT];
     bool stream;
     if (!decode_fields(object, "the options", keys, fields, error) ||
         !decode_flag(fields[STREAM], "stream", &stream, error) ||
-        !decode_flag(fields[DRY_RUN], "dry_run", &decoded->dry_run, error) ||
-        (fields[OUT] && !decode_out(fields[OUT], decoded, error)) ||
-        (fields[STORE] && !decode_name(fields[STORE], "store", &decoded->store, error)) ||
+        !decode_flag(fields[DRY_RUN], "dry_run", &call->dry_run, error) ||
+        (fields[OUT] && !decode_out(fields[OUT], call, error)) ||
+        (fields[STORE] && !decode_name(fields[STORE], "store", &call->store, error)) ||
         (fields[TIMEOUT] &&
-         !decode_count(fields[TIMEOUT], "timeout_ms", 1, &decoded->timeout_ms, error)))
+         !decode_count(fields[TIMEOUT], "timeout_ms", 1, &call->timeout_ms, error)))
         return false;
     if (stream + !!fields[OUT] + !!fields[STORE] > 1)
         return td_fail(error, TD_INVALID_ARGUMENT, "stream, out and store exclude one another");
-    decoded->delivery = stream          ? DELIVER_STREAM
-                        : fields[OUT]   ? DELIVER_OUT
-                        : fields[STORE] ? DELIVER_STORE
-                                        : DELIVER_INLINE;
+    call->delivery = stream          ? DELIVER_STREAM
+                     : fields[OUT]   ? DELIVER_OUT
+                     : fields[STORE] ? DELIVER_STORE
+                                     : DELIVER_INLINE;
     return true;
 }
 
-bool decode_call(const msgpack_object *params, bool takes_options, call *decoded, td_error *error) {
-    *decoded = (call){0};
+bool decode_call(const msgpack_object *params, bool takes_options, struct call *call,
+                 td_error *error) {
+    *call = (struct call){0};
     if (params->type != MSGPACK_OBJECT_ARRAY || params->via.array.size > 2)
         return td_fail(
             error, TD_INVALID_ARGUMENT, "expected params of [], [args] or [args, options], got %s",
             params->type == MSGPACK_OBJECT_ARRAY ? "a longer list" : td_object_kind(params));
     const msgpack_object_array *items = &params->via.array;
-    decoded->args = items->size > 0 ? &items->ptr[0] : NULL;
+    call->args = items->size > 0 ? &items->ptr[0] : NULL;
     if (items->size < 2)
         return true;
     static const char *const no_keys[] = {NULL};
     return takes_options
-               ? decode_options(&items->ptr[1], decoded, error)
+               ? decode_options(&items->ptr[1], call, error)
                : decode_fields(&items->ptr[1], "this method's options", no_keys, NULL, error);
 }
 

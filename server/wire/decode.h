@@ -10,7 +10,7 @@
 
 /* Clears the zone first. A dropped message gets no params. Fails with `protocol` or `overloaded`,
  * after which the connection cannot go on. */
-bool decode_envelope(const message *incoming, msgpack_zone *zone, td_envelope *envelope,
+bool decode_envelope(const struct message *message, msgpack_zone *zone, td_envelope *envelope,
                      td_error *error);
 
 /* Where the client wants bytes to be. */
@@ -20,7 +20,7 @@ typedef struct {
 
 typedef enum { DELIVER_INLINE, DELIVER_STREAM, DELIVER_OUT, DELIVER_STORE } delivery;
 
-typedef struct {
+struct call {
     const msgpack_object *args; /* not checked */
     delivery delivery;
     location out;
@@ -28,9 +28,10 @@ typedef struct {
     td_text store;
     bool dry_run;
     uint64_t timeout_ms; /* 0 for none */
-} call;
+};
 
-bool decode_call(const msgpack_object *params, bool takes_options, call *decoded, td_error *error);
+bool decode_call(const msgpack_object *params, bool takes_options, struct call *call,
+                 td_error *error);
 
 /* An absent map is an empty one. */
 bool decode_map(const msgpack_object *object, const char *what, msgpack_object_map *map,

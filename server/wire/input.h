@@ -21,15 +21,15 @@ enum {
 };
 
 /* Its bytes last until the next call on the input, unless `block` is retained. */
-typedef struct {
+struct message {
     const char *bytes;
     size_t length;
     void *block;           /* that holds it and little else, or NULL */
     size_t dropped_length; /* not 0 if it was dropped: then `bytes` is only its start */
-} message;
+};
 
-typedef struct {
-    budget *memory;
+struct input {
+    struct budget *budget;
     char *landing;
     td_scanner scanner;
     char *block;                /* where the bytes are, or NULL for the landing area */
@@ -37,27 +37,27 @@ typedef struct {
     bool dropping;
     size_t dropped_start_length;
     char dropped_start[DROPPED_START_BYTES];
-} input;
+};
 
-void input_init(input *in, budget *memory, char *landing, size_t max_message);
-void input_clear(input *in);
+void input_init(struct input *input, struct budget *budget, char *landing, size_t max_message);
+void input_clear(struct input *input);
 
 /* Whether it has bytes that input_next has not looked at. No more may be added until it has
  * none. */
-bool input_has_unscanned(const input *in);
+bool input_has_unscanned(const struct input *input);
 
 /* Whether a message has begun and has not been handed out. */
-bool input_has_part(const input *in);
+bool input_has_part(const struct input *input);
 
 /* Where the next bytes go, and how many may. */
-struct iovec input_room(input *in);
-void input_add(input *in, size_t bytes);
+struct iovec input_room(struct input *input);
+void input_add(struct input *input, size_t bytes);
 
 /* Fills in `next` on TD_SCAN_DONE. */
-td_scan_status input_next(input *in, message *next, td_error *error);
+td_scan_status input_next(struct input *input, struct message *next, td_error *error);
 
 /* Gives up the landing area. Fails only if the system has no memory for whole messages. */
-bool input_park(input *in, td_error *error);
+bool input_park(struct input *input, td_error *error);
 
 /* What a message of this length takes from the budget, at least. */
 size_t input_cost(size_t length);

@@ -7,55 +7,56 @@
 enum { PAGE_BYTES = 4096 };
 
 /* Packed bytes, then perhaps bytes of another block, after which the page takes no more. */
-typedef struct {
+struct page {
     list link;
     size_t length;
     void *block;
     struct iovec attached;
     char bytes[PAGE_BYTES];
-} page;
+};
 
-static page *last_page(const output *out) {
-    return list_is_empty(&out->pages) ? NULL : CONTAINER_OF(out->pages.previous, page, link);
+static struct page *last_page(const struct output *output) {
+    return list_is_empty(&output->pages) ? NULL
+                                         : CONTAINER_OF(output->pages.previous, struct page, link);
 }
 
-static page *add_page(output *out) {
-    page *fresh = budget_overdraw(out->memory, sizeof *fresh);
+static struct page *add_page(struct output *output) {
+    struct page *fresh = budget_overdraw(output->budget, sizeof *fresh);
     if (!fresh) {
-        out->sealed = out->starved = true;
-        out->unsent = out->message_start;
+        output->sealed = output->starved = true;
+        output->unsent = output->message_start;
         return NULL;
     }
     fresh->length = 0;
     fresh->block = NULL;
     fresh->attached = (struct iovec){0};
     list_init(&fresh->link);
-    list_append(&out->pages, &fresh->link);
+    list_append(&output->pages, &fresh->link);
     return fresh;
 }
 
-static void remove_page(page *spent) {
+static void remove_page(struct page *spent) {
     list_remove(&spent->link);
     block_release(spent->block);
     block_release(spent);
 }
 
 static int append(void *context, const char *bytes, size_t length) {
-    output *out = context;
-    page *open = last_page(out);
-    if (open && !open->block && !out->sealed && length == 1 && open->length < PAGE_BYTES) {
+    struct output *output = context;
+    struct page *open = last_page(output);
+    if (open && !open->block && !output->sealed && length == 1 && open->length < PAGE_BYTES) {
         open->bytes[open->length++] = *bytes; /* Most of what msgpack-c writes is single bytes. */
-        out->unsent++;
+        output->unsent++;
         return 0;
     }
-    while (length > 0 && !out->sealed) {
-        page *last = last_page(out);
-        if ((!last || last->block || last->length == PAGE_BYTES) && !(last = add_page(out)))
+    while (length > 0 && !output->sealed) {
+        struct page *last = last_page(output);
+        if ((!last || last->block || last->length == PAGE_BYTES) && !(last = add_page(output)))
             break;
         size_t part = MIN(length, PAGE_BYTES - last->length);
         memcpy(last->bytes + last->length, bytes, part);
         last->length += part;
-        out->unsent += part;
+        output->unsent += part;
         bytes += part;
         length -= part;
     }
@@ -69,26 +70,26 @@ static int append_short(void *context, const char *bytes, size_t length) {
     return 0;
 }
 
-void output_init(output *out, budget *memory) {
-    *out = (output){.memory = memory};
-    msgpack_packer_init(&out->packer, out, append);
-    list_init(&out->pages);
+void output_init(struct output *output, struct budget *budget) {
+    *output = (struct output){.budget = budget};
+    msgpack_packer_init(&output->packer, output, append);
+    list_init(&output->pages);
 }
 
-void output_clear(output *out) {
-    LIST_EACH (link, &out->pages)
-        remove_page(CONTAINER_OF(link, page, link));
-    out->unsent = out->sent = 0;
-    out->sealed = true;
+void output_clear(struct output *output) {
+    LIST_EACH (link, &output->pages)
+        remove_page(CONTAINER_OF(link, struct page, link));
+    output->unsent = output->sent = 0;
+    output->sealed = true;
 }
 
-static msgpack_packer *begin_message(output *out) {
-    out->message_start = out->unsent;
-    return &out->packer;
+static msgpack_packer *begin_message(struct output *output) {
+    output->message_start = output->unsent;
+    return &output->packer;
 }
 
-static msgpack_packer *begin_response(output *out, uint32_t id) {
-    msgpack_packer *packer = begin_message(out);
+static msgpack_packer *begin_response(struct output *output, uint32_t id) {
+    msgpack_packer *packer = begin_message(output);
     msgpack_pack_array(packer, 4);
     msgpack_pack_uint8(packer, TD_RESPONSE);
     msgpack_pack_uint32(packer, id);
@@ -108,44 +109,45 @@ static void write_error(msgpack_packer *packer, const td_error *error) {
     td_write_string(packer, error->message);
 }
 
-msgpack_packer *output_response(output *out, uint32_t id) {
-    msgpack_pack_nil(begin_response(out, id));
-    return &out->packer;
+msgpack_packer *output_response(struct output *output, uint32_t id) {
+    msgpack_pack_nil(begin_response(output, id));
+    return &output->packer;
 }
 
-msgpack_packer *output_notification(output *out, const char *name) {
-    return begin_notification(begin_message(out), name);
+msgpack_packer *output_notification(struct output *output, const char *name) {
+    return begin_notification(begin_message(output), name);
 }
 
-void output_bytes(output *out, void *block, const void *data, size_t length) {
-    msgpack_pack_bin(&out->packer, length);
+void output_bytes(struct output *output, void *block, const void *data, size_t length) {
+    msgpack_pack_bin(&output->packer, length);
     if (length <= PAGE_BYTES) {
-        append(out, data, length);
-    } else if (!out->sealed) {
-        page *last = last_page(out);
+        append(output, data, length);
+    } else if (!output->sealed) {
+        struct page *last = last_page(output);
         last->block = block_retain(block);
         last->attached = (struct iovec){(void *)data, length};
-        out->unsent += length;
+        output->unsent += length;
     }
 }
 
-void output_tensor(output *out, uint32_t id, void *block, const td_tensor *tensor) {
-    short_message *head = &out->result_head;
-    if (tensor->dtype != out->last_result.dtype || !td_same_shape(tensor, &out->last_result)) {
-        out->last_result = *tensor;
+void output_tensor(struct output *output, uint32_t id, void *block, const td_tensor *tensor) {
+    short_message *head = &output->result_head;
+    if (tensor->dtype != output->last_result.dtype ||
+        !td_same_shape(tensor, &output->last_result)) {
+        output->last_result = *tensor;
         head->length = 0;
         msgpack_packer packer = {head, append_short};
         td_write_tensor_head(&packer, tensor, 1);
         td_write_string(&packer, "data");
     }
-    output_response(out, id);
-    append(out, head->bytes, head->length);
-    output_bytes(out, block, tensor->data, td_tensor_bytes(tensor));
+    output_response(output, id);
+    append(output, head->bytes, head->length);
+    output_bytes(output, block, tensor->data, td_tensor_bytes(tensor));
 }
 
-void output_refusal(output *out, uint32_t id, const td_error *error) {
-    write_error(begin_response(out, id), error);
-    msgpack_pack_nil(&out->packer);
+void output_refusal(struct output *output, uint32_t id, const td_error *error) {
+    write_error(begin_response(output, id), error);
+    msgpack_pack_nil(&output->packer);
 }
 
 short_message pack_fatal(const td_error *error) {
@@ -154,15 +156,15 @@ short_message pack_fatal(const td_error *error) {
     return packed;
 }
 
-void output_fatal(output *out, const td_error *error) {
-    write_error(output_notification(out, "fatal"), error);
-    out->sealed = true;
+void output_fatal(struct output *output, const td_error *error) {
+    write_error(output_notification(output, "fatal"), error);
+    output->sealed = true;
 }
 
-size_t output_gather(const output *out, struct iovec *pieces, size_t capacity) {
-    size_t count = 0, skipped = out->sent, left = out->unsent;
-    for (list *link = out->pages.next; left > 0 && count + 2 <= capacity; link = link->next) {
-        page *next = CONTAINER_OF(link, page, link);
+size_t output_gather(const struct output *output, struct iovec *pieces, size_t capacity) {
+    size_t count = 0, skipped = output->sent, left = output->unsent;
+    for (list *link = output->pages.next; left > 0 && count + 2 <= capacity; link = link->next) {
+        struct page *next = CONTAINER_OF(link, struct page, link);
         const struct iovec parts[] = {{next->bytes, next->length}, next->attached};
         for (size_t i = 0; i < LENGTH_OF(parts); i++) {
             size_t start = MIN(skipped, parts[i].iov_len);
@@ -176,14 +178,14 @@ size_t output_gather(const output *out, struct iovec *pieces, size_t capacity) {
     return count;
 }
 
-void output_consume(output *out, size_t bytes) {
-    out->unsent -= bytes;
-    out->sent += bytes;
-    LIST_EACH (link, &out->pages) {
-        page *first = CONTAINER_OF(link, page, link);
-        if (out->sent < first->length + first->attached.iov_len)
+void output_consume(struct output *output, size_t bytes) {
+    output->unsent -= bytes;
+    output->sent += bytes;
+    LIST_EACH (link, &output->pages) {
+        struct page *first = CONTAINER_OF(link, struct page, link);
+        if (output->sent < first->length + first->attached.iov_len)
             break;
-        out->sent -= first->length + first->attached.iov_len;
+        output->sent -= first->length + first->attached.iov_len;
         remove_page(first);
     }
 }

@@ -15,8 +15,8 @@ typedef struct {
     char bytes[sizeof(td_error) + 64];
 } short_message;
 
-typedef struct {
-    budget *memory;
+struct output {
+    struct budget *budget;
     msgpack_packer packer;
     list pages;
     size_t unsent;
@@ -27,31 +27,31 @@ typedef struct {
     /* The last inline result, and its bytes up to the elements. The next is likely the same. */
     td_tensor last_result;
     short_message result_head;
-} output;
+};
 
-void output_init(output *out, budget *memory);
+void output_init(struct output *output, struct budget *budget);
 
 /* Forgets what is unsent, and seals it. */
-void output_clear(output *out);
+void output_clear(struct output *output);
 
 /* Each starts a message, and returns the packer for its last element: the result, or the params. */
-msgpack_packer *output_response(output *out, uint32_t id);
-msgpack_packer *output_notification(output *out, const char *name);
+msgpack_packer *output_response(struct output *output, uint32_t id);
+msgpack_packer *output_notification(struct output *output, const char *name);
 
 /* Writes a bin of bytes that lie in `block`. */
-void output_bytes(output *out, void *block, const void *data, size_t length);
+void output_bytes(struct output *output, void *block, const void *data, size_t length);
 
 /* Whole messages. */
-void output_tensor(output *out, uint32_t id, void *block, const td_tensor *tensor);
-void output_refusal(output *out, uint32_t id, const td_error *error);
+void output_tensor(struct output *output, uint32_t id, void *block, const td_tensor *tensor);
+void output_refusal(struct output *output, uint32_t id, const td_error *error);
 
 /* The whole `fatal` notification. */
 short_message pack_fatal(const td_error *error);
 
 /* Adds `fatal` as the last message. */
-void output_fatal(output *out, const td_error *error);
+void output_fatal(struct output *output, const td_error *error);
 
 /* Lists the first unsent pieces, and returns how many. */
-size_t output_gather(const output *out, struct iovec *pieces, size_t capacity);
+size_t output_gather(const struct output *output, struct iovec *pieces, size_t capacity);
 
-void output_consume(output *out, size_t bytes);
+void output_consume(struct output *output, size_t bytes);

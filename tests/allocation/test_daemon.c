@@ -20,13 +20,13 @@ static fault_plan *plan;
 static bool fails_blocks;
 
 __typeof__(budget_take) __real_budget_take, __wrap_budget_take;
-void *__wrap_budget_take(budget *memory, size_t bytes) {
-    return fails_blocks && allocation_fails() ? NULL : __real_budget_take(memory, bytes);
+void *__wrap_budget_take(struct budget *budget, size_t bytes) {
+    return fails_blocks && allocation_fails() ? NULL : __real_budget_take(budget, bytes);
 }
 
 __typeof__(budget_overdraw) __real_budget_overdraw, __wrap_budget_overdraw;
-void *__wrap_budget_overdraw(budget *memory, size_t bytes) {
-    return fails_blocks && allocation_fails() ? NULL : __real_budget_overdraw(memory, bytes);
+void *__wrap_budget_overdraw(struct budget *budget, size_t bytes) {
+    return fails_blocks && allocation_fails() ? NULL : __real_budget_overdraw(budget, bytes);
 }
 
 __typeof__(block_grow) __real_block_grow, __wrap_block_grow;
@@ -50,16 +50,16 @@ ssize_t __wrap_send(int socket, const void *bytes, size_t size, int flags) {
 static _Noreturn void serve(test_daemon *daemon) {
     char *words[] = {"tensord",      "--listen", daemon->address, "--metrics", daemon->tcp_address,
                      "--max-memory", "4M",       "--threads",     "2"};
-    static settings chosen;
+    static struct settings settings;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signal(SIGSEGV, SIG_DFL); /* cmocka's handler would go on with the tests */
-    if (!settings_parse(&chosen, COUNT_OF(words), words, &error))
+    if (!settings_parse(&settings, COUNT_OF(words), words, &error))
         abort();
     log_set_level(LOG_ERROR);
     faults = plan;
-    exit(server_run(&chosen, &error)  ? EXIT_SUCCESS
-         : error.code == TD_NO_MEMORY ? COULD_NOT_START
-                                      : EXIT_FAILURE);
+    exit(server_run(&settings, &error) ? EXIT_SUCCESS
+         : error.code == TD_NO_MEMORY  ? COULD_NOT_START
+                                       : EXIT_FAILURE);
 }
 
 static bool start(test_daemon *daemon) {

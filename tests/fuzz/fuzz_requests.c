@@ -15,14 +15,14 @@
 enum { REGION_BYTES = 256 << 10, TURNS = 12 };
 
 typedef struct {
-    session session;
-    input input;
+    struct session session;
+    struct input input;
     td_scanner heard;
     uint64_t responses;
     bool in_message;
 } client;
 
-static settings chosen;
+static struct settings settings;
 static uv_loop_t loop;
 static int memfd;
 
@@ -39,9 +39,9 @@ static void hear(client *peer, const uint8_t *bytes, size_t size) {
 }
 
 static void take_turn(client *peer) {
-    session *served = &peer->session;
+    struct session *served = &peer->session;
     session_advance(served, 0);
-    team_help(&served->service->crew, true);
+    pool_help(&served->service->pool, true);
     sessions_collect(served->service);
     while (served->output.unsent > 0) {
         struct iovec pieces[2];
@@ -53,7 +53,7 @@ static void take_turn(client *peer) {
 }
 
 static bool handle_messages(client *peer, td_error *error) {
-    message next;
+    struct message next;
     for (td_scan_status status;
          (status = input_next(&peer->input, &next, error)) != TD_SCAN_MORE;) {
         if (status == TD_SCAN_FAILED || !session_handle(&peer->session, &next, uv_hrtime(), error))
@@ -79,7 +79,7 @@ static bool receive(client *peer, const uint8_t *bytes, size_t size, td_error *e
 }
 
 static void converse(client *peer, const uint8_t *bytes, size_t size) {
-    session *served = &peer->session;
+    struct session *served = &peer->session;
     td_error error;
     bool goes_on = receive(peer, bytes, size, &error);
     if (!goes_on)
@@ -90,18 +90,18 @@ static void converse(client *peer, const uint8_t *bytes, size_t size) {
     do
         take_turn(peer);
     while (!session_is_idle(served));
-    REQUIRE(!goes_on || peer->responses == served->service->tally.requests);
+    REQUIRE(!goes_on || peer->responses == served->service->counters.requests);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     td_error error;
-    chosen.max_memory = size % 3 == 0 ? 64 * KIB : 2 * MIB;
-    service *shared = service_new(&chosen, &loop, &error);
-    REQUIRE(shared);
+    settings.max_memory = size % 3 == 0 ? 64 * KIB : 2 * MIB;
+    struct service *service = service_new(&settings, &loop, &error);
+    REQUIRE(service);
     client peer = {0};
     td_scanner_init(&peer.heard, GIB, GIB);
-    session_init(&peer.session, shared, true);
-    input_init(&peer.input, &shared->memory, shared->landing, chosen.max_message);
+    session_init(&peer.session, service, true);
+    input_init(&peer.input, &service->budget, service->landing, settings.max_message);
     REQUIRE(fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, REGION_BYTES) == 0);
     REQUIRE(regions_attach(&peer.session.regions, memfd, &error));
     REQUIRE(descriptors_push(&peer.session.descriptors, dup(memfd), &error));
@@ -111,8 +111,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     input_clear(&peer.input);
     session_destroy(&peer.session);
     uv_run(&loop, UV_RUN_DEFAULT);
-    REQUIRE(shared->tally.in_flight == 0 && shared->regions.count == 0);
-    service_free(shared);
+    REQUIRE(service->counters.in_flight == 0 && service->regions.count == 0);
+    service_free(service);
     return 0;
 }
 
@@ -121,7 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
 #define WEIGHT "{dtype: float32, shape: [16, 16, 3, 3], region: 1, offset: 0}"
 #define CONV(id) "[0, " #id ", conv, [{x: " IMAGE ", weight: w}, {store: y}]]"
 #define PAD "[0, 1, pad, [{x: " SMALL ", pads: 1}]]"
-#define FIVE(request) request request request request request
+#define FIVE(request) struct request request request request request
 
 static const char *const conversations[] = {
     "[0, 1, ping, []] [0, 2, info, [{}]] [0, 3, stats, [{}, {}]] [2, news, [1]] [0, 4, other, []]",
@@ -145,10 +145,10 @@ static const char *const conversations[] = {
 
 void set_up_target(void) {
     prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L); /* clearing one takes longer than most inputs do */
-    settings_init(&chosen);
-    chosen.threads = 2; /* for the lanes: nothing starts the second thread */
-    chosen.max_message = MIB;
-    chosen.token_length = strlen(strcpy(chosen.token, "secret"));
+    settings_init(&settings);
+    settings.threads = 2; /* for the lanes: nothing starts the second thread */
+    settings.max_message = MIB;
+    settings.token_length = strlen(strcpy(settings.token, "secret"));
     memfd = memfd_create("region", MFD_ALLOW_SEALING);
     REQUIRE(uv_loop_init(&loop) == 0 && ftruncate(memfd, REGION_BYTES) == 0 &&
             fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);

@@ -5,43 +5,43 @@
 
 #include <string.h>
 
-static budget memory;
+static struct budget budget;
 
 TEST(a_released_block_is_reused_until_it_has_sat_through_a_sweep) {
-    budget_init(&memory, 16 * MIB);
-    void *block = budget_take(&memory, 3 * MIB);
+    budget_init(&budget, 16 * MIB);
+    void *block = budget_take(&budget, 3 * MIB);
     block_release(block_retain(block));
-    assert_int_equal(memory.cached, 0);
+    assert_int_equal(budget.cached, 0);
     block_release(block);
-    budget_sweep(&memory);
-    assert_ptr_equal(budget_take(&memory, 3 * MIB), block);
+    budget_sweep(&budget);
+    assert_ptr_equal(budget_take(&budget, 3 * MIB), block);
     block_release(block);
-    budget_sweep(&memory);
-    budget_sweep(&memory);
-    assert_int_equal(memory.used + memory.cached, 0);
+    budget_sweep(&budget);
+    budget_sweep(&budget);
+    assert_int_equal(budget.used + budget.cached, 0);
 }
 
 TEST(the_cache_gives_way_and_only_an_overdraft_passes_the_limit) {
-    budget_init(&memory, 16 * MIB);
+    budget_init(&budget, 16 * MIB);
     void *blocks[200];
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        assert_non_null(blocks[i] = budget_take(&memory, 64 * KIB));
+        assert_non_null(blocks[i] = budget_take(&budget, 64 * KIB));
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         block_release(blocks[i]);
-    void *large = budget_take(&memory, 15 * MIB);
-    assert_in_range(memory.used + memory.cached, 15 * MIB, 16 * MIB);
-    assert_null(budget_take(&memory, MIB));
-    assert_null(budget_take(&memory, SIZE_MAX));
-    void *extra = budget_overdraw(&memory, 2 * MIB);
-    assert_true(extra && !budget_has_room(&memory, 0));
+    void *large = budget_take(&budget, 15 * MIB);
+    assert_in_range(budget.used + budget.cached, 15 * MIB, 16 * MIB);
+    assert_null(budget_take(&budget, MIB));
+    assert_null(budget_take(&budget, SIZE_MAX));
+    void *extra = budget_overdraw(&budget, 2 * MIB);
+    assert_true(extra && !budget_has_room(&budget, 0));
     block_release(extra);
     block_release(large);
-    budget_destroy(&memory);
+    budget_destroy(&budget);
 }
 
 TEST(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget) {
-    budget_init(&memory, 16 * MIB);
-    char *block = memcpy(budget_take(&memory, 5), "kept", 5);
+    budget_init(&budget, 16 * MIB);
+    char *block = memcpy(budget_take(&budget, 5), "kept", 5);
     for (size_t bytes = 15; bytes <= 15 * MIB; bytes *= 4) {
         assert_non_null(block = block_grow(block, 5, bytes));
         assert_true(block_capacity(block) >= bytes);
@@ -49,25 +49,27 @@ TEST(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget) {
     }
     assert_null(block_grow(block, 5, 16 * MIB));
     block_release(block);
-    budget_destroy(&memory);
+    budget_destroy(&budget);
 }
 
 TEST(forms_that_no_job_holds_are_reclaimed) {
-    store all;
-    budget_init(&memory, 16 * MIB);
-    store_init(&all, &memory);
-    stored *weight = stored_new(&all, td_text_of("w"), &(td_tensor){.dtype = TD_UINT8});
-    form *held = block_retain(form_new(&all, weight, &(derived_form){.key = 1, .bytes = 5 * MIB}));
-    assert_non_null(form_new(&all, weight, &(derived_form){.key = 2, .bytes = 5 * MIB}));
-    assert_null(form_new(&all, weight, &(derived_form){.key = 3, .bytes = 5 * MIB}));
-    assert_true(budget_make_room(&memory, 8 * MIB));
-    assert_false(budget_make_room(&memory, 12 * MIB));
-    assert_null(form_find(&all, weight, 2));
-    assert_ptr_equal(form_find(&all, weight, 1), held);
+    struct store all;
+    budget_init(&budget, 16 * MIB);
+    store_init(&all, &budget);
+    struct stored_tensor *weight =
+        stored_new(&all, td_text_of("w"), &(td_tensor){.dtype = TD_UINT8});
+    struct packing *held =
+        block_retain(packing_new(&all, weight, &(derived_form){.key = 1, .bytes = 5 * MIB}));
+    assert_non_null(packing_new(&all, weight, &(derived_form){.key = 2, .bytes = 5 * MIB}));
+    assert_null(packing_new(&all, weight, &(derived_form){.key = 3, .bytes = 5 * MIB}));
+    assert_true(budget_make_room(&budget, 8 * MIB));
+    assert_false(budget_make_room(&budget, 12 * MIB));
+    assert_null(packing_find(&all, weight, 2));
+    assert_ptr_equal(packing_find(&all, weight, 1), held);
     block_release(held);
     stored_release(weight);
-    assert_int_equal(memory.used, 0);
-    budget_destroy(&memory);
+    assert_int_equal(budget.used, 0);
+    budget_destroy(&budget);
 }
 
 int main(void) {

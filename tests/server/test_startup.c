@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static settings chosen;
+static struct settings settings;
 static td_error error;
 
 static td_code parse(const char *line) {
@@ -17,7 +17,7 @@ static td_code parse(const char *line) {
     int count = 1;
     while (rest)
         words[count++] = strsep(&rest, " ");
-    bool parsed = settings_parse(&chosen, count, words, &error);
+    bool parsed = settings_parse(&settings, count, words, &error);
     free(copy);
     return parsed ? TD_OK : error.code;
 }
@@ -25,12 +25,12 @@ static td_code parse(const char *line) {
 TEST(flags_take_sizes_and_fractions) {
     assert_int_equal(
         parse("--max-memory 1.5G --max-message=64k --stall-timeout 0.25 --log-level debug"), TD_OK);
-    assert_int_equal(chosen.max_memory, 3 << 29);
-    assert_int_equal(chosen.max_message, 65536);
-    assert_int_equal(chosen.stall_timeout_ns, 250000000);
-    assert_int_equal(chosen.log_level, LOG_DEBUG);
+    assert_int_equal(settings.max_memory, 3 << 29);
+    assert_int_equal(settings.max_message, 65536);
+    assert_int_equal(settings.stall_timeout_ns, 250000000);
+    assert_int_equal(settings.log_level, LOG_DEBUG);
     assert_int_equal(parse("--help"), TD_OK);
-    assert_int_equal(chosen.action, SHOW_HELP);
+    assert_int_equal(settings.action, SHOW_HELP);
 }
 
 TEST(a_wrong_command_line_is_told_from_other_failures) {
@@ -78,14 +78,14 @@ TEST(the_tightest_cgroup_limit_holds_in_either_version) {
     assert_int_equal(machine_memory_bytes("v1"), 2000000);
 }
 
-static bool open_at(endpoints *set, const char *text) {
+static bool open_at(struct endpoints *set, const char *text) {
     td_address address;
     assert_true(td_address_parse(text, &address, &error));
     return endpoints_open(set, &address, &error);
 }
 
 TEST(only_a_dead_socket_is_replaced_and_only_its_own_is_removed) {
-    static endpoints first = {.socket_mode = 0600}, second = {.socket_mode = 0600};
+    static struct endpoints first = {.socket_mode = 0600}, second = {.socket_mode = 0600};
     assert_int_equal(mknod("socket", S_IFSOCK | 0600, 0), 0);
     assert_true(open_at(&first, "unix:socket"));
     assert_false(open_at(&second, "unix:socket"));
@@ -100,7 +100,7 @@ TEST(only_a_dead_socket_is_replaced_and_only_its_own_is_removed) {
 }
 
 TEST(a_port_in_use_is_refused) {
-    static endpoints set;
+    static struct endpoints set;
     char text[32];
     snprintf(text, sizeof text, "tcp:127.0.0.1:%d", free_port());
     assert_true(open_at(&set, text));
@@ -109,7 +109,7 @@ TEST(a_port_in_use_is_refused) {
 }
 
 TEST(without_a_token_only_loopback_is_served) {
-    static endpoints set = {.loopback_only = true};
+    static struct endpoints set = {.loopback_only = true};
     const char *open_to_all[] = {"tcp:0.0.0.0:7470", "tcp:[::]:7470"};
     for (size_t i = 0; i < COUNT_OF(open_to_all); i++) {
         assert_false(open_at(&set, open_to_all[i]));

@@ -6,31 +6,31 @@
 
 #include "server/requests/service.h"
 
-typedef struct {
-    service *service;
+struct connections {
+    struct service *service;
     list all;
     size_t count; /* with those that are closing */
     uint64_t last_number;
     uint64_t transfer_ns; /* when a large message last moved on without being complete */
-} connections;
+};
 
-void connections_init(connections *pool, service *shared);
+void connections_init(struct connections *connections, struct service *service);
 
 /* Takes the socket over. One too many is told so, and closed. */
-void connections_add(connections *pool, int socket, bool is_tcp);
+void connections_add(struct connections *connections, int socket, bool is_tcp);
 
 /* Tells the client that there is no room, and closes the socket at once. */
-void connections_refuse(connections *pool, int socket);
+void connections_refuse(struct connections *connections, int socket);
 
 /* Gives a turn to each connection that is due. Some may be due again afterwards. */
-void connections_serve(connections *pool);
+void connections_serve(struct connections *connections);
 
 /* Whether any has a request in flight, or a response to deliver. */
-bool connections_are_busy(const connections *pool);
+bool connections_are_busy(const struct connections *connections);
 
-void connections_cancel_all(connections *pool, const char *reason);
+void connections_cancel_all(struct connections *connections, const char *reason);
 
 /* Each closes once the client has what was sent. None may be busy. */
-void connections_dismiss_all(connections *pool);
+void connections_dismiss_all(struct connections *connections);
 
-void connections_close_all(connections *pool);
+void connections_close_all(struct connections *connections);

@@ -1,4 +1,4 @@
-#include "server/requests/tally.h"
+#include "server/requests/counters.h"
 
 #include "server/base/units.h"
 
@@ -10,16 +10,16 @@ const uint64_t histogram_bounds_ns[HISTOGRAM_BOUNDS] = {
     SECOND,           3 * SECOND,       10 * SECOND,
 };
 
-bool tally_init(tally *counts, size_t methods) {
-    *counts = (tally){.methods = calloc(methods, sizeof(method_tally))};
-    return counts->methods;
+bool counters_init(struct counters *counters, size_t methods) {
+    *counters = (struct counters){.methods = calloc(methods, sizeof(struct method_counters))};
+    return counters->methods;
 }
 
-void tally_destroy(tally *counts) {
-    free(counts->methods);
+void counters_destroy(struct counters *counters) {
+    free(counters->methods);
 }
 
-void histogram_add(histogram *times, uint64_t nanoseconds) {
+void histogram_add(struct histogram *times, uint64_t nanoseconds) {
     size_t bucket = 0;
     while (bucket < HISTOGRAM_BOUNDS && nanoseconds > histogram_bounds_ns[bucket])
         bucket++;

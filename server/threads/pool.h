@@ -9,25 +9,25 @@
 #pragma once
 
 #include "server/base/list.h"
-#include "server/team/task.h"
+#include "server/threads/task.h"
 
 #include <pthread.h>
 
-typedef struct {
+struct client_queue {
     list link;    /* in the team's turns, while it has entries */
     list entries; /* those with items to claim */
-} party;
+};
 
 /* A task's place in the team. From team_submit to team_collect, the task is the team's. */
-typedef struct {
-    task task;
-    party *party;
+struct pool_entry {
+    struct task task;
+    struct client_queue *client_queue;
     list link;
     int visitors;   /* threads that are working on it */
     bool exhausted; /* its open phase has nothing left to claim */
-} team_entry;
+};
 
-typedef struct {
+struct thread_pool {
     /* Written under the lock, and read without it by threads that spin. What lies between them and
      * the lock keeps the two in different cache lines. */
     atomic_int runnable;
@@ -45,29 +45,30 @@ typedef struct {
     list turns, finished;
     int sleepers;
     bool loop_sleeps;
-} team;
+};
 
-bool team_init(team *crew, int threads, td_error *error);
-void team_destroy(team *crew);
+bool pool_init(struct thread_pool *pool, int threads, td_error *error);
+void pool_destroy(struct thread_pool *pool);
 
 /* Runs `loop` on this thread with the others at work beside it, and returns when it does. They call
  * `wake_loop` if they need it after team_rest. Without team_run, team_help does all the work. */
-void team_run(team *crew, void (*loop)(void *), void (*wake_loop)(void *), void *context);
+void pool_run(struct thread_pool *pool, void (*loop)(void *), void (*wake_loop)(void *),
+              void *context);
 
-void party_init(party *owner);
+void client_queue_init(struct client_queue *owner);
 
 /* Runs the entry's task, from its current phase, until it ends, fails or is stopped. */
-void team_submit(team *crew, party *owner, team_entry *entry);
+void pool_submit(struct thread_pool *pool, struct client_queue *owner, struct pool_entry *entry);
 
 /* Computes for one slice, or until a task has finished. At the end of a phase it waits for
  * the next, unless it is `in_a_hurry`. False if there was nothing to do. */
-bool team_help(team *crew, bool in_a_hurry);
+bool pool_help(struct thread_pool *pool, bool in_a_hurry);
 
 /* Whether the loop thread may block. If so, it will be woken when there is something for it. */
-bool team_rest(team *crew);
+bool pool_rest(struct thread_pool *pool);
 
 /* NULL if no task has finished. */
-team_entry *team_collect(team *crew);
+struct pool_entry *pool_collect(struct thread_pool *pool);
 
 /* The loop thread's own scratch memory, for task_run_alone. */
-void *team_scratch(const team *crew);
+void *pool_scratch(const struct thread_pool *pool);

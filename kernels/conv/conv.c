@@ -1,28 +1,31 @@
-#include "kernels/conv/convolution.h"
+#include "kernels/conv/nchw/select.h"
 
-typedef struct {
-    convolution work;
+struct conv_op {
+    struct convolution conv;
     td_tensor x, weight, bias;
     window_args shape;
     int64_t groups;
-} conv;
+    int algorithm;
+};
 
 static const arg_spec conv_args[] = {
-    TENSOR_ARG(conv, x, "the images, [..., C, H, W]", .least_rank = 3),
-    TENSOR_ARG(conv, weight, "the filters, [O, C/groups, KH, KW]"),
-    ARG(conv, bias, ARG_TENSOR, "what to add to each output channel, [O]", OPTIONAL),
-    STRIDE_ARG(conv),
-    PADS_ARG(conv),
-    DILATION_ARG(conv),
-    GROUPS_ARG(conv),
+    TENSOR_ARG(struct conv_op, x, "the images, [..., C, H, W]", .least_rank = 3),
+    TENSOR_ARG(struct conv_op, weight, "the filters, [O, C/groups, KH, KW]"),
+    ARG(struct conv_op, bias, ARG_TENSOR, "what to add to each output channel, [O]", OPTIONAL),
+    STRIDE_ARG(struct conv_op),
+    PADS_ARG(struct conv_op),
+    DILATION_ARG(struct conv_op),
+    GROUPS_ARG(struct conv_op),
+    ALGORITHM_ARG(struct conv_op),
 };
 
 static bool plan_conv(void *state, op_plan *plan, td_error *error) {
-    conv *op = state;
-    layer shape;
-    if (!layer_of_weight(&op->weight, op->groups, op->shape, plane_size(&op->x), &shape, error))
+    struct conv_op *op = state;
+    conv_shape shape;
+    if (!conv_shape_of_weight(&op->weight, op->groups, op->shape, plane_size(&op->x), &shape,
+                              error))
         return false;
-    if (channel_count(&op->x) != capped_product(shape.inputs, shape.groups))
+    if (channel_count(&op->x) != capped_product(shape.in_channels, shape.groups))
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "weight: %s with groups=%" PRId64 " does not fit the %" PRId64
                        " channels of x",
@@ -35,14 +38,10 @@ static bool plan_conv(void *state, op_plan *plan, td_error *error) {
         return false;
 
     shape.images = td_axes_count(&op->x, 0, op->x.rank - 3);
-    op->work = (convolution){.pass = PASS_FORWARD,
-                             .shape = shape,
-                             .x = &op->x,
-                             .weight = &op->weight,
-                             .bias = op->bias.dtype ? &op->bias : NULL};
-    plan_convolution(&op->work, plan);
+    op->conv = (struct convolution){.pass = PASS_FORWARD, .shape = shape, .weight = &op->weight};
+    plan_convolution(&op->conv, (conv_algorithm)op->algorithm, plan);
     return true;
 }
 
-DEFINE_OPERATOR(conv, conv, conv_args, plan_conv,
+DEFINE_OPERATOR(conv, struct conv_op, conv_args, plan_conv,
                 "Each filter's cross-correlation with the images, as [..., O, rows, columns].");

@@ -3,39 +3,40 @@
  * and odd columns. */
 #pragma once
 
-#include "kernels/conv/convolution.h"
+#include "kernels/conv/nchw/convolution.h"
 
 enum {
-    STENCIL_ROWS = 8,     /* positions are staged in multiples of this many rows */
-    STENCIL_TERMS = 1024, /* the most weights in a filter */
-    STAGE_BYTES = 256 << 10,
+    STENCIL_ROWS = 8,       /* positions are staged in multiples of this many rows */
+    STENCIL_WEIGHTS = 1024, /* the most weights in a filter */
+    PADDED_BYTES = 256 << 10,
 };
 
 typedef struct {
     element *data;
     int64_t plane_stride;
-    int64_t position_step; /* from a row of positions to the next */
+    int64_t position_stride; /* from a row of positions to the next */
     pair kernel;
     int64_t tap_count;
-    bool taps_follow_positions;  /* a row of taps down is as far as a row of positions down */
-    int32_t taps[STENCIL_TERMS]; /* from a position to its taps */
+    bool taps_follow_positions;    /* a row of taps down is as far as a row of positions down */
+    int32_t taps[STENCIL_WEIGHTS]; /* from a position to its taps */
 
     /* The cells that are copied, and where to. */
     range rows, columns;
     int64_t width, row_stride;
     int64_t starts[2]; /* of the first column, and of the second */
     int64_t stride, spread;
-} stage;
+} padded_planes;
 
 /* The most positions to stage at a time, or zeros if the layer does not suit a stencil. Its cells
  * are first put `spread` apart. */
-pair stage_limits(const layer *shape, pair spread) PER_VARIANT(stage_limits);
+pair stencil_limits(const conv_shape *shape, pair spread) PER_VARIANT(stencil_limits);
 
 /* Lays out and clears room for `planes`. The padding outlasts each stage_plane. */
-void prepare_stage(stage *room, element *data, const window *fitted, pair spread, int64_t planes)
-    PER_VARIANT(prepare_stage);
+void prepare_padded_planes(padded_planes *padded, element *data, const window *fitted, pair spread,
+                           int64_t planes) PER_VARIANT(prepare_padded_planes);
 
-void stage_plane(const stage *room, int64_t number, const element *plane) PER_VARIANT(stage_plane);
+void copy_padded_plane(const padded_planes *padded, int64_t number, const element *plane)
+    PER_VARIANT(copy_padded_plane);
 
 /* A guess at the time for a stencil over `size` positions of one image and group. */
 double stencil_ns(const window *fitted, pair size, int64_t inputs, int64_t outputs)

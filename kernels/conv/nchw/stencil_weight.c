@@ -1,39 +1,40 @@
 /* The weight's gradient, where a group has few filters: each tap of staged planes times `grad`.
  * A term of the sum is a band, which is as many positions of one image as are staged at a time. */
-#include "kernels/conv/stage.h"
+#include "kernels/conv/nchw/algorithms.h"
+#include "kernels/conv/nchw/padded_planes.h"
 #include "kernels/simd/shuffle.h"
 
-enum { TAPS_AT_ONCE = 9, MOST_BANDS = 1024 /* are added one after the other */ };
+enum { TAPS_AT_ONCE = 9, MAX_BANDS = 1024 /* are added one after the other */ };
 
 typedef struct {
     pair size, counts;
 } banding;
 
-static banding bands_of(const layer *shape) {
-    pair most = stage_limits(shape, (pair){1, 1}), whole = window_counts(&shape->window);
+static banding bands_of(const conv_shape *shape) {
+    pair most = stencil_limits(shape, (pair){1, 1}), whole = window_counts(&shape->window);
     pair size = {even_block_size(whole.height, most.height), smaller(whole.width, most.width)};
     return (banding){size,
                      {divide_up(whole.height, size.height), divide_up(whole.width, size.width)}};
 }
 
 /* Adds to the totals of some taps from `first` on. Past the last tap, it takes that one again. */
-static void add_taps(vec *totals, const stage *room, const element *cells, int64_t first,
+static void add_taps(vec *totals, const padded_planes *padded, const element *pixels, int64_t first,
                      const matrix *grad) {
-    int64_t count = smaller(room->tap_count - first, TAPS_AT_ONCE), taps[TAPS_AT_ONCE];
+    int64_t count = smaller(padded->tap_count - first, TAPS_AT_ONCE), taps[TAPS_AT_ONCE];
     int64_t rest = grad->columns % LANES, whole = grad->columns - rest;
     vec sums[TAPS_AT_ONCE];
     UNROLL
     for (int i = 0; i < TAPS_AT_ONCE; i++) {
-        taps[i] = room->taps[first + smaller(i, count - 1)];
+        taps[i] = padded->taps[first + smaller(i, count - 1)];
         sums[i] = vec_splat(0);
     }
-    for (int64_t row = 0; row < grad->rows; row++, cells += room->position_step) {
+    for (int64_t row = 0; row < grad->rows; row++, pixels += padded->position_stride) {
         const element *factors = grad->data + row * grad->row_stride;
         for (int64_t x = 0; x < whole; x += LANES) {
             vec factor = vec_load(factors + x);
             UNROLL
             for (int i = 0; i < TAPS_AT_ONCE; i++)
-                sums[i] = vec_fma(factor, vec_load(cells + x + taps[i]), sums[i]);
+                sums[i] = vec_fma(factor, vec_load(pixels + x + taps[i]), sums[i]);
         }
         if (rest == 0)
             continue;
@@ -41,8 +42,8 @@ static void add_taps(vec *totals, const stage *room, const element *cells, int64
         vec factor = vec_load_first(factors + whole, rest);
         UNROLL
         for (int i = 0; i < TAPS_AT_ONCE; i++) {
-            vec cell = (vec)((mask)vec_load(cells + whole + taps[i]) & mask_first(rest));
-            sums[i] = vec_fma(factor, cell, sums[i]);
+            vec pixel = (vec)((mask)vec_load(pixels + whole + taps[i]) & mask_first(rest));
+            sums[i] = vec_fma(factor, pixel, sums[i]);
         }
     }
     UNROLL
@@ -53,83 +54,86 @@ static void add_taps(vec *totals, const stage *room, const element *cells, int64
 }
 
 /* `grad` is the band's place in a plane, and `plane` counts groups through all the images. */
-static void add_band(const convolution *work, const box *cells, const stage *room, int64_t plane,
-                     matrix grad, vec *totals) {
-    const layer *shape = &work->shape;
-    int64_t inputs = length_of(cells->rows), positions = window_position_count(&shape->window);
+static void add_band(const struct convolution *conv, const struct work_item *item,
+                     const padded_planes *padded, int64_t plane, matrix grad, vec *totals) {
+    const conv_shape *shape = &conv->shape;
+    const box *region = &item->box;
+    int64_t inputs = length_of(region->rows), positions = window_position_count(&shape->window);
     for (int64_t input = 0; input < inputs; input++) {
-        int64_t channel = plane * shape->inputs + cells->rows.first + input;
-        stage_plane(room, input,
-                    (const element *)work->x->data + channel * window_cell_count(&shape->window));
+        int64_t channel = plane * shape->in_channels + region->rows.first + input;
+        copy_padded_plane(padded, input,
+                          (const element *)item->inputs[INPUT_IMAGES] +
+                              channel * window_pixel_count(&shape->window));
     }
-    grad.data += (plane * shape->outputs + cells->channels.first) * positions;
-    for (int64_t output = 0; output < length_of(cells->channels); output++) {
-        for (int64_t input = 0; input < inputs; input++, totals += room->tap_count) {
-            for (int64_t tap = 0; tap < room->tap_count; tap += TAPS_AT_ONCE)
-                add_taps(totals, room, room->data + input * room->plane_stride, tap, &grad);
+    grad.data += (plane * shape->out_channels + region->channels.first) * positions;
+    for (int64_t output = 0; output < length_of(region->channels); output++) {
+        for (int64_t input = 0; input < inputs; input++, totals += padded->tap_count) {
+            for (int64_t tap = 0; tap < padded->tap_count; tap += TAPS_AT_ONCE)
+                add_taps(totals, padded, padded->data + input * padded->plane_stride, tap, &grad);
         }
         grad.data += positions;
     }
 }
 
 /* The same band of all the images comes first, since those share a stage. */
-static void sum_group(const convolution *work, const struct work_item *item, int64_t group,
+static void sum_group(const struct convolution *conv, const struct work_item *item, int64_t group,
                       vec *totals) {
-    const layer *shape = &work->shape;
+    const conv_shape *shape = &conv->shape;
     banding bands = bands_of(shape);
     pair whole = window_counts(&shape->window);
-    matrix plane = {work->grad->data, whole.height, whole.width, whole.width, 1};
+    matrix plane = {item->inputs[INPUT_GRAD], whole.height, whole.width, whole.width, 1};
     for (int64_t term = item->k.first; term < item->k.last;) {
         int64_t band = term / shape->images;
         range rows = block_of(band / bands.counts.width, bands.size.height, whole.height);
         range columns = block_of(band % bands.counts.width, bands.size.width, whole.width);
         window fitted = {axis_part(shape->window.down, rows),
                          axis_part(shape->window.across, columns)};
-        stage room;
-        prepare_stage(&room, item->scratch, &fitted, (pair){1, 1}, length_of(item->box.rows));
+        padded_planes padded;
+        prepare_padded_planes(&padded, item->scratch, &fitted, (pair){1, 1},
+                              length_of(item->box.rows));
         for (; term < smaller((band + 1) * shape->images, item->k.last); term++)
-            add_band(work, &item->box, &room, (term - band * shape->images) * shape->groups + group,
+            add_band(conv, item, &padded, (term - band * shape->images) * shape->groups + group,
                      matrix_block(plane, rows, columns), totals);
     }
 }
 
 static void run_stencil_weight(const void *state, const struct work_item *item) {
-    const box *cells = &item->box;
-    int64_t outputs = length_of(cells->channels);
-    int64_t count = length_of(cells->rows) * length_of(cells->columns);
-    vec *totals = (vec *)(item->scratch + STAGE_BYTES / ELEMENT_BYTES);
-    for (int64_t group = cells->groups.first; group < cells->groups.last; group++) {
+    const box *region = &item->box;
+    int64_t outputs = length_of(region->channels);
+    int64_t count = length_of(region->rows) * length_of(region->columns);
+    vec *totals = (vec *)(item->scratch + PADDED_BYTES / ELEMENT_BYTES);
+    for (int64_t group = region->groups.first; group < region->groups.last; group++) {
         memset(totals, 0, (size_t)(outputs * count) * sizeof *totals);
         sum_group(state, item, group, totals);
-        element *to = item->output + (group - cells->groups.first) * item->strides.groups;
+        element *to = item->output + (group - region->groups.first) * item->strides.groups;
         for (int64_t output = 0; output < outputs; output++, to += item->strides.channels) {
             for (int64_t i = 0; i < count; i++)
-                to[i] = element_finish(vec_sum(totals[output * count + i]), false);
+                to[i] = vec_plain_nan(vec_splat(vec_sum(totals[output * count + i])))[0];
         }
     }
 }
 
 static double box_ns(const void *state, const extents *size, int64_t depth) {
     const double setup_ns = 150, total_ns = 2;
-    const layer *shape = &((const convolution *)state)->shape;
+    const conv_shape *shape = &((const struct convolution *)state)->shape;
     double band_ns = stencil_ns(&shape->window, bands_of(shape).size, size->rows, size->channels);
     double totals = (double)(size->channels * size->rows * size->columns);
     return (double)size->groups * ((double)depth * band_ns + totals * total_ns + setup_ns);
 }
 
-bool plan_stencil_weight(convolution *work, op_plan *plan) {
-    const layer *shape = &work->shape;
-    if (shape->images == 0 || stage_limits(shape, (pair){1, 1}).height == 0)
+bool plan_stencil_weight(struct convolution *conv, op_plan *plan) {
+    const conv_shape *shape = &conv->shape;
+    if (shape->images == 0 || stencil_limits(shape, (pair){1, 1}).height == 0)
         return false;
     int64_t taps = window_tap_count(&shape->window);
     pair bands = bands_of(shape).counts;
     partition_spec grid = {
-        .shape = {{1, shape->groups, shape->outputs, shape->inputs, taps}},
+        .shape = {{1, shape->groups, shape->out_channels, shape->in_channels, taps}},
         .align = {.columns = taps},
         .k = shape->images * bands.height * bands.width,
-        .max_k = MOST_BANDS,
+        .max_k = MAX_BANDS,
         .cost = box_ns,
     };
-    plan_split_k(&work->split_k, plan, &grid, (split_k_spec){.run = run_stencil_weight});
+    plan_split_k(&conv->split_k, plan, &grid, (split_k_spec){.run = run_stencil_weight});
     return true;
 }

@@ -1,8 +1,10 @@
-#include "kernels/conv/layer.h"
+#include "kernels/conv/conv_shape.h"
 
 #include "kernels/op_plan.h"
 
 #include <inttypes.h>
+
+const char *const conv_algorithm_names[] = {"auto", "direct", NULL};
 
 bool split_channels(const char *name, int64_t channels, int64_t groups, int64_t *each,
                     td_error *error) {
@@ -13,23 +15,23 @@ bool split_channels(const char *name, int64_t channels, int64_t groups, int64_t 
                    channels, name);
 }
 
-bool layer_of_weight(const td_tensor *weight, int64_t groups, window_args args, pair size,
-                     layer *shape, td_error *error) {
+bool conv_shape_of_weight(const td_tensor *weight, int64_t groups, window_args args, pair size,
+                          conv_shape *shape, td_error *error) {
     if (weight->rank != 4)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "weight: expected the shape [O, C/groups, KH, KW], got %s",
                        td_shape_phrase(weight).string);
     shape->groups = groups;
-    shape->inputs = weight->shape[1];
+    shape->in_channels = weight->shape[1];
     args.kernel = plane_size(weight);
-    return split_channels("weight", weight->shape[0], groups, &shape->outputs, error) &&
+    return split_channels("weight", weight->shape[0], groups, &shape->out_channels, error) &&
            window_fit(&args, size, false, &shape->window, error);
 }
 
-bool require_gradient(const td_tensor *grad, const td_tensor *like, const layer *shape,
+bool require_gradient(const td_tensor *grad, const td_tensor *like, const conv_shape *shape,
                       td_error *error) {
     td_tensor expected = *like;
-    expected.shape[like->rank - 3] = shape->groups * shape->outputs;
+    expected.shape[like->rank - 3] = shape->groups * shape->out_channels;
     expected.shape[like->rank - 2] = shape->window.down.count;
     expected.shape[like->rank - 1] = shape->window.across.count;
     return require_shape("grad", grad, &expected, error);
@@ -45,7 +47,8 @@ static window_axis reversed_axis(const window_axis *axis) {
                          .count = axis->size};
 }
 
-layer reversed_layer(const layer *shape) {
+conv_shape conv_shape_reversed(const conv_shape *shape) {
     window reversed = {reversed_axis(&shape->window.down), reversed_axis(&shape->window.across)};
-    return (layer){shape->images, shape->groups, shape->outputs, shape->inputs, reversed};
+    return (conv_shape){shape->images, shape->groups, shape->out_channels, shape->in_channels,
+                        reversed};
 }

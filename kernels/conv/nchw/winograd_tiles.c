@@ -1,4 +1,4 @@
-#include "kernels/conv/spectra.h"
+#include "kernels/conv/nchw/winograd_tiles.h"
 
 #include "kernels/simd/shuffle.h"
 
@@ -7,8 +7,8 @@
 enum { RUN_TILES = 8, RUN_COLUMNS = (RUN_TILES - 1) * LONG_TILE + POINTS };
 
 /* A run's cells, with channels in the lanes. A row has room for a square that starts at its end. */
-enum { BAND_PITCH = RUN_COLUMNS + LANES };
-typedef vec band[POINTS][BAND_PITCH];
+enum { BAND_STRIDE = RUN_COLUMNS + LANES };
+typedef vec band[POINTS][BAND_STRIDE];
 
 /* Tiles that lie side by side. */
 typedef struct {
@@ -23,7 +23,7 @@ static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, 
     tile_run run = {
         .tiles =
             even_block_size(smaller(planes->grid.tiles.width - column, last - first), RUN_TILES),
-        .image = planes->data + row / planes->grid.tiles.height * planes->image_step,
+        .image = planes->data + row / planes->grid.tiles.height * planes->image_stride,
         .row = planes->origin.height + row % planes->grid.tiles.height * planes->grid.tile,
         .column = planes->origin.width + column * planes->grid.tile,
     };
@@ -60,70 +60,70 @@ static void load_row(vec *to, const element *from, int64_t step, int64_t channel
     }
 }
 
-static void load_band(band cells, const tiled_planes *from, const tile_run *run, int64_t channel,
+static void load_band(band pixels, const tiled_planes *from, const tile_run *run, int64_t channel,
                       int side) {
     for (int64_t i = 0; i < side; i++) {
         int64_t row = run->row + i;
         range inside = row >= 0 && row < from->size.height ? run->inside : (range){0, 0};
         for (int64_t x = 0; x < inside.first; x++)
-            cells[i][x] = vec_splat(0);
+            pixels[i][x] = vec_splat(0);
         if (length_of(inside) > 0)
-            load_row(cells[i] + inside.first,
-                     run->image + channel * from->channel_step + row * from->row_stride +
+            load_row(pixels[i] + inside.first,
+                     run->image + channel * from->channel_stride + row * from->row_stride +
                          (run->column + inside.first),
-                     from->channel_step, from->channels - channel, length_of(inside));
+                     from->channel_stride, from->channels - channel, length_of(inside));
         for (int64_t x = inside.last; x < run->columns; x++)
-            cells[i][x] = vec_splat(0);
+            pixels[i][x] = vec_splat(0);
     }
 }
 
-ALWAYS_INLINE void to_points(element *to, int64_t to_step, const vec *from, int64_t step, int side,
-                             int points) {
+ALWAYS_INLINE void to_points(element *to, int64_t to_stride, const vec *from, int64_t step,
+                             int side, int points) {
     vec v[POINTS];
     load_points(v, (const element *)from, step * LANES, side);
     if (side == points)
-        transform_cells(v, points);
+        transform_input(v, points);
     else
         evaluate(v, side, points);
-    store_points(to, to_step, v, points);
+    store_points(to, to_stride, v, points);
 }
 
 /* Going down first lets overlapping tiles share that half of the work. */
-ALWAYS_INLINE void make_spectra(spectra to, const tiled_planes *from, range tiles, int side,
-                                int points) {
-    band cells;
+ALWAYS_INLINE void transform_tiles(point_matrices to, const tiled_planes *from, range tiles,
+                                   int side, int points) {
+    band pixels;
     int64_t step = from->grid.tile;
     for (int64_t first = tiles.first; first < tiles.last;) {
         tile_run run = run_at(from, first, tiles.last, side);
         for (int64_t channel = 0; channel < from->channels; channel += LANES) {
-            load_band(cells, from, &run, channel, side);
+            load_band(pixels, from, &run, channel, side);
             for (int64_t x = 0; x < run.columns; x++)
-                to_points((element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, &cells[0][x],
-                          BAND_PITCH, side, points);
+                to_points((element *)&pixels[0][x], sizeof pixels[0] / ELEMENT_BYTES, &pixels[0][x],
+                          BAND_STRIDE, side, points);
             for (int64_t i = 0; i < points; i++) {
-                element *row = to.data + i * points * to.point_step + channel;
+                element *row = to.data + i * points * to.point_stride + channel;
                 for (int64_t t = 0; t < run.tiles; t++)
-                    to_points(row + t * to.pitch, to.point_step, &cells[i][t * step], 1, side,
-                              points);
+                    to_points(row + t * to.row_stride, to.point_stride, &pixels[i][t * step], 1,
+                              side, points);
             }
         }
-        to.data += run.tiles * to.pitch;
+        to.data += run.tiles * to.row_stride;
         first += run.tiles;
     }
 }
 
-void input_spectra(const spectra *to, const tiled_planes *from, range tiles) {
+void transform_input_tiles(const point_matrices *to, const tiled_planes *from, range tiles) {
     if (from->grid.points == POINTS)
-        make_spectra(*to, from, tiles, POINTS, POINTS);
+        transform_tiles(*to, from, tiles, POINTS, POINTS);
     else
-        make_spectra(*to, from, tiles, FEW_POINTS, FEW_POINTS);
+        transform_tiles(*to, from, tiles, FEW_POINTS, FEW_POINTS);
 }
 
-void gradient_spectra(const spectra *to, const tiled_planes *from, range tiles) {
+void transform_gradient_tiles(const point_matrices *to, const tiled_planes *from, range tiles) {
     if (from->grid.tile == LONG_TILE)
-        make_spectra(*to, from, tiles, LONG_TILE, POINTS);
+        transform_tiles(*to, from, tiles, LONG_TILE, POINTS);
     else
-        make_spectra(*to, from, tiles, SHORT_TILE, POINTS);
+        transform_tiles(*to, from, tiles, SHORT_TILE, POINTS);
 }
 
 ALWAYS_INLINE void transposed_square(vec square[LANES], const vec *from) {
@@ -155,47 +155,47 @@ static void store_row(element *to, int64_t step, const vec *from, int64_t channe
     }
 }
 
-ALWAYS_INLINE void invert_run(band cells, spectra from, int64_t tiles, vec bias, bool rectify,
-                              int side, int points) {
+ALWAYS_INLINE void transform_output_run(band pixels, point_matrices from, int64_t tiles, vec bias,
+                                        int side, int points) {
     vec v[POINTS];
     for (int64_t i = 0; i < points; i++) {
         for (int64_t t = 0; t < tiles; t++) {
-            load_points(v, from.data + i * points * from.point_step + t * from.pitch,
-                        from.point_step, points);
-            combine_points(v, side, points);
-            store_points((element *)&cells[i][t * side], LANES, v, side);
+            load_points(v, from.data + i * points * from.point_stride + t * from.row_stride,
+                        from.point_stride, points);
+            transform_output(v, side, points);
+            store_points((element *)&pixels[i][t * side], LANES, v, side);
         }
     }
     for (int64_t x = 0; x < tiles * side; x++) {
-        load_points(v, (element *)&cells[0][x], sizeof cells[0] / ELEMENT_BYTES, points);
-        combine_points(v, side, points);
+        load_points(v, (element *)&pixels[0][x], sizeof pixels[0] / ELEMENT_BYTES, points);
+        transform_output(v, side, points);
         UNROLL
         for (int i = 0; i < side; i++)
-            cells[i][x] = vec_finish(v[i] + bias, rectify);
+            pixels[i][x] = vec_plain_nan(v[i] + bias);
     }
 }
 
-void invert_spectra(const tiled_planes *to, const spectra *from, range tiles, const element *bias,
-                    bool rectify) {
-    band cells;
+void transform_output_tiles(const tiled_planes *to, const point_matrices *from, range tiles,
+                            const element *bias) {
+    band pixels;
     for (int64_t first = tiles.first; first < tiles.last;) {
         tile_run run = run_at(to, first, tiles.last, to->grid.tile);
         range rows = indices_inside(run.row, 1, to->grid.tile, to->size.height);
         for (int64_t channel = 0; channel < to->channels; channel += LANES) {
             int64_t channels = smaller(to->channels - channel, LANES);
-            spectra part = *from;
-            part.data += (first - tiles.first) * from->pitch + channel;
+            point_matrices part = *from;
+            part.data += (first - tiles.first) * from->row_stride + channel;
             vec offsets = bias ? vec_load_first(bias + channel, channels) : vec_splat(0);
             if (to->grid.tile == LONG_TILE)
-                invert_run(cells, part, run.tiles, offsets, rectify, LONG_TILE, POINTS);
+                transform_output_run(pixels, part, run.tiles, offsets, LONG_TILE, POINTS);
             else if (to->grid.points == POINTS)
-                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE, POINTS);
+                transform_output_run(pixels, part, run.tiles, offsets, SHORT_TILE, POINTS);
             else
-                invert_run(cells, part, run.tiles, offsets, rectify, SHORT_TILE, FEW_POINTS);
-            element *planes = run.image + channel * to->channel_step;
+                transform_output_run(pixels, part, run.tiles, offsets, SHORT_TILE, FEW_POINTS);
+            element *planes = run.image + channel * to->channel_stride;
             for (int64_t i = rows.first; i < rows.last; i++)
                 store_row(planes + (run.row + i) * to->row_stride + (run.column + run.inside.first),
-                          to->channel_step, cells[i] + run.inside.first, channels,
+                          to->channel_stride, pixels[i] + run.inside.first, channels,
                           length_of(run.inside));
         }
         first += run.tiles;

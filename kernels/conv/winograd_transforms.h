@@ -17,7 +17,7 @@ ALWAYS_INLINE vec add_scaled(vec sum, element factor, vec term) {
 }
 
 /* Cells of the input, as the factors of as many products. */
-ALWAYS_INLINE void transform_cells(vec v[POINTS], int points) {
+ALWAYS_INLINE void transform_input(vec v[POINTS], int points) {
     const element a = POINT_A, b = POINT_B, aa = a * a, bb = b * b;
     if (points == FEW_POINTS) {
         vec even = v[2], odd = v[1];
@@ -38,7 +38,8 @@ ALWAYS_INLINE void transform_cells(vec v[POINTS], int points) {
 }
 
 /* The even or the odd coefficients, as a polynomial in `square`. */
-ALWAYS_INLINE vec every_other_term(const vec v[POINTS], int first, int count, element square) {
+ALWAYS_INLINE vec every_other_coefficient(const vec v[POINTS], int first, int count,
+                                          element square) {
     int last = count - 1 - (count - 1 - first) % 2;
     vec sum = v[last];
     UNROLL
@@ -50,8 +51,10 @@ ALWAYS_INLINE vec every_other_term(const vec v[POINTS], int first, int count, el
 /* The taps of a filter or the cells of a tile, as their polynomial's values at the points. */
 ALWAYS_INLINE void evaluate(vec v[POINTS], int count, int points) {
     const element a = POINT_A, b = POINT_B;
-    vec even_a = every_other_term(v, 0, count, a * a), odd_a = every_other_term(v, 1, count, a * a);
-    vec even_b = every_other_term(v, 0, count, b * b), odd_b = every_other_term(v, 1, count, b * b);
+    vec even_a = every_other_coefficient(v, 0, count, a * a),
+        odd_a = every_other_coefficient(v, 1, count, a * a);
+    vec even_b = every_other_coefficient(v, 0, count, b * b),
+        odd_b = every_other_coefficient(v, 1, count, b * b);
     v[points - 1] = v[count - 1];
     v[1] = add_scaled(even_a, a, odd_a);
     v[2] = add_scaled(even_a, -a, odd_a);
@@ -62,7 +65,7 @@ ALWAYS_INLINE void evaluate(vec v[POINTS], int count, int points) {
 }
 
 /* The transpose of `evaluate`: the products, as `count` results. */
-ALWAYS_INLINE void combine_points(vec v[POINTS], int count, int points) {
+ALWAYS_INLINE void transform_output(vec v[POINTS], int count, int points) {
     if (points == FEW_POINTS) {
         v[0] += v[1] + v[2];
         v[1] = add_scaled(v[3], POINT_A, v[1] - v[2]);

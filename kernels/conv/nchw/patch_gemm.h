@@ -2,24 +2,24 @@
  * the input's gradient. */
 #pragma once
 
-#include "kernels/conv/pack_patches.h"
+#include "kernels/conv/nchw/pack_patches.h"
 
 typedef struct {
     patch_source source; /* all of its window's positions are computed, BLOCK_COLUMNS at most */
     int64_t images;
-    range terms;
+    range k;
     const element *filters; /* term 0 of the first */
-    int64_t filter_count, filter_step;
+    int64_t filter_count, filter_stride;
     const element *bias;
-    bool rectify;
+
     element *output;
-    extents steps; /* of the output, where those along a row are 1 */
-} correlation;
+    extents strides; /* of the output, where those along a row are 1 */
+} patch_product;
 
 /* All the scratch that it takes if each filter's results are consecutive in the output. */
 enum { PATCH_SCRATCH = 2 * BLOCK_DEPTH * BLOCK_COLUMNS };
 
-void correlate(const correlation *plan, element *scratch) PER_VARIANT(correlate);
+void patch_gemm(const patch_product *plan, element *scratch) PER_VARIANT(patch_gemm);
 
 /* A guess at the time for that, in each of a box's groups. */
-double correlate_ns(const extents *size, int64_t depth, int64_t stride) PER_VARIANT(correlate_ns);
+double patch_gemm_ns(const extents *size, int64_t depth, int64_t stride) PER_VARIANT(patch_gemm_ns);

@@ -5,14 +5,23 @@
 
 typedef struct {
     int64_t images, groups;
-    int64_t inputs, outputs; /* channels, in each group */
+    int64_t in_channels, out_channels; /* channels, in each group */
     window window;
-} layer;
+} conv_shape;
 
 /* A row of a schema, for a state with an int64_t called `groups`. */
 #define GROUPS_ARG(state)                                                                         \
     ARG(state, groups, ARG_INTEGER, "how many sets the channels fall into, each convolved apart", \
         .fallback = 1, .least = 1)
+
+typedef enum { ALGORITHM_AUTO, ALGORITHM_DIRECT } conv_algorithm;
+extern const char *const conv_algorithm_names[];
+
+/* The same, for an int called `algorithm`. */
+#define ALGORITHM_ARG(state)                                             \
+    ARG(state, algorithm, ARG_CHOICE,                                    \
+        "\"direct\" rules out Winograd, which is faster but less exact", \
+        .choices = conv_algorithm_names)
 
 /* The third axis from the end. */
 static inline int64_t channel_count(const td_tensor *tensor) {
@@ -24,23 +33,23 @@ bool split_channels(const char *name, int64_t channels, int64_t groups, int64_t 
                     td_error *error);
 
 /* Takes the channels from a weight, and fits its kernel to planes of `size`. */
-bool layer_of_weight(const td_tensor *weight, int64_t groups, window_args args, pair size,
-                     layer *shape, td_error *error);
+bool conv_shape_of_weight(const td_tensor *weight, int64_t groups, window_args args, pair size,
+                          conv_shape *shape, td_error *error);
 
 /* Fails unless `grad` has the layer's output channels and planes, behind the axes that `like` has
  * before its channels. */
-bool require_gradient(const td_tensor *grad, const td_tensor *like, const layer *shape,
+bool require_gradient(const td_tensor *grad, const td_tensor *like, const conv_shape *shape,
                       td_error *error);
 
 /* The layer from the outputs back to the inputs. Its stride is 1, its sizes are those of the
  * outputs before they are spread out, and its pads may be negative. */
-layer reversed_layer(const layer *shape);
+conv_shape conv_shape_reversed(const conv_shape *shape);
 
 static inline int64_t window_tap_count(const window *fitted) {
     return fitted->down.kernel * fitted->across.kernel;
 }
 
-static inline int64_t window_cell_count(const window *fitted) {
+static inline int64_t window_pixel_count(const window *fitted) {
     return fitted->down.size * fitted->across.size;
 }
 

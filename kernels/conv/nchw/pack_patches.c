@@ -1,4 +1,4 @@
-#include "kernels/conv/pack_patches.h"
+#include "kernels/conv/nchw/pack_patches.h"
 
 #include "kernels/simd/shuffle.h"
 
@@ -9,19 +9,19 @@ enum { NEAR = 1 << 28 };
 
 /* Where each term lies, seen from a window's first tap. */
 typedef struct {
-    int64_t count, elements; /* of terms, and in the tensor */
+    int64_t count;
     int64_t planes[BLOCK_DEPTH], rows[BLOCK_DEPTH], columns[BLOCK_DEPTH];
     /* Only if `is_near`: the three as one offset, and the last two as lanes hold them. */
     bool is_near;
-    int64_t offsets[BLOCK_DEPTH], most_offset;
+    int64_t offsets[BLOCK_DEPTH], max_offset;
     lane_integer lane_rows[BLOCK_DEPTH], lane_columns[BLOCK_DEPTH];
-} term_table;
+} offset_table;
 
 /* Positions in one row. Their place is that of the first one's first tap. */
 typedef struct {
     int64_t image_start, row, column, count;
     element *to;
-    int64_t pitch;
+    int64_t row_stride;
 } segment;
 
 static bool is_near(const window_axis *axis) {
@@ -30,14 +30,14 @@ static bool is_near(const window_axis *axis) {
 }
 
 /* Counts through the terms in three digits, of which the first has no limit. */
-static void place_terms(term_table *table, const patch_source *source, int64_t first) {
+static void locate_rows(offset_table *table, const patch_source *source, int64_t first) {
     const window *fitted = &source->window;
     int64_t height = fitted->down.kernel, width = fitted->across.kernel;
     bool flipped = source->flipped_channels > 0;
     int64_t middles = flipped ? width : height, lows = flipped ? source->flipped_channels : width;
     int64_t high = first / lows / middles, middle = first / lows % middles, low = first % lows;
     for (int64_t k = 0; k < table->count; k++) {
-        table->planes[k] = (flipped ? low : high) * window_cell_count(fitted);
+        table->planes[k] = (flipped ? low : high) * window_pixel_count(fitted);
         table->rows[k] = (flipped ? height - 1 - high : middle) * fitted->down.dilation;
         table->columns[k] = (flipped ? width - 1 - middle : low) * fitted->across.dilation;
         if (++low == lows) {
@@ -48,17 +48,17 @@ static void place_terms(term_table *table, const patch_source *source, int64_t f
     }
 }
 
-static void list_terms(term_table *table, const patch_source *source, range terms) {
+static void list_offsets(offset_table *table, const patch_source *source, range terms) {
     const window *fitted = &source->window;
     table->count = length_of(terms);
-    table->elements = td_tensor_count(source->tensor);
+
     table->is_near = is_near(&fitted->down) && is_near(&fitted->across);
-    table->most_offset = 0;
-    place_terms(table, source, terms.first);
+    table->max_offset = 0;
+    locate_rows(table, source, terms.first);
     for (int64_t k = 0; table->is_near && k < table->count; k++) {
         table->offsets[k] =
             table->planes[k] + table->rows[k] * fitted->across.size + table->columns[k];
-        table->most_offset = larger(table->most_offset, table->offsets[k]);
+        table->max_offset = larger(table->max_offset, table->offsets[k]);
         table->lane_rows[k] = (lane_integer)table->rows[k];
         table->lane_columns[k] = (lane_integer)table->columns[k];
     }
@@ -66,14 +66,14 @@ static void list_terms(term_table *table, const patch_source *source, range term
 
 /* For a vector that would reach outside the tensor. */
 static __attribute__((noinline)) void
-gather_term(const patch_source *source, const term_table *table, const segment *at, int64_t k) {
+gather_row(const patch_source *source, const offset_table *table, const segment *at, int64_t k) {
     const window_axis *across = &source->window.across;
-    element *to = at->to + k * at->pitch;
+    element *to = at->to + k * at->row_stride;
     int64_t row = at->row + table->rows[k], column = at->column + table->columns[k];
     vec_store(to, vec_splat(0));
     if (row < 0 || row >= source->window.down.size)
         return;
-    const element *from = source->tensor->data;
+    const element *from = source->data;
     from += at->image_start + table->planes[k] + row * across->size;
     for (int64_t i = 0; i < smaller(at->count, LANES); i++, column += across->stride) {
         if (column >= 0 && column < across->size)
@@ -91,21 +91,22 @@ ALWAYS_INLINE vec load_every(const element *from, int64_t stride) {
 }
 
 /* Padding is read too, as whatever lies there in the tensor, and then masked. */
-ALWAYS_INLINE void pack_masked(const patch_source *source, const term_table *table,
+ALWAYS_INLINE void pack_masked(const patch_source *source, const offset_table *table,
                                const segment *at, int64_t stride) {
     const window *fitted = &source->window;
-    const element *data = source->tensor->data;
+    const element *data = source->data;
     int64_t start = at->image_start + at->row * fitted->across.size + at->column;
-    int64_t limit = table->elements - LANES * stride, pitch = at->pitch, count = table->count;
+    int64_t limit = source->elements - LANES * stride, row_stride = at->row_stride,
+            count = table->count;
     mask rows = mask_splat((lane_integer)at->row);
     mask columns = lane_numbers() * (lane_integer)stride + (lane_integer)at->column;
     lane_integer height = (lane_integer)fitted->down.size,
                  width = (lane_integer)fitted->across.size;
     element *to = at->to;
-    for (int64_t k = 0; k < count; k++, to += pitch) {
+    for (int64_t k = 0; k < count; k++, to += row_stride) {
         int64_t offset = start + table->offsets[k];
         if (offset < 0 || offset > limit) {
-            gather_term(source, table, at, k);
+            gather_row(source, table, at, k);
             continue;
         }
         mask row = rows + table->lane_rows[k], column = columns + table->lane_columns[k];
@@ -115,31 +116,32 @@ ALWAYS_INLINE void pack_masked(const patch_source *source, const term_table *tab
 }
 
 /* Whether the first vector of positions meets no padding, and can be read whole. */
-ALWAYS_INLINE bool is_interior(const patch_source *source, const term_table *table,
+ALWAYS_INLINE bool is_interior(const patch_source *source, const offset_table *table,
                                const segment *at, int64_t stride) {
     const window_axis *down = &source->window.down, *across = &source->window.across;
     int64_t last = at->column + (smaller(at->count, LANES) - 1) * stride;
     int64_t start = at->image_start + at->row * across->size + at->column;
     return at->row >= 0 && at->row + window_reach(down) <= down->size && at->column >= 0 &&
            last + window_reach(across) <= across->size &&
-           start + table->most_offset + LANES * stride <= table->elements;
+           start + table->max_offset + LANES * stride <= source->elements;
 }
 
-ALWAYS_INLINE void pack_interior(const patch_source *source, const term_table *table,
+ALWAYS_INLINE void pack_interior(const patch_source *source, const offset_table *table,
                                  const segment *at, int64_t stride) {
-    const element *from = source->tensor->data;
+    const element *from = source->data;
     from += at->image_start + at->row * source->window.across.size + at->column;
     element *to = at->to;
-    for (int64_t k = 0, count = table->count, pitch = at->pitch; k < count; k++, to += pitch)
+    for (int64_t k = 0, count = table->count, row_stride = at->row_stride; k < count;
+         k++, to += row_stride)
         vec_store(to, load_every(from + table->offsets[k], stride));
 }
 
-ALWAYS_INLINE void pack_strided(const patch_source *source, const term_table *table, segment at,
+ALWAYS_INLINE void pack_strided(const patch_source *source, const offset_table *table, segment at,
                                 int64_t stride) {
     for (; at.count > 0; at.count -= LANES, at.to += LANES, at.column += LANES * stride) {
         if (!table->is_near) {
             for (int64_t k = 0; k < table->count; k++)
-                gather_term(source, table, &at, k);
+                gather_row(source, table, &at, k);
         } else if (is_interior(source, table, &at, stride)) {
             pack_interior(source, table, &at, stride);
         } else {
@@ -148,7 +150,7 @@ ALWAYS_INLINE void pack_strided(const patch_source *source, const term_table *ta
     }
 }
 
-static void pack_row(const patch_source *source, const term_table *table, segment at) {
+static void pack_row(const patch_source *source, const offset_table *table, segment at) {
     int64_t stride = source->window.across.stride;
     if (stride == 1)
         pack_strided(source, table, at, 1);
@@ -161,26 +163,27 @@ static void pack_row(const patch_source *source, const term_table *table, segmen
 /* Each segment writes whole vectors, and the next one overwrites what was too much. */
 void pack_patches(element *to, const patch_source *source, range terms, range positions) {
     const window *fitted = &source->window;
-    term_table table;
-    list_terms(&table, source, terms);
-    int64_t total = length_of(positions), pitch = patch_pitch(total), width = fitted->across.count;
+    offset_table table;
+    list_offsets(&table, source, terms);
+    int64_t total = length_of(positions), row_stride = patch_stride(total),
+            width = fitted->across.count;
     int64_t image = positions.first / window_position_count(fitted);
     int64_t row = positions.first / width % fitted->down.count, column = positions.first % width;
 
     for (int64_t done = 0; done < total && table.count > 0; column = 0) {
-        segment at = {source->start + image * source->image_step,
+        segment at = {source->start + image * source->image_stride,
                       window_index(&fitted->down, row, 0),
                       window_index(&fitted->across, column, 0),
                       smaller(width - column, total - done),
                       to + done,
-                      pitch};
+                      row_stride};
         pack_row(source, &table, at);
         done += at.count;
         row = row + 1 == fitted->down.count ? 0 : row + 1;
         image += row == 0;
     }
     for (int64_t k = 0; total % LANES != 0 && k < table.count; k++)
-        vec_store(to + k * pitch + total, vec_splat(0));
+        vec_store(to + k * row_stride + total, vec_splat(0));
 }
 
 double patches_ns(int64_t stride, double rows, int64_t columns) {

@@ -1,0 +1,23 @@
+/* The NCHW algorithms, which docs/convolution.md describes. Each function plans one. */
+#pragma once
+
+#include "kernels/conv/nchw/convolution.h"
+
+/* These return false, and change nothing, if the shape does not suit them. */
+bool plan_winograd(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_winograd);
+bool plan_winograd_weight(struct convolution *conv, op_plan *plan)
+    PER_VARIANT(plan_winograd_weight);
+bool plan_stencil(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_stencil);
+bool plan_stencil_weight(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_stencil_weight);
+
+/* These take any shape. */
+void plan_direct(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct);
+void plan_direct_input(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct_input);
+void plan_direct_weight(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct_weight);
+
+/* Whether plan_direct is better for the input's gradient than plan_direct_input is. */
+bool prefers_gathering(const window *fitted) PER_VARIANT(prefers_gathering);
+
+/* Comes before either of those two for the input's gradient. */
+void plan_transposed_weight(const struct convolution *conv, op_plan *plan)
+    PER_VARIANT(plan_transposed_weight);

@@ -1,0 +1,36 @@
+/* What the NCHW algorithms share: the three passes of a convolution, and their operands. */
+#pragma once
+
+#include "kernels/conv/conv_shape.h"
+#include "kernels/gemm/pack.h"
+
+typedef enum { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT } convolution_pass;
+
+/* The places of the tensors among the inputs. The window slides over the first in every pass: that
+ * is `grad` for the input's gradient, and otherwise `x`. The weight's gradient takes `grad` where
+ * the other two take the weight. */
+enum { INPUT_IMAGES, INPUT_WEIGHT, INPUT_GRAD = INPUT_WEIGHT, INPUT_BIAS };
+
+/* The first member of the operator's state. */
+struct convolution {
+    struct split_k split_k;
+    convolution_pass pass;
+    conv_shape shape;
+    const td_tensor *weight; /* the argument, for op_plan.packed */
+};
+
+/* The ways to pack a weight. A key is one of these, plus PACKED_KINDS times its parameters. */
+enum { PACKED_TRANSPOSED, PACKED_WINOGRAD, PACKED_WINOGRAD_FLIPPED, PACKED_KINDS };
+
+/* The input's gradient is a forward pass too: over `grad`, with its pixels spread as far apart as
+ * the stride, and with the taps reversed. This gives that pass, or the forward pass as it is. */
+static inline conv_shape as_forward(const struct convolution *conv) {
+    return conv->pass == PASS_INPUT_GRADIENT ? conv_shape_reversed(&conv->shape) : conv->shape;
+}
+
+/* The bias from one output channel on, or NULL if there is none. */
+static inline const element *bias_from(const struct convolution *conv, const struct work_item *item,
+                                       int64_t channel) {
+    const element *bias = conv->pass == PASS_FORWARD ? item->inputs[INPUT_BIAS] : NULL;
+    return bias ? bias + channel : NULL;
+}

@@ -1,0 +1,194 @@
+/* Depthwise convolution and any other with few filters in a group, forward and for the input's
+ * gradient. There is no matrix to speak of, so each filter slides over staged planes. */
+#include "kernels/conv/nchw/algorithms.h"
+#include "kernels/conv/nchw/padded_planes.h"
+#include "kernels/simd/runs.h"
+
+enum {
+    MAX_SHARING = 3,   /* taps that share their loads */
+    MATRIX_DEPTH = 12, /* the least at which a product is quicker for the input's gradient */
+};
+
+/* One filter, over all the staged planes. */
+typedef struct {
+    const padded_planes *padded;
+    int64_t inputs;
+    const element *weights;
+    int64_t input_stride, tap_stride; /* of the weights */
+    element bias;
+
+} stencil;
+
+static pair spread_of(const struct convolution *conv) {
+    const window *fitted = &conv->shape.window;
+    return conv->pass == PASS_FORWARD ? (pair){1, 1}
+                                      : (pair){fitted->down.stride, fitted->across.stride};
+}
+
+/* Adds `count` taps that lie one below the other, as the positions do, and so share their loads. */
+ALWAYS_INLINE void add_taps(vec sums[STENCIL_ROWS], const element *region, int64_t step,
+                            const element *weights, int64_t weight_stride, int count) {
+    vec factors[MAX_SHARING];
+    UNROLL
+    for (int tap = 0; tap < count; tap++)
+        factors[tap] = vec_splat(weights[tap * weight_stride]);
+    UNROLL
+    for (int row = 0; row < STENCIL_ROWS + count - 1; row++) {
+        vec pixel = vec_load(region + row * step);
+        UNROLL
+        for (int tap = 0; tap < count; tap++) {
+            if (row >= tap && row - tap < STENCIL_ROWS)
+                sums[row - tap] = vec_fma(factors[tap], pixel, sums[row - tap]);
+        }
+    }
+}
+
+ALWAYS_INLINE void add_plane(vec sums[STENCIL_ROWS], const stencil *filter, const element *from,
+                             const element *weights) {
+    const padded_planes *padded = filter->padded;
+    int64_t step = padded->position_stride, width = padded->kernel.width, sign = filter->tap_stride;
+    int64_t tap = 0, left = padded->taps_follow_positions ? padded->kernel.height : 0;
+    for (; left >= MAX_SHARING; left -= MAX_SHARING, tap += MAX_SHARING * width) {
+        for (int64_t i = tap; i < tap + width; i++)
+            add_taps(sums, from + padded->taps[i], step, weights + i * sign, width * sign,
+                     MAX_SHARING);
+    }
+    if (left == 2) {
+        for (int64_t i = tap; i < tap + width; i++)
+            add_taps(sums, from + padded->taps[i], step, weights + i * sign, width * sign, 2);
+        return;
+    }
+    for (; tap < padded->tap_count; tap++)
+        add_taps(sums, from + padded->taps[tap], step, weights + tap * sign, 0, 1);
+}
+
+/* Computes a vector in each of STENCIL_ROWS rows, and stores `size` of that. Inlined, it has gcc
+ * prepare addresses for all its paths anew for each filter. */
+static __attribute__((noinline)) void sum_column(const stencil *filter, const element *from,
+                                                 element *to, int64_t step, pair size) {
+    vec sums[STENCIL_ROWS];
+    UNROLL
+    for (int row = 0; row < STENCIL_ROWS; row++)
+        sums[row] = vec_splat(filter->bias);
+    for (int64_t input = 0; input < filter->inputs; input++)
+        add_plane(sums, filter, from + input * filter->padded->plane_stride,
+                  filter->weights + input * filter->input_stride);
+
+    if (size.height >= STENCIL_ROWS && size.width >= LANES) {
+        UNROLL
+        for (int row = 0; row < STENCIL_ROWS; row++) {
+            __builtin_prefetch(to + (row + STENCIL_ROWS) * step, 1);
+            vec_store(to + row * step, vec_plain_nan(sums[row]));
+        }
+        return;
+    }
+    vec finished[STENCIL_ROWS];
+    UNROLL
+    for (int row = 0; row < STENCIL_ROWS; row++)
+        finished[row] = vec_plain_nan(sums[row]);
+    for (int64_t row = 0; row < smaller(size.height, STENCIL_ROWS); row++)
+        copy_run(to + row * step, (element *)&finished[row], smaller(size.width, LANES));
+}
+
+/* The last vector of a row overlaps the one before it. */
+static void slide(const stencil *filter, element *output, int64_t step, pair size,
+                  lookahead *next) {
+    for (int64_t first = 0; first < size.height; first += STENCIL_ROWS) {
+        const element *from = filter->padded->data + first * filter->padded->position_stride;
+        for (int64_t column = 0; column < size.width; column += LANES) {
+            int64_t x = larger(smaller(column, size.width - LANES), 0);
+            look_ahead(next);
+            sum_column(filter, from + x, output + first * step + x, step,
+                       (pair){size.height - first, size.width});
+        }
+    }
+}
+
+static void run_filters(const struct convolution *conv, const struct work_item *item,
+                        const padded_planes *padded, int64_t group, element *output,
+                        lookahead next) {
+    const box *region = &item->box;
+    int64_t taps = padded->tap_count, outputs = conv->shape.out_channels,
+            inputs = conv->shape.in_channels;
+    const element *weights =
+        (const element *)item->inputs[INPUT_WEIGHT] + group * outputs * inputs * taps;
+    for (int64_t channel = region->channels.first; channel < region->channels.last; channel++) {
+        const element *bias = bias_from(conv, item, group * outputs + channel);
+        stencil filter =
+            conv->pass == PASS_FORWARD
+                ? (stencil){padded, inputs, weights + channel * inputs * taps, taps, 1}
+                : (stencil){padded, outputs, weights + (channel + 1) * taps - 1, inputs * taps, -1};
+        filter.bias = bias ? *bias : 0;
+
+        slide(&filter, output + (channel - region->channels.first) * item->strides.channels,
+              item->strides.rows, (pair){length_of(region->rows), length_of(region->columns)},
+              &next);
+    }
+}
+
+/* The next group's planes, still without their place. Empty unless whole rows are staged. */
+static lookahead plan_lookahead(const padded_planes *padded, const box *region, int64_t inputs,
+                                int64_t plane) {
+    if (length_of(padded->columns) < padded->width)
+        return (lookahead){0};
+    int64_t count = length_of(padded->rows) * padded->width;
+    matrix copied = {NULL, inputs, count, plane, 1};
+    if (count == plane)
+        copied = (matrix){NULL, 1, inputs * plane, 0, 1};
+    int64_t turns = length_of(region->channels) * divide_up(length_of(region->rows), STENCIL_ROWS) *
+                    divide_up(length_of(region->columns), LANES);
+    return lookahead_over(copied, turns);
+}
+
+static void run_stencil(const void *state, const struct work_item *item) {
+    const struct convolution *conv = state;
+    const box *region = &item->box;
+    conv_shape shape = as_forward(conv);
+    window fitted = {axis_part(shape.window.down, region->rows),
+                     axis_part(shape.window.across, region->columns)};
+    padded_planes padded;
+    prepare_padded_planes(&padded, item->scratch, &fitted, spread_of(conv), shape.in_channels);
+    const element *source = item->inputs[INPUT_IMAGES];
+    int64_t plane_stride = window_pixel_count(&fitted);
+    lookahead next = plan_lookahead(&padded, region, shape.in_channels, plane_stride);
+    for (int64_t image = region->images.first; image < region->images.last; image++) {
+        element *output = item->output + (image - region->images.first) * item->strides.images;
+        for (int64_t group = region->groups.first; group < region->groups.last; group++) {
+            const element *planes =
+                source + (image * shape.groups + group) * shape.in_channels * plane_stride;
+            for (int64_t input = 0; input < shape.in_channels; input++)
+                copy_padded_plane(&padded, input, planes + input * plane_stride);
+            next.rest.data =
+                planes + shape.in_channels * plane_stride + padded.rows.first * padded.width;
+            run_filters(conv, item, &padded, group,
+                        output + (group - region->groups.first) * item->strides.groups, next);
+        }
+    }
+}
+
+static double box_ns(const void *state, const extents *size, int64_t depth) {
+    (void)depth;
+    conv_shape shape = as_forward(state);
+    pair positions = {size->rows, size->columns};
+    return stencil_ns(&shape.window, positions, shape.in_channels, 0) +
+           (double)(size->images * size->groups) *
+               stencil_ns(&shape.window, positions, shape.in_channels, size->channels);
+}
+
+bool plan_stencil(struct convolution *conv, op_plan *plan) {
+    conv_shape shape = as_forward(conv);
+    pair most = stencil_limits(&shape, spread_of(conv)), size = window_counts(&shape.window);
+    /* The input's gradient has a row of its matrix for each tap, so few channels are enough. */
+    bool has_matrix = conv->pass == PASS_INPUT_GRADIENT && shape.in_channels >= MATRIX_DEPTH;
+    if (most.height == 0 || has_matrix)
+        return false;
+    partition_spec grid = {
+        .shape = {{shape.images, shape.groups, shape.out_channels, size.height, size.width}},
+        .max = {.rows = most.height, .columns = most.width},
+        .align = {.rows = STENCIL_ROWS, .columns = LANES},
+        .k = 1, /* a stencil's sums are too short to split */
+        .cost = box_ns,
+    };
+    plan_split_k(&conv->split_k, plan, &grid, (split_k_spec){.run = run_stencil});
+    return true;
+}

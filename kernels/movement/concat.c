@@ -32,7 +32,7 @@ static void copy_operand(const band *at, const td_tensor *operand, range columns
 /* The result is one plane, with a row for each place along the axes before `axis`. */
 static void concat_tile(const void *state, const struct tile *tile) {
     const concat *op = state;
-    for (band at = {0}; next_band(tile, BAND_CELLS, &at);) {
+    for (band at = {0}; next_band(tile, BAND_ELEMENTS, &at);) {
         copy_operand(&at, &op->a, (range){0, op->a_columns});
         copy_operand(&at, &op->b, (range){op->a_columns, op->a_columns + op->b_columns});
     }

@@ -79,7 +79,7 @@ static void transpose_block(element *scratch, transposition block) {
         copy_block(staged,
                    (block_source){block.from, .row_stride = block.from_stride, .column_stride = 1},
                    (extent){1, block.columns, block.rows});
-        block.from = staged.cells;
+        block.from = staged.data;
         block.from_stride = staged.row_stride;
     }
     if (block.rows < LANES || !is_crowded(block.to_stride)) {
@@ -88,7 +88,7 @@ static void transpose_block(element *scratch, transposition block) {
     }
     block_target result = {block.to, .row_stride = block.to_stride},
                  staged = {scratch, .row_stride = block.columns};
-    block.to = staged.cells;
+    block.to = staged.data;
     block.to_stride = staged.row_stride;
     transpose(&block);
     copy_block(result, source_of(staged), (extent){1, block.rows, block.columns});

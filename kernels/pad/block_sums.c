@@ -5,11 +5,11 @@
 
 #include <math.h>
 
-/* The sums of `count` neighbouring cells, LANES at most, in the first lanes. */
+/* The sums of `count` neighbouring elements, LANES at most, in the first lanes. */
 typedef vec sum_function(const element *x, const block_sums *from, int64_t count);
 
-ALWAYS_INLINE void put(element *y, vec sums, int64_t count, bool adding) {
-    if (adding)
+ALWAYS_INLINE void put(element *y, vec sums, int64_t count, bool accumulate) {
+    if (accumulate)
         sums += count == 1 ? vec_splat(*y) : vec_load_up_to(y, count);
     if (count == LANES)
         vec_store(y, vec_plain_nan(sums));
@@ -17,29 +17,29 @@ ALWAYS_INLINE void put(element *y, vec sums, int64_t count, bool adding) {
         vec_store_first(y, vec_plain_nan(sums), count);
 }
 
-/* `width` is how many cells `sum` can take at once. */
+/* `width` is how many elements `sum` can take at once. */
 ALWAYS_INLINE void sum_row(element *y, const element *x, const block_sums *from, int64_t columns,
-                           bool adding, sum_function *sum, int64_t width) {
-    int64_t step = from->first.column_stride, i = 0;
+                           bool accumulate, sum_function *sum, int64_t width) {
+    int64_t stride = from->first.column_stride, i = 0;
     for (; i + width <= columns; i += width)
-        put(y + i, sum(x + i * step, from, width), width, adding);
+        put(y + i, sum(x + i * stride, from, width), width, accumulate);
     int64_t rest = columns % width;
     if (rest > 0)
-        put(y + i, sum(x + i * step, from, rest), rest, adding);
+        put(y + i, sum(x + i * stride, from, rest), rest, accumulate);
 }
 
-ALWAYS_INLINE void each_sum(block_target to, block_sums from, extent size, bool adding,
+ALWAYS_INLINE void each_sum(block_target to, block_sums from, extent size, bool accumulate,
                             sum_function *sum, int64_t width) {
     for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_stride;
-        const element *x = from.first.cells + plane * from.first.plane_stride;
+        element *y = to.data + plane * to.plane_stride;
+        const element *x = from.first.data + plane * from.first.plane_stride;
         for (int64_t row = 0; row < size.rows; row++)
             sum_row(y + row * to.row_stride, x + row * from.first.row_stride, &from, size.columns,
-                    adding, sum, width);
+                    accumulate, sum, width);
     }
 }
 
-/* These two add in the same order, so that either may take any cell. */
+/* These two add in the same order, so that either may take any element. */
 
 ALWAYS_INLINE vec sum_one(const element *x, const block_sums *from, int64_t count) {
     (void)count;
@@ -70,7 +70,7 @@ ALWAYS_INLINE vec sum_mirrored(const element *x, const block_sums *from, int64_t
     return vec_reverse(sum_side_by_side(x - (LANES - 1), from, LANES));
 }
 
-/* In the rest, a cell's addends touch each other, and are first summed downwards. */
+/* In the functions below, an element's addends are contiguous in a row. Rows are summed first. */
 
 /* The processor does not see that rows which are read side by side make one stream. */
 ALWAYS_INLINE vec load_ahead(const element *x, int64_t count) {
@@ -97,9 +97,9 @@ ALWAYS_INLINE vec add_pairs(vec a, vec b) {
     return vec_evens(a, b) + vec_odds(a, b);
 }
 
-/* The sums of LANES pairs, or of as many as lie in `cells`. */
-ALWAYS_INLINE vec pairs_at(const element *x, addends down, int64_t cells) {
-    return add_pairs(sum_down(x, down, cells), sum_down(x + LANES, down, cells - LANES));
+/* The sums of LANES pairs, or of as many as lie in `count` elements. */
+ALWAYS_INLINE vec pairs_at(const element *x, addends down, int64_t count) {
+    return add_pairs(sum_down(x, down, count), sum_down(x + LANES, down, count - LANES));
 }
 
 ALWAYS_INLINE vec sum_twos(const element *x, const block_sums *from, int64_t count) {
@@ -129,75 +129,76 @@ ALWAYS_INLINE vec sum_threes(const element *x, const block_sums *from, int64_t c
     return EVERY_THIRD(a, b, c, 0) + EVERY_THIRD(a, b, c, 1) + EVERY_THIRD(a, b, c, 2);
 }
 
-static void sum_touching(block_target to, block_sums from, extent size, bool adding) {
+static void sum_contiguous(block_target to, block_sums from, extent size, bool accumulate) {
     int64_t group = from.first.column_stride == from.across.count ? from.across.count : 0;
-    if (group == 2 && from.down.count == 2 && !adding)
+    if (group == 2 && from.down.count == 2 && !accumulate)
         each_sum(to, from, size, false, sum_squares, LANES);
     else if (group == 2)
-        each_sum(to, from, size, adding, sum_twos, LANES);
+        each_sum(to, from, size, accumulate, sum_twos, LANES);
     else if (group == 3)
-        each_sum(to, from, size, adding, sum_threes, LANES);
+        each_sum(to, from, size, accumulate, sum_threes, LANES);
     else if (group == 4)
-        each_sum(to, from, size, adding, sum_fours, LANES);
+        each_sum(to, from, size, accumulate, sum_fours, LANES);
     else
-        each_sum(to, from, size, adding, sum_wide, 1);
+        each_sum(to, from, size, accumulate, sum_wide, 1);
 }
 
-static void sum_apart(block_target to, block_sums from, extent size, bool adding) {
-    int64_t step = from.first.column_stride, done = 0;
-    if (step == 1 && size.columns > 1) {
-        each_sum(to, from, size, adding, sum_side_by_side, LANES);
+static void sum_strided(block_target to, block_sums from, extent size, bool accumulate) {
+    int64_t stride = from.first.column_stride, done = 0;
+    if (stride == 1 && size.columns > 1) {
+        each_sum(to, from, size, accumulate, sum_side_by_side, LANES);
         return;
     }
-    if (step == -1 && size.columns >= LANES) {
+    if (stride == -1 && size.columns >= LANES) {
         done = size.columns / LANES * LANES;
-        each_sum(to, from, (extent){size.planes, size.rows, done}, adding, sum_mirrored, LANES);
+        each_sum(to, from, (extent){size.planes, size.rows, done}, accumulate, sum_mirrored, LANES);
     }
-    from.first.cells += done * step;
+    from.first.data += done * stride;
     size.columns -= done;
-    each_sum(target_at(to, 0, done), from, size, adding, sum_one, 1);
+    each_sum(target_at(to, 0, done), from, size, accumulate, sum_one, 1);
 }
 
-void sum_block(block_target to, block_sums from, extent size, bool adding) {
+void sum_block(block_target to, block_sums from, extent size, bool accumulate) {
     bool single = from.down.count == 1 && from.across.count == 1;
     lengthen_inner_loop(&to, &from.first, &size);
-    if (single && !adding)
+    if (single && !accumulate)
         copy_block(to, from.first, size);
     else if (single && size.columns == 1)
         each_sum(to, (block_sums){from.first, {1}, {1}}, (extent){size.planes, size.rows, 1}, true,
                  sum_one, 1);
     else if (from.across.count > 1 && from.across.stride == 1)
-        sum_touching(to, from, size, adding);
+        sum_contiguous(to, from, size, accumulate);
     else
-        sum_apart(to, from, size, adding);
+        sum_strided(to, from, size, accumulate);
 }
 
-ALWAYS_INLINE void each_row_with_strays(block_target to, block_sums from, extent size, bool adding,
-                                        const strays *extra) {
-    const stray_addend *last = extra->items + extra->count;
+ALWAYS_INLINE void each_row_with_borders(block_target to, block_sums from, extent size,
+                                         bool accumulate, const struct border_addends *extra) {
+    const border_addend *last = extra->items + extra->count;
     for (int64_t plane = 0; plane < size.planes; plane++) {
-        element *y = to.cells + plane * to.plane_stride;
-        const element *x = from.first.cells + plane * from.first.plane_stride;
+        element *y = to.data + plane * to.plane_stride;
+        const element *x = from.first.data + plane * from.first.plane_stride;
         for (int64_t row = 0; row < size.rows;
              row++, y += to.row_stride, x += from.first.row_stride) {
-            if (from.down.count == 1 && !adding)
+            if (from.down.count == 1 && !accumulate)
                 copy_run(y, x, size.columns);
             else
-                sum_row(y, x, &from, size.columns, adding, sum_side_by_side, LANES);
-            for (const stray_addend *stray = extra->items; stray < last; stray++) {
-                element sum = y[stray->column];
+                sum_row(y, x, &from, size.columns, accumulate, sum_side_by_side, LANES);
+            for (const border_addend *addend = extra->items; addend < last; addend++) {
+                element sum = y[addend->column];
                 for (int64_t down = 0; down < from.down.count; down++)
-                    sum += x[down * from.down.stride + stray->source];
-                y[stray->column] = __builtin_expect(isnan(sum), 0) ? NAN : sum;
+                    sum += x[down * from.down.stride + addend->source];
+                y[addend->column] = __builtin_expect(isnan(sum), 0) ? NAN : sum;
             }
         }
     }
 }
 
-void sum_block_with_strays(block_target to, block_sums from, extent size, bool adding,
-                           const strays *extra) {
-    if (from.down.count == 1 && !adding)
-        each_row_with_strays(to, (block_sums){from.first, {1}, {1}}, size, false, extra);
+void sum_block_with_borders(block_target to, block_sums from, extent size, bool accumulate,
+                            const struct border_addends *extra) {
+    if (from.down.count == 1 && !accumulate)
+        each_row_with_borders(to, (block_sums){from.first, {1}, {1}}, size, false, extra);
     else
-        each_row_with_strays(to, (block_sums){from.first, from.down, {1}}, size, adding, extra);
+        each_row_with_borders(to, (block_sums){from.first, from.down, {1}}, size, accumulate,
+                              extra);
 }

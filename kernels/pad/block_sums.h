@@ -1,15 +1,15 @@
-/* Sums over a small grid of cells, for each cell of a block. */
+/* Sums over a small grid of elements, for each element of a block. */
 #pragma once
 
 #include "kernels/movement/blocks.h"
 
-/* `count` cells that are summed, each `stride` elements after the one before. */
+/* `count` elements that are summed, each `stride` elements after the one before. */
 typedef struct {
     int64_t count, stride;
 } addends;
 
 /* More than these along one axis would lose precision. */
-enum { MOST_ADDENDS = 256 };
+enum { MAX_ADDENDS = 256 };
 
 typedef struct {
     block_source first; /* of each sum's addends */
@@ -17,21 +17,22 @@ typedef struct {
 } block_sums;
 
 /* Writes the sums, or adds them to what is there. Their bits do not depend on `size`. */
-void sum_block(block_target to, block_sums from, extent size, bool adding) PER_VARIANT(sum_block);
+void sum_block(block_target to, block_sums from, extent size, bool accumulate)
+    PER_VARIANT(sum_block);
 
 /* One more addend for a column, `source` elements after its row's first. */
 typedef struct {
     int64_t column, source;
-} stray_addend;
+} border_addend;
 
-enum { MOST_STRAYS = 16 };
+enum { MAX_BORDER_ADDENDS = 16 };
 
-typedef struct {
+struct border_addends {
     int count;
-    stray_addend items[MOST_STRAYS];
-} strays;
+    border_addend items[MAX_BORDER_ADDENDS];
+};
 
-/* The same for neighbouring columns with one addend across, but for some strays. These would cost a
- * pass each as blocks of their own. */
-void sum_block_with_strays(block_target to, block_sums from, extent size, bool adding,
-                           const strays *extra) PER_VARIANT(sum_block_with_strays);
+/* As sum_block, for contiguous columns with one addend across, plus a few `extra` ones from the
+ * borders. As blocks of their own, those would cost a pass each. */
+void sum_block_with_borders(block_target to, block_sums from, extent size, bool accumulate,
+                            const struct border_addends *extra) PER_VARIANT(sum_block_with_borders);

@@ -9,29 +9,29 @@
 /* An axis whose borders are one run each. They may be empty. */
 typedef struct {
     pad_run runs[3];
-} frame;
+} borders;
 
-typedef struct {
+struct pad {
     td_tensor x;
     sides pads;
     int mode;
     double value;
-    padding map;
+    struct padding map;
     element constant;
-    bool framed;      /* on both axes, with rows that are worth a pass each */
-    bool copies_rows; /* those above and below are one run each of the kept ones */
-    frame down, across;
-} pad;
-
-static const arg_spec pad_args[] = {
-    PLANES_ARG(pad, x, "the planes to pad"),
-    PAD_SIDES_ARG(pad),
-    PAD_MODE_ARG(pad),
-    ARG(pad, value, ARG_FLOAT, "the constant, for that mode"),
+    bool has_simple_borders; /* on both axes, with rows that are worth a pass each */
+    bool copies_rows;        /* those above and below are one run each of the kept ones */
+    borders down, across;
 };
 
-/* The cells to take from the input. Any others repeat them, and are quicker to copy in bulk. */
-static int64_t leading_cells(const pad_axis *axis, int64_t count) {
+static const arg_spec pad_args[] = {
+    PLANES_ARG(struct pad, x, "the planes to pad"),
+    PAD_SIDES_ARG(struct pad),
+    PAD_MODE_ARG(struct pad),
+    ARG(struct pad, value, ARG_FLOAT, "the constant, for that mode"),
+};
+
+/* How many elements to take from the input. The rest repeat them, and are copied in bulk. */
+static int64_t first_period(const struct pad_axis *axis, int64_t count) {
     return count > 2 * axis->period ? axis->period : count;
 }
 
@@ -42,98 +42,100 @@ static void repeat_columns(block_target y, extent size, int64_t done) {
     }
 }
 
-static block_source source_of_runs(const pad *op, const element *x, pad_run down, pad_run across) {
+static block_source source_of_runs(const struct pad *op, const element *x, pad_run down,
+                                   pad_run across) {
     if (down.source == PAD_NO_SOURCE || across.source == PAD_NO_SOURCE)
         return (block_source){&op->constant};
     int64_t width = op->map.across.size;
     return (block_source){x + down.source * width + across.source, op->map.down.size * width,
-                          down.step * width, across.step};
+                          down.stride * width, across.stride};
 }
 
-/* Narrow borders take longer to pick out than the cells between them to fill. */
-static bool is_filled_first(const pad *op, const band *at) {
+/* For narrow rows, it is quicker to fill the whole band with the constant than just its borders. */
+static bool is_filled_first(const struct pad *op, const band *at) {
     return op->map.across.mode == PAD_CONSTANT && at->size.columns <= NARROW_ROW;
 }
 
 /* A run of rows, from `row` of the band on, makes a block with each run of columns. */
-static void pad_rows(const pad *op, const element *x, const band *at, int64_t row, pad_run down) {
-    int64_t columns = leading_cells(&op->map.across, at->size.columns);
+static void pad_rows(const struct pad *op, const element *x, const band *at, int64_t row,
+                     pad_run down) {
+    int64_t columns = first_period(&op->map.across, at->size.columns);
     pad_run across;
     for (int64_t column = 0; column < columns; column += across.count) {
         across = pad_run_at(&op->map.across, at->column + column, at->column + columns);
         block_source from = source_of_runs(op, x, down, across);
-        if (from.cells != &op->constant || !is_filled_first(op, at))
+        if (from.data != &op->constant || !is_filled_first(op, at))
             copy_block(target_at(at->output, row, column), from,
                        (extent){at->size.planes, down.count, across.count});
     }
 }
 
 /* The kept rows come first, so that the others can be copies of them, borders and all. */
-static void pad_whole_planes(const pad *op, const element *x, const band *at) {
+static void pad_whole_planes(const struct pad *op, const element *x, const band *at) {
     pad_run top = op->down.runs[0], kept = op->down.runs[1], bottom = op->down.runs[2];
     int64_t planes = at->size.planes, width = at->size.columns;
     block_target y = target_at(at->output, top.count, 0);
     pad_rows(op, x, at, top.count, kept);
-    repeat_columns(y, (extent){planes, kept.count, width}, leading_cells(&op->map.across, width));
+    repeat_columns(y, (extent){planes, kept.count, width}, first_period(&op->map.across, width));
 
     block_source above = source_of(target_at(y, top.source - kept.source, 0));
     block_source below = source_of(target_at(y, bottom.source - kept.source, 0));
-    above.row_stride *= top.step;
-    below.row_stride *= bottom.step;
+    above.row_stride *= top.stride;
+    below.row_stride *= bottom.stride;
     copy_block(at->output, above, (extent){planes, top.count, width});
     copy_block(target_at(y, kept.count, 0), below, (extent){planes, bottom.count, width});
 }
 
-static void pad_band(const pad *op, const element *x, const band *at) {
+static void pad_band(const struct pad *op, const element *x, const band *at) {
     x += at->plane * op->map.down.size * op->map.across.size;
     if (op->copies_rows && at->size.rows == op->map.down.length) {
         pad_whole_planes(op, x, at);
         return;
     }
-    int64_t rows = leading_cells(&op->map.down, at->size.rows), width = at->size.columns;
+    int64_t rows = first_period(&op->map.down, at->size.rows), width = at->size.columns;
     if (is_filled_first(op, at))
-        fill_run(at->output.cells, op->constant, at->size.planes * at->size.rows * width);
+        fill_run(at->output.data, op->constant, at->size.planes * at->size.rows * width);
     pad_run down;
     for (int64_t row = 0; row < rows; row += down.count) {
         down = pad_run_at(&op->map.down, at->row + row, at->row + rows);
         pad_rows(op, x, at, row, down);
     }
     repeat_columns(at->output, (extent){at->size.planes, rows, width},
-                   leading_cells(&op->map.across, width));
+                   first_period(&op->map.across, width));
     repeat_columns(at->output, (extent){at->size.planes, 1, at->size.rows * width}, rows * width);
 }
 
-/* Writes whole vectors, one at least. */
-ALWAYS_INLINE void spill_run(element *to, const element *from, int64_t step, int64_t count) {
+/* Copies a run in whole vectors, so it may write up to a vector past its end. */
+ALWAYS_INLINE void overrun(element *to, const element *from, int64_t stride, int64_t count) {
     int64_t i = 0;
     do {
-        vec_store(to + i, step == 0  ? vec_splat(*from)
-                          : step > 0 ? vec_load(from + i)
-                                     : vec_reverse(vec_load(from - i - (LANES - 1))));
+        vec_store(to + i, stride == 0  ? vec_splat(*from)
+                          : stride > 0 ? vec_load(from + i)
+                                       : vec_reverse(vec_load(from - i - (LANES - 1))));
         i += LANES;
     } while (i < count);
 }
 
-static void pad_one_row(const pad *op, const struct tile *tile, element *y) {
+static void pad_one_row(const struct pad *op, const struct tile *tile, element *y) {
     int64_t height = op->map.down.length, width = tile->columns;
     int64_t row = tile->row + (y - (element *)tile->output) / width;
     pad_band(op, tile->sources[0],
              &(band){row / height, row % height, 0, {1, 1, width}, {y, 0, width}});
 }
 
-/* The usual case, in one pass: each store runs over into cells that the next one writes. Only
+/* The usual case, in one pass: each store runs over into elements that the next one writes. Only
  * the few rows at the ends of the tile or its source cannot afford that. */
-ALWAYS_INLINE void pad_framed(const pad *op, const struct tile *tile, pad_mode mode) {
-    int64_t step = mode == PAD_CIRCULAR ? 1 : mode == PAD_REFLECT ? -1 : 0;
+ALWAYS_INLINE void pad_in_one_pass(const struct pad *op, const struct tile *tile, pad_mode mode) {
+    int64_t stride = mode == PAD_CIRCULAR ? 1 : mode == PAD_REFLECT ? -1 : 0;
     pad_run left = op->across.runs[0], kept = op->across.runs[1], right = op->across.runs[2];
     int64_t width = op->map.across.size, plane = op->map.down.size * width, columns = tile->columns;
-    int64_t first_safe = step < 0 ? LANES : 0, last_safe = tile->planes * plane - width - LANES;
+    int64_t first_safe = stride < 0 ? LANES : 0, last_safe = tile->planes * plane - width - LANES;
     const element *x = tile->sources[0], constant = op->constant;
     element *y = tile->output, *end = y + tile->count;
     int64_t skipped = tile->row;
     for (int64_t base = 0; y < end; base += plane) {
         for (const pad_run *down = op->down.runs; down < op->down.runs + 3; down++) {
-            int64_t first = smaller(skipped, down->count), row_stride = down->step * width;
+            int64_t first = smaller(skipped, down->count), row_stride = down->stride * width;
             element *stop = y + smaller((down->count - first) * columns, end - y);
             skipped -= first;
             if (mode == PAD_CONSTANT && down->source == PAD_NO_SOURCE) {
@@ -147,41 +149,41 @@ ALWAYS_INLINE void pad_framed(const pad *op, const struct tile *tile, pad_mode m
                     pad_one_row(op, tile, y);
                     continue;
                 }
-                spill_run(y, mode == PAD_CONSTANT ? &constant : x + at + left.source, step,
-                          left.count);
-                spill_run(y + left.count, x + at + kept.source, 1, kept.count);
-                spill_run(y + left.count + kept.count,
-                          mode == PAD_CONSTANT ? &constant : x + at + right.source, step,
-                          right.count);
+                overrun(y, mode == PAD_CONSTANT ? &constant : x + at + left.source, stride,
+                        left.count);
+                overrun(y + left.count, x + at + kept.source, 1, kept.count);
+                overrun(y + left.count + kept.count,
+                        mode == PAD_CONSTANT ? &constant : x + at + right.source, stride,
+                        right.count);
             }
         }
     }
 }
 
 static void pad_tile(const void *state, const struct tile *tile) {
-    const pad *op = state;
-    if (!op->framed || tile->columns < op->map.across.length) {
-        for (band at = {0}; next_band(tile, BAND_CELLS, &at);)
+    const struct pad *op = state;
+    if (!op->has_simple_borders || tile->columns < op->map.across.length) {
+        for (band at = {0}; next_band(tile, BAND_ELEMENTS, &at);)
             pad_band(op, tile->sources[0], &at);
     } else if (op->map.across.mode == PAD_CONSTANT) {
-        pad_framed(op, tile, PAD_CONSTANT);
+        pad_in_one_pass(op, tile, PAD_CONSTANT);
     } else if (op->map.across.mode == PAD_REPLICATE) {
-        pad_framed(op, tile, PAD_REPLICATE);
+        pad_in_one_pass(op, tile, PAD_REPLICATE);
     } else if (op->map.across.mode == PAD_REFLECT) {
-        pad_framed(op, tile, PAD_REFLECT);
+        pad_in_one_pass(op, tile, PAD_REFLECT);
     } else {
-        pad_framed(op, tile, PAD_CIRCULAR);
+        pad_in_one_pass(op, tile, PAD_CIRCULAR);
     }
 }
 
-static bool find_frame(const pad_axis *axis, frame *found) {
+static bool find_borders(const struct pad_axis *axis, borders *found) {
     int64_t edges[] = {0, axis->before, axis->before + axis->kept, axis->length};
     for (int i = 0; i < 3; i++) {
         found->runs[i] = pad_run_at(axis, edges[i], edges[i + 1]);
         if (found->runs[i].count < edges[i + 1] - edges[i])
             return false;
     }
-    /* The borders of a reflection of two cells run forwards. */
+    /* The borders of a reflection of two elements run forwards. */
     return axis->kept > (axis->mode == PAD_REFLECT ? 2 : 0);
 }
 
@@ -194,7 +196,7 @@ static bool dtype_holds(double number) {
 }
 
 static bool plan_pad(void *state, op_plan *plan, td_error *error) {
-    pad *op = state;
+    struct pad *op = state;
     if (!dtype_holds(op->value))
         return td_fail(error, TD_INVALID_ARGUMENT, "value: %s cannot hold %g",
                        td_dtype_name(op->x.dtype), op->value);
@@ -202,15 +204,16 @@ static bool plan_pad(void *state, op_plan *plan, td_error *error) {
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(plan, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
-    bool is_framed_down = find_frame(&op->map.down, &op->down);
-    op->copies_rows = is_framed_down && op->mode != PAD_CONSTANT;
-    op->framed = is_framed_down && op->map.across.length > NARROW_ROW &&
-                 find_frame(&op->map.across, &op->across);
+    bool is_simple_down = find_borders(&op->map.down, &op->down);
+    op->copies_rows = is_simple_down && op->mode != PAD_CONSTANT;
+    op->has_simple_borders = is_simple_down && op->map.across.length > NARROW_ROW &&
+                             find_borders(&op->map.across, &op->across);
     double element_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
     plan_tiles(plan, (tiling){pad_tile, element_ns, .sources = {&op->x}});
     return true;
 }
 
-DEFINE_OPERATOR(pad, pad, pad_args, plan_pad,
-                "Each plane with a border: a constant, or its own cells replicated, reflected or "
-                "wrapped around.");
+DEFINE_OPERATOR(
+    pad, struct pad, pad_args, plan_pad,
+    "Each plane with a border: a constant, or its own elements replicated, reflected or "
+    "wrapped around.");

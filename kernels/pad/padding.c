@@ -4,7 +4,7 @@
 
 const char *const pad_mode_names[] = {"constant", "replicate", "reflect", "circular", NULL};
 
-static bool fit_axis(pad_axis *axis, int64_t before, int64_t after, const char *name,
+static bool fit_axis(struct pad_axis *axis, int64_t before, int64_t after, const char *name,
                      td_error *error) {
     axis->start = larger(-before, 0);
     axis->kept = axis->size - axis->start - larger(-after, 0);
@@ -27,14 +27,14 @@ static bool fit_axis(pad_axis *axis, int64_t before, int64_t after, const char *
     return true;
 }
 
-bool padding_fit(pair size, sides pads, pad_mode mode, padding *fitted, td_error *error) {
-    *fitted = (padding){{mode, size.height}, {mode, size.width}};
+bool padding_fit(pair size, sides pads, pad_mode mode, struct padding *fitted, td_error *error) {
+    *fitted = (struct padding){{mode, size.height}, {mode, size.width}};
     return fit_axis(&fitted->down, pads.top, pads.bottom, "height", error) &&
            fit_axis(&fitted->across, pads.left, pads.right, "width", error);
 }
 
-/* `at` counts from the first kept cell. */
-static pad_run endless_run(const pad_axis *axis, int64_t at) {
+/* `at` counts from the first kept element. */
+static pad_run endless_run(const struct pad_axis *axis, int64_t at) {
     if (axis->mode == PAD_REFLECT || axis->mode == PAD_CIRCULAR) {
         if (at < 0 || at >= axis->period)
             at -= divide_down(at, axis->period) * axis->period;
@@ -47,8 +47,8 @@ static pad_run endless_run(const pad_axis *axis, int64_t at) {
     return (pad_run){at < 0 ? -at : INT64_MAX, axis->mode == PAD_CONSTANT ? PAD_NO_SOURCE : edge};
 }
 
-pad_run pad_run_at(const pad_axis *axis, int64_t cell, int64_t end) {
-    pad_run run = endless_run(axis, cell - axis->before);
-    run.count = smaller(run.count, end - cell);
+pad_run pad_run_at(const struct pad_axis *axis, int64_t index, int64_t end) {
+    pad_run run = endless_run(axis, index - axis->before);
+    run.count = smaller(run.count, end - index);
     return run;
 }

@@ -5,33 +5,33 @@
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
-typedef struct {
+struct im2col {
     td_tensor x;
     window_args shape;
     int layout;
-    patches matrix;
+    struct patches matrix;
     int64_t channels;
-    pair most_staged; /* the windows that fit in scratch; zeros if staging does not pay */
-} im2col;
-
-static const arg_spec im2col_args[] = {
-    PLANES_ARG(im2col, x, "images, as [..., channels, height, width]"),
-    KERNEL_ARG(im2col),
-    STRIDE_ARG(im2col),
-    PADS_ARG(im2col),
-    DILATION_ARG(im2col),
-    LAYOUT_ARG(im2col),
+    pair max_staged; /* the windows that fit in scratch; zeros if staging does not pay */
 };
 
-static const element *channel_at(const im2col *op, int64_t channel) {
+static const arg_spec im2col_args[] = {
+    PLANES_ARG(struct im2col, x, "images, as [..., channels, height, width]"),
+    KERNEL_ARG(struct im2col),
+    STRIDE_ARG(struct im2col),
+    PADS_ARG(struct im2col),
+    DILATION_ARG(struct im2col),
+    LAYOUT_ARG(struct im2col),
+};
+
+static const element *channel_at(const struct im2col *op, int64_t channel) {
     const window *grids = &op->matrix.grids;
     return (const element *)op->x.data + channel * grids->down.size * grids->across.size;
 }
 
 /* Fills part of a grid, for some channels from x on. `start` is the place in a channel of that
- * part's first cell, which may be padding. */
-static void gather(const window *grids, const element *x, pair start, block_target to,
-                   extent size) {
+ * part's first element, which may be padding. */
+static void copy_grid(const window *grids, const element *x, pair start, block_target to,
+                      extent size) {
     const window_axis *down = &grids->down, *across = &grids->across;
     range rows = indices_inside(start.height, down->stride, size.rows, down->size);
     range columns = indices_inside(start.width, across->stride, size.columns, across->size);
@@ -44,7 +44,8 @@ static void gather(const window *grids, const element *x, pair start, block_targ
          columns.first * across->stride;
     block_source from = {x, down->size * across->size,
                          inside.rows > 1 ? down->stride * across->size : 0, across->stride};
-    /* Rows that lie as they do in the input are one run, with stray cells that are cleared next. */
+    /* Rows that lie as they do in the input are one run, and what lands in the padding is cleared
+     * next. */
     extent copied = inside;
     if (from.column_stride == 1 && from.row_stride == size.columns && to.row_stride == size.columns)
         copied = (extent){size.planes, 1, (inside.rows - 1) * size.columns + inside.columns};
@@ -65,36 +66,36 @@ static pair start_of(const window *grids, int64_t grid, int64_t row, int64_t col
 
 /* Each tap is gathered for all the channels of a band at once. */
 static void columns_tile(const void *state, const struct tile *tile) {
-    const im2col *op = state;
+    const struct im2col *op = state;
     const window *grids = &op->matrix.grids;
     int64_t taps = op->matrix.taps;
-    for (band at = {0}; next_band(tile, 2 * (int64_t)BAND_CELLS, &at);) {
+    for (band at = {0}; next_band(tile, 2 * (int64_t)BAND_ELEMENTS, &at);) {
         for (int64_t i = 0; i < smaller(at.size.planes, taps); i++) {
             int64_t plane = tile->plane + at.plane + i;
-            block_target to = {at.output.cells + i * at.output.plane_stride,
+            block_target to = {at.output.data + i * at.output.plane_stride,
                                taps * at.output.plane_stride, at.output.row_stride};
-            gather(grids, channel_at(op, plane / taps),
-                   start_of(grids, plane % taps, at.row, at.column), to,
-                   (extent){divide_up(at.size.planes - i, taps), at.size.rows, at.size.columns});
+            copy_grid(grids, channel_at(op, plane / taps),
+                      start_of(grids, plane % taps, at.row, at.column), to,
+                      (extent){divide_up(at.size.planes - i, taps), at.size.rows, at.size.columns});
         }
     }
 }
 
 /* Short rows of taps are better moved by transposing. For that, the input under some windows is
- * staged with its padding. Each row is sorted into strands, by column modulo the stride, so that a
- * tap's cells in neighbouring windows touch. */
+ * staged with its padding. Each row is split into subrows, by column modulo the stride, so that a
+ * tap's elements in neighbouring windows are contiguous. */
 typedef struct {
-    int64_t rows, strands, strand_step, row_stride, plane_stride;
-} stage;
+    int64_t rows, subrows, subrow_stride, row_stride, plane_stride;
+} staging;
 
-enum { STAGE_CELLS = (256 << 10) / ELEMENT_BYTES, LONGEST_STAGED_PATCH = 1 << 15 };
+enum { STAGING_ELEMENTS = (256 << 10) / ELEMENT_BYTES, LONGEST_STAGED_PATCH = 1 << 15 };
 
-static stage stage_for(const im2col *op, pair windows) {
+static staging staging_for(const struct im2col *op, pair windows) {
     const window_axis *down = &op->matrix.grids.down, *across = &op->matrix.grids.across;
     int64_t reach = (across->count - 1) * across->stride;
-    stage made = {(windows.height - 1) * down->dilation + (down->count - 1) * down->stride + 1,
-                  smaller(across->dilation, reach + 1), windows.width + reach / across->dilation};
-    made.row_stride = capped_product(made.strands, made.strand_step);
+    staging made = {(windows.height - 1) * down->dilation + (down->count - 1) * down->stride + 1,
+                    smaller(across->dilation, reach + 1), windows.width + reach / across->dilation};
+    made.row_stride = capped_product(made.subrows, made.subrow_stride);
     made.plane_stride = capped_product(made.rows, made.row_stride);
     /* Planes a whole number of cache ways apart would all compete for the same sets. */
     made.plane_stride += made.plane_stride % (512 / ELEMENT_BYTES) == 0 ? 64 / ELEMENT_BYTES : 0;
@@ -102,13 +103,14 @@ static stage stage_for(const im2col *op, pair windows) {
 }
 
 /* Where each entry of the first window's patch is. */
-static void list_entries(const im2col *op, const stage *staged, int32_t *entries) {
+static void list_entries(const struct im2col *op, const staging *staged, int32_t *entries) {
     const window_axis *down = &op->matrix.grids.down, *across = &op->matrix.grids.across;
     int64_t taps = op->matrix.taps;
     for (int64_t tap = 0; tap < taps; tap++) {
         int64_t row = tap / across->count * down->stride;
         int64_t column = tap % across->count * across->stride;
-        int64_t place = row * staged->row_stride + column % across->dilation * staged->strand_step +
+        int64_t place = row * staged->row_stride +
+                        column % across->dilation * staged->subrow_stride +
                         column / across->dilation;
         for (int64_t channel = 0; channel < op->channels; channel++)
             entries[channel * taps + tap] = (int32_t)(place + channel * staged->plane_stride);
@@ -147,24 +149,24 @@ ALWAYS_INLINE void transpose_patches(element *to, const element *from, const int
     }
 }
 
-static void write_staged(const im2col *op, const element *x, pair start, pair windows, element *to,
-                         const struct tile *tile) {
+static void write_staged(const struct im2col *op, const element *x, pair start, pair windows,
+                         element *to, const struct tile *tile) {
     window sorted = op->matrix.grids;
     sorted.down.stride = 1;
     sorted.across.stride = sorted.across.dilation;
-    stage staged = stage_for(op, windows);
+    staging staged = staging_for(op, windows);
     int32_t *entries = tile->scratch;
     list_entries(op, &staged, entries);
-    block_target cells = {(void *)(entries + LONGEST_STAGED_PATCH), staged.plane_stride,
-                          staged.row_stride};
-    for (int64_t strand = 0; strand < staged.strands; strand++)
-        gather(&sorted, x, (pair){start.height, start.width + strand},
-               target_at(cells, 0, strand * staged.strand_step),
-               (extent){op->channels, staged.rows, staged.strand_step});
+    block_target buffer = {(void *)(entries + LONGEST_STAGED_PATCH), staged.plane_stride,
+                           staged.row_stride};
+    for (int64_t subrow = 0; subrow < staged.subrows; subrow++)
+        copy_grid(&sorted, x, (pair){start.height, start.width + subrow},
+                  target_at(buffer, 0, subrow * staged.subrow_stride),
+                  (extent){op->channels, staged.rows, staged.subrow_stride});
 
     int64_t patch = op->channels * op->matrix.taps;
     for (int64_t row = 0; row < windows.height; row++) {
-        const element *from = cells.cells + row * sorted.down.dilation * staged.row_stride;
+        const element *from = buffer.data + row * sorted.down.dilation * staged.row_stride;
         for (int64_t i = 0; i < windows.width; i += LANES)
             transpose_patches(to + (row * windows.width + i) * patch, from + i, entries, patch,
                               smaller(windows.width - i, LANES),
@@ -173,37 +175,37 @@ static void write_staged(const im2col *op, const element *x, pair start, pair wi
 }
 
 /* As many of the `count` windows from `grid` on as can be staged: whole rows, or part of one. */
-static pair next_windows(const im2col *op, int64_t grid, int64_t count) {
+static pair next_windows(const struct im2col *op, int64_t grid, int64_t count) {
     int64_t across = op->matrix.grids.across.kernel;
     count = smaller(count, op->matrix.windows - grid);
-    int64_t width = smaller(smaller(count, across - grid % across), op->most_staged.width);
-    return (pair){width == across ? smaller(count / across, op->most_staged.height) : 1, width};
+    int64_t width = smaller(smaller(count, across - grid % across), op->max_staged.width);
+    return (pair){width == across ? smaller(count / across, op->max_staged.height) : 1, width};
 }
 
 static void rows_tile(const void *state, const struct tile *tile) {
-    const im2col *op = state;
+    const struct im2col *op = state;
     const window *grids = &op->matrix.grids;
-    int64_t channels = op->channels, cells = tile->rows * tile->columns;
+    int64_t channels = op->channels, area = tile->rows * tile->columns;
     for (int64_t done = 0, planes; done < tile->planes; done += planes) {
         int64_t patch = (tile->plane + done) / channels, channel = (tile->plane + done) % channels;
         int64_t image = patch / op->matrix.windows, grid = patch % op->matrix.windows;
         const element *x = channel_at(op, image * channels + channel);
         pair start = start_of(grids, grid, tile->row, tile->column);
-        element *to = (element *)tile->output + done * cells;
+        element *to = (element *)tile->output + done * area;
         pair windows = next_windows(op, grid, (tile->planes - done) / channels);
         if (channel == 0 && windows.height * windows.width > 1) {
             planes = windows.height * windows.width * channels;
             write_staged(op, x, start, windows, to, tile);
         } else {
             planes = smaller(channels - channel, tile->planes - done);
-            gather(grids, x, start, (block_target){to, cells, tile->columns},
-                   (extent){planes, tile->rows, tile->columns});
+            copy_grid(grids, x, start, (block_target){to, area, tile->columns},
+                      (extent){planes, tile->rows, tile->columns});
         }
     }
 }
 
-static pair most_staged(const im2col *op) {
-    enum { MOST_WASTE = 4 };
+static pair max_staged(const struct im2col *op) {
+    enum { MAX_WASTE = 4 };
     const window *grids = &op->matrix.grids;
     const pair none = {0};
     int64_t patch = op->channels * op->matrix.taps;
@@ -211,9 +213,9 @@ static pair most_staged(const im2col *op) {
         return none;
     pair windows = {grids->down.kernel, grids->across.kernel};
     while (windows.width > 0) {
-        int64_t cells = capped_product(op->channels, stage_for(op, windows).plane_stride);
-        if (cells <= STAGE_CELLS)
-            return cells / MOST_WASTE <= patch * windows.height * windows.width ? windows : none;
+        int64_t elements = capped_product(op->channels, staging_for(op, windows).plane_stride);
+        if (elements <= STAGING_ELEMENTS)
+            return elements / MAX_WASTE <= patch * windows.height * windows.width ? windows : none;
         if (windows.height > 1)
             windows.height /= 2;
         else
@@ -222,19 +224,19 @@ static pair most_staged(const im2col *op) {
     return none;
 }
 
-static void plan_grids(im2col *op, op_plan *plan) {
+static void plan_grids(struct im2col *op, op_plan *plan) {
     bool rows = op->matrix.layout == LAYOUT_ROWS;
-    op->most_staged = rows ? most_staged(op) : (pair){0};
+    op->max_staged = rows ? max_staged(op) : (pair){0};
     pair grid = window_counts(&op->matrix.grids);
     double element_ns = (op->matrix.grids.across.stride > 1 ? 0.2 : 0) + 0.05 * ELEMENT_BYTES;
-    if (op->most_staged.width == 0)
+    if (op->max_staged.width == 0)
         element_ns += (1 + 30.0 / (double)(op->channels * grid.height)) / (double)grid.width;
     plan_tiles(plan, (tiling){rows ? rows_tile : columns_tile, element_ns, .rows = grid.height,
                               .columns = grid.width});
 }
 
 static bool plan_im2col(void *state, op_plan *plan, td_error *error) {
-    im2col *op = state;
+    struct im2col *op = state;
     if (!patches_fit(&op->shape, plane_size(&op->x), (patch_layout)op->layout, &op->matrix, error))
         return false;
     int leading = op->x.rank > 2 ? op->x.rank - 3 : 0;
@@ -249,6 +251,7 @@ static bool plan_im2col(void *state, op_plan *plan, td_error *error) {
     return true;
 }
 
-DEFINE_OPERATOR(im2col, im2col, im2col_args, plan_im2col,
-                "The cells under every window, as a matrix of patches: each is ordered by channel, "
-                "kernel row and kernel column.");
+DEFINE_OPERATOR(
+    im2col, struct im2col, im2col_args, plan_im2col,
+    "The elements under every window, as a matrix of patches: each is ordered by channel, "
+    "kernel row and kernel column.");

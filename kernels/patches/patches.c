@@ -2,7 +2,7 @@
 
 const char *const patch_layout_names[] = {"rows", "columns", NULL};
 
-/* A step that is never taken becomes 1, which spares a division and cannot overflow. */
+/* A stride that is never taken becomes 1, which spares a division and cannot overflow. */
 static void arrange_axis(window_axis *axis, patch_layout layout) {
     window_axis given = *axis;
     if (layout == LAYOUT_ROWS) {
@@ -17,7 +17,7 @@ static void arrange_axis(window_axis *axis, patch_layout layout) {
         axis->dilation = 1;
 }
 
-bool patches_fit(const window_args *args, pair size, patch_layout layout, patches *fitted,
+bool patches_fit(const window_args *args, pair size, patch_layout layout, struct patches *fitted,
                  td_error *error) {
     window *grids = &fitted->grids;
     if (!window_fit(args, size, false, grids, error))

@@ -6,13 +6,14 @@
 
 /* The sum of (start + i * step) / divisor, rounded down, for i from 0 to count - 1. It counts the
  * lattice points under a line, and swaps the axes as Euclid's algorithm does. */
-static __int128 sum_of_quotients(int64_t start, int64_t step, int64_t count, int64_t divisor) {
+static __int128 sum_of_quotients(int64_t start, int64_t tap_stride, int64_t count,
+                                 int64_t divisor) {
     if (count == 0)
         return 0;
-    __int128 whole =
-        (__int128)count * (count - 1) / 2 * (step / divisor) + (__int128)count * (start / divisor);
-    int64_t top = step % divisor * count + start % divisor;
-    return whole + sum_of_quotients(top % divisor, divisor, top / divisor, step % divisor);
+    __int128 whole = (__int128)count * (count - 1) / 2 * (tap_stride / divisor) +
+                     (__int128)count * (start / divisor);
+    int64_t top = tap_stride % divisor * count + start % divisor;
+    return whole + sum_of_quotients(top % divisor, divisor, top / divisor, tap_stride % divisor);
 }
 
 /* A window that starts before the input next has a tap at its start modulo the dilation. That is
@@ -27,12 +28,12 @@ static bool some_window_steps_over(const window_axis *axis) {
            sum_of_quotients(start, axis->stride, early, dilation);
 }
 
-static bool require_cells(const window_axis *axis, const char *name, td_error *error) {
+static bool require_input(const window_axis *axis, const char *name, td_error *error) {
     if (axis->size > 0 && window_index(axis, 0, axis->kernel - 1) >= 0 &&
         window_index(axis, axis->count - 1, 0) < axis->size && !some_window_steps_over(axis))
         return true;
     return td_fail(error, TD_INVALID_ARGUMENT,
-                   "pads: a window would hold no input cell, with kernel %" PRId64
+                   "pads: a window would hold no input element, with kernel %" PRId64
                    " and dilation %" PRId64 " on a %s of %" PRId64 " with pads %" PRId64
                    " and %" PRId64,
                    axis->kernel, axis->dilation, name, axis->size, axis->before, axis->after);
@@ -46,8 +47,8 @@ bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fit
     if (full.stride.height == 0)
         full.stride = full.kernel;
     return window_fit(&full, size, ceil_mode, fitted, error) &&
-           require_cells(&fitted->down, "height", error) &&
-           require_cells(&fitted->across, "width", error);
+           require_input(&fitted->down, "height", error) &&
+           require_input(&fitted->across, "width", error);
 }
 
 bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
@@ -64,15 +65,15 @@ static bool is_global(const window_axis *axis) {
 
 void flatten_window(window *fitted) {
     const window_axis single = {1, 1, 1, 1, .count = 1};
-    int64_t cells = fitted->down.size * fitted->across.size;
+    int64_t area = fitted->down.size * fitted->across.size;
     if (is_global(&fitted->across) && is_global(&fitted->down))
-        *fitted = (window){single, {cells, cells, cells, 1, .count = 1}};
+        *fitted = (window){single, {area, area, area, 1, .count = 1}};
     else if (is_global(&fitted->across) && fitted->across.size == 1)
         *fitted = (window){single, fitted->down};
 }
 
 bool is_small_global_window(const window *fitted, int64_t least) {
-    enum { MOST_CELLS = 256 };
+    enum { MAX_ELEMENTS = 256 };
     return fitted->down.size == 1 && is_global(&fitted->down) && is_global(&fitted->across) &&
-           fitted->across.size >= least && fitted->across.size <= MOST_CELLS;
+           fitted->across.size >= least && fitted->across.size <= MAX_ELEMENTS;
 }

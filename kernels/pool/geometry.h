@@ -4,12 +4,12 @@
 #include "kernels/geometry/window.h"
 
 /* Rows of a schema, for a state with a window_args called `shape` and a flag called `ceil_mode`. */
-#define POOLING_ARGS(state)                                                                      \
-    ARG_IN(state, shape, kernel, ARG_PAIR, "the window's size; the whole plane if absent",       \
-           OPTIONAL, .least = 1),                                                                \
-        ARG_IN(state, shape, stride, ARG_PAIR, "the step between windows; the kernel if absent", \
-               OPTIONAL, .least = 1),                                                            \
-        PADS_ARG(state), DILATION_ARG(state),                                                    \
+#define POOLING_ARGS(state)                                                                       \
+    ARG_IN(state, shape, kernel, ARG_PAIR, "the window's size; the whole plane if absent",        \
+           OPTIONAL, .least = 1),                                                                 \
+        ARG_IN(state, shape, stride, ARG_PAIR, "between windows; the kernel if absent", OPTIONAL, \
+               .least = 1),                                                                       \
+        PADS_ARG(state), DILATION_ARG(state),                                                     \
         ARG(state, ceil_mode, ARG_BOOL, "whether a last window may hang over the padding")
 #define COUNT_PADS_ARG(state)                                                                  \
     ARG(state, count_include_pad, ARG_BOOL, "whether padding counts towards a mean, as zeros", \
@@ -19,14 +19,15 @@
 bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fitted,
                  td_error *error);
 
-/* Fails unless `grad` has the leading axes of `like`, and then a cell for each window. */
+/* Fails unless `grad` has the leading axes of `like`, and then an element for each window. */
 bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
                     td_error *error);
 
 /* Sees a plane as a single row, which fills vectors better, if it is one window or one column. */
 void flatten_window(window *fitted);
 
-/* Whether a flattened window is its whole plane, which has from `least` to a few hundred cells. */
+/* Whether a flattened window is its whole plane, which has from `least` to a few hundred elements.
+ */
 bool is_small_global_window(const window *fitted, int64_t least);
 
 static inline bool is_square_window(const window *fitted, int64_t kernel, int64_t stride) {

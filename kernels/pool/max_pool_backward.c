@@ -1,58 +1,60 @@
 /* A tile starts from zeros, and adds the gradient of each window that reaches into it to that
- * window's winner. Windows go in row-major order, so a cell's sum is the same in any tile. */
+ * window's argmax. Windows go in row-major order, so an element's sum is the same in any tile. */
 #include "kernels/operator.h"
+#include "kernels/pool/backward_2x2.h"
 #include "kernels/pool/geometry.h"
-#include "kernels/pool/quads.h"
-#include "kernels/pool/winners.h"
+#include "kernels/pool/window_argmax.h"
 #include "kernels/simd/runs.h"
 
 enum {
-    /* Tiles that share a window each search it. Past this many taps over a cell, a phase does. */
-    MOST_SHARED_TAPS = 1 << 14,
-    /* Past this many windows over a cell, gradients add up in doubles, a patch at a time. */
-    MOST_PLAIN_TERMS = 128,
-    PATCH_CELLS = 128 << 10,
-    /* The input of a block, which neighbouring strips find in the first-level cache. */
-    BLOCK_CELLS = (8 << 10) / ELEMENT_BYTES,
+    /* Tiles that share a window each search it. Past this many taps over an element, a phase does.
+     */
+    MAX_SHARED_TAPS = 1 << 14,
+    /* Past this many windows over an element, gradients add up in doubles, a patch at a time. */
+    MAX_PLAIN_ADDENDS = 128,
+    PATCH_ELEMENTS = 128 << 10,
+    /* The input of a block, which neighbouring vectors find in the first-level cache. */
+    BLOCK_ELEMENTS = (8 << 10) / ELEMENT_BYTES,
 };
 
-typedef enum { SEARCH_STRIPS, SEARCH_EACH, SEARCH_BEFORE } search;
+typedef enum { SEARCH_LANES, SEARCH_EACH, SEARCH_BEFORE } search_kind;
 
-typedef struct {
+struct max_pool_backward {
     td_tensor x, grad;
     window_args shape;
     bool ceil_mode;
     window fitted;
-    search how;
+    search_kind how;
     pieces cut;
     bool long_sums;
-} max_pool_backward;
-
-static const arg_spec max_pool_backward_args[] = {
-    PLANES_ARG(max_pool_backward, x, "max_pool's input"),
-    PLANES_ARG(max_pool_backward, grad, "the gradient of max_pool's result"),
-    POOLING_ARGS(max_pool_backward),
 };
 
-typedef struct {
-    strips_scratch strips;
-    double sums[PATCH_CELLS];
-} backward_scratch;
+static const arg_spec max_pool_backward_args[] = {
+    PLANES_ARG(struct max_pool_backward, x, "max_pool's input"),
+    PLANES_ARG(struct max_pool_backward, grad, "the gradient of max_pool's result"),
+    POOLING_ARGS(struct max_pool_backward),
+};
 
-_Static_assert(sizeof(backward_scratch) <= SCRATCH_BYTES, "a patch fits in scratch");
+struct backward_scratch {
+    struct search_scratch search;
+    double sums[PATCH_ELEMENTS];
+};
 
-/* Consecutive cells, counted from the tile's first plane, and the windows that reach into them. */
+_Static_assert(sizeof(struct backward_scratch) <= SCRATCH_BYTES, "a patch fits in scratch");
+
+/* Consecutive elements, counted from the tile's first plane, and the windows that reach into them.
+ */
 typedef struct {
     int64_t first, count;
     range planes, rows, columns;
     element *y;
     double *sums; /* NULL, unless they stand in for y */
-    /* Cells are cleared just before they are needed, so that they are in the cache. */
+    /* Elements are cleared just before they are needed, so that they are in the cache. */
     int64_t cleared;
 } patch;
 
-static void clear_up_to(patch *to, int64_t cell) {
-    int64_t count = clamp(cell - to->first, to->cleared, to->count) - to->cleared;
+static void clear_up_to(patch *to, int64_t offset) {
+    int64_t count = clamp(offset - to->first, to->cleared, to->count) - to->cleared;
     if (to->sums)
         memset(to->sums + to->cleared, 0, (size_t)count * sizeof *to->sums);
     else
@@ -60,8 +62,8 @@ static void clear_up_to(patch *to, int64_t cell) {
     to->cleared += count;
 }
 
-ALWAYS_INLINE void add_gradient(const patch *to, int64_t cell, element gradient) {
-    uint64_t index = (uint64_t)(cell - to->first);
+ALWAYS_INLINE void add_gradient(const patch *to, int64_t offset, element gradient) {
+    uint64_t index = (uint64_t)(offset - to->first);
     if (index >= (uint64_t)to->count)
         return;
     if (to->sums)
@@ -70,13 +72,13 @@ ALWAYS_INLINE void add_gradient(const patch *to, int64_t cell, element gradient)
         to->y[index] += gradient;
 }
 
-/* The winners are `cells`, counted from `under.first`, and all come before `under.last`. */
-static void scatter(patch *to, range under, const lane_integer *cells, const element *grad,
+/* The argmaxes are `indices`, counted from `under.first`, and all come before `under.last`. */
+static void scatter(patch *to, range under, const lane_integer *indices, const element *grad,
                     int64_t count) {
     clear_up_to(to, under.last);
     if (to->sums || under.first < to->first || under.last > to->first + to->count) {
         for (int64_t i = 0; i < count; i++)
-            add_gradient(to, under.first + cells[i], grad[i]);
+            add_gradient(to, under.first + indices[i], grad[i]);
         return;
     }
     element *y = to->y + (under.first - to->first);
@@ -86,16 +88,16 @@ static void scatter(patch *to, range under, const lane_integer *cells, const ele
         prefetch_bytes(ahead, 4 * VECTOR_BYTES);
         UNROLL
         for (int j = 0; j < LANES; j++)
-            y[cells[i + j]] += grad[i + j];
+            y[indices[i + j]] += grad[i + j];
     }
     for (; i < count; i++)
-        y[cells[i]] += grad[i];
+        y[indices[i]] += grad[i];
 }
 
-static void scatter_strips(const window *fitted, const struct tile *tile, patch *to,
-                           strips_scratch *memory) {
+static void scatter_lanes(const window *fitted, const struct tile *tile, patch *to,
+                          struct search_scratch *memory) {
     const window_axis *down = &fitted->down, *across = &fitted->across;
-    planes x = {tile->sources[0], tile->planes * down->size * across->size};
+    input_planes x = {tile->sources[0], tile->planes * down->size * across->size};
     /* A block's windows are consecutive in grad. */
     int64_t band = 1, plane_count = length_of(to->planes);
     if (plane_count > 1)
@@ -103,8 +105,8 @@ static void scatter_strips(const window *fitted, const struct tile *tile, patch 
     else if (length_of(to->columns) == across->count)
         band = clamp(
             smaller(BLOCK_WINDOWS / across->count,
-                    larger(BLOCK_CELLS / across->size / down->stride, 4 * window_overlap(down))),
-            1, (BLOCK_ROWS - STRIP_REACH) / down->stride + 1);
+                    larger(BLOCK_ELEMENTS / across->size / down->stride, 4 * window_overlap(down))),
+            1, (BLOCK_ROWS - VECTOR_REACH) / down->stride + 1);
 
     for (int64_t row = to->rows.first; row < to->rows.last; row += band) {
         int64_t last_row = smaller(row + band, to->rows.last) - 1;
@@ -113,42 +115,42 @@ static void scatter_strips(const window *fitted, const struct tile *tile, patch 
             int64_t right = smaller(left + BLOCK_WINDOWS, to->columns.last);
             const element *grad = (const element *)tile->sources[1] +
                                   (to->planes.first * down->count + row) * across->count + left;
-            window_block block = {
+            struct window_block block = {
                 to->planes, {row, last_row + 1}, {left, right}, grad, to->y + to->cleared};
-            range under = {search_strips(fitted, x, &block, memory),
+            range under = {search_lanes(fitted, x, &block, memory),
                            ((to->planes.last - 1) * down->size + bottom) * across->size};
-            scatter(to, under, memory->cells, grad,
+            scatter(to, under, memory->indices, grad,
                     plane_count * (last_row + 1 - row) * (right - left));
         }
     }
 }
 
-static void scatter_each(const max_pool_backward *op, const struct tile *tile, patch *to) {
+static void scatter_each(const struct max_pool_backward *op, const struct tile *tile, patch *to) {
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     const element *x = tile->sources[0], *grad = tile->sources[1];
-    const winner *winners = tile->workspace;
-    int64_t cells = down->size * across->size, earlier = tile->plane * down->count * across->count;
+    const argmax *argmaxes = tile->workspace;
+    int64_t area = down->size * across->size, earlier = tile->plane * down->count * across->count;
     clear_up_to(to, to->first + to->count);
     for (int64_t plane = to->planes.first; plane < to->planes.last; plane++) {
         for (int64_t row = to->rows.first; row < to->rows.last; row++) {
             for (int64_t column = to->columns.first; column < to->columns.last; column++) {
                 int64_t index = (plane * down->count + row) * across->count + column;
-                winner found =
+                argmax found =
                     op->how == SEARCH_BEFORE
-                        ? winners[(earlier + index) * op->cut.count]
-                        : search_window(&op->fitted, x + plane * cells, row, column, &op->cut, 0);
-                add_gradient(to, plane * cells + found.cell, grad[index]);
+                        ? argmaxes[(earlier + index) * op->cut.count]
+                        : search_window(&op->fitted, x + plane * area, row, column, &op->cut, 0);
+                add_gradient(to, plane * area + found.index, grad[index]);
             }
         }
     }
 }
 
-static void run_patch(const max_pool_backward *op, const struct tile *tile, patch to) {
-    backward_scratch *memory = tile->scratch;
+static void run_patch(const struct max_pool_backward *op, const struct tile *tile, patch to) {
+    struct backward_scratch *memory = tile->scratch;
     to.y = (element *)tile->output + (to.first - tile->within);
     to.sums = op->long_sums ? memory->sums : NULL;
-    if (op->how == SEARCH_STRIPS)
-        scatter_strips(&op->fitted, tile, &to, &memory->strips);
+    if (op->how == SEARCH_LANES)
+        scatter_lanes(&op->fitted, tile, &to, &memory->search);
     else
         scatter_each(op, tile, &to);
     clear_up_to(&to, to.first + to.count);
@@ -157,21 +159,21 @@ static void run_patch(const max_pool_backward *op, const struct tile *tile, patc
 }
 
 static void max_pool_backward_tile(const void *state, const struct tile *tile) {
-    const max_pool_backward *op = state;
+    const struct max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
-    int64_t cells = down->size * across->size, band = larger(PATCH_CELLS / tile->columns, 1);
+    int64_t area = down->size * across->size, band = larger(PATCH_ELEMENTS / tile->columns, 1);
     int64_t batch =
-        clamp(smaller(BLOCK_CELLS / cells, BLOCK_WINDOWS / (down->count * across->count)), 1,
+        clamp(smaller(BLOCK_ELEMENTS / area, BLOCK_WINDOWS / (down->count * across->count)), 1,
               larger(BLOCK_ROWS / down->size, 1));
     int64_t bottom = tile->row + tile->rows, right = tile->column + tile->columns;
     for (int64_t top = tile->row; top < bottom; top += band) {
         range rows = {top, smaller(top + band, bottom)};
-        for (int64_t left = tile->column; left < right; left += PATCH_CELLS) {
-            range columns = {left, smaller(left + PATCH_CELLS, right)};
+        for (int64_t left = tile->column; left < right; left += PATCH_ELEMENTS) {
+            range columns = {left, smaller(left + PATCH_ELEMENTS, right)};
             patch to = {.rows = windows_spanning(down, rows), windows_spanning(across, columns)};
             for (int64_t plane = 0; plane < tile->planes; plane += batch) {
                 to.planes = (range){plane, smaller(plane + batch, tile->planes)};
-                to.first = plane * cells + top * across->size + left;
+                to.first = plane * area + top * across->size + left;
                 to.count = (to.planes.last - plane) * (rows.last - top) * (columns.last - left);
                 run_patch(op, tile, to);
             }
@@ -179,35 +181,35 @@ static void max_pool_backward_tile(const void *state, const struct tile *tile) {
     }
 }
 
-static void quads_tile(const void *state, const struct tile *tile) {
-    route_quads(&((const max_pool_backward *)state)->fitted, tile);
+static void tile_2x2(const void *state, const struct tile *tile) {
+    max_pool_backward_2x2(&((const struct max_pool_backward *)state)->fitted, tile);
 }
 
 static void search_pieces(const void *state, const struct work *work) {
-    const max_pool_backward *op = state;
+    const struct max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     for (int64_t item = work->first; item < work->last; item++) {
         int64_t index = item / op->cut.count, row = index / across->count;
         const element *x =
             (const element *)op->x.data + row / down->count * down->size * across->size;
-        ((winner *)work->workspace)[item] =
+        ((argmax *)work->workspace)[item] =
             search_window(&op->fitted, x, row % down->count, index % across->count, &op->cut,
                           item % op->cut.count);
     }
 }
 
-/* Leaves each window's winner in the place of its first piece. */
+/* Leaves each window's argmax in the place of its first piece. */
 static void join_pieces(const void *state, const struct work *work) {
-    int64_t count = ((const max_pool_backward *)state)->cut.count;
+    int64_t count = ((const struct max_pool_backward *)state)->cut.count;
     for (int64_t index = work->first; index < work->last; index++) {
-        winner *found = (winner *)work->workspace + index * count;
+        argmax *found = (argmax *)work->workspace + index * count;
         for (int64_t number = 1; number < count; number++)
-            *found = better_of(*found, found[number]);
+            *found = later_argmax(*found, found[number]);
     }
 }
 
 /* Returns the time that a tile takes for a window. */
-static double plan_search(max_pool_backward *op, op_plan *plan) {
+static double plan_search(struct max_pool_backward *op, op_plan *plan) {
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     pair taps = {window_most_taps(down), window_most_taps(across)};
     const int lanes = LANES;
@@ -215,25 +217,25 @@ static double plan_search(max_pool_backward *op, op_plan *plan) {
     double each_ns =
         10 + (double)taps.height * fmin(1.5 * (double)taps.width, 10 + tap_ns * (double)taps.width);
     double row_ns = (double)across->kernel * (across->stride <= 2 ? 1 : 0.3 * lanes);
-    double strips_ns =
+    double lanes_ns =
         1 + ((double)smaller(down->stride, down->size) * row_ns + (double)down->kernel) /
                 (double)smaller(across->count, LANES);
     op->cut.count = 1;
     if (is_small_global_window(&op->fitted, LANES)) {
-        op->how = SEARCH_STRIPS;
+        op->how = SEARCH_LANES;
         return 2 * (double)across->size / lanes;
     }
-    op->how = fits_in_strips(&op->fitted) && strips_ns < each_ns ? SEARCH_STRIPS : SEARCH_EACH;
-    if (op->how == SEARCH_STRIPS)
-        return strips_ns;
+    op->how = fits_in_lanes(&op->fitted) && lanes_ns < each_ns ? SEARCH_LANES : SEARCH_EACH;
+    if (op->how == SEARCH_LANES)
+        return lanes_ns;
     int64_t overlap = window_overlap(down) * window_overlap(across);
-    if (capped_product(overlap, taps.height * taps.width) <= MOST_SHARED_TAPS)
+    if (capped_product(overlap, taps.height * taps.width) <= MAX_SHARED_TAPS)
         return each_ns;
 
     int64_t windows = td_tensor_count(&op->grad);
     op->how = SEARCH_BEFORE;
     op->cut = cut_into_pieces(taps, windows);
-    plan->workspace_bytes = windows * op->cut.count * (int64_t)sizeof(winner);
+    plan->workspace_bytes = windows * op->cut.count * (int64_t)sizeof(argmax);
     plan_phase(plan, search_pieces, windows * op->cut.count, each_ns / (double)op->cut.count);
     if (op->cut.count > 1)
         plan_phase(plan, join_pieces, windows, (double)op->cut.count);
@@ -241,7 +243,7 @@ static double plan_search(max_pool_backward *op, op_plan *plan) {
 }
 
 static bool plan_max_pool_backward(void *state, op_plan *plan, td_error *error) {
-    max_pool_backward *op = state;
+    struct max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     if (!pooling_fit(&op->shape, plane_size(&op->x), op->ceil_mode, &op->fitted, error) ||
         !require_pooled(&op->grad, &op->x, &op->fitted, error))
@@ -249,14 +251,13 @@ static bool plan_max_pool_backward(void *state, op_plan *plan, td_error *error) 
     plan_same_shape(plan, &op->x);
     if (td_tensor_count(&op->x) == 0)
         return true;
-    if (is_cut_into_quads(&op->fitted)) {
-        plan_tiles(plan,
-                   (tiling){quads_tile, 0.06 * ELEMENT_BYTES, .sources = {&op->x, &op->grad}});
+    if (is_tiled_2x2(&op->fitted)) {
+        plan_tiles(plan, (tiling){tile_2x2, 0.06 * ELEMENT_BYTES, .sources = {&op->x, &op->grad}});
         return true;
     }
 
     flatten_window(&op->fitted);
-    op->long_sums = window_overlap(down) * window_overlap(across) > MOST_PLAIN_TERMS;
+    op->long_sums = window_overlap(down) * window_overlap(across) > MAX_PLAIN_ADDENDS;
     double share = (double)(down->count * across->count) / (double)(down->size * across->size);
     double element_ns = 0.05 * ELEMENT_BYTES + share * plan_search(op, plan);
     int64_t shared_rows = op->how == SEARCH_BEFORE ? 0 : smaller(window_reach(down), down->size);
@@ -266,7 +267,7 @@ static bool plan_max_pool_backward(void *state, op_plan *plan, td_error *error) 
     return true;
 }
 
-DEFINE_OPERATOR(max_pool_backward, max_pool_backward, max_pool_backward_args,
+DEFINE_OPERATOR(max_pool_backward, struct max_pool_backward, max_pool_backward_args,
                 plan_max_pool_backward,
                 "The gradient of max_pool: a window's goes to its first maximum in row-major "
                 "order, or to its last NaN. Overlaps add up.");

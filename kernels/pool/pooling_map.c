@@ -1,6 +1,6 @@
 #include "kernels/separable/axis_map.h"
 
-static void find_cells(const axis_map *map, range targets, taps *found) {
+static void find_inputs(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
     for (int64_t position = targets.first; position < targets.last; position++) {
         range inside = window_taps(axis, position);
@@ -8,59 +8,60 @@ static void find_cells(const axis_map *map, range targets, taps *found) {
     }
 }
 
-static void weigh_cells(const axis_map *map, range targets, const taps *found, double *weights) {
+static void weigh_inputs(const axis_map *map, range targets, const taps *found, double *weights) {
     for (int64_t position = targets.first; position < targets.last; position++, found++) {
         double share = 1 / (double)pooling_divisor(&map->pooling, position);
         for (int64_t tap = 0; tap < found->count; tap++)
             weights[tap] = share;
-        weights += map->most_taps;
+        weights += map->max_taps;
     }
 }
 
 axis_map pooling_map(const window_axis *axis, bool count_pads) {
     return (axis_map){
-        find_cells,
-        weigh_cells,
+        find_inputs,
+        weigh_inputs,
         .sources = axis->size,
         .targets = axis->count,
-        .step = axis->dilation,
-        .most_taps = window_most_taps(axis),
+        .tap_stride = axis->dilation,
+        .max_taps = window_most_taps(axis),
         .advance = (double)axis->stride,
         .reach = smaller(window_reach(axis), axis->size),
         .pooling = {*axis, count_pads},
     };
 }
 
-/* Of the windows that span a cell, those with a tap on it start at a multiple of the dilation from
- * it. That congruence holds for every step-th position, or for none. */
-static taps on_the_dilation(const axis_map *map, int64_t cell, range spanning) {
+/* Of the windows that span an element, those with a tap on it start at a multiple of the dilation
+ * from it. That congruence holds for every tap_stride-th position, or for none. */
+static taps on_the_dilation(const axis_map *map, int64_t index, range spanning) {
     const pooling_axis *pooling = &map->pooling;
-    int64_t distance = cell - window_index(&pooling->window, spanning.first, 0);
+    int64_t distance = index - window_index(&pooling->window, spanning.first, 0);
     if (spanning.first >= spanning.last || distance % pooling->common != 0)
         return (taps){0};
-    int64_t skip = (int64_t)((__int128)(distance / pooling->common) * pooling->inverse % map->step);
-    return (taps){spanning.first + skip, divide_up(length_of(spanning) - skip, map->step)};
+    int64_t skip =
+        (int64_t)((__int128)(distance / pooling->common) * pooling->inverse % map->tap_stride);
+    return (taps){spanning.first + skip, divide_up(length_of(spanning) - skip, map->tap_stride)};
 }
 
 static void find_windows(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
-    for (int64_t cell = targets.first; cell < targets.last; cell++) {
-        range spanning = windows_spanning(axis, (range){cell, cell + 1});
+    for (int64_t index = targets.first; index < targets.last; index++) {
+        range spanning = windows_spanning(axis, (range){index, index + 1});
         *found++ = axis->dilation == 1 ? (taps){spanning.first, length_of(spanning)}
-                                       : on_the_dilation(map, cell, spanning);
+                                       : on_the_dilation(map, index, spanning);
     }
 }
 
 static void weigh_windows(const axis_map *map, range targets, const taps *found, double *weights) {
     range interior = window_interior(&map->pooling.window);
     double usual = 1 / (double)map->pooling.window.kernel;
-    for (int64_t cell = targets.first; cell < targets.last; cell++, found++) {
+    for (int64_t index = targets.first; index < targets.last; index++, found++) {
         for (int64_t tap = 0; tap < found->count; tap++) {
-            int64_t position = found->first + tap * map->step;
+            int64_t position = found->first + tap * map->tap_stride;
             bool whole = position >= interior.first && position < interior.last;
             weights[tap] = whole ? usual : 1 / (double)pooling_divisor(&map->pooling, position);
         }
-        weights += map->most_taps;
+        weights += map->max_taps;
     }
 }
 
@@ -83,14 +84,14 @@ static void relate_stride_and_dilation(pooling_axis *pooling) {
 axis_map pooling_gradient_map(const window_axis *axis, bool count_pads) {
     pooling_axis pooling = {*axis, count_pads};
     relate_stride_and_dilation(&pooling);
-    int64_t step = axis->dilation / pooling.common;
+    int64_t tap_stride = axis->dilation / pooling.common;
     return (axis_map){
         find_windows,
         weigh_windows,
         .sources = axis->count,
         .targets = axis->size,
-        .step = step,
-        .most_taps = divide_up(window_overlap(axis), step),
+        .tap_stride = tap_stride,
+        .max_taps = divide_up(window_overlap(axis), tap_stride),
         .advance = 1 / (double)axis->stride,
         .reach = window_overlap(axis) + 1,
         .pooling = pooling,

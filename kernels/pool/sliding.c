@@ -1,55 +1,56 @@
-/* Any window that moves along a row by one or two cells. Its rows are blended into a padded row in
- * scratch, and that row with shifted copies of itself. Neighbouring columns fill the lanes in both,
- * so there is neither a table nor a transposition. */
+/* Any window that moves along a row by one or two elements. Its rows are reduced into a padded row
+ * in scratch, and that row with shifted copies of itself. Neighbouring columns fill the lanes in
+ * both, so there is neither a table nor a transposition. */
 #include "kernels/pool/pooling.h"
 
-#include "kernels/pool/strip.h"
+#include "kernels/pool/window_vector.h"
 #include "kernels/simd/runs.h"
 
 enum {
-    STREAMS = 4,
-    MOST_COLUMNS = 2048,
-    MOST_SPAN = 2 * MOST_COLUMNS + SLIDING_REACH + 2 * LANES,
+    UNROLLED = 4,
+    MAX_COLUMNS = 2048,
+    MAX_SPAN = 2 * MAX_COLUMNS + SLIDING_REACH + 2 * LANES,
     /* A row is read back only after some others, when its stores have reached the cache. */
     ROWS_AT_ONCE = 4,
-    LEAD_CELLS = 2048 / ELEMENT_BYTES,
+    PREFETCH_ELEMENTS = 2048 / ELEMENT_BYTES,
 };
 
-typedef struct {
-    element rows[ROWS_AT_ONCE][MOST_SPAN];
-    element counted_columns[MOST_COLUMNS + LANES];
-} sliding_scratch;
+struct sliding_scratch {
+    element rows[ROWS_AT_ONCE][MAX_SPAN];
+    element counted_columns[MAX_COLUMNS + LANES];
+};
 
-/* Windows `stride` apart, each of `count` taps that are `step` apart. */
+/* Windows `stride` apart, each of `count` taps that are `tap_stride` apart. */
 typedef struct {
     const element *first;
-    int64_t stride, step, count;
+    int64_t stride, tap_stride, count;
     /* For means: what each window's sum is divided by, in two factors. */
     const element *columns;
     element rows;
-} comb;
+} window_run;
 
-/* Blends `width` vectors of windows from `column` on, none of which starts after `last`. */
-ALWAYS_INLINE void blend_vectors(bool mean, comb from, int64_t column, int width, int64_t last,
-                                 element *to) {
-    vec totals[STREAMS];
-    int64_t at[STREAMS];
+/* Reduces `width` vectors of windows from `column` on, none of which starts after `last`. */
+ALWAYS_INLINE void reduce_vectors(bool mean, window_run from, int64_t column, int width,
+                                  int64_t last, element *to) {
+    vec totals[UNROLLED];
+    int64_t at[UNROLLED];
     UNROLL
     for (int64_t i = 0; i < width; i++) {
-        at[i] = width == STREAMS ? column + i * LANES : smaller(column + i * LANES, last);
-        totals[i] = strip_tap(from.first + at[i] * from.stride, from.stride, 0);
+        at[i] = width == UNROLLED ? column + i * LANES : smaller(column + i * LANES, last);
+        totals[i] = load_tap(from.first + at[i] * from.stride, from.stride, 0);
     }
-    for (int64_t offset = from.step; offset < from.count * from.step; offset += from.step) {
-        if (offset <= 0) /* which spares strip_tap a test */
+    for (int64_t offset = from.tap_stride; offset < from.count * from.tap_stride;
+         offset += from.tap_stride) {
+        if (offset <= 0) /* which spares load_tap a test */
             __builtin_unreachable();
         UNROLL
         for (int i = 0; i < width; i++)
-            totals[i] = sum_or_max(
-                mean, totals[i], strip_tap(from.first + at[i] * from.stride, from.stride, offset));
+            totals[i] = sum_or_max(mean, totals[i],
+                                   load_tap(from.first + at[i] * from.stride, from.stride, offset));
     }
     UNROLL
     for (int i = 0; i < width; i++) {
-        vec total = strip_in_order(totals[i], from.stride);
+        vec total = windows_in_order(totals[i], from.stride);
         if (mean && from.columns)
             total = mean_of(total, vec_load(from.columns + at[i]) * from.rows);
         vec_store(to + at[i], total);
@@ -57,72 +58,76 @@ ALWAYS_INLINE void blend_vectors(bool mean, comb from, int64_t column, int width
 }
 
 /* Reads and writes at least a vector of windows. `ahead` is worth prefetching, at the same pace. */
-ALWAYS_INLINE void blend_run(bool mean, comb from, int64_t count, element *to,
-                             const element *ahead) {
+ALWAYS_INLINE void reduce_run(bool mean, window_run from, int64_t count, element *to,
+                              const element *ahead) {
     int64_t column = 0, last = larger(count - LANES, 0);
-    for (; column + (int64_t)STREAMS * LANES <= count; column += (int64_t)STREAMS * LANES) {
-        prefetch_bytes(ahead + column, STREAMS * VECTOR_BYTES);
-        blend_vectors(mean, from, column, STREAMS, last, to);
+    for (; column + (int64_t)UNROLLED * LANES <= count; column += (int64_t)UNROLLED * LANES) {
+        prefetch_bytes(ahead + column, UNROLLED * VECTOR_BYTES);
+        reduce_vectors(mean, from, column, UNROLLED, last, to);
     }
     for (; column < count; column += 2L * LANES) {
         prefetch_bytes(ahead + column, 2 * VECTOR_BYTES);
-        blend_vectors(mean, from, column, 2, last, to);
+        reduce_vectors(mean, from, column, 2, last, to);
     }
 }
 
 /* Some columns of a tile. */
 typedef struct {
     window_axis down, across;
-    planes x;
+    input_planes x;
     int64_t columns;
-    int64_t start; /* the column under the first tap, and so under a scratch row's first cell */
+    int64_t start; /* the column under the first tap, and so under a scratch row's first element */
     range inside;  /* the columns of the input under any tap */
-} strip;
+} column_block;
 
-ALWAYS_INLINE void blend_down(bool mean, const strip *own, int64_t plane, int64_t row,
-                              element *to) {
+ALWAYS_INLINE void reduce_down(bool mean, const column_block *own, int64_t plane, int64_t row,
+                               element *to) {
     int64_t width = own->across.size, count = length_of(own->inside);
     range rows = window_taps(&own->down, row);
     int64_t top = plane * own->down.size + window_index(&own->down, row, rows.first);
     int64_t index = top * width + own->inside.first;
-    comb from = {own->x.cells + index, 1, smaller(own->down.dilation, own->down.size) * width,
-                 length_of(rows)};
+    window_run from = {own->x.data + index, 1, smaller(own->down.dilation, own->down.size) * width,
+                       length_of(rows)};
     to += own->inside.first - own->start;
     if (count >= LANES) {
-        const element *bottom = from.first + (from.count - 1) * from.step;
-        blend_run(mean, from, count, to,
-                  bottom + (own->down.size > 1 ? larger(width, LEAD_CELLS) : LEAD_CELLS));
+        const element *bottom = from.first + (from.count - 1) * from.tap_stride;
+        reduce_run(mean, from, count, to,
+                   bottom +
+                       (own->down.size > 1 ? larger(width, PREFETCH_ELEMENTS) : PREFETCH_ELEMENTS));
         return;
     }
     element spare[LANES];
-    vec total = vec_load(strip_row(own->x, index, LANES, spare));
+    vec total = vec_load(readable_row(own->x, index, LANES, spare));
     for (int64_t tap = 1; tap < from.count; tap++)
-        total = sum_or_max(mean, total,
-                           vec_load(strip_row(own->x, index + tap * from.step, LANES, spare)));
+        total =
+            sum_or_max(mean, total,
+                       vec_load(readable_row(own->x, index + tap * from.tap_stride, LANES, spare)));
     vec_store(to, vec_select(mask_first(count), total, vec_splat(padding_in(mean))));
 }
 
-ALWAYS_INLINE void blend_across(bool mean, const strip *own, comb from, element *y) {
+ALWAYS_INLINE void reduce_across(bool mean, const column_block *own, window_run from, element *y) {
     element few[LANES], *to = own->columns < LANES ? few : y;
     if (own->across.stride == 1)
-        blend_run(mean, (comb){from.first, 1, from.step, from.count, from.columns, from.rows},
-                  own->columns, to, y + LEAD_CELLS);
+        reduce_run(
+            mean, (window_run){from.first, 1, from.tap_stride, from.count, from.columns, from.rows},
+            own->columns, to, y + PREFETCH_ELEMENTS);
     else
-        blend_run(mean, (comb){from.first, 2, from.step, from.count, from.columns, from.rows},
-                  own->columns, to, y + LEAD_CELLS);
+        reduce_run(
+            mean, (window_run){from.first, 2, from.tap_stride, from.count, from.columns, from.rows},
+            own->columns, to, y + PREFETCH_ELEMENTS);
     if (to == few)
         copy_few(y, few, own->columns);
 }
 
-ALWAYS_INLINE void pool_strip(bool mean, const separable *filter, const struct tile *tile,
-                              strip own, element *y) {
-    sliding_scratch *memory = tile->scratch;
+ALWAYS_INLINE void pool_columns(bool mean, const struct separable *filter, const struct tile *tile,
+                                column_block own, element *y) {
+    struct sliding_scratch *memory = tile->scratch;
     int64_t plane = 0, row = tile->row;
     for (int64_t left = tile->planes * tile->rows; left > 0; left -= ROWS_AT_ONCE) {
         int64_t count = smaller(left, ROWS_AT_ONCE);
         element counted_rows[ROWS_AT_ONCE];
         for (int64_t i = 0; i < count; i++) {
-            blend_down(mean, &own, plane, row, memory->rows[i]);
+            reduce_down(mean, &own, plane, row, memory->rows[i]);
             counted_rows[i] = mean ? (element)pooling_divisor(&filter->down.pooling, row) : 1;
             if (++row == tile->row + tile->rows) {
                 row = tile->row;
@@ -130,9 +135,9 @@ ALWAYS_INLINE void pool_strip(bool mean, const separable *filter, const struct t
             }
         }
         for (int64_t i = 0; i < count; i++, y += tile->columns) {
-            comb from = {memory->rows[i],   own.across.stride,       own.across.dilation,
-                         own.across.kernel, memory->counted_columns, counted_rows[i]};
-            blend_across(mean, &own, from, y);
+            window_run from = {memory->rows[i],   own.across.stride,       own.across.dilation,
+                               own.across.kernel, memory->counted_columns, counted_rows[i]};
+            reduce_across(mean, &own, from, y);
         }
     }
 }
@@ -147,14 +152,14 @@ static void count_columns(const pooling_axis *across, range columns, element *co
 }
 
 void sliding_pooling_tile(const void *state, const struct tile *tile) {
-    const separable *filter = state;
-    sliding_scratch *memory = tile->scratch;
+    const struct separable *filter = state;
+    struct sliding_scratch *memory = tile->scratch;
     bool mean = is_mean(filter);
-    strip own = {filter->down.pooling.window, filter->across.pooling.window};
-    own.x = (planes){tile->sources[0], tile->planes * own.down.size * own.across.size};
-    for (int64_t done = 0; done < tile->columns; done += MOST_COLUMNS) {
+    column_block own = {filter->down.pooling.window, filter->across.pooling.window};
+    own.x = (input_planes){tile->sources[0], tile->planes * own.down.size * own.across.size};
+    for (int64_t done = 0; done < tile->columns; done += MAX_COLUMNS) {
         int64_t first = tile->column + done;
-        own.columns = smaller(MOST_COLUMNS, tile->columns - done);
+        own.columns = smaller(MAX_COLUMNS, tile->columns - done);
         own.start = window_index(&own.across, first, 0);
         int64_t end =
             own.start + larger(own.columns, LANES) * own.across.stride + window_reach(&own.across);
@@ -167,9 +172,9 @@ void sliding_pooling_tile(const void *state, const struct tile *tile) {
         if (mean) {
             count_columns(&filter->across.pooling, (range){first, first + own.columns},
                           memory->counted_columns);
-            pool_strip(true, filter, tile, own, (element *)tile->output + done);
+            pool_columns(true, filter, tile, own, (element *)tile->output + done);
         } else {
-            pool_strip(false, filter, tile, own, (element *)tile->output + done);
+            pool_columns(false, filter, tile, own, (element *)tile->output + done);
         }
     }
 }

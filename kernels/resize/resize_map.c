@@ -2,34 +2,34 @@
 
 #include <math.h>
 
-/* Nearest cells are found in integers. Doubles would miss some of those on an exact boundary. */
+/* Nearest elements are found in integers. Doubles would miss some of those on an exact boundary. */
 
 static void find_nearest_input(const axis_map *map, range targets, taps *found) {
     const resize_axis *axis = &map->resize;
     int64_t halves = 2 * targets.first + (axis->how.mode == RESIZE_NEAREST_EXACT);
     int64_t divisor = 2 * axis->outputs;
-    int64_t cell = (int64_t)((__int128)halves * axis->inputs / divisor);
+    int64_t input = (int64_t)((__int128)halves * axis->inputs / divisor);
     int64_t rest = (int64_t)((__int128)halves * axis->inputs % divisor);
     int64_t whole = axis->inputs / axis->outputs, part = 2 * (axis->inputs % axis->outputs);
     for (int64_t output = targets.first; output < targets.last; output++) {
-        *found++ = (taps){cell, 1};
+        *found++ = (taps){input, 1};
         bool carries = rest + part >= divisor;
-        cell += whole + carries;
+        input += whole + carries;
         rest += part - carries * divisor;
     }
 }
 
-/* The first output that picks this cell or a later one. */
-static int64_t first_to_pick(const resize_axis *axis, int64_t cell) {
+/* The first output that picks this element or a later one. */
+static int64_t first_to_pick(const resize_axis *axis, int64_t input) {
     int64_t lead = axis->how.mode == RESIZE_NEAREST_EXACT ? axis->inputs : 0;
     int64_t divisor = 2 * axis->inputs;
-    return (int64_t)(((__int128)cell * 2 * axis->outputs - lead + divisor - 1) / divisor);
+    return (int64_t)(((__int128)input * 2 * axis->outputs - lead + divisor - 1) / divisor);
 }
 
 static void find_nearest_outputs(const axis_map *map, range targets, taps *found) {
     int64_t first = first_to_pick(&map->resize, targets.first);
-    for (int64_t cell = targets.first; cell < targets.last; cell++) {
-        int64_t last = first_to_pick(&map->resize, cell + 1);
+    for (int64_t input = targets.first; input < targets.last; input++) {
+        int64_t last = first_to_pick(&map->resize, input + 1);
         *found++ = (taps){first, last - first};
         first = last;
     }
@@ -38,7 +38,7 @@ static void find_nearest_outputs(const axis_map *map, range targets, taps *found
 static void weigh_alike(const axis_map *map, range targets, const taps *found, double *weights) {
     for (int64_t i = 0; i < length_of(targets); i++) {
         for (int64_t tap = 0; tap < found[i].count; tap++)
-            weights[i * map->most_taps + tap] = 1;
+            weights[i * map->max_taps + tap] = 1;
     }
 }
 
@@ -78,8 +78,9 @@ static inline double centre_of(const resize_axis *axis, int64_t output) {
     return ((double)output * axis->rise + axis->lead) / axis->run - axis->lag;
 }
 
-/* The sum of the filter over all input cells, in constant time. Over evenly spaced points, a cubic
- * averages its value in their middle, plus half of its second derivative times their variance. */
+/* The sum of the filter over all input elements, in constant time. Over evenly spaced points, a
+ * cubic averages its value in their middle, plus half of its second derivative times their
+ * variance. */
 static double total_weight(const resize_axis *axis, double centre) {
     const cubic *filter = filter_of(&axis->how);
     int pieces = axis->how.mode == RESIZE_BILINEAR ? 1 : 2;
@@ -97,7 +98,7 @@ static double total_weight(const resize_axis *axis, double centre) {
     return total;
 }
 
-/* What all the weights of one output cell share. */
+/* What all the weights of one output element share. */
 typedef struct {
     int64_t output;
     double centre, gain;
@@ -108,16 +109,16 @@ static inline footprint footprint_of(const resize_axis *axis, int64_t output) {
     return (footprint){output, centre, axis->how.antialias ? 1 / total_weight(axis, centre) : 1};
 }
 
-/* Antialiasing drops the taps beyond an edge. Without it, they fall on the edge cell. */
+/* Antialiasing drops the taps beyond an edge. Without it, they fall on the edge element. */
 static inline double weight_of(const resize_axis *axis, const cubic *filter, footprint output,
-                               int64_t cell) {
-    double offset = (double)cell - output.centre;
+                               int64_t input) {
+    double offset = (double)input - output.centre;
     double weight = filter_at(filter, fabs(offset) * axis->narrowing);
     if (axis->how.antialias)
         return weight * output.gain;
-    if (cell == 0)
+    if (input == 0)
         weight += filter_at(filter, fabs(offset - 1)) + filter_at(filter, fabs(offset - 2));
-    if (cell == axis->inputs - 1)
+    if (input == axis->inputs - 1)
         weight += filter_at(filter, fabs(offset + 1)) + filter_at(filter, fabs(offset + 2));
     return weight;
 }
@@ -138,7 +139,7 @@ static void weigh_inputs(const axis_map *map, range targets, const taps *found,
         footprint own = footprint_of(axis, output);
         for (int64_t tap = 0; tap < found->count; tap++)
             weights[tap] = weight_of(axis, filter, own, found->first + tap);
-        weights += map->most_taps;
+        weights += map->max_taps;
     }
 }
 
@@ -149,13 +150,13 @@ static inline double output_at(const resize_axis *axis, double centre) {
 
 static void find_outputs(const axis_map *map, range targets, taps *found) {
     const resize_axis *axis = &map->resize;
-    for (int64_t cell = targets.first; cell < targets.last; cell++) {
-        *found++ = strictly_between(output_at(axis, (double)cell - axis->radius),
-                                    output_at(axis, (double)cell + axis->radius), axis->outputs);
+    for (int64_t input = targets.first; input < targets.last; input++) {
+        *found++ = strictly_between(output_at(axis, (double)input - axis->radius),
+                                    output_at(axis, (double)input + axis->radius), axis->outputs);
     }
 }
 
-/* When shrinking, many cells in a row have the same few outputs. */
+/* When shrinking, many elements in a row have the same few outputs. */
 static void weigh_outputs(const axis_map *map, range targets, const taps *found,
                           double *restrict weights) {
     enum { REMEMBERED = 8 };
@@ -164,15 +165,15 @@ static void weigh_outputs(const axis_map *map, range targets, const taps *found,
     footprint recent[REMEMBERED];
     for (int i = 0; i < REMEMBERED; i++)
         recent[i].output = -1;
-    for (int64_t cell = targets.first; cell < targets.last; cell++, found++) {
+    for (int64_t input = targets.first; input < targets.last; input++, found++) {
         for (int64_t tap = 0; tap < found->count; tap++) {
             int64_t output = found->first + tap;
             footprint *known = &recent[(size_t)output % REMEMBERED];
             if (known->output != output)
                 *known = footprint_of(axis, output);
-            weights[tap] = weight_of(axis, filter, *known, cell);
+            weights[tap] = weight_of(axis, filter, *known, input);
         }
-        weights += map->most_taps;
+        weights += map->max_taps;
     }
 }
 
@@ -182,7 +183,7 @@ static resize_axis resize_axis_of(const resize_args *how, int64_t inputs, int64_
     resize_axis axis = {*how, inputs, outputs, from, from / 2, to, 0.5};
     axis.radius = stretch * (how->mode == RESIZE_BICUBIC ? 2 : 1);
     axis.narrowing = 1 / stretch;
-    /* A single input cell is all there is to read, wherever the centres lie. */
+    /* A single input element is all there is to read, wherever the centres lie. */
     if (how->align_corners && inputs > 1) {
         axis.rise = from - 1;
         axis.run = (double)larger(outputs - 1, 1);
@@ -193,9 +194,9 @@ static resize_axis resize_axis_of(const resize_args *how, int64_t inputs, int64_
 
 /* `width` is that of the open interval that holds a target's taps, give or take some rounding. */
 static axis_map with_taps_within(axis_map map, double width) {
-    map.step = 1;
-    map.most_taps = smaller((int64_t)(width + 0.01) + 1, map.sources);
-    map.reach = map.most_taps + 2;
+    map.tap_stride = 1;
+    map.max_taps = smaller((int64_t)(width + 0.01) + 1, map.sources);
+    map.reach = map.max_taps + 2;
     return map;
 }
 

@@ -13,7 +13,7 @@ bool resize_check(const resize_args *how, const char *name, pair size, td_error 
             how->antialias ? "antialias" : "align_corners", resize_mode_names[how->mode]);
     if (size.height == 0 || size.width == 0)
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "%s: planes of %" PRId64 " by %" PRId64 " have no cell to resize", name,
+                       "%s: planes of %" PRId64 " by %" PRId64 " have no element to resize", name,
                        size.height, size.width);
     return true;
 }

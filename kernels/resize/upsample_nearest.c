@@ -3,14 +3,15 @@
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
-typedef struct {
+struct upsample {
     td_tensor x;
     pair scale;
-} upsample;
+};
 
 static const arg_spec upsample_args[] = {
-    PLANES_ARG(upsample, x, "the planes to enlarge"),
-    ARG(upsample, scale, ARG_PAIR, "repeats along height and width", .fallback = 2, .least = 1),
+    PLANES_ARG(struct upsample, x, "the planes to enlarge"),
+    ARG(struct upsample, scale, ARG_PAIR, "repeats along height and width", .fallback = 2,
+        .least = 1),
 };
 
 #define TRIPLED(lane, third) (((third)*LANES + (lane)) / 3)
@@ -20,7 +21,7 @@ ALWAYS_INLINE void store_doubled(element *to, vec v) {
     vec_store(to + LANES, vec_zip_high(v, v));
 }
 
-/* Repeats the cells of whole vectors, and returns how many those were. */
+/* Repeats the elements of whole vectors, and returns how many those were. */
 static int64_t widen_by_shuffles(element *to, const element *x, int64_t count, int64_t scale) {
     int64_t i = 0;
     for (; scale == 2 && i + LANES <= count; i += LANES)
@@ -39,7 +40,7 @@ static int64_t widen_by_shuffles(element *to, const element *x, int64_t count, i
     return i;
 }
 
-/* Writes `count` cells, from `first` on, of x with each cell repeated `scale` times. */
+/* Writes `count` elements, from `first` on, of x with each element repeated `scale` times. */
 static void widen(element *to, const element *x, int64_t first, int64_t count, int64_t scale) {
     element *end = to + count;
     x += first / scale;
@@ -51,7 +52,7 @@ static void widen(element *to, const element *x, int64_t first, int64_t count, i
     int64_t done = widen_by_shuffles(to, x, (end - to) / scale, scale);
     x += done;
     to += done * scale;
-    /* Each store runs over into cells that the next one writes. */
+    /* Each store runs over into elements that the next one writes. */
     for (; scale <= LANES && end - to >= LANES; to += scale)
         vec_store(to, vec_splat(*x++));
     for (; end - to >= scale; to += scale)
@@ -93,14 +94,14 @@ static void repeat_rows(element *y, const element *x, int64_t rows, int64_t repe
 
 /* Planes follow each other like rows, so a tile is one stack of rows. */
 static void upsample_tile(const void *state, const struct tile *tile) {
-    const upsample *op = state;
+    const struct upsample *op = state;
     int64_t down = op->scale.height, across = op->scale.width, columns = tile->columns;
     int64_t width = plane_size(&op->x).width, end = tile->row + tile->planes * tile->rows;
-    int64_t most_rows = larger(BAND_CELLS / 2 / columns, 1);
+    int64_t max_rows = larger(BAND_ELEMENTS / 2 / columns, 1);
     element *y = tile->output;
     for (int64_t row = tile->row; row < end;) {
         int64_t repeats = smaller(down - row % down, end - row);
-        int64_t rows = repeats == down ? smaller((end - row) / down, most_rows) : 1;
+        int64_t rows = repeats == down ? smaller((end - row) / down, max_rows) : 1;
         const element *x = (const element *)tile->sources[0] + row / down * width;
         if (across == 2 && repeats == 2 && columns == 2 * width && width >= LANES)
             double_rows(y, x, rows, width);
@@ -112,7 +113,7 @@ static void upsample_tile(const void *state, const struct tile *tile) {
 }
 
 static bool plan_upsample(void *state, op_plan *plan, td_error *error) {
-    const upsample *op = state;
+    const struct upsample *op = state;
     pair size = plane_size(&op->x);
     size = (pair){capped_product(size.height, op->scale.height),
                   capped_product(size.width, op->scale.width)};
@@ -123,5 +124,5 @@ static bool plan_upsample(void *state, op_plan *plan, td_error *error) {
     return true;
 }
 
-DEFINE_OPERATOR(upsample_nearest, upsample, upsample_args, plan_upsample,
-                "Each plane enlarged, with every cell repeated into a block.");
+DEFINE_OPERATOR(upsample_nearest, struct upsample, upsample_args, plan_upsample,
+                "Each plane enlarged, with every element repeated into a block.");

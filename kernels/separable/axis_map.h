@@ -1,11 +1,11 @@
-/* One axis of a separable filter: which source cells each target cell is made of, and with what
- * weights. Pooling, resizing and their gradients differ in nothing else. Any target is found in
- * constant time, so that a tile can make the table for its own cells. */
+/* One axis of a separable filter: which source elements each target element is made of, and with
+ * what weights. Pooling, resizing and their gradients differ in nothing else. Any target is found
+ * in constant time, so that a tile can make the table for its own elements. */
 #pragma once
 
 #include "kernels/geometry/window.h"
 
-/* The source cells first, first + step, and so on. There may be none. */
+/* The source elements first, first + tap_stride, and so on. There may be none. */
 typedef struct {
     int64_t first, count;
 } taps;
@@ -17,19 +17,19 @@ typedef struct {
     bool align_corners, antialias;
 } resize_args;
 
-/* The centre of output cell i is at (i * rise + lead) / run - lag, counted in input cells. */
+/* The centre of output element i is at (i * rise + lead) / run - lag, counted in input elements. */
 typedef struct {
     resize_args how;
     int64_t inputs, outputs;
     double rise, lead, run, lag;
-    double radius;    /* in input cells */
-    double narrowing; /* turns a distance in input cells into the filter's argument */
+    double radius;    /* in input elements */
+    double narrowing; /* turns a distance in input elements into the filter's argument */
 } resize_axis;
 
 typedef struct {
     window_axis window;
     bool count_pads;
-    int64_t common, inverse; /* gcd(stride, dilation); 1 / (stride / common) modulo the step */
+    int64_t common, inverse; /* gcd(stride, dilation); 1 / (stride / common) modulo tap_stride */
 } pooling_axis;
 
 /* This axis's factor of what a window's sum is divided by. Taps beyond the padding never count. */
@@ -49,8 +49,8 @@ struct axis_map {
     /* Writes the weights of each target's taps, or of any run among them, `most_taps` apart. */
     void (*weigh)(const axis_map *map, range targets, const taps *found, double *weights);
 
-    int64_t sources, targets, step, most_taps;
-    /* The taps of n neighbouring targets lie within (n - 1) * advance + reach source cells. */
+    int64_t sources, targets, tap_stride, max_taps;
+    /* The taps of n neighbouring targets lie within (n - 1) * advance + reach source elements. */
     double advance;
     int64_t reach;
     union {
@@ -59,10 +59,10 @@ struct axis_map {
     };
 };
 
-/* From cells to the means of their windows, and its transpose. */
+/* From elements to the means of their windows, and its transpose. */
 axis_map pooling_map(const window_axis *axis, bool count_pads);
 axis_map pooling_gradient_map(const window_axis *axis, bool count_pads);
 
-/* From `inputs` cells to `outputs`, both at least 1, and its transpose. */
+/* From `inputs` elements to `outputs`, both at least 1, and its transpose. */
 axis_map resize_map(const resize_args *how, int64_t inputs, int64_t outputs);
 axis_map resize_gradient_map(const resize_args *how, int64_t inputs, int64_t outputs);

@@ -5,21 +5,22 @@
 #include <assert.h>
 
 enum {
-    BETWEEN_CELLS = 64 << 10,      /* room for the rows between the passes */
-    NEAR_BETWEEN_BYTES = 16 << 10, /* as much of it as stays in the first-level cache */
+    BUFFER_ELEMENTS = 64 << 10,   /* room for the rows between the passes */
+    NEAR_BUFFER_BYTES = 16 << 10, /* as much of it as stays in the first-level cache */
 };
 
-typedef struct {
-    element between[BETWEEN_CELLS];
-    down_pass down;
-    across_pass across;
-} passes_scratch;
+struct passes_scratch {
+    element buffer[BUFFER_ELEMENTS];
+    struct vertical_pass down;
+    struct horizontal_pass across;
+};
 
-_Static_assert(sizeof(passes_scratch) <= SCRATCH_BYTES, "the passes fit in scratch");
+_Static_assert(sizeof(struct passes_scratch) <= SCRATCH_BYTES, "the passes fit in scratch");
 
-static void fill_table(table *made, const axis_map *map, range targets, blend how) {
+static void fill_table(struct tap_table *made, const axis_map *map, range targets,
+                       filter_kind how) {
     made->map = map;
-    made->maximum = how == BLEND_MAXIMUM;
+    made->maximum = how == FILTER_MAX;
     made->count = length_of(targets);
     map->find(map, targets, made->found);
     if (!made->maximum)
@@ -29,7 +30,7 @@ static void fill_table(table *made, const axis_map *map, range targets, blend ho
     for (const taps *own = made->found; own < made->found + made->count; own++) {
         if (own->count > 0) {
             first = smaller(first, own->first);
-            last = larger(last, own->first + (own->count - 1) * map->step);
+            last = larger(last, own->first + (own->count - 1) * map->tap_stride);
         }
     }
     for (taps *own = made->found; own < made->found + made->count; own++)
@@ -39,28 +40,29 @@ static void fill_table(table *made, const axis_map *map, range targets, blend ho
 }
 
 static rows from_row(rows all, int64_t row) {
-    return (rows){(stored *)all.first + row * all.pitch, all.pitch, all.end};
+    return (rows){(stored *)all.first + row * all.row_stride, all.row_stride, all.end};
 }
 
 /* Rows are an odd number of vectors apart, so that a column spreads over the sets of the cache. */
-static rows between(passes_scratch *memory, int64_t columns, int64_t row) {
-    int64_t pitch = (divide_up(columns, LANES) | 1) * LANES;
-    return (rows){memory->between + row * pitch, pitch, memory->between + BETWEEN_CELLS};
+static rows buffer_rows(struct passes_scratch *memory, int64_t columns, int64_t row) {
+    int64_t row_stride = (divide_up(columns, LANES) | 1) * LANES;
+    return (rows){memory->buffer + row * row_stride, row_stride, memory->buffer + BUFFER_ELEMENTS};
 }
 
-static void down_then_across(passes_scratch *memory, rows source, rows result, int64_t planes) {
-    const table *down = &memory->down.own;
-    int64_t span = memory->across.own.span, filled = 0;
-    rows blended = between(memory, span, 0);
+static void down_then_across(struct passes_scratch *memory, rows source, rows result,
+                             int64_t planes) {
+    const struct tap_table *down = &memory->down.table;
+    int64_t span = memory->across.table.span, filled = 0;
+    rows filtered = buffer_rows(memory, span, 0);
     for (int64_t plane = 0; plane < planes; plane++) {
         rows from = from_row(source, plane * down->map->sources);
         for (range next = {0}; next.last < down->count;) {
             next = (range){next.last, smaller(next.last + LANES - filled, down->count)};
-            rows to = between(memory, span, filled);
-            down_from_tensor(&memory->down, next, &from, &to, span);
+            rows to = buffer_rows(memory, span, filled);
+            vertical_from_tensor(&memory->down, next, &from, &to, span);
             filled += length_of(next);
             if (filled == LANES || (plane + 1 == planes && next.last == down->count)) {
-                across_to_tensor(&memory->across, &blended, &result, filled);
+                horizontal_to_tensor(&memory->across, &filtered, &result, filled);
                 result = from_row(result, filled);
                 filled = 0;
             }
@@ -70,22 +72,23 @@ static void down_then_across(passes_scratch *memory, rows source, rows result, i
 
 /* Makes room for LANES more source rows after those `held`, of which only the ones from `needed` on
  * will be read again. */
-static range with_room(passes_scratch *memory, range held, int64_t needed) {
-    int64_t columns = memory->across.own.count,
-            row_bytes = between(memory, columns, 0).pitch * ELEMENT_BYTES;
+static range with_room(struct passes_scratch *memory, range held, int64_t needed) {
+    int64_t columns = memory->across.table.count,
+            row_bytes = buffer_rows(memory, columns, 0).row_stride * ELEMENT_BYTES;
     int64_t count = length_of(held), kept = larger(held.last - needed, 0);
-    if ((count + LANES) * row_bytes <= NEAR_BETWEEN_BYTES || count < 2 * kept)
+    if ((count + LANES) * row_bytes <= NEAR_BUFFER_BYTES || count < 2 * kept)
         return held;
-    memcpy(memory->between, between(memory, columns, count - kept).first,
+    memcpy(memory->buffer, buffer_rows(memory, columns, count - kept).first,
            (size_t)(kept * row_bytes));
     return (range){held.last - kept, held.last};
 }
 
-static void across_then_down(passes_scratch *memory, rows source, rows result, int64_t planes) {
-    const table *down = &memory->down.own;
-    int64_t columns = memory->across.own.count, height = down->map->sources;
+static void across_then_down(struct passes_scratch *memory, rows source, rows result,
+                             int64_t planes) {
+    const struct tap_table *down = &memory->down.table;
+    int64_t columns = memory->across.table.count, height = down->map->sources;
     int64_t last_row = (planes - 1) * height + down->span;
-    rows blended = between(memory, columns, 0);
+    rows filtered = buffer_rows(memory, columns, 0);
     range held = {0};
     for (int64_t top = 0; top < planes * height; top += height) {
         for (range ready = {0};;) {
@@ -93,60 +96,63 @@ static void across_then_down(passes_scratch *memory, rows source, rows result, i
             for (; ready.last < down->count && top + next->first + next->count <= held.last; next++)
                 ready.last++;
             if (ready.last > ready.first)
-                down_to_tensor(&memory->down, ready, &blended, held.first - top, &result, columns);
+                vertical_to_tensor(&memory->down, ready, &filtered, held.first - top, &result,
+                                   columns);
             result = from_row(result, length_of(ready));
             if (ready.last == down->count)
                 break;
 
             held = with_room(memory, held, top + next->first);
             int64_t count = smaller(LANES, last_row - held.last);
-            rows from = from_row(source, held.last), to = between(memory, columns, length_of(held));
-            across_from_tensor(&memory->across, &from, &to, count);
+            rows from = from_row(source, held.last),
+                 to = buffer_rows(memory, columns, length_of(held));
+            horizontal_from_tensor(&memory->across, &from, &to, count);
             held.last += count;
         }
     }
 }
 
-/* With a step between taps, targets would not need their rows in order. */
-static bool goes_across_first(const separable *filter) {
-    return filter->down.targets > filter->down.sources && filter->down.step == 1;
+/* With a stride between taps, targets would not need their rows in order. */
+static bool goes_across_first(const struct separable *filter) {
+    return filter->down.targets > filter->down.sources && filter->down.tap_stride == 1;
 }
 
 static int64_t targets_in_table(const axis_map *map) {
-    return smaller(MOST_TARGETS, MOST_WEIGHTS / map->most_taps);
+    return smaller(MAX_TARGETS, MAX_WEIGHTS / map->max_taps);
 }
 
 /* The most target columns that go through the passes together; 0 if not even one can. */
-static int64_t widest_strip(const separable *filter) {
+static int64_t max_block_columns(const struct separable *filter) {
     const axis_map *across = &filter->across;
-    if (larger(filter->down.most_taps, across->most_taps) > MOST_TAPS || across->reach >= MOST_SPAN)
+    if (larger(filter->down.max_taps, across->max_taps) > MAX_TAPS || across->reach >= MAX_SPAN)
         return 0;
     int64_t widest = targets_in_table(across);
-    if (across->sources > MOST_SPAN)
+    if (across->sources > MAX_SPAN)
         widest = smaller(widest,
-                         (int64_t)((double)(MOST_SPAN - 1 - across->reach) / across->advance) + 1);
+                         (int64_t)((double)(MAX_SPAN - 1 - across->reach) / across->advance) + 1);
     if (goes_across_first(filter))
         widest =
-            clamp(BETWEEN_CELLS / (2 * filter->down.most_taps + LANES) - 2L * LANES, 0, widest);
+            clamp(BUFFER_ELEMENTS / (2 * filter->down.max_taps + LANES) - 2L * LANES, 0, widest);
     return widest;
 }
 
-/* Runs the tables on some planes. Their first target is `offset` cells after the tile's. */
-static void run_tables(const separable *filter, const struct tile *tile, int64_t offset,
+/* Runs the tables on some planes. Their first target is `offset` elements after the tile's. */
+static void run_tables(const struct separable *filter, const struct tile *tile, int64_t offset,
                        range planes) {
-    passes_scratch *memory = tile->scratch;
-    const table *down = &memory->down.own, *across = &memory->across.own;
+    struct passes_scratch *memory = tile->scratch;
+    const struct tap_table *down = &memory->down.table, *across = &memory->across.table;
     int64_t width = filter->across.sources, height = filter->down.sources;
-    int64_t count = length_of(planes), pitch = filter->across.targets;
+    int64_t count = length_of(planes), row_stride = filter->across.targets;
     stored *x = (stored *)tile->sources[0];
-    stored *y = (stored *)tile->output + planes.first * tile->rows * pitch + offset;
+    stored *y = (stored *)tile->output + planes.first * tile->rows * row_stride + offset;
     rows source = {x + (planes.first * height + down->first) * width + across->first, width,
                    x + tile->planes * height * width};
-    rows result = {
-        y, pitch, (stored *)tile->output + (tile->planes * tile->rows - 1) * pitch + tile->columns};
+    rows result = {y, row_stride,
+                   (stored *)tile->output + (tile->planes * tile->rows - 1) * row_stride +
+                       tile->columns};
     /* A narrow row's store may run on into the next row, but only if that is yet to be written. */
     if (across->count < LANES)
-        result.end = y + (across->count == pitch ? count * down->count * pitch : 0);
+        result.end = y + (across->count == row_stride ? count * down->count * row_stride : 0);
     if (goes_across_first(filter))
         across_then_down(memory, source, result, count);
     else
@@ -154,21 +160,22 @@ static void run_tables(const separable *filter, const struct tile *tile, int64_t
 }
 
 void passes_tile(const void *state, const struct tile *tile) {
-    const separable *filter = state;
-    passes_scratch *memory = tile->scratch;
-    int64_t widest = widest_strip(filter);
+    const struct separable *filter = state;
+    struct passes_scratch *memory = tile->scratch;
+    int64_t widest = max_block_columns(filter);
     assert(widest > 0);
-    int64_t strip = divide_up(tile->columns, divide_up(tile->columns, widest));
+    int64_t block_columns = divide_up(tile->columns, divide_up(tile->columns, widest));
     int64_t band = targets_in_table(&filter->down);
     int64_t batch = tile->rows <= band ? tile->planes : 1;
-    for (int64_t left = 0; left < tile->columns; left += strip) {
-        range columns = {tile->column + left, tile->column + smaller(left + strip, tile->columns)};
-        fill_table(&memory->across.own, &filter->across, columns, filter->how);
-        prepare_across(&memory->across);
+    for (int64_t left = 0; left < tile->columns; left += block_columns) {
+        range columns = {tile->column + left,
+                         tile->column + smaller(left + block_columns, tile->columns)};
+        fill_table(&memory->across.table, &filter->across, columns, filter->how);
+        prepare_horizontal(&memory->across);
         for (int64_t top = 0; top < tile->rows; top += band) {
             range targets = {tile->row + top, tile->row + smaller(top + band, tile->rows)};
-            fill_table(&memory->down.own, &filter->down, targets, filter->how);
-            prepare_down(&memory->down);
+            fill_table(&memory->down.table, &filter->down, targets, filter->how);
+            prepare_vertical(&memory->down);
             for (int64_t plane = 0; plane < tile->planes; plane += batch)
                 run_tables(filter, tile, top * filter->across.targets + left,
                            (range){plane, plane + batch});
@@ -176,26 +183,27 @@ void passes_tile(const void *state, const struct tile *tile) {
     }
 }
 
-double passes_column_ns(const separable *filter) {
+double passes_column_ns(const struct separable *filter) {
     const axis_map *across = &filter->across;
-    double tap_ns = filter->how == BLEND_MAXIMUM ? 2 : 5;
-    return 5 + tap_ns * (double)across->most_taps + across->advance;
+    double tap_ns = filter->how == FILTER_MAX ? 2 : 5;
+    return 5 + tap_ns * (double)across->max_taps + across->advance;
 }
 
-double passes_cell_ns(const separable *filter) {
+double passes_element_ns(const struct separable *filter) {
     const int lanes = LANES;
-    const double tap_ns = 0.4 / lanes, turn_ns = 1.0 / lanes, row_ns = 6;
+    const double tap_ns = 0.4 / lanes, transpose_ns = 1.0 / lanes, row_ns = 6;
     const axis_map *down = &filter->down, *across = &filter->across;
-    double strip = (double)smaller(widest_strip(filter), across->targets);
-    if (strip == 0)
+    double block_columns = (double)smaller(max_block_columns(filter), across->targets);
+    if (block_columns == 0)
         return INFINITY;
-    /* For each target cell, there are this many source columns, and this many rows to turn. */
-    double span =
-        fmin((strip - 1) * across->advance + (double)across->reach, (double)across->sources) /
-        strip;
-    double turned = goes_across_first(filter) ? (double)down->sources / (double)down->targets : 1;
-    double across_ns = (span + 1) * turn_ns + (double)across->most_taps * tap_ns;
-    double down_ns =
-        (double)(down->most_taps + 1) * tap_ns * (goes_across_first(filter) ? 1 : span);
-    return down_ns + turned * across_ns + row_ns / strip;
+    /* For each target element, there are this many source columns, and this many rows to transpose.
+     */
+    double span = fmin((block_columns - 1) * across->advance + (double)across->reach,
+                       (double)across->sources) /
+                  block_columns;
+    double transposed =
+        goes_across_first(filter) ? (double)down->sources / (double)down->targets : 1;
+    double across_ns = (span + 1) * transpose_ns + (double)across->max_taps * tap_ns;
+    double down_ns = (double)(down->max_taps + 1) * tap_ns * (goes_across_first(filter) ? 1 : span);
+    return down_ns + transposed * across_ns + row_ns / block_columns;
 }

@@ -64,7 +64,7 @@ pair naive_pooled_size(pair size, pooling how) {
     return counts.height > 0 && counts.width > 0 ? counts : (pair){0};
 }
 
-/* The window of one cell of the result. */
+/* The window of one element of the result. */
 typedef struct {
     window axes;
     int64_t plane, row, column;
@@ -77,8 +77,9 @@ static place place_of(pair size, pair pooled, pooling how, int64_t index) {
                    index % pooled.width};
 }
 
-/* Steps to the next tap that is a cell of the input, and gives that cell; -1 after the last. */
-static int64_t next_cell(const place *at, pair *tap) {
+/* Steps to the next tap that is an element of the input, and gives that element; -1 after the last.
+ */
+static int64_t next_input(const place *at, pair *tap) {
     const window_axis *down = &at->axes.down, *across = &at->axes.across;
     for (; tap->height < down->kernel; *tap = (pair){tap->height + 1, 0}) {
         int64_t row = at->row * down->stride + tap->height * down->dilation - down->before;
@@ -92,10 +93,10 @@ static int64_t next_cell(const place *at, pair *tap) {
     return -1;
 }
 
-static int64_t naive_winner(td_tensor x, place at) {
+static int64_t naive_argmax(td_tensor x, place at) {
     pair tap = {0};
-    int64_t best = next_cell(&at, &tap);
-    for (int64_t i = best; i >= 0; i = next_cell(&at, &tap)) {
+    int64_t best = next_input(&at, &tap);
+    for (int64_t i = best; i >= 0; i = next_input(&at, &tap)) {
         if (cell(x, i) > cell(x, best) || isnan(cell(x, i)))
             best = i;
     }
@@ -120,14 +121,14 @@ td_tensor naive_max_pool(td_tensor x, pooling how) {
     pair size = plane_size(&x), pooled = naive_pooled_size(size, how);
     td_tensor y = zeros(x.dtype, shape_with_planes(x, pooled));
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++)
-        set_cell(y, i, cell(x, naive_winner(x, place_of(size, pooled, how, i))));
+        set_cell(y, i, cell(x, naive_argmax(x, place_of(size, pooled, how, i))));
     return y;
 }
 
 td_tensor naive_max_pool_backward(td_tensor x, td_tensor grad, pooling how) {
     td_tensor sums = zeros(TD_FLOAT64, shape_of(x));
     for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {
-        int64_t best = naive_winner(x, place_of(plane_size(&x), plane_size(&grad), how, i));
+        int64_t best = naive_argmax(x, place_of(plane_size(&x), plane_size(&grad), how, i));
         set_cell(sums, best, cell(sums, best) + cell(grad, i));
     }
     return rounded_to(x.dtype, sums);
@@ -140,7 +141,7 @@ td_tensor naive_avg_pool(td_tensor x, pooling how) {
         place at = place_of(size, pooled, how, i);
         pair tap = {0};
         double sum = 0;
-        for (int64_t j; (j = next_cell(&at, &tap)) >= 0;)
+        for (int64_t j; (j = next_input(&at, &tap)) >= 0;)
             sum += cell(x, j);
         set_cell(y, i, sum / naive_divisor(at, how));
     }
@@ -153,7 +154,7 @@ td_tensor naive_avg_pool_backward(td_tensor grad, pair size, pooling how) {
         place at = place_of(size, plane_size(&grad), how, i);
         pair tap = {0};
         double share = cell(grad, i) / naive_divisor(at, how);
-        for (int64_t j; (j = next_cell(&at, &tap)) >= 0;)
+        for (int64_t j; (j = next_input(&at, &tap)) >= 0;)
             set_cell(sums, j, cell(sums, j) + share);
     }
     return rounded_to(grad.dtype, sums);

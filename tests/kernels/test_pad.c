@@ -7,7 +7,7 @@
 enum { CONSTANT, REPLICATE, REFLECT, CIRCULAR };
 static const char *const modes[] = {"constant", "replicate", "reflect", "circular"};
 
-/* The input cell under a padded one, or -1. */
+/* The input element under a padded one, or -1. */
 static int64_t naive_source(int64_t padded, int64_t size, int64_t before, int64_t after, int mode) {
     int64_t start = larger(-before, 0), kept = size - start - larger(-after, 0);
     int64_t at = padded - larger(before, 0);
@@ -48,7 +48,7 @@ static void check_pad(td_tensor x, sides pads, int mode) {
     free_tensors();
 }
 
-/* They leave at least one cell. */
+/* They leave at least one element. */
 static sides random_pads(pair size) {
     int64_t most = random_chance(0.7) ? 3 : 40, crop = random_chance(0.3);
     int64_t down = -crop * (size.height - 1) / 2, across = -crop * (size.width - 1) / 2;
@@ -157,7 +157,7 @@ TEST(backward_matches_the_reference) {
     check_backward(zeros(TD_FLOAT32, SHAPE(2, 3)), (sides){0, 0, -3, 2}, CONSTANT, false);
 }
 
-TEST(backward_sums_wide_pads_in_rounds) {
+TEST(backward_sums_wide_pads_as_a_tree) {
     for (int mode = REPLICATE; mode < 4; mode++) {
         check_backward(random_tensor(TD_FLOAT32, SHAPE(2, 3, 9)), (sides){256, 1, 257, 255}, mode,
                        false);
@@ -217,7 +217,7 @@ int main(void) {
         cmocka_unit_test(pad_refuses),
         cmocka_unit_test(pad_splits_one_long_row),
         cmocka_unit_test(backward_matches_the_reference),
-        cmocka_unit_test(backward_sums_wide_pads_in_rounds),
+        cmocka_unit_test(backward_sums_wide_pads_as_a_tree),
         cmocka_unit_test(backward_sweeps_the_addends_of_a_border),
         cmocka_unit_test(edges_collect_their_copies),
         cmocka_unit_test(backward_refuses),

@@ -139,7 +139,7 @@ TEST(kernels_sweep_across_every_vector_length) {
     }
 }
 
-TEST(large_images_are_cut_into_pieces) {
+TEST(large_images_are_cut_into_boxes) {
     check(random_tensor(TD_FLOAT32, SHAPE(1, 2, 40001)), (window_args){{1, 3}, {1, 2}, {1, 1}});
     check(random_tensor(TD_FLOAT32, SHAPE(33, 40, 50)), square_window(2, 1, 1, 1));
     check(random_tensor(TD_FLOAT64, SHAPE(4000, 3, 4)), square_window(3, 1, 0, 1));
@@ -147,12 +147,12 @@ TEST(large_images_are_cut_into_pieces) {
           (window_args){{1, 2}, {1, 997}, {1, 1009}});
 }
 
-TEST(wide_steps_on_wide_images_fit_the_scratch) {
+TEST(wide_strides_on_wide_images_fit_the_scratch) {
     check(random_tensor(TD_FLOAT32, SHAPE(32, 1, 2100)), (window_args){{1, 2}, {1, 1}, {1, 2090}});
     check(random_tensor(TD_FLOAT32, SHAPE(1, 70000)), (window_args){{1, 2}, {1, 1}, {1, 69990}});
 }
 
-TEST(transposed_windows_sweep_across_a_stage) {
+TEST(transposed_windows_sweep_across_a_block) {
     const int64_t widths[] = {7, 8, 9, 16, 17, 40, 41, 79, 80, 81, 161};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
         check(random_tensor(TD_FLOAT32, SHAPE(9, 5, widths[i])), square_window(3, 1, 1, 1));
@@ -163,7 +163,7 @@ TEST(transposed_windows_sweep_across_a_stage) {
     check(random_tensor(TD_FLOAT32, SHAPE(33, 20, 130)), square_window(2, 1, 0, 1));
 }
 
-TEST(steps_and_pads_may_dwarf_the_image) {
+TEST(strides_and_pads_may_dwarf_the_image) {
     int64_t huge = INT64_C(1) << 39;
     check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square_window(3, huge, huge, 1));
     check(random_tensor(TD_FLOAT32, SHAPE(2, 3, 4)), square_window(3, 1, huge, huge));
@@ -238,10 +238,10 @@ int main(void) {
         cmocka_unit_test(large_windows_and_strides_match_the_reference),
         cmocka_unit_test(common_windows_match_the_reference),
         cmocka_unit_test(kernels_sweep_across_every_vector_length),
-        cmocka_unit_test(large_images_are_cut_into_pieces),
-        cmocka_unit_test(wide_steps_on_wide_images_fit_the_scratch),
-        cmocka_unit_test(transposed_windows_sweep_across_a_stage),
-        cmocka_unit_test(steps_and_pads_may_dwarf_the_image),
+        cmocka_unit_test(large_images_are_cut_into_boxes),
+        cmocka_unit_test(wide_strides_on_wide_images_fit_the_scratch),
+        cmocka_unit_test(transposed_windows_sweep_across_a_block),
+        cmocka_unit_test(strides_and_pads_may_dwarf_the_image),
         cmocka_unit_test(long_overlaps_are_summed_in_blocks),
         cmocka_unit_test(gives_known_values),
         cmocka_unit_test(both_read_the_result_of_an_earlier_step),

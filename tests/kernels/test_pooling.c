@@ -63,7 +63,7 @@ TEST(matches_the_reference) {
     }
 }
 
-TEST(common_windows_at_every_width) {
+TEST(small_windows_at_every_width) {
     const pooling common[] = {square_pooling(2, 2, 1), square_pooling(3, 1, 1),
                               square_pooling(3, 2, 1), square_pooling(5, 1, 2)};
     for (size_t i = 0; i < COUNT_OF(common); i++) {
@@ -171,7 +171,7 @@ TEST(known_values) {
                   EXACT);
 }
 
-TEST(ceil_mode_adds_only_windows_with_cells) {
+TEST(ceil_mode_adds_only_windows_that_start_in_the_input) {
     td_tensor row = FLOATS(SHAPE(1, 5), 1, 2, 3, 4, 5);
     pooling pairs = {{{1, 2}, {1, 2}, {1, 1}}, .ceil_mode = true, .count_include_pad = true};
     expect_result(with_mean(avg_pool(row), pairs), FLOATS(SHAPE(1, 3), 1.5, 3.5, 5), EXACT);
@@ -192,7 +192,7 @@ TEST(a_window_far_larger_than_its_input) {
     expect_result(with_mean(avg_pool_backward(x, (pair){1, 1}), vast), x, EXACT);
 }
 
-TEST(vast_steps_do_not_overflow) {
+TEST(vast_strides_do_not_overflow) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(2, 3, 40));
     pair vast = {POWER_OF_2(40), POWER_OF_2(40)};
     check_pooling(x, pooling_of((pair){2, 2}, vast, (pair){1, 1}));
@@ -228,7 +228,7 @@ TEST(finds_one_empty_window_among_billions) {
     int64_t dilation = POWER_OF_2(37);
     pooling how = {{{1, 3}, {1, 1}, {1, dilation}, {0, 0, 2 * dilation, dilation}}};
     expect_refusal(with_pooling(max_pool(shape_only(TD_UINT8, SHAPE(1, dilation - 1))), how),
-                   TD_INVALID_ARGUMENT, "no input cell");
+                   TD_INVALID_ARGUMENT, "no input element");
     expect_bounded_work(with_pooling(max_pool(shape_only(TD_UINT8, SHAPE(1, dilation))), how), 0);
 }
 
@@ -236,7 +236,7 @@ TEST(refusals) {
     td_tensor x = zeros(TD_FLOAT32, SHAPE(4, 4)), grad = zeros(TD_FLOAT32, SHAPE(2, 3));
     pooling halving = square_pooling(2, 2, 0);
     expect_refusal(with_pooling(max_pool(x), square_pooling(2, 1, 2)), TD_INVALID_ARGUMENT,
-                   "no input cell");
+                   "no input element");
     expect_refusal(with_pooling(avg_pool(x), square_pooling(5, 1, 0)), TD_INVALID_ARGUMENT,
                    "does not fit");
     expect_refusal(with_pooling(max_pool(x), square_pooling(2, 0, 0)), TD_INVALID_ARGUMENT,
@@ -274,7 +274,7 @@ TEST(work_is_bounded) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_the_reference),
-        cmocka_unit_test(common_windows_at_every_width),
+        cmocka_unit_test(small_windows_at_every_width),
         cmocka_unit_test(windows_that_tile_their_plane),
         cmocka_unit_test(planes_beyond_one_block),
         cmocka_unit_test(single_rows_and_columns),
@@ -283,9 +283,9 @@ int main(void) {
         cmocka_unit_test(a_nan_in_any_lane_wins),
         cmocka_unit_test(gradients_are_adjoint),
         cmocka_unit_test(known_values),
-        cmocka_unit_test(ceil_mode_adds_only_windows_with_cells),
+        cmocka_unit_test(ceil_mode_adds_only_windows_that_start_in_the_input),
         cmocka_unit_test(a_window_far_larger_than_its_input),
-        cmocka_unit_test(vast_steps_do_not_overflow),
+        cmocka_unit_test(vast_strides_do_not_overflow),
         cmocka_unit_test(long_sums_keep_their_precision),
         cmocka_unit_test(refuses_just_the_windows_that_step_over_the_input),
         cmocka_unit_test(finds_one_empty_window_among_billions),

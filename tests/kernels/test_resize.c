@@ -44,7 +44,7 @@ static double naive_filter(method how, double t) {
     return t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
 }
 
-/* Writes the weights of the input cells that it returns, in one output cell. */
+/* Writes the weights of the input elements that it returns, in one output element. */
 static range naive_weights(method how, int64_t inputs, int64_t outputs, int64_t output,
                            double *weights) {
     if (picks(how)) {
@@ -57,19 +57,19 @@ static range naive_weights(method how, int64_t inputs, int64_t outputs, int64_t 
                         : ((double)output + 0.5) * (double)inputs / (double)outputs - 0.5;
     double stretch = how.antialias ? fmax((double)inputs / (double)outputs, 1) : 1, total = 0;
     range reach = {(int64_t)(centre - 2 * stretch) - 1, (int64_t)(centre + 2 * stretch) + 2};
-    range cells = {larger(reach.first, 0), smaller(reach.last, inputs)};
+    range inside = {larger(reach.first, 0), smaller(reach.last, inputs)};
     if (how.antialias)
-        reach = cells;
-    for (int64_t i = cells.first; i < cells.last; i++)
+        reach = inside;
+    for (int64_t i = inside.first; i < inside.last; i++)
         weights[i] = 0;
     for (int64_t i = reach.first; i < reach.last; i++) {
         double weight = naive_filter(how, fabs((double)i - centre) / stretch);
         weights[clamp(i, 0, inputs - 1)] += weight;
         total += weight;
     }
-    for (int64_t i = cells.first; i < cells.last; i++)
+    for (int64_t i = inside.first; i < inside.last; i++)
         weights[i] /= total;
-    return cells;
+    return inside;
 }
 
 /* Gives the last axis another length, and swaps it with the one before. */
@@ -80,10 +80,10 @@ static td_tensor naive_pass(td_tensor from, int64_t length, method how, bool bac
     int64_t rows = td_tensor_count(&from) / size.width;
     double *weights = zeros(TD_FLOAT64, SHAPE(inputs)).data, *sums = to.data;
     for (int64_t output = 0; output < outputs; output++) {
-        range cells = naive_weights(how, inputs, outputs, output, weights);
+        range inside = naive_weights(how, inputs, outputs, output, weights);
         for (int64_t row = 0; row < rows; row++) {
             double *column = sums + row / size.height * length * size.height + row % size.height;
-            for (int64_t input = cells.first; input < cells.last; input++)
+            for (int64_t input = inside.first; input < inside.last; input++)
                 column[(backward ? input : output) * size.height] +=
                     weights[input] * cell(from, row * size.width + (backward ? output : input));
         }
@@ -165,7 +165,7 @@ TEST(nearest_copies_any_value) {
     }
 }
 
-TEST(a_nan_stays_near_its_cell) {
+TEST(a_nan_stays_near_its_element) {
     td_tensor x = tensor_of(TD_FLOAT32, SHAPE(1, 4), VALUES(NAN, 4, 4, 4));
     td_tensor wanted = tensor_of(TD_FLOAT32, SHAPE(1, 8), VALUES(NAN, NAN, NAN, 4, 4, 4, 4, 4));
     expect_result(resize(x, (pair){1, 8}, (method){"bilinear"}), wanted, EXACT);
@@ -239,7 +239,7 @@ int main(void) {
         cmocka_unit_test(many_long_rows),
         cmocka_unit_test(single_columns),
         cmocka_unit_test(nearest_copies_any_value),
-        cmocka_unit_test(a_nan_stays_near_its_cell),
+        cmocka_unit_test(a_nan_stays_near_its_element),
         cmocka_unit_test(known_values),
         cmocka_unit_test(nearest_at_an_exact_boundary),
         cmocka_unit_test(refusals),

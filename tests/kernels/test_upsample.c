@@ -84,7 +84,7 @@ TEST(backward_matches_the_reference) {
                        false);
 }
 
-TEST(backward_sums_large_blocks_in_rounds) {
+TEST(backward_sums_large_blocks_as_a_tree) {
     const pair scales[] = {{256, 256}, {257, 2}, {1, 257}, {300, 513}, {2, 65537}};
     for (size_t i = 0; i < COUNT_OF(scales); i++)
         check_backward(random_tensor(random_dtype(false), SHAPE(2, 2, 3)), scales[i], false);
@@ -114,7 +114,7 @@ int main(void) {
         cmocka_unit_test(many_empty_planes_take_no_time),
         cmocka_unit_test(upsample_refuses),
         cmocka_unit_test(backward_matches_the_reference),
-        cmocka_unit_test(backward_sums_large_blocks_in_rounds),
+        cmocka_unit_test(backward_sums_large_blocks_as_a_tree),
         cmocka_unit_test(long_sums_do_not_stall),
         cmocka_unit_test(backward_refuses_part_of_a_block),
     };

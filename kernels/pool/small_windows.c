@@ -1,85 +1,85 @@
-/* A common window walks down a strip of the plane, one vector of windows wide. Each row is blended
- * once, and stays in a register for as long as windows cover it. */
+/* Pooling with the usual windows, of 2x2 to 5x5. A vector of neighbouring windows moves down the
+ * plane. Each row is reduced once, and stays in a register for as long as windows cover it. */
 #include "kernels/pool/pooling.h"
 
-#include "kernels/pool/strip.h"
+#include "kernels/pool/window_vector.h"
 #include "kernels/simd/runs.h"
 
 enum {
     WIDEST_KERNEL = 5,
-    BLOCK_BYTES = 16 << 10, /* the input that neighbouring strips find in the first-level cache */
-    LEAST_BAND_ROWS = 8,
+    BLOCK_BYTES = 16 << 10, /* the input that neighbouring vectors find in the first-level cache */
+    MIN_BAND_ROWS = 8,
 
 };
 
-/* Constants, in each copy of the loops. */
+/* These are compile-time constants in each copy of the loops. */
 typedef struct {
     int kernel, stride;
     bool mean;
     bool edge; /* whether some taps may be outside their row, or some lanes outside the tile */
-} packed;
+} specialization;
 
-/* Some rows of the result in some planes, and the strip of them that is next. */
+/* Some rows of the result in some planes, and the vector of columns that is next. */
 typedef struct {
     const pooling_axis *down, *across;
-    planes x;
-    element *y, *y_end; /* the strip's first cell, and the end of the tile */
+    input_planes x;
+    element *y, *y_end; /* the vector's first output, and the end of the tile */
     int64_t columns;    /* of the tile */
     range planes, rows;
-    int64_t start; /* the column under the strip's first tap */
-    /* Strips hide from the processor that blocks go through memory in order, so each one prefetches
-     * its share of the next. */
+    int64_t start; /* the column under the vector's first tap */
+    /* The processor does not see that blocks go through memory in order, so each vector of columns
+     * prefetches its share of the next block. */
     const element *x_ahead, *y_ahead;
 } block;
 
-ALWAYS_INLINE vec blend_all(packed shape, const vec *cells) {
-    vec total = cells[0];
+ALWAYS_INLINE vec reduce_taps(specialization shape, const vec *values) {
+    vec total = values[0];
     UNROLL
     for (int i = 1; i < shape.kernel; i++)
-        total = shape.mean ? total + cells[i] : vec_max(total, cells[i]);
+        total = shape.mean ? total + values[i] : vec_max(total, values[i]);
     /* vec_max keeps a NaN in the last place by itself. */
     UNROLL
     for (int i = 1; i < shape.kernel; i += 2)
-        total = shape.mean ? total : with_nan(total, mask_unordered(cells[i - 1], cells[i]));
+        total = shape.mean ? total : with_nan(total, mask_unordered(values[i - 1], values[i]));
     return total;
 }
 
-/* Holds for the windows whose cell at `start` + lane * stride is from 0 to size - 1. */
-ALWAYS_INLINE mask lanes_inside(packed shape, int64_t start, int64_t size) {
+/* Holds for the windows whose element at `start` + lane * stride is from 0 to size - 1. */
+ALWAYS_INLINE mask lanes_inside(specialization shape, int64_t start, int64_t size) {
     range inside = indices_inside(start, shape.stride, LANES, size);
-    mask windows = strip_windows(shape.stride);
+    mask windows = lane_windows(shape.stride);
     return (mask)((windows >= (lane_integer)inside.first) & (windows < (lane_integer)inside.last));
 }
 
-ALWAYS_INLINE vec blend_row(packed shape, const block *part, const mask *inside, int64_t row,
-                            int64_t index) {
-    vec padding = vec_splat(padding_in(shape.mean)), cells[WIDEST_KERNEL];
+ALWAYS_INLINE vec reduce_row(specialization shape, const block *part, const mask *inside,
+                             int64_t row, int64_t index) {
+    vec padding = vec_splat(padding_in(shape.mean)), values[WIDEST_KERNEL];
     if (__builtin_expect((uint64_t)row >= (uint64_t)part->down->window.size, false))
         return padding;
     element spare[2 * LANES + WIDEST_KERNEL];
     const element *from =
-        shape.edge ? strip_row(part->x, index, strip_span(shape.stride, shape.kernel), spare)
-                   : part->x.cells + index;
+        shape.edge ? readable_row(part->x, index, vector_span(shape.stride, shape.kernel), spare)
+                   : part->x.data + index;
     UNROLL
     for (int tap = 0; tap < shape.kernel; tap++) {
-        cells[tap] = strip_tap(from, shape.stride, tap);
+        values[tap] = load_tap(from, shape.stride, tap);
         if (shape.edge)
-            cells[tap] = shape.mean || LOWEST == 0 ? (vec)((mask)cells[tap] & inside[tap])
-                                                   : vec_select(inside[tap], cells[tap], padding);
+            values[tap] = shape.mean || LOWEST == 0 ? (vec)((mask)values[tap] & inside[tap])
+                                                    : vec_select(inside[tap], values[tap], padding);
     }
-    return blend_all(shape, cells);
+    return reduce_taps(shape, values);
 }
 
-/* The cells that count towards a mean's divisor. */
-ALWAYS_INLINE range counted_cells(const pooling_axis *axis) {
+/* The elements that count towards a mean's divisor. */
+ALWAYS_INLINE range counted_indices(const pooling_axis *axis) {
     return axis->count_pads ? (range){-axis->window.before, axis->window.size + axis->window.after}
                             : (range){0, axis->window.size};
 }
 
-ALWAYS_INLINE vec counted_columns(packed shape, const block *part) {
+ALWAYS_INLINE vec counted_columns(specialization shape, const block *part) {
     if (!shape.edge)
         return vec_splat((element)shape.kernel);
-    range counted = counted_cells(part->across);
+    range counted = counted_indices(part->across);
     vec count = {0};
     UNROLL
     for (int tap = 0; tap < shape.kernel; tap++) {
@@ -90,7 +90,7 @@ ALWAYS_INLINE vec counted_columns(packed shape, const block *part) {
 }
 
 /* The means of the windows whose first tap is in `row`. */
-ALWAYS_INLINE vec divided(packed shape, vec sums, vec columns, range counted, int64_t row) {
+ALWAYS_INLINE vec divided(specialization shape, vec sums, vec columns, range counted, int64_t row) {
     vec area = columns * (element)shape.kernel;
     uint64_t whole = (uint64_t)larger(length_of(counted) - shape.kernel + 1, 0);
     if (__builtin_expect((uint64_t)(row - counted.first) >= whole, false))
@@ -99,15 +99,15 @@ ALWAYS_INLINE vec divided(packed shape, vec sums, vec columns, range counted, in
     return mean_of(sums, area);
 }
 
-ALWAYS_INLINE void pool_strip(packed shape, block *part) {
+ALWAYS_INLINE void pool_columns(specialization shape, block *part) {
     int64_t height = part->down->window.size, width = part->across->window.size;
     mask inside[WIDEST_KERNEL];
     UNROLL
     for (int tap = 0; tap < shape.kernel; tap++)
         inside[tap] = lanes_inside(shape, part->start + tap, width);
     vec columns = counted_columns(shape, part), rows[WIDEST_KERNEL];
-    range counted = counted_cells(part->down);
-    int kept = shape.kernel - shape.stride, cells = shape.stride * shape.stride * LANES;
+    range counted = counted_indices(part->down);
+    int kept = shape.kernel - shape.stride, consumed = shape.stride * shape.stride * LANES;
     int64_t top = part->rows.first * shape.stride - part->down->window.before;
     int64_t bottom = part->rows.last * shape.stride - part->down->window.before;
     element *y = part->y;
@@ -116,13 +116,13 @@ ALWAYS_INLINE void pool_strip(packed shape, block *part) {
         int64_t index = (plane * height + top) * width + part->start;
         UNROLL
         for (int i = 0; i < kept; i++, index += width)
-            rows[i] = blend_row(shape, part, inside, top + i, index);
+            rows[i] = reduce_row(shape, part, inside, top + i, index);
         for (int64_t row = top; row < bottom; row += shape.stride, y += part->columns) {
             UNROLL
             for (int i = kept; i < shape.kernel; i++, index += width)
-                rows[i] = blend_row(shape, part, inside, row + i, index);
-            vec total = blend_all(shape, rows);
-            total = strip_in_order(
+                rows[i] = reduce_row(shape, part, inside, row + i, index);
+            vec total = reduce_taps(shape, rows);
+            total = windows_in_order(
                 shape.mean ? divided(shape, total, columns, counted, row) : total, shape.stride);
             /* A narrow row runs on into the next, which is yet to be written. */
             if (!shape.edge || __builtin_expect(part->y_end - y >= LANES, true))
@@ -132,17 +132,17 @@ ALWAYS_INLINE void pool_strip(packed shape, block *part) {
             UNROLL
             for (int i = 0; i < kept; i++)
                 rows[i] = rows[i + shape.stride];
-            prefetch_bytes(part->x_ahead += cells, cells * ELEMENT_BYTES);
+            prefetch_bytes(part->x_ahead += consumed, consumed * ELEMENT_BYTES);
             prefetch_bytes(part->y_ahead += LANES, VECTOR_BYTES);
         }
     }
 }
 
-ALWAYS_INLINE void pool_tile(const separable *filter, const struct tile *tile, int kernel,
+ALWAYS_INLINE void pool_tile(const struct separable *filter, const struct tile *tile, int kernel,
                              int stride, bool mean) {
     const pooling_axis down = filter->down.pooling, across = filter->across.pooling;
     int64_t height = down.window.size, width = across.window.size;
-    int64_t band = larger(BLOCK_BYTES / ELEMENT_BYTES / (width * stride), LEAST_BAND_ROWS);
+    int64_t band = larger(BLOCK_BYTES / ELEMENT_BYTES / (width * stride), MIN_BAND_ROWS);
     int64_t batch = larger(band / tile->rows, 1);
     band = divide_up(tile->rows, divide_up(tile->rows, band));
     element *y = tile->output;
@@ -154,23 +154,23 @@ ALWAYS_INLINE void pool_tile(const separable *filter, const struct tile *tile, i
         for (int64_t row = 0; row < tile->rows; row += band) {
             next.rows = (range){tile->row + row, tile->row + smaller(row + band, tile->rows)};
             int64_t last = next.planes.last - 1;
-            next.x_ahead = next.x.cells + (last * height + next.rows.last * stride) * width;
+            next.x_ahead = next.x.data + (last * height + next.rows.last * stride) * width;
             next.y_ahead = y + (last * tile->rows + next.rows.last - tile->row) * tile->columns;
             for (int64_t done = 0; done < tile->columns; done += LANES) {
                 int64_t column = clamp(tile->columns - LANES, 0, done);
                 next.y = y + (plane * tile->rows + row) * tile->columns + column;
                 next.start = (tile->column + column) * stride - across.window.before;
-                if (next.start < 0 || next.start + strip_span(stride, kernel) > width ||
+                if (next.start < 0 || next.start + vector_span(stride, kernel) > width ||
                     tile->columns < LANES)
-                    pool_strip((packed){kernel, stride, mean, true}, &next);
+                    pool_columns((specialization){kernel, stride, mean, true}, &next);
                 else
-                    pool_strip((packed){kernel, stride, mean, false}, &next);
+                    pool_columns((specialization){kernel, stride, mean, false}, &next);
             }
         }
     }
 }
 
-ALWAYS_INLINE void pool_either(const separable *filter, const struct tile *tile, int kernel,
+ALWAYS_INLINE void pool_either(const struct separable *filter, const struct tile *tile, int kernel,
                                int stride) {
     if (is_mean(filter))
         pool_tile(filter, tile, kernel, stride, true);
@@ -194,7 +194,7 @@ static void pool_5_stride_1(const void *state, const struct tile *tile) {
     pool_either(state, tile, 5, 1);
 }
 
-tile_function *common_pooling_tile(const window *fitted) {
+tile_function *small_window_tile(const window *fitted) {
     if (is_square_window(fitted, 2, 2))
         return pool_2_stride_2;
     if (is_square_window(fitted, 3, 1))

@@ -1,0 +1,59 @@
+/* Which element of a window has its maximum: the first in row-major order, or else the last NaN.
+ * The answer is always one of the window's elements, even if the input changes meanwhile. */
+#pragma once
+
+#include "kernels/geometry/window.h"
+#include "kernels/partition/pieces.h"
+#include "kernels/pool/window_vector.h"
+
+typedef struct {
+    double value;
+    int64_t index; /* in its plane; -1 for an empty piece */
+} argmax;
+
+/* The argmax of two parts of a window, of which `b` comes later. */
+static inline argmax later_argmax(argmax a, argmax b) {
+    return b.index >= 0 && (a.index < 0 || b.value > a.value || isnan(b.value)) ? b : a;
+}
+
+/* The maximum so far in each lane, and its index. */
+typedef struct {
+    vec best;
+    mask where;
+} lane_argmax;
+
+/* A NaN always replaces the maximum. It then counts as infinity, so that only another NaN can
+ * replace it. */
+ALWAYS_INLINE lane_argmax update_argmax(lane_argmax now, vec values, mask where) {
+    mask stays = (mask)(values <= vec_min(now.best, vec_splat((element)INFINITY)));
+    return (lane_argmax){vec_select(stays, now.best, values),
+                         (mask)vec_select(stays, (vec)now.where, (vec)where)};
+}
+
+/* Searches one piece of one window, with vectors along its rows. */
+argmax search_window(const window *fitted, const element *plane, int64_t row, int64_t column,
+                     const pieces *cut, int64_t number) PER_VARIANT(search_window);
+
+/* Many small windows are better searched side by side, a block at a time. */
+enum { BLOCK_WINDOWS = 1024, BLOCK_ROWS = 512, VECTOR_REACH = 128 };
+
+/* Up to BLOCK_WINDOWS, over up to BLOCK_ROWS of input. With several planes, it has all of each. */
+struct window_block {
+    range planes, rows, columns;
+    /* What the caller will touch next, to be prefetched meanwhile. */
+    const element *grad, *y;
+};
+
+struct search_scratch {
+    lane_integer indices[BLOCK_WINDOWS + LANES];
+    vec row_best[BLOCK_ROWS];
+    mask row_indices[BLOCK_ROWS];
+    element spare[(LANES + 1) * VECTOR_REACH];
+};
+
+bool fits_in_lanes(const window *fitted) PER_VARIANT(fits_in_lanes);
+
+/* For a window that fits in lanes, or a small global one. Writes each window's argmax to `indices`,
+ * counted from the element of x that it returns. */
+int64_t search_lanes(const window *fitted, input_planes x, const struct window_block *block,
+                     struct search_scratch *memory) PER_VARIANT(search_lanes);

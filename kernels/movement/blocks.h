@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/op_plan.h"
+#include "kernels/simd/linkage.h"
 #include "kernels/simd/simd.h"
 
 typedef struct {
@@ -22,9 +23,9 @@ typedef struct {
 } block_target;
 
 /* The two do not overlap. */
-void copy_block(block_target to, block_source from, extent size) PER_VARIANT(copy_block);
+void copy_block(block_target to, block_source from, extent size) PER_SIZE(copy_block);
 
-void clear_block(block_target to, extent size) PER_VARIANT(clear_block);
+void clear_block(block_target to, extent size) PER_SIZE(clear_block);
 
 static inline block_target target_at(block_target to, int64_t row, int64_t column) {
     to.data += row * to.row_stride + column;

@@ -90,8 +90,9 @@ static int64_t run_level(const struct copy_gradient *op, const struct work *work
                            smaller(from.sums.across.count, MAX_ADDENDS);
             range wanted = {larger(work->first - items, 0) * each,
                             smaller((work->last - items) * each, count)};
-            sum_chunks(&from, level == 0 ? op->grad.data : work->workspace, &to, work->workspace,
-                       wanted);
+            if (wanted.first < wanted.last)
+                sum_chunks(&from, level == 0 ? work->inputs[0] : work->workspace, &to,
+                           work->workspace, wanted);
             items += divide_up(count, each);
         }
     }

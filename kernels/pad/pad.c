@@ -1,10 +1,9 @@
 #include "kernels/movement/blocks.h"
 #include "kernels/operator.h"
 #include "kernels/pad/padding.h"
+#include "kernels/scalar.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
-
-#include <math.h>
 
 /* An axis whose borders are one run each. They may be empty. */
 typedef struct {
@@ -187,20 +186,11 @@ static bool find_borders(const struct pad_axis *axis, borders *found) {
     return axis->kept > (axis->mode == PAD_REFLECT ? 2 : 0);
 }
 
-static bool dtype_holds(double number) {
-#ifdef ELEMENT_IS_FLOAT
-    return !isfinite(number) || isfinite((element)number);
-#else
-    return number >= 0 && number <= UINT8_MAX && number == trunc(number);
-#endif
-}
-
 static bool plan_pad(void *state, op_plan *plan, td_error *error) {
     struct pad *op = state;
-    if (!dtype_holds(op->value))
+    if (!scalar_store(op->x.dtype, op->value, &op->constant))
         return td_fail(error, TD_INVALID_ARGUMENT, "value: %s cannot hold %g",
                        td_dtype_name(op->x.dtype), op->value);
-    op->constant = (element)op->value;
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(plan, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;

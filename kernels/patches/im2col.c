@@ -23,9 +23,10 @@ static const arg_spec im2col_args[] = {
     LAYOUT_ARG(struct im2col),
 };
 
-static const element *channel_at(const struct im2col *op, int64_t channel) {
+static const element *channel_at(const struct im2col *op, const struct tile *tile,
+                                 int64_t channel) {
     const window *grids = &op->matrix.grids;
-    return (const element *)op->x.data + channel * grids->down.size * grids->across.size;
+    return (const element *)tile->inputs[0] + channel * grids->down.size * grids->across.size;
 }
 
 /* Fills part of a grid, for some channels from x on. `start` is the place in a channel of that
@@ -74,7 +75,7 @@ static void columns_tile(const void *state, const struct tile *tile) {
             int64_t plane = tile->plane + at.plane + i;
             block_target to = {at.output.data + i * at.output.plane_stride,
                                taps * at.output.plane_stride, at.output.row_stride};
-            copy_grid(grids, channel_at(op, plane / taps),
+            copy_grid(grids, channel_at(op, tile, plane / taps),
                       start_of(grids, plane % taps, at.row, at.column), to,
                       (extent){divide_up(at.size.planes - i, taps), at.size.rows, at.size.columns});
         }
@@ -189,7 +190,7 @@ static void rows_tile(const void *state, const struct tile *tile) {
     for (int64_t done = 0, planes; done < tile->planes; done += planes) {
         int64_t patch = (tile->plane + done) / channels, channel = (tile->plane + done) % channels;
         int64_t image = patch / op->matrix.windows, grid = patch % op->matrix.windows;
-        const element *x = channel_at(op, image * channels + channel);
+        const element *x = channel_at(op, tile, image * channels + channel);
         pair start = start_of(grids, grid, tile->row, tile->column);
         element *to = (element *)tile->output + done * area;
         pair windows = next_windows(op, grid, (tile->planes - done) / channels);

@@ -28,7 +28,7 @@ static window window_within(const window *whole, const struct image_part *at) {
 /* The part's first channel in its image's matrix. */
 static const element *cols_of(const struct patch_sums *op, const struct image_part *at) {
     int64_t matrix = op->channels * op->matrix.taps * op->matrix.windows;
-    return (const element *)op->cols.data + at->image * matrix + at->channel * op->channel_stride;
+    return at->cols + at->image * matrix + at->channel * op->channel_stride;
 }
 
 /* Where the elements of a grid go, from those in `first` on. */
@@ -52,7 +52,7 @@ static void add_grids(const struct patch_sums *op, const struct image_part *at,
                       const accumulator *sums, double *totals) {
     window grids = window_within(&op->matrix.grids, at);
     const element *cols = cols_of(op, at);
-    int64_t before = cols - (const element *)op->cols.data, width = grids.across.count;
+    int64_t before = cols - at->cols, width = grids.across.count;
     int64_t reach = (at->size.planes - 1) * op->channel_stride + grids.down.count * width + LANES;
     int64_t block = 0;
     range rows, columns;

@@ -19,6 +19,7 @@ struct patch_sums {
 
 /* Some channels, rows and columns of one image. */
 struct image_part {
+    const element *cols; /* the whole input */
     int64_t image, channel, row, column;
     extent size;
 };

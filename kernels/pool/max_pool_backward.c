@@ -191,7 +191,7 @@ static void search_pieces(const void *state, const struct work *work) {
     for (int64_t item = work->first; item < work->last; item++) {
         int64_t index = item / op->cut.count, row = index / across->count;
         const element *x =
-            (const element *)op->x.data + row / down->count * down->size * across->size;
+            (const element *)work->inputs[0] + row / down->count * down->size * across->size;
         ((argmax *)work->workspace)[item] =
             search_window(&op->fitted, x, row % down->count, index % across->count, &op->cut,
                           item % op->cut.count);

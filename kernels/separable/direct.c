@@ -210,7 +210,7 @@ void direct_pieces(const void *state, const struct work *work) {
                               (pair){cell.down.count, cell.across.count});
         cell.down = some_of(down, cell.down, some.rows.first, some.rows.last);
         cell.across = some_of(across, cell.across, some.columns.first, some.columns.last);
-        const stored *x = filter->source->data;
+        const stored *x = work->inputs[0];
         blend_cell(filter, cell, x + row / down->targets * down->sources * across->sources, 1,
                    (double *)work->workspace + item, work->scratch);
     }

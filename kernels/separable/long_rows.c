@@ -45,8 +45,7 @@ static void run_boxes(const void *state, const struct work *work) {
             .columns = length_of(values.columns),
             .output = (stored *)work->output +
                       (partition_offset(&filter->boxes, &values) - work->output_start),
-            .sources = {(const stored *)filter->source->data +
-                        values.images.first * plane_elements},
+            .sources = {(const stored *)work->inputs[0] + values.images.first * plane_elements},
             .scratch = work->scratch,
         };
         passes_tile(filter, &part);

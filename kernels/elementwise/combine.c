@@ -149,7 +149,7 @@ static void combine_short_rows(const void *state, const struct tile *tile) {
     int64_t most = op->period <= tile->count / 4 ? larger(op->period, BLOCK_CELLS) : BLOCK_CELLS;
     iterator_block block = iterator_block_within(&op->iterator, smaller(tile->count, most));
     expansion *expanded = tile->scratch;
-    for (int i = 0; i < ITERATOR_OPERANDS; i++) {
+    for (int i = 0; i < 2; i++) {
         const iterator_axis *row = &op->iterator.axes[0];
         expanded[i].from = NULL;
         expanded[i].repeats = row->strides[i] == 0 && row->length < LANES ? row->length : 1;
@@ -162,8 +162,8 @@ static void combine_short_rows(const void *state, const struct tile *tile) {
         int64_t offsets[] = {at.offsets[0], at.offsets[1]};
         int64_t count =
             smaller(iterator_pass_block(&op->iterator, &at, block) - skipped, tile->count - done);
-        const element *cells[ITERATOR_OPERANDS];
-        for (int i = 0; i < ITERATOR_OPERANDS; i++)
+        const element *cells[2];
+        for (int i = 0; i < 2; i++)
             cells[i] =
                 tile->sources[i]
                     ? source_at(tile, i, done)

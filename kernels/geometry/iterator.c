@@ -18,6 +18,10 @@ static bool continues(const iterator_axis *inner, const iterator_axis *outer) {
 void iterator_extend(struct iterator *iterator, iterator_axis axis) {
     if (axis.length == 1)
         return;
+    for (int i = iterator->operands; i < ITERATOR_OPERANDS; i++) {
+        if (axis.strides[i] != 0)
+            iterator->operands = i + 1;
+    }
     if (iterator->rank > 0 && continues(&iterator->axes[iterator->rank - 1], &axis))
         iterator->axes[iterator->rank - 1].length *= axis.length;
     else
@@ -31,13 +35,23 @@ int64_t iterator_count(const struct iterator *iterator) {
     return elements;
 }
 
+bool iterator_is_dense(const struct iterator *iterator, int operand) {
+    int64_t stride = 1;
+    for (int axis = 0; axis < iterator->rank; axis++) {
+        if (iterator->axes[axis].strides[operand] != stride)
+            return false;
+        stride *= iterator->axes[axis].length;
+    }
+    return true;
+}
+
 iterator_position iterator_seek(const struct iterator *iterator, int64_t position) {
     iterator_position at = {0};
     for (int axis = 0; axis < iterator->rank && position > 0; axis++) {
         const iterator_axis *along = &iterator->axes[axis];
         at.index[axis] = position % along->length;
         position /= along->length;
-        for (int i = 0; i < ITERATOR_OPERANDS; i++)
+        for (int i = 0; i < iterator->operands; i++)
             at.offsets[i] += at.index[axis] * along->strides[i];
     }
     return at;

@@ -53,3 +53,55 @@ right_factor pack_panels(element *to, const matrix *from) {
     }
     return packed;
 }
+
+/* Reads each row straight through, which is what memory does best. */
+static void pack_whole_panels(element *to, int64_t panel_stride, const matrix *from, int64_t n) {
+    for (int64_t row = 0; row < from->rows; row++) {
+        const element *source = from->data + row * from->row_stride;
+        element *target = to + row * NR;
+        for (int64_t column = 0; column < n; column += NR, target += panel_stride) {
+            prefetch_bytes(source + column + ROWS_AHEAD * from->row_stride, NR * ELEMENT_BYTES);
+            UNROLL
+            for (int64_t j = 0; j < NR; j += LANES)
+                vec_store(target + j, vec_load(source + column + j));
+        }
+    }
+}
+
+/* Takes a panel of any width and orientation. */
+static void pack_panel(element *to, int64_t stride, const matrix *from) {
+    int64_t last = (from->columns - 1) / LANES * LANES;
+    for (int64_t row = 0; from->columns % LANES != 0 && row < from->rows; row++)
+        vec_store(to + row * stride + last, vec_splat(0));
+    copy_matrix(to, stride, from);
+}
+
+void pack_b(gemm_b to, const matrix *from) {
+    int64_t done = from->column_stride == 1 ? from->columns / NR * NR : 0;
+    if (done > 0)
+        pack_whole_panels((element *)to.data, to.panel_stride, from, done);
+    for (; done < from->columns; done += NR) {
+        matrix panel = matrix_block(*from, (range){0, from->rows},
+                                    (range){done, smaller(done + NR, from->columns)});
+        if (panel.columns < NR && to.edge)
+            pack_panel((element *)to.edge, round_up(panel.columns, LANES), &panel);
+        else
+            pack_panel((element *)to.data + done / NR * to.panel_stride, NR, &panel);
+    }
+}
+
+void plan_packing(op_plan *plan, phase_function *run, const matrix *b) {
+    int64_t vectors = smaller(b->rows, KC) * divide_up(smaller(b->columns, NC), LANES);
+    plan_phase(plan, run, divide_up(b->rows, KC) * divide_up(b->columns, NC),
+               20 + (double)vectors * PACK_VECTOR_NS);
+}
+
+void pack_items(element *packed, const matrix *b, const struct work *work) {
+    int64_t row_blocks = divide_up(b->rows, KC);
+    for (int64_t item = work->first; item < work->last; item++) {
+        range rows = block_of(item % row_blocks, KC, b->rows);
+        range columns = block_of(item / row_blocks, NC, b->columns);
+        matrix block = matrix_block(*b, rows, columns);
+        pack_b(packed_b(packed, b->rows, b->columns, rows.first, columns.first), &block);
+    }
+}

@@ -1,6 +1,10 @@
-/* Copies blocks of matrices into the layouts that `multiply` reads fastest. */
+/* Copies matrices into the layouts that the GEMM reads fastest.
+ *
+ * A packed B is its panels, one after another. A panel holds NR columns and all K rows, in
+ * row-major order. A narrower last panel is padded with zeros, to whole vectors only. */
 #pragma once
 
+#include "kernels/gemm/gemm.h"
 #include "kernels/gemm/multiply.h"
 
 /* A guess at the time to pack a vector's worth from memory. */
@@ -11,3 +15,28 @@ void copy_matrix(element *to, int64_t pitch, const matrix *from) PER_VARIANT(cop
 
 /* Each panel's rows follow one another, and the last panel's are padded with zeros. */
 right_factor pack_panels(element *to, const matrix *from) PER_VARIANT(pack_panels);
+
+static inline int64_t packed_b_elements(int64_t k, int64_t n) {
+    return capped_product(k, round_up(n, LANES));
+}
+
+/* A packed matrix of k rows and n columns, from one row and column on. That column starts a panel,
+ * and the block that is used ends with a panel too. */
+static inline gemm_b packed_b(const element *packed, int64_t k, int64_t n, int64_t row,
+                              int64_t column) {
+    return (gemm_b){packed + column * k + row * NR, NR, k * NR,
+                    packed + n / NR * NR * k + row * round_up(n % NR, LANES)};
+}
+
+/* A place in scratch memory for a block of k rows. It takes k + 1 rows of whole panels at most: a
+ * spare cache line keeps a row of all the panels out of a single cache set. */
+static inline gemm_b scratch_b(element *scratch, int64_t k) {
+    return (gemm_b){scratch, NR, k * NR + LINE_ELEMENTS};
+}
+
+/* Writes a block to the place that packed_b or scratch_b has given. */
+void pack_b(gemm_b to, const matrix *from) PER_VARIANT(pack_b);
+
+/* A phase that packs a whole matrix calls these two. */
+void plan_packing(op_plan *plan, phase_function *run, const matrix *b) PER_VARIANT(plan_packing);
+void pack_items(element *packed, const matrix *b, const struct work *work) PER_VARIANT(pack_items);

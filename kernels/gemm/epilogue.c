@@ -1,0 +1,113 @@
+#include "kernels/gemm/epilogue.h"
+
+#include "kernels/gemm/rows.h"
+
+#include <math.h>
+
+static bool require_channels(const char *name, const td_tensor *given, int64_t channels,
+                             td_error *error) {
+    return !given->dtype || td_tensor_count(given) == channels ||
+           td_fail(error, TD_INVALID_ARGUMENT, "%s: expected %" PRId64 " elements, got %s", name,
+                   channels, td_shape_phrase(given).string);
+}
+
+static view result_layout(const op_plan *plan) {
+    view result = view_row_major(&plan->results[0]);
+    for (int axis = 0; axis < result.tensor.rank; axis++) {
+        if (plan->strides[axis] != 0) {
+            memcpy(result.strides, plan->strides, sizeof result.strides);
+            break;
+        }
+    }
+    return result;
+}
+
+static void plan_residual(struct epilogue_args *args, op_plan *plan, int channel_axis) {
+    view *residual = &plan->inputs[args->first_input + 2], result = result_layout(plan);
+    int64_t channels = args->residual_stride;
+    if (result.strides[channel_axis] != 1 ||
+        !has_even_rows(residual, &result, channels, &args->residual_stride))
+        memcpy(residual->strides, result.strides, sizeof result.strides);
+}
+
+static bool has_post_step(const struct epilogue_args *args) {
+    return args->post_scale != 1 || args->post_shift != 0;
+}
+
+static bool activates_in_tail(const struct epilogue_args *args) {
+    return args->activation != UNARY_none && args->head == HEAD_LINEAR;
+}
+
+/* Divides the steps between the head and the tail. */
+static void plan_steps(struct epilogue_args *args) {
+    bool is_activated = args->activation != UNARY_none;
+    if (args->activation == UNARY_relu) {
+        args->head = HEAD_RELU;
+    } else if (args->activation == UNARY_clip) {
+        args->head = HEAD_CLIP;
+        args->low = (element)(isnan(args->alpha) ? -INFINITY : args->alpha);
+        args->high = (element)(isnan(args->beta) ? INFINITY : args->beta);
+    }
+    args->residual_last &= args->residual.dtype && (is_activated || has_post_step(args));
+    args->has_tail = activates_in_tail(args) || has_post_step(args) || args->residual_last;
+}
+
+bool plan_epilogue(struct epilogue_args *args, op_plan *plan, int first_input, int channel_axis,
+                   td_error *error) {
+    const td_tensor *result = &plan->results[0];
+    int64_t channels = result->shape[channel_axis];
+    if (!require_channels("bias", &args->bias, channels, error) ||
+        !require_channels("scale", &args->scale, channels, error) ||
+        (args->residual.dtype && !require_shape("residual", &args->residual, result, error)))
+        return false;
+    args->first_input = first_input;
+    args->residual_stride = channels;
+    if (args->residual.dtype)
+        plan_residual(args, plan, channel_axis);
+    plan_steps(args);
+    return true;
+}
+
+void epilogue_tail(const struct epilogue *epilogue, element *block, int64_t stride, int64_t rows,
+                   int64_t columns) {
+    const struct epilogue_args *args = epilogue->args;
+    if (activates_in_tail(args))
+        activate(&(activation){args->activation, args->alpha, args->beta}, block, stride, rows,
+                 columns);
+    if (!has_post_step(args) && !args->residual_last)
+        return;
+    /* Adding -0 changes nothing, not even the sign of a zero. */
+    element factor = (element)args->post_scale;
+    element addend = (element)(args->post_shift != 0 ? args->post_shift : -0.0);
+    const element *residual = args->residual_last ? epilogue->residual : NULL;
+    for (int64_t row = 0, residual_stride = epilogue->residual_stride; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column += LANES) {
+            element *at = block + row * stride + column;
+            vec y = vec_load_up_to(at, columns - column) * factor + addend;
+            if (residual)
+                y += vec_load_up_to(residual + row * residual_stride + column, columns - column);
+            vec_store_up_to(at, y, columns - column);
+        }
+    }
+}
+
+void epilogue_apply(const struct epilogue *epilogue, element *block, int64_t stride, int64_t rows,
+                    int64_t columns) {
+    /* Stores may alias anything, so the compiler would otherwise read these again and again. */
+    struct epilogue local = *epilogue;
+    for (int64_t row = 0; row < rows; row++) {
+        element *at = block + row * stride;
+        int64_t column = 0;
+        for (; column + LANES <= columns; column += LANES)
+            vec_store(at + column,
+                      epilogue_vector(&local, row, column, LANES, vec_load(at + column)));
+        int64_t rest = columns - column;
+        if (rest > 0)
+            vec_store_first(
+                at + column,
+                epilogue_vector(&local, row, column, rest, vec_load_first(at + column, rest)),
+                rest);
+    }
+    if (local.args->has_tail)
+        epilogue_tail(epilogue, block, stride, rows, columns);
+}

@@ -1,0 +1,63 @@
+/* The GEMM of blocks that fit in cache, C = A B, under matmul, linear, attention and the
+ * convolutions. docs/gemm.md has a picture.
+ *
+ * MR rows of A stay in L1 while the panels of B, each NR columns wide, pass by from L2. A is read
+ * one element at a time, so it needs no packing. */
+#pragma once
+
+#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/lookahead.h"
+
+enum {
+    MR = 6,
+    /* The accumulators take three quarters of the vector registers. */
+    NR_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
+    NR = NR_VECTORS * LANES,
+    /* A block of B with KC rows and NC columns takes half of an L2 of 512 KiB. */
+    KC = 256,
+    NC = 1024 / ELEMENT_BYTES,
+    MC = 64 * MR,
+};
+
+typedef struct {
+    const element *data;
+    int64_t row_stride, k_stride;
+} gemm_a;
+
+/* Element (k, j) is at data[j / NR * panel_stride + k * k_stride + j % NR]. Rows are read in whole
+ * vectors, so they must be padded to one. */
+typedef struct {
+    const element *data;
+    int64_t k_stride, panel_stride;
+    /* Optional: a last panel of under NR columns is here instead, with its rows padded to whole
+     * vectors and no further. */
+    const element *edge;
+} gemm_b;
+
+struct gemm {
+    int64_t m, n, k;
+    gemm_a a;
+    /* Optional, in place of `a`, for an indirect convolution. A row of A is then `taps` runs of k
+     * consecutive elements, which start at a_rows[tap * m + row], and B has taps * k rows. */
+    const element *const *a_rows;
+    int64_t taps;
+    gemm_b b;
+    element *c;
+    int64_t c_stride;
+    bool accumulate;                 /* the product is added to what C holds */
+    const struct epilogue *epilogue; /* placed at C's first element; NULL to store plain sums */
+    bool cold_a;                     /* A has a k_stride of 1, and is worth prefetching */
+    matrix prefetch;                 /* what the caller reads next, to be fetched meanwhile */
+};
+
+/* Each sum is one chain of multiply-adds in the order of k, wherever it lies in the block. Which
+ * NaN it gives may depend on the block, unless there is an epilogue. */
+void gemm(const struct gemm *block) PER_VARIANT(gemm);
+
+/* Estimates the nanoseconds for that. */
+double gemm_ns(int64_t m, int64_t n, int64_t k) PER_VARIANT(gemm_ns);
+
+/* The least odd number of cache lines that holds a row. Rows that far apart share no cache set. */
+static inline int64_t odd_stride(int64_t count) {
+    return (divide_up(count, LINE_ELEMENTS) | 1) * LINE_ELEMENTS;
+}

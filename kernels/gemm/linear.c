@@ -1,0 +1,115 @@
+/* The product of activations with packed weights: a transformer's or a classifier's dense layer. */
+#include "kernels/gemm/pack.h"
+#include "kernels/gemm/rows.h"
+#include "kernels/partition/split_k.h"
+
+enum {
+    LINEAR_KC = 512,
+    LINEAR_MC = 32 * MR,
+    MAX_K = 64 * LINEAR_KC, /* in one split */
+};
+
+struct linear {
+    struct split_k split_k;
+    td_tensor x, weight;
+    int64_t columns;
+    struct epilogue_args epilogue;
+    int64_t k, x_stride;
+    int row_axis; /* an axis of the result whose stride is that of its rows; -1 for one row */
+};
+
+enum { INPUT_X, INPUT_WEIGHT, INPUT_EPILOGUE };
+
+static const arg_spec linear_args[] = {
+    TENSOR_ARG(struct linear, x, "the activations, [..., K]", .least_rank = 1, .strided = true),
+    TENSOR_ARG(struct linear, weight, "a matrix [K, N] that pack_matrix has packed"),
+    ARG(struct linear, columns, ARG_INTEGER, "N", REQUIRED),
+    EPILOGUE_BIAS_ARG(struct linear),
+    EPILOGUE_ARGS(struct linear),
+};
+
+static struct epilogue item_epilogue(const struct linear *op, const struct work_item *item) {
+    return epilogue_at(epilogue_bind(&op->epilogue, item->inputs), item->box.rows.first,
+                       item->box.columns.first);
+}
+
+static void run_linear(const void *state, const struct work_item *item) {
+    const struct linear *op = state;
+    const element *x = item->inputs[INPUT_X], *weight = item->inputs[INPUT_WEIGHT];
+    struct epilogue epilogue = item_epilogue(op, item);
+    int64_t kc = even_block_size(length_of(item->k), LINEAR_KC);
+    range k = {0, item->k.first};
+    do {
+        k = next_block(k, kc, item->k);
+        gemm(&(struct gemm){
+            .m = length_of(item->box.rows),
+            .n = length_of(item->box.columns),
+            .k = length_of(k),
+            .a = {x + item->box.rows.first * op->x_stride + k.first, op->x_stride, 1},
+            .b = packed_b(weight, op->k, op->columns, k.first, item->box.columns.first),
+            .c = item->output,
+            .c_stride = item->strides.rows,
+            .accumulate = k.first > item->k.first,
+            .epilogue = item->is_final && k.last == item->k.last ? &epilogue : NULL,
+        });
+    } while (k.last < item->k.last);
+}
+
+static void finish_linear(const void *state, const struct work_item *item) {
+    struct epilogue epilogue = item_epilogue(state, item);
+    epilogue_apply(&epilogue, item->output, item->strides.rows, length_of(item->box.rows),
+                   length_of(item->box.columns));
+}
+
+static extents result_strides(const void *state, const struct work *work) {
+    const struct linear *op = state;
+    bool is_given = op->row_axis >= 0 && work->output_strides;
+    return (extents){.rows = is_given ? work->output_strides[op->row_axis] : op->columns,
+                     .columns = 1};
+}
+
+static double linear_ns(const void *state, const extents *size, int64_t k) {
+    (void)state;
+    return gemm_ns(size->rows, size->columns, k);
+}
+
+static bool plan_linear(void *state, op_plan *plan, td_error *error) {
+    struct linear *op = state;
+    int last = op->x.rank - 1;
+    op->k = op->x.shape[last];
+    if (op->weight.rank != 1 || op->weight.shape[0] != packed_b_elements(op->k, op->columns))
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "weight: expected a packed matrix of %" PRId64
+                       " rows, as x has columns, and "
+                       "%" PRId64 " columns",
+                       op->k, op->columns);
+    if (!plan_shape(plan, &op->x, last, (integers){1, {op->columns}}, error) ||
+        !plan_epilogue(&op->epilogue, plan, INPUT_EPILOGUE, last, error))
+        return false;
+    if (td_tensor_count(&plan->results[0]) == 0)
+        return true;
+
+    view dense = view_row_major(&op->x);
+    op->x_stride = op->k;
+    if (!has_even_rows(&plan->inputs[INPUT_X], &dense, op->k, &op->x_stride))
+        plan->inputs[INPUT_X] = dense;
+    for (op->row_axis = last - 1; op->row_axis >= 0 && op->x.shape[op->row_axis] == 1;)
+        op->row_axis--;
+    int64_t rows = td_tensor_count(&plan->results[0]) / op->columns;
+    plan->flops = 2 * (double)rows * (double)op->columns * (double)op->k;
+    plan->strided_result = true;
+    partition_spec grid = {
+        .shape = {{1, 1, 1, rows, op->columns}},
+        .max = {.rows = LINEAR_MC, .columns = NC},
+        .align = {.rows = MR, .columns = NR},
+        .k = op->k,
+        .splits = larger(divide_up(op->k, MAX_K), 1),
+        .cost = linear_ns,
+    };
+    plan_split_k(&op->split_k, plan, &grid,
+                 (split_k_spec){run_linear, finish_linear, .result_strides = result_strides});
+    return true;
+}
+
+DEFINE_OPERATOR(linear, struct linear, linear_args, plan_linear,
+                "The product of each row with a packed matrix.");

@@ -10,6 +10,9 @@
 #include "kernels/op_plan.h"
 #include "kernels/table.h"
 
+/* What a thread needs to run a plan: the kernels' scratch, and buffers between fused steps. */
+enum { PLAN_SCRATCH_BYTES = 3 << 20 };
+
 /* It is an input, a constant or a node's result. */
 struct value {
     td_tensor tensor;          /* with data if it is a constant, which is row-major */
@@ -41,6 +44,8 @@ struct node {
     struct value *results[MAX_RESULTS];
     size_t result_count;
     node_origin origin;
+    bool is_view, is_reshape; /* a reshape is a view of all elements, in their order */
+    int concat_axis;          /* -1 unless it is a concat */
     struct node *previous, *next;
 };
 
@@ -59,7 +64,7 @@ struct graph {
     size_t output_count;
 
     size_t fold_bytes; /* see graph/fold.h */
-    void *scratch;     /* for folding; taken on first use */
+    void *scratch;     /* taken on first use */
 };
 
 /* A named argument of a node: a value, a list of values, or else an attribute. With none of the
@@ -98,6 +103,8 @@ static inline bool graph_failed(const struct graph *graph) {
 /* Sets the error unless there is one, and returns NULL. */
 void *graph_fail(struct graph *graph, td_code code, const char *format, ...) TD_PRINTF(3);
 
+void *graph_out_of_memory(struct graph *graph);
+
 /* As arena_take, for memory that lives as long as the graph. Lack of it is the graph's error. */
 void *graph_take(struct graph *graph, size_t count, size_t size);
 
@@ -117,6 +124,14 @@ struct value *graph_literal(struct graph *graph, const td_tensor *tensor);
  * error names the argument, but not the node. */
 struct node *graph_add(struct graph *graph, const operator_row *op, const node_arg *args,
                        size_t count);
+
+bool node_is_used(const struct node *node);
+
+/* Removes a node whose results nothing uses, and then those that only it used. */
+void graph_remove(struct graph *graph, struct node *node);
+
+/* PLAN_SCRATCH_BYTES for computing constants. Lack of memory is the graph's error. */
+void *graph_scratch(struct graph *graph);
 
 /* Says which values an execution gives, in order. Any value may be one, and more than once. */
 bool graph_set_outputs(struct graph *graph, struct value *const *values, size_t count);

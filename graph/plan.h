@@ -5,10 +5,8 @@
 
 #include "graph/graph.h"
 
-enum {
-    PLAN_SCRATCH_BYTES = 3 << 20, /* what each thread brings to execution_run */
-    PLAN_SPAN_BYTES = 4 << 20,    /* no span of a streamed output needs to be longer */
-};
+/* No span of a streamed output needs to be longer. */
+enum { PLAN_SPAN_BYTES = GROUP_BYTES };
 
 /* What a step first makes of one of the graph's inputs, such as a packed weight. It depends on that
  * tensor's contents, the instruction set and the key alone, so a caller may keep it. */
@@ -55,9 +53,9 @@ struct plan {
     step_summary *summaries;
     size_t step_count;
 
-    struct step *steps;
+    struct step **steps;
     struct arena memory; /* holds the plan itself, and `memory.bytes` is its size */
-    struct held_constant *constants;
+    struct buffer *constants;
 };
 
 /* Takes NULL too. */

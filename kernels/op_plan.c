@@ -50,7 +50,7 @@ bool require_shape(const char *name, const td_tensor *given, const td_tensor *ex
 
 void plan_phase(op_plan *plan, phase_function *run, int64_t items, double item_ns) {
     assert(plan->phase_count < MAX_PHASES);
-    plan->phases[plan->phase_count++] = (phase){run, items, item_ns};
+    plan->phases[plan->phase_count++] = (op_phase){run, items, item_ns};
 }
 
 static int64_t choose_grain(const tiling *tiles, int64_t max_elements) {

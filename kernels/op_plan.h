@@ -83,7 +83,7 @@ typedef struct {
     phase_function *run;
     int64_t items;
     double item_ns;
-} phase;
+} op_phase;
 
 typedef struct {
     /* The tensor arguments in the order of the schema, and then those of an ARG_TENSORS. An absent
@@ -102,8 +102,9 @@ typedef struct {
     td_tensor results[MAX_RESULTS]; /* each comes with the call's dtype, and rank 0 */
     /* Of the first result: any dense layout. Left at 0, it is row-major, as other results are. */
     int64_t strides[TD_MAX_RANK];
-    /* The work takes the first result's strides from work.output_strides. The axis with a stride of
-     * 1 keeps it, and the others may grow. This lets it write into its place in a concat. */
+    /* The phases take the first result's strides from work.output_strides, which lets them write
+     * into their place in a concat. Rows, along the axis with a stride of 1, may then lie further
+     * apart, but all by one stride. */
     bool strided_result;
 
     /* In place of work: the result is a view of input 0, with `strides`, from this element on. */
@@ -115,7 +116,7 @@ typedef struct {
     bool is_concat;
     int concat_axis;
 
-    phase phases[MAX_PHASES];
+    op_phase phases[MAX_PHASES];
     int phase_count;
     tiling tiles; /* follows the phases, if it has a `run` */
     int64_t workspace_bytes;

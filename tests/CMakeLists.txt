@@ -23,6 +23,7 @@ tensord_include_module(tensord_testing tests)
 
 if(TENSORD_KERNELS)
   add_subdirectory(kernels)
+  add_subdirectory(graph)
   add_subdirectory(bench)
 endif()
 

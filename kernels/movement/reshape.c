@@ -6,10 +6,33 @@ typedef struct {
 } reshape;
 
 static const arg_spec reshape_args[] = {
-    TENSOR_ARG(reshape, x, "the values, which keep their order"),
+    TENSOR_ARG(reshape, x, "the values, which keep their order", .strided = true),
     ARG(reshape, shape, ARG_LIST, "the result's axes; one may be -1, for whatever is left",
         REQUIRED, .least = -1),
 };
+
+/* From the innermost axis outwards, each axis of the result must be cut from a run of the source's
+ * axes that acts as one. False if one is not, and the source has to be copied. */
+static bool find_strides(const view *source, const td_tensor *result, int64_t *strides) {
+    if (td_tensor_count(result) == 0)
+        return false;
+    int next = source->tensor.rank - 1;
+    int64_t left = 1, stride = 1; /* what remains of the run */
+    for (int axis = result->rank - 1; axis >= 0; axis--) {
+        for (; left % result->shape[axis] != 0; next--) {
+            int64_t length = source->tensor.shape[next];
+            if (length > 1 && left == 1)
+                stride = source->strides[next];
+            else if (length > 1 && source->strides[next] != stride * left)
+                return false;
+            left *= length;
+        }
+        strides[axis] = stride;
+        stride *= result->shape[axis];
+        left /= result->shape[axis];
+    }
+    return true;
+}
 
 static bool plan_reshape(void *state, op_plan *plan, td_error *error) {
     reshape *op = state;
@@ -32,7 +55,11 @@ static bool plan_reshape(void *state, op_plan *plan, td_error *error) {
         *unknown = count / known;
     if (!plan_shape(plan, &op->x, 0, op->shape, error))
         return false;
-    plan_copy(plan, &op->x);
+    if (!find_strides(&plan->inputs[0], &plan->results[0], plan->strides)) {
+        plan->inputs[0] = view_row_major(&op->x);
+        memcpy(plan->strides, view_row_major(&plan->results[0]).strides, sizeof plan->strides);
+    }
+    plan->is_view = true;
     return true;
 }
 

@@ -1,12 +1,12 @@
 find_package(OpenMP REQUIRED)
 
 add_executable(bench-kernels kernels.c workload.c)
-target_link_libraries(bench-kernels PRIVATE tensord_kernels OpenMP::OpenMP_C)
+target_link_libraries(bench-kernels PRIVATE tensord_graph OpenMP::OpenMP_C)
 target_compile_definitions(bench-kernels PRIVATE WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/workloads.txt")
 tensord_include_module(bench-kernels tests)
 
 add_executable(bench-peak peak.c workload.c)
-target_link_libraries(bench-peak PRIVATE tensord_kernels OpenMP::OpenMP_C)
+target_link_libraries(bench-peak PRIVATE tensord_graph OpenMP::OpenMP_C)
 tensord_include_module(bench-peak tests)
 foreach(isa IN LISTS TENSORD_ISAS)
   string(TOUPPER ${isa} ISA)

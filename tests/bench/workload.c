@@ -1,6 +1,6 @@
 #include "tests/bench/workload.h"
 
-#include "kernels/counts.h"
+#include "graph/compile.h"
 
 #include <err.h>
 #include <math.h>
@@ -10,13 +10,6 @@
 #include <sys/mman.h>
 
 enum { HUGE_PAGE = 2 << 20, SLICE_NS = 100000, MOST_THREADS = 1024 };
-
-typedef struct {
-    step_call call;
-    attribute values[MAX_ARGS];
-    const void *weight;
-    void *form;
-} parsed_step;
 
 void *allocate_touched(size_t bytes, bool huge_pages) {
     size_t alignment = huge_pages ? HUGE_PAGE : 4096, room = (bytes / alignment + 1) * alignment;
@@ -61,24 +54,26 @@ static attribute parse_numbers(workload *work, char *text, const char *separator
     return list;
 }
 
-static td_tensor parse_tensor(workload *work, char *text) {
+static struct value *parse_tensor(workload *work, struct graph *graph, char *text, bool is_weight) {
     attribute shape = parse_numbers(work, strsep(&text, ":"), "x");
     td_tensor tensor = {TD_FLOAT32, (int)shape.list.count};
     for (int i = 0; i < tensor.rank; i++)
         tensor.shape[i] = llrint(shape.list.items[i]);
+    bool is_nhwc = text && strcmp(text, "nhwc") == 0 && tensor.rank >= 3;
     td_error error;
-    require(!text || td_dtype_parse(td_text_of(text), &tensor.dtype, &error), &error);
+    require(!text || is_nhwc || td_dtype_parse(td_text_of(text), &tensor.dtype, &error), &error);
     require(td_tensor_check(&tensor, &error), &error);
     tensor.data = add_buffer(work, td_tensor_bytes(&tensor), false);
     work->moved_bytes += td_tensor_bytes(&tensor);
     randomise(&tensor);
-    return tensor;
+    if (is_weight)
+        return graph_literal(graph, &tensor);
+    work->inputs[graph->input_count] = tensor.data;
+    return graph_input(graph, &tensor, is_nhwc ? view_channels_last(&tensor).strides : NULL);
 }
 
 /* A word that is no boolean goes as text, for the operator to refuse. */
-static attribute parse_value(workload *work, const arg_spec *spec, char *word) {
-    if (spec->type == ARG_TENSOR)
-        return (attribute){ATTRIBUTE_TENSOR, .tensor = parse_tensor(work, word)};
+static attribute parse_attribute(workload *work, const arg_spec *spec, char *word) {
     if (strcmp(word, "true") == 0 || strcmp(word, "false") == 0)
         return (attribute){ATTRIBUTE_BOOL, .flag = *word == 't'};
     if (spec->type == ARG_BOOL || spec->type == ARG_CHOICE || spec->type == ARG_DTYPE)
@@ -87,93 +82,91 @@ static attribute parse_value(workload *work, const arg_spec *spec, char *word) {
     return numbers.list.count == 1 ? attribute_of_double(numbers.list.items[0]) : numbers;
 }
 
-static void parse_argument(workload *work, parsed_step *step, char *word) {
+static void parse_argument(workload *work, struct graph *graph, const schema *known, node_arg *args,
+                           char *word) {
     td_error error;
     char *name = strsep(&word, "=");
-    const schema *known = operator_schema(step->call.op);
     size_t place;
-    require(schema_place(known, td_text_of(name), step->call.given, &place, &error), &error);
+    require(schema_place(known, td_text_of(name), (const attribute *[MAX_ARGS]){0}, &place, &error),
+            &error);
     if (!word)
         errx(1, "%s: expected KEY=VALUE", name);
-    step->values[place] = parse_value(work, &known->args[place], word);
-    step->call.given[place] = &step->values[place];
-    if (strcmp(name, "weight") == 0)
-        step->weight = step->values[place].tensor.data;
+    args[place] = (node_arg){td_text_of(name)};
+    if (known->args[place].type == ARG_TENSOR)
+        args[place].value = parse_tensor(work, graph, word, strcmp(name, "weight") == 0);
+    else
+        args[place].attribute = parse_attribute(work, &known->args[place], word);
 }
 
-/* Takes the words up to the next `then`. */
-static void parse_step(workload *work, parsed_step *step, size_t index, char **text) {
+/* Takes the words up to the next `then`. The previous result is the first argument. */
+static struct value *parse_step(workload *work, struct graph *graph, struct value *previous,
+                                char **text) {
     char *word = strsep(text, " ");
-    step->call = (step_call){operator_find(td_text_of(word))};
-    if (!step->call.op)
+    const operator_row *op = operator_find(td_text_of(word));
+    if (!op)
         errx(1, "there is no operator %s", word);
-    if (index > 0) {
-        step->values[0] = (attribute){ATTRIBUTE_RESULT, .step = index - 1};
-        step->call.given[0] = &step->values[0];
+    const schema *known = operator_schema(op);
+    node_arg args[MAX_ARGS] = {WITH_VALUE(known->args[0].name, previous)};
+    while ((word = strsep(text, " ")) && strcmp(word, "then") != 0) {
+        if (strcmp(word, "in_model") == 0)
+            graph->origin.in_model = true;
+        else
+            parse_argument(work, graph, known, args, word);
     }
-    while ((word = strsep(text, " ")) && strcmp(word, "then") != 0)
-        parse_argument(work, step, word);
-}
-
-static void build(workload *work, parsed_step *steps, size_t count, isa set) {
-    work->line = pipeline_init(add_buffer(work, pipeline_bytes(count), false), count, set);
-    for (size_t i = 0; i < count; i++) {
-        td_error error;
-        require(pipeline_add(work->line, &steps[i].call, &error), &error);
-        derived_form form;
-        if (pipeline_form(work->line, i, &form) && form.source == steps[i].weight) {
-            bool filled = steps[i].form != NULL;
-            if (!filled)
-                steps[i].form = add_buffer(work, form.bytes, true);
-            pipeline_keep_form(work->line, i, steps[i].form, filled);
-        }
-    }
-    void *arena = add_buffer(work, pipeline_arrange(work->line), true);
-    size_t result_bytes = td_tensor_bytes(pipeline_result(work->line, count - 1));
-    pipeline_place(work->line, count - 1, add_buffer(work, result_bytes, false));
-    pipeline_start(work->line, arena);
-    workload_run(work, 1);
+    struct node *node = graph_add(graph, op, args, known->count);
+    require(node, &graph->error);
+    return node->results[0];
 }
 
 void workload_make(workload *work, const char *calls, isa set) {
     *work = (workload){0};
     char *text = memcpy(add_buffer(work, strlen(calls) + 1, false), calls, strlen(calls) + 1);
-    parsed_step steps[MOST_STEPS] = {0};
-    size_t count = 0;
-    for (; text; count++) {
+    struct graph graph;
+    graph_init(&graph, &heap_allocator, set);
+    struct value *result = NULL;
+    for (size_t count = 0; text; count++) {
         if (count == MOST_STEPS)
             errx(1, "a workload has up to %d steps", MOST_STEPS);
-        parse_step(work, &steps[count], count, &text);
+        result = parse_step(work, &graph, result, &text);
     }
-    /* The first build fills the forms, and the second uses them. */
-    build(work, steps, count, set);
-    build(work, steps, count, set);
-    work->moved_bytes += td_tensor_bytes(pipeline_result(work->line, count - 1));
+    graph_set_outputs(&graph, &result, 1);
+    struct plan *plan = work->plan = graph_compile(&graph, (compile_options){0});
+    require(plan, &graph.error);
+    graph_destroy(&graph);
+
+    for (size_t i = 0; i < plan->packing_count; i++)
+        work->packings[i].data = add_buffer(work, plan->packings[i].bytes, true);
+    work->output = add_buffer(work, td_tensor_bytes(&plan->outputs[0]), false);
+    work->moved_bytes += td_tensor_bytes(&plan->outputs[0]);
+    work->execution = (struct execution){plan, work->inputs, &work->output,
+                                         add_buffer(work, plan->arena_bytes, true), work->packings};
+    workload_run(work, 1);
 }
 
-static void run_share(const pipeline *line, size_t number, int thread, int threads) {
+static void run_share(const workload *work, size_t phase, int thread, int threads) {
     static void *scratches[MOST_THREADS];
     if (!scratches[thread])
-        scratches[thread] = allocate_touched(PIPELINE_SCRATCH_BYTES, true);
-    phase_size size = pipeline_phase(line, number);
-    int64_t end = size.items * (thread + 1) / threads;
-    int64_t items = larger((int64_t)(SLICE_NS / size.item_ns), 1);
+        scratches[thread] = allocate_touched(PLAN_SCRATCH_BYTES, true);
+    const plan_phase_info *info = &work->plan->phases[phase];
+    int64_t end = info->items * (thread + 1) / threads;
+    int64_t items = larger((int64_t)(SLICE_NS / info->item_ns), 1);
     td_error error;
-    for (int64_t first = size.items * thread / threads; first < end; first += items) {
-        pipeline_slice slice = {number, first, smaller(first + items, end), scratches[thread]};
-        require(pipeline_run(line, &slice, &error), &error);
+    for (int64_t first = info->items * thread / threads; first < end; first += items) {
+        execution_slice slice = {phase, first, smaller(first + items, end), scratches[thread]};
+        require(execution_run(&work->execution, &slice, &error), &error);
     }
 }
 
 void workload_run(const workload *work, int threads) {
 #pragma omp parallel num_threads((int)smaller(threads, MOST_THREADS))
-    for (size_t number = 0; number < pipeline_phase_count(work->line); number++) {
-        run_share(work->line, number, omp_get_thread_num(), omp_get_num_threads());
+    for (size_t phase = 0; phase < work->plan->phase_count; phase++) {
+        run_share(work, phase, omp_get_thread_num(), omp_get_num_threads());
 #pragma omp barrier
     }
 }
 
 void workload_free(workload *work) {
+    plan_destroy(work->plan);
     while (work->buffer_count > 0)
         free(work->buffers[--work->buffer_count]);
 }

@@ -1,20 +1,25 @@
-/* A line of workloads.txt, made into a pipeline on random tensors that is ready to run. Any
+/* A line of workloads.txt, made into an execution on random tensors that is ready to run. Any
  * failure here ends the program, with its message. */
 #pragma once
 
-#include "kernels/pipeline.h"
+#include "graph/execution.h"
 
-/* A step has its tensors and a form; the whole has its text, and three for each of two builds. */
-enum { MOST_STEPS = 16, MOST_BUFFERS = MOST_STEPS * (2 * MAX_ARGS + 1) + 7 };
+enum { MOST_STEPS = 16, MOST_BUFFERS = MOST_STEPS * (2 * MAX_ARGS + 1) + 4 };
 
 typedef struct {
-    pipeline *line;
+    struct plan *plan;
+    struct execution execution;
+    const void *inputs[MOST_STEPS * MAX_ARGS];
+    void *output;
+    packing_buffer packings[MOST_STEPS];
     size_t moved_bytes; /* of the given tensors and the result */
     void *buffers[MOST_BUFFERS];
     size_t buffer_count;
 } workload;
 
-/* `calls` is what follows the name. Forms of a weight are filled ahead, as for a stored tensor. */
+/* `calls` is what follows the name. An argument called `weight` is packed ahead, as a stored tensor
+ * is. A shape that ends in `:nhwc` is channels-last, and the word `in_model` makes a step part of a
+ * model. */
 void workload_make(workload *work, const char *calls, isa set);
 
 void workload_run(const workload *work, int threads);

@@ -1,8 +1,8 @@
 add_library(tensord_fuzz OBJECT target.c)
 target_link_libraries(tensord_fuzz PUBLIC tensord_notation)
 
-add_library(tensord_fuzz_calls OBJECT compose.c ../kernels/calls.c)
-target_link_libraries(tensord_fuzz_calls PUBLIC tensord_kernels tensord_testing)
+add_library(tensord_fuzz_calls OBJECT compose.c ../kernels/calls.c ../kernels/tensors.c)
+target_link_libraries(tensord_fuzz_calls PUBLIC tensord_graph tensord_testing)
 
 # Other builds compile the targets, so that they are linted and do not rot, but cannot link them.
 add_custom_target(fuzzers)

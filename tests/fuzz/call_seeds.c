@@ -22,11 +22,16 @@ static void write_tensor(msgpack_packer *packer, const td_tensor *tensor, bool i
     msgpack_pack_bin_with_body(packer, zeros, td_tensor_bytes(tensor));
 }
 
-static void write_value(msgpack_packer *packer, const attribute *given, bool is_inline) {
-    if (given->kind == ATTRIBUTE_TENSOR) {
-        write_tensor(packer, &given->tensor, is_inline);
-    } else if (given->kind == ATTRIBUTE_RESULT) {
-        write_label(packer, given->step);
+static void write_value(msgpack_packer *packer, const argument *arg, bool is_inline) {
+    const attribute *given = &arg->value;
+    if (arg->kind == GIVEN_TENSOR) {
+        write_tensor(packer, &arg->tensor, is_inline);
+    } else if (arg->kind == GIVEN_TENSORS) {
+        msgpack_pack_array(packer, arg->count);
+        for (size_t i = 0; i < arg->count; i++)
+            write_tensor(packer, &arg->tensors[i], is_inline);
+    } else if (arg->kind == GIVEN_RESULT) {
+        write_label(packer, arg->step);
     } else if (given->kind == ATTRIBUTE_TEXT) {
         td_write_text(packer, given->text);
     } else if (given->kind == ATTRIBUTE_BOOL) {
@@ -44,7 +49,7 @@ static void write_args(msgpack_packer *packer, const call *made, bool is_inline)
     msgpack_pack_map(packer, made->count);
     for (const argument *arg = made->args; arg < made->args + made->count; arg++) {
         td_write_text(packer, arg->name);
-        write_value(packer, &arg->value, is_inline);
+        write_value(packer, arg, is_inline);
     }
 }
 

@@ -4,17 +4,19 @@
 #include "tests/testing.h"
 
 #include <math.h>
-#include <stdalign.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { REMEMBERED = 16, LINE_BYTES = 64 << 10 };
+enum { REMEMBERED = 16, LISTED_TENSORS = 3 };
 
 typedef struct {
     const uint8_t *next, *end;
     int64_t numbers[REMEMBERED];
     size_t number_count;
     td_dtype dtype;
-    pipeline *line;
+    bool in_model;
+    struct graph graph;
+    struct value *results[MAX_COMPOSED];
     composition made;
 } composer;
 
@@ -56,7 +58,10 @@ static size_t pick_rank(composer *from) {
 }
 
 static td_dtype pick_dtype(composer *from) {
-    static const td_dtype dtypes[] = {TD_FLOAT32, TD_FLOAT32, TD_FLOAT64, TD_UINT8, TD_INT64};
+    static const td_dtype dtypes[] = {TD_FLOAT32, TD_FLOAT32, TD_FLOAT32, TD_FLOAT32,
+                                      TD_FLOAT64, TD_FLOAT64, TD_UINT8,   TD_UINT8,
+                                      TD_INT64,   TD_INT64,   TD_INT32,   TD_BOOL8,
+                                      TD_INT8,    TD_INT16,   TD_UINT16,  TD_FLOAT16};
     return dtypes[pick(from, COUNT_OF(dtypes))];
 }
 
@@ -73,12 +78,51 @@ static td_tensor pick_tensor(composer *from, td_dtype dtype) {
     return tensor;
 }
 
+/* Some strides are zero, negative or huge. The daemon refuses a view that leaves its memory, and so
+ * any whose extent overflows; here such a view becomes row-major. */
+static const int64_t *pick_strides(composer *from, const td_tensor *tensor) {
+    static int64_t storage[MAX_COMPOSED * MAX_ARGS][TD_MAX_RANK];
+    static size_t made;
+    size_t kind = pick(from, 8);
+    if (kind > 2)
+        return NULL;
+    view layout =
+        kind == 0 && tensor->rank >= 3 ? view_channels_last(tensor) : view_row_major(tensor);
+    int64_t reach = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if (kind > 0 && pick(from, 2))
+            layout.strides[axis] = pick(from, 2) ? pick_number(from) : -layout.strides[axis];
+        reach += capped_product(llabs(layout.strides[axis]), tensor->shape[axis]);
+    }
+    return reach > TD_MAX_COUNT
+               ? NULL
+               : memcpy(storage[made++ % COUNT_OF(storage)], layout.strides, sizeof *storage);
+}
+
+static argument new_tensor(composer *from, const arg_spec *spec) {
+    td_dtype dtype = spec->any_dtype ? pick_dtype(from) : spec->dtype ?: from->dtype;
+    td_tensor tensor = pick_tensor(from, dtype);
+    return view_arg(spec->name, tensor, pick_strides(from, &tensor));
+}
+
+static argument new_tensors(composer *from, const arg_spec *spec) {
+    static td_tensor storage[2 * MAX_COMPOSED][LISTED_TENSORS];
+    static size_t made;
+    td_tensor *tensors = storage[made++ % COUNT_OF(storage)];
+    size_t count = 1 + pick(from, LISTED_TENSORS);
+    for (size_t i = 0; i < count; i++)
+        tensors[i] = i > 0 && pick(from, 4) ? tensors[0] : pick_tensor(from, from->dtype);
+    return tensors_arg(spec->name, tensors, count);
+}
+
 static argument new_argument(composer *from, const arg_spec *spec) {
     static const double reals[] = {1, 0, -0.5, 3, 255, 256, 1e-320, 1e39, -1e308, INFINITY, NAN};
     size_t choices = 0;
     switch (spec->type) {
     case ARG_TENSOR:
-        return tensor_arg(spec->name, pick_tensor(from, spec->dtype ?: from->dtype));
+        return new_tensor(from, spec);
+    case ARG_TENSORS:
+        return new_tensors(from, spec);
     case ARG_FLOAT:
         return number_arg(spec->name, reals[pick(from, COUNT_OF(reals))]);
     case ARG_BOOL:
@@ -89,6 +133,7 @@ static argument new_argument(composer *from, const arg_spec *spec) {
             return list_arg(spec->name, pick_list(from, spec->type == ARG_PAIR ? 2 : 4));
         break;
     case ARG_LIST:
+    case ARG_NUMBERS:
         return list_arg(spec->name, pick_list(from, pick_rank(from)));
     case ARG_CHOICE:
         while (spec->choices[++choices])
@@ -102,15 +147,14 @@ static argument new_argument(composer *from, const arg_spec *spec) {
     return integer_arg(spec->name, pick_number(from));
 }
 
-static td_tensor tensor_in(const composer *from, const attribute *given) {
-    return given->kind == ATTRIBUTE_RESULT ? *pipeline_result(from->line, given->step)
-                                           : given->tensor;
+static td_tensor tensor_in(const composer *from, const argument *arg) {
+    return arg->kind == GIVEN_RESULT ? from->results[arg->step]->tensor : arg->tensor;
 }
 
 /* The shape, or the size of a plane, of one of the first arguments of `earlier`. */
 static bool borrow_shape(composer *from, const call *earlier, const arg_spec *spec, argument *arg) {
-    const attribute *lender = &earlier->args[pick(from, 2) % earlier->count].value;
-    if (lender->kind != ATTRIBUTE_TENSOR && lender->kind != ATTRIBUTE_RESULT)
+    const argument *lender = &earlier->args[pick(from, 2) % earlier->count];
+    if (lender->kind != GIVEN_TENSOR && lender->kind != GIVEN_RESULT)
         return false;
     td_tensor tensor = tensor_in(from, lender);
     integers axes = {spec->type == ARG_PAIR && tensor.rank > 2 ? 2 : tensor.rank};
@@ -157,35 +201,38 @@ static const operator_row *pick_operator(composer *from) {
 static void try_another_call(composer *from) {
     const operator_row *op = pick_operator(from);
     const schema *known = operator_schema(op);
-    call next = {op->name};
+    call next = {op->name, .in_model = from->in_model};
     for (const arg_spec *spec = known->args; spec < known->args + known->count; spec++) {
         if (from->made.count > 0 && borrow(from, spec, &next))
             continue;
-        if (spec->presence == ARG_REQUIRED || pick(from, 2))
+        if (spec->presence == ARG_REQUIRED || pick(from, spec->internal ? 4 : 2) == 1)
             next = with_arg(next, new_argument(from, spec));
     }
-    td_error error = {0};
-    if (add_call(from->line, &next, false, &error))
-        from->made.calls[from->made.count++] = next;
-    else
-        REQUIRE(error.code == TD_INVALID_ARGUMENT || error.code == TD_TOO_LARGE);
+    struct node *node = add_call(&from->graph, &next, from->results, NULL, NULL);
+    td_code code = from->graph.error.code;
+    REQUIRE(node || code == TD_INVALID_ARGUMENT || code == TD_TOO_LARGE || code == TD_UNSUPPORTED);
+    if (!node)
+        return;
+    from->results[from->made.count] = node->results[0];
+    from->made.calls[from->made.count++] = next;
 }
 
 static void keep_last_alone(composer *from) {
     call last = from->made.calls[from->made.count - 1];
     for (argument *arg = last.args; arg < last.args + last.count; arg++) {
-        if (arg->value.kind == ATTRIBUTE_RESULT)
-            arg->value = (attribute){ATTRIBUTE_TENSOR, .tensor = tensor_in(from, &arg->value)};
+        if (arg->kind == GIVEN_RESULT)
+            *arg = (argument){arg->name, GIVEN_TENSOR, .tensor = tensor_in(from, arg)};
     }
     from->made = (composition){{last}, 1};
 }
 
 composition compose(const uint8_t *bytes, size_t size) {
-    static alignas(PIPELINE_ALIGNMENT) char memory[LINE_BYTES];
-    REQUIRE(pipeline_bytes(MAX_COMPOSED) <= sizeof memory);
-    composer from = {bytes, bytes + size, .line = pipeline_init(memory, MAX_COMPOSED, isa_best())};
+    composer from = {bytes, bytes + size};
+    graph_init(&from.graph, &heap_allocator, isa_best());
     size_t wanted = 1 + pick(&from, MAX_COMPOSED);
-    bool alone = pick(&from, 2);
+    size_t manner = pick(&from, 4);
+    bool alone = manner & 1;
+    from.in_model = manner & 2;
     from.dtype = pick_dtype(&from);
     for (size_t tried = 0; tried < wanted; tried++) {
         size_t before = from.made.count;
@@ -195,14 +242,20 @@ composition compose(const uint8_t *bytes, size_t size) {
     }
     if (alone && from.made.count > 1)
         keep_last_alone(&from);
+    graph_destroy(&from.graph);
     return from.made;
 }
 
 static bool is_small(const composition *made) {
+    enum { SMALL_BYTES = 2048 };
     for (const call *step = made->calls; step < made->calls + made->count; step++) {
         for (const argument *arg = step->args; arg < step->args + step->count; arg++) {
-            if (arg->value.kind == ATTRIBUTE_TENSOR && td_tensor_bytes(&arg->value.tensor) > 2048)
+            if (arg->kind == GIVEN_TENSOR && td_tensor_bytes(&arg->tensor) > SMALL_BYTES)
                 return false;
+            for (size_t i = 0; i < arg->count; i++) {
+                if (td_tensor_bytes(&arg->tensors[i]) > SMALL_BYTES)
+                    return false;
+            }
         }
     }
     return true;

@@ -1,30 +1,39 @@
 #include "tests/kernels/calls.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 argument tensor_arg(const char *name, td_tensor tensor) {
-    return (argument){td_text_of(name), {ATTRIBUTE_TENSOR, .tensor = tensor}};
+    return (argument){td_text_of(name), GIVEN_TENSOR, .tensor = tensor};
+}
+
+argument view_arg(const char *name, td_tensor first, const int64_t *strides) {
+    return (argument){td_text_of(name), GIVEN_TENSOR, .tensor = first, .strides = strides};
+}
+
+argument tensors_arg(const char *name, const td_tensor *tensors, size_t count) {
+    return (argument){td_text_of(name), GIVEN_TENSORS, .tensors = tensors, .count = count};
 }
 
 argument result_arg(const char *name, size_t step) {
-    return (argument){td_text_of(name), {ATTRIBUTE_RESULT, .step = step}};
+    return (argument){td_text_of(name), GIVEN_RESULT, .step = step};
 }
 
 argument number_arg(const char *name, double number) {
-    return (argument){td_text_of(name), attribute_of_double(number)};
+    return (argument){td_text_of(name), .value = attribute_of_double(number)};
 }
 
 argument integer_arg(const char *name, int64_t integer) {
-    return (argument){td_text_of(name), attribute_of_signed(integer)};
+    return (argument){td_text_of(name), .value = attribute_of_signed(integer)};
 }
 
 argument bool_arg(const char *name, bool flag) {
-    return (argument){td_text_of(name), {ATTRIBUTE_BOOL, .flag = flag}};
+    return (argument){td_text_of(name), .value = {ATTRIBUTE_BOOL, .flag = flag}};
 }
 
 argument text_arg(const char *name, const char *text) {
-    return (argument){td_text_of(name), {ATTRIBUTE_TEXT, .text = td_text_of(text)}};
+    return (argument){td_text_of(name), .value = {ATTRIBUTE_TEXT, .text = td_text_of(text)}};
 }
 
 argument list_arg(const char *name, integers list) {
@@ -39,7 +48,7 @@ argument list_arg(const char *name, integers list) {
 }
 
 argument numbers_arg(const char *name, const double *items, size_t count) {
-    return (argument){td_text_of(name), {ATTRIBUTE_LIST, .list = {count, items}}};
+    return (argument){td_text_of(name), .value = {ATTRIBUTE_LIST, .list = {count, items}}};
 }
 
 argument pair_arg(const char *name, pair both) {
@@ -59,12 +68,26 @@ call with_arg(call base, argument arg) {
     return base;
 }
 
-static void print_value(FILE *file, const attribute *given) {
-    if (given->kind == ATTRIBUTE_TENSOR) {
-        fprintf(file, "%s%s", td_dtype_name(given->tensor.dtype),
-                td_shape_phrase(&given->tensor).string);
-    } else if (given->kind == ATTRIBUTE_RESULT) {
-        fprintf(file, "@%zu", given->step);
+call in_model(call base) {
+    base.in_model = true;
+    return base;
+}
+
+static void print_tensor(FILE *file, const td_tensor *tensor) {
+    fprintf(file, "%s%s", td_dtype_name(tensor->dtype), td_shape_phrase(tensor).string);
+}
+
+static void print_value(FILE *file, const argument *arg) {
+    const attribute *given = &arg->value;
+    if (arg->kind == GIVEN_TENSOR) {
+        print_tensor(file, &arg->tensor);
+        for (int axis = 0; arg->strides && axis < arg->tensor.rank; axis++)
+            fprintf(file, "%s%" PRId64, axis ? "," : " by ", arg->strides[axis]);
+    } else if (arg->kind == GIVEN_TENSORS) {
+        for (size_t i = 0; i < arg->count; i++)
+            print_tensor(file, &arg->tensors[i]);
+    } else if (arg->kind == GIVEN_RESULT) {
+        fprintf(file, "@%zu", arg->step);
     } else if (given->kind == ATTRIBUTE_LIST) {
         for (size_t i = 0; i < given->list.count && i < TD_MAX_RANK; i++)
             fprintf(file, "%s%.15g", i ? "," : "", given->list.items[i]);
@@ -82,21 +105,41 @@ const char *describe_call(const call *described) {
     for (size_t i = 0; i < described->count; i++) {
         const argument *arg = &described->args[i];
         fprintf(file, " %.*s=", (int)arg->name.length, arg->name.bytes);
-        print_value(file, &arg->value);
+        print_value(file, arg);
     }
     fclose(file);
     return text;
 }
 
-bool add_call(pipeline *line, const call *added, bool streamed, td_error *error) {
-    step_call planned = {operator_find(td_text_of(added->op)), .streamed = streamed};
-    if (!planned.op)
-        return td_fail(error, TD_UNKNOWN_METHOD, "there is no operator %s", added->op);
-    for (size_t i = 0, place; i < added->count; i++) {
-        if (!schema_place(operator_schema(planned.op), added->args[i].name, planned.given, &place,
-                          error))
-            return false;
-        planned.given[place] = &added->args[i].value;
+static struct value *plain_input(struct graph *graph, const td_tensor *tensor,
+                                 const int64_t *strides, void *context) {
+    (void)context;
+    return graph_input(graph, tensor, strides);
+}
+
+struct node *add_call(struct graph *graph, const call *added, struct value *const *results,
+                      input_maker *make_input, void *context) {
+    const operator_row *op = operator_find(td_text_of(added->op));
+    if (!op)
+        return graph_fail(graph, TD_UNKNOWN_METHOD, "there is no operator %s", added->op);
+    make_input = make_input ? make_input : plain_input;
+    graph->origin.in_model = added->in_model;
+    graph->origin.batch_invariant = added->batch_invariant;
+    node_arg args[MAX_ARGS];
+    for (size_t i = 0; i < added->count; i++) {
+        const argument *arg = &added->args[i];
+        args[i] = (node_arg){arg->name, arg->value};
+        if (arg->kind == GIVEN_TENSOR)
+            args[i].value = make_input(graph, &arg->tensor, arg->strides, context);
+        if (arg->kind == GIVEN_RESULT)
+            args[i].value = results[arg->step];
+        if (arg->kind != GIVEN_TENSORS)
+            continue;
+        struct value **values = graph_take(graph, arg->count, sizeof(struct value *));
+        for (size_t j = 0; values && j < arg->count; j++)
+            values[j] = make_input(graph, &arg->tensors[j], NULL, context);
+        args[i].values = values;
+        args[i].value_count = arg->count;
     }
-    return pipeline_add(line, &planned, error);
+    return graph_add(graph, op, args, added->count);
 }

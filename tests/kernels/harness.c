@@ -7,14 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_ITEM_NS = 3000000 };
+static const char *const manner_names[] = {"whole",    "scattered", "streamed",     "cached",
+                                           "constant", "strided",   "channels-last"};
 
-static td_tensor run_or_fail(const call *made, isa set, run_manner manner) {
-    td_tensor result = {0};
+static void run_or_fail(const call *made, run_options options, td_tensor results[MAX_RESULTS]) {
     td_error error;
-    if (!run_calls(made, 1, set, manner, &result, &error))
-        fail_msg("%s: %s", describe_call(made), error.message);
-    return result;
+    if (!run_graph(made, 1, options, results, &error))
+        fail_msg("%s, %s: %s", describe_call(made), manner_names[options.manner], error.message);
 }
 
 static double allowed_error(td_tensor wanted, double tolerance) {
@@ -30,7 +29,8 @@ static double allowed_error(td_tensor wanted, double tolerance) {
     return largest * (wanted.dtype == TD_FLOAT64 ? 1e-11 : tolerance);
 }
 
-static void compare(const call *made, isa set, td_tensor got, td_tensor wanted, double allowed) {
+static void compare(const call *made, run_options options, td_tensor got, td_tensor wanted,
+                    double allowed) {
     if (got.dtype != wanted.dtype || !td_same_shape(&got, &wanted))
         fail_msg("%s: got %s%s, wanted %s%s", describe_call(made), td_dtype_name(got.dtype),
                  td_shape_phrase(&got).string, td_dtype_name(wanted.dtype),
@@ -40,14 +40,13 @@ static void compare(const call *made, isa set, td_tensor got, td_tensor wanted, 
         bool same = got.dtype == TD_INT64 ? ((int64_t *)got.data)[i] == ((int64_t *)wanted.data)[i]
                                           : a == b || (isnan(a) && isnan(b));
         if (!same && !(fabs(a - b) < allowed + (got.dtype == TD_UINT8 ? allowed / 2 : 0)))
-            fail_msg("%s on %s: element %" PRId64 " is %.17g, wanted %.17g", describe_call(made),
-                     isa_name(set), i, a, b);
+            fail_msg("%s on %s, %s: element %" PRId64 " is %.17g, wanted %.17g",
+                     describe_call(made), isa_name(options.set), manner_names[options.manner], i, a,
+                     b);
     }
 }
 
-static void compare_bits(const call *made, isa set, run_manner manner, td_tensor whole) {
-    static const char *const names[] = {"whole", "scattered", "streamed", "cached", "chained"};
-    td_tensor other = run_or_fail(made, set, manner);
+static void compare_bits(const call *made, run_options options, td_tensor other, td_tensor whole) {
     size_t size = td_dtype_size(whole.dtype);
     if (memcmp(whole.data, other.data, td_tensor_bytes(&whole)) == 0)
         return;
@@ -55,20 +54,46 @@ static void compare_bits(const call *made, isa set, run_manner manner, td_tensor
     while (((char *)whole.data)[at] == ((char *)other.data)[at])
         at++;
     fail_msg("%s on %s: element %zu is %.17g whole, but %.17g %s", describe_call(made),
-             isa_name(set), at / size, cell(whole, (int64_t)(at / size)),
-             cell(other, (int64_t)(at / size)), names[manner]);
+             isa_name(options.set), at / size, cell(whole, (int64_t)(at / size)),
+             cell(other, (int64_t)(at / size)), manner_names[options.manner]);
+}
+
+static void expect_on_every_manner(const call *made, isa set, const td_tensor *wanted,
+                                   const double *allowed, int count) {
+    td_tensor whole[MAX_RESULTS], got[MAX_RESULTS];
+    for (run_options options = {set}; options.manner < RUN_MANNERS; options.manner++) {
+        run_or_fail(made, options, options.manner == RUN_WHOLE ? whole : got);
+        for (int i = 0; i < count; i++) {
+            if (options.manner == RUN_WHOLE)
+                compare(made, options, whole[i], wanted[i], allowed[i]);
+            else if (made->in_model && options.manner >= RUN_CONSTANT)
+                compare(made, options, got[i], wanted[i], allowed[i]);
+            else
+                compare_bits(made, options, got[i], whole[i]);
+        }
+    }
+}
+
+static void expect_on_every_isa(const call *made, const td_tensor *wanted, const double *allowed,
+                                int count) {
+    for (isa set = ISA_BASELINE; set < ISA_COUNT; set++) {
+        if (isa_available(set))
+            expect_on_every_manner(made, set, wanted, allowed, count);
+    }
 }
 
 void expect_result(call made, td_tensor wanted, double tolerance) {
-    double allowed = allowed_error(wanted, tolerance);
-    for (isa set = ISA_BASELINE; set < ISA_COUNT; set++) {
-        if (!isa_available(set))
-            continue;
-        td_tensor whole = run_or_fail(&made, set, RUN_WHOLE);
-        compare(&made, set, whole, wanted, allowed);
-        for (run_manner manner = RUN_SCATTERED; manner < RUN_MANNERS; manner++)
-            compare_bits(&made, set, manner, whole);
+    expect_on_every_isa(&made, &wanted, &(double){allowed_error(wanted, tolerance)}, 1);
+}
+
+void expect_results(call made, td_tensor first, td_tensor second, double tolerance) {
+    const td_tensor wanted[] = {first, second};
+    double allowed[MAX_RESULTS];
+    for (int i = 0; i < MAX_RESULTS; i++) {
+        bool is_float = wanted[i].dtype == TD_FLOAT32 || wanted[i].dtype == TD_FLOAT64;
+        allowed[i] = is_float ? allowed_error(wanted[i], tolerance) : 0;
     }
+    expect_on_every_isa(&made, wanted, allowed, MAX_RESULTS);
 }
 
 void expect_refusal(call made, td_code code, const char *part_of_message) {
@@ -81,36 +106,6 @@ void expect_refusal(call made, td_code code, const char *part_of_message) {
     assert_contains(error.message, part_of_message);
 }
 
-static void expect_bounded_plan(const call *made, bool streamed, size_t arena_bytes) {
-    static _Alignas(PIPELINE_ALIGNMENT) char memory[16384];
-    assert_true(pipeline_bytes(1) <= sizeof memory);
-    pipeline *line = pipeline_init(memory, 1, isa_best());
-    td_error error;
-    if (!add_call(line, made, streamed, &error))
-        fail_msg("%s: %s", describe_call(made), error.message);
-    size_t needed = pipeline_arrange(line);
-    if (needed > arena_bytes)
-        fail_msg("%s needs an arena of %zu bytes", describe_call(made), needed);
-
-    phase_size size = {0};
-    for (size_t number = 0; number < pipeline_phase_count(line); number++) {
-        size = pipeline_phase(line, number);
-        if (size.items > 0 && size.item_ns > LONGEST_ITEM_NS)
-            fail_msg("%s has an item of %.0f ns", describe_call(made), size.item_ns);
-    }
-    for (int64_t first = 0, spans = 0; streamed && first < size.items && spans < 100; spans++) {
-        result_span span = pipeline_span(line, first, 0);
-        if (span.bytes > PIPELINE_SPAN_BYTES)
-            fail_msg("%s has a span of %zu bytes", describe_call(made), span.bytes);
-        first = span.last;
-    }
-}
-
-void expect_bounded_work(call made, size_t arena_bytes) {
-    expect_bounded_plan(&made, false, arena_bytes);
-    expect_bounded_plan(&made, true, arena_bytes);
-}
-
 void expect_adjoint(call forward, td_tensor x, call backward, td_tensor grad) {
     td_tensor y = compute(forward), x_grad = compute(backward);
     double scale = sqrt(dot(y, y) * dot(grad, grad)) + sqrt(dot(x, x) * dot(x_grad, x_grad));
@@ -121,7 +116,9 @@ void expect_adjoint(call forward, td_tensor x, call backward, td_tensor grad) {
 }
 
 td_tensor compute(call made) {
-    return run_or_fail(&made, isa_best(), RUN_WHOLE);
+    td_tensor results[MAX_RESULTS];
+    run_or_fail(&made, (run_options){isa_best()}, results);
+    return results[0];
 }
 
 bool try_compute(call made, td_tensor *result) {

@@ -11,8 +11,12 @@
 #define LOOSE 1e-4
 
 /* Holds the result against `wanted` on every instruction set that the processor has, and requires
- * the same bits of every manner in runner.h. */
+ * the same bits of every manner in runner.h. For a call in a model, the manners that change strides
+ * or make constants need only stay within the tolerance. */
 void expect_result(call made, td_tensor wanted, double tolerance);
+
+/* The same for an operator with two results. Integers must be exact. */
+void expect_results(call made, td_tensor first, td_tensor second, double tolerance);
 
 void expect_refusal(call made, td_code code, const char *part_of_message);
 

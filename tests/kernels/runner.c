@@ -1,102 +1,128 @@
 #include "tests/kernels/runner.h"
 
-#include "kernels/pipeline/steps.h"
+#include "graph/execution.h"
+#include "graph/fold.h"
+#include "graph/step.h"
+#include "tests/kernels/guarded.h"
+#include "tests/kernels/layouts.h"
 #include "tests/kernels/tensors.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-enum { NOT_A_NUMBER = 0xff, MOST_STEPS = 128, POISONED_SCRATCH_BYTES = 128 << 10 };
+enum { MOST_CALLS = 128, MOST_INPUTS = 1024 };
 
-typedef struct {
+struct trial {
     run_manner manner;
-    size_t pens_used;
-    void *forms[MOST_STEPS];
-    size_t step_of_call[MOST_STEPS];
+    const void *inputs[MOST_INPUTS];
+    void *outputs[MAX_RESULTS];
+    packing_buffer packings[MOST_CALLS];
+    struct execution execution;
     void *scratch;
-} trial;
+};
 
-/* Memory between two pages that fault. Trials share them, since mapping is slow. */
-typedef struct {
-    char *start;
-    size_t bytes;
-} pen;
-
-static pen pens[MOST_STEPS * (MAX_TENSOR_ARGS + 1) + 8];
-
-static void widen(pen *room, size_t bytes) {
-    size_t page = (size_t)getpagesize();
-    if (room->start && room->bytes >= bytes)
-        return;
-    if (room->start)
-        munmap(room->start - page, room->bytes + 2 * page);
-    room->bytes = (bytes + page - 1) / page * page;
-    char *start = mmap(NULL, room->bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_true(start != MAP_FAILED);
-    room->start = start + page;
-    assert_int_equal(mprotect(room->start, room->bytes, PROT_READ | PROT_WRITE), 0);
+static void *guarded(const struct trial *trial, size_t bytes, size_t alignment) {
+    return take_guarded(bytes, alignment,
+                        trial->manner == RUN_SCATTERED  ? AT_END
+                        : trial->manner == RUN_STREAMED ? MISALIGNED
+                                                        : AT_START);
 }
 
-/* `alignment` is 1 for a tensor, which the manner may then misalign. */
-static void *guarded(trial *run, size_t bytes, size_t alignment) {
-    pen *room = &pens[run->pens_used++];
-    widen(room, bytes + 1);
-    size_t offset = run->manner == RUN_STREAMED && alignment == 1;
-    if (run->manner == RUN_SCATTERED)
-        offset = (room->bytes - bytes) / alignment * alignment;
-    return memset(room->start + offset, NOT_A_NUMBER, bytes);
+/* Returns the address of the first element. */
+static void *guarded_view(const struct trial *trial, const view *layout) {
+    range extent = view_extent(layout);
+    int64_t size = (int64_t)td_dtype_size(layout->tensor.dtype);
+    return (char *)guarded(trial, (size_t)(length_of(extent) * size), 1) - extent.first * size;
 }
 
-static void *poisoned_scratch(void) {
-    static pen room;
-    widen(&room, PIPELINE_SCRATCH_BYTES);
-    return memset(room.start, NOT_A_NUMBER, POISONED_SCRATCH_BYTES);
-}
-
-static void prepare_value(trial *run, pipeline *line, attribute *given) {
-    if (given->kind == ATTRIBUTE_RESULT)
-        given->step = run->step_of_call[given->step];
-    if (given->kind != ATTRIBUTE_TENSOR || !given->tensor.data)
-        return;
-    size_t bytes = td_tensor_bytes(&given->tensor);
-    given->tensor.data = memcpy(guarded(run, bytes, 1), given->tensor.data, bytes);
-    if (run->manner == RUN_CHAINED) {
-        pipeline_add_copy(line, given);
-        *given = (attribute){ATTRIBUTE_RESULT, .step = line->count - 1};
+static struct value *make_input(struct graph *graph, const td_tensor *tensor,
+                                const int64_t *strides, void *context) {
+    struct trial *trial = context;
+    view given = view_row_major(tensor);
+    if (strides)
+        memcpy(given.strides, strides, (size_t)tensor->rank * sizeof *strides);
+    view layout = trial->manner == RUN_STRIDED         ? random_layout(tensor)
+                  : trial->manner == RUN_CHANNELS_LAST ? random_channels_last(tensor)
+                                                       : given;
+    void *data = tensor->data ? guarded_view(trial, &layout) : NULL;
+    if (data)
+        copy_view(data, &layout, tensor->data, &given);
+    if (trial->manner == RUN_CONSTANT && data && !strides) {
+        struct constant *constant = constant_borrow(&heap_allocator, data, td_tensor_bytes(tensor));
+        struct value *value = graph_constant(graph, tensor, constant);
+        constant_release(constant);
+        return value;
     }
+    assert_true(graph->input_count < MOST_INPUTS);
+    trial->inputs[graph->input_count] = data;
+    return graph_input(graph, tensor, layout.strides);
 }
 
-static bool add_guarded(trial *run, pipeline *line, call added, bool streamed, td_error *error) {
-    for (size_t i = 0; i < added.count; i++)
-        prepare_value(run, line, &added.args[i].value);
-    return add_call(line, &added, streamed, error);
+/* Has the value written among other channels, and cuts it out again. */
+static struct value *through_concat(struct graph *graph, struct trial *trial, struct value *value) {
+    integers shape = shape_of(value->tensor);
+    int64_t channels = shape.items[1], before = shape.items[1] = random_between(1, 5);
+    td_tensor other = zeros(value->tensor.dtype, shape);
+    struct value *joined = graph_op(graph, "concat",
+                                    ARGS(WITH_VALUE("a", make_input(graph, &other, NULL, trial)),
+                                         WITH_VALUE("b", value), WITH_INTEGER("axis", 1)));
+    return graph_op(graph, "slice",
+                    ARGS(WITH_VALUE("x", joined), WITH_INTEGER("axis", 1),
+                         WITH_INTEGER("start", before), WITH_INTEGER("stop", before + channels)));
 }
 
-static void vary_step(trial *run, pipeline *line, size_t index) {
-    tiling *tiles = &line->steps[index].plan.tiles;
-    if (run->manner == RUN_SCATTERED && tiles->run) {
+/* Without a trial, tensors are plain inputs. */
+static struct plan *compile_calls(const call *calls, size_t count, isa set, struct trial *trial,
+                                  compile_options options, td_error *error) {
+    assert_true(count > 0 && count <= MOST_CALLS);
+    struct graph graph;
+    graph_init(&graph, &heap_allocator, set);
+    struct value *results[MOST_CALLS] = {0};
+    struct node *node = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if ((node = add_call(&graph, &calls[i], results, trial ? make_input : NULL, trial)))
+            results[i] = node->results[0];
+    }
+    if (node) {
+        struct value *outputs[MAX_RESULTS] = {node->results[0], node->results[1]};
+        if (trial && trial->manner == RUN_CHANNELS_LAST && node->origin.in_model &&
+            outputs[0]->tensor.rank == 4 && random_chance(0.7))
+            outputs[0] = through_concat(&graph, trial, outputs[0]);
+        graph_set_outputs(&graph, outputs, node->result_count);
+    }
+    struct plan *plan = graph_compile(&graph, options);
+    *error = graph.error;
+    graph_destroy(&graph);
+    return plan;
+}
+
+struct plan *plan_calls(const call *calls, size_t count, compile_options options) {
+    td_error error;
+    struct plan *plan = compile_calls(calls, count, isa_best(), NULL, options, &error);
+    if (!plan)
+        fail_msg("%s: %s", describe_call(&calls[count - 1]), error.message);
+    return plan;
+}
+
+static void cut_odd_tiles(struct plan *plan) {
+    for (plan_phase_info *phase = plan->phases; phase < plan->phases + plan->phase_count; phase++) {
+        struct step *step = plan->steps[phase->step];
+        tiling *tiles = &step->plan.tiles;
+        if (phase->number != PHASE_TILES || step->first_fused != step)
+            continue;
         int64_t unit = random_chance(0.5) ? tiles->columns : 1;
-        int64_t least = tiles->planes * tiles->rows * tiles->columns / unit / 40;
-        tiles->grain = unit * (least + random_between(1, unit == 1 ? 70 : 3));
-    }
-    derived_form form;
-    if (run->manner == RUN_CACHED && pipeline_form(line, index, &form)) {
-        bool is_filled = run->forms[index] != NULL;
-        if (!is_filled)
-            run->forms[index] = guarded(run, form.bytes, PIPELINE_ALIGNMENT);
-        pipeline_keep_form(line, index, run->forms[index], is_filled);
+        int64_t count = tiles->planes * tiles->rows * tiles->columns;
+        tiles->grain = unit * (count / unit / 40 + random_between(1, unit == 1 ? 70 : 3));
+        phase->items = divide_up(count, tiles->grain);
     }
 }
 
-static bool run_slice(trial *run, const pipeline *line, pipeline_slice slice, td_error *error) {
-    slice.scratch = run->scratch;
-    if (run->manner != RUN_SCATTERED)
-        return pipeline_run(line, &slice, error);
+static bool run_slice(const struct trial *trial, execution_slice slice, td_error *error) {
+    slice.scratch = trial->scratch;
+    if (trial->manner != RUN_SCATTERED)
+        return execution_run(&trial->execution, &slice, error);
     for (int64_t first = slice.first, longest = slice.last / 20 + 2; slice.last > first;) {
         slice.first = larger(first, slice.last - random_between(1, longest));
-        if (!pipeline_run(line, &slice, error))
+        if (!execution_run(&trial->execution, &slice, error))
             return false;
         slice.last = slice.first;
     }
@@ -104,20 +130,22 @@ static bool run_slice(trial *run, const pipeline *line, pipeline_slice slice, td
 }
 
 /* Each span goes to the same buffer, with bytes on both sides that must stay as they are. */
-static bool run_spans(trial *run, const pipeline *line, td_tensor result, td_error *error) {
+static bool run_spans(const struct trial *trial, td_error *error) {
     enum { MARGIN = 128 };
-    size_t number = pipeline_phase_count(line) - 1, total = td_tensor_bytes(&result), done = 0;
-    unsigned char *buffer = (unsigned char *)guarded(run, total + MARGIN + MARGIN, 1) + MARGIN;
-    for (int64_t first = 0; first < pipeline_phase(line, number).items;) {
-        result_span span = pipeline_span(line, first, 0);
-        assert_true(span.offset == done && span.last > first && span.bytes <= PIPELINE_SPAN_BYTES);
+    const struct plan *plan = trial->execution.plan;
+    size_t phase = plan->phase_count - 1, output = plan->output_count - 1;
+    size_t total = td_tensor_bytes(&plan->outputs[output]), done = 0;
+    unsigned char *buffer = (unsigned char *)guarded(trial, total + MARGIN + MARGIN, 1) + MARGIN;
+    for (int64_t first = 0; first < plan->phases[phase].items;) {
+        output_span span = plan_span(plan, first, 0);
+        assert_true(span.offset == done && span.last > first && span.bytes <= PLAN_SPAN_BYTES);
         memset(buffer, NOT_A_NUMBER, span.bytes + MARGIN);
-        pipeline_slice slice = {number, first, span.last, NULL, buffer, span.offset};
-        if (!run_slice(run, line, slice, error))
+        execution_slice slice = {phase, first, span.last, NULL, buffer, span.offset};
+        if (!run_slice(trial, slice, error))
             return false;
         for (size_t i = 0; i < MARGIN; i++)
             assert_true(((buffer - MARGIN)[i] & buffer[span.bytes + i]) == NOT_A_NUMBER);
-        memcpy((char *)result.data + done, buffer, span.bytes);
+        memcpy((char *)trial->outputs[output] + done, buffer, span.bytes);
         done += span.bytes;
         first = span.last;
     }
@@ -125,51 +153,57 @@ static bool run_spans(trial *run, const pipeline *line, td_tensor result, td_err
     return true;
 }
 
-static bool run_planned(trial *run, pipeline *line, td_tensor *result, td_error *error) {
-    bool streamed = run->manner == RUN_STREAMED;
-    const td_tensor *planned = pipeline_result(line, line->count - 1);
-    *result = zeros(planned->dtype, shape_of(*planned));
-    void *arena = guarded(run, pipeline_arrange(line), PIPELINE_ALIGNMENT);
-    void *placed = streamed ? NULL : guarded(run, td_tensor_bytes(result), 1);
-    if (placed)
-        pipeline_place(line, line->count - 1, placed);
-    pipeline_start(line, arena);
-
-    for (size_t number = 0; number < pipeline_phase_count(line) - streamed; number++) {
-        pipeline_slice slice = {number, 0, pipeline_phase(line, number).items};
-        if (!run_slice(run, line, slice, error))
+static bool run_phases(struct trial *trial, td_error *error) {
+    const struct plan *plan = trial->execution.plan;
+    trial->execution.arena = guarded(trial, plan->arena_bytes, BLOCK_ALIGNMENT);
+    for (size_t i = 0; i < plan->output_count; i++)
+        trial->outputs[i] = guarded(trial, td_tensor_bytes(&plan->outputs[i]), 1);
+    bool has_spans = plan->streamed && td_tensor_count(&plan->outputs[plan->output_count - 1]) > 0;
+    for (size_t phase = 0; phase < plan->phase_count - has_spans; phase++) {
+        execution_slice slice = {phase, 0, execution_items(&trial->execution, phase)};
+        if (!run_slice(trial, slice, error))
             return false;
     }
-    if (!placed)
-        return run_spans(run, line, *result, error);
-    memcpy(result->data, placed, td_tensor_bytes(result));
-    return true;
+    return !has_spans || run_spans(trial, error);
 }
 
-static bool run_once(trial *run, const call *calls, size_t count, isa set, td_tensor *result,
-                     td_error *error) {
-    size_t room = count * (1 + MAX_TENSOR_ARGS);
-    pipeline *line =
-        pipeline_init(guarded(run, pipeline_bytes(room), PIPELINE_ALIGNMENT), room, set);
-    for (size_t i = 0; i < count; i++) {
-        if (!add_guarded(run, line, calls[i], run->manner == RUN_STREAMED && i + 1 == count, error))
-            return false;
-        run->step_of_call[i] = line->count - 1;
-        vary_step(run, line, line->count - 1);
+static bool run_plan(struct trial *trial, struct plan *plan, td_error *error) {
+    trial->execution =
+        (struct execution){plan, trial->inputs, trial->outputs, NULL, trial->packings};
+    if (trial->manner == RUN_SCATTERED)
+        cut_odd_tiles(plan);
+    for (size_t i = 0; i < plan->packing_count; i++)
+        trial->packings[i].data = guarded(trial, plan->packings[i].bytes, BLOCK_ALIGNMENT);
+    if (!run_phases(trial, error))
+        return false;
+    if (trial->manner != RUN_CACHED || plan->packing_count == 0)
+        return true;
+    for (size_t i = 0; i < plan->packing_count; i++)
+        trial->packings[i].filled = true;
+    return run_phases(trial, error);
+}
+
+bool run_graph(const call *calls, size_t count, run_options options, td_tensor results[MAX_RESULTS],
+               td_error *error) {
+    release_guarded();
+    struct trial trial = {options.manner, .scratch = guarded_scratch()};
+    struct plan *plan = compile_calls(
+        calls, count, options.set, &trial,
+        (compile_options){options.manner == RUN_STREAMED, options.disabled_passes}, error);
+    bool has_run = plan && run_plan(&trial, plan, error);
+    memset(results, 0, MAX_RESULTS * sizeof *results);
+    for (size_t i = 0; has_run && i < plan->output_count; i++) {
+        results[i] = zeros(plan->outputs[i].dtype, shape_of(plan->outputs[i]));
+        memcpy(results[i].data, trial.outputs[i], td_tensor_bytes(&results[i]));
     }
-    return run_planned(run, line, result, error);
-}
-
-static bool has_forms(const trial *run, size_t count) {
-    while (count > 0 && !run->forms[count - 1])
-        count--;
-    return count > 0;
+    plan_destroy(plan);
+    return has_run;
 }
 
 bool run_calls(const call *calls, size_t count, isa set, run_manner manner, td_tensor *result,
                td_error *error) {
-    assert_true(count <= MOST_STEPS / 2);
-    trial run = {manner, .scratch = poisoned_scratch()};
-    return run_once(&run, calls, count, set, result, error) &&
-           (!has_forms(&run, count) || run_once(&run, calls, count, set, result, error));
+    td_tensor results[MAX_RESULTS];
+    bool has_run = run_graph(calls, count, (run_options){set, manner}, results, error);
+    *result = results[0];
+    return has_run;
 }

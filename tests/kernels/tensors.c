@@ -58,7 +58,8 @@ td_tensor random_tensor(td_dtype dtype, integers shape) {
     td_tensor tensor = zeros(dtype, shape);
     for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++) {
         double fraction = random_fraction();
-        set_cell(tensor, i, is_float(dtype) ? 4 * fraction - 2 : floor(256 * fraction));
+        double values = dtype == TD_BOOL8 ? 2 : dtype == TD_INT8 ? 128 : 256;
+        set_cell(tensor, i, is_float(dtype) ? 4 * fraction - 2 : floor(values * fraction));
     }
     return tensor;
 }
@@ -109,28 +110,44 @@ integers shape_with_planes(td_tensor tensor, pair size) {
     return shape;
 }
 
+static double half_to_double(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent == 31  ? fraction ? NAN : INFINITY
+                  : exponent == 0 ? ldexp(fraction, -24)
+                                  : ldexp(1024 + fraction, exponent - 25);
+    return bits >> 15 ? -size : size;
+}
+
+/* Rounds to the nearest, with ties to even. */
+static uint16_t double_to_half(double number) {
+    int sign = signbit(number) ? 0x8000 : 0;
+    if (!(fabs(number) < 65520))
+        return (uint16_t)(sign | (isnan(number) ? 0x7e00 : 0x7c00));
+    int exponent = fabs(number) < 0x1p-14 ? -14 : ilogb(number);
+    return (uint16_t)(sign |
+                      (((exponent + 14) << 10) + (int)rint(ldexp(fabs(number), 10 - exponent))));
+}
+
+#define PLAIN_DTYPES(X)                                                                \
+    X(TD_FLOAT32, float)                                                               \
+    X(TD_FLOAT64, double) X(TD_UINT8, uint8_t) X(TD_BOOL8, uint8_t) X(TD_INT8, int8_t) \
+        X(TD_INT16, int16_t) X(TD_UINT16, uint16_t) X(TD_INT32, int32_t) X(TD_INT64, int64_t)
+
 double cell(td_tensor tensor, int64_t index) {
-    switch (tensor.dtype) {
-    case TD_FLOAT32:
-        return ((const float *)tensor.data)[index];
-    case TD_FLOAT64:
-        return ((const double *)tensor.data)[index];
-    case TD_UINT8:
-        return ((const uint8_t *)tensor.data)[index];
-    default:
-        return (double)((const int64_t *)tensor.data)[index];
-    }
+#define READ(name, type)        \
+    if (tensor.dtype == (name)) \
+        return (double)((const type *)tensor.data)[index];
+    PLAIN_DTYPES(READ)
+    return half_to_double(((const uint16_t *)tensor.data)[index]);
 }
 
 void set_cell(td_tensor tensor, int64_t index, double number) {
-    if (tensor.dtype == TD_FLOAT32)
-        ((float *)tensor.data)[index] = (float)number;
-    else if (tensor.dtype == TD_FLOAT64)
-        ((double *)tensor.data)[index] = number;
-    else if (tensor.dtype == TD_UINT8)
-        ((uint8_t *)tensor.data)[index] = (uint8_t)number;
-    else
-        ((int64_t *)tensor.data)[index] = (int64_t)number;
+#define WRITE(name, type)       \
+    if (tensor.dtype == (name)) \
+        ((type *)tensor.data)[index] = (type)number;
+    PLAIN_DTYPES(WRITE)
+    if (tensor.dtype == TD_FLOAT16)
+        ((uint16_t *)tensor.data)[index] = double_to_half(number);
 }
 
 double dot(td_tensor a, td_tensor b) {

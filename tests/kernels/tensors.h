@@ -14,7 +14,7 @@ td_tensor zeros(td_dtype dtype, integers shape);
 td_tensor filled(td_dtype dtype, integers shape, double number);
 td_tensor tensor_of(td_dtype dtype, integers shape, const double *numbers);
 
-/* Floats from -2 to 2, or integers from 0 to 255. */
+/* Floats from -2 to 2, or integers from 0 to 255, as far as the dtype holds them. */
 td_tensor random_tensor(td_dtype dtype, integers shape);
 
 /* With 0 to 3 leading axes, now and then empty or large. Widths sweep across every vector length.

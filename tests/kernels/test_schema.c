@@ -72,7 +72,6 @@ TEST(each_type_says_what_it_expected) {
         const char *part;
     } cases[] = {
         {{.type = ARG_TENSOR}, list_arg("", SHAPE(1)), "a tensor"},
-        {{.type = ARG_TENSOR, .least_rank = 2}, tensor_arg("", zeros(TD_UINT8, SHAPE(4))), "[4]"},
         {{.type = ARG_FLOAT}, text_arg("", "1\n"), "\"1\\x0a\""},
         {{.type = ARG_FLOAT, .finite = true}, number_arg("", INFINITY), "finite"},
         {{.type = ARG_BOOL}, number_arg("", 1), "true or false"},
@@ -90,6 +89,8 @@ TEST(arguments_are_known_present_and_given_once) {
     expect_refusal(CALL("relu", x, number_arg("slope", 1)), TD_INVALID_ARGUMENT, "\"slope\"");
     expect_refusal(CALL("relu", x, x), TD_INVALID_ARGUMENT, "x is given twice");
     expect_refusal((call){"relu"}, TD_INVALID_ARGUMENT, "x is missing");
+    expect_refusal(CALL("max_pool", x), TD_INVALID_ARGUMENT,
+                   "x: expected 2 axes or more, got the shape [2]");
 }
 
 static void expect_sound_argument(const arg_spec *spec) {
@@ -106,10 +107,10 @@ TEST(every_operator_has_a_sound_schema) {
         int tensors = 0, dtypes = 0;
         for (size_t j = 0; j < known->count; j++) {
             expect_sound_argument(&known->args[j]);
-            tensors += known->args[j].type == ARG_TENSOR;
+            tensors += known->args[j].type == ARG_TENSOR || known->args[j].type == ARG_TENSORS;
             dtypes += known->args[j].type == ARG_DTYPE;
         }
-        assert_true(tensors <= MAX_TENSOR_ARGS && tensors + dtypes > 0);
+        assert_true(tensors + dtypes > 0);
     }
 }
 

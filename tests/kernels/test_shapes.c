@@ -1,9 +1,9 @@
-/* reshape, permute, concat and slice. */
+/* reshape, permute, concat, slice and expand, and the copies that end them. */
 #include "tests/kernels/harness.h"
 #include "tests/kernels/reference_broadcast.h"
 
 static td_dtype any_dtype(void) {
-    return (td_dtype)random_between(TD_FLOAT32, TD_INT64);
+    return (td_dtype)random_between(TD_FLOAT32, TD_DTYPE_END - 1);
 }
 
 static call reshape(td_tensor x, integers shape) {
@@ -101,6 +101,41 @@ TEST(slices_match_the_reference_and_concat_rejoins_them) {
     }
 }
 
+TEST(a_step_takes_every_so_many_from_either_end) {
+    td_tensor x = tensor_of(TD_INT16, SHAPE(8), VALUES(0, 1, 2, 3, 4, 5, 6, 7));
+    expect_result(with_arg(slice(x, 0, 1, 6), integer_arg("step", 3)),
+                  tensor_of(TD_INT16, SHAPE(2), VALUES(1, 4)), EXACT);
+    expect_result(with_arg(slice(x, 0, 1, 7), integer_arg("step", -2)),
+                  tensor_of(TD_INT16, SHAPE(3), VALUES(6, 4, 2)), EXACT);
+    expect_result(with_arg(slice(x, 0, 2, 7), integer_arg("step", -TD_MAX_COUNT)),
+                  filled(TD_INT16, SHAPE(1), 6), EXACT);
+    expect_refusal(with_arg(slice(x, 0, 1, 6), integer_arg("step", 0)), TD_INVALID_ARGUMENT,
+                   "step");
+}
+
+TEST(concat_takes_a_list) {
+    td_tensor x = random_tensor(TD_FLOAT32, SHAPE(3, 40, 5)), parts[40];
+    for (int64_t i = 0; i < 40; i++)
+        parts[i] = naive_slice(x, 1, i, i + 1);
+    call joined = CALL("concat", tensors_arg("tensors", parts, 40), integer_arg("axis", -2));
+    expect_result(joined, x, EXACT);
+    expect_result(with_arg(joined, tensors_arg("tensors", &x, 1)), x, EXACT);
+    expect_refusal(with_arg(joined, tensor_arg("a", x)), TD_INVALID_ARGUMENT, "either");
+    expect_refusal(with_arg(joined, tensors_arg("tensors", parts, 0)), TD_INVALID_ARGUMENT,
+                   "a is missing");
+}
+
+TEST(expand_repeats_along_axes_of_one) {
+    td_tensor x = tensor_of(TD_INT32, SHAPE(2, 1), VALUES(5, 7));
+    call made = CALL("expand", tensor_arg("x", x), list_arg("shape", SHAPE(2, 2, 3)));
+    expect_result(made,
+                  tensor_of(TD_INT32, SHAPE(2, 2, 3), VALUES(5, 5, 5, 7, 7, 7, 5, 5, 5, 7, 7, 7)),
+                  EXACT);
+    expect_refusal(with_arg(made, list_arg("shape", SHAPE(3, 3))), TD_INVALID_ARGUMENT,
+                   "broadcast");
+    expect_refusal(with_arg(made, list_arg("shape", SHAPE(2))), TD_INVALID_ARGUMENT, "broadcast");
+}
+
 TEST(reshape_keeps_the_order) {
     for (td_dtype dtype = TD_FLOAT32; dtype <= TD_INT64; dtype++) {
         td_tensor x = random_tensor(dtype, SHAPE(6, 700, 5)),
@@ -108,6 +143,9 @@ TEST(reshape_keeps_the_order) {
         y.data = x.data;
         expect_result(reshape(x, SHAPE(3, 1000, 7)), y, EXACT);
         expect_result(reshape(x, SHAPE(3, -1, 7)), y, EXACT);
+        y = shape_only(dtype, SHAPE(2, 3, 1, 70, 10, 5));
+        y.data = x.data;
+        expect_result(reshape(x, shape_of(y)), y, EXACT);
     }
     expect_result(reshape(zeros(TD_UINT8, SHAPE(0, 4)), SHAPE(7, -1)), zeros(TD_UINT8, SHAPE(7, 0)),
                   EXACT);
@@ -143,7 +181,7 @@ TEST(work_is_bounded) {
         td_tensor x = shape_only(TD_FLOAT32, shapes[i]);
         expect_bounded_work(reshape(x, SHAPE(-1)), 0);
         expect_bounded_work(permute(x, SHAPE(1, 0)), 0);
-        expect_bounded_work(concat(x, x, 1), 0);
+        expect_bounded_work(concat(x, x, 1), 2 * td_tensor_bytes(&x));
         expect_bounded_work(slice(x, 0, 1, 2), 0);
     }
 }
@@ -154,6 +192,9 @@ int main(void) {
         cmocka_unit_test(transposes_at_the_edges_of_patches_and_blocks),
         cmocka_unit_test(transposes_to_rows_as_large_as_a_group),
         cmocka_unit_test(slices_match_the_reference_and_concat_rejoins_them),
+        cmocka_unit_test(a_step_takes_every_so_many_from_either_end),
+        cmocka_unit_test(concat_takes_a_list),
+        cmocka_unit_test(expand_repeats_along_axes_of_one),
         cmocka_unit_test(reshape_keeps_the_order),
         cmocka_unit_test(refusals),
         cmocka_unit_test(work_is_bounded),

@@ -1,18 +1,20 @@
 /* Steps that run together give the bits that they give one by one, in far less memory. */
+#include "graph/execution.h"
+#include "graph/fold.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/runner.h"
 
 #include <string.h>
 
-enum { MOST_STEPS = 10, MOST_CELLS = 60000 };
+enum { MOST_STEPS = 10, MOST_ELEMENTS = 60000 };
 
-/* A pipeline, beside the result of each of its steps as a call of its own. */
+/* Steps that run as one graph, beside the result of each of its steps as a call of its own. */
 typedef struct {
     isa set;
     size_t count;
     call steps[MOST_STEPS];
     td_tensor results[MOST_STEPS];
-} graph;
+} sequence;
 
 static td_tensor broadcastable(td_tensor x) {
     integers shape = shape_of(x);
@@ -34,6 +36,16 @@ static call random_conv(argument x, td_tensor like) {
     return CALL("conv", x, tensor_arg("weight", weight), integer_arg("pads", 1));
 }
 
+static integers random_order(int rank) {
+    integers order = {rank};
+    for (int i = 0; i < rank; i++) {
+        int64_t other = random_between(0, i);
+        order.items[i] = order.items[other];
+        order.items[other] = i;
+    }
+    return order;
+}
+
 static argument named(const char *name, argument arg) {
     arg.name = td_text_of(name);
     return arg;
@@ -44,7 +56,7 @@ static call random_call(argument x, td_tensor like, argument other) {
     static const char *const modes[] = {"constant", "replicate", "reflect", "circular"};
     argument mode = text_arg("mode", modes[random_between(0, 3)]);
     argument pads = integer_arg("pads", random_between(-1, 3));
-    argument grad = named("grad", x);
+    argument grad = named("grad", x), axis = integer_arg("axis", random_between(-3, -1));
     const call choices[] = {
         CALL("pad", x, pads, mode),
         CALL("pad_backward", grad, pads, mode),
@@ -59,6 +71,13 @@ static call random_call(argument x, td_tensor like, argument other) {
         CALL("relu_backward", named("x", other), grad),
         CALL("cast", x, text_arg("dtype", td_dtype_name(random_dtype(false)))),
         CALL("softmax", x),
+        CALL("permute", x, list_arg("axes", random_order(like.rank))),
+        CALL("reshape", x,
+             list_arg("shape", SHAPE(random_between(1, 3), -1, random_between(1, 4)))),
+        CALL("slice", x, axis, integer_arg("start", random_between(0, 1)),
+             integer_arg("stop", random_between(1, 4)), integer_arg("step", random_between(-2, 2))),
+        CALL("concat", named("a", x), named("b", other), axis),
+        CALL("concat", named("a", other), named("b", x), axis),
         random_pooling("max_pool", x),
         random_pooling("avg_pool", x),
         with_arg(random_pooling("max_pool_backward", named("x", other)), grad),
@@ -67,35 +86,35 @@ static call random_call(argument x, td_tensor like, argument other) {
     return choices[random_between(0, COUNT_OF(choices) - 1)];
 }
 
-static call on_plain_tensors(const graph *steps, call linked) {
+static call on_plain_tensors(const sequence *steps, call linked) {
     for (size_t i = 0; i < linked.count; i++) {
-        attribute *given = &linked.args[i].value;
-        if (given->kind == ATTRIBUTE_RESULT)
-            *given = (attribute){ATTRIBUTE_TENSOR, .tensor = steps->results[given->step]};
+        argument *arg = &linked.args[i];
+        if (arg->kind == GIVEN_RESULT)
+            *arg = (argument){arg->name, GIVEN_TENSOR, .tensor = steps->results[arg->step]};
     }
     return linked;
 }
 
-static argument random_result(const graph *steps) {
+static argument random_result(const sequence *steps) {
     return result_arg("x", (size_t)random_between(0, (int64_t)steps->count - 1));
 }
 
-static void try_another_step(graph *steps, td_tensor input) {
+static void try_another_step(sequence *steps, td_tensor input) {
     argument x = tensor_arg("x", input), other = x;
     if (steps->count > 0) {
         x = random_chance(0.85) ? result_arg("x", steps->count - 1) : random_result(steps);
         other = random_result(steps);
-        input = steps->results[x.value.step];
+        input = steps->results[x.step];
     }
     call linked = random_call(x, input, other), alone = on_plain_tensors(steps, linked);
     td_tensor *result = &steps->results[steps->count];
     td_error error;
     if (run_calls(&alone, 1, steps->set, RUN_WHOLE, result, &error) &&
-        td_tensor_count(result) <= MOST_CELLS)
+        td_tensor_count(result) <= MOST_ELEMENTS)
         steps->steps[steps->count++] = linked;
 }
 
-static void expect_same_bits(const graph *steps, run_manner manner) {
+static void expect_same_bits(const sequence *steps, run_manner manner) {
     td_tensor got, wanted = steps->results[steps->count - 1];
     td_error error;
     assert_true(run_calls(steps->steps, steps->count, steps->set, manner, &got, &error));
@@ -109,7 +128,7 @@ static void expect_same_bits(const graph *steps, run_manner manner) {
 
 TEST(a_random_graph_gives_the_bits_of_its_steps) {
     for (int round = 0; round < 400; round++) {
-        graph steps = {.set = (isa)(round % ISA_COUNT)};
+        sequence steps = {.set = (isa)(round % ISA_COUNT)};
         if (!isa_available(steps.set))
             steps.set = isa_best();
         td_tensor input = random_planes(random_dtype(false));
@@ -121,72 +140,88 @@ TEST(a_random_graph_gives_the_bits_of_its_steps) {
     }
 }
 
-static pipeline *planned(const call *calls, size_t count) {
-    static _Alignas(PIPELINE_ALIGNMENT) char memory[1024 << 10];
-    assert_true(pipeline_bytes(count + 1) <= sizeof memory);
-    pipeline *line = pipeline_init(memory, count + 1, isa_best());
-    td_error error;
-    for (size_t i = 0; i < count; i++) {
-        if (!add_call(line, &calls[i], false, &error))
-            fail_msg("%s", error.message);
-    }
-    return line;
+typedef struct {
+    size_t arena_bytes, phases, steps;
+} plan_size;
+
+static plan_size size_of_plan(const call *calls, size_t count) {
+    struct plan *plan = plan_calls(calls, count, (compile_options){0});
+    plan_size size = {plan->arena_bytes, plan->phase_count, plan->step_count};
+    plan_destroy(plan);
+    return size;
 }
 
-static pipeline *up_and_down(void) {
+TEST(fused_intermediates_take_no_memory) {
     td_tensor x = shape_only(TD_FLOAT32, SHAPE(4096, 8, 8));
     const call calls[] = {
         CALL("upsample_nearest", tensor_arg("x", x), integer_arg("scale", 16)),
         CALL("pad", result_arg("x", 0), integer_arg("pads", 1)),
         CALL("max_pool", result_arg("x", 1), integer_arg("kernel", 16)),
     };
-    return planned(calls, COUNT_OF(calls));
+    plan_size size = size_of_plan(calls, COUNT_OF(calls));
+    assert_int_equal(size.arena_bytes, 0);
+    assert_int_equal(size.phases, 1);
 }
 
-TEST(fused_intermediates_take_no_memory) {
-    pipeline *line = up_and_down();
-    assert_int_equal(pipeline_arrange(line), 0);
-    assert_int_equal(pipeline_phase_count(line), 1);
-    assert_int_equal(pipeline_phase(line, 0).items, 4096);
-}
-
-TEST(a_kept_step_is_not_fused_away) {
-    pipeline *line = up_and_down();
-    pipeline_keep(line, 0);
-    assert_int_equal(pipeline_arrange(line), 0);
-    assert_int_equal(pipeline_phase_count(line), 2);
+TEST(an_output_is_not_fused_away) {
+    struct graph graph;
+    graph_init(&graph, &heap_allocator, isa_best());
+    td_tensor x = shape_only(TD_FLOAT32, SHAPE(4096, 8, 8));
+    struct value *outputs[3] = {graph_input(&graph, &x, NULL)};
+    for (int i = 1; i < 3; i++)
+        outputs[i] = graph_op(&graph, "upsample_nearest", ARGS(WITH_VALUE("x", outputs[i - 1])));
+    graph_set_outputs(&graph, outputs + 1, 2);
+    struct plan *plan = graph_compile(&graph, (compile_options){0});
+    assert_int_equal(plan->arena_bytes, 0);
+    assert_int_equal(plan->phase_count, 2);
+    plan_destroy(plan);
+    graph_destroy(&graph);
 }
 
 TEST(a_long_chain_needs_two_buffers) {
     static call calls[100];
     td_tensor x = shape_only(TD_FLOAT32, SHAPE(1024, 1024));
     for (size_t i = 0; i < COUNT_OF(calls); i++)
-        calls[i] = CALL("relu", i ? result_arg("x", i - 1) : tensor_arg("x", x));
-    assert_int_equal(pipeline_arrange(planned(calls, COUNT_OF(calls))), 2 * td_tensor_bytes(&x));
+        calls[i] = CALL("softmax", i ? result_arg("x", i - 1) : tensor_arg("x", x));
+    assert_int_equal(size_of_plan(calls, COUNT_OF(calls)).arena_bytes, 2 * td_tensor_bytes(&x));
+}
+
+TEST(views_and_concats_cost_no_step) {
+    td_tensor x = shape_only(TD_FLOAT32, SHAPE(1, 8, 20, 20));
+    const call calls[] = {
+        CALL("slice", tensor_arg("x", x), integer_arg("axis", 1), integer_arg("start", 2),
+             integer_arg("stop", 5)),
+        CALL("softmax", result_arg("x", 0)),
+        CALL("softmax", tensor_arg("x", x)),
+        CALL("concat", result_arg("a", 1), result_arg("b", 2), integer_arg("axis", 1)),
+        CALL("reshape", result_arg("x", 3), list_arg("shape", SHAPE(11, 400))),
+    };
+    plan_size size = size_of_plan(calls, COUNT_OF(calls));
+    assert_int_equal(size.arena_bytes, 0);
+    assert_int_equal(size.steps, 2);
 }
 
 TEST(spans_are_as_long_as_asked_and_leave_no_gap) {
     td_tensor x = shape_only(TD_INT64, SHAPE(3, 1000003));
-    pipeline *line = planned(NULL, 0);
-    pipeline_add_copy(line, &(attribute){ATTRIBUTE_TENSOR, .tensor = x});
-    pipeline_arrange(line);
-    result_span span = {0};
-    while (span.last < pipeline_phase(line, 0).items) {
+    struct plan *plan = plan_calls(&CALL("copy", tensor_arg("x", x)), 1, (compile_options){true});
+    output_span span = {0};
+    while (span.last < plan->phases[0].items) {
         size_t end = span.offset + span.bytes;
-        span = pipeline_span(line, span.last, 1 << 20);
+        span = plan_span(plan, span.last, 1 << 20);
         assert_true(span.offset == end && span.bytes <= 1 << 20);
         assert_true(span.bytes > 1 << 19 || end + span.bytes == td_tensor_bytes(&x));
     }
     assert_int_equal(span.offset + span.bytes, td_tensor_bytes(&x));
+    plan_destroy(plan);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_random_graph_gives_the_bits_of_its_steps),
         cmocka_unit_test(fused_intermediates_take_no_memory),
-        cmocka_unit_test(a_kept_step_is_not_fused_away),
+        cmocka_unit_test(an_output_is_not_fused_away),
         cmocka_unit_test(a_long_chain_needs_two_buffers),
-        cmocka_unit_test(a_convolution_rectifies_its_own_result),
+        cmocka_unit_test(views_and_concats_cost_no_step),
         cmocka_unit_test(spans_are_as_long_as_asked_and_leave_no_gap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,188 @@
+#include "graph/execution.h"
+
+#include "graph/step.h"
+#include "kernels/denormals.h"
+
+#include <stdalign.h>
+#include <string.h>
+
+/* Small planes go through a chain several at a time, as many as stay in the first-level cache. */
+enum { FUSED_BATCH_BYTES = 12 << 10 };
+
+static void *address_of(const struct execution *execution, operand start) {
+    /* Kernels may offset and copy from an empty tensor by 0, which C does not allow on NULL. */
+    static alignas(BLOCK_ALIGNMENT) char nothing;
+    const struct buffer *buffer = start.buffer;
+    switch (buffer ? buffer->storage : IN_SCRATCH) {
+    case IN_ARENA:
+        return (char *)execution->arena + buffer->offset + start.offset;
+    case IN_INPUT:
+        return (char *)execution->inputs[buffer->index] + start.offset;
+    case IN_OUTPUT:
+        return (char *)execution->outputs[buffer->index] + start.offset;
+    case IN_PACKING:
+        return execution->packings[buffer->index].data;
+    case IN_CONSTANT:
+        return (char *)buffer->data + start.offset;
+    default:
+        return &nothing;
+    }
+}
+
+static void find_inputs(const struct execution *execution, const struct step *step,
+                        const void *inputs[MAX_INPUTS]) {
+    for (size_t i = 0; i < step->plan.input_count; i++)
+        inputs[i] =
+            step->plan.inputs[i].tensor.dtype ? address_of(execution, step->inputs[i]) : NULL;
+}
+
+/* TEMPORARY: for kernels that still read addresses from their state. */
+static const void *patched(const struct step *step, const void *const *inputs, char *copy) {
+    const schema *known = operator_schema(step->op);
+    memcpy(copy, step->state, step->state_bytes);
+    for (size_t i = 0, input = 0; i < known->count; i++) {
+        if (known->args[i].type == ARG_TENSOR)
+            ((td_tensor *)(copy + known->args[i].offset))->data = (void *)inputs[input++];
+    }
+    return copy;
+}
+
+/* The largest tile that starts at element `start` and ends by `end`. */
+static struct tile cut_tile(const tiling *tiles, int64_t start, int64_t end) {
+    int64_t plane = tiles->rows * tiles->columns, within = start % plane, left = end - start;
+    struct tile tile = {
+        .plane = start / plane, .planes = 1, .rows = 1, .start = start, .within = within};
+    tile.row = within / tiles->columns;
+    tile.column = within % tiles->columns;
+    tile.columns = smaller(tiles->columns - tile.column, left);
+    if (tile.columns == tiles->columns)
+        tile.rows = smaller(tiles->rows - tile.row, left / tiles->columns);
+    if (tile.rows * tile.columns == plane)
+        tile.planes = left / plane;
+    tile.count = tile.planes * tile.rows * tile.columns;
+    return tile;
+}
+
+/* Where a fused step leaves its planes. Neighbours take turns with the two buffers. */
+static void *fused_planes(const struct work *work, size_t step_index) {
+    return (char *)work->scratch + SCRATCH_BYTES + step_index % 2 * FUSED_PLANE_BYTES;
+}
+
+/* Runs the largest tile that `elements` starts with, and returns its count. */
+static int64_t run_tile(const struct execution *execution, const struct step *step, range elements,
+                        const struct work *work) {
+    const tiling *tiles = &step->plan.tiles;
+    const void *inputs[MAX_INPUTS];
+    find_inputs(execution, step, inputs);
+    struct tile tile = cut_tile(tiles, elements.first, elements.last);
+    size_t element_bytes = td_dtype_size(step->plan.results[0].dtype);
+    tile.output =
+        step_is_fused(step)
+            ? fused_planes(work, step->index)
+            : (char *)work->output + (size_t)(tile.start - work->output_start) * element_bytes;
+    tile.bytes = (size_t)tile.count * element_bytes;
+    for (int i = 0; i < MAX_TILE_SOURCES; i++) {
+        const struct buffer *buffer =
+            tiles->sources[i] ? step->inputs[step->sources[i]].buffer : NULL;
+        if (buffer && buffer->storage == IN_SCRATCH)
+            tile.sources[i] = fused_planes(work, step->index - 1);
+        else if (tiles->sources[i])
+            tile.sources[i] =
+                (const char *)inputs[step->sources[i]] + tile.plane * step->source_plane_bytes[i];
+    }
+    tile.inputs = inputs;
+    tile.workspace = address_of(execution, step->workspace);
+    tile.scratch = work->scratch;
+    tile.error = work->error;
+    alignas(64) char copy[STATE_BYTES];
+    tiles->run(patched(step, inputs, copy), &tile);
+    return tile.count;
+}
+
+static void run_fused(const struct execution *execution, const struct step *last,
+                      const struct work *work) {
+    int64_t widest = 1;
+    for (const struct step *step = last->first_fused; step != last; step = step->next)
+        widest = larger(widest, plane_bytes(step));
+    int64_t batch = larger(FUSED_BATCH_BYTES / widest, 1);
+    for (int64_t first = work->first; first < work->last; first += batch) {
+        int64_t end = smaller(first + batch, work->last);
+        for (const struct step *step = last->first_fused; step != last->next; step = step->next)
+            run_tile(execution, step,
+                     (range){first * plane_elements(step), end * plane_elements(step)}, work);
+    }
+}
+
+static void run_tiles(const struct execution *execution, const struct step *step,
+                      const struct work *work) {
+    int64_t grain = step->plan.tiles.grain;
+    range left = {work->first * grain,
+                  smaller(work->last * grain, td_tensor_count(&step->plan.results[0]))};
+    while (left.first < left.last)
+        left.first += run_tile(execution, step, left, work);
+}
+
+static void run_step(const struct execution *execution, const struct step *step,
+                     struct work *work) {
+    if (work->phase == PHASE_TILES) {
+        (step->first_fused == step ? run_tiles : run_fused)(execution, step, work);
+        return;
+    }
+    const void *inputs[MAX_INPUTS];
+    find_inputs(execution, step, inputs);
+    work->inputs = inputs;
+    work->workspace = address_of(execution, step->workspace);
+    work->packed = address_of(execution, step->packed);
+    alignas(64) char copy[STATE_BYTES];
+    step->plan.phases[work->phase].run(patched(step, inputs, copy), work);
+    work->inputs = NULL;
+}
+
+int64_t execution_items(const struct execution *execution, size_t phase) {
+    const plan_phase_info *info = &execution->plan->phases[phase];
+    const struct buffer *packed = execution->plan->steps[info->step]->packed.buffer;
+    bool is_skipped = info->number == 0 && packed && packed->storage == IN_PACKING &&
+                      execution->packings[packed->index].filled;
+    return is_skipped ? 0 : info->items;
+}
+
+bool execution_run(const struct execution *execution, const execution_slice *slice,
+                   td_error *error) {
+    if (slice->first >= slice->last)
+        return true;
+    const plan_phase_info *info = &execution->plan->phases[slice->phase];
+    const struct step *step = execution->plan->steps[info->step];
+    void *results[MAX_RESULTS];
+    for (int i = 0; i < MAX_RESULTS; i++)
+        results[i] = address_of(execution, step->results[i]);
+    struct work work = {
+        .phase = info->number,
+        .first = slice->first,
+        .last = slice->last,
+        .output = results[0],
+        .output_strides = step->output_strides,
+        .results = results,
+        .scratch = slice->scratch,
+        .error = error,
+    };
+    if (slice->span_data) {
+        work.output = slice->span_data;
+        work.output_start =
+            (int64_t)(slice->span_offset / td_dtype_size(step->plan.results[0].dtype));
+    }
+    error->code = TD_OK;
+    float_mode before = step->origin.in_model ? flush_denormals() : 0;
+    run_step(execution, step, &work);
+    if (step->origin.in_model)
+        restore_float_mode(before);
+    return error->code == TD_OK;
+}
+
+bool execution_run_all(const struct execution *execution, void *scratch, td_error *error) {
+    for (size_t phase = 0; phase < execution->plan->phase_count; phase++) {
+        execution_slice slice = {phase, 0, execution_items(execution, phase), scratch};
+        if (!execution_run(execution, &slice, error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,71 @@
+#include "graph/fold.h"
+
+#include "graph/execution.h"
+#include "graph/planner/planner.h"
+
+/* Folding runs on one thread and cannot be cancelled, so its time must follow its inputs' size. */
+#define FOLD_NS 2e7
+#define FOLD_NS_PER_BYTE 20.0
+
+/* False if an input is no constant. */
+static bool count_constant_bytes(const struct node *node, size_t *bytes) {
+    *bytes = 0;
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] && !node->inputs[i]->constant)
+            return false;
+        *bytes += node->inputs[i] ? td_tensor_bytes(&node->inputs[i]->tensor) : 0;
+    }
+    return true;
+}
+
+static void compute(struct graph *graph, const struct plan *plan, struct value **results) {
+    void *outputs[MAX_RESULTS];
+    for (size_t i = 0; i < plan->output_count; i++) {
+        if (!(results[i] = graph_literal(graph, &plan->outputs[i])))
+            return;
+        outputs[i] = results[i]->tensor.data;
+    }
+    struct allocator *allocator = graph->arena.allocator;
+    struct execution execution = {plan, .outputs = outputs};
+    if (plan->arena_bytes > 0 && !(execution.arena = allocator->take(allocator, plan->arena_bytes)))
+        graph_out_of_memory(graph);
+    else if (graph_scratch(graph))
+        execution_run_all(&execution, graph->scratch, &graph->error);
+    if (execution.arena)
+        allocator->release(allocator, execution.arena, plan->arena_bytes);
+}
+
+/* Replaces `results` by constants, or returns false. */
+static bool fold(struct graph *graph, struct node *node, struct value **results) {
+    size_t input_bytes, result_bytes = td_tensor_bytes(&results[0]->tensor);
+    if (!count_constant_bytes(node, &input_bytes) ||
+        (result_bytes > input_bytes && result_bytes > graph->fold_bytes))
+        return false;
+    if (node->is_reshape) {
+        results[0] = graph_constant(graph, &results[0]->tensor, node->inputs[0]->constant);
+        return true;
+    }
+    struct plan *plan = plan_nodes(graph, node, node->next, results, node->result_count, false);
+    bool is_quick = plan && plan->estimate_ns <= FOLD_NS + FOLD_NS_PER_BYTE * (double)input_bytes;
+    if (is_quick)
+        compute(graph, plan, results);
+    plan_destroy(plan);
+    return is_quick;
+}
+
+bool graph_op_results(struct graph *graph, const char *name, const node_arg *args, size_t count,
+                      struct value *results[MAX_RESULTS]) {
+    const operator_row *op = operator_find(td_text_of(name));
+    struct node *node = op ? graph_add(graph, op, args, count)
+                           : graph_fail(graph, TD_UNSUPPORTED, "there is no operator %s", name);
+    for (int i = 0; i < MAX_RESULTS; i++)
+        results[i] = node ? node->results[i] : NULL;
+    if (node && fold(graph, node, results))
+        graph_remove(graph, node);
+    return !graph_failed(graph);
+}
+
+struct value *graph_op(struct graph *graph, const char *name, const node_arg *args, size_t count) {
+    struct value *results[MAX_RESULTS];
+    return graph_op_results(graph, name, args, count, results) ? results[0] : NULL;
+}

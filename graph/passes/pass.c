@@ -1,0 +1,143 @@
+#include "graph/passes/pass.h"
+
+#include <math.h>
+#include <string.h>
+
+static void follow_replacements(struct value **values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        while (values[i] && values[i]->replacement)
+            values[i] = values[i]->replacement;
+    }
+}
+
+void run_pass(struct graph *graph, pass_function *pass) {
+    for (struct node *node = graph->first, *next; node && !graph_failed(graph); node = next) {
+        next = node->next;
+        follow_replacements(node->inputs, node->input_count);
+        graph->insert_before = node;
+        graph->origin = node->origin;
+        pass(graph, node);
+    }
+    graph->insert_before = NULL;
+    follow_replacements(graph->outputs, graph->output_count);
+}
+
+void replace_value(struct graph *graph, struct value *old, struct value *fresh) {
+    if (!fresh || graph_failed(graph))
+        return;
+    fresh->uses += old->uses;
+    old->uses = 0;
+    old->replacement = fresh;
+    if (!node_is_used(old->node))
+        graph_remove(graph, old->node);
+}
+
+/* The argument at this place in the schema, as the node was given it. */
+static node_arg own_arg(const struct node *node, size_t place) {
+    const schema *known = operator_schema(node->op);
+    const arg_spec *spec = &known->args[place];
+    node_arg arg = {td_text_of(spec->name), node->attributes[place]};
+    size_t input = 0, end = spec->type == ARG_TENSORS ? known->count : place;
+    for (size_t i = 0; i < end; i++)
+        input += known->args[i].type == ARG_TENSOR;
+    if (spec->type == ARG_TENSOR)
+        arg.value = node->inputs[input];
+    else if (spec->type == ARG_TENSORS && input < node->input_count)
+        arg = WITH_VALUES(spec->name, node->inputs + input, node->input_count - input);
+    return arg;
+}
+
+/* The schema's count if there is no such argument. */
+static size_t place_of(const struct node *node, td_text name) {
+    const schema *known = operator_schema(node->op);
+    size_t place = 0;
+    while (place < known->count && !td_text_is(name, known->args[place].name))
+        place++;
+    return place;
+}
+
+struct value *amend_node(struct graph *graph, const struct node *node, const node_arg *args,
+                         size_t count) {
+    node_arg all[MAX_ARGS];
+    size_t total = operator_schema(node->op)->count;
+    for (size_t place = 0; place < total; place++)
+        all[place] = own_arg(node, place);
+    for (size_t i = 0; i < count; i++) {
+        size_t place = place_of(node, args[i].name);
+        if (place == total)
+            return NULL;
+        all[place] = args[i];
+    }
+    if (graph_failed(graph))
+        return NULL;
+    node_origin shown = graph->origin;
+    graph->origin = node->origin;
+    struct node *amended = graph_add(graph, node->op, all, total);
+    graph->origin = shown;
+    if (graph->error.code == TD_INVALID_ARGUMENT)
+        graph->error.code = TD_OK;
+    return amended ? amended->results[0] : NULL;
+}
+
+bool node_is(const struct node *node, const char *op) {
+    return node && node->op->name[0] == op[0] && strcmp(node->op->name, op) == 0;
+}
+
+struct node *producer(const struct value *value, const char *op) {
+    return value && node_is(value->node, op) ? value->node : NULL;
+}
+
+struct node *sole_producer(const struct value *value, const char *op) {
+    struct node *node = producer(value, op);
+    return node && value->uses == 1 && node->origin.in_model ? node : NULL;
+}
+
+bool node_takes(const struct node *node, const char *name) {
+    return place_of(node, td_text_of(name)) < operator_schema(node->op)->count;
+}
+
+static node_arg named_arg(const struct node *node, const char *name) {
+    size_t place = place_of(node, td_text_of(name));
+    return place < operator_schema(node->op)->count ? own_arg(node, place) : (node_arg){0};
+}
+
+bool node_has(const struct node *node, const char *name) {
+    node_arg arg = named_arg(node, name);
+    return arg.value || arg.values || arg.attribute.kind != ATTRIBUTE_NONE;
+}
+
+struct value *node_input(const struct node *node, const char *name) {
+    return named_arg(node, name).value;
+}
+
+attribute node_attribute(const struct node *node, const char *name) {
+    const schema *known = operator_schema(node->op);
+    size_t place = place_of(node, td_text_of(name));
+    if (place == known->count)
+        return (attribute){ATTRIBUTE_NONE};
+    bool is_defaulted = node->attributes[place].kind == ATTRIBUTE_NONE &&
+                        known->args[place].presence == ARG_DEFAULTED;
+    return is_defaulted ? arg_default(&known->args[place]) : node->attributes[place];
+}
+
+double node_number(const struct node *node, const char *name) {
+    attribute given = node_attribute(node, name);
+    if (given.kind == ATTRIBUTE_BOOL)
+        return given.flag;
+    return given.kind == ATTRIBUTE_NUMBER ? given.number : NAN;
+}
+
+bool read_scalar(const struct value *value, double *number) {
+    if (!value || !value->constant || value->tensor.dtype != TD_FLOAT32 ||
+        td_tensor_count(&value->tensor) != 1)
+        return false;
+    float single;
+    memcpy(&single, value->tensor.data, sizeof single);
+    *number = single;
+    return true;
+}
+
+bool is_scalar_near(const struct value *value, double number) {
+    double given;
+    return read_scalar(value, &given) && fabs(given - number) <= 2e-6 * fabs(number);
+}

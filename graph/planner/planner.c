@@ -1,0 +1,162 @@
+/* Nodes are planned in order, each for the layouts that its inputs turn out to have. A view only
+ * gets a placement, a concat becomes copies where it needs any, and every other node is a step. */
+#include "graph/planner/planner.h"
+
+#include "graph/node.h"
+#include "graph/planner/packing.h"
+#include "graph/planner/placement.h"
+#include "graph/planner/schedule.h"
+
+#include <assert.h>
+#include <string.h>
+
+static view result_layout(const op_plan *plan) {
+    static const int64_t unset[TD_MAX_RANK];
+    view layout = view_row_major(&plan->results[0]);
+    if (plan->is_view || memcmp(plan->strides, unset, sizeof unset) != 0)
+        memcpy(layout.strides, plan->strides, sizeof layout.strides);
+    return layout;
+}
+
+static void place_view(struct builder *builder, struct node *node, const op_plan *plan) {
+    struct placement *placement = node->results[0]->placement;
+    placement->start = with_layout(builder, node->inputs[0], &plan->inputs[0], node->origin)->start;
+    placement->start.offset += plan->view_offset * (int64_t)td_dtype_size(node->dtype);
+    placement->view = result_layout(plan);
+    placement->is_placed = true;
+}
+
+static void add_step(struct builder *builder, struct node *node, void *state, const op_plan *plan) {
+    assert(node->input_count <= MAX_INPUTS);
+    struct step *step = new_step(builder, node, state, plan);
+    if (!step)
+        return;
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (node->inputs[i])
+            step->inputs[i] =
+                with_layout(builder, node->inputs[i], &plan->inputs[i], node->origin)->start;
+    }
+    for (size_t i = 0; i < node->result_count; i++) {
+        view layout = i == 0 ? result_layout(plan) : view_row_major(&plan->results[i]);
+        place_result(builder, node->results[i], &layout,
+                     i == 0 && plan->strided_result && !plan->tiles.run);
+        step->results[i] = node->results[i]->placement->start;
+    }
+    memcpy(step->output_strides, node->results[0]->placement->view.strides,
+           sizeof step->output_strides);
+    place_packing(builder, node, step);
+    append_step(builder, step);
+}
+
+static void plan_node(struct builder *builder, struct node *node, bool streamed) {
+    struct graph *graph = builder->graph;
+    if (td_tensor_count(&node->results[0]->tensor) == 0)
+        return;
+    if (node->concat_axis >= 0) {
+        place_concat(builder, node);
+        return;
+    }
+    void *(*take)(struct builder *, size_t, size_t) = node->is_view ? take_temporary : take_lasting;
+    void *state = take(builder, 1, node_build(node, graph->isa)->state_bytes);
+    op_plan plan = {
+        take(builder, node->input_count, sizeof(view)),
+        .streamed = streamed,
+        .row_major = node->results[0]->placement->is_output || !node->origin.in_model,
+    };
+    if (!state || !plan.inputs)
+        return;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const struct value *input = node->inputs[i];
+        if (input)
+            plan.inputs[i] = input_spec(node->op, i)->strided ? input->placement->view
+                                                              : view_row_major(&input->tensor);
+    }
+    if (!node_plan(node, graph->isa, state, &plan, &builder->plan->memory, &graph->error))
+        return;
+    if (plan.is_view)
+        place_view(builder, node, &plan);
+    else
+        add_step(builder, node, state, &plan);
+}
+
+static bool fills_arena_buffer(const struct placement *placement) {
+    const struct buffer *buffer = placement->start.buffer;
+    return buffer && buffer->storage == IN_ARENA && view_is_row_major(&placement->view) &&
+           buffer->bytes == td_tensor_bytes(&placement->view.tensor);
+}
+
+static void copy_out(struct builder *builder, const struct value *value, enum storage storage,
+                     size_t index) {
+    struct placement to = {{add_buffer(builder, storage, td_tensor_bytes(&value->tensor))},
+                           view_row_major(&value->tensor)};
+    if (!to.start.buffer)
+        return;
+    to.start.buffer->index = index;
+    node_origin origin = value->node ? value->node->origin : (node_origin){0};
+    append_copy(builder, origin, value->placement, &to, storage == IN_SPANS);
+}
+
+/* A buffer that holds just the output is moved from the arena to the caller's memory. */
+static void give_output(struct builder *builder, const struct value *value, size_t index) {
+    if (fills_arena_buffer(value->placement)) {
+        value->placement->start.buffer->storage = IN_OUTPUT;
+        value->placement->start.buffer->index = index;
+    } else {
+        copy_out(builder, value, IN_OUTPUT, index);
+    }
+}
+
+static void stream_output(struct builder *builder, const struct value *value) {
+    const struct step *step = builder->last;
+    struct buffer *buffer = value->placement->start.buffer;
+    if (fills_arena_buffer(value->placement) && step && step->plan.streamed &&
+        buffer->first_use == step && (step->plan.tiles.run || step->plan.groups.start))
+        buffer->storage = IN_SPANS;
+    else
+        copy_out(builder, value, IN_SPANS, 0);
+}
+
+/* The node that may write the streamed output itself, which it can only do last. */
+static struct node *streaming_node(const struct value *value, const struct node *end) {
+    struct node *node = value->node;
+    return node && node->next == end && node->result_count == 1 && value->uses == 1 ? node : NULL;
+}
+
+static void add_steps(struct builder *builder, struct node *first, struct node *end,
+                      struct value *const *outputs) {
+    const struct plan *plan = builder->plan;
+    size_t placed_outputs = plan->output_count - plan->streamed;
+    struct node *streaming = plan->streamed ? streaming_node(outputs[placed_outputs], end) : NULL;
+    for (struct node *node = first; node != end && node != streaming; node = node->next)
+        plan_node(builder, node, false);
+    for (size_t i = 0; i < placed_outputs; i++)
+        give_output(builder, outputs[i], i);
+    if (streaming)
+        plan_node(builder, streaming, true);
+    if (plan->streamed)
+        stream_output(builder, outputs[placed_outputs]);
+}
+
+struct plan *plan_nodes(struct graph *graph, struct node *first, struct node *end,
+                        struct value *const *outputs, size_t output_count, bool streamed) {
+    struct arena memory = {graph->arena.allocator};
+    struct plan *plan = graph_failed(graph) ? NULL : arena_take(&memory, 1, sizeof *plan);
+    if (!plan)
+        return graph_out_of_memory(graph);
+    *plan = (struct plan){graph->input_count, output_count,
+                          .streamed = streamed && output_count > 0, .memory = memory};
+    struct builder builder = {graph, plan, {graph->arena.allocator}};
+    plan->outputs = take_lasting(&builder, output_count, sizeof *plan->outputs);
+    if (plan->outputs && start_placements(&builder, first, end, outputs, output_count)) {
+        for (size_t i = 0; i < output_count; i++)
+            plan->outputs[i] = outputs[i]->placement->view.tensor;
+        add_steps(&builder, first, end, outputs);
+        list_packings(&builder);
+        schedule_steps(&builder);
+    }
+    arena_free(&builder.temporary);
+    if (!graph_failed(graph))
+        return plan;
+    plan_destroy(plan);
+    return NULL;
+}

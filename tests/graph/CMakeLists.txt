@@ -1,0 +1,1 @@
+tensord_add_tests(tensord_test_kernels)

@@ -12,6 +12,13 @@
 #define NUMBERS(each, ...) FLOATS(each, __VA_ARGS__) INTEGERS(each, __VA_ARGS__)
 #define NUMBERS_AND_BOOL(each, ...) NUMBERS(each, __VA_ARGS__) BOOL_ONLY(each, __VA_ARGS__)
 
+/* For code that first widens the dtypes of one and two bytes to float32. */
+#define BY_WIDENED_DTYPE(each, ...)                                                \
+    NUMBERS(each, __VA_ARGS__)                                                     \
+    each(TD_BOOL8, float32, __VA_ARGS__) each(TD_UINT8, float32, __VA_ARGS__)      \
+    each(TD_INT8, float32, __VA_ARGS__) each(TD_INT16, float32, __VA_ARGS__)       \
+    each(TD_UINT16, float32, __VA_ARGS__) each(TD_FLOAT16, float32, __VA_ARGS__)
+
 /* For code that only moves elements: one variant for each element size. */
 #define BY_SIZE(each, ...)                                                         \
     each(TD_BOOL8, size1, __VA_ARGS__) each(TD_UINT8, size1, __VA_ARGS__)           \

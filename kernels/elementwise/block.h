@@ -28,3 +28,8 @@ struct block {
 };
 
 typedef void block_function(const struct block *block);
+
+typedef struct {
+    block_function *run;
+    int cost; /* about the number of instructions for one vector */
+} compiled_loop;

@@ -1,29 +1,61 @@
-/* `element` is the dtype of x. Rounding and clamping are vector code. A change of width is a loop
- * over a block of a fixed length, for which compilers pick better instructions than they do for
- * __builtin_convertvector. */
+/* Conversions from `element`, which is float32, float64, int32 or int64. The six narrower dtypes
+ * are first widened to float32, which holds all their values.
+ *
+ * Rounding and clamping are vector code. A change of width is a loop over a group of a fixed
+ * length, for which compilers pick better instructions than they do for __builtin_convertvector. */
+#include "kernels/elementwise/loop.h"
+#include "kernels/elementwise/traversal.h"
 #include "kernels/operator.h"
+#include "kernels/simd/float16.h"
 
 #include <math.h>
 
+enum { GROUP = VECTOR_BYTES, WIDENED_ELEMENTS = 256, FLOAT32_LANES = VECTOR_BYTES / 4 };
+
+/* How numbers become integers. One that is within the bounds, but not in the dtype, wraps. */
 typedef struct {
+    element low, high;
+    bool truncate;
+} rounding;
+
+/* `count` is a multiple of GROUP. */
+typedef void conversion(void *restrict to, const void *restrict from, int64_t count, rounding rule);
+
+typedef struct {
+    struct elementwise elementwise;
     td_tensor x;
     td_dtype dtype;
+    bool truncate;
+    conversion *first, *second; /* the second may be NULL, and both are for a plain copy */
+    rounding rule;
 } cast;
 
 static const arg_spec cast_args[] = {
-    TENSOR_ARG(cast, x, "the values to convert"),
+    TENSOR_ARG(cast, x, "the values to convert", .strided = true),
     ARG(cast, dtype, ARG_DTYPE, "the result's dtype", REQUIRED),
+    ARG(cast, truncate, ARG_BOOL, "floats are rounded toward 0, and integers wrap around",
+        .internal = true),
 };
-
-enum { BLOCK = VECTOR_BYTES };
-
-static const td_dtype x_dtype = ELEMENT_DTYPE;
 
 typedef float any_float32 __attribute__((aligned(1)));
 typedef double any_float64 __attribute__((aligned(1)));
+typedef int16_t any_int16 __attribute__((aligned(1)));
+typedef uint16_t any_uint16 __attribute__((aligned(1)));
+typedef int32_t any_int32 __attribute__((aligned(1)));
 typedef int64_t any_int64 __attribute__((aligned(1)));
 
-typedef void block_function(void *restrict to, const element *restrict from);
+/* Defines a conversion by its body for one group, from `x` to `y`. */
+#define CONVERSION(name, from_type, to_type)                                                       \
+    typedef from_type name##_from;                                                                 \
+    typedef to_type name##_to;                                                                     \
+    ALWAYS_INLINE void name##_group(name##_to *restrict y, const name##_from *restrict x,          \
+                                    rounding rule);                                                \
+    static void name(void *restrict to, const void *restrict from, int64_t count, rounding rule) { \
+        for (int64_t i = 0; i < count; i += GROUP)                                                 \
+            name##_group((name##_to *)to + i, (const name##_from *)from + i, rule);                \
+    }                                                                                              \
+    ALWAYS_INLINE void name##_group(name##_to *restrict y, const name##_from *restrict x,          \
+                                    __attribute__((unused)) rounding rule)
 
 /* Only AVX-512 converts between int64 and floats. But within 2^51 of this float64, the bits count
  * in whole numbers, so adding it both rounds half to even and converts. */
@@ -36,128 +68,289 @@ typedef union {
     uint64_t bits;
 } counting;
 
-/* Whether a block can be converted in that way. NaN cannot. */
-ALWAYS_INLINE bool within_reach(const element *from) {
-#ifdef ELEMENT_IS_UINT8
-    (void)from;
-    return true;
-#else
+#if ELEMENT_BYTES == 8 || defined ELEMENT_IS_FLOAT
+/* Whether a group can be converted in that way. NaN cannot. */
+ALWAYS_INLINE bool within_reach(const element *x) {
     mask all = mask_splat(-1);
     UNROLL
-    for (int i = 0; i < BLOCK; i += LANES) {
-        vec x = vec_load(from + i);
-        all &= (mask)(x < (element)COUNTING_REACH) & (mask)(x > (element)-COUNTING_REACH);
+    for (int i = 0; i < GROUP; i += LANES) {
+        vec v = vec_load(x + i);
+        all &= (mask)(v < (element)COUNTING_REACH) & (mask)(v > (element)-COUNTING_REACH);
     }
-    return !mask_any(~all);
-#endif
+    return mask_all(all);
 }
+#endif
 
-ALWAYS_INLINE double exact_float64(element x) {
+/* To floats. */
+
+/* Makes `copy` the group in float64, and returns true, if that is the quicker way to a float. */
+ALWAYS_INLINE bool convert_by_counting(double *copy, const element *x) {
 #ifdef ELEMENT_IS_INT64
-    return (counting){.bits = (uint64_t)x + COUNTING_FROM_BITS}.number - COUNTING_FROM;
+    if (!within_reach(x))
+        return false;
+    for (int i = 0; i < GROUP; i++)
+        copy[i] = (counting){.bits = (uint64_t)x[i] + COUNTING_FROM_BITS}.number - COUNTING_FROM;
+    return true;
 #else
-    return x;
+    (void)copy, (void)x;
+    return false;
 #endif
 }
 
-ALWAYS_INLINE void to_float32(void *restrict to, const element *restrict from) {
-    any_float32 *y = to;
-    if (x_dtype == TD_INT64 && within_reach(from)) {
-        for (int i = 0; i < BLOCK; i++)
-            y[i] = (float)exact_float64(from[i]);
+CONVERSION(to_float32, element, any_float32) {
+    double exact[GROUP];
+    if (convert_by_counting(exact, x)) {
+        for (int i = 0; i < GROUP; i++)
+            y[i] = (float)exact[i];
         return;
     }
-    for (int i = 0; i < BLOCK; i++)
-        y[i] = (float)from[i];
+    for (int i = 0; i < GROUP; i++)
+        y[i] = (float)x[i];
 }
 
-ALWAYS_INLINE void to_float64(void *restrict to, const element *restrict from) {
-    any_float64 *y = to;
-    if (x_dtype == TD_INT64 && within_reach(from)) {
-        for (int i = 0; i < BLOCK; i++)
-            y[i] = exact_float64(from[i]);
+CONVERSION(to_float64, element, any_float64) {
+    double exact[GROUP];
+    if (convert_by_counting(exact, x)) {
+        memcpy(y, exact, sizeof exact);
         return;
     }
-    for (int i = 0; i < BLOCK; i++)
-        y[i] = (double)from[i];
+    for (int i = 0; i < GROUP; i++)
+        y[i] = (double)x[i];
 }
 
-ALWAYS_INLINE void to_uint8(void *restrict to, const element *restrict from) {
-    lane_integer whole[BLOCK];
+/* The way leads through float32. So that a float64 is not rounded twice, the bits that float32
+ * lacks are first folded into its last one. */
+CONVERSION(to_float16, element, any_uint16) {
+#ifdef ELEMENT_IS_FLOAT64
+    element folded[GROUP];
+    for (int i = 0; i < GROUP; i += LANES) {
+        const uint64_t lost = (UINT64_C(1) << (52 - 23)) - 1;
+        unsigned_vec bits = (unsigned_vec)vec_load(x + i);
+        vec_store(folded + i, (vec)((bits | ((bits & lost) + lost)) & ~lost));
+    }
+    x = folded;
+#endif
+    float singles[GROUP];
+    uint32_t halves[GROUP];
+    to_float32_group(singles, x, rule);
+    for (int i = 0; i < GROUP; i += FLOAT32_LANES) {
+        float32_vec v;
+        memcpy(&v, singles + i, sizeof v);
+        uint32_vec bits = float16_from_float32(v);
+        memcpy(halves + i, &bits, sizeof bits);
+    }
+    for (int i = 0; i < GROUP; i++)
+        y[i] = (uint16_t)halves[i];
+}
+
+/* To integers. */
+
+/* Lanes whose lower half, at least, holds the integer. */
+ALWAYS_INLINE void round_group(lane_integer *whole, const element *x, rounding rule) {
     UNROLL
-    for (int i = 0; i < BLOCK; i += LANES) {
-        vec x = vec_min(vec_max(vec_load(from + i), vec_splat(0)), vec_splat(UINT8_MAX));
+    for (int i = 0; i < GROUP; i += LANES) {
+        vec v = vec_load(x + i);
 #ifdef ELEMENT_IS_FLOAT
-        x += (element)(ELEMENT_BYTES == 4 ? 0x1p23 : 0x1p52);
+        v = vec_keep(mask_numbers(v), rule.truncate ? vec_trunc(v) : v);
 #endif
-        memcpy(whole + i, &x, sizeof x);
+        v = vec_min(vec_max(v, vec_splat(rule.low)), vec_splat(rule.high));
+#ifdef ELEMENT_IS_FLOAT
+        v += LEAST_WHOLE * (element)1.5;
+#endif
+        memcpy(whole + i, &v, sizeof v);
     }
-    for (int i = 0; i < BLOCK; i++)
-        ((uint8_t *)to)[i] = (uint8_t)whole[i];
 }
 
+CONVERSION(to_bool, element, uint8_t) {
+    for (int i = 0; i < GROUP; i++)
+        y[i] = x[i] != 0;
+}
+
+CONVERSION(to_8_bits, element, uint8_t) {
+    lane_integer whole[GROUP];
+    round_group(whole, x, rule);
+    for (int i = 0; i < GROUP; i++)
+        y[i] = (uint8_t)whole[i];
+}
+
+CONVERSION(to_16_bits, element, any_uint16) {
+    lane_integer whole[GROUP];
+    round_group(whole, x, rule);
+    for (int i = 0; i < GROUP; i++)
+        y[i] = (uint16_t)whole[i];
+}
+
+CONVERSION(to_int32, element, any_int32) {
+#ifdef ELEMENT_IS_FLOAT32
+    UNROLL
+    for (int i = 0; i < GROUP; i += LANES) {
+        vec v = vec_load(x + i);
+        vec fitting = vec_keep((mask)(v < 0x1p31F), vec_max(v, vec_splat(-0x1p31F)));
+        mask whole = __builtin_convertvector(rule.truncate ? fitting : vec_round(fitting), mask);
+        whole |= (mask)(v >= 0x1p31F) & INT32_MAX;
+        memcpy(y + i, &whole, sizeof whole);
+    }
+#else
+    lane_integer whole[GROUP];
+    round_group(whole, x, rule);
+    for (int i = 0; i < GROUP; i++)
+        y[i] = (int32_t)whole[i];
+#endif
+}
+
+#ifdef ELEMENT_IS_FLOAT
 static int64_t nearest_int64(double x) {
     if (fabs(x) < 0x1p63)
         return llrint(x);
     return x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
 }
+#endif
 
-ALWAYS_INLINE void to_int64(void *restrict to, const element *restrict from) {
-    any_int64 *y = to;
-    if (x_dtype == TD_UINT8) {
-        for (int i = 0; i < BLOCK; i++)
-            y[i] = (int64_t)from[i];
-    } else if (within_reach(from)) {
-        for (int i = 0; i < BLOCK; i++)
-            y[i] = (int64_t)((counting){(double)from[i] + COUNTING_FROM}.bits - COUNTING_FROM_BITS);
+CONVERSION(to_int64, element, any_int64) {
+#ifdef ELEMENT_IS_FLOAT
+    element truncated[GROUP];
+    if (rule.truncate) {
+        for (int i = 0; i < GROUP; i += LANES)
+            vec_store(truncated + i, vec_trunc(vec_load(x + i)));
+        x = truncated;
+    }
+    if (within_reach(x)) {
+        for (int i = 0; i < GROUP; i++)
+            y[i] = (int64_t)((counting){(double)x[i] + COUNTING_FROM}.bits - COUNTING_FROM_BITS);
+        return;
+    }
+    for (int i = 0; i < GROUP; i++)
+        y[i] = nearest_int64((double)x[i]);
+#else
+    for (int i = 0; i < GROUP; i++)
+        y[i] = x[i];
+#endif
+}
+
+/* From the narrow dtypes. */
+
+#ifdef ELEMENT_IS_FLOAT32
+
+#define WIDENING(name, type)            \
+    CONVERSION(name, type, element) {   \
+        for (int i = 0; i < GROUP; i++) \
+            y[i] = (float)x[i];         \
+    }
+
+WIDENING(from_uint8, uint8_t)
+WIDENING(from_int8, int8_t)
+WIDENING(from_uint16, any_uint16)
+WIDENING(from_int16, any_int16)
+
+CONVERSION(from_bool, uint8_t, element) {
+    for (int i = 0; i < GROUP; i++)
+        y[i] = (float)(uint8_t)(x[i] < 1 ? x[i] : 1);
+}
+
+CONVERSION(from_float16, any_uint16, element) {
+    uint32_t halves[GROUP];
+    for (int i = 0; i < GROUP; i++)
+        halves[i] = x[i];
+    for (int i = 0; i < GROUP; i += LANES) {
+        uint32_vec bits;
+        memcpy(&bits, halves + i, sizeof bits);
+        vec_store(y + i, float32_from_float16(bits));
+    }
+}
+
+static conversion *const widenings[TD_DTYPE_END] = {
+    [TD_BOOL8] = from_bool,    [TD_UINT8] = from_uint8, [TD_INT8] = from_int8,
+    [TD_UINT16] = from_uint16, [TD_INT16] = from_int16, [TD_FLOAT16] = from_float16,
+};
+
+#else
+
+static conversion *const widenings[TD_DTYPE_END];
+
+#endif
+
+/* The operator. */
+
+static void convert_groups(const cast *op, char *to, const char *from, int64_t count) {
+    if (!op->second) {
+        op->first(to, from, count, op->rule);
+        return;
+    }
+    const int64_t *bytes = op->elementwise.element_bytes;
+    vec widened[WIDENED_ELEMENTS / LANES];
+    for (int64_t i = 0; i < count; i += WIDENED_ELEMENTS) {
+        int64_t length = smaller(WIDENED_ELEMENTS, count - i);
+        op->first(widened, from + i * bytes[1], length, op->rule);
+        op->second(to + i * bytes[0], widened, length, op->rule);
+    }
+}
+
+/* The last group overlaps the one before it. A row that is shorter than one is padded. */
+static void convert_row(const cast *op, char *to, const char *from, int64_t count) {
+    const int64_t *bytes = op->elementwise.element_bytes;
+    if (!op->first) {
+        memcpy(to, from, (size_t)(count * bytes[0]));
+    } else if (count < GROUP) {
+        element padded[GROUP] = {0};
+        double converted[GROUP];
+        memcpy(padded, from, (size_t)(count * bytes[1]));
+        convert_groups(op, (char *)converted, (const char *)padded, GROUP);
+        memcpy(to, converted, (size_t)(count * bytes[0]));
     } else {
-        for (int i = 0; i < BLOCK; i++)
-            y[i] = nearest_int64((double)from[i]);
+        int64_t last = count - GROUP;
+        convert_groups(op, to, from, count - count % GROUP);
+        if (count % GROUP)
+            convert_groups(op, to + last * bytes[0], from + last * bytes[1], GROUP);
     }
 }
 
-/* The last block overlaps the one before it. A tile that is shorter than one is padded. */
-ALWAYS_INLINE void convert(const struct tile *tile, block_function *convert_block,
-                           int64_t result_bytes) {
-    const element *x = (const element *)tile->sources[0] + tile->within;
-    char *y = tile->output;
-    int64_t count = tile->count;
-    element padded_x[BLOCK];
-    if (count < BLOCK) {
-        memset(padded_x, 0, sizeof padded_x);
-        x = memcpy(padded_x, x, (size_t)count * ELEMENT_BYTES);
-        y = tile->scratch;
-        count = BLOCK;
-    }
-    for (int64_t i = 0; i < count; i += BLOCK) {
-        int64_t first = smaller(i, count - BLOCK);
-        convert_block(y + first * result_bytes, x + first);
-    }
-    if (y != tile->output)
-        memcpy(tile->output, y, tile->bytes);
+static void cast_block(const struct block *block) {
+    const cast *op = block->state;
+    const int64_t *bytes = op->elementwise.element_bytes;
+    for (int64_t row = 0; row < block->rows; row++)
+        convert_row(op, (char *)block->output + row * block->output_stride * bytes[0],
+                    (const char *)block->inputs->data + row * block->inputs->row_stride * bytes[1],
+                    block->columns);
 }
 
-static void cast_tile(const void *state, const struct tile *tile) {
-    td_dtype dtype = ((const cast *)state)->dtype;
-    if (dtype == x_dtype)
-        memcpy(tile->output, (const element *)tile->sources[0] + tile->within, tile->bytes);
-    else if (dtype == TD_FLOAT32)
-        convert(tile, to_float32, sizeof(float));
-    else if (dtype == TD_FLOAT64)
-        convert(tile, to_float64, sizeof(double));
-    else if (dtype == TD_UINT8)
-        convert(tile, to_uint8, sizeof(uint8_t));
-    else
-        convert(tile, to_int64, sizeof(int64_t));
+static const struct {
+    conversion *convert;
+    double low, high;
+} targets[TD_DTYPE_END] = {
+    [TD_FLOAT16] = {to_float16},
+    [TD_FLOAT32] = {to_float32},
+    [TD_FLOAT64] = {to_float64},
+    [TD_BOOL8] = {to_bool},
+    [TD_UINT8] = {to_8_bits, 0, UINT8_MAX},
+    [TD_INT8] = {to_8_bits, INT8_MIN, INT8_MAX},
+    [TD_UINT16] = {to_16_bits, 0, UINT16_MAX},
+    [TD_INT16] = {to_16_bits, INT16_MIN, INT16_MAX},
+    [TD_INT32] = {to_int32, INT32_MIN, INT32_MAX},
+    [TD_INT64] = {to_int64},
+};
+
+/* Integers that were widened to float32 wrap too. Floats are clamped in either mode. */
+static rounding choose_rounding(const cast *op) {
+    td_dtype from = op->x.dtype;
+    if (!op->truncate || from == TD_FLOAT16 || from == TD_FLOAT32 || from == TD_FLOAT64)
+        return (rounding){element_of(targets[op->dtype].low), element_of(targets[op->dtype].high),
+                          op->truncate};
+    return (rounding){element_of(-INFINITY), element_of(INFINITY)};
 }
 
 static bool plan_cast(void *state, op_plan *plan, td_error *error) {
-    const cast *op = state;
+    cast *op = state;
     (void)error;
+    conversion *widening = widenings[op->x.dtype], *target = targets[op->dtype].convert;
+    if (op->dtype != op->x.dtype || op->dtype == TD_BOOL8) {
+        op->first = widening ? widening : target;
+        op->second = widening && op->dtype != TD_FLOAT32 ? target : NULL;
+    }
+    op->rule = choose_rounding(op);
     plan->results[0].dtype = op->dtype;
     plan_same_shape(plan, &op->x);
-    double element_ns = 0.025 * (double)(ELEMENT_BYTES + td_dtype_size(op->dtype));
-    plan_tiles(plan, (tiling){cast_tile, element_ns, .sources = {&op->x}});
+    plan_elementwise(plan, &op->elementwise,
+                     (elementwise_spec){{cast_block, 8}, LANES, {&op->x}, .expands_repeats = true});
     return true;
 }
 

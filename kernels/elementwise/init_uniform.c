@@ -22,8 +22,8 @@ static const arg_spec init_uniform_args[] = {
     ARG(init_uniform, seed, ARG_SEED, "picks the values: give each layer its own", .fallback = 0),
 };
 
-/* Vectors hash 32-bit counters, under a 64-bit key that changes after this many cells. */
-enum { KEY_CELLS = 4096, CELL_WORDS = ELEMENT_BYTES / 4 };
+/* Vectors hash 32-bit counters, under a 64-bit key that changes after this many elements. */
+enum { KEY_ELEMENTS = 4096, ELEMENT_WORDS = ELEMENT_BYTES / 4 };
 enum { FRACTION_BITS = (ELEMENT_BYTES == 4 ? FLT_MANT_DIG : DBL_MANT_DIG) - 1 };
 
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
@@ -50,12 +50,12 @@ ALWAYS_INLINE vec draw(words counters, uint64_t key, element bound) {
     return (unit * 2 - 3 + 1 / (element)steps) * bound;
 }
 
-static void draw_run(element *y, range cells, uint64_t key, element bound) {
+static void draw_run(element *y, range elements, uint64_t key, element bound) {
     words counters;
-    for (int i = 0; i < LANES * CELL_WORDS; i++)
-        counters[i] = (uint32_t)(cells.first * CELL_WORDS + i);
-    int64_t count = length_of(cells), i = 0;
-    for (; i + LANES <= count; i += LANES, counters += LANES * CELL_WORDS)
+    for (int i = 0; i < LANES * ELEMENT_WORDS; i++)
+        counters[i] = (uint32_t)(elements.first * ELEMENT_WORDS + i);
+    int64_t count = length_of(elements), i = 0;
+    for (; i + LANES <= count; i += LANES, counters += LANES * ELEMENT_WORDS)
         vec_store(y + i, draw(counters, key, bound));
     vec_store_first(y + i, draw(counters, key, bound), count - i);
 }
@@ -63,12 +63,12 @@ static void draw_run(element *y, range cells, uint64_t key, element bound) {
 static void draw_tile(const void *state, const struct tile *tile) {
     const init_uniform *op = state;
     uint64_t stream = mix_key(op->seed);
-    for (int64_t cell = tile->start, end = cell + tile->count; cell < end;) {
-        int64_t block = cell / KEY_CELLS, last = smaller((block + 1) * KEY_CELLS, end);
+    for (int64_t index = tile->start, end = index + tile->count; index < end;) {
+        int64_t block = index / KEY_ELEMENTS, last = smaller((block + 1) * KEY_ELEMENTS, end);
         uint64_t key = mix_key(stream + (uint64_t)(block + 1) * 0x9e3779b97f4a7c15);
-        draw_run((element *)tile->output + (cell - tile->start), (range){cell, last}, key,
+        draw_run((element *)tile->output + (index - tile->start), (range){index, last}, key,
                  op->bound);
-        cell = last;
+        index = last;
     }
 }
 

@@ -41,6 +41,7 @@
 struct parameters {
     vec alpha, beta;
     double exact_alpha;
+    bool alpha_is_one;
 };
 
 /* A unary function ignores b. One that gives bools returns a mask. */
@@ -69,10 +70,13 @@ ALWAYS_INLINE void store_bools(uint8_t *to, mask where, int64_t count) {
         memcpy(to, bytes, (size_t)count);
 }
 
+ALWAYS_INLINE int64_t input_offset(block_input input, int64_t row, int64_t column) {
+    return row * input.row_stride + (column & ((int64_t)input.repeats - 1));
+}
+
 /* Up to a vector from a place in an input, where `left` columns remain. */
 ALWAYS_INLINE vec load_input(block_input input, int64_t row, int64_t column, int64_t left) {
-    const element *first = (const element *)input.data + row * input.row_stride;
-    return vec_load_up_to(first + (column & ((int64_t)input.repeats - 1)), left);
+    return vec_load_up_to((const element *)input.data + input_offset(input, row, column), left);
 }
 
 /* The last vector of a row goes through the same code as the others. A second copy of the function
@@ -80,7 +84,8 @@ ALWAYS_INLINE vec load_input(block_input input, int64_t row, int64_t column, int
 ALWAYS_INLINE void map_block(const struct block *block, vector_function *function, int arity,
                              bool gives_bools) {
     const struct parameters parameters = {vec_splat(element_of(block->alpha)),
-                                          vec_splat(element_of(block->beta)), block->alpha};
+                                          vec_splat(element_of(block->beta)), block->alpha,
+                                          block->alpha == 1};
     const block_input a = block->inputs[0], b = block->inputs[arity - 1];
     const int64_t rows = block->rows, columns = block->columns, stride = block->output_stride;
     void *output = block->output;

@@ -300,7 +300,7 @@ void plan_elementwise(op_plan *plan, struct elementwise *elementwise, elementwis
     elementwise->count = td_tensor_count(&plan->results[0]);
     if (elementwise->count == 0)
         return;
-    elementwise->loop = spec.loop;
+    elementwise->loop = spec.loop.run;
     elementwise->lanes = spec.lanes;
     elementwise->expands_repeats = spec.expands_repeats;
     elementwise->operands = 1 + (int)plan->input_count;
@@ -318,7 +318,7 @@ void plan_elementwise(op_plan *plan, struct elementwise *elementwise, elementwis
     merge_axes(elementwise, NULL, &elementwise->traversal);
     plan->flops = (double)elementwise->count;
 
-    double element_ns = guess_element_ns(elementwise, spec.cost);
+    double element_ns = guess_element_ns(elementwise, spec.loop.cost);
     if (plan->in_model && !plan->streamed) {
         plan_items(plan, elementwise, element_ns);
         return;

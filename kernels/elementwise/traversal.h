@@ -33,9 +33,8 @@ struct elementwise {
 };
 
 typedef struct {
-    block_function *loop;
+    compiled_loop loop;
     int lanes; /* of the loop's vectors */
-    int cost;  /* about the number of instructions for one vector */
     /* The tensor arguments in the state, which lets row-major ones be fused plane by plane. */
     const td_tensor *tensors[MAX_TILE_SOURCES];
     bool expands_repeats; /* the loop does not take an input that `repeats` */

@@ -39,20 +39,20 @@ typedef struct {
 #undef UNARY
 
 static const struct unary_row {
-    block_function *loop;
-    int cost;
+    compiled_loop loop;
     const arg_spec *args;
     size_t parameter_count;
 } unary_rows[UNARY_COUNT] = {
-#define UNARY(name, dtypes, cost, ...)                              \
-    IF_BUILT_FOR(dtypes,                                            \
-                 [UNARY_##name] = {name##_block, cost, name##_args, \
+#define UNARY(name, dtypes, cost, ...)                   \
+    IF_BUILT_FOR(dtypes,                                 \
+                 [UNARY_##name] = {{name##_block, cost}, \
+                                   name##_args,          \
                                    sizeof name##_args / sizeof(arg_spec) - 1}, )
 #include "kernels/elementwise/unary.def"
 #undef UNARY
 };
 
-block_function *unary_loop(unary_function function) {
+compiled_loop unary_loop(unary_function function) {
     return unary_rows[function].loop;
 }
 
@@ -65,11 +65,11 @@ static double parameter_or_default(const struct unary_row *row, size_t index, do
 void activate(const activation *applied, element *data, int64_t row_stride, int64_t rows,
               int64_t columns) {
     const struct unary_row *row = &unary_rows[applied->function];
-    if (!row->loop)
+    if (!row->loop.run)
         return;
-    row->loop(&(struct block){rows, columns, data, row_stride, &(block_input){data, row_stride},
-                              parameter_or_default(row, 0, applied->alpha),
-                              parameter_or_default(row, 1, applied->beta)});
+    row->loop.run(&(struct block){rows, columns, data, row_stride, &(block_input){data, row_stride},
+                                  parameter_or_default(row, 0, applied->alpha),
+                                  parameter_or_default(row, 1, applied->beta)});
 }
 
 static bool plan_unary(unary *op, const struct unary_row *row, op_plan *plan, td_error *error) {
@@ -82,8 +82,7 @@ static bool plan_unary(unary *op, const struct unary_row *row, op_plan *plan, td
             return false;
     }
     plan_same_shape(plan, &op->x);
-    plan_elementwise(plan, &op->elementwise,
-                     (elementwise_spec){row->loop, LANES, row->cost, .tensors = {&op->x}});
+    plan_elementwise(plan, &op->elementwise, (elementwise_spec){row->loop, LANES, {&op->x}});
     return true;
 }
 

@@ -29,7 +29,7 @@ typedef struct {
 void activate(const activation *applied, element *data, int64_t row_stride, int64_t rows,
               int64_t columns) PER_VARIANT(activate);
 
-/* NULL for UNARY_none, and for a function that does not take this build's dtype. */
-block_function *unary_loop(unary_function function) PER_VARIANT(unary_loop);
+/* Its `run` is NULL for UNARY_none, and for a function that does not take this build's dtype. */
+compiled_loop unary_loop(unary_function function) PER_VARIANT(unary_loop);
 
 #endif

@@ -1,4 +1,5 @@
 /* The product of activations with packed weights: a transformer's or a classifier's dense layer. */
+#include "kernels/gemm/fip.h"
 #include "kernels/gemm/pack.h"
 #include "kernels/gemm/rows.h"
 #include "kernels/partition/split_k.h"
@@ -13,9 +14,11 @@ struct linear {
     struct split_k split_k;
     td_tensor x, weight;
     int64_t columns;
+    int algorithm;
     struct epilogue_args epilogue;
     int64_t k, x_stride;
-    int row_axis; /* an axis of the result whose stride is that of its rows; -1 for one row */
+    fip_layout fip; /* all zeros for the plain GEMM */
+    int row_axis;   /* an axis of the result whose stride is that of its rows; -1 for one row */
 };
 
 enum { INPUT_X, INPUT_WEIGHT, INPUT_EPILOGUE };
@@ -24,6 +27,7 @@ static const arg_spec linear_args[] = {
     TENSOR_ARG(struct linear, x, "the activations, [..., K]", .least_rank = 1, .strided = true),
     TENSOR_ARG(struct linear, weight, "a matrix [K, N] that pack_matrix has packed"),
     ARG(struct linear, columns, ARG_INTEGER, "N", REQUIRED),
+    GEMM_ALGORITHM_ARG(struct linear),
     EPILOGUE_BIAS_ARG(struct linear),
     EPILOGUE_ARGS(struct linear),
 };
@@ -33,7 +37,7 @@ static struct epilogue item_epilogue(const struct linear *op, const struct work_
                        item->box.columns.first);
 }
 
-static void run_linear(const void *state, const struct work_item *item) {
+static void run_plain(const void *state, const struct work_item *item) {
     const struct linear *op = state;
     const element *x = item->inputs[INPUT_X], *weight = item->inputs[INPUT_WEIGHT];
     struct epilogue epilogue = item_epilogue(op, item);
@@ -55,6 +59,24 @@ static void run_linear(const void *state, const struct work_item *item) {
     } while (k.last < item->k.last);
 }
 
+static void run_fip(const void *state, const struct work_item *item) {
+    const struct linear *op = state;
+    struct epilogue epilogue = item_epilogue(op, item);
+    fip_gemm(&(struct fip_gemm){
+        .m = length_of(item->box.rows),
+        .a = (const element *)item->inputs[INPUT_X] + item->box.rows.first * op->x_stride,
+        .a_stride = op->x_stride,
+        .packed = item->inputs[INPUT_WEIGHT],
+        .layout = op->fip,
+        .k = item->k,
+        .columns = item->box.columns,
+        .c = item->output,
+        .c_stride = item->strides.rows,
+        .epilogue = item->is_final ? &epilogue : NULL,
+        .scratch = item->scratch,
+    });
+}
+
 static void finish_linear(const void *state, const struct work_item *item) {
     struct epilogue epilogue = item_epilogue(state, item);
     epilogue_apply(&epilogue, item->output, item->strides.rows, length_of(item->box.rows),
@@ -69,15 +91,35 @@ static extents result_strides(const void *state, const struct work *work) {
 }
 
 static double linear_ns(const void *state, const extents *size, int64_t k) {
-    (void)state;
-    return gemm_ns(size->rows, size->columns, k);
+    const struct linear *op = state;
+    return (op->fip.k ? fip_gemm_ns : gemm_ns)(size->rows, size->columns, k);
+}
+
+static void plan_items(struct linear *op, op_plan *plan, int64_t rows) {
+    bool is_fip = op->fip.k > 0;
+    partition_spec grid = {
+        .shape = {{1, 1, 1, rows, op->columns}},
+        .max = {.rows = is_fip ? FIP_MC : LINEAR_MC, .columns = is_fip ? 0 : NC},
+        .align = {.rows = is_fip ? 1 : MR, .columns = is_fip ? FIP_NR : NR},
+        .k = op->k,
+        .k_align = op->fip.kc,
+        /* This depends on K alone, so a row's bits do not depend on the number of rows. */
+        .splits = larger(divide_up(op->k, MAX_K), 1),
+        .cost = linear_ns,
+    };
+    plan_split_k(&op->split_k, plan, &grid,
+                 (split_k_spec){is_fip ? run_fip : run_plain, finish_linear,
+                                .result_strides = result_strides});
 }
 
 static bool plan_linear(void *state, op_plan *plan, td_error *error) {
     struct linear *op = state;
     int last = op->x.rank - 1;
     op->k = op->x.shape[last];
-    if (op->weight.rank != 1 || op->weight.shape[0] != packed_b_elements(op->k, op->columns))
+    if (uses_fip(op->algorithm, op->k, op->columns))
+        op->fip = fip_layout_of(op->k, op->columns);
+    int64_t count = op->fip.k ? fip_elements(op->fip) : packed_b_elements(op->k, op->columns);
+    if (op->weight.rank != 1 || op->weight.shape[0] != count)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "weight: expected a packed matrix of %" PRId64
                        " rows, as x has columns, and "
@@ -98,16 +140,7 @@ static bool plan_linear(void *state, op_plan *plan, td_error *error) {
     int64_t rows = td_tensor_count(&plan->results[0]) / op->columns;
     plan->flops = 2 * (double)rows * (double)op->columns * (double)op->k;
     plan->strided_result = true;
-    partition_spec grid = {
-        .shape = {{1, 1, 1, rows, op->columns}},
-        .max = {.rows = LINEAR_MC, .columns = NC},
-        .align = {.rows = MR, .columns = NR},
-        .k = op->k,
-        .splits = larger(divide_up(op->k, MAX_K), 1),
-        .cost = linear_ns,
-    };
-    plan_split_k(&op->split_k, plan, &grid,
-                 (split_k_spec){run_linear, finish_linear, .result_strides = result_strides});
+    plan_items(op, plan, rows);
     return true;
 }
 

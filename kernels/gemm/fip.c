@@ -1,0 +1,342 @@
+#include "kernels/gemm/fip.h"
+
+#include "kernels/simd/runs.h"
+#include "kernels/simd/shuffle.h"
+
+#include <math.h>
+
+/* Prefetches for every three steps of K. With two tiles of A, they just cover the next panel. */
+enum { PREFETCHES = 3 * FIP_NR / LINE_ELEMENTS / 2 + (VECTOR_BYTES < 64) };
+
+/* Up to FIP_MR rows of A, scaled, for one block of K. */
+struct a_tile {
+    int64_t row, rows;
+    const element *data;     /* [group][FIP_MR][FIP_GROUP] */
+    element offsets[FIP_MR]; /* minus each row's sum of a0 a1 */
+    element scales[FIP_MR];  /* undo the scaling */
+    unsigned unscaled;       /* a bit for each row that is too large, too small or not finite */
+};
+
+/* One call of the micro-kernel, but for its tile of A. */
+struct panel {
+    const element *b; /* its header */
+    int64_t k, columns;
+    element *c;
+    int64_t c_stride;
+    bool accumulate;
+    const struct epilogue *epilogue;
+    const char *prefetch; /* moves on by `prefetch_step` for every three steps of K */
+    int64_t prefetch_step;
+};
+
+/* Packing A. */
+
+/* Copies a row times the scales of B's rows, and gives the sums of squares and of pairs. */
+ALWAYS_INLINE bool copy_row(element *to, const element *a, const element *factors, int64_t k,
+                            element *squares, element *pairs) {
+    vec square_sums[3] = {0}, pair_sums = {0};
+    mask any = {0};
+    for (; k >= FIP_GROUP; k -= FIP_GROUP, to += FIP_MR * FIP_GROUP) {
+        vec v[3];
+        UNROLL
+        for (int64_t i = 0; i < 3; i++, a += LANES, factors += LANES) {
+            v[i] = vec_load(a) * vec_load(factors);
+            square_sums[i] = vec_fma(v[i], v[i], square_sums[i]);
+            any |= (mask)v[i];
+            vec_store(to + i * LANES, v[i]);
+        }
+        pair_sums = vec_fma(v[0], v[1], pair_sums);
+    }
+    for (int64_t i = 0; i < k; i += LANES) {
+        vec v = vec_load_up_to(a + i, k - i) * vec_load(factors + i);
+        square_sums[0] = vec_fma(v, v, square_sums[0]);
+        any |= (mask)v;
+        vec_store(to + i, v);
+    }
+    *squares = vec_sum(square_sums[0] + square_sums[1] + square_sums[2]);
+    *pairs = vec_sum(pair_sums);
+    return mask_any((mask)((any & INT32_MAX) != 0));
+}
+
+static element power_of_two(int32_t exponent) {
+    union {
+        int32_t bits;
+        float number;
+    } power = {(exponent + 127) << 23};
+    return power.number;
+}
+
+/* The exponent of the power of two that is nearest to the root of a normal number. */
+static int32_t half_exponent(float square) {
+    union {
+        float number;
+        int32_t bits;
+    } given = {square};
+    return (given.bits >> 24) - 63;
+}
+
+static void pack_a(struct a_tile *tile, element *to, const struct fip_gemm *block, range k) {
+    const element *a = block->a + tile->row * block->a_stride + k.first;
+    int64_t length = length_of(k);
+    element factors[FIP_MR], share = 1 / (element)length;
+    tile->data = to;
+    tile->unscaled = 0;
+    for (int64_t i = 0; i < tile->rows; i++) {
+        element squares, pairs;
+        bool any = copy_row(to + i * FIP_GROUP, a + i * block->a_stride, block->packed + k.first,
+                            length, &squares, &pairs);
+        bool in_range = squares > 0x1p-80F && squares < 0x1p100F;
+        int32_t exponent = in_range ? half_exponent(squares * share) : 0;
+        factors[i] = power_of_two(-exponent);
+        tile->scales[i] = any ? power_of_two(exponent) : 0;
+        tile->offsets[i] = -pairs * factors[i] * factors[i];
+        tile->unscaled |= (unsigned)(any && !in_range) << i;
+    }
+    for (int64_t rest = length; rest > 0; rest -= FIP_GROUP, to += FIP_MR * FIP_GROUP) {
+        for (int64_t i = 0; i < tile->rows; i++) {
+            UNROLL
+            for (int64_t j = 0; j < FIP_GROUP; j += LANES) {
+                element *at = to + i * FIP_GROUP + j;
+                if (j < rest)
+                    vec_store(at, vec_load(at) * factors[i]);
+            }
+        }
+    }
+}
+
+/* The micro-kernel. */
+
+/* Holds a vector in a register at this point. Left to itself, gcc reorders the steps until they
+ * need more registers than there are. */
+#if defined __x86_64__ && (VECTOR_BYTES < 64 || defined HAS_MASK_REGISTERS)
+#define PIN(v) __asm__ volatile("" : "+v"(v))
+#else
+#define PIN(v) (void)(v)
+#endif
+
+ALWAYS_INLINE void load_row(vec row[FIP_NR_VECTORS], const element *b) {
+    UNROLL
+    for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {
+        row[j] = vec_load(b + j * LANES);
+        PIN(row[j]);
+    }
+}
+
+ALWAYS_INLINE void plain_step(vec *sums, element a, const vec b[FIP_NR_VECTORS]) {
+    UNROLL
+    for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {
+        sums[j] = vec_fma(vec_splat(a), b[j], sums[j]);
+        PIN(sums[j]);
+    }
+}
+
+ALWAYS_INLINE void paired_step(vec *sums, const element *a, const vec b0[FIP_NR_VECTORS],
+                               const vec b1[FIP_NR_VECTORS]) {
+    vec a0 = vec_splat(a[0]), a1 = vec_splat(a[LANES]);
+    UNROLL
+    for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {
+        sums[j] = vec_fma(a0 + b1[j], a1 + b0[j], sums[j]);
+        PIN(sums[j]);
+    }
+}
+
+/* With 32 registers the two kinds of step alternate, which spreads them evenly over the pipes. */
+ALWAYS_INLINE void three_steps(vec *sums, int rows, const element *a, const element *b) {
+    const bool alternates = VECTOR_BYTES == 64;
+    vec b0[FIP_NR_VECTORS], b1[FIP_NR_VECTORS], b2[FIP_NR_VECTORS];
+    load_row(b0, b);
+    load_row(b1, b + FIP_NR);
+    if (alternates)
+        load_row(b2, b + 2 * FIP_NR);
+    UNROLL
+    for (int64_t i = 0; i < rows; i++) {
+        paired_step(sums + i * FIP_NR_VECTORS, a + i * FIP_GROUP, b0, b1);
+        if (alternates)
+            plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * LANES], b2);
+    }
+    if (alternates)
+        return;
+    load_row(b2, b + 2 * FIP_NR);
+    UNROLL
+    for (int64_t i = 0; i < rows; i++)
+        plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * LANES], b2);
+}
+
+ALWAYS_INLINE void prefetch_outputs(const struct panel *panel, int64_t row, int rows) {
+    const struct epilogue *epilogue = panel->epilogue;
+    UNROLL
+    for (int64_t i = row; i < row + rows; i++) {
+        prefetch_bytes(panel->c + i * panel->c_stride, FIP_NR * ELEMENT_BYTES);
+        if (epilogue && epilogue->residual)
+            prefetch_bytes(epilogue->residual + i * epilogue->residual_stride,
+                           FIP_NR * ELEMENT_BYTES);
+    }
+}
+
+/* Takes a whole panel. */
+ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile, int rows) {
+    register_tile tile = {a_tile->row, 0, rows, FIP_NR_VECTORS, LANES};
+    vec sums[FIP_MR * FIP_NR_VECTORS];
+    FOR_EACH_VECTOR (tile)
+        sums[i * FIP_NR_VECTORS + j] = a_tile->offsets[i] + vec_load(panel->b + j * LANES);
+    prefetch_outputs(panel, tile.row, rows);
+    const element *a = a_tile->data, *b = panel->b + FIP_HEADER_ROWS * FIP_NR;
+    const char *prefetch = panel->prefetch;
+    int64_t rest = panel->k, step = panel->prefetch_step;
+    for (; rest >= FIP_GROUP; rest -= FIP_GROUP, a += FIP_MR * FIP_GROUP - LANES) {
+#pragma GCC unroll 1
+        for (const element *end = a + LANES; a < end; a++, b += 3 * FIP_NR) {
+            three_steps(sums, rows, a, b);
+            UNROLL
+            for (int p = 0; p < PREFETCHES; p++, prefetch += step)
+                __builtin_prefetch(prefetch, 0, 2);
+        }
+    }
+    panel->prefetch = prefetch;
+    for (; rest > 0; rest--, a++, b += FIP_NR) {
+        vec b_row[FIP_NR_VECTORS];
+        load_row(b_row, b);
+        UNROLL
+        for (int64_t i = 0; i < rows; i++)
+            plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP], b_row);
+    }
+    FOR_EACH_VECTOR (tile) {
+        vec *sum = &sums[i * FIP_NR_VECTORS + j];
+        *sum = *sum * vec_load(panel->b + FIP_NR + j * LANES) * a_tile->scales[i];
+    }
+    store_tile(panel->c, panel->c_stride, panel->accumulate, panel->epilogue, tile, sums);
+}
+
+typedef void micro_kernel_function(struct panel *panel, const struct a_tile *tile);
+
+#define DEFINE_KERNEL(rows)                                                     \
+    static void kernel_##rows(struct panel *panel, const struct a_tile *tile) { \
+        micro_kernel(panel, tile, rows);                                        \
+    }
+#define LIST_KERNEL(rows) kernel_##rows,
+#if VECTOR_BYTES == 64
+#define EACH_KERNEL(f) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8)
+#else
+#define EACH_KERNEL(f) f(1) f(2) f(3) f(4)
+#endif
+
+EACH_KERNEL(DEFINE_KERNEL)
+static micro_kernel_function *const kernels[FIP_MR] = {EACH_KERNEL(LIST_KERNEL)};
+
+/* The exceptions. */
+
+/* One row by plain steps alone, in which an infinity stays one. */
+static void plain_row(vec sums[FIP_NR_VECTORS], const struct panel *panel, const element *a,
+                      element scale) {
+    for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {
+        const element *b = panel->b + j * LANES;
+        vec sum = {0};
+        for (int64_t k = 0; k < panel->k; k++)
+            sum =
+                vec_fma(vec_splat(a[k / FIP_GROUP * FIP_MR * FIP_GROUP + k % FIP_GROUP]),
+                        vec_load(b + (FIP_HEADER_ROWS + fip_row_place(k, panel->k)) * FIP_NR), sum);
+        sums[j] = sum * vec_load(b + FIP_NR) * scale;
+    }
+}
+
+/* Goes through a buffer: for a narrow last panel, and for values that cannot be scaled. */
+static void multiply_buffered(const struct panel *panel, const struct a_tile *tile,
+                              bool is_finite) {
+    vec buffer[FIP_MR][FIP_NR_VECTORS];
+    struct a_tile first = *tile;
+    first.row = 0;
+    kernels[tile->rows - 1](&(struct panel){panel->b, panel->k, FIP_NR, (element *)buffer, FIP_NR,
+                                            .prefetch = panel->prefetch},
+                            &first);
+    for (int64_t i = 0; i < tile->rows; i++) {
+        if (!is_finite || tile->unscaled >> i & 1)
+            plain_row(buffer[i], panel, tile->data + i * FIP_GROUP, tile->scales[i]);
+        for (int64_t column = 0; column < panel->columns; column += LANES) {
+            register_tile place = {tile->row + i, column, 1, 1,
+                                   smaller(panel->columns - column, LANES)};
+            store_tile(panel->c, panel->c_stride, panel->accumulate, panel->epilogue, place,
+                       &buffer[i][column / LANES]);
+        }
+    }
+}
+
+/* The loops around it. */
+
+static void multiply_panel(struct panel *panel, const struct a_tile *tiles, int64_t count) {
+    /* Packing marks a panel with a weight that is not finite by a NaN in its header. */
+    bool is_finite = !isnan(panel->b[0]);
+    for (const struct a_tile *tile = tiles; tile < tiles + count; tile++) {
+        if (is_finite && !tile->unscaled && panel->columns == FIP_NR)
+            kernels[tile->rows - 1](panel, tile);
+        else
+            multiply_buffered(panel, tile, is_finite);
+    }
+}
+
+static void multiply_block(const struct fip_gemm *block, const struct a_tile *tiles, int64_t count,
+                           range k) {
+    const fip_layout *layout = &block->layout;
+    int64_t number = k.first / layout->kc, first = block->columns.first / FIP_NR;
+    int64_t n = length_of(block->columns), size = fip_panel_elements(length_of(k));
+    bool is_last = k.last == block->k.last;
+    struct epilogue epilogue;
+    struct panel panel = {
+        .b = block->packed + fip_panel_offset(*layout, number, first),
+        .k = length_of(k),
+        .c_stride = block->c_stride,
+        .accumulate = k.first > block->k.first,
+        .epilogue = is_last && block->epilogue ? &epilogue : NULL,
+        .prefetch_step = smaller(divide_up(3 * FIP_NR * ELEMENT_BYTES, count * PREFETCHES), 64)};
+    for (int64_t column = 0; column < n; column += FIP_NR, panel.b += size) {
+        panel.columns = smaller(n - column, FIP_NR);
+        panel.c = block->c + column;
+        panel.prefetch = (const char *)(panel.b + size);
+        if (column + FIP_NR >= n && !is_last)
+            panel.prefetch =
+                (const char *)(block->packed + fip_panel_offset(*layout, number + 1, first));
+        if (panel.epilogue)
+            epilogue = epilogue_at(*block->epilogue, 0, column);
+        multiply_panel(&panel, tiles, count);
+        if (panel.epilogue && epilogue.args->has_tail)
+            epilogue_tail(&epilogue, panel.c, panel.c_stride, block->m, panel.columns);
+    }
+}
+
+void fip_gemm(const struct fip_gemm *block) {
+    struct a_tile tiles[FIP_MC / FIP_MR];
+    int64_t count = divide_up(block->m, FIP_MR);
+    /* The tiles differ by one row at most, as a short one would wait for its own sums. */
+    for (int64_t i = 0, row = 0; i < count; row += tiles[i++].rows) {
+        tiles[i].row = row;
+        tiles[i].rows = divide_up(block->m - row, count - i);
+    }
+    for (range k = {0, block->k.first}; k.last < block->k.last;) {
+        k = next_block(k, block->layout.kc, block->k);
+        for (int64_t i = 0; i < count; i++)
+            pack_a(&tiles[i], block->scratch + i * FIP_MR * block->layout.kc, block, k);
+        multiply_block(block, tiles, count, k);
+    }
+}
+
+double fip_gemm_ns(int64_t m, int64_t n, int64_t k) {
+    const double step_ns = 0.1, a_vector_ns = 1.5, b_vector_ns = 0.3, call_ns = 100;
+    double vectors = (double)divide_up(n, LANES), rows = (double)larger(m, 2 * FIP_MR);
+    return (double)k *
+               (vectors * (rows * step_ns + b_vector_ns) + (double)m * a_vector_ns / LANES) +
+           call_ns;
+}
+
+static bool has_separate_adders(void) {
+#if defined __x86_64__ && defined __FMA__
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
+bool uses_fip(int algorithm, int64_t k, int64_t n) {
+    enum { MIN_K = 96, MIN_N = 96 }; /* below these, scaling costs what the kernel saves */
+    if (algorithm == GEMM_PLAIN || k == 0 || n == 0 || n > FIP_MAX_N)
+        return false;
+    return algorithm == GEMM_FIP || (has_separate_adders() && k >= MIN_K && n >= MIN_N);
+}

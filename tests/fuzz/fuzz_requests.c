@@ -121,7 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
 #define WEIGHT "{dtype: float32, shape: [16, 16, 3, 3], region: 1, offset: 0}"
 #define CONV(id) "[0, " #id ", conv, [{x: " IMAGE ", weight: w}, {store: y}]]"
 #define PAD "[0, 1, pad, [{x: " SMALL ", pads: 1}]]"
-#define FIVE(request) struct request request request request request
+#define FIVE(request) request request request request request
 
 static const char *const conversations[] = {
     "[0, 1, ping, []] [0, 2, info, [{}]] [0, 3, stats, [{}, {}]] [2, news, [1]] [0, 4, other, []]",

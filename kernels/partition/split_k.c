@@ -2,7 +2,7 @@
 
 /* The splits' partial results lie one after the other in the workspace. If there are more than
  * FAN_IN splits, a phase first merges each FAN_IN of them into their first. */
-enum { FAN_IN = 4096, MERGE_ITEM_NS = 8000, MODEL_MIN_ITEM_NS = 3000 };
+enum { FAN_IN = 4096, MERGE_ITEM_NS = 8000 };
 _Static_assert(MAX_SPLITS <= FAN_IN * FAN_IN, "two levels of merging are enough");
 
 static extents row_major_strides(const extents *shape) {
@@ -190,9 +190,8 @@ void plan_split_k(struct split_k *split_k, op_plan *plan, const partition_spec *
     *split_k = (struct split_k){spec, .partition.k = grid->k,
                                 .result_bytes = (int64_t)td_dtype_size(plan->results[0].dtype)};
     partition_spec tuned = *grid;
-    /* Within a model the threads are awake, so even short items are worth sharing. */
-    if (plan->in_model && tuned.min_item_ns <= 0)
-        tuned.min_item_ns = MODEL_MIN_ITEM_NS;
+    if (tuned.min_item_ns <= 0)
+        tuned.min_item_ns = min_item_ns(plan);
     if (plan->batch_invariant && !tuned.splits)
         tuned.splits = batch_invariant_splits(split_k, tuned);
 

@@ -67,6 +67,11 @@ struct split_k {
     int64_t result_bytes; /* of one output */
 };
 
+/* For partition_spec. Within a model the threads are awake, so short items are worth sharing. */
+static inline double min_item_ns(const op_plan *plan) {
+    return plan->in_model ? 3000 : 0;
+}
+
 /* Comes after the result's shape, which is not empty, and after a phase that packs weights. It adds
  * up to three phases, and sets the workspace's size and the groups for streaming. */
 void plan_split_k(struct split_k *split_k, op_plan *plan, const partition_spec *grid,

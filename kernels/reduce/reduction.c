@@ -1,41 +1,224 @@
 #include "kernels/reduce/reduction.h"
 
-#include "kernels/geometry/broadcast.h"
+enum {
+    MAX_WIDTH = 8192 / ELEMENT_BYTES, /* of the totals, which stay in the first-level cache */
+    MIN_WIDTH = 4 * LANES,
+    MAX_ROW = 128 * LANES, /* a longer row is part of K */
+    MAX_ROW_AFTER_K = 8 * LANES,
+    BLOCK_STEPS = 128, /* are taken one after another; blocks are then merged pairwise */
+};
 
-/* Parts are as short as gives every thread work, but long enough to be worth storing. Their limit
- * bounds both an item's time and the rounding of a sum. */
-enum { ENOUGH_ITEMS = 32, FEWEST_TERMS = 16, MOST_TERMS = 256 };
-
-reduction reduction_of(const td_tensor *input, const td_tensor *result) {
-    reduction sums = {.iterator = broadcast_iterator(input, input, result),
-                      .strips = iterator_start(),
-                      .terms = iterator_start()};
-    sums.span = iterator_block_within(&sums.iterator, SPAN_CELLS);
-    const iterator_axis *cut = &sums.iterator.axes[sums.span.axis];
-    iterator_axis spans = {divide_up(cut->length, sums.span.steps),
-                           {sums.span.steps * sums.span.step_elements, sums.span.steps}};
-
-    /* Strips follow the result's order. Terms have their shorter spans last. */
-    if (!is_summed(cut))
-        iterator_extend(&sums.strips, spans);
-    for (int i = sums.span.axis + 1; i < sums.iterator.rank; i++) {
-        const iterator_axis *axis = &sums.iterator.axes[i];
-        iterator_extend(is_summed(axis) ? &sums.terms : &sums.strips,
-                        (iterator_axis){axis->length, {axis->strides[0]}});
-    }
-    if (is_summed(cut))
-        iterator_extend(&sums.terms, spans);
-
-    sums.strip_count = iterator_count(&sums.strips);
-    sums.term_count = iterator_count(&sums.terms);
-    sums.part_terms =
-        clamp(sums.strip_count * sums.term_count / ENOUGH_ITEMS, FEWEST_TERMS, MOST_TERMS);
-    sums.parts = divide_up(sums.term_count, sums.part_terms);
-    sums.part_terms = divide_up(sums.term_count, sums.parts);
-    return sums;
+/* The room for some totals in scratch, which ends on a whole vector. */
+static int64_t padded(int64_t count) {
+    return (count + LANES + LANES - 1) & -LANES;
 }
 
-int64_t strip_start(const reduction *sums, int64_t strip) {
-    return iterator_seek(&sums->iterator, iterator_seek(&sums->strips, strip).offsets[0])
-        .offsets[1];
+static void merge_totals(reducer kind, element *totals, const element *others, int64_t count) {
+    accumulate_columns(merger_of(kind), totals, &(struct strided_rows){others, 1, count, 0});
+}
+
+static void reduce_block(const struct reduction *reduction, element *totals, const element *x,
+                         int64_t width, range k) {
+    const iterator_axis *axis = &reduction->k.axes[0];
+    int shift = reduction->widening;
+    int64_t stride = axis->strides[0];
+    clear_totals(reduction->kind, totals, width << shift);
+    iterator_position at = iterator_seek(&reduction->k, k.first);
+    for (int64_t left = length_of(k), steps; left > 0; left -= steps) {
+        steps = smaller(left, axis->length - at.index[0]);
+        int64_t wide_steps = steps >> shift, rest = steps - (wide_steps << shift);
+        struct strided_rows rows = {x + at.offsets[0], wide_steps, width << shift,
+                                    stride * (INT64_C(1) << shift)};
+        accumulate_columns(reduction->kind, totals, &rows);
+        if (rest > 0) {
+            rows = (struct strided_rows){rows.first + wide_steps * rows.stride, 1, rest * width, 0};
+            accumulate_columns(reduction->kind, totals, &rows);
+        }
+        iterator_advance(&reduction->k, &at, 0, steps);
+    }
+}
+
+/* Each level of the recursion takes the scratch that follows `totals`. */
+static void reduce_pairwise(const struct reduction *reduction, element *totals, const element *x,
+                            int64_t width, range k) {
+    int64_t block = (int64_t)BLOCK_STEPS << reduction->widening;
+    if (length_of(k) <= block) {
+        reduce_block(reduction, totals, x, width, k);
+        return;
+    }
+    int64_t middle = k.first + round_up(length_of(k) / 2, block);
+    element *others = totals + padded(width << reduction->widening);
+    reduce_pairwise(reduction, totals, x, width, (range){k.first, middle});
+    reduce_pairwise(reduction, others, x, width, (range){middle, k.last});
+    merge_totals(reduction->kind, totals, others, width << reduction->widening);
+}
+
+/* Returns the totals of some columns, in scratch. */
+static const element *reduce_columns(const struct reduction *reduction, const element *x,
+                                     int64_t columns, const struct work_item *item) {
+    element *totals = item->scratch;
+    struct strided_rows rows = {x, columns, reduction->row, reduction->column_stride};
+    if (reduction->row > 1 && reduction->k.rank == 0) {
+        reduce_rows(reduction->kind, totals, &rows);
+        return totals;
+    }
+    int64_t width = columns * reduction->row, wide = width << reduction->widening;
+    reduce_pairwise(reduction, totals, x, width, item->k);
+    if (width == 1) {
+        rows.length = wide;
+    } else {
+        for (int64_t half = wide / 2; half >= width; half /= 2)
+            merge_totals(reduction->kind, totals, totals + half, half);
+    }
+    if (rows.length == 1)
+        return totals;
+    rows.first = totals;
+    reduce_rows(merger_of(reduction->kind), totals + padded(wide), &rows);
+    return totals + padded(wide);
+}
+
+static void run_reduction(const void *state, const struct work_item *item) {
+    const struct reduction *reduction = state;
+    int64_t columns = length_of(item->box.columns);
+    const element *x = item->inputs[0];
+    iterator_position at = iterator_seek(&reduction->outer, item->box.images.first);
+    for (int64_t i = 0; i < length_of(item->box.images); i++) {
+        int64_t start = at.offsets[0] + item->box.columns.first * reduction->column_stride;
+        const element *totals = reduce_columns(reduction, start ? x + start : x, columns, item);
+        struct reduced_run run = {item->output + i * reduction->columns, totals,
+                                  item->offset + i * reduction->columns, columns, item->inputs};
+        if (item->is_final)
+            reduction->finish(state, &run);
+        else
+            memcpy(run.output, totals, (size_t)columns * ELEMENT_BYTES);
+        iterator_advance(&reduction->outer, &at, 0, 1);
+    }
+}
+
+static void merge_splits(const void *state, void *to, const struct partials *partials) {
+    reducer kind = merger_of(((const struct reduction *)state)->kind);
+    element totals[MIN_WIDTH + LANES];
+    for (int64_t i = 0; i < partials->count; i += MIN_WIDTH) {
+        struct strided_rows rows = {(const element *)partials->first + i, partials->splits,
+                                    smaller(partials->count - i, MIN_WIDTH), partials->stride};
+        clear_totals(kind, totals, rows.length);
+        accumulate_columns(kind, totals, &rows);
+        memcpy((element *)to + i, totals, (size_t)rows.length * ELEMENT_BYTES);
+    }
+}
+
+static void finish_splits(const void *state, const struct work_item *item) {
+    const struct reduction *reduction = state;
+    bool is_custom = reduction->split_k.spec.merge == merge_splits;
+    reduction->finish(state,
+                      &(struct reduced_run){item->output, is_custom ? item->partials : item->output,
+                                            item->offset, box_volume(&item->box), item->inputs});
+}
+
+static double reduction_ns(const void *state, const extents *size, int64_t k) {
+    const struct reduction *reduction = state;
+    double columns = (double)size->columns, steps = (double)k;
+    double bytes = columns * (double)reduction->row * ELEMENT_BYTES;
+    /* A step that is not next to the one before it starts with a wait for memory. */
+    double step_ns = 0.02 * bytes + (reduction->widening ? 0 : 3);
+    double runs = 1 + steps / (double)reduction->k.axes[0].length;
+    double output_ns = reduction->row > 1 ? 2 : 0.03 * ELEMENT_BYTES;
+    return 100 + (double)size->images * (steps * step_ns + 20 * runs + columns * output_ns);
+}
+
+static iterator_axis pop_innermost(struct iterator *iterator) {
+    struct iterator rest = iterator_start();
+    for (int i = 1; i < iterator->rank; i++)
+        iterator_extend(&rest, iterator->axes[i]);
+    iterator_axis innermost = iterator->axes[0];
+    *iterator = rest;
+    return innermost;
+}
+
+/* Sorts the axes into `outer` and `k`. False if neither starts with a contiguous one. */
+static bool sort_axes(struct reduction *reduction, const op_plan *plan, axis_set reduced) {
+    const view *x = &plan->inputs[0];
+    int order[TD_MAX_RANK];
+    input_axis_order(plan, order);
+    reduction->outer = reduction->k = iterator_start();
+    for (int i = x->tensor.rank - 1; i >= 0; i--)
+        iterator_extend(reduced >> order[i] & 1 ? &reduction->k : &reduction->outer,
+                        (iterator_axis){x->tensor.shape[order[i]], {x->strides[order[i]]}});
+    return reduction->k.axes[0].strides[0] == 1 || reduction->outer.axes[0].strides[0] == 1;
+}
+
+/* Takes `row` out of K and `columns` out of `outer`, where the kernels can use them. */
+static void choose_inner_axes(struct reduction *reduction) {
+    const iterator_axis reduced = reduction->k.axes[0], kept = reduction->outer.axes[0];
+    reduction->row = reduction->columns = 1;
+    if (reduced.strides[0] == 1) {
+        bool is_short = reduction->k.rank == 1 ? reduced.length <= MAX_ROW
+                                               : reduced.length <= MAX_ROW_AFTER_K &&
+                                                     kept.strides[0] == reduced.length;
+        if (!is_short)
+            return;
+        reduction->row = pop_innermost(&reduction->k).length;
+    }
+    pop_innermost(&reduction->outer);
+    reduction->columns = kept.length;
+    reduction->column_stride = kept.strides[0];
+}
+
+static int choose_widening(const struct reduction *reduction) {
+    const iterator_axis *axis = &reduction->k.axes[0];
+    int64_t width = reduction->columns * reduction->row;
+    if (axis->strides[0] != width || width >= MIN_WIDTH)
+        return 0;
+    int shift = 0;
+    while ((width << shift) < MIN_WIDTH || (width << shift) % LANES != 0)
+        shift++;
+    return width == 1 || axis->length >> shift >= 2 ? shift : 0;
+}
+
+static void plan_geometry(struct reduction *reduction, op_plan *plan, axis_set reduced) {
+    view *x = &plan->inputs[0];
+    int64_t outputs = td_tensor_count(&plan->results[0]);
+    reduction->set_size = td_tensor_count(&x->tensor) / outputs;
+    if (reduction->set_size == 0) {
+        *x = view_row_major(&x->tensor);
+        reduction->outer = reduction->k = iterator_start();
+        reduction->columns = outputs;
+        reduction->row = 1;
+        return;
+    }
+    if (!plan->in_model || !sort_axes(reduction, plan, reduced)) {
+        *x = view_row_major(&x->tensor);
+        sort_axes(reduction, plan, reduced);
+    }
+    choose_inner_axes(reduction);
+    reduction->widening = choose_widening(reduction);
+}
+
+void plan_reduction(struct reduction *reduction, op_plan *plan, axis_set reduced, reducer kind,
+                    finish_function *finish) {
+    if (td_tensor_count(&plan->results[0]) == 0)
+        return;
+    reduction->kind = kind;
+    reduction->finish = finish;
+    plan_geometry(reduction, plan, reduced);
+    bool has_k = reduction->k.rank > 0;
+    partition_spec grid = {
+        .shape = {{iterator_count(&reduction->outer), 1, 1, 1, reduction->columns}},
+        .max.columns = MAX_WIDTH / (has_k ? reduction->row : 1),
+        .align.columns = reduction->widening   ? reduction->columns
+                         : reduction->row == 1 ? MIN_WIDTH
+                         : has_k               ? 1
+                                               : LANES,
+        .k = reduction->set_size / reduction->row,
+        .k_align = INT64_C(1) << reduction->widening,
+        .cost = reduction_ns,
+    };
+    split_k_spec spec = {run_reduction, finish_splits, merge_splits, ELEMENT_BYTES};
+#ifdef ELEMENT_IS_FLOAT
+    /* The default merge adds in double precision. */
+    if (merger_of(kind) == REDUCE_SUM)
+        spec.merge = NULL;
+#endif
+    plan_split_k(&reduction->split_k, plan, &grid, spec);
+    plan->flops = (double)td_tensor_count(&plan->inputs[0].tensor);
 }

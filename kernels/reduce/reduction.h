@@ -1,34 +1,37 @@
-/* How to sum a tensor over the axes along which a smaller one broadcasts, reading it in long runs
- * whichever those axes are.
+/* Reduces input 0 over any set of its axes, reading it in long runs whichever those are.
  *
- * A span is a run of the input: some inner axes whole, and some steps along the next. The result is
- * cut into strips. Each is made by adding up its spans, called terms, element by element, and then
- * folding the summed axes that lie within a span. Many terms are split into parts. */
+ * The input is taken as [outer][K][columns][row], though `outer` and K may each be several axes,
+ * and interleaved. K and `row` are reduced, and either may be 1. K is reduced first, with vectors
+ * across the rest, and pairwise in blocks, so that the error of a sum does not grow with it. */
 #pragma once
 
-#include "kernels/geometry/iterator.h"
+#include "kernels/partition/split_k.h"
+#include "kernels/reduce/accumulate.h"
+#include "kernels/reduce/layout.h"
 
-enum { SPAN_CELLS = 4096 };
+/* Consecutive elements of the result, from number `offset` on. `output` may be `totals`. */
+struct reduced_run {
+    element *output;
+    const element *totals;
+    int64_t offset, count;
+    const void *const *inputs;
+};
 
-typedef struct {
-    struct iterator iterator; /* over the input; operand 1 is the result */
-    iterator_block span;
-    /* Operand 0 is a span's offset in the input, and operand 1 its first step along span.axis. */
-    struct iterator strips, terms;
-    int64_t strip_count, term_count, part_terms, parts;
-} reduction;
+/* Turns totals into results. It touches nothing past the end of either. */
+typedef void finish_function(const void *state, const struct reduced_run *run);
 
-/* The input is not empty. */
-reduction reduction_of(const td_tensor *input, const td_tensor *result);
+/* The first member of the operator's state. */
+struct reduction {
+    struct split_k split_k;
+    reducer kind;
+    finish_function *finish;
+    struct iterator outer, k;
+    int64_t columns, column_stride, row;
+    /* Where a step of K is narrower than a few vectors, 2^widening steps are read as one. */
+    int widening;
+    int64_t set_size; /* the elements behind each output */
+};
 
-static inline bool is_summed(const iterator_axis *axis) {
-    return axis->strides[1] == 0;
-}
-
-/* The steps in a span that starts at step `first`. */
-static inline int64_t span_steps(const reduction *sums, int64_t first) {
-    return smaller(sums->span.steps, sums->iterator.axes[sums->span.axis].length - first);
-}
-
-/* A strip's first cell in the result. */
-int64_t strip_start(const reduction *sums, int64_t strip);
+/* Comes after the result's shape. The result is written in the order of input_axis_order. */
+void plan_reduction(struct reduction *reduction, op_plan *plan, axis_set reduced, reducer kind,
+                    finish_function *finish) PER_VARIANT(plan_reduction);

@@ -1,8 +1,19 @@
 # A naive reference must round as it is written, on Arm too.
 add_compile_options(-ffp-contract=off)
 
-add_library(tensord_test_kernels STATIC bounded_work.c calls.c guarded.c harness.c layouts.c runner.c tensors.c windows.c)
+add_library(tensord_test_kernels STATIC batch_invariance.c bounded_work.c calls.c guarded.c harness.c
+                                        layouts.c runner.c tensors.c windows.c)
 target_link_libraries(tensord_test_kernels PUBLIC tensord_graph tensord_testing)
+
+# See bounded_work.c.
+if(CMAKE_CROSSCOMPILING OR CMAKE_C_FLAGS MATCHES "sanitize=thread")
+  set(slowdown 0)
+elseif(CMAKE_C_FLAGS MATCHES "sanitize|coverage" OR CMAKE_BUILD_TYPE STREQUAL Debug OR TENSORD_LOWER_AVX512)
+  set(slowdown 40)
+else()
+  set(slowdown 1)
+endif()
+set_source_files_properties(bounded_work.c PROPERTIES COMPILE_DEFINITIONS ITEM_SLOWDOWN=${slowdown})
 
 # Naive statements of what several operators' tests share.
 file(GLOB references CONFIGURE_DEPENDS reference_*.c)

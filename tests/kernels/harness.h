@@ -20,9 +20,13 @@ void expect_results(call made, td_tensor first, td_tensor second, double toleran
 
 void expect_refusal(call made, td_code code, const char *part_of_message);
 
-/* For a call on shape_only tensors of any size: items are short, spans fit, and the arena has at
- * most `arena_bytes`. */
+/* For a call on shape_only tensors of any size: spans fit, the arena has at most `arena_bytes`, and
+ * items are short. The first, a middle and the last item of each phase are run, on zeros. */
 void expect_bounded_work(call made, size_t arena_bytes);
+
+/* Requires that each sample of the first argument, as NCHW and as NHWC, gives the same bits alone
+ * as in its batch, in a model that asks for that. */
+void expect_batch_invariant(call made);
 
 /* Requires that <forward(x), grad> = <x, backward(grad)>, which makes `backward` the gradient of a
  * linear `forward`. */

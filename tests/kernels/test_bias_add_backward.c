@@ -38,11 +38,11 @@ TEST(matches_the_reference) {
     }
 }
 
-TEST(spans_and_parts_at_their_edges) {
-    for (int64_t span = 4095; span <= 4097; span++) {
-        for (int64_t terms = 15; terms <= 17; terms++) {
-            expect_sums(SHAPE(terms, span), SHAPE(span));
-            expect_sums(SHAPE(terms, 2, span), SHAPE(2, 1));
+TEST(blocks_and_splits_at_their_edges) {
+    for (int64_t width = 4095; width <= 4097; width++) {
+        for (int64_t steps = 15; steps <= 17; steps++) {
+            expect_sums(SHAPE(steps, width), SHAPE(width));
+            expect_sums(SHAPE(steps, 2, width), SHAPE(2, 1));
         }
     }
     for (int64_t row = 32; row <= 512; row *= 2) {
@@ -100,7 +100,7 @@ TEST(work_is_bounded) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_the_reference),
-        cmocka_unit_test(spans_and_parts_at_their_edges),
+        cmocka_unit_test(blocks_and_splits_at_their_edges),
         cmocka_unit_test(is_the_gradient_of_bias_add),
         cmocka_unit_test(a_bias_of_lower_rank),
         cmocka_unit_test(long_sums_do_not_stall),

@@ -1,4 +1,4 @@
-/* softmax, cross_entropy and its gradient. */
+/* softmax, log_softmax, cross_entropy and its gradient. */
 #include "tests/kernels/harness.h"
 #include "tests/kernels/reference_broadcast.h"
 
@@ -31,9 +31,12 @@ static td_tensor naive_log_softmax(td_tensor x, int axis) {
 
 static void expect_softmax(td_tensor x, int axis) {
     td_tensor logs = naive_log_softmax(x, axis), y = zeros(x.dtype, shape_of(x));
+    bool takes_log = random_chance(0.3);
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-        set_cell(y, i, exp(cell(logs, i)));
-    expect_result(softmax(x, random_chance(0.5) ? axis : axis - x.rank), y, CLOSE);
+        set_cell(y, i, takes_log ? cell(logs, i) : exp(cell(logs, i)));
+    call made = softmax(x, random_chance(0.5) ? axis : axis - x.rank);
+    made.op = takes_log ? "log_softmax" : "softmax";
+    expect_result(random_chance(0.5) ? in_model(made) : made, y, CLOSE);
     free_tensors();
 }
 
@@ -76,13 +79,14 @@ TEST(softmax_matches_the_reference) {
     }
 }
 
-/* Such lines are summarized first. A wide spread keeps the results well above the tolerance. */
+/* Such lines are summarised first. A wide spread keeps the results well above the tolerance. */
 TEST(lines_longer_than_a_block) {
     for (int64_t extra = 0; extra <= 1; extra++) {
         expect_softmax(random_logits(TD_FLOAT32, SHAPE(2, 131072 + extra), 5000), 1);
         expect_softmax(random_logits(TD_FLOAT64, SHAPE(2048 + extra, 33), 3), 0);
     }
     expect_softmax(random_logits(TD_FLOAT64, SHAPE(2, 30000, 3), 3), 1);
+    expect_softmax(random_logits(TD_FLOAT32, SHAPE(2, 5000, 3), 3), 1);
     td_tensor masked = filled(TD_FLOAT64, SHAPE(140000), -INFINITY);
     set_cell(masked, 70000, -5000);
     expect_softmax(masked, 0);
@@ -120,6 +124,18 @@ TEST(losses_match_the_reference) {
     }
     expect_loss_and_gradient(random_logits(TD_FLOAT64, SHAPE(3, 70000), 3));
     expect_loss_and_gradient(random_logits(TD_FLOAT64, SHAPE(300, 700), 3));
+}
+
+TEST(a_confident_prediction_keeps_its_digits) {
+    for (int margin = 5; margin <= 80; margin += 3) {
+        td_tensor x = tensor_of(TD_FLOAT32, SHAPE(1, 3), VALUES(1, 1 + margin, 1));
+        td_tensor labels = filled(TD_INT64, SHAPE(1), 1);
+        double others = 2 * exp(-margin);
+        double loss = cell(compute(labelled("cross_entropy", x, labels)), 0);
+        double slope = cell(compute(labelled("cross_entropy_backward", x, labels)), 1);
+        assert_true(fabs(loss / log1p(others) - 1) < 1e-6);
+        assert_true(fabs(slope * (1 + others) / others + 1) < 1e-6);
+    }
 }
 
 TEST(the_gradient_matches_finite_differences) {
@@ -183,6 +199,7 @@ int main(void) {
         cmocka_unit_test(small_probabilities_keep_their_digits),
         cmocka_unit_test(a_masked_logit_gives_zero),
         cmocka_unit_test(losses_match_the_reference),
+        cmocka_unit_test(a_confident_prediction_keeps_its_digits),
         cmocka_unit_test(the_gradient_matches_finite_differences),
         cmocka_unit_test(refusals),
         cmocka_unit_test(work_is_bounded),

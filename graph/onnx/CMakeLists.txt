@@ -18,9 +18,8 @@ target_compile_options(tensord_onnx_messages PRIVATE -w)
 target_include_directories(tensord_onnx_messages SYSTEM PUBLIC ${folder})
 target_link_libraries(tensord_onnx_messages PUBLIC PkgConfig::protobuf)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.h)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(tensord_onnx STATIC ${sources})
-set_target_properties(tensord_onnx PROPERTIES LINKER_LANGUAGE C)
 add_dependencies(tensord_onnx generated)
 target_link_libraries(
   tensord_onnx

@@ -1,0 +1,122 @@
+#include "graph/onnx/check.h"
+
+#include "graph/onnx/operators/operator.h"
+
+#include <ctype.h>
+
+/* The letter for tensor number `index`, or 0 if the operator has no such tensor. */
+static char letter_of(const char *signature, size_t index) {
+    size_t length = signature_length(signature);
+    if (index < length)
+        return signature[index];
+    return signature[length] == '*' ? signature[length - 1] : '\0';
+}
+
+static bool expect_dtype(bool fits, size_t index, const char *expected, td_dtype given,
+                         td_error *error) {
+    return fits || td_fail(error, TD_INVALID_ARGUMENT, "input %zu: expected %s, got %s", index,
+                           expected, td_dtype_name(given));
+}
+
+static bool check_input(struct onnx_node *node, size_t index, bool *from_elements,
+                        td_error *error) {
+    const struct symbol *input = node->inputs[index];
+    char letter = letter_of(node->op->inputs, index);
+    if (!input)
+        return !isupper(letter) || td_fail(error, TD_INVALID_ARGUMENT, "it lacks input %zu", index);
+    td_dtype dtype = input->tensor.dtype;
+    *from_elements |= input->from_elements && letter != 'K';
+    switch (toupper(letter)) {
+    case 'T':
+    case 'K':
+        node->dtype = node->dtype ? node->dtype : dtype;
+        return expect_dtype(dtype == node->dtype, index, td_dtype_name(node->dtype), dtype, error);
+    case 'B':
+        return expect_dtype(dtype == TD_BOOL8, index, "bool", dtype, error);
+    case 'I':
+        return expect_dtype(dtype == TD_INT32 || dtype == TD_INT64, index, "int32 or int64", dtype,
+                            error);
+    case 'S':
+        return !input->from_elements ||
+               td_fail(error, TD_UNSUPPORTED,
+                       "input %zu depends on the values of the model's inputs; only constants and "
+                       "what follows from shapes are supported there",
+                       index);
+    case 'A':
+        return true;
+    default:
+        return td_fail(error, TD_INVALID_ARGUMENT, "it has %zu inputs, which is too many",
+                       node->input_count);
+    }
+}
+
+static td_dtype dtype_in_attributes(const struct onnx_node *node) {
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        const onnx_attribute *given = &node->attributes[i];
+        if (given->type == ONNX_DTYPE)
+            return (td_dtype)given->integer;
+    }
+    const onnx_attribute *first = node->attribute_count ? node->attributes : NULL;
+    if (first && first->tensor)
+        return first->tensor->tensor.dtype;
+    return first && (first->type == ONNX_INT || first->type == ONNX_INTS) ? TD_INT64 : TD_FLOAT32;
+}
+
+static td_dtype output_dtype(const struct onnx_node *node, char letter) {
+    switch (letter) {
+    case 'T':
+        return node->dtype;
+    case 'B':
+        return TD_BOOL8;
+    case 'I':
+        return TD_INT64;
+    case 'F':
+        return TD_FLOAT32;
+    case 'D':
+        return dtype_in_attributes(node);
+    default:
+        return 0;
+    }
+}
+
+static bool check_node(struct onnx_node *node, td_error *error) {
+    bool from_elements = false;
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (!check_input(node, i, &from_elements, error))
+            return false;
+    }
+    if (!node->dtype && node->input_count && node->inputs[0])
+        node->dtype = node->inputs[0]->tensor.dtype;
+    if (node->op->dtypes != ANY_DTYPE && !(node->op->dtypes & DTYPE_BIT(node->dtype)))
+        return td_fail(error, TD_UNSUPPORTED, "%s is not supported", td_dtype_name(node->dtype));
+    for (size_t i = 0; i < node->output_count; i++) {
+        struct symbol *output = node->outputs[i];
+        if (!output)
+            continue;
+        output->from_elements = from_elements;
+        if (!(output->tensor.dtype = output_dtype(node, letter_of(node->op->outputs, i))))
+            return td_fail(error, TD_UNSUPPORTED, "its output %zu is not supported", i);
+    }
+    return true;
+}
+
+bool onnx_check(struct loader *loader) {
+    struct model *model = loader->model;
+    for (size_t n = 0; n < model->node_count; n++) {
+        if (!check_node(model->nodes[n], loader->error)) {
+            onnx_blame_node(model->nodes[n], loader->error);
+            return false;
+        }
+    }
+    for (size_t i = 0; i < model->description.output_count; i++) {
+        model_port *port = (model_port *)&model->description.outputs[i];
+        td_dtype dtype = model->outputs[i]->tensor.dtype;
+        if (port->dtype && port->dtype != dtype)
+            return td_fail(loader->error, TD_INVALID_ARGUMENT,
+                           "output %s: it is declared as %s, but the graph gives %s",
+                           quote_name(port->name).string, td_dtype_name(port->dtype),
+                           td_dtype_name(dtype));
+        port->dtype = dtype;
+    }
+    return true;
+}

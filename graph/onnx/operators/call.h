@@ -1,0 +1,65 @@
+/* One node being lowered, and how to read its attributes and settings.
+ *
+ * What fails sets the graph's error, and returns something harmless: an empty list, or axis 0. */
+#pragma once
+
+#include "graph/onnx/nodes.h"
+
+struct call {
+    struct graph *graph;
+    const struct onnx_node *node;
+    struct value **inputs, **outputs; /* as many as the node has */
+};
+
+/* Its items live as long as the graph. */
+typedef struct {
+    size_t count;
+    const int64_t *items;
+} integer_list;
+
+/* Makes room for the inputs, which the caller then fills in. */
+bool call_start(struct call *call, struct graph *graph, const struct onnx_node *node);
+
+bool call_lower(struct call *call);
+
+/* Puts the node's name and operator in front of the message. */
+void onnx_blame_node(const struct onnx_node *node, td_error *error);
+
+/* For `return call_invalid(call, ...)`. */
+#define call_invalid(call, ...) graph_fail((call)->graph, TD_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* Fails if a result would have more axes than a tensor can. */
+bool call_allows_rank(struct call *call, size_t rank);
+
+/* Attributes. A text is given as its place among the choices. */
+int64_t call_integer(const struct call *call, const char *name, int64_t fallback);
+double call_number(const struct call *call, const char *name, double fallback);
+integer_list call_list(const struct call *call, const char *name);
+const char *call_text(const struct call *call, const char *name);
+
+/* The setting that is input number `index`. If that is absent, it is the attribute `name`, as older
+ * opsets have it; and if that is absent too, or `name` is NULL, it is empty. */
+integer_list call_integers(struct call *call, size_t index, const char *name);
+number_list call_numbers(struct call *call, size_t index, const char *name);
+
+/* The same, for a setting of one element. */
+int64_t call_scalar(struct call *call, size_t index, const char *name, int64_t fallback);
+
+/* The same, for a shape or a list like one: an item for each axis, from `least` to 2^40. */
+integers call_shape(struct call *call, size_t index, int64_t least);
+
+/* An axis of a tensor of that rank, where a negative one counts from the end. */
+int call_axis(struct call *call, int64_t axis, int rank);
+
+/* The same for a list, in which no axis may come twice. */
+integers call_axes(struct call *call, integer_list axes, int rank);
+
+/* The element of a float32 or float64 constant that has only one. False for any other value. */
+bool constant_number(const struct value *value, double *number);
+
+/* Packs input 1 for `prepare`, once for each weight, function and pair of parameters. */
+typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters);
+void call_pack(struct call *call, pack_function *pack, pair parameters);
+
+/* The shape that input 1 had in the file, whether or not it has been packed. */
+const td_tensor *call_weight(const struct call *call);

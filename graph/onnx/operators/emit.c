@@ -1,0 +1,169 @@
+#include "graph/onnx/operators/emit.h"
+
+#include <string.h>
+
+integers shape_of(const td_tensor *tensor) {
+    integers shape = {tensor->rank};
+    memcpy(shape.items, tensor->shape, (size_t)tensor->rank * sizeof *shape.items);
+    return shape;
+}
+
+integers axes_between(int first, int last) {
+    integers axes = {0};
+    for (int axis = first; axis < last; axis++)
+        axes.items[axes.count++] = axis;
+    return axes;
+}
+
+static bool same_integers(integers a, integers b) {
+    return a.count == b.count && memcmp(a.items, b.items, (size_t)a.count * sizeof *a.items) == 0;
+}
+
+static node_arg with_list(struct graph *graph, const char *name, const integers *list) {
+    return with_integers(graph, name, list->items, (size_t)list->count);
+}
+
+struct value *emit_constant(struct graph *graph, const struct symbol *symbol) {
+    return symbol && symbol->constant ? graph_constant(graph, &symbol->tensor, symbol->constant)
+                                      : NULL;
+}
+
+struct value *emit_scalar(struct graph *graph, td_dtype dtype, double number) {
+    if (dtype == TD_FLOAT32)
+        return graph_literal(graph, &(td_tensor){TD_FLOAT32, .data = &(float){(float)number}});
+    return emit_cast(graph, graph_literal(graph, &(td_tensor){TD_FLOAT64, .data = &number}), dtype);
+}
+
+/* A long one is left to the plan, which knows what memory it needs before it takes any. */
+struct value *emit_iota(struct graph *graph, int64_t count) {
+    struct value *one = graph_literal(graph, &(td_tensor){TD_INT64, .data = &(int64_t){1}});
+    struct value *ones = emit_expand(graph, one, INTEGERS(count));
+    return graph_op(
+        graph, "cumsum",
+        ARGS(WITH_VALUE("x", ones), WITH_INTEGER("axis", 0), WITH_BOOL("exclusive", true)));
+}
+
+struct value *emit_unary(struct graph *graph, const char *kernel, struct value *x) {
+    return graph_op(graph, kernel, ARGS(WITH_VALUE("x", x)));
+}
+
+struct value *emit_binary(struct graph *graph, const char *kernel, struct value *a,
+                          struct value *b) {
+    return graph_op(graph, kernel, ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b)));
+}
+
+struct value *emit_reduce(struct graph *graph, const char *kernel, struct value *x, integers axes,
+                          bool keepdims) {
+    if (!x)
+        return NULL;
+    /* To the kernels no axes means all, so each element is given an axis of its own. */
+    integers shape = shape_of(&x->tensor);
+    bool alone = axes.count == 0;
+    if (alone) {
+        x = emit_reshape(graph, x, INTEGERS(td_tensor_count(&x->tensor), 1));
+        axes = INTEGERS(1);
+    }
+    struct value *y = graph_op(
+        graph, kernel,
+        ARGS(WITH_VALUE("x", x), with_list(graph, "axes", &axes), WITH_BOOL("keepdims", keepdims)));
+    return alone ? emit_reshape(graph, y, shape) : y;
+}
+
+struct value *emit_cast(struct graph *graph, struct value *x, td_dtype dtype) {
+    if (!x || x->tensor.dtype == dtype)
+        return x;
+    return graph_op(graph, "cast",
+                    ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(dtype)),
+                         WITH_BOOL("truncate", true)));
+}
+
+struct value *emit_for_kernel(struct graph *graph, const char *kernel, struct value *x) {
+    if (!x || x->tensor.dtype == TD_FLOAT32)
+        return x;
+    const operator_row *op = operator_find(td_text_of(kernel));
+    return op && op->builds[graph->isa][x->tensor.dtype] ? x : emit_cast(graph, x, TD_FLOAT64);
+}
+
+static struct value *emit_with_shape(struct graph *graph, const char *kernel, struct value *x,
+                                     integers shape) {
+    if (!x || same_integers(shape_of(&x->tensor), shape))
+        return x;
+    return graph_op(graph, kernel, ARGS(WITH_VALUE("x", x), with_list(graph, "shape", &shape)));
+}
+
+struct value *emit_reshape(struct graph *graph, struct value *x, integers shape) {
+    return emit_with_shape(graph, "reshape", x, shape);
+}
+
+struct value *emit_expand(struct graph *graph, struct value *x, integers shape) {
+    return emit_with_shape(graph, "expand", x, shape);
+}
+
+struct value *emit_permute(struct graph *graph, struct value *x, integers axes) {
+    if (!x || same_integers(axes_between(0, x->tensor.rank), axes))
+        return x;
+    return graph_op(graph, "permute", ARGS(WITH_VALUE("x", x), with_list(graph, "axes", &axes)));
+}
+
+struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t start,
+                         int64_t count, int64_t step) {
+    if (count <= 1)
+        step = 1;
+    if (count == 0)
+        start = 0;
+    if (!x || (start == 0 && step == 1 && count == x->tensor.shape[axis]))
+        return x;
+    int64_t last = start + (count - 1) * step;
+    return graph_op(graph, "slice",
+                    ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis),
+                         WITH_INTEGER("start", step > 0 ? start : last),
+                         WITH_INTEGER("stop", (step > 0 ? last : start) + 1),
+                         WITH_INTEGER("step", step)));
+}
+
+struct value *emit_concat(struct graph *graph, struct value *const *values, size_t count,
+                          int axis) {
+    if (count == 1)
+        return values[0];
+    return graph_op(graph, "concat",
+                    ARGS(WITH_VALUES("tensors", values, count), WITH_INTEGER("axis", axis)));
+}
+
+static int take_last_flag(bool flags[TD_MAX_RANK], int rank) {
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        if (flags[axis]) {
+            flags[axis] = false;
+            return axis;
+        }
+    }
+    return -1;
+}
+
+bool next_plane_axes(bool flags[TD_MAX_RANK], int rank, plane_axes *axes) {
+    int width = take_last_flag(flags, rank), height = take_last_flag(flags, rank);
+    if (width < 0)
+        return false;
+    if (height < 0) {
+        height = width == rank - 1 ? rank - 2 : width;
+        width = rank - 1;
+    }
+    *axes = (plane_axes){height, width, .there = {rank}, .back = {rank}};
+    for (int axis = 0, others = 0; axis < rank; axis++) {
+        int place = axis == width ? rank - 1 : axis == height ? rank - 2 : others++;
+        axes->there.items[place] = axis;
+        axes->back.items[axis] = place;
+    }
+    return true;
+}
+
+struct value *emit_to_planes(struct graph *graph, struct value *x, const plane_axes *axes) {
+    if (x && axes->height < 0)
+        return emit_reshape(graph, x, INTEGERS(1, x->tensor.shape[0]));
+    return emit_permute(graph, x, axes->there);
+}
+
+struct value *emit_from_planes(struct graph *graph, struct value *x, const plane_axes *axes) {
+    if (x && axes->height < 0)
+        return emit_reshape(graph, x, INTEGERS(x->tensor.shape[1]));
+    return emit_permute(graph, x, axes->back);
+}

@@ -1,0 +1,60 @@
+/* Short ways to add the nodes that many operators are made of.
+ *
+ * Each takes a NULL value once the graph has failed, and then returns NULL. Those that would change
+ * nothing return their input. */
+#pragma once
+
+#include "graph/fold.h"
+#include "graph/onnx/nodes.h"
+
+/* clang-format off */
+#define INTEGERS(...) ((integers){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
+/* clang-format on */
+
+integers shape_of(const td_tensor *tensor);
+
+/* The axes from `first` to `last` - 1. */
+integers axes_between(int first, int last);
+
+/* NULL unless the symbol is a constant. Takes NULL too. */
+struct value *emit_constant(struct graph *graph, const struct symbol *symbol);
+
+/* A constant of rank 0. The dtype can hold the number. */
+struct value *emit_scalar(struct graph *graph, td_dtype dtype, double number);
+
+/* The int64 numbers from 0 to `count` - 1. */
+struct value *emit_iota(struct graph *graph, int64_t count);
+
+struct value *emit_unary(struct graph *graph, const char *kernel, struct value *x);
+struct value *emit_binary(struct graph *graph, const char *kernel, struct value *a,
+                          struct value *b);
+struct value *emit_reduce(struct graph *graph, const char *kernel, struct value *x, integers axes,
+                          bool keepdims);
+
+/* As ONNX's Cast. */
+struct value *emit_cast(struct graph *graph, struct value *x, td_dtype dtype);
+
+/* `x` itself if the kernel takes its dtype, and otherwise as float64. */
+struct value *emit_for_kernel(struct graph *graph, const char *kernel, struct value *x);
+
+struct value *emit_reshape(struct graph *graph, struct value *x, integers shape);
+struct value *emit_expand(struct graph *graph, struct value *x, integers shape);
+struct value *emit_permute(struct graph *graph, struct value *x, integers axes);
+
+/* `count` elements of an axis: those at start, start + step, and so on. */
+struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t start,
+                         int64_t count, int64_t step);
+
+struct value *emit_concat(struct graph *graph, struct value *const *values, size_t count, int axis);
+
+/* Spatial kernels work on the last two axes. This is how to make two others the last. */
+typedef struct {
+    int height, width; /* the axes of the original; `height` is -1 if that has only one */
+    integers there, back;
+} plane_axes;
+
+/* Takes one or two axes that have their flag set, and clears it. False if there are none left. */
+bool next_plane_axes(bool flags[TD_MAX_RANK], int rank, plane_axes *axes);
+
+struct value *emit_to_planes(struct graph *graph, struct value *x, const plane_axes *axes);
+struct value *emit_from_planes(struct graph *graph, struct value *x, const plane_axes *axes);

@@ -1,0 +1,120 @@
+/* Matrix products. A constant float32 matrix on the right is packed at the load. */
+#include "graph/onnx/operators/table.h"
+
+static struct value *pack_matrix(struct graph *graph, struct value *b, pair transposed) {
+    return graph_op(graph, "pack_matrix",
+                    ARGS(WITH_VALUE("b", b), WITH_BOOL("transpose", transposed.height != 0)));
+}
+
+static bool prepare_product(struct call *call) {
+    const struct value *b = call->inputs[1];
+    if (!b || b->tensor.dtype != TD_FLOAT32 || b->tensor.rank != 2 ||
+        td_tensor_count(&b->tensor) == 0)
+        return false;
+    call_pack(call, pack_matrix, (pair){call_integer(call, "transB", 0) != 0});
+    return true;
+}
+
+static struct value *emit_transpose(struct graph *graph, struct value *x) {
+    int rank = x->tensor.rank;
+    integers axes = axes_between(0, rank);
+    axes.items[rank - 2] = rank - 1;
+    axes.items[rank - 1] = rank - 2;
+    return emit_permute(graph, x, axes);
+}
+
+/* The matrix kernels take floats alone, which would round large integers. */
+static struct value *emit_integer_product(struct call *call, struct value *a, struct value *b) {
+    struct graph *graph = call->graph;
+    if (!a || !b || !call_allows_rank(call, (size_t)larger(a->tensor.rank, b->tensor.rank) + 1))
+        return NULL;
+    integers rows = shape_of(&a->tensor), columns = shape_of(&b->tensor);
+    rows.items[rows.count++] = 1;
+    int64_t *last = &columns.items[columns.count++];
+    last[0] = last[-1];
+    last[-1] = last[-2];
+    last[-2] = 1;
+    struct value *products =
+        emit_binary(graph, "mul", emit_reshape(graph, a, rows), emit_reshape(graph, b, columns));
+    return emit_reduce(graph, "sum", products, INTEGERS(-2), false);
+}
+
+/* Of `a` and input 1, where a vector counts as a row on the left and as a column on the right. */
+static struct value *emit_product(struct call *call, struct value *a, bool transposed,
+                                  struct value *bias) {
+    struct graph *graph = call->graph;
+    if (!a)
+        return NULL;
+    struct value *b = call->inputs[1], *y;
+    const td_tensor *left = &a->tensor, *right = call_weight(call);
+    int k_axis = right->rank - (transposed || right->rank == 1 ? 1 : 2);
+    if (left->rank == 0 || right->rank == 0 || left->shape[left->rank - 1] != right->shape[k_axis])
+        return call_invalid(call, "cannot multiply %s by %s%s", td_shape_phrase(left).string,
+                            transposed ? "the transpose of " : "", td_shape_phrase(right).string);
+    if (left->rank == 1)
+        a = emit_reshape(graph, a, INTEGERS(1, left->shape[0]));
+    if (right->rank == 1)
+        b = emit_reshape(graph, b, INTEGERS(right->shape[0], 1));
+    if (call->node->unpacked)
+        y = graph_op(graph, "linear",
+                     ARGS(WITH_VALUE("x", a), WITH_VALUE("weight", b),
+                          WITH_INTEGER("columns", right->shape[!transposed]),
+                          WITH_VALUE("bias", bias)));
+    else if (DTYPE_BIT(left->dtype) & FLOAT_DTYPES)
+        y = graph_op(graph, "matmul",
+                     ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b),
+                          WITH_BOOL("transpose_b", transposed), WITH_VALUE("bias", bias)));
+    else
+        y = emit_integer_product(call, a, transposed ? emit_transpose(graph, b) : b);
+    if (!y)
+        return NULL;
+    integers shape = shape_of(&y->tensor);
+    if (left->rank == 1)
+        shape.items[shape.count - 2] = shape.items[shape.count - 1];
+    shape.count -= (left->rank == 1) + (right->rank == 1);
+    return emit_reshape(graph, y, shape);
+}
+
+static struct value *lower_matmul(struct call *call) {
+    return emit_product(call, call->inputs[0], false, NULL);
+}
+
+/* Integers are scaled as float64, and the sum is truncated. */
+static struct value *emit_scaled(struct graph *graph, struct value *x, double factor,
+                                 td_dtype dtype) {
+    x = emit_cast(graph, x, dtype);
+    return factor == 1 ? x : emit_binary(graph, "mul", x, emit_scalar(graph, dtype, factor));
+}
+
+static struct value *lower_gemm(struct call *call) {
+    struct graph *graph = call->graph;
+    struct value *a = call->inputs[0], *c = call->inputs[2];
+    const td_tensor *b = call_weight(call);
+    if (b->rank != 2)
+        return call_invalid(call, "B: expected a matrix, got %s", td_shape_phrase(b).string);
+    if (call_integer(call, "transA", 0) && a->tensor.rank >= 2)
+        a = emit_transpose(graph, a);
+    bool transposed = call_integer(call, "transB", 0) != 0;
+    bool is_float = DTYPE_BIT(b->dtype) & FLOAT_DTYPES;
+    double alpha = call_number(call, "alpha", 1), beta = call_number(call, "beta", 1);
+    td_dtype dtype = is_float || (alpha == 1 && beta == 1) ? b->dtype : TD_FLOAT64;
+    c = c && beta != 0 ? emit_scaled(graph, c, beta, dtype) : NULL;
+
+    int64_t columns = b->shape[!transposed];
+    if (c && is_float && alpha == 1 && c->tensor.rank > 0 &&
+        c->tensor.shape[c->tensor.rank - 1] == columns && td_tensor_count(&c->tensor) == columns)
+        return emit_product(call, a, transposed, emit_reshape(graph, c, INTEGERS(columns)));
+    struct value *y = emit_scaled(graph, emit_product(call, a, transposed, NULL), alpha, dtype);
+    if (y && c)
+        y = emit_binary(graph, "add", y, emit_expand(graph, c, shape_of(&y->tensor)));
+    return emit_cast(graph, y, b->dtype);
+}
+
+const struct onnx_operator onnx_gemm_operators[] = {
+    {"MatMul", "TT", "T", NUMBER_DTYPES, lower_matmul, .prepare = prepare_product},
+    {"Gemm", "TTt", "T", NUMBER_DTYPES, lower_gemm, NULL,
+     ATTRIBUTES({"alpha", ONNX_FLOAT}, {"beta", ONNX_FLOAT}, {"transA", ONNX_INT},
+                {"transB", ONNX_INT}),
+     prepare_product},
+    {NULL},
+};

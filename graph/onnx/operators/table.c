@@ -1,0 +1,27 @@
+#include "graph/onnx/operators/table.h"
+
+const struct onnx_operator *const onnx_families[] = {
+    onnx_constant_operators,
+    onnx_conv_operators,
+    onnx_elementwise_operators,
+    onnx_gemm_operators,
+    onnx_index_operators,
+    onnx_norm_operators,
+    onnx_pad_operators,
+    onnx_pool_operators,
+    onnx_reduce_operators,
+    onnx_resize_operators,
+    onnx_shape_operators,
+    onnx_control_operators,
+    NULL,
+};
+
+const struct onnx_operator *onnx_operator_find(const char *name) {
+    for (const struct onnx_operator *const *family = onnx_families; *family; family++) {
+        for (const struct onnx_operator *op = *family; op->name; op++) {
+            if (*op->name == *name && strcmp(op->name, name) == 0)
+                return op;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,20 @@
+/* The ONNX operators that load. */
+#pragma once
+
+#include "graph/onnx/operators/operator.h"
+
+/* Each family's rows end with one that has no name. */
+extern const struct onnx_operator onnx_constant_operators[], onnx_control_operators[],
+    onnx_conv_operators[], onnx_elementwise_operators[], onnx_gemm_operators[],
+    onnx_index_operators[], onnx_norm_operators[], onnx_pad_operators[], onnx_pool_operators[],
+    onnx_reduce_operators[], onnx_resize_operators[], onnx_shape_operators[];
+
+/* All of those, and then NULL. */
+extern const struct onnx_operator *const onnx_families[];
+
+/* The rows that the loader knows. As a node, If gives one of the guards of its two branches. A
+ * merge takes the first guard and a result of each branch, and gives that of the branch taken. */
+extern const struct onnx_operator *const onnx_identity, *const onnx_if, *const onnx_merge;
+
+/* NULL if there is none of that name. */
+const struct onnx_operator *onnx_operator_find(const char *name);

@@ -1,0 +1,53 @@
+/* The sliding window of convolutions, pools and Col2Im, from ONNX's attributes.
+ *
+ * A window always has two axes. With one spatial axis, the tensors are given a height of 1. */
+#pragma once
+
+#include "graph/onnx/operators/operator.h"
+
+typedef enum { PAD_NOTSET, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pad;
+
+/* clang-format off */
+#define WINDOW_ATTRIBUTES                                                                    \
+    {"strides", ONNX_INTS, .per_axis = true}, {"dilations", ONNX_INTS, .per_axis = true},    \
+    {"pads", ONNX_INTS},                                                                     \
+    {"auto_pad", ONNX_STRING, CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")}
+/* clang-format on */
+
+/* Each array is the height, and then the width. */
+struct onnx_window {
+    int rank; /* the spatial axes that the file has: 1 or 2 */
+    auto_pad auto_pad;
+    int64_t kernel[2], stride[2], dilation[2], before[2], after[2];
+};
+
+/* Reads a list with an item of at least `least` for each of `rank` axes. An empty one leaves
+ * `items` as they are. */
+bool window_read_axes(struct call *call, const char *name, integer_list list, int rank,
+                      int64_t least, int64_t items[2]);
+
+/* Reads the attributes, for a kernel that has a length for each spatial axis. */
+bool window_read(struct call *call, integer_list kernel, struct onnx_window *window);
+
+/* The distance from the first element under the kernel to the one after the last. */
+int64_t window_span(const struct onnx_window *window, int axis);
+
+/* Shares a total padding between the two sides of an axis. SAME_UPPER has the odd element after. */
+void window_split_padding(struct onnx_window *window, int axis, int64_t total);
+
+/* Checks that `x` is [N, C] and the spatial axes, and returns it as [N, C, H, W]. */
+struct value *window_input(struct call *call, const struct onnx_window *window, struct value *x);
+
+/* The same, for a window that slides over `x`, and so sets its pads by auto_pad. */
+struct value *window_slide_over(struct call *call, struct onnx_window *window, struct value *x);
+
+/* Takes the height of 1 away again. */
+struct value *window_output(struct graph *graph, const struct onnx_window *window, struct value *y);
+
+#define WITH_PAIR(name, items) WITH_LIST(name, (double)(items)[0], (double)(items)[1])
+
+/* The kernels' arguments but for `kernel`, which some take from their weight. */
+#define WITH_WINDOW(window)                                                           \
+    WITH_PAIR("stride", (window)->stride), WITH_PAIR("dilation", (window)->dilation), \
+        WITH_LIST("pads", (double)(window)->before[0], (double)(window)->after[0],    \
+                  (double)(window)->before[1], (double)(window)->after[1])

@@ -1,0 +1,186 @@
+#include "graph/onnx/weights.h"
+
+#include "graph/onnx/operators/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A folded result may be this many times as large as its inputs, as float32 is beside int8, and
+ * SMALL_BYTES more. A larger one, such as a wide Expand, is cheaper to compute than to hold. */
+enum { GROWTH = 4, SMALL_BYTES = 1 << 20 };
+
+static void resolve_alias(struct symbol **symbol) {
+    if (*symbol && (*symbol)->alias)
+        *symbol = (*symbol)->alias;
+}
+
+static bool same_attribute(const onnx_attribute *a, const onnx_attribute *b) {
+    size_t size = a->type == ONNX_FLOATS ? sizeof(float) : sizeof(int64_t);
+    return a->name == b->name && a->integer == b->integer && a->number == b->number &&
+           a->tensor == b->tensor && a->count == b->count &&
+           (!a->count || memcmp(a->items, b->items, a->count * size) == 0);
+}
+
+/* Whether `earlier` has computed all that `node` would. */
+static bool is_repeat(const struct onnx_node *node, const struct onnx_node *earlier) {
+    bool same = node->op == earlier->op && node->opset == earlier->opset &&
+                node->input_count == earlier->input_count &&
+                node->output_count == earlier->output_count &&
+                node->attribute_count == earlier->attribute_count;
+    for (size_t i = 0; same && i < node->input_count; i++)
+        same = node->inputs[i] == earlier->inputs[i];
+    for (size_t i = 0; same && i < node->output_count; i++)
+        same = !node->outputs[i] || earlier->outputs[i];
+    for (size_t i = 0; same && i < node->attribute_count; i++)
+        same = same_attribute(&node->attributes[i], &earlier->attributes[i]);
+    return same;
+}
+
+/* Layers that share a weight reach it through an Identity each, or a Transpose each. With aliases
+ * in their place they have one symbol, and so one packing. */
+static bool make_aliases(struct onnx_node *node) {
+    struct symbol *first = node->input_count ? node->inputs[0] : NULL;
+    struct symbol *const *same = node->op == onnx_identity ? node->inputs
+                                 : first && first->folded && is_repeat(node, first->folded)
+                                     ? first->folded->outputs
+                                     : NULL;
+    for (size_t i = 0; same && i < node->output_count; i++) {
+        if (node->outputs[i])
+            node->outputs[i]->alias = same[i];
+    }
+    return same;
+}
+
+static void become_constant(struct symbol *symbol, const struct value *value) {
+    symbol->tensor = value->tensor;
+    symbol->tensor.data = NULL;
+    symbol->constant = constant_retain(value->constant);
+}
+
+/* Returns whether the node's outputs have become constants. */
+static bool fold(struct call *call, struct onnx_node *node) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < node->input_count; i++)
+        bytes += call->inputs[i] ? td_tensor_bytes(&call->inputs[i]->tensor) : 0;
+    call->graph->fold_bytes = GROWTH * bytes + SMALL_BYTES;
+    if (!call_lower(call))
+        return false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (node->outputs[i] && !(call->outputs[i] && call->outputs[i]->constant))
+            return false;
+    }
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (node->outputs[i])
+            become_constant(node->outputs[i], call->outputs[i]);
+    }
+    if (node->input_count && node->inputs[0])
+        node->inputs[0]->folded = node;
+    return true;
+}
+
+static bool prepare(struct loader *loader, struct call *call, struct onnx_node *node) {
+    call->graph->fold_bytes = SIZE_MAX;
+    if (!node->op->prepare(call) || graph_failed(call->graph))
+        return true;
+    for (size_t i = 1; i < node->input_count; i++) {
+        if (call->inputs[i] && !call->inputs[i]->constant)
+            return true;
+    }
+    node->unpacked = &node->inputs[1]->tensor;
+    for (size_t i = 1; i < node->input_count; i++) {
+        if (!node->inputs[i] || !node->inputs[i]->constant)
+            continue;
+        node->inputs[i] = call->inputs[i] ? loader_symbol(loader) : NULL;
+        if (call->inputs[i] && !node->inputs[i])
+            return false;
+        if (call->inputs[i])
+            become_constant(node->inputs[i], call->inputs[i]);
+    }
+    return true;
+}
+
+/* Sets `folded` if the model no longer needs the node. */
+static bool fold_node(struct loader *loader, struct graph *graph, struct onnx_node *node,
+                      bool *folded) {
+    bool all_constant = true;
+    for (size_t i = 0; i < node->input_count; i++) {
+        resolve_alias(&node->inputs[i]);
+        all_constant &= !node->inputs[i] || node->inputs[i]->constant;
+    }
+    *folded = make_aliases(node);
+    if (*folded || !(all_constant || node->op->prepare))
+        return true;
+    struct call call;
+    if (call_start(&call, graph, node)) {
+        for (size_t i = 0; i < node->input_count; i++)
+            call.inputs[i] = emit_constant(graph, node->inputs[i]);
+        *folded = all_constant && fold(&call, node);
+        if (!all_constant && !prepare(loader, &call, node))
+            return false;
+    }
+    /* A branch may never be taken. If it is, its error comes again then. */
+    if (node->guard && graph->error.code != TD_OVERLOADED)
+        graph->error = (td_error){TD_OK};
+    if (!graph_failed(graph))
+        return true;
+    *loader->error = graph->error;
+    onnx_blame_node(node, loader->error);
+    return false;
+}
+
+bool onnx_fold_weights(struct loader *loader) {
+    struct model *model = loader->model;
+    struct graph graph;
+    graph_init(&graph, loader->scratch.allocator, loader->isa);
+    graph.origin.in_model = true;
+    size_t kept = 0;
+    bool ok = true;
+    for (size_t n = 0; ok && n < model->node_count; n++) {
+        bool folded = false;
+        ok = !loader_stopped(loader) && fold_node(loader, &graph, model->nodes[n], &folded);
+        if (!folded)
+            model->nodes[kept++] = model->nodes[n];
+    }
+    model->node_count = kept;
+    for (size_t i = 0; i < model->description.output_count; i++)
+        resolve_alias(&model->outputs[i]);
+    graph_destroy(&graph);
+    return ok;
+}
+
+static int compare_constants(const void *a, const void *b) {
+    uintptr_t first = (uintptr_t)(*(struct symbol *const *)a)->constant;
+    uintptr_t second = (uintptr_t)(*(struct symbol *const *)b)->constant;
+    return (first > second) - (first < second);
+}
+
+/* Reshaped weights share a constant, and they share its copy too. */
+bool onnx_own_weights(struct loader *loader) {
+    struct model *model = loader->model;
+    struct symbol **symbols = loader_scratch(loader, model->symbol_count, sizeof(struct symbol *));
+    if (!symbols)
+        return false;
+    size_t count = 0;
+    for (struct symbol *symbol = model->symbols; symbol; symbol = symbol->next) {
+        if (symbol->constant && symbol->constant->borrowed)
+            symbols[count++] = symbol;
+    }
+    qsort(symbols, count, sizeof(struct symbol *), compare_constants);
+    for (size_t first = 0, last = 0; first < count; first = last) {
+        struct constant *borrowed = symbols[first]->constant;
+        while (last < count && symbols[last]->constant == borrowed)
+            last++;
+        if (loader_stopped(loader))
+            return false;
+        struct constant *copy = constant_new(loader->scratch.allocator, borrowed->bytes);
+        if (!copy)
+            return loader_lacks_memory(loader);
+        memcpy(copy->data, borrowed->data, borrowed->bytes);
+        for (size_t i = first; i < last; i++) {
+            constant_release(symbols[i]->constant);
+            symbols[i]->constant = constant_retain(copy);
+        }
+        constant_release(copy);
+    }
+    return true;
+}

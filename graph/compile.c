@@ -20,6 +20,9 @@ struct plan *graph_compile(struct graph *graph, compile_options options) {
         if (!(options.disabled_passes >> i & 1))
             run_pass(graph, passes[i]);
     }
+    /* A pass may leave nodes behind that it added for a pattern which then did not match. */
+    if (!(options.disabled_passes & 1))
+        run_pass(graph, prune_pass);
     return plan_nodes(graph, graph->first, NULL, graph->outputs, graph->output_count,
                       options.streamed);
 }

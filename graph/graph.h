@@ -23,6 +23,7 @@ struct value {
 
     size_t uses;                 /* by nodes and outputs, kept up to date for the passes */
     struct value *replacement;   /* a pass's; see graph/passes/pass.h */
+    struct node *last_reader;    /* with node.earlier_reader, a list that a pass makes */
     struct placement *placement; /* the planner's */
     struct value *next_held;     /* the next input, or the next constant */
 };
@@ -46,7 +47,7 @@ struct node {
     node_origin origin;
     bool is_view, is_reshape; /* a reshape is a view of all elements, in their order */
     int concat_axis;          /* -1 unless it is a concat */
-    struct node *previous, *next;
+    struct node *previous, *next, *earlier_reader;
 };
 
 struct graph {

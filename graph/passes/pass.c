@@ -32,6 +32,24 @@ void replace_value(struct graph *graph, struct value *old, struct value *fresh) 
         graph_remove(graph, old->node);
 }
 
+static void forgive_refusal(struct graph *graph) {
+    if (graph->error.code == TD_INVALID_ARGUMENT || graph->error.code == TD_TOO_LARGE)
+        graph->error.code = TD_OK;
+}
+
+struct value *try_op(struct graph *graph, const char *name, const node_arg *args, size_t count) {
+    if (graph_failed(graph))
+        return NULL;
+    struct value *result = graph_op(graph, name, args, count);
+    forgive_refusal(graph);
+    return result;
+}
+
+void discard_value(struct graph *graph, struct value *value) {
+    if (value && value->node && !node_is_used(value->node))
+        graph_remove(graph, value->node);
+}
+
 /* The argument at this place in the schema, as the node was given it. */
 static node_arg own_arg(const struct node *node, size_t place) {
     const schema *known = operator_schema(node->op);
@@ -74,8 +92,7 @@ struct value *amend_node(struct graph *graph, const struct node *node, const nod
     graph->origin = node->origin;
     struct node *amended = graph_add(graph, node->op, all, total);
     graph->origin = shown;
-    if (graph->error.code == TD_INVALID_ARGUMENT)
-        graph->error.code = TD_OK;
+    forgive_refusal(graph);
     return amended ? amended->results[0] : NULL;
 }
 
@@ -135,9 +152,4 @@ bool read_scalar(const struct value *value, double *number) {
     memcpy(&single, value->tensor.data, sizeof single);
     *number = single;
     return true;
-}
-
-bool is_scalar_near(const struct value *value, double number) {
-    double given;
-    return read_scalar(value, &given) && fabs(given - number) <= 2e-6 * fabs(number);
 }

@@ -23,6 +23,12 @@ void run_pass(struct graph *graph, pass_function *pass);
  * same dtype and shape. Does nothing if `fresh` is NULL. */
 void replace_value(struct graph *graph, struct value *old, struct value *fresh);
 
+/* As graph_op, but returns NULL, and no error, if the operator refuses the arguments. */
+struct value *try_op(struct graph *graph, const char *name, const node_arg *args, size_t count);
+
+/* Removes the nodes behind a new value that has found no use. Takes NULL too. */
+void discard_value(struct graph *graph, struct value *value);
+
 /* Adds a node like `node`, with these arguments in place of its own or beside them. Returns its
  * first result, or NULL, and no error, if the operator refuses them. */
 struct value *amend_node(struct graph *graph, const struct node *node, const node_arg *args,
@@ -51,6 +57,3 @@ double node_number(const struct node *node, const char *name);
 
 /* Whether it is a float32 constant of one element. Takes NULL too. */
 bool read_scalar(const struct value *value, double *number);
-
-/* The same, where that element is `number` to the digits that exporters keep. */
-bool is_scalar_near(const struct value *value, double number);

@@ -1,0 +1,56 @@
+#include "graph/passes/channel_vector.h"
+
+#include "graph/passes/expressions.h"
+
+#include <string.h>
+
+bool read_channel_vector(struct value *operand, const td_tensor *result,
+                         struct channel_vector *vector) {
+    *vector = (struct channel_vector){operand, -1, td_tensor_count(&operand->tensor), 1};
+    for (int axis = 0; axis < operand->tensor.rank; axis++) {
+        if (operand->tensor.shape[axis] == 1)
+            continue;
+        if (vector->axis >= 0)
+            return false;
+        vector->axis = axis + result->rank - operand->tensor.rank;
+    }
+    return true;
+}
+
+bool move_before_view(struct channel_vector *vector, const struct node *node) {
+    if (vector->axis < 0)
+        return true;
+    if (node_is(node, "permute")) {
+        vector->axis = (int)permutation_of(node).items[vector->axis];
+        return true;
+    }
+    /* In row-major order, the source's element changes every `run` elements. */
+    const td_tensor *after = &node->results[0]->tensor, *before = &node->inputs[0]->tensor;
+    int64_t run = vector->repeat * td_axes_count(after, vector->axis + 1, after->rank);
+    for (int axis = 0; axis < before->rank; axis++) {
+        int64_t inner = td_axes_count(before, axis + 1, before->rank);
+        if (run % inner == 0 && inner * before->shape[axis] % (run * vector->count) == 0) {
+            vector->axis = axis;
+            vector->repeat = run / inner;
+            return true;
+        }
+    }
+    return false;
+}
+
+struct value *channel_values(struct graph *graph, const struct channel_vector *vector,
+                             int64_t channels) {
+    enum { MOST_SPREAD = 1 << 18 };
+    struct value *source = vector->source;
+    td_tensor shape = {source->tensor.dtype, 1, {channels}};
+    if (vector->count == channels)
+        return reshaped(graph, source, &shape);
+    struct value *spread =
+        source->constant && channels <= MOST_SPREAD ? graph_literal(graph, &shape) : NULL;
+    size_t size = td_dtype_size(shape.dtype);
+    for (int64_t i = 0; spread && i < channels; i++)
+        memcpy((char *)spread->tensor.data + (size_t)i * size,
+               (char *)source->tensor.data + (size_t)(i / vector->repeat % vector->count) * size,
+               size);
+    return spread;
+}

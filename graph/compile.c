@@ -15,7 +15,25 @@ static pass_function *const passes[] = {
 };
 #undef PASS
 
+/* Any byte but 0 is true in an input, and moving it keeps it. An output holds 0 or 1. */
+static void normalize_bool_outputs(struct graph *graph) {
+    for (size_t i = 0; i < graph->output_count && !graph_failed(graph); i++) {
+        struct value *value = graph->outputs[i];
+        if (value->tensor.dtype != TD_BOOL8 || (value->node && value->node->dtype != TD_BOOL8))
+            continue;
+        graph->origin = value->node ? value->node->origin : (node_origin){0};
+        struct value *cast =
+            graph_op(graph, "cast", ARGS(WITH_VALUE("x", value), WITH_TEXT("dtype", "bool")));
+        if (!cast)
+            return;
+        value->uses--;
+        cast->uses++;
+        graph->outputs[i] = cast;
+    }
+}
+
 struct plan *graph_compile(struct graph *graph, compile_options options) {
+    normalize_bool_outputs(graph);
     for (unsigned i = 0; pass_names[i]; i++) {
         if (!(options.disabled_passes >> i & 1))
             run_pass(graph, passes[i]);

@@ -190,8 +190,8 @@ static struct value *fuse(struct graph *graph, const struct host *host, const st
 void epilogue_pass(struct graph *graph, struct node *node) {
     bool is_binary = node_is(node, "add") || node_is(node, "sub") || node_is(node, "mul") ||
                      node_is(node, "div") || node_is(node, "bias_add");
-    int sides = is_binary ? 2 : (node->op->traits & ACTIVATION) != 0;
-    for (int side = 0; side < sides && td_tensor_count(&node->results[0]->tensor) > 0; side++) {
+    int operands = is_binary ? 2 : (node->op->traits & ACTIVATION) != 0;
+    for (int side = 0; side < operands && td_tensor_count(&node->results[0]->tensor) > 0; side++) {
         struct host host;
         struct value *fresh =
             find_host(node->inputs[side], node, &host) ? fuse(graph, &host, node, side) : NULL;

@@ -15,7 +15,8 @@ struct builder {
 struct placement {
     operand start;
     view view;
-    bool is_placed, is_output;
+    bool is_placed;
+    bool wants_row_major;        /* it is an output, or the input of `contiguous` */
     struct placement *next_copy; /* the same elements in another layout */
 
     /* The first concat that it is an input of, and where it starts along that axis. */

@@ -80,10 +80,13 @@ bool start_placements(struct builder *builder, struct node *first, struct node *
     if (graph_failed(builder->graph))
         return false;
     for (size_t i = 0; i < output_count; i++)
-        outputs[i]->placement->is_output = true;
+        outputs[i]->placement->wants_row_major = true;
+    const operator_row *contiguous = operator_find(td_text_of("contiguous"));
     for (struct node *node = first; node != end; node = node->next) {
         if (node->concat_axis >= 0)
             note_concat(node);
+        if (node->op == contiguous)
+            node->inputs[0]->placement->wants_row_major = true;
     }
     return true;
 }
@@ -123,7 +126,7 @@ static void place(struct builder *builder, struct value *value, const view *layo
 static void place_whole(struct builder *builder, struct value *whole, const view *part, int depth) {
     if (whole->placement->is_placed)
         return;
-    bool is_free = whole->node->origin.in_model && !whole->placement->is_output;
+    bool is_free = whole->node->origin.in_model && !whole->placement->wants_row_major;
     view layout = is_free ? view_dense_like(&whole->tensor, part) : view_row_major(&whole->tensor);
     place(builder, whole, &layout, ANY_STRIDES, depth + 1);
 }
@@ -131,7 +134,7 @@ static void place_whole(struct builder *builder, struct value *whole, const view
 static void place(struct builder *builder, struct value *value, const view *layout,
                   enum tolerance tolerance, int depth) {
     struct placement *placement = value->placement;
-    if (placement->concat && !placement->is_output && depth < DEEPEST_CONCATS &&
+    if (placement->concat && !placement->wants_row_major && depth < DEEPEST_CONCATS &&
         td_tensor_count(&value->tensor) > 0) {
         place_whole(builder, placement->concat, layout, depth);
         struct placement part = part_of(placement->concat, &value->tensor, placement->concat_start);

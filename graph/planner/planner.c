@@ -61,7 +61,7 @@ static void plan_node(struct builder *builder, struct node *node, bool streamed)
     op_plan plan = {
         take(builder, node->input_count, sizeof(view)),
         .streamed = streamed,
-        .row_major = node->results[0]->placement->is_output || !node->origin.in_model,
+        .row_major = node->results[0]->placement->wants_row_major || !node->origin.in_model,
     };
     if (!state || !plan.inputs)
         return;

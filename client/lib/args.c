@@ -4,6 +4,10 @@ td_arg td_tensor_arg(const char *name, const td_tensor *tensor) {
     return (td_arg){.kind = ARG_TENSOR, .name = name, .pointer = tensor};
 }
 
+td_arg td_strided_arg(const char *name, const td_tensor *tensor, const int64_t *strides) {
+    return (td_arg){.kind = ARG_STRIDED, .name = name, .pointer = tensor, .value.strides = strides};
+}
+
 td_arg td_named_arg(const char *name, const char *tensor_name) {
     return (td_arg){.kind = ARG_NAMED, .name = name, .pointer = tensor_name};
 }
@@ -33,6 +37,10 @@ td_arg td_list_arg(const char *name, const td_arg *items) {
     return (td_arg){.kind = ARG_LIST, .name = name, .pointer = items};
 }
 
+td_arg td_map_arg(const char *name, const td_arg *entries) {
+    return (td_arg){.kind = ARG_MAP, .name = name, .pointer = entries};
+}
+
 td_arg td_step(const char *op, const td_arg *args) {
     return (td_arg){.kind = ARG_STEP, .name = op, .pointer = args};
 }
@@ -49,6 +57,10 @@ td_arg td_store(const char *tensor_name) {
     return (td_arg){.kind = ARG_STORE, .name = __func__, .pointer = tensor_name};
 }
 
+td_arg td_output(const char *name) {
+    return (td_arg){.kind = ARG_OUTPUT, .name = __func__, .pointer = name};
+}
+
 td_arg td_into(const td_tensor *buffer) {
     return (td_arg){.kind = ARG_INTO, .name = __func__, .pointer = buffer};
 }
@@ -60,6 +72,10 @@ td_arg td_on_chunk(td_chunk_callback *callback, void *context) {
 
 td_arg td_dry_run(void) {
     return (td_arg){.kind = ARG_DRY_RUN, .name = __func__};
+}
+
+td_arg td_profile(void) {
+    return (td_arg){.kind = ARG_PROFILE, .name = __func__};
 }
 
 td_arg td_timeout_ms(int64_t timeout_ms) {

@@ -37,8 +37,36 @@ void td_detach_if_unused(td_client *client, td_region *region) {
 void td_attach_completed(td_client *client, const td_reply *reply) {
     td_region *region = reply->context;
     region->attaching = false;
+    region->refusal = reply->error;
     region->number = (uint64_t)td_member(&reply->value, "region")->integer;
     if (!region->number && client->state == CONNECTION_UP && reply->error.code != TD_SHUTTING_DOWN)
         td_region_keep_private(region);
     td_detach_if_unused(client, region);
+}
+
+bool td_is_attaching(const td_client *client) {
+    const td_region *region;
+    LIST_FOREACH (region, &client->regions.list, in_list) {
+        if (region->attaching)
+            return true;
+    }
+    return false;
+}
+
+bool td_relocate(td_client *client, td_request *request, td_error *error) {
+    const td_relocation *relocations = (const td_relocation *)request->relocations.bytes;
+    for (size_t i = 0; i < request->relocations.size / sizeof *relocations; i++) {
+        const td_region *region = td_regions_find(&client->regions, relocations[i].address, 0);
+        if (!region)
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "the request's shared memory has been freed");
+        if (!region->number)
+            return td_fail(error, region->refusal.code ?: TD_DISCONNECTED,
+                           "the new connection has not taken the request's shared memory: %s",
+                           region->refusal.message);
+        uint64_t number = htobe64(region->number);
+        memcpy(request->message.bytes + relocations[i].offset, &number, sizeof number);
+    }
+    request->spec.generation = client->dialer.generation;
+    return true;
 }

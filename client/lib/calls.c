@@ -38,10 +38,12 @@ bool td_resend(td_client *client, td_reply *reply, td_error *error) {
     td_request *request = (td_request *)reply;
     if (!takes_requests(client, error))
         return false;
-    if (request->spec.uses_regions &&
+    if (td_request_uses_regions(request) && !client->settings.retry_shared &&
         (client->state == CONNECTION_DOWN || request->spec.generation != client->dialer.generation))
         return td_fail(error, TD_DISCONNECTED, "the request uses a lost connection's regions");
-    td_request_renew(&client->requests, request);
+    td_request_renew(request);
+    td_requeue(client, request);
+    td_bind_waiting(client);
     client->in_flight++;
     return true;
 }

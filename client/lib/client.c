@@ -4,7 +4,11 @@
 #include <string.h>
 #include <sys/random.h>
 
-enum { DEFAULT_CONNECT_TIMEOUT_MS = 10000, DEFAULT_BACKOFF_MS = 20 };
+enum {
+    DEFAULT_CONNECT_TIMEOUT_MS = 10000,
+    DEFAULT_BACKOFF_MS = 20,
+    DEFAULT_HOST_TIMEOUT_MS = 30000
+};
 
 /* A program may have been built against an earlier header, or a later one. */
 static bool read_settings(const td_settings *given, td_settings *settings, td_error *error) {
@@ -18,12 +22,14 @@ static bool read_settings(const td_settings *given, td_settings *settings, td_er
     if (given)
         memcpy(settings, given, given->size < sizeof *settings ? given->size : sizeof *settings);
     if (settings->connect_timeout_ms < 0 || settings->reply_timeout_ms < 0 ||
-        settings->retries < 0 || settings->backoff_ms < 0)
+        settings->retries < 0 || settings->backoff_ms < 0 || settings->host_timeout_ms < 0)
         return td_fail(error, TD_INVALID_ARGUMENT, "timeouts, retries and backoff are 0 or more");
     if (!settings->connect_timeout_ms)
         settings->connect_timeout_ms = DEFAULT_CONNECT_TIMEOUT_MS;
     if (!settings->backoff_ms)
         settings->backoff_ms = DEFAULT_BACKOFF_MS;
+    if (!settings->host_timeout_ms)
+        settings->host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS;
     return true;
 }
 

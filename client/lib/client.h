@@ -1,8 +1,9 @@
 /* The client, and the files that work on it. Each calls only those below it.
  *
  *     client.c      td_connect and td_close
+ *     model.c       td_load
  *     calls.c       td_send, td_receive and the blocking calls
- *     memory.c      td_alloc and td_free
+ *     memory.c      td_alloc, td_attach and their opposites
  *     connection.c  the event loop: connecting, reading, writing and timeouts
  *     completion.c  what follows a response or a lost connection: a reply, or a retry
  *     attach.c      the `attach` and `detach` requests for regions of shared memory */
@@ -56,6 +57,12 @@ void td_complete(td_client *client, td_request *request);
 /* Closes the socket, and fails or retries every request that depends on it. */
 void td_connection_fail(td_client *client, const td_error *cause);
 
+/* Queues a request that was sent before. One in shared memory first waits in REQUEST_UNBOUND. */
+void td_requeue(td_client *client, td_request *request);
+
+/* Queues those that wait there, if the connection is up and has attached its regions. */
+void td_bind_waiting(td_client *client);
+
 bool td_may_retry(const td_client *client, td_code code, int retries);
 int64_t td_backoff_ms(const td_client *client, int retries);
 
@@ -68,6 +75,11 @@ bool td_attach_region(td_client *client, td_region *region, td_error *error);
 void td_attach_all(td_client *client);
 
 void td_attach_completed(td_client *client, const td_reply *reply);
+
+bool td_is_attaching(const td_client *client);
+
+/* Writes this connection's region numbers into a request from an earlier one. */
+bool td_relocate(td_client *client, td_request *request, td_error *error);
 
 /* Removes a region that has no tensor left, and queues its `detach`. */
 void td_detach_if_unused(td_client *client, td_region *region);

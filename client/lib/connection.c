@@ -152,6 +152,10 @@ static void time_out(td_client *client, td_request *late) {
     td_error_set(&late->reply.error, TD_TIMED_OUT, "no reply from %s within %d ms",
                  client->dialer.address.text, client->settings.reply_timeout_ms);
     late->attempt.is_last = true;
+    /* The daemon lives on, and could overwrite the result of a second attempt. */
+    td_request *request;
+    TAILQ_FOREACH (request, &client->requests.queues[REQUEST_SENT], in_queue)
+        request->attempt.is_last |= request->spec.result_kind == RESULT_IN_PLACE;
     lost(client, "a request timed out", &error);
     td_connection_fail(client, late->spec.role == ROLE_HANDSHAKE ? &late->reply.error : &error);
 }
@@ -171,11 +175,13 @@ static void act_on_timeouts(td_client *client) {
         time_out(client, request);
     while ((request = td_request_first(&client->requests, REQUEST_BACKOFF)) &&
            request->attempt.due_ms <= now_ms)
-        td_request_move(&client->requests, request, REQUEST_UNSENT);
+        td_requeue(client, request);
 }
 
 static bool wants_to_start(const td_client *client) {
-    return client->state == CONNECTION_DOWN && td_request_first(&client->requests, REQUEST_UNSENT);
+    return client->state == CONNECTION_DOWN &&
+           (td_request_first(&client->requests, REQUEST_UNSENT) ||
+            td_request_first(&client->requests, REQUEST_UNBOUND));
 }
 
 void td_progress(td_client *client, short events) {
@@ -191,6 +197,7 @@ void td_progress(td_client *client, short events) {
         td_connection_start(client);
     else if (client->state == CONNECTION_BACKLOGGED || client->state == CONNECTION_CONNECTING)
         dial(client);
+    td_bind_waiting(client);
     if (events & POLLOUT && has_output(client))
         transmit(client);
 }

@@ -8,7 +8,10 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
+
+enum { MAX_PROBE_SECONDS = 60 };
 
 static bool keep_token(td_dialer *dialer, const char *token, td_error *error) {
     dialer->token = strdup(token);
@@ -33,7 +36,7 @@ static bool find_token(td_dialer *dialer, const td_settings *settings, td_error 
 
 bool td_dialer_init(td_dialer *dialer, const char *address, const td_settings *settings,
                     td_error *error) {
-    *dialer = (td_dialer){.socket = -1};
+    *dialer = (td_dialer){.socket = -1, .host_timeout_ms = settings->host_timeout_ms};
     if (address ? !td_address_parse(address, &dialer->address, error)
                 : !td_address_for_client(&dialer->address, error))
         return false;
@@ -59,16 +62,26 @@ void td_dialer_close(td_dialer *dialer) {
     dialer->socket = -1;
 }
 
+/* A host that vanishes sends no reset. Keepalive probes make an idle connection expect
+ * acknowledgements, and the user timeout bounds the wait for any acknowledgement. */
+static void set_tcp_options(const td_dialer *dialer) {
+    int socket = dialer->socket;
+    int probe_seconds = MIN(MAX(dialer->host_timeout_ms / 3000, 1), MAX_PROBE_SECONDS);
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &probe_seconds, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &probe_seconds, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &dialer->host_timeout_ms, sizeof(int));
+}
+
 static bool open_socket(td_dialer *dialer) {
     dialer->socket =
         socket(dialer->target->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (dialer->socket < 0)
         return false;
     dialer->generation++;
-    if (dialer->address.is_tcp) {
-        setsockopt(dialer->socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-        setsockopt(dialer->socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    }
+    if (dialer->address.is_tcp)
+        set_tcp_options(dialer);
     return true;
 }
 

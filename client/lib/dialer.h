@@ -8,6 +8,7 @@
 typedef struct {
     td_address address;
     char *token; /* NULL if there is none */
+    int host_timeout_ms;
 
     struct addrinfo local, *resolved; /* for a Unix socket, and for TCP */
     const struct addrinfo *target;    /* the one that is being tried */

@@ -20,6 +20,8 @@ typedef struct {
     const td_arg *step;   /* the one that is being written, or NULL */
     bool texts_are_names; /* of stored tensors, as those of `get` are */
     bool shares_into;     /* the daemon reads an input from the memory that the result goes to */
+    bool omits_elements;  /* a dry run needs only dtypes and shapes */
+    bool gives_map;       /* of results, which the daemon does not stream */
     bool out_of_memory;
 } td_encoder;
 
@@ -50,32 +52,60 @@ static bool overlaps_into(const td_request_spec *spec, const void *bytes, size_t
     return start < into + spec->into_size && into < start + size;
 }
 
-static bool write_tensor(td_encoder *encoder, const td_tensor *tensor, td_error *error) {
-    bool dry = encoder->options.option[ARG_DRY_RUN];
-    if (!td_check_tensor(tensor, !dry, error))
+/* Writes the keys "region" and "offset" for an address in shared memory. */
+static void write_location(td_encoder *encoder, const td_region *region, const char *address) {
+    td_request *request = encoder->request;
+    td_write_string(&encoder->packer, "region");
+    msgpack_pack_fix_uint64(&encoder->packer, region->number);
+    td_relocation relocation = {request->message.size - sizeof(uint64_t), region->base};
+    encoder->out_of_memory |=
+        !td_buffer_append(&request->relocations, &relocation, sizeof relocation);
+    td_write_string(&encoder->packer, "offset");
+    msgpack_pack_uint64(&encoder->packer, (uint64_t)(address - region->base));
+}
+
+static void pack_integers(td_encoder *encoder, const int64_t *values, size_t count) {
+    msgpack_pack_array(&encoder->packer, count);
+    for (size_t i = 0; i < count; i++)
+        msgpack_pack_int64(&encoder->packer, values[i]);
+}
+
+static bool write_tensor(td_encoder *encoder, const td_tensor *tensor, const int64_t *strides,
+                         td_error *error) {
+    td_span span;
+    if (!td_check_tensor(tensor, !encoder->omits_elements, error) ||
+        !td_span_of(tensor, strides, &span, error))
         return false;
-    if (dry) {
+    if (encoder->omits_elements) {
         td_write_tensor_head(&encoder->packer, tensor, 0);
         return true;
     }
     td_request_spec *spec = &encoder->request->spec;
-    size_t size = td_tensor_bytes(tensor);
-    const td_region *region = td_regions_sharing(encoder->regions, tensor);
-    bool overwritten = overlaps_into(spec, tensor->data, size);
+    size_t size = (size_t)(span.end - span.start);
+    const char *lowest = size ? (const char *)tensor->data + span.start : tensor->data;
+    const td_region *region = td_regions_sharing(encoder->regions, tensor->dtype, lowest, size);
+    bool overwritten = overlaps_into(spec, lowest, size);
     spec->repeatable &= !overwritten;
-    spec->uses_regions |= region != NULL;
     encoder->shares_into |= region && overwritten;
-    if (region) {
-        td_write_shared_tensor(&encoder->packer, tensor, region->number,
-                               (uint64_t)((char *)tensor->data - region->base));
-        return true;
-    }
-    if (size > UINT32_MAX)
+    if (!region && size > UINT32_MAX)
         return td_fail(error, TD_TOO_LARGE,
                        "%zu bytes do not fit in a message; td_alloc has no such limit", size);
-    td_write_tensor_head(&encoder->packer, tensor, 1);
+
+    td_write_tensor_head(&encoder->packer, tensor, (region || strides ? 2U : 1U) + !!strides);
+    if (strides) {
+        td_write_string(&encoder->packer, "strides");
+        pack_integers(encoder, strides, (size_t)tensor->rank);
+    }
+    if (region) {
+        write_location(encoder, region, tensor->data);
+        return true;
+    }
+    if (strides) {
+        td_write_string(&encoder->packer, "offset");
+        msgpack_pack_int64(&encoder->packer, -span.start);
+    }
     td_write_string(&encoder->packer, "data");
-    write_elements(encoder, tensor->data, size);
+    write_elements(encoder, lowest, size);
     return true;
 }
 
@@ -109,23 +139,34 @@ static bool write_integers(td_encoder *encoder, const int64_t *values, size_t co
         return td_fail(error, TD_TOO_LARGE, "a list has more than %d values", TD_MAX_VALUES);
     if (count > 0 && !values)
         return td_fail(error, TD_INVALID_ARGUMENT, "expected %zu integers, got NULL", count);
-    msgpack_pack_array(&encoder->packer, count);
-    for (size_t i = 0; i < count; i++)
-        msgpack_pack_int64(&encoder->packer, values[i]);
+    pack_integers(encoder, values, count);
     return true;
 }
 
 static bool write_value(td_encoder *encoder, const td_arg *arg, int depth, td_error *error);
 
-static bool write_list(td_encoder *encoder, const td_arg *items, int depth, td_error *error) {
+static bool write_entry(td_encoder *encoder, const td_arg *arg, int depth, td_error *error) {
+    if (!arg->name)
+        return td_fail(error, TD_INVALID_ARGUMENT, "an entry's name is NULL");
+    td_write_string(&encoder->packer, arg->name);
+    if (write_value(encoder, arg, depth, error))
+        return true;
+    td_error_prefix(error, "%s: ", td_quote(td_text_of(arg->name)).string);
+    return false;
+}
+
+/* Writes a list or a map. */
+static bool write_container(td_encoder *encoder, const td_arg *container, int depth,
+                            td_error *error) {
     if (depth == TD_MAX_NESTING)
-        return td_fail(error, TD_TOO_LARGE, "lists are nested over %d deep", TD_MAX_NESTING);
-    size_t count = 0;
-    while (items && items[count].kind != ARG_END)
-        count++;
-    msgpack_pack_array(&encoder->packer, count);
+        return td_fail(error, TD_TOO_LARGE, "lists and maps are nested over %d deep",
+                       TD_MAX_NESTING);
+    bool is_map = container->kind == ARG_MAP;
+    const td_arg *items = container->pointer;
+    size_t count = td_arg_count(items);
+    (is_map ? msgpack_pack_map : msgpack_pack_array)(&encoder->packer, count);
     for (size_t i = 0; i < count; i++) {
-        if (!write_value(encoder, &items[i], depth + 1, error))
+        if (!(is_map ? write_entry : write_value)(encoder, &items[i], depth + 1, error))
             return false;
     }
     return true;
@@ -134,7 +175,9 @@ static bool write_list(td_encoder *encoder, const td_arg *items, int depth, td_e
 static bool write_value(td_encoder *encoder, const td_arg *arg, int depth, td_error *error) {
     switch (arg->kind) {
     case ARG_TENSOR:
-        return write_tensor(encoder, arg->pointer, error);
+        return write_tensor(encoder, arg->pointer, NULL, error);
+    case ARG_STRIDED:
+        return write_tensor(encoder, arg->pointer, arg->value.strides, error);
     case ARG_NAMED:
     case ARG_TEXT:
         return write_text(encoder, arg, error);
@@ -150,43 +193,55 @@ static bool write_value(td_encoder *encoder, const td_arg *arg, int depth, td_er
     case ARG_INTS:
         return write_integers(encoder, arg->pointer, (size_t)arg->value.integer, error);
     case ARG_LIST:
-        return write_list(encoder, arg->pointer, depth, error);
+    case ARG_MAP:
+        return write_container(encoder, arg, depth, error);
     default:
-        return td_fail(error, TD_INVALID_ARGUMENT, "a list holds no options or steps");
+        return td_fail(error, TD_INVALID_ARGUMENT, "a list or a map holds no options or steps");
     }
 }
 
 /* Also records in the request's spec whether the arguments allow a retry. */
 static bool write_arguments(td_encoder *encoder, const td_arg *args, td_error *error) {
     for (const td_arg *arg = args; arg && arg->kind != ARG_END; arg++) {
-        if (!td_is_argument(arg))
-            continue;
-        td_write_string(&encoder->packer, arg->name);
-        if (!write_value(encoder, arg, 0, error)) {
-            td_error_prefix(error, "%s: ", td_quote(td_text_of(arg->name)).string);
+        if (td_is_argument(arg) && !write_entry(encoder, arg, 0, error))
             return false;
-        }
     }
     return true;
 }
 
 /* ---- Steps, options and the envelope ---- */
 
+enum {
+    REPEATABLE = 1 << 0,
+    TEXTS_ARE_NAMES = 1 << 1,
+    GIVES_MAP = 1 << 2,
+    READS_ELEMENTS = 1 << 3, /* even in a dry run */
+};
+
 typedef struct {
     const char *name;
     td_result_kind result_kind;
-    bool repeatable;
-    bool texts_are_names;
+    unsigned flags;
 } method_traits;
 
 /* The protocol's own methods. Any other is taken for an operator. */
 static const method_traits methods[] = {
-    {"ping", RESULT_VALUE, true, false},    {"info", RESULT_VALUE, true, false},
-    {"ops", RESULT_VALUE, true, false},     {"stats", RESULT_VALUE, true, false},
-    {"auth", RESULT_VALUE, false, false},   {"cancel", RESULT_VALUE, false, false},
-    {"attach", RESULT_VALUE, false, false}, {"detach", RESULT_VALUE, false, false},
-    {"drop", RESULT_VALUE, false, true},    {"list", RESULT_VALUE, false, false},
-    {"put", RESULT_HEAD, false, true},      {"get", RESULT_ELEMENTS, true, true},
+    {"infer", RESULT_ELEMENTS, REPEATABLE | GIVES_MAP},
+    {"get", RESULT_ELEMENTS, REPEATABLE | TEXTS_ARE_NAMES},
+    {"put", RESULT_HEAD, TEXTS_ARE_NAMES},
+    {"drop", RESULT_VALUE, TEXTS_ARE_NAMES},
+    {"load", RESULT_VALUE, READS_ELEMENTS},
+    {"ping", RESULT_VALUE, REPEATABLE},
+    {"info", RESULT_VALUE, REPEATABLE},
+    {"ops", RESULT_VALUE, REPEATABLE},
+    {"stats", RESULT_VALUE, REPEATABLE},
+    {"models", RESULT_VALUE, REPEATABLE},
+    {"list", RESULT_VALUE, 0},
+    {"unload", RESULT_VALUE, 0},
+    {"auth", RESULT_VALUE, 0},
+    {"cancel", RESULT_VALUE, 0},
+    {"attach", RESULT_VALUE, 0},
+    {"detach", RESULT_VALUE, 0},
 };
 
 static method_traits traits_of(const char *name) {
@@ -194,15 +249,24 @@ static method_traits traits_of(const char *name) {
         if (name[0] == methods[i].name[0] && strcmp(name, methods[i].name) == 0)
             return methods[i];
     }
-    return (method_traits){name, RESULT_ELEMENTS, true, false};
+    return (method_traits){name, RESULT_ELEMENTS, REPEATABLE};
 }
 
-static void write_name_option(td_encoder *encoder, const char *key, const td_arg *option) {
-    if (!option)
+/* Writes the names in `first` and in the later options of its kind. */
+static void write_names(td_encoder *encoder, const char *key, const td_arg *first) {
+    if (!first)
         return;
+    size_t count = 0;
+    for (const td_arg *arg = first; arg->kind != ARG_END; arg++)
+        count += arg->kind == first->kind;
     td_write_string(&encoder->packer, key);
-    td_write_string(&encoder->packer, option->pointer);
-    encoder->request->spec.repeatable &= option->kind != ARG_STORE;
+    if (count > 1 || first->kind == ARG_OUTPUT)
+        msgpack_pack_array(&encoder->packer, count);
+    for (const td_arg *arg = first; arg->kind != ARG_END; arg++) {
+        if (arg->kind == first->kind)
+            td_write_string(&encoder->packer, arg->pointer);
+    }
+    encoder->request->spec.repeatable &= first->kind != ARG_STORE;
 }
 
 static bool write_step(td_encoder *encoder, const td_arg *step, td_error *error) {
@@ -214,8 +278,8 @@ static bool write_step(td_encoder *encoder, const td_arg *step, td_error *error)
     msgpack_pack_map(&encoder->packer, 2U + !!as + !!store);
     td_write_string(&encoder->packer, "op");
     td_write_string(&encoder->packer, step->name);
-    write_name_option(encoder, "as", as);
-    write_name_option(encoder, "store", store);
+    write_names(encoder, "as", as);
+    write_names(encoder, "store", store);
     td_write_string(&encoder->packer, "args");
     msgpack_pack_map(&encoder->packer, options.arguments);
     return write_arguments(encoder, step->pointer, error);
@@ -242,7 +306,9 @@ static const td_region *region_for_result(const td_encoder *encoder) {
     const td_arg *into = encoder->options.option[ARG_INTO];
     if (!into || encoder->options.option[ARG_STREAM] || encoder->shares_into)
         return NULL;
-    return td_regions_sharing(encoder->regions, into->pointer);
+    const td_tensor *buffer = into->pointer;
+    return td_regions_sharing(encoder->regions, buffer->dtype, buffer->data,
+                              td_tensor_bytes(buffer));
 }
 
 static bool wants_stream(const td_encoder *encoder) {
@@ -252,6 +318,8 @@ static bool wants_stream(const td_encoder *encoder) {
         return false;
     if (stream)
         return stream->value.integer;
+    if (encoder->gives_map)
+        return false;
     return !spec->has_into || spec->into_size > MAX_UNSTREAMED_BYTES;
 }
 
@@ -259,14 +327,10 @@ static void write_out(td_encoder *encoder, const td_region *region) {
     td_request_spec *spec = &encoder->request->spec;
     td_write_string(&encoder->packer, "out");
     msgpack_pack_map(&encoder->packer, 3);
-    td_write_string(&encoder->packer, "region");
-    msgpack_pack_uint64(&encoder->packer, region->number);
-    td_write_string(&encoder->packer, "offset");
-    msgpack_pack_uint64(&encoder->packer, (uint64_t)(spec->into - region->base));
+    write_location(encoder, region, spec->into);
     td_write_string(&encoder->packer, "size");
     msgpack_pack_uint64(&encoder->packer, spec->into_size);
     spec->result_kind = RESULT_IN_PLACE;
-    spec->uses_regions = true;
 }
 
 static void write_flag(td_encoder *encoder, const char *key, bool set) {
@@ -279,16 +343,17 @@ static void write_flag(td_encoder *encoder, const char *key, bool set) {
 static void write_options(td_encoder *encoder) {
     const td_arg *const *option = encoder->options.option;
     const td_arg *store = option[ARG_STORE], *timeout = option[ARG_TIMEOUT];
-    bool dry = option[ARG_DRY_RUN];
+    bool dry = option[ARG_DRY_RUN], profile = option[ARG_PROFILE];
     td_request_spec *spec = &encoder->request->spec;
     if (spec->result_kind == RESULT_ELEMENTS && (store || dry))
         spec->result_kind = RESULT_HEAD;
     const td_region *out = spec->result_kind == RESULT_ELEMENTS ? region_for_result(encoder) : NULL;
     bool stream = spec->result_kind == RESULT_ELEMENTS && !out && wants_stream(encoder);
 
-    msgpack_pack_map(&encoder->packer, 0U + !!store + !!timeout + !!out + dry + stream);
-    write_name_option(encoder, "store", store);
+    msgpack_pack_map(&encoder->packer, 0U + !!store + !!timeout + !!out + dry + profile + stream);
+    write_names(encoder, "store", store);
     write_flag(encoder, "dry_run", dry);
+    write_flag(encoder, "profile", profile);
     write_flag(encoder, "stream", stream);
     if (out)
         write_out(encoder, out);
@@ -317,8 +382,10 @@ static bool write_request(td_encoder *encoder, method_traits method, const td_ar
     td_request *request = encoder->request;
     const td_options *options = &encoder->options;
     request->spec.result_kind = method.result_kind;
-    request->spec.repeatable = method.repeatable;
-    encoder->texts_are_names = method.texts_are_names;
+    request->spec.repeatable = method.flags & REPEATABLE;
+    encoder->texts_are_names = method.flags & TEXTS_ARE_NAMES;
+    encoder->gives_map = method.flags & GIVES_MAP || options->option[ARG_OUTPUT];
+    encoder->omits_elements = options->option[ARG_DRY_RUN] && !(method.flags & READS_ELEMENTS);
     note_destination(&request->spec, options);
 
     msgpack_pack_array(&encoder->packer, 4);
@@ -326,11 +393,13 @@ static bool write_request(td_encoder *encoder, method_traits method, const td_ar
     msgpack_pack_uint32(&encoder->packer, request->reply.id);
     td_write_string(&encoder->packer, method.name);
     msgpack_pack_array(&encoder->packer, 2);
-    msgpack_pack_map(&encoder->packer, options->arguments + !!options->steps);
+    msgpack_pack_map(&encoder->packer,
+                     options->arguments + !!options->steps + !!options->option[ARG_OUTPUT]);
+    write_names(encoder, "outputs", options->option[ARG_OUTPUT]);
     if (!write_arguments(encoder, args, error) || (options->steps && !write_steps(encoder, error)))
         return false;
     write_options(encoder);
-    request->spec.repeatable &= !request->spec.uses_regions;
+
     request->spec.size += request->message.size;
     return !encoder->out_of_memory || td_out_of_memory(error);
 }

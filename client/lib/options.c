@@ -13,12 +13,29 @@ bool td_check_tensor(const td_tensor *tensor, bool needs_elements, td_error *err
     return true;
 }
 
+bool td_span_of(const td_tensor *tensor, const int64_t *strides, td_span *span, td_error *error) {
+    *span = (td_span){0, (int64_t)td_tensor_bytes(tensor)};
+    if (!strides || span->end == 0)
+        return true;
+    int64_t size = (int64_t)td_dtype_size(tensor->dtype);
+    span->end = size;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t reach;
+        if (__builtin_mul_overflow(strides[axis], tensor->shape[axis] - 1, &reach) ||
+            reach > TD_MAX_COUNT || reach < -TD_MAX_COUNT)
+            return td_fail(error, TD_TOO_LARGE, "the stride of axis %d reaches past 2^40 elements",
+                           axis);
+        *(reach < 0 ? &span->start : &span->end) += reach * size;
+    }
+    return true;
+}
+
 static bool check_option(const td_arg *arg, td_error *error) {
     if (arg->kind == ARG_INTO)
         return td_check_tensor(arg->pointer, true, error);
     if (arg->kind == ARG_ON_CHUNK && !arg->value.callback)
         return td_fail(error, TD_INVALID_ARGUMENT, "expected a callback, got NULL");
-    if ((arg->kind == ARG_AS || arg->kind == ARG_STORE) && !arg->pointer)
+    if ((arg->kind == ARG_AS || arg->kind == ARG_STORE || arg->kind == ARG_OUTPUT) && !arg->pointer)
         return td_fail(error, TD_INVALID_ARGUMENT, "expected a name, got NULL");
     return true;
 }
@@ -27,9 +44,10 @@ static bool add_option(const td_arg *arg, bool in_step, td_options *options, td_
     if (arg->kind != ARG_STORE && (arg->kind == ARG_AS) != in_step)
         return td_fail(error, TD_INVALID_ARGUMENT, "it belongs %s a step",
                        in_step ? "outside" : "in");
-    if (options->option[arg->kind])
+    if (!options->option[arg->kind])
+        options->option[arg->kind] = arg;
+    else if (!in_step && arg->kind != ARG_OUTPUT)
         return td_fail(error, TD_INVALID_ARGUMENT, "it is given twice");
-    options->option[arg->kind] = arg;
     return check_option(arg, error);
 }
 

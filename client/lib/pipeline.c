@@ -53,6 +53,7 @@ static const void *keep_pointee(td_pipeline *pipeline, const td_arg *arg, int de
     size_t count = (size_t)arg->value.integer;
     switch (arg->kind) {
     case ARG_TENSOR:
+    case ARG_STRIDED:
         return keep(pipeline, arg->pointer, sizeof(td_tensor));
     case ARG_NAMED:
     case ARG_TEXT:
@@ -62,6 +63,7 @@ static const void *keep_pointee(td_pipeline *pipeline, const td_arg *arg, int de
     case ARG_INTS:
         return count <= TD_MAX_VALUES ? keep(pipeline, arg->pointer, count * sizeof(int64_t))
                                       : NULL;
+    case ARG_MAP:
     case ARG_LIST: /* the encoder refuses a deeper one unread */
         return depth < TD_MAX_NESTING ? keep_array(pipeline, arg->pointer, depth + 1) : NULL;
     default:
@@ -69,11 +71,16 @@ static const void *keep_pointee(td_pipeline *pipeline, const td_arg *arg, int de
     }
 }
 
+static const int64_t *keep_strides(td_pipeline *pipeline, const td_arg *view) {
+    const td_tensor *tensor = view->pointer;
+    if (!tensor || tensor->rank < 0 || tensor->rank > TD_MAX_RANK)
+        return NULL; /* the encoder refuses the tensor */
+    return keep(pipeline, view->value.strides, (size_t)tensor->rank * sizeof(int64_t));
+}
+
 /* The copy has a second zeroed end, which leaves room for a td_as. */
 static td_arg *keep_array(td_pipeline *pipeline, const td_arg *args, int depth) {
-    size_t count = 0;
-    while (args && args[count].kind != ARG_END)
-        count++;
+    size_t count = td_arg_count(args);
     td_arg *copy = allocate(pipeline, (count + 2) * sizeof *copy);
     if (!copy)
         return NULL;
@@ -81,6 +88,8 @@ static td_arg *keep_array(td_pipeline *pipeline, const td_arg *args, int depth) 
         copy[i] = args[i];
         copy[i].name = keep_string(pipeline, args[i].name);
         copy[i].pointer = keep_pointee(pipeline, &args[i], depth);
+        if (args[i].kind == ARG_STRIDED)
+            copy[i].value.strides = keep_strides(pipeline, &args[i]);
     }
     copy[count] = copy[count + 1] = (td_arg){0};
     return copy;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { ALIGNMENT = 64, OWN_REGIONS = 48, LEAST_PACKED_BYTES = 4 << 20 };
@@ -28,22 +29,40 @@ static bool map(td_region *region, bool shareable) {
     return region->base != MAP_FAILED;
 }
 
-static td_region *add_region(td_regions *regions, size_t size, bool shareable, td_error *error) {
+/* Linux charges a shared page to the cgroup that touches it first, which must not be the daemon's.
+ * A read is enough to allocate it. The daemon refuses more than the RAM, so that is left alone. */
+static void touch_pages(const char *bytes, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    if (size / page >= (size_t)sysconf(_SC_PHYS_PAGES))
+        return;
+    const volatile char *memory = bytes;
+    for (size_t offset = 0; offset < size; offset += page)
+        (void)memory[offset];
+    (void)memory[size - 1];
+}
+
+static td_region *new_region(td_regions *regions, size_t size, td_error *error) {
     td_region *region = malloc(sizeof *region);
     if (!region) {
         td_out_of_memory(error);
         return NULL;
     }
-    *region = (td_region){.size = size, .descriptor = -1};
+    *region = (td_region){.base = MAP_FAILED, .size = size, .descriptor = -1};
+    LIST_INSERT_HEAD(&regions->list, region, in_list);
+    regions->count++;
+    return region;
+}
+
+static td_region *add_region(td_regions *regions, size_t size, bool shareable, td_error *error) {
+    td_region *region = new_region(regions, size, error);
+    if (!region)
+        return NULL;
     if (!map(region, shareable)) {
         td_error_set(error, errno == ENOMEM ? TD_NO_MEMORY : TD_SYSTEM, "cannot map %zu bytes: %s",
                      size, strerror(errno));
-        td_region_keep_private(region);
-        free(region);
+        td_regions_remove(regions, region);
         return NULL;
     }
-    LIST_INSERT_HEAD(&regions->list, region, in_list);
-    regions->count++;
     regions->bytes += size;
     return region;
 }
@@ -72,6 +91,45 @@ td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable,
     *space = region->base + region->used;
     region->used += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     region->tensors++;
+    if (region->descriptor >= 0)
+        touch_pages(*space, size);
+    return region;
+}
+
+static bool check_memfd(const td_regions *regions, int memfd, const void *base, size_t size,
+                        td_error *error) {
+    struct stat status;
+    int seals = fcntl(memfd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(memfd, &status) != 0)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "the descriptor is not a memfd that is sealed with F_SEAL_SHRINK");
+    if (!base || base == MAP_FAILED || size == 0 || size > (size_t)status.st_size)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "expected a mapping of 1 to %zu bytes, got %zu at %p",
+                       (size_t)status.st_size, size, base);
+    return !td_regions_find(regions, base, 1) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "the memory is attached already");
+}
+
+td_region *td_regions_borrow(td_regions *regions, int memfd, void *base, size_t size,
+                             bool shareable, td_error *error) {
+    td_region *region =
+        check_memfd(regions, memfd, base, size, error) ? new_region(regions, size, error) : NULL;
+    if (!region)
+        return NULL;
+    region->borrowed = true;
+    region->base = base;
+    region->used = size;
+    region->tensors = 1;
+    if (!shareable)
+        return region;
+    region->descriptor = fcntl(memfd, F_DUPFD_CLOEXEC, 0);
+    if (region->descriptor < 0) {
+        td_error_set(error, TD_SYSTEM, "cannot keep the memfd: %s", strerror(errno));
+        td_regions_remove(regions, region);
+        return NULL;
+    }
+    touch_pages(base, size);
     return region;
 }
 
@@ -79,16 +137,17 @@ td_region *td_regions_find(const td_regions *regions, const void *bytes, size_t 
     td_region *region;
     LIST_FOREACH (region, &regions->list, in_list) {
         size_t offset = (uintptr_t)bytes - (uintptr_t)region->base;
-        if (offset < region->size && size <= region->size - offset)
+        /* One without tensors only awaits its removal, and the caller may have unmapped it. */
+        if (region->tensors > 0 && offset < region->size && size <= region->size - offset)
             break;
     }
     return region;
 }
 
-const td_region *td_regions_sharing(const td_regions *regions, const td_tensor *tensor) {
-    const td_region *region = td_regions_find(regions, tensor->data, td_tensor_bytes(tensor));
-    bool usable =
-        region && region->number && (uintptr_t)tensor->data % td_dtype_size(tensor->dtype) == 0;
+const td_region *td_regions_sharing(const td_regions *regions, td_dtype dtype, const void *bytes,
+                                    size_t size) {
+    const td_region *region = td_regions_find(regions, bytes, size);
+    bool usable = region && region->number && (uintptr_t)bytes % td_dtype_size(dtype) == 0;
     return usable ? region : NULL;
 }
 
@@ -101,8 +160,10 @@ void td_region_keep_private(td_region *region) {
 void td_regions_remove(td_regions *regions, td_region *region) {
     LIST_REMOVE(region, in_list);
     regions->count--;
-    regions->bytes -= region->size;
-    munmap(region->base, region->size);
+    if (!region->borrowed && region->base != MAP_FAILED) {
+        regions->bytes -= region->size;
+        munmap(region->base, region->size);
+    }
     td_region_keep_private(region);
     free(region);
 }

@@ -17,7 +17,10 @@ void td_requests_init(td_requests *requests) {
 static void destroy(td_request *request) {
     free(request->message.bytes);
     free(request->splices.bytes);
+    free(request->relocations.bytes);
     free(request->result.bytes);
+    free(request->results.bytes);
+    free(request->profile.bytes);
     free(request);
 }
 
@@ -69,7 +72,8 @@ td_request *td_request_find(const td_requests *requests, uint32_t id) {
 
 static size_t footprint(const td_request *request) {
     return sizeof *request + request->message.capacity + request->splices.capacity +
-           request->result.capacity;
+           request->relocations.capacity + request->result.capacity + request->results.capacity +
+           request->profile.capacity;
 }
 
 static td_request *reuse_or_allocate(td_requests *requests) {
@@ -94,7 +98,9 @@ static void clear_attempt(td_request *request) {
     request->reply.error.code = TD_OK;
     request->reply.error.message[0] = '\0';
     request->reply.tensor = (td_tensor){0};
-    request->reply.value = (td_value){.key = "", .text = ""};
+    request->reply.value = request->reply.profile = (td_value){.key = "", .text = ""};
+    request->reply.result_count = 0;
+    request->reply.results = NULL;
 }
 
 td_request *td_request_open(td_requests *requests, td_error *error) {
@@ -109,7 +115,7 @@ td_request *td_request_open(td_requests *requests, td_error *error) {
     request->reply.context = NULL;
     request->reply.retries = 0;
     request->spec = (td_request_spec){.descriptor = -1};
-    request->message.size = request->splices.size = 0;
+    request->message.size = request->splices.size = request->relocations.size = 0;
     request->state = REQUEST_UNSENT;
     TAILQ_INSERT_TAIL(&requests->queues[REQUEST_UNSENT], request, in_queue);
     add_to_bucket(requests, request);
@@ -162,7 +168,7 @@ void td_request_back_off(td_requests *requests, td_request *request, int64_t due
     move_after(requests, request, REQUEST_BACKOFF, previous);
 }
 
-void td_request_renew(td_requests *requests, td_request *request) {
+void td_request_renew(td_request *request) {
     const td_splice *splices = (const td_splice *)request->splices.bytes;
     for (size_t i = 0; i < request->splices.size / sizeof *splices; i++) {
         if (splices[i].copied)
@@ -170,5 +176,4 @@ void td_request_renew(td_requests *requests, td_request *request) {
     }
     clear_attempt(request);
     request->reply.retries = 0;
-    td_request_move(requests, request, REQUEST_UNSENT);
 }

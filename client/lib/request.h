@@ -15,6 +15,7 @@ typedef enum {
     REQUEST_SENT,     /* oldest first */
     REQUEST_ANSWERED, /* until the connection has decided what follows */
     REQUEST_BACKOFF,  /* before a retry; soonest first */
+    REQUEST_UNBOUND,  /* until the connection has attached the regions that it uses */
     REQUEST_DONE,
     REQUEST_TAKEN, /* the program has the reply */
     REQUEST_STATES
@@ -38,13 +39,19 @@ typedef struct {
     bool copied; /* they are in the message; else they are written from where they are */
 } td_splice;
 
+/* A region's number in a message: 8 big-endian bytes, which a new connection rewrites. */
+typedef struct {
+    size_t offset;
+    const void *address; /* any within the region */
+} td_relocation;
+
 /* What a request asks for. It is the same in every attempt. */
 typedef struct {
     td_role role;
     td_result_kind result_kind;
     bool repeatable;
-    bool uses_regions;
-    unsigned generation; /* of the connection that their numbers are from */
+
+    unsigned generation; /* of the connection that its region numbers are from */
     int descriptor;      /* travels with the first byte, unless it is -1; not owned */
     size_t size;         /* on the wire */
     bool has_into;
@@ -68,8 +75,12 @@ typedef struct td_request {
     td_attempt attempt;
 
     td_buffer message;
-    td_buffer splices; /* of td_splice, by offset */
-    td_buffer result;  /* elements, one chunk of them, or what `reply.value` points to */
+    td_buffer splices;     /* of td_splice, by offset */
+    td_buffer relocations; /* of td_relocation */
+    td_buffer result;      /* elements, one chunk of them, or what `reply.value` points to */
+    td_buffer results;     /* of td_result, and then their names, if there are several */
+    td_result lone_result;
+    td_buffer profile; /* what `reply.profile` points to */
 
     td_request_state state;
     TAILQ_ENTRY(td_request) in_queue;
@@ -93,8 +104,12 @@ void td_requests_destroy(td_requests *requests);
 td_request *td_request_open(td_requests *requests, td_error *error);
 void td_request_close(td_requests *requests, td_request *request);
 
-/* Makes a taken request unsent again, with its tensors' present elements. */
-void td_request_renew(td_requests *requests, td_request *request);
+/* Prepares a taken request to be sent again, with its tensors' present elements. */
+void td_request_renew(td_request *request);
+
+static inline bool td_request_uses_regions(const td_request *request) {
+    return request->relocations.size > 0;
+}
 
 td_request *td_request_find(const td_requests *requests, uint32_t id);
 

@@ -5,6 +5,9 @@
 
 #include <inttypes.h>
 
+/* Each of several results starts at a multiple of this many bytes. */
+enum { RESULT_ALIGNMENT = 64 };
+
 static bool protocol_error(td_error *error, const char *what) {
     return td_fail(error, TD_PROTOCOL, "the daemon sent %s", what);
 }
@@ -15,9 +18,16 @@ static const msgpack_object *items_of(const msgpack_object *list, uint32_t count
     return enough ? list->via.array.ptr : NULL;
 }
 
+/* Tells a map of named tensors from one tensor, whose `dtype` is text. */
+static bool is_result_map(const msgpack_object *result) {
+    return result->type == MSGPACK_OBJECT_MAP && result->via.map.size > 0 &&
+           result->via.map.ptr[0].val.type == MSGPACK_OBJECT_MAP &&
+           !td_read_text(td_map_find(result, "dtype"), &(td_text){0});
+}
+
 const msgpack_object *td_elements_in(const td_envelope *message) {
     if (message->kind == TD_RESPONSE)
-        return td_map_find(message->result, "data");
+        return is_result_map(message->result) ? NULL : td_map_find(message->result, "data");
     const msgpack_object *items = items_of(message->params, 3);
     return items && td_text_is(message->name, "chunk") ? &items[2] : NULL;
 }
@@ -65,26 +75,44 @@ static void stop_stream(td_requests *requests, td_request *request) {
     td_encode_cancel(requests, request, &ignored);
 }
 
-static void begin_result(td_request *request, const td_tensor *head) {
+static void set_results(td_request *request, const td_result *results, size_t count) {
+    request->reply.results = results;
+    request->reply.result_count = count;
+    request->reply.tensor = results->tensor;
+}
+
+/* Returns where `size` bytes of results go. With NULL, they go elsewhere or the request has failed.
+ * `lone` is the result, if there is just one. */
+static char *find_destination(td_request *request, size_t size, const td_tensor *lone) {
     const td_request_spec *spec = &request->spec;
-    td_reply *reply = &request->reply;
-    size_t size = td_tensor_bytes(head);
-    request->attempt.begun = true;
-    reply->tensor = *head;
+    td_error *error = &request->reply.error;
     if (spec->result_kind == RESULT_HEAD || spec->on_chunk)
-        return;
-    if (spec->has_into && size > spec->into_size)
-        td_error_set(&reply->error, TD_INVALID_ARGUMENT,
+        return NULL;
+    if (!spec->has_into) {
+        if (!td_buffer_renew(&request->result, size))
+            td_error_set(error, TD_NO_MEMORY,
+                         "no memory for a result of %zu bytes; td_on_chunk needs none", size);
+        return request->result.bytes;
+    }
+    if (size <= spec->into_size)
+        return spec->into;
+    if (lone)
+        td_error_set(error, TD_INVALID_ARGUMENT,
                      "td_into: the result, %s %s, has %zu bytes, and the buffer %zu",
-                     td_dtype_name(head->dtype), td_shape_phrase(head).string, size,
+                     td_dtype_name(lone->dtype), td_shape_phrase(lone).string, size,
                      spec->into_size);
-    else if (spec->has_into)
-        reply->tensor.data = spec->into;
-    else if (td_buffer_renew(&request->result, size))
-        reply->tensor.data = request->result.bytes;
     else
-        td_error_set(&reply->error, TD_NO_MEMORY,
-                     "no memory for a result of %zu bytes; td_on_chunk needs none", size);
+        td_error_set(error, TD_INVALID_ARGUMENT,
+                     "td_into: the results take %zu bytes, and the buffer has %zu", size,
+                     spec->into_size);
+    return NULL;
+}
+
+static void begin_result(td_request *request, const td_tensor *head) {
+    request->attempt.begun = true;
+    request->lone_result = (td_result){"", *head};
+    request->lone_result.tensor.data = find_destination(request, td_tensor_bytes(head), head);
+    set_results(request, &request->lone_result, 1);
 }
 
 /* Finds the place for the next `size` bytes of a result. */
@@ -180,6 +208,78 @@ static bool accept_tensor(td_request *request, const td_envelope *message, size_
     return true;
 }
 
+static size_t align_result(size_t offset) {
+    return (offset + RESULT_ALIGNMENT - 1) / RESULT_ALIGNMENT * RESULT_ALIGNMENT;
+}
+
+/* Reads the names, dtypes and shapes into `request->results`, and adds up the results' `size`. */
+static bool read_result_heads(td_request *request, const msgpack_object_map *map, size_t *size,
+                              td_error *error) {
+    size_t index_bytes = map->size * sizeof(td_result);
+    td_text name, elements;
+    for (uint32_t i = 0; i < map->size; i++) {
+        if (!td_read_text(&map->ptr[i].key, &name))
+            return protocol_error(error, "a result without a name");
+        index_bytes += name.length + 1;
+    }
+    if (!td_buffer_renew(&request->results, index_bytes))
+        return td_out_of_memory(error);
+    td_result *results = (td_result *)request->results.bytes;
+    char *text = (char *)(results + map->size);
+    for (uint32_t i = 0; i < map->size; i++) {
+        const msgpack_object *tensor = &map->ptr[i].val;
+        td_read_text(&map->ptr[i].key, &name);
+        results[i].name = td_copy_text(name, &text);
+        if (!read_head(tensor, &results[i].tensor, error))
+            return false;
+        size_t bytes = td_tensor_bytes(&results[i].tensor);
+        if (request->spec.result_kind == RESULT_ELEMENTS &&
+            (td_read_text(td_map_find(tensor, "data"), &elements) ? elements.length : 0) != bytes)
+            return protocol_error(error, "a tensor whose data does not fit its shape");
+        *size = align_result(*size) + bytes;
+        if (*size > SIZE_MAX / 2)
+            return protocol_error(error, "results that no memory can hold");
+    }
+    return true;
+}
+
+/* Several results lie as the daemon lays them out in shared memory, on any transport. */
+static bool accept_result_map(td_request *request, const msgpack_object_map *map, td_error *error) {
+    size_t size = 0;
+    if (request->attempt.begun)
+        return protocol_error(error, "a stream that is not its result");
+    if (!read_result_heads(request, map, &size, error))
+        return false;
+    if (request->spec.on_chunk && request->spec.result_kind == RESULT_ELEMENTS)
+        td_error_set(&request->reply.error, TD_INVALID_ARGUMENT,
+                     "td_on_chunk: named results are not streamed");
+    td_result *results = (td_result *)request->results.bytes;
+    char *destination = find_destination(request, size, NULL);
+    for (size_t i = 0, offset = 0; destination && i < map->size; i++) {
+        td_tensor *tensor = &results[i].tensor;
+        tensor->data = destination + align_result(offset);
+        offset = align_result(offset) + td_tensor_bytes(tensor);
+        td_text elements;
+        if (request->spec.result_kind == RESULT_ELEMENTS &&
+            td_read_text(td_map_find(&map->ptr[i].val, "data"), &elements) && elements.length > 0)
+            memcpy(tensor->data, elements.bytes, elements.length);
+    }
+    set_results(request, results, map->size);
+    return true;
+}
+
+static bool accept_profile(td_requests *requests, const td_envelope *message, td_error *error) {
+    const msgpack_object *items = items_of(message->params, 2);
+    uint64_t id;
+    if (!td_read_unsigned(items, &id))
+        return protocol_error(error, "a malformed `profile`");
+    td_request *request = find_sent(requests, id, error);
+    if (!request)
+        return false;
+    return td_value_copy(&items[1], &request->reply.profile, &request->profile) ||
+           td_out_of_memory(error);
+}
+
 static bool accept_response(td_requests *requests, const td_envelope *message, size_t missing,
                             td_payload *payload, td_error *error) {
     td_request *request = find_sent(requests, message->id, error);
@@ -192,6 +292,9 @@ static bool accept_response(td_requests *requests, const td_envelope *message, s
     } else if (request->spec.result_kind == RESULT_VALUE) {
         if (!td_value_copy(message->result, &reply->value, &request->result))
             td_out_of_memory(&reply->error);
+    } else if (is_result_map(message->result)) {
+        if (!accept_result_map(request, &message->result->via.map, error))
+            return false;
     } else if (!accept_tensor(request, message, missing, payload, error)) {
         return false;
     }
@@ -211,6 +314,8 @@ bool td_accept(td_requests *requests, const td_envelope *message, size_t missing
         return accept_chunk(requests, message, missing, payload, error);
     if (td_text_is(message->name, "begin"))
         return accept_begin(requests, message, error);
+    if (td_text_is(message->name, "profile"))
+        return accept_profile(requests, message, error);
     if (!td_text_is(message->name, "fatal"))
         return true;
     if (!read_error(message->params, error))

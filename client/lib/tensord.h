@@ -38,9 +38,16 @@ typedef struct td_settings {
 
     /* Above 0, the client reconnects by itself, and sends a request again up to this many times
      * after a broken connection, `overloaded` or `shutting_down`. It never repeats one that stores,
-     * uses a private name or shared memory, or has passed a chunk to its callback. */
+     * uses a private name, or has passed a chunk to its callback. */
     int retries;
     int backoff_ms; /* the first wait, default 20; each is about twice the last, up to 2 s */
+
+    /* TCP only: a host that acknowledges nothing for this long is gone. Default 30,000. */
+    int host_timeout_ms;
+
+    /* Lets `retries` repeat a request in shared memory too, unless its result overwrites an input
+     * or the daemon that had it may still be writing the result. */
+    bool retry_shared;
 } td_settings;
 
 /* As in TD_SETTINGS(.retries = 3). C only. */
@@ -73,6 +80,7 @@ typedef struct td_arg {
         int64_t integer;
         double real;
         td_chunk_callback *callback;
+        const int64_t *strides;
     } value;
 } td_arg;
 
@@ -91,6 +99,12 @@ TD_API td_arg td_bool_arg(const char *name, bool value);
 TD_API td_arg td_text_arg(const char *name, const char *text);
 TD_API td_arg td_ints_arg(const char *name, const int64_t *values, size_t count);
 TD_API td_arg td_list_arg(const char *name, const td_arg *items); /* their names are ignored */
+TD_API td_arg td_map_arg(const char *name, const td_arg *entries);
+
+/* A view: `tensor->data` points at its first element, and each axis has a stride in elements, which
+ * may be 0 or negative. Outside shared memory, all bytes from its lowest to its highest are sent.
+ */
+TD_API td_arg td_strided_arg(const char *name, const td_tensor *tensor, const int64_t *strides);
 
 /* As in TD_INTS_ARG("pads", 1, 2). C only. */
 #define TD_INTS_ARG(name, ...)                        \
@@ -98,13 +112,20 @@ TD_API td_arg td_list_arg(const char *name, const td_arg *items); /* their names
                 sizeof((const int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 
 /* The arguments of the method "run" are its steps. Those of a step may include td_as, which names
- * its result for later steps, and td_store. */
+ * its result for later steps, and td_store. Repeat them for a step with several results. */
 TD_API td_arg td_step(const char *op, const td_arg *args);
 TD_API td_arg td_as(const char *tensor_name);
 #define TD_STEP(op, ...) td_step(op, TD_ARGS(__VA_ARGS__))
 
+/* The tensors for "infer", each under the name of one of the model's inputs. */
+#define TD_INPUTS(...) td_map_arg("inputs", TD_ARGS(__VA_ARGS__))
+
+/* Asks "infer" for one of the model's outputs, or "run" for a step's result. It may be repeated. */
+TD_API td_arg td_output(const char *name);
+
 /* Options go among the arguments. These three say where the result goes, and exclude each other:
- * into the elements of `buffer`, which must have room for it; to a callback; or into the daemon. */
+ * into the elements of `buffer`, which must have room for it; to a callback; or into the daemon.
+ * Several results follow one another in `buffer`, each at a multiple of 64 bytes from its start. */
 TD_API td_arg td_into(const td_tensor *buffer);
 TD_API td_arg td_on_chunk(td_chunk_callback *callback, void *context);
 TD_API td_arg td_store(const char *tensor_name);
@@ -115,8 +136,12 @@ TD_API td_arg td_dry_run(void);
 /* Has the daemon give up with TD_DEADLINE_EXCEEDED. */
 TD_API td_arg td_timeout_ms(int64_t timeout_ms);
 
+/* Has the daemon time each fused step, for td_reply.profile. */
+TD_API td_arg td_profile(void);
+
 /* Forces a result through the socket, in chunks or in one message. By default it goes through
- * shared memory if it can, and else in chunks unless td_into shows that it is small. */
+ * shared memory if it can, and else in chunks unless td_into shows that it is small. An operator
+ * with several results, such as "topk", cannot be streamed: give it td_stream(false). */
 TD_API td_arg td_stream(bool in_chunks);
 
 /* ---- Pipelines that are built in loops, or in several functions ---- */
@@ -153,6 +178,11 @@ typedef struct td_value {
 /* Never NULL: it is a TD_NIL if `map` has no such key, or is no map. */
 TD_API const td_value *td_member(const td_value *map, const char *key);
 
+typedef struct td_result {
+    const char *name;
+    td_tensor tensor;
+} td_result;
+
 /* Only the library makes these, and later versions add fields at the end. */
 typedef struct td_reply {
     uint32_t id;
@@ -161,21 +191,36 @@ typedef struct td_reply {
     td_tensor tensor; /* zeroed if there is none; `data` is NULL if its elements went elsewhere */
     td_value value;   /* from `ping`, `info`, `ops`, `stats`, `list` and the like */
     int retries;      /* how often the request was sent again */
+
+    /* All the results, of which `tensor` is the first. A lone tensor's name is "". */
+    size_t result_count;
+    const td_result *results;
+
+    td_value profile; /* with td_profile: a list of maps, one for each step */
 } td_reply;
+
+/* The result that has this name, or NULL. */
+TD_API const td_tensor *td_result_of(const td_reply *reply, const char *name);
 
 /* Ends a reply, with its value and any elements that the library found room for. Takes NULL. */
 TD_API void td_release(td_client *client, td_reply *reply);
 
 /* ---- Blocking calls; other requests may be in flight ---- */
 
-/* Calls an operator, or "run", "get", "put" or "drop". `result` may be NULL. Unless an option sent
- * its elements elsewhere, they come from malloc, and are the caller's to free. */
+/* Calls an operator, or "infer", "run", "get", "put" or "drop", and gives its first result.
+ * `result` may be NULL. Unless an option sent the elements elsewhere, they are the caller's to
+ * free. */
 TD_API bool td_call(td_client *client, const char *method, const td_arg *args, td_tensor *result,
                     td_error *error);
 
 /* Calls any method, and returns the reply if that is a success. */
 TD_API td_reply *td_query(td_client *client, const char *method, const td_arg *args,
                           td_error *error);
+
+/* Loads an ONNX file, and the external data beside it, as the model `name`. `args` may add
+ * "max_batch", "replace", "evictable" and options. The reply's value describes the model. */
+TD_API td_reply *td_load(td_client *client, const char *name, const char *path, const td_arg *args,
+                         td_error *error);
 
 /* ---- Many requests in flight ---- */
 
@@ -188,7 +233,7 @@ TD_API uint32_t td_send(td_client *client, const char *method, const td_arg *arg
 /* Ends a reply, as td_release does, and queues its request once more with the same id and context.
  * That is quicker than td_send, since only the elements are read anew: each tensor must still be
  * where it was. It fails, and leaves the reply, if the request's shared memory was shared with an
- * earlier connection. */
+ * earlier connection and `retry_shared` is not set. */
 TD_API bool td_resend(td_client *client, td_reply *reply, td_error *error);
 
 /* Sends and reads until any request has its reply. NULL if none is in flight, or after
@@ -227,6 +272,12 @@ TD_API bool td_alloc(td_client *client, td_tensor *tensor, td_error *error);
 
 /* Gives back a tensor from td_alloc that no request in flight uses, and clears its `data`. */
 TD_API void td_free(td_client *client, td_tensor *tensor);
+
+/* Shares a memfd of the caller's, which is sealed with F_SEAL_SHRINK, and whose first `size` bytes
+ * are mapped at `base` with MAP_SHARED. Tensors there then travel as those from td_alloc do. The
+ * caller may close the descriptor at once, and unmap the memory after td_detach or td_close. */
+TD_API bool td_attach(td_client *client, int memfd, void *base, size_t size, td_error *error);
+TD_API void td_detach(td_client *client, void *base);
 
 /* Whether the tensor would travel by reference now. */
 TD_API bool td_is_shared(const td_client *client, const td_tensor *tensor);

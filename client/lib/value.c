@@ -14,6 +14,14 @@ const td_value *td_member(const td_value *map, const char *key) {
     return &nil;
 }
 
+const td_tensor *td_result_of(const td_reply *reply, const char *name) {
+    for (size_t i = 0; i < reply->result_count; i++) {
+        if (strcmp(reply->results[i].name, name) == 0)
+            return &reply->results[i].tensor;
+    }
+    return NULL;
+}
+
 static uint32_t item_count(const msgpack_object *object) {
     if (object->type == MSGPACK_OBJECT_MAP)
         return object->via.map.size;
@@ -47,12 +55,12 @@ typedef struct {
     char *text;
 } value_arena;
 
-static const char *copy_text(td_text text, value_arena *space) {
-    char *string = space->text;
+const char *td_copy_text(td_text text, char **space) {
+    char *string = *space;
     if (text.length > 0)
         memcpy(string, text.bytes, text.length);
     string[text.length] = '\0';
-    space->text += text.length + 1;
+    *space += text.length + 1;
     return string;
 }
 
@@ -88,7 +96,7 @@ static void copy(const msgpack_object *object, td_value *value, value_arena *spa
     bool is_map = object->type == MSGPACK_OBJECT_MAP;
     if (td_read_text(object, &text)) {
         value->type = TD_TEXT;
-        value->text = copy_text(text, space);
+        value->text = td_copy_text(text, &space->text);
         value->count = text.length;
     } else if (is_map || object->type == MSGPACK_OBJECT_ARRAY) {
         td_value *items = space->values;
@@ -99,7 +107,7 @@ static void copy(const msgpack_object *object, td_value *value, value_arena *spa
         for (uint32_t i = 0; i < value->count; i++) {
             copy(item_at(object, i), &items[i], space);
             if (is_map && td_read_text(&object->via.map.ptr[i].key, &text))
-                items[i].key = copy_text(text, space);
+                items[i].key = td_copy_text(text, &space->text);
         }
     } else {
         copy_scalar(object, value);

@@ -59,6 +59,54 @@ static void assert_answered(const td_request *request, size_t size) {
 
 static const size_t read_sizes[] = {1, 2, 3, 7, 64, 4099, SIZE_MAX};
 
+#define TWO_RESULTS                                                                             \
+    "{dtype: {dtype: uint8, shape: [3], data: *3}, data: {dtype: int32, shape: [17500], data: " \
+    "*70000}}"
+
+TEST(named_results_follow_one_another_at_multiples_of_64_bytes) {
+    td_tensor buffer = new_plane(1, 70064), small = {TD_UINT8, 1, {70063}, buffer.data};
+    for (size_t i = 0; i < COUNT_OF(read_sizes); i++) {
+        listener self;
+        start(&self);
+        td_request *own = expect(&self, "infer", NULL),
+                   *into = expect(&self, "infer", TD_ARGS(td_into(&buffer))),
+                   *tight = expect(&self, "infer", TD_ARGS(td_into(&small)));
+        assert_ok(say(&self,
+                      "[2, profile, [1, [{op: conv}]]] [1, 1, nil, " TWO_RESULTS
+                      "] [1, 2, nil, " TWO_RESULTS "] [1, 3, nil, " TWO_RESULTS "]",
+                      read_sizes[i]));
+        assert_answered(own, 3);
+        assert_int_equal(own->reply.result_count, 2);
+        assert_pattern(td_result_of(&own->reply, "data")->data, 0, 70000);
+        assert_null(td_result_of(&own->reply, "shape"));
+        assert_string_equal(td_member(own->reply.profile.items, "op")->text, "conv");
+        assert_ptr_equal(into->reply.results[1].tensor.data, (char *)buffer.data + 64);
+        assert_pattern((char *)buffer.data + 64, 0, 70000);
+        assert_contains(tight->reply.error.message, "take 70064 bytes");
+        stop(&self);
+    }
+    free(buffer.data);
+}
+
+TEST(malformed_named_results_end_the_connection) {
+    static const char *const answers[] = {
+        "[1, 1, nil, {y: {dtype: uint8, shape: [3], data: *2}}]",
+        "[1, 1, nil, {y: {dtype: uint8, shape: [3]}}]",
+        "[1, 1, nil, {y: {dtype: uint8, shape: [0]}, z: 1}]",
+        "[1, 1, nil, {7: {dtype: uint8, shape: [0]}}]",
+        "[2, begin, [1, {dtype: uint8, shape: [0]}]] [1, 1, nil, {y: {dtype: uint8, shape: [0]}}]",
+        "[2, profile, [1]]",
+        "[2, profile, [2, []]]",
+    };
+    for (size_t i = 0; i < COUNT_OF(answers); i++) {
+        listener self;
+        start(&self);
+        expect(&self, "infer", NULL);
+        assert_fails(say(&self, answers[i], SIZE_MAX), TD_PROTOCOL, "the daemon");
+        stop(&self);
+    }
+}
+
 TEST(interleaved_results_arrive_however_the_bytes_are_cut) {
     for (size_t i = 0; i < COUNT_OF(read_sizes); i++) {
         listener self;
@@ -253,6 +301,8 @@ TEST(damaged_messages_never_write_outside_a_buffer) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(named_results_follow_one_another_at_multiples_of_64_bytes),
+        cmocka_unit_test(malformed_named_results_end_the_connection),
         cmocka_unit_test(interleaved_results_arrive_however_the_bytes_are_cut),
         cmocka_unit_test(big_elements_bypass_the_input),
         cmocka_unit_test(a_result_too_big_for_its_buffer_is_dropped_and_the_next_is_read),

@@ -31,6 +31,29 @@ TEST(steps_make_a_run) {
         "[0 1 run [{steps [{op a as y args {i 1}} {op b store w args {x y}}]} {store z}]]");
 }
 
+TEST(a_view_sends_the_bytes_that_it_covers) {
+    uint16_t elements[] = {0, 1, 2, 3, 4, 5};
+    td_tensor view = {TD_UINT16, 2, {2, 2}, elements + 2};
+    td_pipeline *pipeline = td_pipeline_new();
+    int64_t strides[] = {2, -1};
+    td_add_step(pipeline, "op", TD_ARGS(TD_INPUTS(td_strided_arg("x", &view, strides))));
+    strides[0] = 99;
+    assert_sent_as("run", TD_ARGS(td_steps(pipeline), td_stream(false)),
+                   "[0 1 run [{steps [{op op as step:0 args {inputs {x {dtype uint16 shape [2 2] "
+                   "strides [2 -1] offset 2 data <0100020003000400>}}}}]} {}]]");
+    td_pipeline_free(pipeline);
+}
+
+TEST(named_results_are_asked_for_without_a_stream) {
+    assert_sent_as("infer", TD_ARGS(td_text_arg("model", "m"), TD_INPUTS(td_named_arg("x", "w"))),
+                   "[0 1 infer [{model m inputs {x w}} {}]]");
+    assert_sent_as(
+        "run",
+        TD_ARGS(TD_STEP("a", td_as("v"), td_store("s"), td_as("i"), td_store("t")), td_output("i"),
+                td_profile()),
+        "[0 1 run [{outputs [i] steps [{op a as [v i] store [s t] args {}}]} {profile true}]]");
+}
+
 static const char *add_from_the_stack(td_pipeline *pipeline) {
     char text[] = "t";
     td_tensor copy = letters;
@@ -91,13 +114,19 @@ TEST(a_wrong_call_is_refused_before_anything_is_sent) {
         {TD_ARGS(td_ints_arg("p", NULL, SIZE_MAX)), TD_TOO_LARGE, "values"},
         {TD_ARGS({.kind = 999}), TD_INVALID_ARGUMENT, "zeroed end"},
         {endless, TD_TOO_LARGE, "nested"},
-        {TD_ARGS(td_list_arg("l", TD_ARGS(td_dry_run()))), TD_INVALID_ARGUMENT, "no options"},
+        {TD_ARGS(td_list_arg("l", TD_ARGS(td_dry_run()))), TD_INVALID_ARGUMENT, "holds no options"},
+        {TD_ARGS(TD_INPUTS(td_int_arg(NULL, 1))), TD_INVALID_ARGUMENT, "name is NULL"},
+        {TD_ARGS(TD_INPUTS(td_tensor_arg("x", NULL))), TD_INVALID_ARGUMENT,
+         "\"inputs\": \"x\": expected"},
+        {TD_ARGS(td_strided_arg("x", &letters, (int64_t[]){0, INT64_MIN})), TD_TOO_LARGE,
+         "stride of axis 1"},
+        {TD_ARGS(td_output(NULL)), TD_INVALID_ARGUMENT, "td_output: expected a name"},
         {TD_ARGS(td_store(NULL)), TD_INVALID_ARGUMENT, "td_store: expected a name"},
         {TD_ARGS(td_into(NULL)), TD_INVALID_ARGUMENT, "td_into: expected a tensor"},
         {TD_ARGS(td_on_chunk(NULL, NULL)), TD_INVALID_ARGUMENT, "expected a callback"},
         {TD_ARGS(td_on_chunk(never_called, NULL), td_store("s")), TD_INVALID_ARGUMENT, "exclude"},
         {TD_ARGS(td_dry_run(), td_dry_run()), TD_INVALID_ARGUMENT, "twice"},
-        {TD_ARGS(td_as("a"), td_as("b")), TD_INVALID_ARGUMENT, "td_as: it belongs in a step"},
+        {TD_ARGS(td_as("a"), td_dry_run()), TD_INVALID_ARGUMENT, "td_as: it belongs in a step"},
         {TD_ARGS(td_step("a", NULL), TD_STEP("b", td_dry_run())), TD_INVALID_ARGUMENT,
          "step 1: td_dry_run: it belongs outside a step"},
         {TD_ARGS(TD_STEP("a", td_step("b", NULL))), TD_INVALID_ARGUMENT, "no steps"},
@@ -162,6 +191,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_kind_of_argument_has_its_form),
         cmocka_unit_test(steps_make_a_run),
+        cmocka_unit_test(a_view_sends_the_bytes_that_it_covers),
+        cmocka_unit_test(named_results_are_asked_for_without_a_stream),
         cmocka_unit_test(a_pipeline_keeps_its_steps_and_names_their_results),
         cmocka_unit_test(only_a_result_that_may_be_big_is_streamed),
         cmocka_unit_test(a_wrong_call_is_refused_before_anything_is_sent),

@@ -45,8 +45,13 @@ static void touch_replies(const td_requests *requests) {
         if (reply->error.code != TD_OK)
             continue;
         touch_value(&reply->value);
-        if (reply->tensor.data)
-            touch(reply->tensor.data, td_tensor_bytes(&reply->tensor));
+        touch_value(&reply->profile);
+        for (const td_result *result = reply->results;
+             reply->result_count && result < reply->results + reply->result_count; result++) {
+            touch(result->name, strlen(result->name));
+            if (result->tensor.data)
+                touch(result->tensor.data, td_tensor_bytes(&result->tensor));
+        }
     }
 }
 
@@ -101,6 +106,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
 void set_up_target(void) {
     static const char *const answers[] = {
         INLINE(1) INLINE(3) INLINE(4) "[1, 5, nil, {" HEAD "}]",
+        "[2, profile, [1, [{op: conv}]]] [1, 1, nil, {a: {" HEAD ", data: *16}, b: {" HEAD
+        ", data: *16}}]",
+        "[1, 3, nil, {a: {" HEAD ", data: *16}}] [1, 5, nil, {a: {" HEAD "}, b: {" HEAD "}}]",
         STREAM(1),
         STREAM(3),
         STREAM(4),

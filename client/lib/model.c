@@ -1,0 +1,140 @@
+/* td_load: reads an ONNX file and its external data into shared memory, and calls `load`. It is
+ * written on the public functions. */
+#include "client/lib/args.h"
+#include "client/lib/request.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    td_client *client;
+    const char *name, *path;
+    const td_arg *args; /* the caller's */
+    td_tensor model;
+
+    /* The external data: a tensor and an entry of `files` for each location. */
+    td_tensor *tensors;
+    td_arg *files;
+    size_t file_count;
+} td_loader;
+
+static bool cannot_read(const char *path, const char *cause, td_error *error) {
+    char escaped[sizeof error->message / 2];
+    td_escape(td_text_of(path), escaped, sizeof escaped);
+    return td_fail(error, TD_SYSTEM, "cannot read %s: %s", escaped, cause);
+}
+
+static bool read_open_file(td_client *client, int descriptor, const char *path, td_tensor *bytes,
+                           td_error *error) {
+    struct stat status;
+    if (descriptor < 0 || fstat(descriptor, &status) != 0)
+        return cannot_read(path, strerror(errno), error);
+    if (!S_ISREG(status.st_mode))
+        return cannot_read(path, "it is not a regular file", error);
+    *bytes = (td_tensor){TD_UINT8, 1, {status.st_size}, NULL};
+    if (!td_alloc(client, bytes, error))
+        return false;
+    for (size_t done = 0, size = (size_t)status.st_size; done < size;) {
+        ssize_t part = read(descriptor, (char *)bytes->data + done, size - done);
+        if (part == 0 || (part < 0 && errno != EINTR))
+            return cannot_read(path, part ? strerror(errno) : "it has just shrunk", error);
+        done += part > 0 ? (size_t)part : 0;
+    }
+    return true;
+}
+
+/* Whether or not it succeeds, td_free follows. */
+static bool read_file(td_client *client, const char *path, td_tensor *bytes, td_error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO would block */
+    bool whole = read_open_file(client, descriptor, path, bytes, error);
+    if (descriptor >= 0)
+        close(descriptor);
+    return whole;
+}
+
+/* A model from a stranger must not be able to send any other file of this user's to the daemon. */
+static bool read_external(td_loader *loader, const td_value *location, td_tensor *bytes,
+                          td_error *error) {
+    const char *text = location->text, *slash = strrchr(loader->path, '/');
+    int folder_length = slash ? (int)(slash - loader->path) + 1 : 0;
+    char path[PATH_MAX];
+    if (*text == '/' || strstr(text, "..") || strlen(text) != location->count)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "the model's external data, %s, is not within the model's folder",
+                       td_quote((td_text){text, location->count}).string);
+    if (snprintf(path, sizeof path, "%.*s%s", folder_length, loader->path, text) >= PATH_MAX)
+        return cannot_read(text, strerror(ENAMETOOLONG), error);
+    return read_file(loader->client, path, bytes, error);
+}
+
+/* `last` is one more argument or option, or is zeroed. */
+static td_reply *send_load(const td_loader *loader, td_arg last, td_error *error) {
+    size_t count = td_arg_count(loader->args);
+    td_arg *args = calloc(count + 4, sizeof *args);
+    if (!args) {
+        td_out_of_memory(error);
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++)
+        args[i] = loader->args[i];
+    args[count] = td_text_arg("name", loader->name);
+    args[count + 1] = td_tensor_arg("model", &loader->model);
+    args[count + 2] = last;
+    td_reply *reply = td_query(loader->client, "load", args, error);
+    free(args);
+    return reply;
+}
+
+static td_reply *load_with_files(td_loader *loader, const td_value *locations, td_error *error) {
+    size_t count = locations->type == TD_LIST ? locations->count : 0;
+    loader->tensors = calloc(count + 1, sizeof *loader->tensors);
+    loader->files = calloc(count + 1, sizeof *loader->files);
+    if (!loader->tensors || !loader->files) {
+        td_out_of_memory(error);
+        return NULL;
+    }
+    while (loader->file_count < count) {
+        size_t i = loader->file_count++;
+        if (!read_external(loader, &locations->items[i], &loader->tensors[i], error))
+            return NULL;
+        loader->files[i] = td_tensor_arg(locations->items[i].text, &loader->tensors[i]);
+    }
+    return send_load(loader, td_map_arg("files", loader->files), error);
+}
+
+/* Most models are one file and take one request. For the others, a dry run lists what is missing.
+ */
+static td_reply *load(td_loader *loader, td_error *error) {
+    td_reply *reply = send_load(loader, (td_arg){0}, error);
+    if (reply || error->code != TD_NOT_FOUND)
+        return reply;
+    td_reply *description = send_load(loader, td_dry_run(), error);
+    if (description)
+        reply = load_with_files(loader, td_member(&description->value, "files"), error);
+    td_release(loader->client, description);
+    return reply;
+}
+
+td_reply *td_load(td_client *client, const char *name, const char *path, const td_arg *args,
+                  td_error *error) {
+    td_error ignored;
+    error = error ? error : &ignored;
+    if (!path) {
+        td_error_set(error, TD_INVALID_ARGUMENT, "expected a path, got NULL");
+        return NULL;
+    }
+    td_loader loader = {client, name, path, args};
+    td_reply *reply = read_file(client, path, &loader.model, error) ? load(&loader, error) : NULL;
+    td_free(client, &loader.model);
+    for (size_t i = 0; i < loader.file_count; i++)
+        td_free(client, &loader.tensors[i]);
+    free(loader.tensors);
+    free(loader.files);
+    return reply;
+}

@@ -6,66 +6,54 @@
 #include <string.h>
 #include <strings.h>
 
-typedef bool argument_parser(struct argument *storage, const char *name, const char *text,
-                             td_arg *arg);
+typedef bool scalar_parser(const char *name, const char *text, td_arg *arg);
 
-static bool parse_tensor(struct argument *storage, const char *name, const char *text,
-                         td_arg *arg) {
-    if (*text == '@') {
-        *arg = td_named_arg(name, text + 1);
-        return text[1] != '\0';
-    }
-    storage->source = text;
-    *arg = td_tensor_arg(name, &storage->tensor);
-    return *text != '\0';
+void *arena_allocate(struct obstack *arena, size_t count, size_t size) {
+    return memset(obstack_alloc(arena, (int)(count * size)), 0, count * size);
 }
 
-static bool take_integer(const char **text, int64_t *integer) {
+static char *arena_copy(struct obstack *arena, const char *text, size_t length) {
+    return memcpy(arena_allocate(arena, length + 1, 1), text, length);
+}
+
+string_list string_list_of(struct obstack *arena, const char *text, bool split) {
+    string_list list = {.count = 1};
+    for (const char *at = text; split && *at; at++)
+        list.count += *at == ',';
+    list.items = arena_allocate(arena, list.count, sizeof *list.items);
+    for (size_t i = 0; i < list.count; i++) {
+        size_t length = strcspn(text, split ? "," : "");
+        list.items[i] = arena_copy(arena, text, length);
+        text += length + 1;
+    }
+    return list;
+}
+
+static bool ends_number(const char *text, const char *end) {
+    return end > text && end[strspn(end, " ")] == '\0';
+}
+
+static bool parse_integer(const char *name, const char *text, td_arg *arg) {
     char *end;
     errno = 0;
-    *integer = strtoll(*text, &end, 10);
-    bool found = end > *text && errno == 0;
-    *text = end + strspn(end, " ");
-    return found;
+    *arg = td_int_arg(name, strtoll(text, &end, 10));
+    return errno == 0 && ends_number(text, end);
 }
 
-static bool parse_integer(struct argument *storage, const char *name, const char *text,
-                          td_arg *arg) {
-    if (!take_integer(&text, storage->integers))
-        return false;
-    *arg = td_int_arg(name, storage->integers[0]);
-    return *text == '\0';
-}
-
-/* Brackets are allowed, so that a shape can be pasted as it was printed. */
-static bool parse_integers(struct argument *storage, const char *name, const char *text,
-                           td_arg *arg) {
-    if (parse_integer(storage, name, text, arg))
-        return true;
-    const char *closing = *text == '[' ? "]" : *text == '(' ? ")" : "";
-    size_t count = 0;
-    for (text += strlen(closing); strcmp(text, closing) != 0; text += *text == ',') {
-        if (count == TD_MAX_RANK || !take_integer(&text, &storage->integers[count++]) ||
-            (*text != ',' && strcmp(text, closing) != 0))
-            return false;
-    }
-    *arg = td_ints_arg(name, storage->integers, count);
-    return true;
-}
-
-static bool parse_float(struct argument *storage, const char *name, const char *text, td_arg *arg) {
-    (void)storage;
+static bool parse_float(const char *name, const char *text, td_arg *arg) {
     char *end;
     errno = 0;
     double real = strtod(text, &end);
-    bool overflow = errno == ERANGE && isinf(real);
     *arg = td_float_arg(name, real);
-    return end > text && *end == '\0' && !overflow;
+    return !(errno == ERANGE && isinf(real)) && ends_number(text, end);
 }
 
-static bool parse_bool(struct argument *storage, const char *name, const char *text, td_arg *arg) {
+bool argument_parse_number(const char *name, const char *text, td_arg *arg) {
+    return parse_integer(name, text, arg) || parse_float(name, text, arg);
+}
+
+static bool parse_bool(const char *name, const char *text, td_arg *arg) {
     static const char *const spellings[] = {"false", "true", "0", "1", "no", "yes"};
-    (void)storage;
     for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++) {
         if (strcasecmp(text, spellings[i]) == 0) {
             *arg = td_bool_arg(name, i % 2);
@@ -75,28 +63,49 @@ static bool parse_bool(struct argument *storage, const char *name, const char *t
     return false;
 }
 
+/* Brackets and a last comma are allowed, so that a list can be pasted as Python printed it. */
+static bool parse_list(struct obstack *arena, scalar_parser *parse, size_t most, const char *name,
+                       const char *text, td_arg *arg) {
+    size_t length = strlen(text);
+    if ((*text == '[' && text[length - 1] == ']') || (*text == '(' && text[length - 1] == ')'))
+        text = arena_copy(arena, text + 1, length - 2);
+    string_list list = string_list_of(arena, text, true);
+    list.count -= *list.items[list.count - 1] == '\0';
+    td_arg *items = arena_allocate(arena, list.count + 1, sizeof *items);
+    for (size_t i = 0; i < list.count; i++) {
+        if (i == most || !parse(name, list.items[i], &items[i]))
+            return false;
+    }
+    *arg = td_list_arg(name, items);
+    return true;
+}
+
 static const struct {
     const char *type;
-    argument_parser *parse;
+    scalar_parser *parse;
+    size_t most; /* items in a list; 0 if it is none */
     const char *expected;
-} parsers[] = {
-    {"tensor", parse_tensor, "a file, a shape such as 8x64, or @NAME"},
-    {"integer", parse_integer, "a signed 64-bit integer"},
-    {"float", parse_float, "a number such as -0.5"},
-    {"bool", parse_bool, "true or false"},
-    {"pair", parse_integers, "an integer, or two with a comma"},
-    {"pads", parse_integers, "an integer, or two or four with commas"},
-    {"list", parse_integers, "up to 8 integers with commas"},
+} types[] = {
+    {"integer", parse_integer, 0, "a signed 64-bit integer"},
+    {"float", parse_float, 0, "a number such as -0.5"},
+    {"bool", parse_bool, 0, "true or false"},
+    {"pair", parse_integer, TD_MAX_RANK, "an integer, or two with a comma"},
+    {"pads", parse_integer, TD_MAX_RANK, "an integer, or two or four with commas"},
+    {"list", parse_integer, TD_MAX_RANK, "up to 8 integers with commas"},
+    {"numbers", parse_float, SIZE_MAX, "a number, or several with commas"},
 };
 
-bool argument_parse(struct argument *storage, const struct parameter *wanted, const char *text,
+bool argument_parse(struct obstack *arena, const struct parameter *parameter, const char *text,
                     td_arg *arg, td_error *error) {
-    for (size_t i = 0; i < sizeof parsers / sizeof *parsers; i++) {
-        if (strcmp(wanted->type, parsers[i].type) == 0)
-            return parsers[i].parse(storage, wanted->name, text, arg) ||
-                   td_fail(error, TD_INVALID_ARGUMENT, "%s: expected %s, got %s", wanted->name,
-                           parsers[i].expected, td_quote(td_text_of(text)).string);
+    const char *name = parameter->name;
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+        if (strcmp(parameter->type, types[i].type) == 0)
+            return types[i].parse(name, text, arg) ||
+                   (types[i].most &&
+                    parse_list(arena, types[i].parse, types[i].most, name, text, arg)) ||
+                   td_fail(error, TD_INVALID_ARGUMENT, "%s: expected %s, got %s", name,
+                           types[i].expected, td_quote(td_text_of(text)).string);
     }
-    *arg = td_text_arg(wanted->name, text);
+    *arg = td_text_arg(name, text);
     return true;
 }

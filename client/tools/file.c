@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static bool read_to_end(FILE *stream, struct file *file) {
-    for (size_t capacity = 4096; !feof(stream); capacity *= 2) {
+    for (size_t capacity = 4096; !file->bytes || !feof(stream); capacity *= 2) {
         char *grown = realloc(file->bytes, capacity + 1);
         if (!grown)
             return false;
@@ -19,9 +20,13 @@ static bool read_to_end(FILE *stream, struct file *file) {
     return true;
 }
 
+bool file_exists(const char *path) {
+    return strcmp(path, "-") == 0 || access(path, F_OK) == 0;
+}
+
 bool file_read(const char *path, struct file *file, td_error *error) {
     *file = (struct file){0};
-    FILE *stream = fopen(path, "rbe");
+    FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
     if (!stream)
         return td_fail(error, TD_SYSTEM, "%s", strerror(errno));
     bool whole = read_to_end(stream, file);
@@ -30,6 +35,7 @@ bool file_read(const char *path, struct file *file, td_error *error) {
         free(file->bytes);
         *file = (struct file){0};
     }
-    fclose(stream);
+    if (stream != stdin)
+        fclose(stream);
     return whole;
 }

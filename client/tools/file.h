@@ -8,5 +8,8 @@ struct file {
     size_t size;
 };
 
-/* Reads pipes too. The message leaves naming the file to the caller. */
+/* "-" is standard input here too. */
+bool file_exists(const char *path);
+
+/* Reads pipes too, and standard input for "-". The message leaves naming the file to the caller. */
 bool file_read(const char *path, struct file *file, td_error *error);

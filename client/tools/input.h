@@ -1,10 +1,46 @@
-/* Where a tensor's elements come from: a .npy file, a picture, or random numbers. */
+/* A tensor that the command line names, and its elements. Its source is one of:
+ *
+ *     FILE          .npy, .npz, PNG or JPEG, told by the first bytes; "-" is standard input
+ *     FILE:NAME     an array of a .npz file
+ *     FILE:uint16   all the bits of a 16-bit PNG
+ *     FILE:SHAPE[:DTYPE][:strides=A,B...][:offset=BYTES]
+ *                   a view of a .npy file's elements, or of any other file's bytes
+ *     SHAPE[:DTYPE] random elements, as in 8x64:float64, unless a file has that name */
 #pragma once
 
+#include "client/lib/tensord.h"
+#include "client/tools/file.h"
 #include "proto/tensor.h"
 
-/* `source` is a file, whose first bytes tell its format. If there is no such file, it may be a
- * shape such as "8x64" or "8x64:float64": then floats are uniform in [-1, 1), uint8 takes any
- * value, and int64 is 0 or 1, which suits labels. The caller frees the data. A message names the
- * source. */
-bool input_load(const char *source, uint64_t seed, td_tensor *tensor, td_error *error);
+struct input {
+    const char *source;
+    const char *name;      /* of its argument, and so of the array to look for in a .npz file */
+    td_dtype random_dtype; /* where the source names none; 0 for float32 */
+
+    td_tensor tensor; /* its `data` points into `storage` */
+    bool is_view;
+    int64_t strides[TD_MAX_RANK];
+    td_tensor storage;
+    bool owns_storage; /* it is from malloc, and not from td_alloc */
+};
+
+/* The file that was read last, so that the planes of one frame need one read, from a pipe too. The
+ * caller starts it zeroed, and frees its two pointers. */
+struct file_cache {
+    char *path;
+    struct file file;
+};
+
+bool input_is_random(const char *source);
+
+/* A message names the source. Whether or not it succeeds, input_free follows. */
+bool input_load(struct input *input, uint64_t seed, struct file_cache *cache, td_error *error);
+
+/* Makes `input` a copy of `loaded`, which may be itself, in the client's shared memory. */
+bool input_share(struct input *input, const struct input *loaded, td_client *client,
+                 td_error *error);
+
+/* The argument points into the input. */
+td_arg input_arg(const struct input *input);
+
+void input_free(struct input *input);

@@ -1,5 +1,7 @@
 #include "client/tools/npy.h"
 
+#include "client/tools/elements.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,8 +11,10 @@
 
 enum { MAGIC_BYTES = sizeof NPY_MAGIC - 1, LENGTH_OFFSET = MAGIC_BYTES + 2, ALIGNMENT = 64 };
 
-static const char *const type_codes[] = {
-    [TD_FLOAT32] = "f4", [TD_FLOAT64] = "f8", [TD_UINT8] = "u1", [TD_INT64] = "i8"};
+static const char *const type_codes[TD_DTYPE_END] = {
+    [TD_FLOAT32] = "f4", [TD_FLOAT64] = "f8", [TD_UINT8] = "u1", [TD_INT64] = "i8",
+    [TD_BOOL8] = "b1",   [TD_INT8] = "i1",    [TD_INT16] = "i2", [TD_UINT16] = "u2",
+    [TD_INT32] = "i4",   [TD_FLOAT16] = "f2"};
 
 /* The header is a Python dictionary. Each take_ function skips blanks, and moves `rest` past what
  * it finds. */
@@ -84,8 +88,7 @@ static td_phrase numpy_name(td_text code) {
 
 static bool unsupported(const char *dtype, td_error *error) {
     return malformed(
-        error, "its dtype is %s; convert it with astype() to float32, float64, uint8 or int64",
-        dtype);
+        error, "its dtype is %s; convert it with astype() to one such as float32 or int64", dtype);
 }
 
 static bool parse_descr(td_text *rest, npy_array *array, td_error *error) {
@@ -97,7 +100,7 @@ static bool parse_descr(td_text *rest, npy_array *array, td_error *error) {
     array->big_endian = take(&code, ">");
     if (!array->big_endian && !take(&code, "<") && !take(&code, "|"))
         take(&code, "=");
-    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_INT64; dtype++) {
+    for (td_dtype dtype = TD_FLOAT32; (int)dtype < TD_DTYPE_END; dtype++) {
         if (td_text_is(code, type_codes[dtype])) {
             array->tensor.dtype = dtype;
             return true;
@@ -192,23 +195,13 @@ bool npy_parse(const void *bytes, size_t size, npy_array *array, td_error *error
     return true;
 }
 
-/* Walks the result in row-major order, with an odometer over the file's column-major axes. */
-static void copy_transposed(const npy_array *array, unsigned char *to) {
-    const td_tensor *tensor = &array->tensor;
-    size_t size = td_dtype_size(tensor->dtype);
-    int64_t index[TD_MAX_RANK] = {0}, strides[TD_MAX_RANK] = {0}, from = 0;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        strides[axis] = td_axes_count(tensor, 0, axis) * (int64_t)size;
-    for (int64_t left = td_tensor_count(tensor); left > 0; left--, to += size) {
-        memcpy(to, array->elements + from, size);
-        for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-            from += strides[axis];
-            if (++index[axis] < tensor->shape[axis])
-                break;
-            from -= strides[axis] * index[axis];
-            index[axis] = 0;
-        }
-    }
+static void copy_transposed(const npy_array *array, void *to) {
+    td_tensor tensor = array->tensor;
+    int64_t strides[TD_MAX_RANK] = {0};
+    for (int axis = 0; axis < tensor.rank; axis++)
+        strides[axis] = td_axes_count(&tensor, 0, axis);
+    tensor.data = to;
+    elements_gather(&tensor, array->elements, strides);
 }
 
 static void swap_bytes(unsigned char *elements, size_t bytes, size_t size) {
@@ -237,7 +230,7 @@ npy_header npy_header_of(const td_tensor *tensor) {
     int length =
         snprintf(header.bytes + START, sizeof header.bytes - START,
                  "{'descr': '%c%s', 'fortran_order': False, 'shape': (%.*s%s), }",
-                 tensor->dtype == TD_UINT8 ? '|' : '<', type_codes[tensor->dtype],
+                 td_dtype_size(tensor->dtype) == 1 ? '|' : '<', type_codes[tensor->dtype],
                  (int)strlen(shape.string) - 2, shape.string + 1, tensor->rank == 1 ? "," : "");
     size_t end = START + (size_t)length;
     header.size = (end / ALIGNMENT + 1) * ALIGNMENT;

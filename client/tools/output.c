@@ -65,6 +65,15 @@ static int open_descriptor(struct output *output) {
     return open_temporary(output->target, exists ? old.st_mode & 0777 : new_file_mode());
 }
 
+td_text output_format_name(const char *text, const char *usual, const char **path) {
+    size_t length = strcspn(text, ":/");
+    const char *dot = strrchr(basename(text), '.');
+    /* A name such as 12:30.npy is a file's, so a prefix counts only where there is no ending. */
+    bool has_prefix = !dot && text[length] == ':';
+    *path = has_prefix ? text + length + 1 : text;
+    return has_prefix ? (td_text){text, length} : td_text_of(dot ? dot + 1 : usual);
+}
+
 static bool cannot_write(const struct output *output, td_error *error) {
     return td_fail(error, TD_SYSTEM, "cannot write %s: %s", output->path, strerror(errno));
 }

@@ -13,6 +13,10 @@ struct output {
     char *target;     /* with links resolved; NULL when writing directly */
 };
 
+/* Finds the format in a path's ending, or else in a prefix as in "png:-". Without either, it is
+ * `usual`. */
+td_text output_format_name(const char *text, const char *usual, const char **path);
+
 bool output_open(struct output *output, const char *path, td_error *error);
 
 bool output_write(struct output *output, const void *bytes, size_t size, td_error *error);

@@ -1,5 +1,6 @@
 #include "client/tools/program.h"
 
+#include "client/tools/output.h"
 #include "proto/address.h"
 
 #include <assert.h>
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* A million seconds still fit an int of milliseconds. */
 enum { MAX_FLAGS = 24, MAX_SECONDS = 1000000, MAX_RETRIES = 1000000 };
@@ -50,6 +52,13 @@ bool read_seconds(const char *text, void *target, td_error *error) {
                        MAX_SECONDS, td_quote(td_text_of(text)).string);
     *(double *)target = seconds;
     return true;
+}
+
+bool read_path_of_format(const char *text, const char *format, const char **path, td_error *error) {
+    td_text name = output_format_name(text, format, path);
+    if (name.length != strlen(format) || strncasecmp(name.bytes, format, name.length) != 0)
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s: only .%s can be written", text, format);
+    return read_text(*path, path, error);
 }
 
 static bool read_address(const char *text, void *target, td_error *error) {
@@ -145,7 +154,8 @@ td_client *command_line_connect(const struct command_line *line, td_error *error
         line->address,
         TD_SETTINGS(.token_file = line->token_file, .connect_timeout_ms = limit_ms,
                     .reply_timeout_ms = limit_ms ? limit_ms + GRACE_MS : 0,
-                    .retries = line->retries < MAX_RETRIES ? (int)line->retries : MAX_RETRIES),
+                    .retries = line->retries < MAX_RETRIES ? (int)line->retries : MAX_RETRIES,
+                    .retry_shared = true),
         error);
 }
 
@@ -176,6 +186,11 @@ int report_usage_error(const td_error *error) {
     print_message("%s", error->message);
     fprintf(stderr, "Try '%s --help'.\n", program_invocation_short_name);
     return EXIT_USAGE;
+}
+
+int report_call_error(const td_error *error) {
+    bool is_usage = error->code == TD_INVALID_ARGUMENT || error->code == TD_UNKNOWN_METHOD;
+    return is_usage ? report_usage_error(error) : report_failure(error);
 }
 
 int finish(int status) {

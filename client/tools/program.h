@@ -14,6 +14,9 @@ flag_reader read_text;    /* const char * */
 flag_reader read_count;   /* int64_t, from 0 */
 flag_reader read_seconds; /* double, from 0 */
 
+/* For an output that has only one format, which its ending or its prefix must not contradict. */
+bool read_path_of_format(const char *text, const char *format, const char **path, td_error *error);
+
 /* A table of these drives both parsing and --help. It ends with a zeroed row. */
 struct flag {
     const char *name;
@@ -51,6 +54,9 @@ void print_message(const char *format, ...) TD_PRINTF(1);
 /* These print the error, and return the exit status. */
 int report_failure(const td_error *error);
 int report_usage_error(const td_error *error);
+
+/* For an error in parsing a call, which may be the user's or the daemon's. */
+int report_call_error(const td_error *error);
 
 /* Returns `status`, or 1 if standard output could not be written. */
 int finish(int status);

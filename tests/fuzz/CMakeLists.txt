@@ -21,5 +21,6 @@ endfunction()
 add_fuzzer(operators LIBRARIES tensord_fuzz_calls)
 add_fuzzer(requests SOURCES mutate.c call_seeds.c LIBRARIES tensord_fuzz_calls tensord_server)
 add_fuzzer(responses SOURCES mutate.c LIBRARIES tensord_client tensord_proto tensord_types)
-add_fuzzer(npy SOURCES ../../client/tools/npy.c LIBRARIES tensord_types)
+add_fuzzer(npy SOURCES ../../client/tools/npy.c ../../client/tools/elements.c
+           LIBRARIES tensord_types m)
 tensord_include_module(fuzz_npy client)

@@ -38,8 +38,9 @@ void set_up_target(void) {
         file[8] = (char)snprintf(file + 12, sizeof file - 12, "%s", dictionaries[i]);
         add_seed(file, sizeof file);
     }
-    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_INT64; dtype++) {
-        npy_header header = npy_header_of(&(td_tensor){dtype, 2 * (int)dtype, {1, 2, 3}});
+    for (td_dtype dtype = TD_FLOAT32; (int)dtype < TD_DTYPE_END; dtype++) {
+        npy_header header =
+            npy_header_of(&(td_tensor){dtype, (int)dtype % (TD_MAX_RANK + 1), {1, 2, 3}});
         add_seed(header.bytes, header.size + 8);
     }
 }

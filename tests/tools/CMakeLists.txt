@@ -7,3 +7,4 @@ target_compile_definitions(
 add_dependencies(tensord_test_shell tensorctl tensord-bench)
 
 tensord_add_tests(tensord_test_shell)
+target_link_libraries(test_tools_picture PRIVATE PkgConfig::formats)

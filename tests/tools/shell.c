@@ -1,5 +1,6 @@
 #include "tests/tools/shell.h"
 
+#include "client/tools/elements.h"
 #include "client/tools/input.h"
 #include "client/tools/npy.h"
 
@@ -106,10 +107,28 @@ void write_npy(const char *path, const td_tensor *tensor) {
     free(bytes);
 }
 
+bool load_tensor(const char *source, td_tensor *tensor, td_error *error) {
+    struct input input = {source, "x"};
+    struct file_cache cache = {0};
+    bool loaded = input_load(&input, 1, &cache, error);
+    if (loaded) {
+        *tensor = input.tensor;
+        assert_true(elements_allocate(tensor, error));
+        if (input.is_view)
+            elements_gather(tensor, input.tensor.data, input.strides);
+        else
+            memcpy(tensor->data, input.tensor.data, td_tensor_bytes(tensor));
+    }
+    input_free(&input);
+    free(cache.path);
+    free(cache.file.bytes);
+    return loaded;
+}
+
 void assert_file_holds(const char *path, const td_tensor *wanted) {
-    td_tensor found;
+    td_tensor found = {0};
     td_error error;
-    if (!input_load(path, 0, &found, &error))
+    if (!load_tensor(path, &found, &error))
         fail_msg("%s", error.message);
     assert_int_equal(found.dtype, wanted->dtype);
     assert_string_equal(td_shape_phrase(&found).string, td_shape_phrase(wanted).string);

@@ -22,5 +22,8 @@ const printed *shell_on_terminal(int status, const char *command);
 
 void write_npy(const char *path, const td_tensor *tensor);
 
+/* Reads a dense tensor as the tools do. The caller frees its data. */
+bool load_tensor(const char *source, td_tensor *tensor, td_error *error);
+
 /* That the .npy file or picture holds exactly this tensor. */
 void assert_file_holds(const char *path, const td_tensor *wanted);

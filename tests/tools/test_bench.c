@@ -115,11 +115,23 @@ TEST(a_sweep_runs_every_combination_and_is_plotted) {
                            ->out;
     assert_contains(json, "\"connections\": 2, \"depth\": 1, \"rate\": 1000000");
     assert_contains(json, "], \"requests\": 80, \"errors\": 0");
-    assert_string_equal(shell(0, "grep -c '<circle' plot.svg")->out, "32\n");
+    /* Three panels of eight runs, and four series in the legend. */
+    assert_string_equal(shell(0, "grep -c marker plot.svg")->out, "28\n");
+    assert_string_equal(shell(0, "grep -o '<polyline.*points' plot.svg | sort -u | wc -l")->out,
+                        "4\n");
     const char *svg = shell(0, "cat plot.svg")->out;
     assert_contains(svg, ">relu x=&#60;b&#62;&#38;.npy<");
-    assert_contains(svg, ">1×1 at 100000/s<");
+    assert_contains(svg, ">rate<");
+    assert_contains(svg, ">connections 2, depth 3<");
     assert_null(strstr(svg, "nan"));
+}
+
+TEST(a_plot_runs_left_to_right_whatever_the_order_of_the_sweep) {
+    shell(0, "tensord-bench --connections 4,1,2 --requests 10 --plot plot.svg ping");
+    assert_string_equal(shell(0, "grep -m1 -o 'points=.*' plot.svg | sed 's/,[0-9.]*//g'")->out,
+                        "points='100.0 425.0 750.0 '/>\n");
+    assert_contains(shell(0, "cat plot.svg")->out, ">connections<");
+    assert_null(strstr(shell(0, "tensord-bench --requests 1 --plot svg:- ping")->out, "nan"));
 }
 
 TEST(progress_shows_on_a_terminal) {
@@ -194,6 +206,9 @@ TEST(a_wrong_command_line_exits_with_2) {
         {"--transport pigeon ping", "inline, stream or shared"},
         {"--plot= ping", "empty"},
         {"blur", "no operator"},
+        {"--plot p.png ping", "only .svg"},
+        {"--plot png:- ping", "only .svg"},
+        {"load name=m model=m.onnx", "tensorctl load"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_contains(shell(2, "tensord-bench %s", cases[i][0])->err, cases[i][1]);
@@ -212,6 +227,7 @@ int main(void) {
         cmocka_unit_test(an_open_loop_counts_the_wait_for_a_place),
         cmocka_unit_test(an_open_loop_does_not_run_ahead_of_its_rate),
         cmocka_unit_test(a_sweep_runs_every_combination_and_is_plotted),
+        cmocka_unit_test(a_plot_runs_left_to_right_whatever_the_order_of_the_sweep),
         cmocka_unit_test(progress_shows_on_a_terminal),
         cmocka_unit_test(a_signal_ends_a_run_with_its_report),
         cmocka_unit_test(a_second_signal_ends_the_program_and_leaves_no_file),

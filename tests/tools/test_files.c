@@ -1,5 +1,6 @@
 /* Inputs by their kind, and output files that appear whole or not at all. */
-#include "client/tools/input.h"
+#include "client/tools/elements.h"
+#include "client/tools/npz.h"
 #include "client/tools/output.h"
 #include "tests/tools/shell.h"
 
@@ -13,7 +14,7 @@
 static void assert_refused(const char *source, const char *cause) {
     td_tensor tensor;
     td_error error;
-    assert_false(input_load(source, 0, &tensor, &error));
+    assert_false(load_tensor(source, &tensor, &error));
     assert_contains(error.message, source);
     assert_contains(error.message, cause);
 }
@@ -23,7 +24,7 @@ TEST(another_format_is_named) {
         {"PK\3\4....", ".npz"},
         {"....ftypheic", "HEIC"},
         {"RIFF....WEBP", "WebP"},
-        {"1,2\n3,4\n", "not a .npy, PNG or JPEG"},
+        {"1,2\n3,4\n", "not a .npy, .npz, PNG or JPEG"},
         {"", "empty"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -35,10 +36,12 @@ TEST(another_format_is_named) {
 }
 
 static double element(const td_tensor *tensor, int64_t i) {
-    return tensor->dtype == TD_FLOAT32   ? ((float *)tensor->data)[i]
-           : tensor->dtype == TD_FLOAT64 ? ((double *)tensor->data)[i]
-           : tensor->dtype == TD_UINT8   ? ((uint8_t *)tensor->data)[i]
-                                         : (double)((int64_t *)tensor->data)[i];
+    char text[32] = "";
+    FILE *stream = fmemopen(text, sizeof text, "w");
+    element_print(tensor->dtype, (char *)tensor->data + (size_t)i * td_dtype_size(tensor->dtype),
+                  stream);
+    fclose(stream);
+    return strtod(text, NULL);
 }
 
 TEST(a_shape_makes_a_random_tensor) {
@@ -46,14 +49,14 @@ TEST(a_shape_makes_a_random_tensor) {
         const char *source;
         td_dtype dtype;
         double least, most;
-    } cases[] = {{"50x2x100", TD_FLOAT32, -1, 1},
-                 {"50x2x100:float64", TD_FLOAT64, -1, 1},
-                 {"50x2x100:uint8", TD_UINT8, 0, 255},
+    } cases[] = {{"50x2x100", TD_FLOAT32, -1, 1},       {"50x2x100:float64", TD_FLOAT64, -1, 1},
+                 {"50x2x100:uint8", TD_UINT8, 0, 255},  {"50x2x100:float16", TD_FLOAT16, -1, 1},
+                 {"50x2x100:int8", TD_INT8, -128, 127}, {"50x2x100:int32", TD_INT32, 0, 1},
                  {"50x2x100:int64", TD_INT64, 0, 1}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         td_tensor made;
         td_error error;
-        assert_true(input_load(cases[i].source, 1, &made, &error));
+        assert_true(load_tensor(cases[i].source, &made, &error));
         assert_int_equal(made.dtype, cases[i].dtype);
         assert_string_equal(td_shape_phrase(&made).string, "[50, 2, 100]");
         double least = INFINITY, most = -INFINITY;
@@ -68,6 +71,7 @@ TEST(a_shape_makes_a_random_tensor) {
     assert_refused("8x", "an x between");
     assert_refused("1x1x1x1x1x1x1x1x1", "1 to 8");
     assert_refused("8:half", "float64");
+    assert_refused("8:strides=1", "SHAPE:DTYPE");
     assert_refused("99999999999999999999x2", "over the limit");
 }
 
@@ -75,6 +79,63 @@ TEST(a_file_wins_over_a_shape) {
     td_tensor stored = {TD_UINT8, 1, {1}, "a"};
     write_npy("2x2", &stored);
     assert_file_holds("2x2", &stored);
+}
+
+TEST(a_shape_after_a_file_is_a_view_of_it) {
+    write_text("12:30.raw", "bgrBGR..123456..");
+    assert_file_holds("12:30.raw:3x2x2:strides=-1,8,3:offset=2",
+                      &(td_tensor){TD_UINT8, 3, {3, 2, 2}, "rR36gG25bB14"});
+    assert_file_holds("12:30.raw:2:uint16:offset=8:strides=2",
+                      &(td_tensor){TD_UINT16, 1, {2}, "1256"});
+    assert_file_holds("12:30.raw:1x3:offset=13", &(td_tensor){TD_UINT8, 2, {1, 3}, "6.."});
+    write_npy("x.npy", &(td_tensor){TD_INT16, 1, {3}, (int16_t[]){1, 2, 3}});
+    assert_file_holds("x.npy:2x2:strides=0,-2:offset=4",
+                      &(td_tensor){TD_INT16, 2, {2, 2}, (int16_t[]){3, 1, 3, 1}});
+
+    assert_refused("12:30.raw", "FILE:SHAPE");
+    assert_refused("12:30.raw:17", "there are 16 in all");
+    assert_refused("12:30.raw:1x3:offset=14", "there are 16 in all");
+    assert_refused("12:30.raw:2:strides=-1", "from -1");
+    assert_refused("12:30.raw:2:offset=-1", "there are 16 in all");
+    assert_refused("12:30.raw:3:strides=9223372036854775807", "reaches past");
+    assert_refused("12:30.raw:2x2:strides=1", "2 integers");
+    assert_refused("12:30.raw:2:strides=1,1", "1 integers");
+    assert_refused("x.npy:float32", "expected a shape");
+    assert_refused("missing:2", "No such file");
+}
+
+TEST(numpy_archives_give_the_array_that_is_named) {
+    assert_file_holds(PICTURES "arrays.npz", &(td_tensor){TD_FLOAT16, 1, {2}, "\0\x3c\0\xc0"});
+    assert_file_holds(PICTURES "arrays.npz:größe:0", &(td_tensor){TD_BOOL8, 2, {2, 2}, "\1\1\0\1"});
+    assert_refused(PICTURES "arrays.npz:y", "one of \"x\", \"größe:0\"");
+    shell(0, "head -c -9 " PICTURES "arrays.npz > cut.npz");
+    assert_refused("cut.npz", "cut off");
+}
+
+static void write_npz(const td_result *arrays, size_t count) {
+    struct output output;
+    td_error error;
+    assert_true(output_open(&output, "y.npz", &error) &&
+                npz_write(&output, arrays, count, &error) && output_commit(&output, &error));
+}
+
+TEST(an_archive_of_every_dtype_reads_back) {
+    td_result arrays[TD_DTYPE_END] = {{"empty", {TD_FLOAT32, 2, {0, 3}, ""}}};
+    for (td_dtype dtype = TD_FLOAT32; (int)dtype < TD_DTYPE_END; dtype++)
+        arrays[dtype] = (td_result){td_dtype_name(dtype), {dtype, 1, {2}, "0123456789abcdef"}};
+    write_npz(arrays, COUNT_OF(arrays));
+    for (size_t i = 0; i < COUNT_OF(arrays); i++) {
+        char source[32];
+        snprintf(source, sizeof source, "y.npz:%s", arrays[i].name);
+        assert_file_holds(source, &arrays[i].tensor);
+    }
+    assert_refused("y.npz", "FILE:NAME");
+
+    write_npz(&(td_result){"", arrays[TD_INT64].tensor}, 1);
+    assert_file_holds("y.npz", &arrays[TD_INT64].tensor);
+    assert_file_holds("y.npz:arr_0", &arrays[TD_INT64].tensor);
+    shell(0, "LC_ALL=C sed -i s/abcdef/ABCDEF/ y.npz");
+    assert_refused("y.npz", "CRC");
 }
 
 static struct output open_with_text(const char *path) {
@@ -153,6 +214,9 @@ int main(void) {
         in_scratch(another_format_is_named),
         in_scratch(a_shape_makes_a_random_tensor),
         in_scratch(a_file_wins_over_a_shape),
+        in_scratch(a_shape_after_a_file_is_a_view_of_it),
+        in_scratch(numpy_archives_give_the_array_that_is_named),
+        in_scratch(an_archive_of_every_dtype_reads_back),
         in_scratch(a_file_changes_only_on_commit),
         in_scratch(links_and_modes_are_kept),
         in_scratch(a_failed_write_is_reported_and_spoils_nothing),

@@ -88,12 +88,23 @@ TEST(big_endian_elements_are_swapped) {
         TD_INT64, "[1]", &(int64_t){0x0102030405060708});
 }
 
+TEST(every_dtype_has_its_code) {
+    static const char *const codes[TD_DTYPE_END] = {NULL,  "<f4", "<f8", "|u1", "<i8", "|b1",
+                                                    "|i1", "<i2", "<u2", "<i4", "<f2"};
+    for (td_dtype dtype = TD_FLOAT32; (int)dtype < TD_DTYPE_END; dtype++) {
+        npy_header header = npy_header_of(&(td_tensor){dtype, 1, {2}, NULL});
+        assert_contains(header.bytes + 10, codes[dtype]);
+        assert_reads(make_file(1, header.bytes + 10, six, sizeof six), dtype, "[2]", six);
+    }
+    assert_reads(make_file(1, "{'descr':'>u2','fortran_order':False,'shape':(2,)}", "\1\2\3\4", 4),
+                 TD_UINT16, "[2]", (uint16_t[]){0x0102, 0x0304});
+}
+
 TEST(a_refusal_names_its_cause) {
     static const char *const cases[][2] = {
         {"{'descr': '<c8'}", "is complex64"},
-        {"{'descr': '<f2'}", "is float16"},
-        {"{'descr': '>i4'}", "is int32"},
-        {"{'descr': '|b1'}", "is bool"},
+        {"{'descr': '<f16'}", "is float128"},
+        {"{'descr': '>u4'}", "is uint32"},
         {"{'descr': '|O'}", "is object"},
         {"{'descr': '<U12'}", "is str"},
         {"{'descr': 'z9'}", "is \"z9\""},
@@ -168,6 +179,7 @@ int main(void) {
         cmocka_unit_test(rank_0_and_empty_arrays_are_read),
         cmocka_unit_test(fortran_order_becomes_row_major),
         cmocka_unit_test(big_endian_elements_are_swapped),
+        cmocka_unit_test(every_dtype_has_its_code),
         cmocka_unit_test(a_refusal_names_its_cause),
         cmocka_unit_test(a_file_cut_anywhere_is_refused),
         cmocka_unit_test(any_one_wrong_byte_gives_a_tensor_or_a_message),

@@ -40,6 +40,13 @@ TEST(every_rank_and_dtype_prints) {
                   "       1e+20          -3\n");
     assert_prints((td_tensor){TD_UINT8, 2, {7, 1}, "\1\2\3\4\5\377\7"}, 8,
                   "    1\n    2\n    3\n    4\n    5\n  255\n  ...\n");
+    assert_prints((td_tensor){TD_BOOL8, 1, {3}, "\0\1\7"}, 8, " false  true  true\n");
+    assert_prints((td_tensor){TD_INT8, 1, {1}, "\200"}, 8, " -128\n");
+    assert_prints((td_tensor){TD_INT16, 1, {1}, &(int16_t){-300}}, 8, "   -300\n");
+    assert_prints((td_tensor){TD_UINT16, 1, {1}, &(uint16_t){65535}}, 8, "  65535\n");
+    assert_prints((td_tensor){TD_INT32, 1, {1}, &(int32_t){INT32_MIN}}, 8, " -2147483648\n");
+    assert_prints((td_tensor){TD_FLOAT16, 1, {4}, (uint16_t[]){0xbe00, 0x7bff, 1, 0xfc00}}, 8,
+                  "        -1.5       65504  5.9605e-08        -inf\n");
     assert_prints((td_tensor){TD_UINT8, 2, {7, 0}, ""}, 8, "");
 }
 

@@ -84,6 +84,16 @@ TEST(pictures_and_pipes_go_in_and_out) {
                     "16 bits");
 }
 
+TEST(a_dash_is_standard_input_and_a_prefix_names_the_format) {
+    assert_gives("add a=- b=- < x.npy", FLOATS(2, 2, 2, -4, 6, -8));
+    td_tensor bytes = {TD_UINT8, 3, {1, 2, 2}, "\1\0\3"};
+    shell(0, "tensorctl cast x=x.npy dtype=uint8 -o png:- > y");
+    assert_file_holds("y", &bytes);
+    shell(0, " tensorctl pad x=y pads=0 -o npz:- | cat > z");
+    assert_file_holds("z:arr_0", &bytes);
+    assert_contains(shell(1, "tensorctl relu x=- < /dev/null")->err, "empty");
+}
+
 TEST(a_wrong_command_line_exits_with_2) {
     static const char *const cases[][2] = {
         {"", "expected an operator"},
@@ -97,6 +107,9 @@ TEST(a_wrong_command_line_exits_with_2) {
         {"ping --dry-run", "no --dry-run"},
         {"relu x=x.npy store=public/y -o y.npy", "store="},
         {"relu x=x.npy -o y.csv", "ends in .npy"},
+        {"relu x=x.npy -o gif:-", "ends in .npy"},
+        {"relu x=x.npy --trace t.svg", "only .json"},
+        {"ping --profile", "no computation"},
         {"blur", "no operator is named \"blur\""},
         {"blur --help", "no operator is named"},
         {"relu", "relu: x= is missing"},
@@ -183,6 +196,7 @@ int main(void) {
         cmocka_unit_test(the_daemon_describes_itself),
         cmocka_unit_test(without_a_file_it_shows_a_corner),
         cmocka_unit_test(pictures_and_pipes_go_in_and_out),
+        cmocka_unit_test(a_dash_is_standard_input_and_a_prefix_names_the_format),
         cmocka_unit_test(a_wrong_command_line_exits_with_2),
         cmocka_unit_test(a_failure_exits_with_1_and_leaves_the_output_alone),
         cmocka_unit_test(tensors_may_be_larger_than_a_message),

@@ -29,7 +29,7 @@ static bool share_calls(struct connection *connection, td_error *error) {
     for (size_t i = 0; i < workload->count; i++) {
         const struct mix_entry *entry = &workload->mix->entries[i];
         struct call *copy = &connection->shared_calls[i];
-        if (!call_parse(copy, workload->ops, entry->words, entry->word_count, error) ||
+        if (!call_parse(copy, workload->catalog, entry->words, entry->word_count, error) ||
             !call_share(copy, &workload->calls[i].call, connection->client, error))
             return false;
     }
@@ -60,8 +60,8 @@ static void release_slot(struct connection *connection, struct slot *slot) {
 bool connection_open(struct connection *connection, const struct traffic *traffic, int depth,
                      td_error *error) {
     *connection = (struct connection){.traffic = traffic, .watched.descriptor = -1};
-    size_t room = (traffic->workload->largest_result_bytes / CACHE_LINE + 1) * CACHE_LINE;
-    td_tensor results = {TD_UINT8, 2, {depth, (int64_t)room}, NULL};
+    size_t stride = (traffic->workload->largest_result_bytes / CACHE_LINE + 1) * CACHE_LINE;
+    td_tensor results = {TD_UINT8, 2, {depth, (int64_t)stride}, NULL};
     connection->client = command_line_connect(traffic->line, error);
     if (!connection->client || !allocate_results(connection, &results, error))
         return false;
@@ -69,7 +69,7 @@ bool connection_open(struct connection *connection, const struct traffic *traffi
     if (!connection->slots)
         return no_memory(error);
     for (size_t i = (size_t)depth; i-- > 0;) {
-        connection->slots[i].result = (unsigned char *)results.data + i * room;
+        connection->slots[i].result = (unsigned char *)results.data + i * stride;
         release_slot(connection, &connection->slots[i]);
     }
     return true;
@@ -80,8 +80,7 @@ static bool send_anew(struct connection *connection, struct slot *slot, size_t c
     struct workload_call *chosen = &connection->traffic->workload->calls[call_index];
     struct call *request =
         connection->shared_calls ? &connection->shared_calls[call_index] : &chosen->call;
-    td_tensor result = chosen->first;
-    result.data = slot->result;
+    td_tensor result = {TD_UINT8, 1, {(int64_t)chosen->result_bytes}, slot->result};
     td_arg options[MAX_CALL_OPTIONS] = {connection->traffic->deadline};
     if (request->gives_elements)
         options[1] = td_into(&result);
@@ -105,11 +104,12 @@ static bool send_from(struct connection *connection, struct slot *slot, size_t c
 
 /* A result that was never written must not pass for the last one in this slot. */
 static void spoil_result(const struct slot *slot, const struct workload_call *next) {
-    if (next->first_bytes == 0)
+    if (next->result_bytes == 0)
         return;
-    const unsigned char *first = next->first.data;
+    const unsigned char *first = next->first->tensor.data;
+    size_t last = next->result_bytes - 1;
     slot->result[0] = (unsigned char)~first[0];
-    slot->result[next->first_bytes - 1] = (unsigned char)~first[next->first_bytes - 1];
+    slot->result[last] = (unsigned char)~first[last];
 }
 
 bool connection_send(struct connection *connection, size_t call_index, int64_t start_ns,
@@ -128,15 +128,20 @@ bool connection_send(struct connection *connection, size_t call_index, int64_t s
     return true;
 }
 
-static bool passes_check(struct connection *connection, const struct workload_call *traffic,
-                         const struct slot *slot, const td_tensor *result) {
-    if (!traffic->call.gives_elements ||
-        ++connection->unchecked != connection->traffic->check_every)
+static bool are_equal(const td_tensor *a, const td_tensor *b) {
+    return a->dtype == b->dtype && td_same_shape(a, b) &&
+           memcmp(a->data, b->data, td_tensor_bytes(a)) == 0;
+}
+
+static bool passes_check(struct connection *connection, const struct workload_call *sent,
+                         const td_reply *reply) {
+    if (!sent->call.gives_elements || ++connection->unchecked != connection->traffic->check_every)
         return true;
     connection->unchecked = 0;
-    return result->dtype == traffic->first.dtype && td_same_shape(result, &traffic->first) &&
-           (traffic->first_bytes == 0 ||
-            memcmp(slot->result, traffic->first.data, traffic->first_bytes) == 0);
+    bool equal = reply->result_count == sent->first->result_count;
+    for (size_t i = 0; equal && i < reply->result_count; i++)
+        equal = are_equal(&reply->results[i].tensor, &sent->first->results[i].tensor);
+    return equal;
 }
 
 static bool ends_connection(td_code code) {
@@ -148,16 +153,15 @@ int connection_collect(struct connection *connection, int64_t end_ns, struct cou
     int collected = 0;
     for (td_reply *reply; (reply = td_take(connection->client)); collected++) {
         struct slot *slot = reply->context;
-        const struct workload_call *traffic =
-            &connection->traffic->workload->calls[slot->call_index];
+        const struct workload_call *sent = &connection->traffic->workload->calls[slot->call_index];
         if (reply->error.code != TD_OK)
             count_failure(counters, slot->call_index, td_code_name(reply->error.code),
                           reply->error.message);
-        else if (!passes_check(connection, traffic, slot, &reply->tensor))
+        else if (!passes_check(connection, sent, reply))
             count_failure(counters, slot->call_index, WRONG_RESULT,
                           "a result differs from the first one");
         else
-            count_success(counters, slot->call_index, end_ns - slot->start_ns, traffic->bytes);
+            count_success(counters, slot->call_index, end_ns - slot->start_ns, sent->bytes);
         counters->retries += reply->retries;
         connection->broken |= ends_connection(reply->error.code);
         slot->reply = reply;

@@ -14,6 +14,7 @@ enum { PATIENCE_SECONDS = 60 };
 struct bench {
     struct settings settings;
     struct mix mix;
+    struct catalog catalog;
     struct workload workload;
     struct traffic traffic;
     struct report report;
@@ -70,7 +71,7 @@ static int measure(struct bench *bench) {
     return EXIT_FAILURE;
 }
 
-/* A call that fails when it is first tried ends the session, and is its one request. */
+/* A call that fails when it is first tried ends the program, and is its one request. */
 static int refuse(struct bench *bench, size_t call_index, const td_error *error) {
     struct counters *run = add_run(bench);
     if (run)
@@ -83,21 +84,19 @@ static int prepare(struct bench *bench, td_client *client) {
     size_t failed;
     if (!workload_load(&bench->workload, &error))
         return report_failure(&error);
-    if (!workload_try(&bench->workload, client, bench->traffic.deadline, &failed, &error))
+    if (!workload_try(&bench->workload, bench->traffic.deadline, &failed, &error))
         return refuse(bench, failed, &error);
-    /* The client must stay, for its reply to `ops`. Its idle connection would count against the
-     * daemon's limit, and skew a balancer that goes by connections. */
+    /* The client must stay, for the catalog and the first replies. Its idle connection would count
+     * against the daemon's limit, and skew a balancer that goes by connections. */
     shutdown(td_watch_of(client).descriptor, SHUT_RDWR);
     return EXIT_SUCCESS;
 }
 
 static int run_against(struct bench *bench, td_client *client) {
     td_error error;
-    td_reply *ops = td_query(client, "ops", NULL, &error);
-    if (!ops)
-        return report_failure(&error);
-    if (!workload_parse(&bench->workload, &bench->mix, &ops->value, &error))
-        return bench->mix.path ? report_failure(&error) : report_usage_error(&error);
+    bench->catalog.client = client;
+    if (!workload_parse(&bench->workload, &bench->mix, &bench->catalog, &error))
+        return bench->mix.path ? report_failure(&error) : report_call_error(&error);
     int status = prepare(bench, client) ?: measure(bench);
     if (bench->report.run_count > 0 && bench->settings.json)
         report_json(&bench->report, stdout);

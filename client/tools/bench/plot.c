@@ -1,72 +1,260 @@
 #include "client/tools/bench/plot.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { WIDTH = 800, HEIGHT = 500, LEFT = 80, RIGHT = 770, TOP = 80, BOTTOM = 440 };
-enum { TITLE_BYTES = 84, LINE_COUNT = PERCENTILE_COUNT - 1, LEGEND_STEP = 75 };
-enum { LABEL_CHARACTER_WIDTH = 7, LABEL_HEIGHT = 13 };
+enum { WIDTH = 800, LEFT = 80, RIGHT = 770, TOP = 80, INSET = 20 };
+enum { PANEL_COUNT = 3, PANEL_HEIGHT = 150, PANEL_STRIDE = PANEL_HEIGHT + 60 };
+enum { LEGEND_TOP = TOP + PANEL_COUNT * PANEL_STRIDE + 5, LEGEND_COLUMNS = 3, LEGEND_ROW = 20 };
+enum { TITLE_BYTES = 84, TICK_SPACING = 38 };
 
-/* Told apart with any kind of colour blindness. */
-static const char *const colours[LINE_COUNT] = {"#0072b2", "#009e73", "#e69f00", "#cc79a7"};
+typedef enum { SETTING_CONNECTIONS, SETTING_DEPTH, SETTING_RATE, SETTING_COUNT } setting;
 
-/* Throughput runs from 0. Latency is logarithmic, between two rungs of the ladder 1, 2, 5, 10... */
-typedef struct {
-    double step, most;
-    int low_rung, high_rung;
-} axes;
+static const char *const setting_names[SETTING_COUNT] = {"connections", "depth", "rate"};
 
-static double rung_value(int rung) {
-    static const double leading[] = {1, 2, 5};
-    int decade = (int)floor(rung / 3.0);
-    return leading[rung - 3 * decade] * pow(10, decade);
+static const struct {
+    const char *title;
+    double fraction; /* of the latency percentile; 0 for throughput */
+} panels[PANEL_COUNT] = {{"throughput, requests a second", 0},
+                         {"median latency", 0.5},
+                         {"99th percentile of latency", 0.99}};
+
+/* The counts of colours, markers and dashes have no common factor, so neighbouring series differ in
+ * all three, and 84 series are all distinct. The colours suit every kind of colour blindness. */
+static const char *const colours[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                      "#000000", "#e69f00", "#56b4e9"};
+static const char *const markers[] = {"m-4 0a4 4 0 0 0 8 0a4 4 0 0 0-8 0", "m-4-4h8v8h-8z",
+                                      "m0-5l5 9h-10z", "m0-5l5 5l-5 5l-5-5z"};
+static const char *const dashes[] = {"none", "8 3", "2 3"};
+
+#define CYCLE(array, index) (array)[(index) % (sizeof(array) / sizeof *(array))]
+
+struct plot {
+    struct counters **runs; /* those with a success, by series and then along the x axis */
+    size_t count;
+    size_t value_counts[SETTING_COUNT];
+    setting x;
+    double least_x, most_x;
+    FILE *stream;
+};
+
+static double value_of(const struct counters *run, setting which) {
+    return (double[]){run->level.connections, run->level.depth, run->level.rate}[which];
 }
 
-static int rung_above(double value) {
-    int rung = 3 * (int)floor(log10(value));
-    while (rung_value(rung) < value)
-        rung++;
-    return rung;
+static int compare(double a, double b) {
+    return (a > b) - (a < b);
 }
 
-static bool is_plotted(const struct counters *run) {
-    return run->all.latencies.count > 0;
+static int compare_series(const struct counters *a, const struct counters *b, setting x) {
+    int order = 0;
+    for (setting which = 0; which < SETTING_COUNT && order == 0; which++)
+        order = which == x ? 0 : compare(value_of(a, which), value_of(b, which));
+    return order;
 }
 
-/* False if there is nothing to plot. */
-static bool fit_axes(const struct report *report, axes *scale) {
-    double most = 0, lowest = INFINITY, highest = 0;
+static int compare_runs(const void *first, const void *second, void *context) {
+    const struct counters *a = *(struct counters *const *)first,
+                          *b = *(struct counters *const *)second;
+    setting x = *(setting *)context;
+    return compare(!a->all.latencies.count, !b->all.latencies.count) ?: compare_series(a, b, x) ?: compare(value_of(a, x), value_of(b, x));
+}
+
+static size_t count_values(const struct report *report, setting which) {
+    size_t count = 0;
     for (size_t i = 0; i < report->run_count; i++) {
-        const struct counters *run = report->runs[i];
-        if (!is_plotted(run))
-            continue;
-        most = fmax(most, counters_throughput(run));
-        lowest = fmin(lowest, latency_us(&run->all, &percentiles[0]));
-        highest = fmax(highest, latency_us(&run->all, &percentiles[LINE_COUNT - 1]));
+        size_t first = 0;
+        while (value_of(report->runs[first], which) != value_of(report->runs[i], which))
+            first++;
+        count += first == i;
     }
-    if (most == 0 || lowest == 0)
-        return false;
-    double step = rung_value(rung_above(most / 8));
-    /* The margin below is for the points' labels. */
-    *scale = (axes){step, step * ceil(most * 1.04 / step), rung_above(lowest / 1.4) - 1,
-                    rung_above(highest)};
-    return true;
+    return count;
 }
 
-static double x_of(const axes *scale, double throughput) {
-    return LEFT + (RIGHT - LEFT) * throughput / scale->most;
+static struct plot arrange(struct report *report, FILE *stream) {
+    struct plot plot = {report->runs, .least_x = INFINITY, .stream = stream};
+    for (setting which = 0; which < SETTING_COUNT; which++) {
+        size_t count = plot.value_counts[which] = count_values(report, which);
+        if (count > 1 && count >= plot.value_counts[plot.x])
+            plot.x = which;
+    }
+    qsort_r(report->runs, report->run_count, sizeof(struct counters *), compare_runs, &plot.x);
+    for (; plot.count < report->run_count && plot.runs[plot.count]->all.latencies.count;
+         plot.count++) {
+        plot.least_x = fmin(plot.least_x, value_of(plot.runs[plot.count], plot.x));
+        plot.most_x = fmax(plot.most_x, value_of(plot.runs[plot.count], plot.x));
+    }
+    return plot;
 }
 
-static double y_of(const axes *scale, double us) {
-    double low = rung_value(scale->low_rung), high = rung_value(scale->high_rung);
-    return BOTTOM - (BOTTOM - TOP) * log(us / low) / log(high / low);
+static bool starts_series(const struct plot *plot, size_t index) {
+    return index == 0 || compare_series(plot->runs[index - 1], plot->runs[index], plot->x) != 0;
+}
+
+/* ---- Axes ---- */
+
+/* The sequence 1, 2, 5, 10, 20..., in which 1 has the index 0. */
+static double round_number(int index) {
+    int decade = (int)floor(index / 3.0);
+    return (double[]){1, 2, 5}[index - 3 * decade] * pow(10, decade);
+}
+
+static int round_index_above(double value) {
+    int index = 3 * (int)floor(log10(value));
+    while (round_number(index) < value)
+        index++;
+    return index;
+}
+
+/* Its ticks are the multiples of `step` from `first` to `last`. With a step of 0 it is logarithmic,
+ * and they are the round numbers with those indices. */
+typedef struct {
+    double step;
+    int first, last;
+    int top;
+} y_axis;
+
+static double tick_value(y_axis axis, int tick) {
+    return axis.step ? tick * axis.step : round_number(tick);
+}
+
+static double y_position(y_axis axis, double value) {
+    double low = tick_value(axis, axis.first), high = tick_value(axis, axis.last);
+    return axis.top +
+           PANEL_HEIGHT * (1 - (axis.step ? value / high : log(value / low) / log(high / low)));
+}
+
+/* Logarithmic, since sweeps mostly double. */
+static double x_position(const struct plot *plot, double value) {
+    double range = log(plot->most_x / plot->least_x);
+    return LEFT + INSET +
+           (RIGHT - LEFT - 2 * INSET) * (range > 0 ? log(value / plot->least_x) / range : 0.5);
+}
+
+static double measure(const struct counters *run, int panel) {
+    double fraction = panels[panel].fraction;
+    double value = fraction ? (double)histogram_quantile(&run->all.latencies, fraction) / 1e3
+                            : counters_throughput(run);
+    return fmax(value, 1e-3);
+}
+
+static y_axis fit_y_axis(const struct plot *plot, int panel) {
+    double least = INFINITY, most = 0;
+    for (size_t i = 0; i < plot->count; i++) {
+        least = fmin(least, measure(plot->runs[i], panel));
+        most = fmax(most, measure(plot->runs[i], panel));
+    }
+    int top = TOP + panel * PANEL_STRIDE;
+    if (panels[panel].fraction)
+        return (y_axis){0, round_index_above(least) - 1, round_index_above(most), top};
+    double step = round_number(round_index_above(most / 5));
+    return (y_axis){step, 0, (int)ceil(most / step), top};
+}
+
+/* The three units are each a thousand times the last. */
+static void print_tick(double x, double y, const char *anchor, double value,
+                       const char *const units[3], FILE *stream) {
+    int unit = (value >= 1e3) + (value >= 1e6);
+    fprintf(stream, "<text x='%.1f' y='%.1f' text-anchor='%s'>%g%s</text>\n", x, y, anchor,
+            value / pow(1e3, unit), units[unit]);
+}
+
+static double next_x_value(const struct plot *plot, double previous) {
+    double next = INFINITY;
+    for (size_t i = 0; i < plot->count; i++) {
+        if (value_of(plot->runs[i], plot->x) > previous)
+            next = fmin(next, value_of(plot->runs[i], plot->x));
+    }
+    return next;
+}
+
+static void draw_axes(const struct plot *plot, int panel, y_axis axis) {
+    static const char *const counts[] = {"", "k", "M"}, *const times[] = {" µs", " ms", " s"};
+    FILE *stream = plot->stream;
+    int bottom = axis.top + PANEL_HEIGHT;
+    for (int tick = axis.first; tick <= axis.last; tick++) {
+        if (axis.last - axis.first > 9 && tick % 3 != 0)
+            continue;
+        double y = y_position(axis, tick_value(axis, tick));
+        fprintf(stream, "<path d='M%d %.1fH%d' stroke='#e4e4e4'/>\n", LEFT, y, RIGHT);
+        print_tick(LEFT - 8, y + 4, "end", tick_value(axis, tick), axis.step ? counts : times,
+                   stream);
+    }
+    for (double value = 0, labelled_x = 0; isfinite(value = next_x_value(plot, value));) {
+        double x = x_position(plot, value);
+        if (x - labelled_x < TICK_SPACING)
+            continue;
+        labelled_x = x;
+        fprintf(stream, "<path d='M%.1f %dV%d' stroke='#e4e4e4'/>\n", x, axis.top, bottom);
+        print_tick(x, bottom + 18, "middle", value, counts, stream);
+    }
+    fprintf(stream,
+            "<path d='M%d %dV%dH%d' stroke='#444' fill='none'/>\n"
+            "<text x='%d' y='%d' font-weight='bold'>%s</text>\n",
+            LEFT, axis.top, bottom, RIGHT, LEFT, axis.top - 10, panels[panel].title);
+}
+
+/* ---- Series ---- */
+
+static void draw_marker(size_t series, double x, double y, FILE *stream) {
+    fprintf(stream, "<path class='marker' d='M%.1f %.1f%s' fill='%s'/>\n", x, y,
+            CYCLE(markers, series), CYCLE(colours, series));
+}
+
+/* The caller writes the points, and closes the tag. */
+static void start_line(size_t series, FILE *stream) {
+    fprintf(stream,
+            "<polyline stroke='%s' stroke-dasharray='%s' stroke-width='2' fill='none' points='",
+            CYCLE(colours, series), CYCLE(dashes, series));
+}
+
+static void draw_panel(const struct plot *plot, int panel) {
+    y_axis axis = fit_y_axis(plot, panel);
+    draw_axes(plot, panel, axis);
+    for (size_t series = 0, first = 0, end; first < plot->count; series++, first = end) {
+        start_line(series, plot->stream);
+        for (end = first; end < plot->count && (end == first || !starts_series(plot, end)); end++)
+            fprintf(plot->stream, "%.1f,%.1f ",
+                    x_position(plot, value_of(plot->runs[end], plot->x)),
+                    y_position(axis, measure(plot->runs[end], panel)));
+        fputs("'/>\n", plot->stream);
+        for (size_t i = first; i < end; i++)
+            draw_marker(series, x_position(plot, value_of(plot->runs[i], plot->x)),
+                        y_position(axis, measure(plot->runs[i], panel)), plot->stream);
+    }
+}
+
+/* As "connections 2, depth 4": the settings that are not on the x axis. */
+static td_phrase describe_series(const struct plot *plot, const struct counters *run) {
+    td_phrase list = {""};
+    for (setting which = 0; which < SETTING_COUNT; which++) {
+        char item[40];
+        snprintf(item, sizeof item, "%s %.7g", setting_names[which], value_of(run, which));
+        if (which != plot->x && value_of(run, which) > 0)
+            td_list_append(&list, item);
+    }
+    return list;
+}
+
+static void draw_legend(const struct plot *plot) {
+    for (size_t i = 0, series = 0; i < plot->count; i++) {
+        if (!starts_series(plot, i))
+            continue;
+        int x = LEFT + (int)(series % LEGEND_COLUMNS) * (RIGHT - LEFT) / LEGEND_COLUMNS;
+        int y = LEGEND_TOP + (int)(series / LEGEND_COLUMNS) * LEGEND_ROW;
+        start_line(series, plot->stream);
+        fprintf(plot->stream, "%d,%d %d,%d'/>\n<text x='%d' y='%d'>%s</text>\n", x, y, x + 36, y,
+                x + 42, y + 4, describe_series(plot, plot->runs[i]).string);
+        draw_marker(series++, x + 18, y, plot->stream);
+    }
 }
 
 /* Cuts between characters, and keeps the user's words from being markup. */
 static void print_title(const char *text, FILE *stream) {
     char cut[TITLE_BYTES];
     bool whole = td_escape(td_text_of(text), cut, sizeof cut) == strlen(text);
-    fprintf(stream, "<text x='%d' y='30' font-size='15' font-weight='bold'>", LEFT);
+    fprintf(stream, "<text x='%d' y='26' font-size='15' font-weight='bold'>", LEFT);
     for (const char *at = cut; *at; at++) {
         if (strchr("<>&", *at))
             fprintf(stream, "&#%d;", *at);
@@ -76,156 +264,26 @@ static void print_title(const char *text, FILE *stream) {
     fprintf(stream, "%s</text>\n", whole ? "" : "...");
 }
 
-/* The value in the largest of three units, each a thousand times the last, that keeps it at 1 or
- * more. */
-static void print_tick(double x, double y, const char *anchor, double value,
-                       const char *const units[3], FILE *stream) {
-    int unit = (value >= 1e3) + (value >= 1e6);
-    fprintf(stream, "<text x='%.1f' y='%.1f' text-anchor='%s'>%g%s</text>\n", x, y, anchor,
-            value / pow(1e3, unit), units[unit]);
-}
-
-static void draw_axes(const axes *scale, FILE *stream) {
-    for (int i = 0; i <= (int)lround(scale->most / scale->step); i++) {
-        double x = x_of(scale, i * scale->step);
-        fprintf(stream, "<path d='M%.1f %dV%d' stroke='#e4e4e4'/>\n", x, TOP, BOTTOM);
-        print_tick(x, BOTTOM + 18, "middle", i * scale->step, (const char *[]){"", "k", "M"},
-                   stream);
-    }
-    for (int rung = scale->low_rung; rung <= scale->high_rung; rung++) {
-        double y = y_of(scale, rung_value(rung));
-        fprintf(stream, "<path d='M%d %.1fH%d' stroke='#e4e4e4'/>\n", LEFT, y, RIGHT);
-        print_tick(LEFT - 8, y + 4, "end", rung_value(rung), (const char *[]){" µs", " ms", " s"},
-                   stream);
-    }
-    fprintf(stream,
-            "<path d='M%d %dV%dH%d' stroke='#444' fill='none'/>\n"
-            "<text x='%d' y='%d' text-anchor='middle'>throughput, requests a second</text>\n"
-            "<text transform='translate(18 %d) rotate(-90)' text-anchor='middle'>latency</text>\n",
-            LEFT, TOP, BOTTOM, RIGHT, (LEFT + RIGHT) / 2, BOTTOM + 42, (TOP + BOTTOM) / 2);
-}
-
-typedef struct {
-    bool connections, depth, rate;
-} swept;
-
-static swept swept_in(const struct report *report) {
-    swept varies = {.connections = report->run_count == 1};
-    for (size_t i = 1; i < report->run_count; i++) {
-        load_level first = report->runs[0]->level, other = report->runs[i]->level;
-        varies.connections |= other.connections != first.connections;
-        varies.depth |= other.depth != first.depth;
-        varies.rate |= other.rate != first.rate;
-    }
-    return varies;
-}
-
-/* In a sweep of several settings, a line follows the last of them while the others stand still. */
-static bool continues(swept varies, load_level before, load_level level) {
-    bool same_connections = before.connections == level.connections;
-    return varies.rate ? same_connections && before.depth == level.depth
-                       : !varies.depth || same_connections;
-}
-
-static void draw_line(const struct report *report, const axes *scale, int line, FILE *stream) {
-    int legend_x = RIGHT - (LINE_COUNT - line) * LEGEND_STEP + 15;
-    fprintf(stream, "<text x='%d' y='58'>%s</text>\n", legend_x + 25, percentiles[line].label);
-    fprintf(stream, "<g stroke='%s' stroke-width='2' fill='%s'>\n<path d='M%d 54h20'/>\n",
-            colours[line], colours[line], legend_x);
-    swept varies = swept_in(report);
-    const struct counters *before = NULL;
-    for (size_t i = 0; i < report->run_count; i++) {
-        const struct counters *run = report->runs[i];
-        if (!is_plotted(run))
-            continue;
-        double x = x_of(scale, counters_throughput(run));
-        double y = y_of(scale, latency_us(&run->all, &percentiles[line]));
-        fprintf(stream, "<circle cx='%.1f' cy='%.1f' r='2.5'/>\n", x, y);
-        if (before && continues(varies, before->level, run->level))
-            fprintf(stream, "<path d='M%.1f %.1fL%.1f %.1f'/>\n",
-                    x_of(scale, counters_throughput(before)),
-                    y_of(scale, latency_us(&before->all, &percentiles[line])), x, y);
-        before = run;
-    }
-    fputs("</g>\n", stream);
-}
-
-static td_phrase label_of(swept varies, load_level level) {
-    td_phrase text = {""};
-    char *end = text.string;
-    if (varies.connections)
-        end += sprintf(end, "%d", level.connections);
-    if (varies.depth)
-        end += sprintf(end, "%s%d", varies.connections ? "×" : "", level.depth);
-    if (varies.rate)
-        sprintf(end, "%s%.7g/s", end > text.string ? " at " : "", level.rate);
-    return text;
-}
-
-typedef struct {
-    td_phrase text;
-    double x, y, half_width;
-} label;
-
-/* Under the median's point, and within the frame. */
-static label place_label(const axes *scale, swept varies, const struct counters *run) {
-    label placed = {label_of(varies, run->level)};
-    placed.half_width = (double)strlen(placed.text.string) * LABEL_CHARACTER_WIDTH / 2;
-    placed.x = fmin(fmax(x_of(scale, counters_throughput(run)), LEFT + placed.half_width),
-                    WIDTH - placed.half_width);
-    placed.y = y_of(scale, latency_us(&run->all, &percentiles[0])) + 17;
-    return placed;
-}
-
-static bool covers_earlier(const struct report *report, const axes *scale, swept varies,
-                           size_t index) {
-    label own = place_label(scale, varies, report->runs[index]);
-    for (size_t i = 0; i < index; i++) {
-        if (!is_plotted(report->runs[i]))
-            continue;
-        label other = place_label(scale, varies, report->runs[i]);
-        if (fabs(own.x - other.x) < own.half_width + other.half_width &&
-            fabs(own.y - other.y) < LABEL_HEIGHT)
-            return true;
-    }
-    return false;
-}
-
-static void draw_labels(const struct report *report, const axes *scale, FILE *stream) {
-    swept varies = swept_in(report);
-    fprintf(stream, "<text x='%d' y='58' fill='#555'>%s transport; labels:%s%s%s%s</text>\n", LEFT,
-            report->transport, varies.connections ? " connections" : "",
-            varies.connections && varies.depth ? " ×" : "", varies.depth ? " depth" : "",
-            !varies.rate                         ? ""
-            : varies.connections || varies.depth ? " at rate"
-                                                 : " rate");
-    /* The white outline keeps a label readable where a line crosses it. */
-    fputs("<g text-anchor='middle' stroke='white' stroke-width='3' paint-order='stroke'>\n",
-          stream);
-    for (size_t i = 0; i < report->run_count; i++) {
-        if (!is_plotted(report->runs[i]) || covers_earlier(report, scale, varies, i))
-            continue;
-        label placed = place_label(scale, varies, report->runs[i]);
-        fprintf(stream, "<text x='%.1f' y='%.1f'>%s</text>\n", placed.x, placed.y,
-                placed.text.string);
-    }
-    fputs("</g>\n", stream);
-}
-
-bool plot_report(const struct report *report, FILE *stream) {
-    axes scale;
-    if (!fit_axes(report, &scale))
+bool plot_report(struct report *report, FILE *stream) {
+    struct plot plot = arrange(report, stream);
+    if (plot.count == 0)
         return false;
+    int series = 0;
+    for (size_t i = 0; i < plot.count; i++)
+        series += starts_series(&plot, i);
+    int height = LEGEND_TOP + (series + LEGEND_COLUMNS - 1) / LEGEND_COLUMNS * LEGEND_ROW;
     fprintf(stream,
             "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d'"
             " font-family='sans-serif' font-size='12' fill='#222'>\n"
-            "<rect width='100%%' height='100%%' fill='white'/>\n",
-            WIDTH, HEIGHT, WIDTH, HEIGHT);
+            "<rect width='100%%' height='100%%' fill='white'/>\n"
+            "<text x='%d' y='44' fill='#555'>%s transport</text>\n"
+            "<text x='%d' y='%d' text-anchor='middle'>%s</text>\n",
+            WIDTH, height, WIDTH, height, LEFT, report->transport, (LEFT + RIGHT) / 2,
+            LEGEND_TOP - 27, setting_names[plot.x]);
     print_title(report->mix->path ?: report->mix->entries[0].label, stream);
-    draw_axes(&scale, stream);
-    for (int line = LINE_COUNT - 1; line >= 0; line--)
-        draw_line(report, &scale, line, stream);
-    draw_labels(report, &scale, stream);
+    for (int panel = 0; panel < PANEL_COUNT; panel++)
+        draw_panel(&plot, panel);
+    draw_legend(&plot);
     fputs("</svg>\n", stream);
     return true;
 }

@@ -1,5 +1,7 @@
 #include "client/tools/bench/report.h"
 
+#include "client/tools/json.h"
+
 #include <inttypes.h>
 
 const struct percentile percentiles[PERCENTILE_COUNT] = {
@@ -53,17 +55,6 @@ void report_run(const struct report *report, const struct counters *run, FILE *s
     fflush(stream);
 }
 
-/* Labels and messages are UTF-8 without control characters already. */
-static void print_string(const char *text, FILE *stream) {
-    fputc('"', stream);
-    for (; *text; text++) {
-        if (*text == '"' || *text == '\\')
-            fputc('\\', stream);
-        fputc(*text, stream);
-    }
-    fputc('"', stream);
-}
-
 static void print_json_outcomes(const struct counters *run, const struct call_counters *counted,
                                 FILE *stream) {
     const struct histogram *latencies = &counted->latencies;
@@ -90,13 +81,13 @@ static void print_json_run(const struct report *report, const struct counters *r
         const struct failure *failure = &run->failures[i];
         fprintf(stream, "%s\"%s\": {\"count\": %" PRId64 ", \"message\": ", i ? ", " : "",
                 failure->kind, failure->count);
-        print_string(failure->first_message, stream);
+        json_print_string(failure->first_message, stream);
         fputc('}', stream);
     }
     fputs("}, \"calls\": [", stream);
     for (size_t i = 0; i < run->call_count; i++) {
         fputs(i ? ", {\"call\": " : "{\"call\": ", stream);
-        print_string(report->mix->entries[i].label, stream);
+        json_print_string(report->mix->entries[i].label, stream);
         fprintf(stream, ", \"weight\": %.9g, ", report->mix->entries[i].weight);
         print_json_outcomes(run, &run->calls[i], stream);
         fputc('}', stream);

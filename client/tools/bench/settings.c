@@ -14,6 +14,7 @@ static const char introduction[] =
     "8x64:float64 makes a random tensor. A list such as --connections 1,2,4,8 makes a\n"
     "sweep. The exit status is 1 if any request failed.\n"
     "\n"
+    "  tensord-bench --connections 16 --transport shared infer model=m x=1x3x224x224\n"
     "  tensord-bench --connections 8 max_pool x=8x64x112x112 kernel=3 stride=2\n"
     "  tensord-bench --rate 1000,5000,20000 --plot pad.svg pad x=64x64 pads=1\n";
 
@@ -48,6 +49,10 @@ static bool read_counts(const char *text, void *target, td_error *error) {
 
 static bool read_rates(const char *text, void *target, td_error *error) {
     return read_sweep(text, target, false, 1e-3, 1e9, error);
+}
+
+static bool read_plot_path(const char *text, void *target, td_error *error) {
+    return read_path_of_format(text, "svg", target, error);
 }
 
 static bool read_transport(const char *text, void *target, td_error *error) {
@@ -104,8 +109,8 @@ bool settings_parse(struct settings *settings, int argc, char **argv, td_error *
          "check every Nth result; default 1, and 0 for none", 0},
         {"mix", "FILE", read_text, &settings->mix_path, "lines of WEIGHT OP KEY=VALUE...", 0},
         {"json", NULL, read_switch, &settings->json, "print one JSON object", 0},
-        {"plot", "FILE", read_text, &settings->plot_path, "draw latency against throughput as SVG",
-         0},
+        {"plot", "FILE", read_plot_path, &settings->plot_path,
+         "draw a sweep's throughput and latency as SVG", 0},
         {0},
     };
     if (!command_line_parse(&settings->line, flags, argc, argv, error))

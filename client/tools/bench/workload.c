@@ -3,10 +3,11 @@
 #include "client/tools/random.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
-bool workload_parse(struct workload *workload, const struct mix *mix, const td_value *ops,
+bool workload_parse(struct workload *workload, const struct mix *mix, struct catalog *catalog,
                     td_error *error) {
-    *workload = (struct workload){mix, ops, calloc(mix->count, sizeof *workload->calls), 0, 0};
+    *workload = (struct workload){mix, catalog, calloc(mix->count, sizeof *workload->calls), 0, 0};
     if (!workload->calls)
         return td_fail(error, TD_NO_MEMORY, "no memory for the calls");
     workload->count = mix->count;
@@ -14,8 +15,13 @@ bool workload_parse(struct workload *workload, const struct mix *mix, const td_v
     for (size_t i = 0; i < workload->count; i++) {
         const struct mix_entry *entry = &mix->entries[i];
         workload->calls[i].weight_end = weight += entry->weight;
-        if (!call_parse(&workload->calls[i].call, ops, entry->words, entry->word_count, error))
+        if (!call_parse(&workload->calls[i].call, catalog, entry->words, entry->word_count, error))
             return mix_blame(mix, entry, error);
+        if (workload->calls[i].call.kind == METHOD_LOAD) {
+            td_error_set(error, TD_INVALID_ARGUMENT,
+                         "load a model with `tensorctl load`, and measure `infer`");
+            return mix_blame(mix, entry, error);
+        }
     }
     return true;
 }
@@ -28,20 +34,30 @@ bool workload_load(struct workload *workload, td_error *error) {
     return true;
 }
 
-bool workload_try(struct workload *workload, td_client *client, td_arg option, size_t *failed,
-                  td_error *error) {
+static void measure_sizes(struct workload_call *tried) {
+    const td_reply *first = tried->first;
+    tried->bytes = call_input_bytes(&tried->call);
+    for (size_t i = 0; tried->call.gives_elements && i < first->result_count; i++) {
+        const td_tensor *result = &first->results[i].tensor;
+        tried->bytes += td_tensor_bytes(result);
+        tried->result_bytes =
+            (size_t)((char *)result->data - (char *)first->tensor.data) + td_tensor_bytes(result);
+    }
+}
+
+bool workload_try(struct workload *workload, td_arg option, size_t *failed, td_error *error) {
     for (size_t i = 0; i < workload->count; i++) {
         struct workload_call *tried = &workload->calls[i];
-        const td_arg *args = call_args(&tried->call, (td_arg[MAX_CALL_OPTIONS]){option});
-        td_tensor *result = tried->call.gives_elements ? &tried->first : NULL;
-        if (!td_call(client, tried->call.method, args, result, error)) {
+        td_arg options[MAX_CALL_OPTIONS] = {option,
+                                            tried->call.gives_map ? td_stream(false) : (td_arg){0}};
+        tried->first = td_query(workload->catalog->client, tried->call.method,
+                                call_args(&tried->call, options), error);
+        if (!tried->first) {
             *failed = i;
             return mix_blame(workload->mix, &workload->mix->entries[i], error);
         }
-        tried->first_bytes = td_tensor_bytes(&tried->first);
-        tried->bytes = call_input_bytes(&tried->call) + tried->first_bytes;
-        if (tried->first_bytes > workload->largest_result_bytes)
-            workload->largest_result_bytes = tried->first_bytes;
+        measure_sizes(tried);
+        workload->largest_result_bytes = MAX(workload->largest_result_bytes, tried->result_bytes);
     }
     return true;
 }
@@ -55,10 +71,8 @@ size_t workload_pick(const struct workload *workload, uint64_t *random_state) {
 }
 
 void workload_free(struct workload *workload) {
-    for (size_t i = 0; i < workload->count; i++) {
+    for (size_t i = 0; i < workload->count; i++)
         call_free(&workload->calls[i].call);
-        free(workload->calls[i].first.data);
-    }
     free(workload->calls);
     *workload = (struct workload){0};
 }

@@ -6,28 +6,27 @@
 
 struct workload_call {
     struct call call;
-    td_tensor first;    /* its first result; zeroed if it gives no elements */
-    size_t first_bytes; /* in that */
-    size_t bytes;       /* of its inputs and its result together */
-    double weight_end;  /* the sum of the weights up to and with its own */
+    const td_reply *first; /* its first reply, which lasts as long as the catalog's client */
+    size_t result_bytes;   /* from the start of its first result to the end of its last; or 0 */
+    size_t bytes;          /* of its inputs and its results together */
+    double weight_end;     /* the sum of the weights up to and with its own */
 };
 
 struct workload {
     const struct mix *mix;
-    const td_value *ops;
+    struct catalog *catalog;
     struct workload_call *calls; /* one for each entry of the mix */
     size_t count;
     size_t largest_result_bytes;
 };
 
-/* The three stages, in order. A workload points into the mix and `ops`, and workload_free follows
- * whether or not they succeed. The last sends each call once, with `option` unless it is zeroed,
- * and on an error gives the index of the call that `failed`. */
-bool workload_parse(struct workload *workload, const struct mix *mix, const td_value *ops,
+/* The three stages, in order. A workload points into the mix and the catalog, and workload_free
+ * follows whether or not they succeed. The last sends each call once, with `option` unless it is
+ * zeroed, and on an error gives the index of the call that `failed`. */
+bool workload_parse(struct workload *workload, const struct mix *mix, struct catalog *catalog,
                     td_error *error);
 bool workload_load(struct workload *workload, td_error *error);
-bool workload_try(struct workload *workload, td_client *client, td_arg option, size_t *failed,
-                  td_error *error);
+bool workload_try(struct workload *workload, td_arg option, size_t *failed, td_error *error);
 
 /* The index of a call, chosen by weight. */
 size_t workload_pick(const struct workload *workload, uint64_t *random_state);

@@ -2,102 +2,129 @@
 
 #include "client/tools/clock.h"
 #include "client/tools/ctl/print.h"
+#include "client/tools/elements.h"
 #include "client/tools/npy.h"
+#include "client/tools/npz.h"
 #include "client/tools/picture.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-bool output_format_of(const char *path, output_format *kind, td_error *error) {
+bool output_target_parse(const char *text, output_target *target, td_error *error) {
     static const struct {
-        const char *ending;
-        output_format kind;
-    } endings[] = {
-        {".npy", FORMAT_NPY}, {".png", FORMAT_PNG}, {".jpg", FORMAT_JPEG}, {".jpeg", FORMAT_JPEG}};
-    *kind = FORMAT_PREVIEW;
-    if (!path)
-        return true;
-    const char *ending = strrchr(basename(path), '.') ?: ".npy";
-    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
-        if (strcasecmp(ending, endings[i].ending) == 0) {
-            *kind = endings[i].kind;
+        const char *name;
+        output_format format;
+    } formats[] = {{"npy", FORMAT_NPY},
+                   {"npz", FORMAT_NPZ},
+                   {"png", FORMAT_PNG},
+                   {"jpg", FORMAT_JPEG},
+                   {"jpeg", FORMAT_JPEG}};
+    const char *path;
+    td_text name = output_format_name(text, "npy", &path);
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
+        if (name.length == strlen(formats[i].name) &&
+            strncasecmp(name.bytes, formats[i].name, name.length) == 0) {
+            *target = (output_target){formats[i].format, path};
             return true;
         }
     }
-    return td_fail(error, TD_INVALID_ARGUMENT, "%s: an output file ends in .npy, .png or .jpg",
-                   path);
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "%s: an output file ends in .npy, .npz, .png or .jpg", text);
 }
 
-bool destination_open(struct destination *to, const char *path, td_error *error) {
-    *to = (struct destination){.progress = progress_start(), .start_ns = now_ns()};
-    return output_format_of(path, &to->kind, error) &&
-           (!path || output_open(&to->file, path, error));
+bool destination_open(struct destination *destination, output_target target, td_error *error) {
+    *destination =
+        (struct destination){target.format, .progress = progress_start(), .start_ns = now_ns()};
+    return target.format == FORMAT_PREVIEW || output_open(&destination->output, target.path, error);
 }
 
-static picture_format format_of(const struct destination *to) {
-    return to->kind == FORMAT_PNG ? PICTURE_PNG : PICTURE_JPEG;
+static picture_format picture_format_of(const struct destination *destination) {
+    return destination->format == FORMAT_PNG ? PICTURE_PNG : PICTURE_JPEG;
 }
 
-static bool begin(struct destination *to, const td_tensor *whole, td_error *error) {
-    if (to->begun || to->kind == FORMAT_PREVIEW)
+/* Does what needs only the result's dtype and shape, once. */
+static bool begin(struct destination *destination, const td_tensor *whole, td_error *error) {
+    if (destination->begun || destination->format == FORMAT_PREVIEW)
         return true;
-    to->begun = true;
-    if (to->kind == FORMAT_NPY) {
+    destination->begun = true;
+    if (destination->format == FORMAT_NPY) {
         npy_header header = npy_header_of(whole);
-        return output_write(&to->file, header.bytes, header.size, error);
+        return output_write(&destination->output, header.bytes, header.size, error);
     }
-    if (!picture_check(whole, format_of(to), error)) {
-        td_error_prefix(error, "%s: ", to->file.path);
-        return false;
-    }
-    to->picture = *whole;
-    to->picture.data = malloc(td_tensor_bytes(whole));
-    return to->picture.data || td_fail(error, TD_NO_MEMORY, "no memory for the picture");
+    if (destination->format == FORMAT_NPZ ||
+        picture_check(whole, picture_format_of(destination), error))
+        return true;
+    td_error_prefix(error, "%s: ", destination->output.path);
+    return false;
 }
 
-static void show_progress(struct destination *to, double done, double total) {
+static void show_progress(struct destination *destination, double done, double total) {
     int64_t now = now_ns();
-    if (now < to->progress.due_ns)
+    if (now < destination->progress.due_ns)
         return;
-    double rate = done / (double)(now - to->start_ns) * NS_PER_SECOND;
-    progress_draw(&to->progress, done / total, "%.0f of %.0f MB, %.0f MB/s, %.0f s left",
+    double rate = done / (double)(now - destination->start_ns) * NS_PER_SECOND;
+    progress_draw(&destination->progress, done / total, "%.0f of %.0f MB, %.0f MB/s, %.0f s left",
                   done / 1e6, total / 1e6, rate / 1e6, (total - done) / rate);
 }
 
 bool destination_take(void *context, const td_tensor *whole, size_t offset, const void *bytes,
                       size_t size) {
-    struct destination *to = context;
-    if (!begin(to, whole, &to->error))
+    struct destination *destination = context;
+    if (!begin(destination, whole, &destination->error))
         return false;
-    if (size == 0)
+    show_progress(destination, (double)(offset + size), (double)td_tensor_bytes(whole));
+    if (destination->format == FORMAT_NPY)
+        return output_write(&destination->output, bytes, size, &destination->error);
+    if (destination->format == FORMAT_PREVIEW) {
+        preview_collect(&destination->preview, whole, offset, bytes, size);
         return true;
-    show_progress(to, (double)(offset + size), (double)td_tensor_bytes(whole));
-    if (to->kind == FORMAT_NPY)
-        return output_write(&to->file, bytes, size, &to->error);
-    if (to->kind == FORMAT_PREVIEW)
-        preview_collect(&to->preview, whole, offset, bytes, size);
-    else
-        memcpy((char *)to->picture.data + offset, bytes, size);
+    }
+    if (!destination->collected.data) {
+        destination->collected = *whole;
+        if (!elements_allocate(&destination->collected, &destination->error))
+            return false;
+    }
+    memcpy((char *)destination->collected.data + offset, bytes, size);
     return true;
 }
 
-bool destination_finish(struct destination *to, const td_tensor *whole, td_error *error) {
-    progress_erase(&to->progress);
-    if (to->kind == FORMAT_PREVIEW) {
-        print_shape(whole);
-        preview_print(&to->preview, whole, stdout);
-        return true;
+static void print_previews(struct preview *preview, const td_result *results, size_t count) {
+    for (const td_result *result = results; result < results + count; result++) {
+        const td_tensor *tensor = &result->tensor;
+        if (tensor->data)
+            preview_collect(preview, tensor, 0, tensor->data, td_tensor_bytes(tensor));
+        print_shape(result);
+        preview_print(preview, tensor, stdout);
     }
-    /* An empty result has had no chunk to begin it. */
-    return begin(to, whole, error) &&
-           (to->kind == FORMAT_NPY ||
-            picture_encode(&to->picture, format_of(to), to->file.stream, error)) &&
-           output_commit(&to->file, error);
 }
 
-void destination_close(struct destination *to) {
-    progress_erase(&to->progress);
-    output_discard(&to->file);
-    free(to->picture.data);
+static bool write_file(struct destination *destination, td_result *results, size_t count,
+                       td_error *error) {
+    struct output *output = &destination->output;
+    td_tensor *first = &results->tensor;
+    if (!begin(destination, first, error))
+        return false;
+    if (destination->format == FORMAT_NPY)
+        return !first->data || output_write(output, first->data, td_tensor_bytes(first), error);
+    first->data = first->data ?: destination->collected.data;
+    if (destination->format == FORMAT_NPZ)
+        return npz_write(output, results, count, error);
+    return picture_encode(first, picture_format_of(destination), output->stream, error);
+}
+
+bool destination_finish(struct destination *destination, td_result *results, size_t count,
+                        td_error *error) {
+    progress_erase(&destination->progress);
+    if (destination->format != FORMAT_PREVIEW)
+        return write_file(destination, results, count, error) &&
+               output_commit(&destination->output, error);
+    print_previews(&destination->preview, results, count);
+    return true;
+}
+
+void destination_close(struct destination *destination) {
+    progress_erase(&destination->progress);
+    output_discard(&destination->output);
+    free(destination->collected.data);
 }

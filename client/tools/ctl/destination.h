@@ -1,5 +1,5 @@
-/* Where a streamed result goes: chunk by chunk into a .npy file, into memory for a picture, or
- * past a preview that is printed. */
+/* Where results go: to a preview on standard output, or to a file. A streamed result reaches a
+ * preview or a .npy file chunk by chunk, and is collected in memory for the other formats. */
 #pragma once
 
 #include "client/lib/tensord.h"
@@ -7,30 +7,38 @@
 #include "client/tools/output.h"
 #include "client/tools/progress.h"
 
-typedef enum { FORMAT_PREVIEW, FORMAT_NPY, FORMAT_PNG, FORMAT_JPEG } output_format;
+typedef enum { FORMAT_PREVIEW, FORMAT_NPY, FORMAT_NPZ, FORMAT_PNG, FORMAT_JPEG } output_format;
+
+/* A zeroed one is a preview. */
+typedef struct {
+    output_format format;
+    const char *path;
+} output_target;
 
 struct destination {
-    output_format kind;
-    struct output file;
+    output_format format;
+    struct output output;
     struct preview preview;
-    td_tensor picture;
+    td_tensor collected;
     bool begun;
     struct progress progress;
     int64_t start_ns;
-    td_error error; /* why the destination cancelled the request */
+    td_error error; /* why the callback cancelled the request */
 };
 
-/* Tells the kind from a path's ending; NULL is FORMAT_PREVIEW. */
-bool output_format_of(const char *path, output_format *kind, td_error *error);
+/* The ending or a prefix such as "png:" tells the format, which is otherwise .npy. */
+bool output_target_parse(const char *text, output_target *target, td_error *error);
 
 /* Whether or not it succeeds, destination_close follows. */
-bool destination_open(struct destination *to, const char *path, td_error *error);
+bool destination_open(struct destination *destination, output_target target, td_error *error);
 
 /* The context is the destination. */
 td_chunk_callback destination_take;
 
-/* After the last chunk of `whole`: completes the file, or prints. */
-bool destination_finish(struct destination *to, const td_tensor *whole, td_error *error);
+/* Completes the file, or prints. A result without data is the one that was streamed. Only a preview
+ * and .npz take more than one. */
+bool destination_finish(struct destination *destination, td_result *results, size_t count,
+                        td_error *error);
 
 /* Unless the destination was finished, this leaves no trace of it. */
-void destination_close(struct destination *to);
+void destination_close(struct destination *destination);

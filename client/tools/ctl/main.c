@@ -3,6 +3,7 @@
 #include "client/tools/clock.h"
 #include "client/tools/ctl/destination.h"
 #include "client/tools/ctl/print.h"
+#include "client/tools/ctl/profile.h"
 #include "client/tools/program.h"
 
 #include <stdlib.h>
@@ -11,93 +12,141 @@
 static const char introduction[] =
     "Usage: tensorctl [FLAG...] OP KEY=VALUE... [then OP KEY=VALUE...]... [-o FILE]\n"
     "       tensorctl OP --help\n"
+    "       tensorctl load name=NAME model=FILE | unload name=NAME | models\n"
+    "       tensorctl infer model=NAME INPUT=TENSOR... [outputs=NAME,...]\n"
     "       tensorctl put name=NAME tensor=FILE | get name=NAME | drop name=NAME\n"
     "       tensorctl ops | list | info | stats | ping\n"
     "\n"
-    "Has the tensord daemon compute an operator. A tensor is a .npy file, a PNG or\n"
-    "JPEG picture, @NAME for a stored one, or a shape such as 8x64 for a random one.\n"
-    "A list has commas. After `then`, the previous result is the first tensor\n"
-    "argument. as=NAME names a result for later steps, and store=NAME stores it.\n"
+    "Has the tensord daemon run a model or compute an operator. A tensor is a .npy or\n"
+    ".npz file, a PNG or JPEG picture, - for standard input, @NAME for a stored one,\n"
+    "or a shape such as 8x64 for a random one. A list has commas. After `then`, the\n"
+    "previous result is the first tensor argument; `infer` is a step like any other.\n"
+    "as=NAME names a result for later steps, and store=NAME stores it.\n"
     "\n"
+    "  tensorctl load name=resnet model=resnet50.onnx\n"
+    "  tensorctl infer model=resnet pixels=x.npy then topk k=5 -o top.npz\n"
     "  tensorctl pad x=batch.npy pads=2,2 mode=replicate -o padded.npy\n"
-    "  tensorctl upsample_nearest x=photo.png scale=3 then max_pool kernel=2 -o o.png\n"
-    "  tensorctl put name=public/w tensor=w.npy\n"
-    "  tensorctl conv x=batch.npy weight=@public/w pads=1\n";
+    "  tensorctl upsample_nearest x=photo.png scale=3 then max_pool kernel=2 -o o.png\n";
 
 /* Below this, setting up shared memory costs more than the copy that it saves. */
 enum { SHARING_BYTES = 1 << 20 };
 
 struct command {
     struct command_line line;
-    const char *output;
-    bool time, dry_run;
+    output_target target;
+    const char *trace_path;
+    bool time, dry_run, profile;
+
+    td_client *client;
+    struct call call;
+    struct destination destination;
+    struct output trace;
 };
 
-/* Sends the call, with an option for where its result goes, if any. */
-static td_reply *ask(const struct command *given, td_client *client, struct call *request,
-                     td_arg destination, int64_t *elapsed_ns, td_error *error) {
-    td_arg options[MAX_CALL_OPTIONS] = {destination, command_line_deadline(&given->line)};
-    int64_t start_ns = now_ns();
-    td_reply *reply = td_query(client, request->method, call_args(request, options), error);
-    *elapsed_ns = now_ns() - start_ns;
-    return reply;
+static td_reply *send_call(struct command *command, td_error *error) {
+    struct call *call = &command->call;
+    td_arg options[MAX_CALL_OPTIONS] = {command_line_deadline(&command->line)};
+    if (command->dry_run)
+        options[1] = td_dry_run();
+    else if (call->gives_map)
+        options[1] = td_stream(false);
+    else if (call->gives_elements)
+        options[1] = td_on_chunk(destination_take, &command->destination);
+    if (command->profile || command->trace_path)
+        options[2] = td_profile();
+    const td_arg *args = call_args(call, options);
+    td_reply *reply =
+        call->kind == METHOD_LOAD
+            ? td_load(command->client, call->model_name, call->model_path, args, error)
+            : td_query(command->client, call->method, args, error);
+    if (command->destination.error.code == TD_OK)
+        return reply;
+    *error = command->destination.error;
+    return NULL;
 }
 
-static td_reply *ask_for_elements(const struct command *given, td_client *client,
-                                  struct call *request, int64_t *elapsed_ns, td_error *error) {
-    struct destination to;
-    td_reply *reply = NULL;
-    if (destination_open(&to, given->output, error))
-        reply = ask(given, client, request, td_on_chunk(destination_take, &to), elapsed_ns, error);
-    if (to.error.code != TD_OK)
-        *error = to.error;
-    if (reply && (to.error.code != TD_OK || !destination_finish(&to, &reply->tensor, error))) {
-        td_release(client, reply);
-        reply = NULL;
-    }
-    destination_close(&to);
-    return reply;
-}
-
-static void report_time(const td_tensor *result, int64_t elapsed_ns) {
-    fflush(stdout);
-    if (result->dtype)
-        fprintf(stderr, "%s %s in ", td_dtype_name(result->dtype), td_shape_phrase(result).string);
-    fprintf(stderr, "%.3f ms\n", (double)elapsed_ns / NS_PER_MS);
-}
-
-static bool perform(const struct command *given, td_client *client, struct call *request,
-                    td_error *error) {
-    if (!call_load(request, error))
-        return false;
-    /* A request that uses shared memory cannot be sent again. */
-    if (call_input_bytes(request) >= SHARING_BYTES && given->line.retries == 0 &&
-        !call_share(request, request, client, error))
-        return false;
-
-    int64_t elapsed_ns = 0;
-    bool elements = request->gives_elements && !given->dry_run;
-    td_reply *reply = elements
-                          ? ask_for_elements(given, client, request, &elapsed_ns, error)
-                          : ask(given, client, request, given->dry_run ? td_dry_run() : (td_arg){0},
-                                &elapsed_ns, error);
-    if (!reply)
-        return false;
-    if (!elements)
-        print_reply(request->method, reply);
-    if (given->time)
-        report_time(&reply->tensor, elapsed_ns);
-    td_release(client, reply);
+/* A pipeline's results come back under the steps' private names, so they get the call's instead. */
+static bool deliver_results(struct command *command, const td_reply *reply, td_error *error) {
+    const struct call *call = &command->call;
+    size_t count = reply->result_count;
+    if (call->gives_elements && count != (call->results.count ?: 1))
+        return td_fail(error, TD_PROTOCOL, "the daemon sent an unexpected number of results, %zu",
+                       count);
+    td_result *results = arena_allocate(&command->call.arena, count, sizeof *results);
+    for (size_t i = 0; i < count; i++)
+        results[i] = (td_result){i < call->results.count ? call->results.items[i] : "",
+                                 reply->results[i].tensor};
+    if (call->gives_elements && !command->dry_run)
+        return destination_finish(&command->destination, results, count, error);
+    for (size_t i = 0; i < count; i++)
+        print_shape(&results[i]);
     return true;
 }
 
-static bool check_flags(const struct command *given, const struct call *request, td_error *error) {
-    if (given->output && !request->gives_elements)
+static bool report_timing(struct command *command, const td_reply *reply, int64_t elapsed_ns,
+                          td_error *error) {
+    const td_tensor *result = &reply->tensor;
+    fflush(stdout);
+    if (command->profile && !profile_print_table(&reply->profile, stderr, error))
+        return false;
+    if (command->time && result->dtype)
+        fprintf(stderr, "%s %s in ", td_dtype_name(result->dtype), td_shape_phrase(result).string);
+    if (command->time)
+        fprintf(stderr, "%.3f ms\n", (double)elapsed_ns / NS_PER_MS);
+    if (!command->trace_path)
+        return true;
+    if (!output_open(&command->trace, command->trace_path, error))
+        return false;
+    profile_print_trace(&reply->profile, command->trace.stream);
+    return output_commit(&command->trace, error);
+}
+
+/* A bare number looks like a value, so the user is told when it was taken for a shape. */
+static void warn_of_random_vectors(const struct call *call) {
+    for (const struct call_input *entry = call->inputs; entry; entry = entry->next) {
+        const struct input *input = &entry->input;
+        if (input_is_random(input->source) && !strpbrk(input->source, "x:"))
+            print_message("%s=%s: made up a random vector of that length", input->name,
+                          input->source);
+    }
+}
+
+static bool perform(struct command *command, td_error *error) {
+    struct call *call = &command->call;
+    if (!call_load(call, error) ||
+        (call_input_bytes(call) >= SHARING_BYTES &&
+         !call_share(call, call, command->client, error)) ||
+        !destination_open(&command->destination,
+                          command->dry_run ? (output_target){0} : command->target, error))
+        return false;
+    warn_of_random_vectors(call);
+    int64_t start_ns = now_ns();
+    const td_reply *reply = send_call(command, error);
+    int64_t elapsed_ns = now_ns() - start_ns;
+    if (!reply || !deliver_results(command, reply, error))
+        return false;
+    if (call->kind == METHOD_LOAD)
+        print_model(call->model_name, &reply->value);
+    else
+        print_reply(call->method, &reply->value);
+    return report_timing(command, reply, elapsed_ns, error);
+}
+
+static bool check_flags(const struct command *command, td_error *error) {
+    const struct call *call = &command->call;
+    output_format format = command->target.format;
+    if (format != FORMAT_PREVIEW && !call->gives_elements)
         return td_fail(error, TD_INVALID_ARGUMENT, "-o has nothing to write: %s",
-                       request->takes_options ? "store= leaves the result in the daemon"
-                                              : "this method gives no tensor");
-    return !given->dry_run || request->takes_options ||
-           td_fail(error, TD_INVALID_ARGUMENT, "%s has no --dry-run", request->method);
+                       call->kind == METHOD_OPERATOR ? "store= leaves the result in the daemon"
+                                                     : "this method gives no tensor");
+    if (format != FORMAT_PREVIEW && format != FORMAT_NPZ && call->results.count > 1)
+        return td_fail(error, TD_INVALID_ARGUMENT, "there are %zu results, so -o needs a .npz file",
+                       call->results.count);
+    if ((command->profile || command->trace_path) &&
+        (call->kind != METHOD_OPERATOR || command->dry_run))
+        return td_fail(error, TD_INVALID_ARGUMENT, "there is no computation to profile");
+    return !command->dry_run || call->kind != METHOD_OTHER ||
+           td_fail(error, TD_INVALID_ARGUMENT, "%s has no --dry-run", call->method);
 }
 
 static void warn_of_private_names(const struct command_line *line) {
@@ -112,69 +161,78 @@ static void warn_of_private_names(const struct command_line *line) {
     }
 }
 
-static int run_call(const struct command *given, td_client *client, const td_value *ops) {
+static int run_call(struct command *command, struct catalog *catalog) {
     td_error error;
-    struct call request;
     int status = EXIT_SUCCESS;
-    if (!call_parse(&request, ops, given->line.words, given->line.word_count, &error) ||
-        !check_flags(given, &request, &error))
-        status = report_usage_error(&error);
-    else if (!perform(given, client, &request, &error))
+    if (!call_parse(&command->call, catalog, command->line.words, command->line.word_count,
+                    &error) ||
+        !check_flags(command, &error))
+        status = report_call_error(&error);
+    else if (!perform(command, &error))
         status = report_failure(&error);
     else
-        warn_of_private_names(&given->line);
-    call_free(&request);
+        warn_of_private_names(&command->line);
+    destination_close(&command->destination);
+    call_free(&command->call);
     return status;
 }
 
 /* Help is for the step that the user was writing: the last. */
-static int run_help(const struct command_line *line, const td_value *ops) {
-    const char *name = line->words[0];
+static int run_help(const struct command_line *line, struct catalog *catalog) {
+    size_t first = 0;
     for (size_t i = 1; i < line->word_count; i++) {
         if (strcmp(line->words[i - 1], "then") == 0)
-            name = line->words[i];
+            first = i;
     }
     td_error error;
-    struct signature method;
-    if (!signature_find(ops, name, &method, &error))
-        return report_usage_error(&error);
-    print_signature(&method);
+    struct signature signature;
+    if (!signature_find(catalog, line->words + first, line->word_count - first, &signature, &error))
+        return report_call_error(&error);
+    print_signature(&signature);
     return EXIT_SUCCESS;
 }
 
-static int run(const struct command *given) {
+static int run(struct command *command) {
     td_error error;
-    td_client *client = command_line_connect(&given->line, &error);
-    td_reply *ops = client ? td_query(client, "ops", NULL, &error) : NULL;
-    int status = !ops               ? report_failure(&error)
-                 : given->line.help ? run_help(&given->line, &ops->value)
-                                    : run_call(given, client, &ops->value);
-    td_close(client);
+    command->client = command_line_connect(&command->line, &error);
+    struct catalog catalog = {command->client};
+    int status = !command->client     ? report_failure(&error)
+                 : command->line.help ? run_help(&command->line, &catalog)
+                                      : run_call(command, &catalog);
+    td_close(command->client);
     return status;
 }
 
-static bool read_output(const char *text, void *target, td_error *error) {
-    output_format kind;
-    return read_text(text, target, error) && output_format_of(text, &kind, error);
+static bool read_target(const char *text, void *target, td_error *error) {
+    return read_text(text, &text, error) && output_target_parse(text, target, error);
+}
+
+static bool read_trace_path(const char *text, void *target, td_error *error) {
+    return read_path_of_format(text, "json", target, error);
 }
 
 int main(int argc, char **argv) {
-    struct command given = {0};
+    struct command command = {0};
     const struct flag flags[] = {
-        {"output", "FILE", read_output, &given.output,
-         "write a .npy, .png or .jpg file; - is .npy on stdout", 'o'},
-        {"time", NULL, read_switch, &given.time, "report the shape and the round trip's time", 0},
-        {"dry-run", NULL, read_switch, &given.dry_run, "only check the call and show the shape", 0},
+        {"output", "FILE", read_target, &command.target,
+         "write .npy, .npz, .png or .jpg; - or png:- is stdout", 'o'},
+        {"time", NULL, read_switch, &command.time, "report the shape and the round trip's time", 0},
+        {"profile", NULL, read_switch, &command.profile,
+         "report each fused step's time, GFLOP/s and bytes", 0},
+        {"trace", "FILE", read_trace_path, &command.trace_path,
+         "write that as a .json trace for Perfetto", 0},
+        {"dry-run", NULL, read_switch, &command.dry_run, "only check the call and show the shape",
+         0},
         {0},
     };
     td_error error;
-    if (!command_line_parse(&given.line, flags, argc, argv, &error))
+    if (!command_line_parse(&command.line, flags, argc, argv, &error))
         return report_usage_error(&error);
-    if (given.line.version) {
+    if (command.line.version) {
         puts("tensorctl " TENSORD_VERSION);
-    } else if (given.line.word_count > 0) {
-        return finish(run(&given));
-    } else if (given.line.help) {
+    } else if (command.line.word_count > 0) {
+        return finish(run(&command));
+    } else if (command.line.help) {
         print_help(introduction, flags);
     } else {
         td_error_set(&error, TD_INVALID_ARGUMENT, "expected an operator");

@@ -1,5 +1,7 @@
 #include "client/tools/ctl/preview.h"
 
+#include "client/tools/elements.h"
+
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
@@ -31,22 +33,6 @@ void preview_collect(struct preview *preview, const td_tensor *whole, size_t off
     }
 }
 
-static void print_element(td_dtype dtype, const unsigned char *bytes, FILE *stream) {
-    union {
-        float float32;
-        double float64;
-        uint8_t uint8;
-        int64_t int64;
-    } element;
-    memcpy(&element, bytes, td_dtype_size(dtype));
-    if (dtype == TD_UINT8)
-        fprintf(stream, " %4d", element.uint8);
-    else if (dtype == TD_INT64)
-        fprintf(stream, " %11" PRId64, element.int64);
-    else
-        fprintf(stream, " %11.6g", dtype == TD_FLOAT32 ? element.float32 : element.float64);
-}
-
 /* As "[0, 2, :, :]". */
 static void print_plane_index(const td_tensor *whole, int64_t plane, FILE *stream) {
     fputc('[', stream);
@@ -66,7 +52,7 @@ void preview_print(const struct preview *preview, const td_tensor *whole, FILE *
             print_plane_index(whole, plane, stream);
         for (int64_t row = 0; row < MIN(all.rows, PREVIEW_ROWS); row++) {
             for (size_t column = 0; column < (size_t)MIN(all.columns, PREVIEW_COLUMNS); column++)
-                print_element(whole->dtype, preview->rows[plane][row] + column * element, stream);
+                element_print(whole->dtype, preview->rows[plane][row] + column * element, stream);
             fputs(all.columns > PREVIEW_COLUMNS ? "  ...\n" : "\n", stream);
         }
         if (all.rows > PREVIEW_ROWS)

@@ -3,10 +3,12 @@
 
 #include "client/tools/signature.h"
 
-/* As "float32 [2, 3]". */
-void print_shape(const td_tensor *tensor);
+/* As "float32 [2, 3]", or "logits: float32 [2, 3]" if the result has a name. */
+void print_shape(const td_result *result);
 
-/* The result of a method that gives no elements. */
-void print_reply(const char *method, const td_reply *reply);
+/* The value of a method that gives no tensor. A nil prints nothing. */
+void print_reply(const char *method, const td_value *value);
+
+void print_model(const char *name, const td_value *description);
 
 void print_signature(const struct signature *method);

@@ -1,7 +1,8 @@
-"""Writes the pictures in this folder, as Pillow saves them. test_picture.c knows their pixels."""
+"""Writes the files in this folder, as Pillow and NumPy save them. The tests know their values."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -39,6 +40,7 @@ Image.fromarray(GREY).save(HERE / "grey.png")
 Image.fromarray(GREY).save(HERE / "grey_keyed.png", transparency=50)
 Image.fromarray(GREY > 100).save(HERE / "one_bit.png")
 Image.fromarray(GREY.astype(np.uint16) * 257).save(HERE / "grey_16.png")
+Image.fromarray(np.array([[1000, 65534]], np.uint16)).save(HERE / "depth.png")
 planes(GREY, GREY + 1).save(HERE / "grey_alpha.png")
 planes(GREY, GREY + 1, GREY + 2, GREY + 3).save(HERE / "rgba.png")
 
@@ -55,3 +57,7 @@ Image.fromarray(blocks).save(HERE / "phone.jpg", exif=exif(6, "<"), quality=100,
 orange = Image.new("RGB", (3, 2), (200, 100, 50))
 orange.save(HERE / "progressive.jpg", progressive=True, quality=100)
 orange.convert("CMYK").save(HERE / "cmyk.jpg", quality=100, optimize=True)
+
+mask = np.asfortranarray([[True, True], [False, True]])
+arrays: dict[str, Any] = {"x": np.array([1, -2], np.float16), "größe:0": mask}
+np.savez_compressed(HERE / "arrays.npz", **arrays)

@@ -1,22 +1,29 @@
 #include "kernels/gemm/axpy.h"
 
-void multiply_axpy(const product *block) {
-    const element *right = block->right.data;
-    int64_t columns = block->columns, step = block->right.depth_step;
-    bool adds = block->adds, rectify = block->rectify;
-    for (int64_t row = 0; row < block->rows; row++) {
-        const element *left = block->left.data + row * block->left.row_stride;
-        element *sums = block->sums + row * block->sums_step;
-        vec factors[AXPY_DEPTH];
+#include "kernels/simd/simd.h"
+
+ALWAYS_INLINE void add_rows(const vec factors[AXPY_K], const element *b, int64_t b_stride,
+                            element *c, bool accumulate, int64_t lanes) {
+    vec sum = {0};
+    UNROLL
+    for (int k = 0; k < AXPY_K; k++)
+        sum = vec_fma(factors[k], vec_load_up_to(b + k * b_stride, lanes), sum);
+    vec_store_up_to(c, accumulate ? sum + vec_load_up_to(c, lanes) : sum, lanes);
+}
+
+void multiply_axpy(const matrix *a, const matrix *b, element *c, int64_t c_stride,
+                   bool accumulate) {
+    const element *rows = b->data;
+    int64_t n = b->columns, b_stride = b->row_stride;
+    for (int64_t row = 0; row < a->rows; row++, c += c_stride) {
+        vec factors[AXPY_K];
         UNROLL
-        for (int k = 0; k < AXPY_DEPTH; k++)
-            factors[k] = vec_splat(left[k * block->left.depth_step]);
-        for (int64_t x = 0; x < columns; x += LANES) {
-            vec sum = {0};
-            UNROLL
-            for (int k = 0; k < AXPY_DEPTH; k++)
-                sum = vec_fma(factors[k], vec_load(right + k * step + x), sum);
-            vec_store(sums + x, vec_finish(adds ? sum + vec_load(sums + x) : sum, rectify));
-        }
+        for (int k = 0; k < AXPY_K; k++)
+            factors[k] = vec_splat(a->data[row * a->row_stride + k * a->column_stride]);
+        int64_t j = 0;
+        for (; j + LANES <= n; j += LANES)
+            add_rows(factors, rows + j, b_stride, c + j, accumulate, LANES);
+        if (j < n)
+            add_rows(factors, rows + j, b_stride, c + j, accumulate, n % LANES);
     }
 }

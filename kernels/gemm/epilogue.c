@@ -1,6 +1,6 @@
 #include "kernels/gemm/epilogue.h"
 
-#include "kernels/gemm/rows.h"
+#include "kernels/gemm/views.h"
 
 #include <math.h>
 

@@ -1,12 +1,13 @@
 /* The product of activations with packed weights: a transformer's or a classifier's dense layer. */
 #include "kernels/gemm/fip.h"
 #include "kernels/gemm/pack.h"
-#include "kernels/gemm/rows.h"
+#include "kernels/gemm/views.h"
 #include "kernels/partition/split_k.h"
 
 enum {
     LINEAR_KC = 512,
-    LINEAR_MC = 32 * MR,
+    A_BLOCK_ELEMENTS = 96 * 1024, /* stay in L2 while the panels pass */
+    MIN_MC = 11 * MR,
     MAX_K = 64 * LINEAR_KC, /* in one split */
 };
 
@@ -37,26 +38,34 @@ static struct epilogue item_epilogue(const struct linear *op, const struct work_
                        item->box.columns.first);
 }
 
+/* Goes panel by panel, and prefetches each during the one before, as weights are seldom in cache.
+ */
 static void run_plain(const void *state, const struct work_item *item) {
     const struct linear *op = state;
     const element *x = item->inputs[INPUT_X], *weight = item->inputs[INPUT_WEIGHT];
-    struct epilogue epilogue = item_epilogue(op, item);
+    const box *outputs = &item->box;
+    struct epilogue first = item_epilogue(op, item), epilogue;
+    struct gemm block = {.m = length_of(outputs->rows), .c_stride = item->strides.rows};
     int64_t kc = even_block_size(length_of(item->k), LINEAR_KC);
-    range k = {0, item->k.first};
-    do {
-        k = next_block(k, kc, item->k);
-        gemm(&(struct gemm){
-            .m = length_of(item->box.rows),
-            .n = length_of(item->box.columns),
-            .k = length_of(k),
-            .a = {x + item->box.rows.first * op->x_stride + k.first, op->x_stride, 1},
-            .b = packed_b(weight, op->k, op->columns, k.first, item->box.columns.first),
-            .c = item->output,
-            .c_stride = item->strides.rows,
-            .accumulate = k.first > item->k.first,
-            .epilogue = item->is_final && k.last == item->k.last ? &epilogue : NULL,
-        });
-    } while (k.last < item->k.last);
+    for (range n = {0, outputs->columns.first}; n.last < outputs->columns.last;) {
+        n = next_block(n, NR, outputs->columns);
+        block.n = length_of(n);
+        block.c = item->output + (n.first - outputs->columns.first);
+        block.cold_a = n.first == outputs->columns.first;
+        epilogue = epilogue_at(first, 0, n.first - outputs->columns.first);
+        range k = {0, item->k.first};
+        do {
+            k = next_block(k, kc, item->k);
+            block.k = length_of(k);
+            block.a = (gemm_a){x + outputs->rows.first * op->x_stride + k.first, op->x_stride, 1};
+            block.b = packed_b(weight, op->k, op->columns, k.first, n.first);
+            block.accumulate = k.first > item->k.first;
+            block.epilogue = item->is_final && k.last == item->k.last ? &epilogue : NULL;
+            int64_t size = block.k * round_up(block.n, LANES);
+            block.prefetch = (matrix){(block.n < NR ? block.b.edge : block.b.data) + size, 1, size};
+            gemm(&block);
+        } while (k.last < item->k.last);
+    }
 }
 
 static void run_fip(const void *state, const struct work_item *item) {
@@ -97,9 +106,10 @@ static double linear_ns(const void *state, const extents *size, int64_t k) {
 
 static void plan_items(struct linear *op, op_plan *plan, int64_t rows) {
     bool is_fip = op->fip.k > 0;
+    int64_t plain_mc = clamp(A_BLOCK_ELEMENTS / larger(op->k, 1) / MR * MR, MIN_MC, MC);
     partition_spec grid = {
         .shape = {{1, 1, 1, rows, op->columns}},
-        .max = {.rows = is_fip ? FIP_MC : LINEAR_MC, .columns = is_fip ? 0 : NC},
+        .max = {.rows = is_fip ? FIP_MC : plain_mc},
         .align = {.rows = is_fip ? 1 : MR, .columns = is_fip ? FIP_NR : NR},
         .k = op->k,
         .k_align = op->fip.kc,

@@ -1,56 +1,101 @@
-#include "kernels/gemm/matrices.h"
+#include "kernels/gemm/batched.h"
+#include "kernels/gemm/views.h"
 #include "kernels/geometry/broadcast.h"
 
-typedef struct {
-    matrix_stack stack;
+struct matmul {
+    struct batched_gemm batch;
     td_tensor a, b;
     bool transpose_a, transpose_b;
-} matmul;
-
-static const arg_spec matmul_args[] = {
-    PLANES_ARG(matmul, a, "the left matrices, [..., M, K]"),
-    PLANES_ARG(matmul, b, "the right matrices, [..., K, N]"),
-    ARG(matmul, transpose_a, ARG_BOOL, "whether a is given as [..., K, M]"),
-    ARG(matmul, transpose_b, ARG_BOOL, "whether b is given as [..., N, K]"),
+    struct epilogue_args epilogue;
+    int64_t bias_axis;
 };
 
-static matrix matrix_of(const td_tensor *tensor, bool transpose) {
-    pair size = plane_size(tensor);
-    matrix stored = {NULL, size.height, size.width, size.width, 1};
-    return transpose ? transposed(stored) : stored;
+enum { INPUT_A, INPUT_B, INPUT_BIAS, INPUT_SCALE, INPUT_RESIDUAL };
+
+static const arg_spec matmul_args[] = {
+    TENSOR_ARG(struct matmul, a, "the left matrices, [..., M, K]", .least_rank = 2,
+               .strided = true),
+    TENSOR_ARG(struct matmul, b, "the right matrices, [..., K, N]", .least_rank = 2,
+               .strided = true),
+    ARG(struct matmul, transpose_a, ARG_BOOL, "whether a is given as [..., K, M]"),
+    ARG(struct matmul, transpose_b, ARG_BOOL, "whether b is given as [..., N, K]"),
+    EPILOGUE_BIAS_ARG(struct matmul),
+    EPILOGUE_ARGS(struct matmul),
+    ARG(struct matmul, bias_axis, ARG_INTEGER, "the axis of the bias and the scale: -1 or -2",
+        .fallback = -1, .least = -2, .internal = true),
+};
+
+/* Asks for a row-major copy of an operand that no method can read. The method follows the strides,
+ * so outside models it also asks for one wherever they could change the method. */
+static matrix choose_layout(view *input, bool is_stacked_as_rows, bool transpose, bool in_model) {
+    view dense = view_row_major(&input->tensor);
+    matrix given = last_matrix(input);
+    bool is_kept = given.row_stride == 1 || given.column_stride == 1;
+    if (!in_model) {
+        is_kept =
+            given.column_stride == 1 && given.row_stride > 1 && given.rows > 1 &&
+            given.columns > 1 &&
+            (!is_stacked_as_rows || has_even_rows(input, &dense, given.columns, &(int64_t){0}));
+    }
+    if (!is_kept || view_same_strides(input, &dense)) {
+        *input = dense;
+        given.row_stride = given.columns;
+        given.column_stride = 1;
+    }
+    return transpose ? transposed(given) : given;
 }
 
-/* The axes before its matrices. */
-static td_tensor stack_of(td_tensor tensor) {
-    tensor.rank -= 2;
-    return tensor;
+static struct iterator batch_iterator(const op_plan *plan, const td_tensor *batch) {
+    view operands[2];
+    for (int i = 0; i < 2; i++) {
+        view leading = leading_axes(&plan->inputs[i]);
+        operands[i] = broadcast_view(&leading, batch);
+    }
+    struct iterator iterator = iterator_start();
+    for (int axis = batch->rank - 1; axis >= 0; axis--)
+        iterator_extend(&iterator,
+                        (iterator_axis){batch->shape[axis],
+                                        {operands[0].strides[axis], operands[1].strides[axis]}});
+    return iterator;
 }
 
 static bool plan_matmul(void *state, op_plan *plan, td_error *error) {
-    matmul *op = state;
-    matrix_stack *stack = &op->stack;
-    stack->left_tensor = &op->a;
-    stack->right_tensor = &op->b;
-    stack->left = matrix_of(&op->a, op->transpose_a);
-    stack->right = matrix_of(&op->b, op->transpose_b);
-    if (stack->left.columns != stack->right.rows)
+    struct matmul *op = state;
+    struct batched_gemm *batch = &op->batch;
+    view *a = &plan->inputs[INPUT_A], *b = &plan->inputs[INPUT_B];
+    td_tensor a_batch = leading_axes(a).tensor, b_batch = leading_axes(b).tensor;
+    batch->shares_b = td_tensor_count(&b_batch) == 1;
+    batch->a = choose_layout(a, batch->shares_b, op->transpose_a, plan->in_model);
+    batch->b = choose_layout(b, false, op->transpose_b, plan->in_model);
+    if (batch->a.columns != batch->b.rows)
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "b: expected %" PRId64 " %s, as a has %s, got %s", stack->left.columns,
+                       "b: expected %" PRId64 " %s, as a has %s, got %s", batch->a.columns,
                        op->transpose_b ? "columns" : "rows", op->transpose_a ? "rows" : "columns",
                        td_shape_phrase(&op->b).string);
-    td_tensor a_stack = stack_of(op->a), b_stack = stack_of(op->b);
-    if (!plan_broadcast(plan, &a_stack, &b_stack, error)) {
+    if (op->bias_axis >= 0)
+        return td_fail(error, TD_INVALID_ARGUMENT, "bias_axis: expected -1 or -2");
+    if (!plan_broadcast(plan, &a_batch, &b_batch, error)) {
         td_error_prefix(error, "the leading axes: ");
         return false;
     }
-    stack->iterator = broadcast_iterator(&plan->results[0], &a_stack, &b_stack);
-    integers axes = {2, {stack->left.rows, stack->right.columns}};
-    if (!plan_shape(plan, &plan->results[0], plan->results[0].rank, axes, error))
+    td_tensor leading = plan->results[0], *result = &plan->results[0];
+    if (!plan_shape(plan, &leading, leading.rank, (integers){2, {batch->a.rows, batch->b.columns}},
+                    error) ||
+        !plan_epilogue(&op->epilogue, plan, INPUT_BIAS, result->rank + (int)op->bias_axis, error))
         return false;
-    if (td_tensor_count(&plan->results[0]) > 0)
-        plan_matrices(stack, plan);
+    if (td_tensor_count(result) == 0)
+        return true;
+    if (op->epilogue.residual.dtype)
+        plan->inputs[INPUT_RESIDUAL] = view_row_major(result);
+    batch->iterator = batch_iterator(plan, &leading);
+    batch->epilogue = &op->epilogue;
+    batch->per_row = op->bias_axis == -2;
+    batch->rows_are_samples = op->b.rank == 2;
+    batch->dense_b = view_is_row_major(b) ? &op->b : NULL;
+    plan->flops = 2 * (double)td_tensor_count(result) * (double)batch->a.columns;
+    plan_batched_gemm(batch, plan);
     return true;
 }
 
-DEFINE_OPERATOR(matmul, matmul, matmul_args, plan_matmul,
+DEFINE_OPERATOR(matmul, struct matmul, matmul_args, plan_matmul,
                 "The matrix product of the last two axes. The other axes broadcast.");

@@ -7,7 +7,7 @@
 typedef struct {
     const element *data;
     int64_t rows, columns;
-    int64_t row_stride, column_stride; /* one of them is 1 */
+    int64_t row_stride, column_stride;
 } matrix;
 
 static inline matrix matrix_block(matrix whole, range rows, range columns) {
@@ -21,7 +21,7 @@ static inline matrix transposed(matrix given) {
     return (matrix){given.data, given.columns, given.rows, given.column_stride, given.row_stride};
 }
 
-/* The matrix or its transpose, whichever has a column_stride of 1. */
+/* Of a matrix with a stride of 1: itself or its transpose, whichever has that between columns. */
 static inline matrix in_memory_order(matrix given) {
     return given.column_stride == 1 ? given : transposed(given);
 }

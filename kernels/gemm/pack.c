@@ -11,12 +11,19 @@ static void copy_columns(element *to, int64_t pitch, const matrix *from) {
 }
 
 void copy_matrix(element *to, int64_t pitch, const matrix *from) {
-    if (from->column_stride != 1) {
+    if (from->column_stride != 1 && from->row_stride == 1) {
         copy_columns(to, pitch, from);
         return;
     }
-    for (int64_t row = 0; row < from->rows; row++)
-        copy_run(to + row * pitch, from->data + row * from->row_stride, from->columns);
+    for (int64_t row = 0; row < from->rows; row++, to += pitch) {
+        const element *source = from->data + row * from->row_stride;
+        if (from->column_stride == 1) {
+            copy_run(to, source, from->columns);
+            continue;
+        }
+        for (int64_t column = 0; column < from->columns; column++)
+            to[column] = source[column * from->column_stride];
+    }
 }
 
 static void pack_rows(element *to, int64_t panel_step, matrix from) {
@@ -90,7 +97,7 @@ void pack_b(gemm_b to, const matrix *from) {
     }
 }
 
-void plan_packing(op_plan *plan, phase_function *run, const matrix *b) {
+void plan_packing_phase(op_plan *plan, phase_function *run, const matrix *b) {
     int64_t vectors = smaller(b->rows, KC) * divide_up(smaller(b->columns, NC), LANES);
     plan_phase(plan, run, divide_up(b->rows, KC) * divide_up(b->columns, NC),
                20 + (double)vectors * PACK_VECTOR_NS);

@@ -38,5 +38,6 @@ static inline gemm_b scratch_b(element *scratch, int64_t k) {
 void pack_b(gemm_b to, const matrix *from) PER_VARIANT(pack_b);
 
 /* A phase that packs a whole matrix calls these two. */
-void plan_packing(op_plan *plan, phase_function *run, const matrix *b) PER_VARIANT(plan_packing);
+void plan_packing_phase(op_plan *plan, phase_function *run, const matrix *b)
+    PER_VARIANT(plan_packing_phase);
 void pack_items(element *packed, const matrix *b, const struct work *work) PER_VARIANT(pack_items);

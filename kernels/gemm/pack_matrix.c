@@ -35,7 +35,7 @@ static bool plan_pack_matrix(void *state, op_plan *plan, td_error *error) {
     int64_t count = op->is_fip ? fip_elements(fip_layout_of(k, n)) : packed_b_elements(k, n);
     if (!plan_shape(plan, &op->b, 0, (integers){1, {count}}, error))
         return false;
-    (op->is_fip ? plan_fip_packing : plan_packing)(plan, run_pack_matrix, &op->source);
+    (op->is_fip ? plan_fip_packing : plan_packing_phase)(plan, run_pack_matrix, &op->source);
     return true;
 }
 

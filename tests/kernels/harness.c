@@ -86,6 +86,10 @@ void expect_result(call made, td_tensor wanted, double tolerance) {
     expect_on_every_isa(&made, &wanted, &(double){allowed_error(wanted, tolerance)}, 1);
 }
 
+void expect_result_on(isa set, call made, td_tensor wanted, double tolerance) {
+    expect_on_every_manner(&made, set, &wanted, &(double){allowed_error(wanted, tolerance)}, 1);
+}
+
 void expect_results(call made, td_tensor first, td_tensor second, double tolerance) {
     const td_tensor wanted[] = {first, second};
     double allowed[MAX_RESULTS];

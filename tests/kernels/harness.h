@@ -15,6 +15,9 @@
  * or make constants need only stay within the tolerance. */
 void expect_result(call made, td_tensor wanted, double tolerance);
 
+/* The same on one instruction set, for a call that takes weights which that set has packed. */
+void expect_result_on(isa set, call made, td_tensor wanted, double tolerance);
+
 /* The same for an operator with two results. Integers must be exact. */
 void expect_results(call made, td_tensor first, td_tensor second, double tolerance);
 

@@ -6,8 +6,8 @@
 FROM debian:bookworm-slim AS build
 RUN apt-get update \
     && apt-get install -y --no-install-recommends cmake dpkg-dev file gcc libc6-dev \
-        libmicrohttpd-dev libmsgpack-dev libprotobuf-c-dev libjpeg-dev libpng-dev libzip-dev libsystemd-dev libuv1-dev \
-        ninja-build pkg-config protobuf-c-compiler zlib1g-dev \
+        libjpeg-dev libmicrohttpd-dev libmsgpack-dev libpng-dev libprotobuf-c-dev libsystemd-dev \
+        libuv1-dev libzip-dev ninja-build pkg-config protobuf-c-compiler zlib1g-dev \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .

@@ -1,5 +1,5 @@
 # Bash completion for tensord, tensorctl and tensord-bench. Flags come from a program's --help, and
-# operators and their arguments from the daemon.
+# operators, models and their arguments from the daemon.
 
 # Prints tensorctl's answer from the daemon that the line names. Reads `words` of its caller.
 _tensord_ask() {
@@ -22,18 +22,26 @@ _tensord_offer() {
   done
 }
 
-# Takes the operator, the key, and the start of the value.
+# Prints the help of the step that is being written. Reads `op` and `model` of its caller.
+_tensord_step_help() {
+  _tensord_ask "$op" ${model:+"$model"} --help
+}
+
+# Takes the key, and the start of the value.
 _tensord_value() {
   local row choices
-  row=$(_tensord_ask "$1" --help | awk -v key="$2" '/^  / && $1 == key')
+  row=$(_tensord_step_help | awk -v key="$1" '/^  / && $1 == key {print; exit}')
   choices=$(sed -n 's/.*; one of \[\([^]]*\)\].*/\1/p' <<<"$row" | tr -s ', ' '\n')
-  case $(awk '{print $2}' <<<"$row"):$3 in
-  tensor:@*) _tensord_offer "$3" < <(_tensord_ask list | awk '{print "@" $1}') ;;
-  tensor:*) cur=$3 _filedir '@(npy|png|jpg|jpeg)' ;;
-  text:*) _tensord_offer "$3" < <(_tensord_ask list | awk '{print $1}') ;;
-  bool:*) _tensord_offer "$3" < <(printf '%s\n' true false) ;;
-  dtype:*) _tensord_offer "$3" < <(printf '%s\n' float32 float64 uint8 int64) ;;
-  *) _tensord_offer "$3" <<<"$choices" ;;
+  case $(awk '{print $2}' <<<"$row"):$2 in
+  tensor:@* | tensors:@*) _tensord_offer "$2" < <(_tensord_ask list | awk '{print "@" $1}') ;;
+  tensor:* | tensors:*) cur=$2 _filedir '@(npy|npz|png|jpg|jpeg)' ;;
+  file:*) cur=$2 _filedir onnx ;;
+  model:*) _tensord_offer "$2" < <(_tensord_ask models | awk '/^[^ ]/ {print $1}') ;;
+  names:*) _tensord_offer "$2" < <(_tensord_step_help | sed -n 's/^Results: //p' | tr -s ', ' '\n') ;;
+  text:*) _tensord_offer "$2" < <(_tensord_ask list | awk '{print $1}') ;;
+  bool:*) _tensord_offer "$2" < <(printf '%s\n' true false) ;;
+  dtype:*) _tensord_offer "$2" < <(printf '%s\n' bool float{16,32,64} int{8,16,32,64} uint{8,16}) ;;
+  *) _tensord_offer "$2" <<<"$choices" ;;
   esac
 }
 
@@ -44,10 +52,12 @@ _tensord_value_name() {
 }
 
 _tensord_call() {
-  local i op=
+  local i op="" model=""
   for ((i = 1; i < cword; i++)); do
     if [[ ${words[i]} == "then" ]]; then
-      op=
+      op="" model=""
+    elif [[ $op == infer && ! $model && ${words[i]} == model=* ]]; then
+      model=${words[i]}
     elif [[ ${words[i]} == -* ]]; then
       [[ $(_tensord_value_name "${words[i]}") ]] && ((i++))
     else
@@ -56,13 +66,13 @@ _tensord_call() {
   done
   if [[ ! $op ]]; then
     _tensord_offer "$cur" < <(
-      printf '%s\n' put get drop list ops info stats ping
+      printf '%s\n' infer load unload models put get drop list ops info stats ping
       _tensord_ask ops | awk '{print $1}'
     )
   elif [[ $cur == *=* ]]; then
-    _tensord_value "$op" "${cur%%=*}" "${cur#*=}"
+    _tensord_value "${cur%%=*}" "${cur#*=}"
   else
-    _tensord_offer "$cur" < <(_tensord_ask "$op" --help | awk '/^  / {print $1 "="} END {print "then"}')
+    _tensord_offer "$cur" < <(_tensord_step_help | awk '/^  / {print $1 "="} END {print "then"}')
     [[ ${COMPREPLY[0]-} == *= ]] && compopt -o nospace 2>/dev/null
   fi
 }

@@ -66,7 +66,7 @@ def test_bash_completes_flags_operators_arguments_and_values(prefix, start_daemo
         f"{ctl} pad mode=re": "reflect replicate",
         f"{ctl} pad x=ca": "cat.png",
         f"{ctl} pad x=@": "@public/weights",
-        f"{ctl} cast dtype=u": "uint8",
+        f"{ctl} cast dtype=u": "uint16 uint8",
     }.items():
         script = prefix / "share/bash-completion/completions" / line.split()[0]
         offered = run("bash", "-c", f"{{ {COMPLETE} }} 2>/dev/null", "-", script, line, env=env)

@@ -105,10 +105,10 @@ TEST(a_shape_after_a_file_is_a_view_of_it) {
 }
 
 TEST(numpy_archives_give_the_array_that_is_named) {
-    assert_file_holds(PICTURES "arrays.npz", &(td_tensor){TD_FLOAT16, 1, {2}, "\0\x3c\0\xc0"});
-    assert_file_holds(PICTURES "arrays.npz:größe:0", &(td_tensor){TD_BOOL8, 2, {2, 2}, "\1\1\0\1"});
-    assert_refused(PICTURES "arrays.npz:y", "one of \"x\", \"größe:0\"");
-    shell(0, "head -c -9 " PICTURES "arrays.npz > cut.npz");
+    assert_file_holds(SAMPLES "arrays.npz", &(td_tensor){TD_FLOAT16, 1, {2}, "\0\x3c\0\xc0"});
+    assert_file_holds(SAMPLES "arrays.npz:größe:0", &(td_tensor){TD_BOOL8, 2, {2, 2}, "\1\1\0\1"});
+    assert_refused(SAMPLES "arrays.npz:y", "one of \"x\", \"größe:0\"");
+    shell(0, "head -c -9 " SAMPLES "arrays.npz > cut.npz");
     assert_refused("cut.npz", "cut off");
 }
 

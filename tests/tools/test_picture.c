@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* As pictures/make.py has them: each plane is the first plus its index. */
+/* As samples/make.py has them: each plane is the first plus its index. */
 static uint8_t planes[4][6] = {{0, 50, 100, 150, 200, 250},
                                {1, 51, 101, 151, 201, 251},
                                {2, 52, 102, 152, 202, 252},
@@ -19,27 +19,27 @@ static void assert_planes(const char *path, int channels, void *wanted) {
 }
 
 TEST(every_kind_of_png_gives_its_colours) {
-    assert_planes(PICTURES "grey.png", 1, planes);
-    assert_planes(PICTURES "grey_16.png", 1, planes);
-    assert_planes(PICTURES "grey_alpha.png", 2, planes);
-    assert_planes(PICTURES "palette.png", 3, planes);
-    assert_planes(PICTURES "palette_alpha.png", 4, planes);
-    assert_planes(PICTURES "rgba.png", 4, planes);
-    assert_planes(PICTURES "one_bit.png", 1, (uint8_t[]){0, 0, 0, 255, 255, 255});
-    assert_planes(PICTURES "grey_keyed.png", 2,
+    assert_planes(SAMPLES "grey.png", 1, planes);
+    assert_planes(SAMPLES "grey_16.png", 1, planes);
+    assert_planes(SAMPLES "grey_alpha.png", 2, planes);
+    assert_planes(SAMPLES "palette.png", 3, planes);
+    assert_planes(SAMPLES "palette_alpha.png", 4, planes);
+    assert_planes(SAMPLES "rgba.png", 4, planes);
+    assert_planes(SAMPLES "one_bit.png", 1, (uint8_t[]){0, 0, 0, 255, 255, 255});
+    assert_planes(SAMPLES "grey_keyed.png", 2,
                   (uint8_t[]){0, 50, 100, 150, 200, 250, 255, 0, 255, 255, 255, 255});
 }
 
 TEST(every_orientation_is_turned_upright) {
     for (int turn = 1; turn <= 8; turn++) {
-        char path[sizeof PICTURES + 32];
-        snprintf(path, sizeof path, PICTURES "turned_%d.png", turn);
+        char path[sizeof SAMPLES + 32];
+        snprintf(path, sizeof path, SAMPLES "turned_%d.png", turn);
         assert_planes(path, 1, planes);
     }
     uint8_t blocks[16][24];
     for (int i = 0; i < 16 * 24; i++)
         blocks[i / 24][i % 24] = planes[0][i / 24 / 8 * 3 + i % 24 / 8];
-    assert_file_holds(PICTURES "phone.jpg", &(td_tensor){TD_UINT8, 3, {1, 16, 24}, blocks});
+    assert_file_holds(SAMPLES "phone.jpg", &(td_tensor){TD_UINT8, 3, {1, 16, 24}, blocks});
 }
 
 static void assert_orange(const char *path) {
@@ -53,13 +53,13 @@ static void assert_orange(const char *path) {
 }
 
 TEST(progressive_and_cmyk_jpegs_give_rgb) {
-    assert_orange(PICTURES "progressive.jpg");
-    assert_orange(PICTURES "cmyk.jpg");
+    assert_orange(SAMPLES "progressive.jpg");
+    assert_orange(SAMPLES "cmyk.jpg");
 }
 
 TEST(a_picture_cut_anywhere_is_refused) {
-    static const char *const paths[] = {PICTURES "phone.jpg", PICTURES "progressive.jpg",
-                                        PICTURES "turned_6.png"};
+    static const char *const paths[] = {SAMPLES "phone.jpg", SAMPLES "progressive.jpg",
+                                        SAMPLES "turned_6.png"};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         struct file file;
         td_error error;
@@ -221,7 +221,7 @@ TEST(a_damaged_picture_is_refused) {
     td_error error;
     td_tensor tensor;
 
-    assert_true(file_read(PICTURES "grey.png", &file, &error));
+    assert_true(file_read(SAMPLES "grey.png", &file, &error));
     file.bytes[24] = 7; /* bits a sample */
     assert_false(picture_decode(file.bytes, file.size, PICTURE_PNG, &tensor, &error));
     assert_contains(error.message, "damaged");
@@ -261,9 +261,9 @@ TEST(sixteen_bits_are_kept_on_request) {
     assert_file_holds("written:uint16", &deep);
     assert_file_holds("written:uint8",
                       &(td_tensor){TD_UINT8, 3, {3, 1, 2}, (uint8_t[]){1, 3, 5, 7, 9, 255}});
-    assert_file_holds(PICTURES "depth.png:uint16",
+    assert_file_holds(SAMPLES "depth.png:uint16",
                       &(td_tensor){TD_UINT16, 3, {1, 1, 2}, (uint16_t[]){1000, 65534}});
-    assert_false(load_tensor(PICTURES "grey.png:uint16", &found, &error));
+    assert_false(load_tensor(SAMPLES "grey.png:uint16", &found, &error));
     assert_contains(error.message, "8 bits");
     assert_false(load_tensor("written:float32", &found, &error));
     assert_contains(error.message, "cast");

@@ -77,10 +77,10 @@ TEST(without_a_file_it_shows_a_corner) {
 }
 
 TEST(pictures_and_pipes_go_in_and_out) {
-    shell(0, "tensorctl max_pool x=" PICTURES "phone.jpg kernel=8 -o - |"
+    shell(0, "tensorctl max_pool x=" SAMPLES "phone.jpg kernel=8 -o - |"
              " tensorctl max_pool x=/dev/stdin kernel=1,3 -o Y.PNG");
     assert_file_holds("Y.PNG", &(td_tensor){TD_UINT8, 3, {1, 2, 1}, (uint8_t[]){100, 250}});
-    assert_contains(shell(0, "tensorctl max_pool x=" PICTURES "grey_16.png -o y.jpg")->err,
+    assert_contains(shell(0, "tensorctl max_pool x=" SAMPLES "grey_16.png -o y.jpg")->err,
                     "16 bits");
 }
 

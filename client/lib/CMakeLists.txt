@@ -19,7 +19,9 @@ foreach(kind IN ITEMS static shared)
   string(TOUPPER ${kind} type)
   add_library(tensord_${kind} ${type} $<TARGET_OBJECTS:tensord_client>
                               $<TARGET_OBJECTS:tensord_proto> $<TARGET_OBJECTS:tensord_types>)
-  set_target_properties(tensord_${kind} PROPERTIES OUTPUT_NAME tensord LINKER_LANGUAGE C)
+  set_target_properties(tensord_${kind} PROPERTIES OUTPUT_NAME tensord LINKER_LANGUAGE C
+                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/client
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/client)
   target_include_directories(tensord_${kind} PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
   target_link_libraries(tensord_${kind} PRIVATE ${msgpack_LDFLAGS})
 endforeach()

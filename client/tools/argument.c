@@ -9,7 +9,9 @@
 typedef bool scalar_parser(const char *name, const char *text, td_arg *arg);
 
 void *arena_allocate(struct obstack *arena, size_t count, size_t size) {
-    return memset(obstack_alloc(arena, (int)(count * size)), 0, count * size);
+    obstack_blank(arena, (int)(count * size));
+    memset(obstack_base(arena), 0, count * size);
+    return obstack_finish(arena);
 }
 
 static char *arena_copy(struct obstack *arena, const char *text, size_t length) {

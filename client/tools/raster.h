@@ -28,7 +28,7 @@ static inline bool raster_allocate(struct raster *raster, td_error *error) {
         return td_fail(error, TD_TOO_LARGE,
                        "the picture has %" PRId64 " by %" PRId64 " pixels, and the limit is 2^28",
                        raster->width, raster->height);
-    raster->pixels = malloc((size_t)raster->height * raster_row_bytes(raster));
+    raster->pixels = calloc((size_t)raster->height, raster_row_bytes(raster));
     return raster->pixels || td_fail(error, TD_NO_MEMORY, "no memory for the picture");
 }
 

@@ -67,7 +67,7 @@ TEST(the_daemon_describes_itself) {
     assert_contains(shell(0, "tensorctl --help")->out, "-o, --output FILE");
 }
 
-TEST(without_a_file_it_shows_a_corner) {
+TEST(without_a_file_it_shows_a_preview) {
     const printed *shown = shell(0, "tensorctl --time -- relu x=x.npy");
     assert_string_equal(shown->out,
                         "float32 [2, 2]\n           1           0\n           3           0\n");
@@ -194,7 +194,7 @@ int main(void) {
         cmocka_unit_test(then_feeds_the_first_tensor_that_is_not_given),
         cmocka_unit_test(tensors_are_stored_listed_fetched_and_dropped),
         cmocka_unit_test(the_daemon_describes_itself),
-        cmocka_unit_test(without_a_file_it_shows_a_corner),
+        cmocka_unit_test(without_a_file_it_shows_a_preview),
         cmocka_unit_test(pictures_and_pipes_go_in_and_out),
         cmocka_unit_test(a_dash_is_standard_input_and_a_prefix_names_the_format),
         cmocka_unit_test(a_wrong_command_line_exits_with_2),

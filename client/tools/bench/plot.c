@@ -116,13 +116,13 @@ typedef struct {
 } y_axis;
 
 static double tick_value(y_axis axis, int tick) {
-    return axis.step ? tick * axis.step : round_number(tick);
+    return axis.step > 0 ? tick * axis.step : round_number(tick);
 }
 
 static double y_position(y_axis axis, double value) {
     double low = tick_value(axis, axis.first), high = tick_value(axis, axis.last);
     return axis.top +
-           PANEL_HEIGHT * (1 - (axis.step ? value / high : log(value / low) / log(high / low)));
+           PANEL_HEIGHT * (1 - (axis.step > 0 ? value / high : log(value / low) / log(high / low)));
 }
 
 /* Logarithmic, since sweeps mostly double. */
@@ -134,8 +134,8 @@ static double x_position(const struct plot *plot, double value) {
 
 static double measure(const struct counters *run, int panel) {
     double fraction = panels[panel].fraction;
-    double value = fraction ? (double)histogram_quantile(&run->all.latencies, fraction) / 1e3
-                            : counters_throughput(run);
+    double value = fraction > 0 ? (double)histogram_quantile(&run->all.latencies, fraction) / 1e3
+                                : counters_throughput(run);
     return fmax(value, 1e-3);
 }
 
@@ -146,7 +146,7 @@ static y_axis fit_y_axis(const struct plot *plot, int panel) {
         most = fmax(most, measure(plot->runs[i], panel));
     }
     int top = TOP + panel * PANEL_STRIDE;
-    if (panels[panel].fraction)
+    if (panels[panel].fraction > 0)
         return (y_axis){0, round_index_above(least) - 1, round_index_above(most), top};
     double step = round_number(round_index_above(most / 5));
     return (y_axis){step, 0, (int)ceil(most / step), top};
@@ -178,7 +178,7 @@ static void draw_axes(const struct plot *plot, int panel, y_axis axis) {
             continue;
         double y = y_position(axis, tick_value(axis, tick));
         fprintf(stream, "<path d='M%d %.1fH%d' stroke='#e4e4e4'/>\n", LEFT, y, RIGHT);
-        print_tick(LEFT - 8, y + 4, "end", tick_value(axis, tick), axis.step ? counts : times,
+        print_tick(LEFT - 8, y + 4, "end", tick_value(axis, tick), axis.step > 0 ? counts : times,
                    stream);
     }
     for (double value = 0, labelled_x = 0; isfinite(value = next_x_value(plot, value));) {

@@ -128,11 +128,12 @@ static uint16_t double_to_half(double number) {
                       (((exponent + 14) << 10) + (int)rint(ldexp(fabs(number), 10 - exponent))));
 }
 
-#define PLAIN_DTYPES(X)                                                               \
-    X(TD_FLOAT32, float)                                                              \
-    X(TD_FLOAT64, double)                                                             \
-    X(TD_UINT8, uint8_t) X(TD_BOOL8, uint8_t) X(TD_INT8, int8_t) X(TD_INT16, int16_t) \
-        X(TD_UINT16, uint16_t) X(TD_INT32, int32_t) X(TD_INT64, int64_t)
+/* clang-format off */
+#define PLAIN_DTYPES(X)                                                                  \
+    X(TD_FLOAT32, float) X(TD_FLOAT64, double) X(TD_UINT8, uint8_t) X(TD_BOOL8, uint8_t) \
+    X(TD_INT8, int8_t) X(TD_INT16, int16_t) X(TD_UINT16, uint16_t) X(TD_INT32, int32_t)  \
+    X(TD_INT64, int64_t)
+/* clang-format on */
 
 double cell(td_tensor tensor, int64_t index) {
 #define READ(name, type)        \

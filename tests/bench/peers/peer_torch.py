@@ -115,12 +115,21 @@ def bind(op: str, a: Args) -> Callable[[Any], Any] | None:
     return None
 
 
-def prepare(calls: str, seed: int, threads: int) -> Callable[[], Any] | None:
+def tensor_of(x: np.ndarray, channels_last: bool) -> torch.Tensor:
+    tensor = torch.tensor(x)
+    return tensor.to(memory_format=torch.channels_last) if channels_last and x.ndim == 4 else tensor
+
+
+def prepare(
+    calls: str, seed: int, threads: int, channels_last: bool = False
+) -> Callable[[], Any] | None:
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     steps, functions = list(steps_of(calls, seed)), []
     for op, args in steps:
-        args |= {key: torch.tensor(x) for key, x in args.items() if isinstance(x, np.ndarray)}
+        args |= {
+            key: tensor_of(x, channels_last) for key, x in args.items() if isinstance(x, np.ndarray)
+        }
         if not (function := bind(op, args)):
             return None
         functions.append(function)

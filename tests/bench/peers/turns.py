@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
-PEERS = ("torch", "ort")
+NEED_TORCH = ("torch", "nhwc", "copy")
+NO_PEERS = ("daemon", "copy")
 # The peers keep freed memory, so their times hold no page faults for fresh outputs.
 WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(8 << 30)}
 
@@ -23,10 +24,10 @@ class Contender:
     """It runs what `module` prepares, and ends with the stack."""
 
     def __init__(self, stack: ExitStack, name: str, module: str, warm: bool = True) -> None:
-        peers_python = Path(os.environ["TENSORD_PEERS"], name, "bin/python")
+        torch_python = Path(os.environ["TENSORD_PEERS"], "torch/bin/python")
         process = subprocess.Popen(
             [
-                peers_python if name in PEERS else sys.executable,
+                torch_python if name in NEED_TORCH else sys.executable,
                 Path(__file__).with_name("contender.py"),
                 module,
             ],
@@ -37,16 +38,21 @@ class Contender:
         )
         self.name, self.process = name, stack.enter_context(process)
 
-    def ask(self, *question: object) -> Any:
-        assert self.process.stdout
+    def send(self, *question: object) -> None:
         print(json.dumps(question), file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline()
-        return json.loads(answer or sys.exit(f"{self.name} failed at {question}"))
 
-    def output(self) -> np.ndarray:
-        with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+    def receive(self) -> Any:
+        assert self.process.stdout
+        return json.loads(self.process.stdout.readline() or sys.exit(f"{self.name} failed"))
+
+    def ask(self, *question: object) -> Any:
+        self.send(*question)
+        return self.receive()
+
+    def outputs(self) -> list[np.ndarray]:
+        with tempfile.NamedTemporaryFile(suffix=".npz") as file:
             self.ask("save", file.name)
-            return np.ravel(np.load(file.name)).astype(np.float64)
+            return [np.ravel(x).astype(np.float64) for x in np.load(file.name).values()]
 
 
 def take_turns(contenders: list[Contender], rounds: int, seconds: float) -> dict[str, list[float]]:
@@ -60,6 +66,14 @@ def take_turns(contenders: list[Contender], rounds: int, seconds: float) -> dict
 
 
 def ratio(times: dict[str, list[float]]) -> float:
-    """The faster peer's time over the daemon's, the median over the rounds."""
-    rounds = zip(times["daemon"], *(times[peer] for peer in PEERS if peer in times), strict=True)
+    """The fastest peer's time over the daemon's, the median over the rounds."""
+    rounds = zip(
+        times["daemon"], *(times[name] for name in times if name not in NO_PEERS), strict=True
+    )
     return float(statistics.median(min(theirs) / ours for ours, *theirs in rounds))
+
+
+def print_mean(ratios: dict[str, float]) -> None:
+    worst = min(ratios, key=ratios.__getitem__)
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"geometric mean {mean:.2f}, least {ratios[worst]:.2f} ({worst})")

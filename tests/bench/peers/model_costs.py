@@ -1,0 +1,162 @@
+"""Measures what serving a model costs beside its speed: loading, new shapes, waits and memory."""
+
+import os
+import socket
+import statistics
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import zoo_contenders
+from onnx import helper, numpy_helper
+from raw_client import Connection, encode
+from turns import THREADS, Contender
+from zoo import MODELS, ZOO, path_of
+from zoo_contenders import Caller, Crowd, load
+
+MIB = 1 << 20
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e3
+
+
+def median_ms(work: Callable[[], object]) -> float:
+    return statistics.median(milliseconds(work) for _ in range(5))
+
+
+def compare_loading() -> None:
+    connection, pings, done = Connection(MIB), [], threading.Event()
+
+    def ping() -> None:
+        while not done.wait(0.001):
+            pings.append(milliseconds(lambda: connection.call(encode("ping"))))
+
+    theirs = median_ms(lambda: zoo_contenders.ort("resnet50", {}, THREADS))
+    ours = median_ms(lambda: load("resnet50"))
+    (thread := threading.Thread(target=ping)).start()
+    median_ms(lambda: load("resnet50"))
+    done.set()
+    thread.join()
+    print(
+        f"loading ResNet-50: {ours:.0f} ms, ONNX Runtime {theirs:.0f} ms; longest ping {max(pings):.1f} ms"
+    )
+
+
+def chain_model(nodes: int, side: int) -> np.ndarray:
+    """The bytes of a model of so many products, each with a square weight of its own."""
+    weight = np.eye(side, dtype=np.float32)
+    weights = [numpy_helper.from_array(weight, f"w{i}") for i in range(nodes)]
+    products = [helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(nodes)]
+    first, last = (
+        helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, [1, side])
+        for i in (0, nodes)
+    )
+    graph = helper.make_graph(products, "chain", [first], [last], weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    return np.frombuffer(model.SerializeToString(), np.uint8)
+
+
+def show_scaling() -> None:
+    connection = Connection(1 << 30)
+    for what, sizes in {"nodes": [(2000, 4), (20000, 4)], "weights": [(8, 800), (8, 2530)]}.items():
+        models = (connection.share(chain_model(*size)) for size in sizes)
+        requests = (encode("load", {"name": "model", "model": model}) for model in models)
+        small, large = (median_ms(partial(connection.call, request)) for request in requests)
+        print(
+            f"ten times the {what}: {small:.1f} ms, then {large:.1f} ms ({large / small:.1f} times)"
+        )
+
+
+def show_new_lengths() -> None:
+    load("minilm")
+    connection, extras = Connection(), []
+    for length in range(9, 130, 8):
+        inputs = {
+            key: connection.share(x) for key, x in MODELS["minilm"].feeds((1, length)).items()
+        }
+        request = encode(
+            "infer", {"model": "model", "inputs": inputs}, {"out": connection.free_place()}
+        )
+        first, second = (milliseconds(partial(connection.call, request)) for _ in range(2))
+        extras.append(first - second)
+    print(
+        f"MiniLM at a new length: {statistics.median(extras):.1f} ms more than the second call;",
+        end=" ",
+    )
+    print(f"{max(extras[1:]):.1f} at most, and {extras[0]:.1f} at the very first")
+
+
+def show_model_sizes() -> None:
+    connection = Connection(MIB)
+
+    def held() -> int:
+        return int(connection.call(encode("models"))["model"]["bytes"])
+
+    print(f"{'MiB':16}      file    loaded    and run")
+    for name, model in ZOO.items():
+        load(name)
+        file = sum(path.stat().st_size for path in path_of(name).parent.glob(f"{name}.onnx*"))
+        loaded = held()
+        Caller(model.feeds(model.timed[0]))
+        print(f"{name:16}", *(f"{size / MIB:9.1f}" for size in (file, loaded, held())))
+
+
+def daemon_pid() -> int:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.connect(os.environ["TENSORD_ADDRESS"].removeprefix("unix:"))
+        credentials = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int(struct.unpack("3i", credentials)[0])
+
+
+def mebibytes(pid: int, file: str, field: str) -> float:
+    return int(Path(f"/proc/{pid}/{file}").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+def show_crowd() -> None:
+    load("resnet50", max_batch=16)
+    for clients in (1, 16):
+        Path(f"/proc/{daemon_pid()}/clear_refs").write_text("5")  # restarts the peak
+        crowd = Crowd(MODELS["resnet50"].feeds((1,)), clients)
+        crowd.latencies(1)
+        median, tail = np.percentile(crowd.latencies(5), [50, 99]) * 1e3
+        peak = mebibytes(daemon_pid(), "status", "VmHWM")
+        print(
+            f"{clients} on ResNet-50: median {median:.0f} ms, p99 {tail:.0f} ms, peak {peak:.0f} MiB"
+        )
+
+
+def compare_workers() -> None:
+    """Proportional set sizes, in which a shared page counts once over all that map it."""
+    for who in ("daemon", "ort"):
+        with ExitStack() as stack:
+            workers = [Contender(stack, who, "zoo_contenders", warm=False) for _ in range(8)]
+            for worker in workers:
+                worker.ask("prepare", who, "resnet50", (1,), 0, 1, 1)
+            for worker in workers:
+                worker.outputs()
+            own = sum(mebibytes(worker.process.pid, "smaps_rollup", "Pss") for worker in workers)
+            daemon = mebibytes(daemon_pid(), "smaps_rollup", "Pss") if who == "daemon" else 0
+        print(f"8 workers with ResNet-50 on {who}: {own + daemon:.0f} MiB (daemon {daemon:.0f})")
+
+
+def main() -> None:
+    # Memory comes first, while the daemon has held nothing else.
+    show_crowd()
+    compare_workers()
+    compare_loading()
+    show_new_lengths()
+    show_model_sizes()
+    show_scaling()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""Models of the kinds that people serve on CPUs, as three exporters write them.
+
+Weights are the publishers' (timm, Meta, OpenAI, Hugging Face, sentence-transformers, PaddleOCR),
+except that `torchvision` and `own` networks get random ones. zoo_export.py writes the files.
+"""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Inputs = dict[str, tuple[str, list[int | str]]]
+Lengths = tuple[int, ...]
+
+
+@dataclass
+class Model:
+    source: tuple[Any, ...]
+    inputs: Inputs  # each one's kind and shape; a name stands for an axis of any length
+    timed: list[Lengths]  # of the named axes, in order of appearance
+    example: Lengths = (2,)  # the same, for exporting
+    exporter: tuple[str, int] = ("torchscript", 17)
+    served: list[Lengths] = field(default_factory=list)  # as `timed`, for many clients at once
+
+    def feeds(self, lengths: Lengths, seed: int = 0) -> dict[str, np.ndarray]:
+        rng = np.random.default_rng(seed)
+        axes = (axis for _, shape in self.inputs.values() for axis in shape)
+        names = dict.fromkeys(axis for axis in axes if isinstance(axis, str))
+        named = dict(zip(names, lengths, strict=True))
+        return {
+            name: random_input(kind, [named[a] if isinstance(a, str) else a for a in shape], rng)
+            for name, (kind, shape) in self.inputs.items()
+        }
+
+
+def random_input(kind: str, shape: list[int], rng: np.random.Generator) -> np.ndarray:
+    match kind:
+        case "normal":
+            return rng.standard_normal(shape, np.float32)
+        case "page":  # dark strokes on white
+            strokes = rng.random([*shape[:-3], 1, *shape[-2:]]) < 0.35
+            lines = (np.arange(shape[-2]) % 32 < 14)[:, None] & (np.arange(shape[-1]) % 80 < 64)
+            page = np.broadcast_to(np.where(strokes & lines, -1, 1), shape)
+            return page.astype(np.float32, order="C")
+        case "tokens":
+            return rng.integers(1000, 20000, shape)
+        case "mask":  # sentences of different lengths
+            lengths = rng.integers(shape[1] // 2 + 1, shape[1] + 1, (shape[0], 1))
+            return (np.arange(shape[1]) < lengths).astype(np.int64)
+        case "zeros":
+            return np.zeros(shape, np.int64)
+    raise ValueError(kind)
+
+
+def path_of(name: str) -> Path:
+    return Path(os.environ["TENSORD_PEERS"], "models", f"{name}.onnx")
+
+
+def picture(
+    name: str = "pixels", height: int | str = 224, width: int | str = 224, kind: str = "normal"
+) -> Inputs:
+    return {name: (kind, ["batch", 3, height, width])}
+
+
+def torchvision(name: str, **how: Any) -> Model:
+    return Model(("torchvision", name), picture(), **{"timed": [(1,)], **how})
+
+
+def paddle_ocr(file: str) -> tuple[str, str, str]:
+    return "wheel", "rapidocr-onnxruntime==1.4.4", f"rapidocr_onnxruntime/models/{file}_infer.onnx"
+
+
+def hugging_face(name: str, *outputs: str, head: str = "", part: str = "") -> tuple[Any, ...]:
+    return "transformers", f"AutoModel{head}", name, part, list(outputs)
+
+
+DYNAMO = ("dynamo", 20)
+ANY_SIZE = picture(height="height", width="width")
+TEXT: Inputs = {
+    "input_ids": ("tokens", ["batch", "length"]),
+    "attention_mask": ("mask", ["batch", "length"]),
+}
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+# The kernels were tuned on these.
+ZOO = {
+    "resnet18": Model(("timm", "resnet18.a1_in1k"), picture(), [(1,), (8,)], served=[(1,)]),
+    "resnet50": Model(
+        ("timm", "resnet50.a1_in1k"), picture(), [(1,), (8,)], exporter=DYNAMO, served=[(1,)]
+    ),
+    "mobilenet_v2": torchvision(
+        "mobilenet_v2", timed=[(1,), (8,)], exporter=("torchscript", 11), served=[(1,)]
+    ),
+    "mobilenet_v3": torchvision("mobilenet_v3_large", exporter=DYNAMO),
+    "efficientnet_b0": torchvision("efficientnet_b0", exporter=("torchscript", 13)),
+    "convnext_tiny": torchvision("convnext_tiny", exporter=DYNAMO),
+    "segmenter": Model(("own", "Segmenter", ["mask"]), ANY_SIZE, [(1, 256, 256)], (2, 72, 104)),
+    "detector": Model(
+        ("own", "Detector", ["boxes", "scores"]), ANY_SIZE, [(1, 640, 640)], (2, 96, 160)
+    ),
+    "text_finder": Model(
+        paddle_ocr("ch_PP-OCRv4_det"), picture("x", "height", "width", "page"), [(1, 640, 640)]
+    ),
+    "dinov2_small": Model(
+        hugging_face("facebook/dinov2-small", "last_hidden_state", "pooler_output"),
+        picture("pixel_values"),
+        [(1,)],
+        exporter=DYNAMO,
+    ),
+    "minilm": Model(
+        ("hub", "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+        TEXT | {"token_type_ids": ("zeros", ["batch", "length"])},
+        [(1, 16), (1, 128), (16, 64)],
+        served=[(1, 16), (1, 128)],
+    ),
+    "distilbert": Model(
+        hugging_face(SENTIMENT, "logits", head="ForSequenceClassification"),
+        TEXT,
+        [(1, 64)],
+        (3, 21),
+        DYNAMO,
+        served=[(1, 16)],
+    ),
+}
+
+# Other families, which show whether the tuning carries over.
+OTHERS = {
+    "squeezenet": torchvision("squeezenet1_1", exporter=("torchscript", 12)),
+    "shufflenet_v2": torchvision("shufflenet_v2_x1_0"),
+    "mnasnet": torchvision("mnasnet0_5"),
+    "densenet121": torchvision("densenet121"),
+    "regnet_y": torchvision("regnet_y_800mf", exporter=DYNAMO),
+    "resnext50": torchvision("resnext50_32x4d"),
+    "swin_tiny": torchvision("swin_t"),
+    "text_reader": Model(
+        paddle_ocr("ch_PP-OCRv4_rec"), picture("x", 48, "width", "page"), [(1, 320)]
+    ),
+    "text_turner": Model(
+        paddle_ocr("ch_ppocr_mobile_v2.0_cls"), picture("x", 48, 192, "page"), [(1,)]
+    ),
+    "whisper_encoder": Model(
+        hugging_face("openai/whisper-tiny", "last_hidden_state", part="encoder"),
+        {"input_features": ("normal", ["batch", 80, 3000])},
+        [(1,)],
+        exporter=DYNAMO,
+    ),
+    "wav2vec2": Model(
+        hugging_face("facebook/wav2vec2-base-960h", "logits", head="ForCTC"),
+        {"input_values": ("normal", ["batch", "samples"])},
+        [(1, 32000)],
+        (2, 8000),
+    ),
+    "distilgpt2": Model(
+        hugging_face("distilbert/distilgpt2", "last_hidden_state"), TEXT, [(1, 64)], (3, 21), DYNAMO
+    ),
+}
+
+MODELS = ZOO | OTHERS

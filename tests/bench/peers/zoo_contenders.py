@@ -1,0 +1,106 @@
+"""A model of zoo.py as each contender runs it at its fastest, in float32."""
+
+import select
+import time
+from collections.abc import Callable
+
+import numpy as np
+from raw_client import Connection, encode
+from zoo import MODELS, Lengths, path_of
+
+Feeds = dict[str, np.ndarray]
+Run = Callable[[], list[np.ndarray]]
+
+
+def ort(name: str, feeds: Feeds, threads: int) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(path_of(name), options)
+    return lambda: list(session.run(None, feeds))
+
+
+def openvino(name: str, feeds: Feeds, threads: int) -> Run:
+    """It is compiled for these very shapes."""
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path_of(name))
+    model.reshape({key: x.shape for key, x in feeds.items()})
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "NUM_STREAMS": 1,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
+
+
+def load(name: str, max_batch: int = 1) -> None:
+    """Whatever the model, it is loaded as "model", in place of the one before."""
+    connection, path = Connection(1 << 30), path_of(name)
+    files = path.parent.glob(f"{path.name}.data")
+    args = {
+        "name": "model",
+        "model": connection.share(np.memmap(path, np.uint8, "r")),
+        "files": {file.name: connection.share(np.memmap(file, np.uint8, "r")) for file in files},
+        "max_batch": max_batch,
+    }
+    connection.call(encode("load", args))
+    connection.socket.close()
+
+
+class Caller:
+    """One connection that repeats one request."""
+
+    def __init__(self, feeds: Feeds) -> None:
+        self.connection = connection = Connection(128 << 20)
+        args = {"model": "model", "inputs": {key: connection.share(x) for key, x in feeds.items()}}
+        self.request = encode("infer", args, {"out": connection.free_place()})
+        self.results = [connection.view(x) for x in connection.call(self.request).values()]
+
+    def __call__(self) -> list[np.ndarray]:
+        self.connection.call(self.request)
+        return self.results
+
+
+class Crowd:
+    """Many connections, each with one request in flight."""
+
+    def __init__(self, feeds: Feeds, clients: int) -> None:
+        self.callers = [Caller(feeds) for _ in range(clients)]
+
+    def __call__(self) -> list[np.ndarray]:
+        self.latencies(0)
+        return self.callers[-1].results
+
+    def latencies(self, seconds: float) -> list[float]:
+        stop, taken = time.perf_counter() + seconds, []
+        waiting = {
+            caller.connection.socket: (caller, time.perf_counter()) for caller in self.callers
+        }
+        for caller in self.callers:
+            caller.connection.socket.sendall(caller.request)
+        while waiting:
+            for ready in select.select(waiting, [], [])[0]:
+                caller, sent = waiting.pop(ready)
+                caller.connection.receive()
+                taken.append((now := time.perf_counter()) - sent)
+                if now < stop:
+                    waiting[ready] = caller, now
+                    ready.sendall(caller.request)
+        return taken
+
+    def rate(self, seconds: float) -> float:
+        start = time.perf_counter()
+        return len(self.latencies(seconds)) / (time.perf_counter() - start)
+
+
+def prepare(who: str, name: str, lengths: Lengths, seed: int, threads: int, clients: int) -> Run:
+    feeds = MODELS[name].feeds(lengths, seed)
+    if who != "daemon":
+        return {"ort": ort, "openvino": openvino}[who](name, feeds, threads)
+    load(name, max_batch=clients)
+    return Crowd(feeds, clients) if clients > 1 else Caller(feeds)

@@ -37,6 +37,14 @@ bool require_gradient(const td_tensor *grad, const td_tensor *like, const conv_s
     return require_shape("grad", grad, &expected, error);
 }
 
+bool require_nhwc_filters(const conv_shape *shape, td_error *error) {
+    int64_t taps = capped_product(shape->window.down.kernel, shape->window.across.kernel);
+    int64_t size = capped_product(shape->in_channels, taps);
+    return (shape->out_channels > 0 && size > 0 && size <= MAX_NHWC_FILTER_SIZE) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "weight: expected filters of 1 to %d weights each",
+                   MAX_NHWC_FILTER_SIZE);
+}
+
 static window_axis reversed_axis(const window_axis *axis) {
     int64_t last_tap = (axis->kernel - 1) * axis->dilation;
     return (window_axis){.size = axis->count,

@@ -54,6 +54,16 @@ ALWAYS_INLINE vec vec_zip_high(vec a, vec b) {
     return SHUFFLE(a, b, ZIPPED, 1);
 }
 
+/* Lane i of the result is lane sources[i] of v, which is from 0 to LANES - 1. */
+ALWAYS_INLINE vec vec_permute(vec v, mask sources) {
+#ifdef __clang__
+#define LANE_FROM(lane, v) (v)[sources[lane]]
+    return (vec){EACH_LANE(LANE_FROM, v)};
+#else
+    return __builtin_shuffle(v, sources);
+#endif
+}
+
 ALWAYS_INLINE vec vec_reverse(vec v) {
     return SHUFFLE(v, v, REVERSED, 0);
 }

@@ -1,45 +1,7 @@
-#include "tests/kernels/harness.h"
+#include "tests/kernels/reference_conv.h"
 #include "tests/kernels/runner.h"
-#include "tests/kernels/windows.h"
 
 #include <math.h>
-
-typedef struct {
-    int64_t images, groups, inputs, outputs; /* the channels are those of one group */
-    pair size;
-    window_args window;
-} layer_case;
-
-/* The three tensors of a layer: what is given, or what the three operators make of the others. */
-typedef struct {
-    td_tensor x, weight, y;
-} layer_tensors;
-
-static layer_case square(int64_t images, int64_t groups, int64_t inputs, int64_t outputs,
-                         int64_t size, int64_t kernel, int64_t stride, int64_t pad) {
-    return (layer_case){images,  groups,       inputs,
-                        outputs, {size, size}, square_window(kernel, stride, pad, 1)};
-}
-
-static bool fit(const layer_case *given, window *fitted) {
-    td_error error;
-    return window_fit(&given->window, given->size, false, fitted, &error);
-}
-
-static layer_tensors make_tensors(const layer_case *given, td_dtype dtype,
-                                  td_tensor (*make)(td_dtype, integers)) {
-    window fitted;
-    assert_true(fit(given, &fitted));
-    int64_t inputs = given->groups * given->inputs, outputs = given->groups * given->outputs;
-    return (layer_tensors){
-        make(dtype, SHAPE(given->images, inputs, given->size.height, given->size.width)),
-        make(dtype, SHAPE(outputs, given->inputs, fitted.down.kernel, fitted.across.kernel)),
-        make(dtype, SHAPE(given->images, outputs, fitted.down.count, fitted.across.count))};
-}
-
-static call with_layer(call made, const layer_case *given) {
-    return with_arg(with_steps(made, given->window), integer_arg("groups", given->groups));
-}
 
 static call forward(const layer_case *given, layer_tensors in) {
     return with_layer(CALL("conv", tensor_arg("x", in.x), tensor_arg("weight", in.weight)), given);
@@ -57,54 +19,6 @@ static call weight_gradient(const layer_case *given, layer_tensors in) {
                       given);
 }
 
-static td_tensor converted(td_tensor tensor, td_dtype dtype) {
-    td_tensor copy = zeros(dtype, shape_of(tensor));
-    for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++)
-        set_cell(copy, i, cell(tensor, i));
-    return copy;
-}
-
-static layer_tensors all_converted(layer_tensors in, td_dtype dtype) {
-    return (layer_tensors){converted(in.x, dtype), converted(in.weight, dtype),
-                           converted(in.y, dtype)};
-}
-
-/* Each product of a weight and a cell joins one element of each tensor, and adds to all three. */
-static void add_tap(const window *fitted, pair tap, layer_tensors in, layer_tensors out,
-                    int64_t x_start, int64_t w, int64_t y_start) {
-    const double *x = in.x.data, *weight = in.weight.data, *y = in.y.data;
-    range rows = window_positions(&fitted->down, tap.height);
-    range columns = window_positions(&fitted->across, tap.width);
-    for (int64_t row = rows.first; row < rows.last; row++) {
-        for (int64_t column = columns.first; column < columns.last; column++) {
-            int64_t i = x_start +
-                        window_index(&fitted->down, row, tap.height) * fitted->across.size +
-                        window_index(&fitted->across, column, tap.width);
-            int64_t o = y_start + row * fitted->across.count + column;
-            ((double *)out.y.data)[o] += x[i] * weight[w];
-            ((double *)out.x.data)[i] += y[o] * weight[w];
-            ((double *)out.weight.data)[w] += x[i] * y[o];
-        }
-    }
-}
-
-static layer_tensors naive_layer(const layer_case *given, layer_tensors tensors) {
-    window fitted;
-    assert_true(fit(given, &fitted));
-    layer_tensors in = all_converted(tensors, TD_FLOAT64);
-    layer_tensors out = make_tensors(given, TD_FLOAT64, zeros);
-    int64_t width = fitted.across.kernel, taps = fitted.down.kernel * width;
-    for (int64_t w = 0, count = td_tensor_count(&in.weight); w < count; w++) {
-        int64_t output = w / taps / given->inputs;
-        int64_t input = output / given->outputs * given->inputs + w / taps % given->inputs;
-        for (int64_t image = 0; image < given->images; image++)
-            add_tap(&fitted, (pair){w % taps / width, w % width}, in, out,
-                    (image * in.x.shape[1] + input) * td_axes_count(&in.x, 2, 4), w,
-                    (image * in.y.shape[1] + output) * td_axes_count(&in.y, 2, 4));
-    }
-    return all_converted(out, tensors.x.dtype);
-}
-
 static void expect_layer(layer_case given, td_dtype dtype) {
     layer_tensors in = make_tensors(&given, dtype, random_tensor), wanted = naive_layer(&given, in);
     call made = forward(&given, in);
@@ -119,23 +33,6 @@ static void expect_layer(layer_case given, td_dtype dtype) {
     expect_result(input_gradient(&given, in), wanted.x, LOOSE / 2);
     expect_result(weight_gradient(&given, in), wanted.weight, LOOSE / 2);
     free_tensors();
-}
-
-static sides random_pads(int64_t most) {
-    return (sides){random_between(0, most), random_between(0, most), random_between(0, most),
-                   random_between(0, most)};
-}
-
-/* Gives a layer a random plane and window. */
-static layer_case with_random_window(layer_case given) {
-    window fitted;
-    do {
-        given.size = (pair){random_between(0, 12), random_between(0, 40)};
-        given.window = (window_args){
-            random_pair(random_chance(0.2) ? 1 : 5), random_pair(random_between(1, 4)),
-            random_pair(random_between(1, 3)), random_pads(random_between(0, 5))};
-    } while (!fit(&given, &fitted));
-    return given;
 }
 
 TEST(matches_the_reference_on_any_window) {

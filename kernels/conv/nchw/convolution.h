@@ -19,9 +19,6 @@ struct convolution {
     const td_tensor *weight; /* the argument, for op_plan.packed */
 };
 
-/* The ways to pack a weight. A key is one of these, plus PACKED_KINDS times its parameters. */
-enum { PACKED_TRANSPOSED, PACKED_WINOGRAD, PACKED_WINOGRAD_FLIPPED, PACKED_KINDS };
-
 /* The input's gradient is a forward pass too: over `grad`, with its pixels spread as far apart as
  * the stride, and with the taps reversed. This gives that pass, or the forward pass as it is. */
 static inline conv_shape as_forward(const struct convolution *conv) {

@@ -1,10 +1,6 @@
 #include "kernels/conv/nchw/select.h"
 #include "kernels/conv/nchw/algorithms.h"
 
-static bool is_identity(const window_axis *axis) {
-    return axis->kernel == 1 && axis->stride == 1 && axis->before == 0 && axis->after == 0;
-}
-
 /* Where each cell stays in its place, a plane is as good as one long row. */
 static void flatten(window *fitted) {
     if (!is_identity(&fitted->down) || !is_identity(&fitted->across))

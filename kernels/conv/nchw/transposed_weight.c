@@ -29,7 +29,7 @@ void plan_transposed_weight(const struct convolution *conv, op_plan *plan) {
         return;
     matrix filters = transposed_group(&conv->shape);
     plan->packed.source = conv->weight;
-    plan->packed.key = (uint64_t)(PACKED_TRANSPOSED + PACKED_KINDS * conv->shape.groups);
+    plan->packed.key = packed_key(PACKED_TRANSPOSED, (uint64_t)conv->shape.groups);
     plan->packed.bytes = (int64_t)td_tensor_bytes(conv->weight);
     int64_t pixels = smaller(filters.rows, SIDE) * smaller(filters.columns, SIDE);
     plan_phase(plan, pack_weight,

@@ -203,9 +203,9 @@ bool plan_winograd(struct convolution *conv, op_plan *plan) {
         return false;
     filter_layout layout = layout_of(&shape, &grid);
     int64_t blocks = shape.groups * layout.blocks;
-    int kind = conv->pass == PASS_FORWARD ? PACKED_WINOGRAD : PACKED_WINOGRAD_FLIPPED;
+    packed_kind kind = conv->pass == PASS_FORWARD ? PACKED_WINOGRAD : PACKED_WINOGRAD_FLIPPED;
     plan->packed.source = conv->weight;
-    plan->packed.key = (uint64_t)(kind + PACKED_KINDS * (shape.groups * POINTS + grid.points));
+    plan->packed.key = packed_key(kind, (uint64_t)(shape.groups * POINTS + grid.points));
     plan->packed.bytes = blocks * layout.block_stride * ELEMENT_BYTES;
     plan_phase(plan, pack_weight, blocks * layout.panels,
                (double)layout.block_inputs * transform_ns(PANEL_COLUMNS));

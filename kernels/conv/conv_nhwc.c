@@ -1,0 +1,74 @@
+/* The convolution within models: channels-last, with packed filters and an epilogue. */
+#include "kernels/conv/nhwc/algorithms.h"
+
+struct conv_nhwc {
+    struct nhwc_conv conv;
+    td_tensor x, weight;
+    int64_t filters;
+    window_args shape;
+    int64_t groups;
+
+    struct epilogue_args epilogue;
+};
+
+static const arg_spec conv_nhwc_args[] = {
+    TENSOR_ARG(struct conv_nhwc, x, "the images, [N, C, H, W]", .least_rank = 4, .strided = true),
+    TENSOR_ARG(struct conv_nhwc, weight, "the result of pack_filters"),
+    ARG(struct conv_nhwc, filters, ARG_INTEGER, "the number of output channels", REQUIRED,
+        .least = 1),
+    KERNEL_ARG(struct conv_nhwc),
+    STRIDE_ARG(struct conv_nhwc),
+    PADS_ARG(struct conv_nhwc),
+    DILATION_ARG(struct conv_nhwc),
+    GROUPS_ARG(struct conv_nhwc),
+
+    EPILOGUE_BIAS_ARG(struct conv_nhwc),
+    EPILOGUE_ARGS(struct conv_nhwc),
+};
+
+static bool find_shape(const struct conv_nhwc *op, conv_shape *shape, td_error *error) {
+    if (op->x.rank != 4)
+        return td_fail(error, TD_INVALID_ARGUMENT, "x: expected the shape [N, C, H, W], got %s",
+                       td_shape_phrase(&op->x).string);
+    *shape = (conv_shape){op->x.shape[0], op->groups};
+    if (!split_channels("x", op->x.shape[1], op->groups, &shape->in_channels, error) ||
+        !split_channels("the result", op->filters, op->groups, &shape->out_channels, error) ||
+        !window_fit(&op->shape, plane_size(&op->x), false, &shape->window, error) ||
+        !require_nhwc_filters(shape, error))
+        return false;
+    td_tensor packed = {.rank = 1, .shape = {packed_filters_size(shape)}};
+    return require_shape("weight", &op->weight, &packed, error);
+}
+
+static void select_algorithm(struct nhwc_conv *conv, op_plan *plan) {
+    if (is_depthwise(&conv->shape))
+        plan_depthwise(conv, plan);
+    else if (is_fip(&conv->shape))
+        plan_pointwise(conv, plan);
+    else if (!plan_nhwc_winograd(conv, plan) && !plan_first_layer(conv, plan))
+        plan_indirect(conv, plan);
+}
+
+static bool plan_conv_nhwc(void *state, op_plan *plan, td_error *error) {
+    struct conv_nhwc *op = state;
+    conv_shape shape;
+    if (!find_shape(op, &shape, error))
+        return false;
+    integers axes = {3, {op->filters, shape.window.down.count, shape.window.across.count}};
+    if (!plan_shape(plan, &op->x, 1, axes, error))
+        return false;
+    view result = view_channels_last(&plan->results[0]);
+    memcpy(plan->strides, result.strides, sizeof plan->strides);
+    plan->strided_result = op->filters > 1;
+    plan->flops = conv_flops(&shape);
+    if (!plan_epilogue(&op->epilogue, plan, INPUT_BIAS, 1, error))
+        return false;
+
+    op->conv = (struct nhwc_conv){shape, .weight = &op->weight, .epilogue = &op->epilogue};
+    if (shape.images > 0)
+        select_algorithm(&op->conv, plan);
+    return true;
+}
+
+DEFINE_OPERATOR(conv_nhwc, struct conv_nhwc, conv_nhwc_args, plan_conv_nhwc,
+                "conv, with packed filters and a channels-last result.");

@@ -1,0 +1,13 @@
+/* The NHWC algorithms, which docs/convolution.md describes. Each function plans one. Those that
+ * return false if the shape does not suit them then change nothing. */
+#pragma once
+
+#include "kernels/conv/nhwc/convolution.h"
+
+/* These two have a layout of the weight to themselves. */
+void plan_depthwise(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_depthwise);
+void plan_pointwise(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_pointwise);
+
+bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_first_layer);
+bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_nhwc_winograd);
+void plan_indirect(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_indirect);

@@ -1,0 +1,87 @@
+#include "kernels/conv/nhwc/convolution.h"
+
+enum {
+    MIN_ITEM_NS = 3000,
+    /* Up to this many pixels, a thread should rather have half of the weights than half of them. */
+    FEW_PIXELS = 100,
+};
+
+/* The grid's axes, from the outermost to the innermost. A thread takes consecutive items, so with
+ * the pixels outermost it finds in its own L2 the pixels that it wrote in the step before. */
+static const int *axis_order(const struct nhwc_conv *conv) {
+    enum { IMAGES, GROUPS, CHANNELS, ROWS, COLUMNS };
+    static const int orders[2][BOX_AXES] = {{IMAGES, ROWS, COLUMNS, GROUPS, CHANNELS},
+                                            {GROUPS, CHANNELS, IMAGES, ROWS, COLUMNS}};
+    return orders[conv->channels_outermost];
+}
+
+static extents in_order(const struct nhwc_conv *conv, const extents *named) {
+    extents ordered;
+    for (int axis = 0; axis < BOX_AXES; axis++)
+        ordered.axes[axis] = named->axes[axis_order(conv)[axis]];
+    return ordered;
+}
+
+static double ordered_ns(const void *state, const extents *ordered, int64_t k) {
+    const struct nhwc_conv *conv = state;
+    extents named;
+    for (int axis = 0; axis < BOX_AXES; axis++)
+        named.axes[axis_order(conv)[axis]] = ordered->axes[axis];
+    return conv->cost(state, &named, k);
+}
+
+/* The stride of an axis of length 1 means nothing. */
+static int64_t pixel_stride(const conv_shape *shape, const int64_t *strides) {
+    return strides[shape->window.across.count > 1 ? 3 : shape->window.down.count > 1 ? 2 : 0];
+}
+
+static void run_items(const void *state, const struct work *work) {
+    const struct nhwc_conv *conv = state;
+    struct nhwc_item item = {.x = work->inputs[INPUT_X],
+                             .weight = work->inputs[INPUT_WEIGHT],
+                             .y = work->output,
+                             .y_stride = pixel_stride(&conv->shape, work->output_strides),
+                             .epilogue = epilogue_bind(conv->epilogue, work->inputs),
+                             .work = work};
+    for (int64_t index = work->first; index < work->last; index++) {
+        box ordered = partition_box(&conv->partition, index);
+        for (int axis = 0; axis < BOX_AXES; axis++)
+            item.box.axes[axis_order(conv)[axis]] = ordered.axes[axis];
+        conv->run(conv, &item);
+    }
+}
+
+void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run,
+                     partition_spec grid) {
+    /* The partitioner only halves boxes, so an even number of them now is even in the end. */
+    if (grid.max.columns > 0 && grid.shape.columns > grid.max.columns)
+        grid.max.columns = divide_up(grid.shape.columns,
+                                     round_up(divide_up(grid.shape.columns, grid.max.columns), 2));
+    conv->run = run;
+    conv->cost = grid.cost;
+    conv->channels_outermost = conv->shares_input || output_pixels(&conv->shape) <= FEW_PIXELS;
+    partition_spec ordered = {in_order(conv, &grid.shape), in_order(conv, &grid.max),
+                              in_order(conv, &grid.align), .k = 1,
+                              .cost = ordered_ns,          .min_item_ns = MIN_ITEM_NS};
+    conv->partition = partition_grid(&ordered, conv, ELEMENT_BYTES);
+    plan_phase(plan, run_items, conv->partition.boxes, conv->partition.item_ns);
+}
+
+void take_input(struct nhwc_conv *conv, op_plan *plan, int axis, view layout) {
+    view *x = &plan->inputs[INPUT_X];
+    if (x->strides[axis] != 1 && x->tensor.shape[axis] > 1)
+        *x = layout;
+    conv->x_strides = (extents){{x->strides[0], 0, x->strides[1], x->strides[2], x->strides[3]}};
+}
+
+bool input_is_matrix(const struct nhwc_conv *conv, int64_t *pixel_stride) {
+    const window_axis *down = &conv->shape.window.down, *across = &conv->shape.window.across;
+    const extents *strides = &conv->x_strides;
+    *pixel_stride = across->size > 1 ? strides->columns
+                    : down->size > 1 ? strides->rows
+                                     : strides->images;
+    return is_identity(down) && is_identity(across) &&
+           (down->size == 1 || strides->rows == across->size * *pixel_stride) &&
+           (conv->shape.images == 1 ||
+            strides->images == down->size * across->size * *pixel_stride);
+}

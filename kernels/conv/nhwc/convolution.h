@@ -1,0 +1,82 @@
+/* What the NHWC algorithms share: a convolution's state, and its work items.
+ *
+ * The result is a matrix with a row for each pixel of each image, and a column for each channel.
+ * No algorithm splits a sum between items, so no bit depends on how the work is cut. */
+#pragma once
+
+#include "kernels/conv/nhwc/packed_filters.h"
+#include "kernels/partition/partition.h"
+
+enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS };
+
+/* One box of the result, and the addresses of the whole operands. */
+struct nhwc_item {
+    box box;
+    const element *x, *weight;
+    element *y;
+    int64_t y_stride;         /* from one pixel to the next */
+    struct epilogue epilogue; /* placed at `y` */
+    const struct work *work;
+};
+
+struct nhwc_conv;
+typedef void nhwc_function(const struct nhwc_conv *conv, const struct nhwc_item *item);
+
+/* The first member of the operator's state. */
+struct nhwc_conv {
+    conv_shape shape;
+    extents x_strides;       /* `groups` is unused */
+    const td_tensor *weight; /* the argument, for op_plan.packed */
+    const struct epilogue_args *epilogue;
+
+    /* Set by plan_nhwc_items. */
+    nhwc_function *run;
+    cost_function *cost;
+    struct partition partition;
+    bool channels_outermost;
+
+    /* Winograd's. */
+    int variant;
+    bool shares_input;
+};
+
+/* Plans the last phase. An algorithm that sees the pixels as one sequence puts it on `columns`. */
+void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run, partition_spec grid)
+    PER_VARIANT(plan_nhwc_items);
+
+/* Asks for a copy of x in `layout`, unless its `axis` has a stride of 1, and sets x_strides. */
+void take_input(struct nhwc_conv *conv, op_plan *plan, int axis, view layout)
+    PER_VARIANT(take_input);
+
+static inline void take_nhwc_input(struct nhwc_conv *conv, op_plan *plan) {
+    take_input(conv, plan, 1, view_channels_last(&plan->inputs[INPUT_X].tensor));
+}
+
+/* Whether output pixel number i reads input pixel number i alone, and those are evenly spaced. */
+bool input_is_matrix(const struct nhwc_conv *conv, int64_t *pixel_stride)
+    PER_VARIANT(input_is_matrix);
+
+static inline int64_t output_pixels(const conv_shape *shape) {
+    return shape->images * window_position_count(&shape->window);
+}
+
+/* The row of the result that holds a pixel. */
+static inline int64_t output_pixel(const conv_shape *shape, int64_t image, int64_t row,
+                                   int64_t column) {
+    return (image * shape->window.down.count + row) * shape->window.across.count + column;
+}
+
+static inline bool is_inside(int64_t index, int64_t size) {
+    return (uint64_t)index < (uint64_t)size;
+}
+
+enum { ITEM_SETUP_NS = 150 };
+
+/* Estimates a GEMM within an item. Each item fetches its part of A and of B anew, and prefetching
+ * hides only some of that. */
+static inline double product_ns(int64_t m, int64_t n, int64_t k) {
+    const double fma_ns = 0.15, fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6;
+    double vectors = (double)divide_up(n, LANES), rows = (double)larger(m, 3);
+    return (double)k * (rows * vectors * fma_ns + (double)(m + n) * fetch_ns) +
+           (double)m * vectors * store_ns;
+}

@@ -1,0 +1,125 @@
+/* Convolution of NCHW images with a few channels, as a network's first layer has.
+ *
+ * For each output row, the KH x C input rows under it are transposed into a band, in the order
+ * [column][KH][C]. A pixel's patch is then one run of that band, and the next pixel's starts
+ * `stride` columns on. So the band is a GEMM's A as it is, with rows that overlap. */
+#include "kernels/conv/nhwc/algorithms.h"
+#include "kernels/simd/shuffle.h"
+
+enum {
+    MAX_CHANNELS = 4,
+    MAX_FILTER_SIZE = 4096,
+    BAND_ELEMENTS = (16 << 10) / ELEMENT_BYTES, /* so that the band stays in L1 */
+};
+
+/* The columns from `first` on of a row that has `width` of them, with zeros for the padding. */
+static vec load_padded(const element *row, int64_t first, int64_t width) {
+    if (first >= 0)
+        return first < width ? vec_load_up_to(row + first, width - first) : vec_splat(0);
+    element padded[2 * LANES] = {0};
+    if (first > -LANES)
+        vec_store(padded - first, vec_load_up_to(row, width));
+    return vec_load(padded);
+}
+
+/* Transposes up to LANES rows, of which those in the padding are NULL. Whole vectors are stored, so
+ * this overwrites the start of each next column. */
+static void transpose_rows(element *band, int64_t height, const element *const rows[LANES],
+                           range columns, int64_t width) {
+    for (int64_t column = columns.first; column < columns.last; column += LANES) {
+        vec square[LANES];
+        if (column >= 0 && column + LANES <= width) {
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                square[i] = rows[i] ? vec_load(rows[i] + column) : vec_splat(0);
+        } else {
+            vec padded[LANES];
+            for (int i = 0; i < LANES; i++)
+                padded[i] = rows[i] ? load_padded(rows[i], column, width) : vec_splat(0);
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                square[i] = padded[i];
+        }
+        vec_transpose(square);
+        UNROLL
+        for (int i = 0; i < LANES; i++, band += height)
+            vec_store(band, square[i]);
+    }
+}
+
+/* The band's last rows come first, since the others repair what those overwrite. */
+static void fill_band(const struct nhwc_conv *conv, element *band, const element *image,
+                      int64_t row, range positions) {
+    const window_axis *down = &conv->shape.window.down, *across = &conv->shape.window.across;
+    int64_t channels = conv->shape.in_channels, height = down->kernel * channels;
+    range columns = {window_index(across, positions.first, 0),
+                     window_index(across, positions.last - 1, across->kernel)};
+    for (int64_t first = (height - 1) / LANES * LANES; first >= 0; first -= LANES) {
+        const element *rows[LANES] = {0};
+        int64_t tap = first / channels, channel = first % channels;
+        for (int64_t i = 0; i < smaller(height - first, LANES); i++) {
+            int64_t x_row = window_index(down, row, tap);
+            if (is_inside(x_row, down->size))
+                rows[i] = image + channel * conv->x_strides.channels + x_row * conv->x_strides.rows;
+            channel = channel + 1 == channels ? 0 : channel + 1;
+            tap += channel == 0;
+        }
+        transpose_rows(band + first, height, rows, columns, across->size);
+    }
+}
+
+static int64_t patch_stride(const conv_shape *shape) {
+    return shape->window.across.stride * shape->window.down.kernel * shape->in_channels;
+}
+
+static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, int64_t image,
+                    int64_t row) {
+    const conv_shape *shape = &conv->shape;
+    range columns = item->box.columns, filters = item->box.channels;
+    int64_t max = larger(BAND_ELEMENTS / patch_stride(shape), 8 * (int64_t)MR);
+    int64_t size = round_up(even_block_size(length_of(columns), max), MR);
+    element *band = item->work->scratch;
+    for (range part = {0, columns.first}; part.last < columns.last;) {
+        part = next_block(part, size, columns);
+        fill_band(conv, band, item->x + image * conv->x_strides.images, row, part);
+        int64_t pixel = output_pixel(shape, image, row, part.first);
+        struct epilogue epilogue = epilogue_at(item->epilogue, pixel, filters.first);
+        gemm(&(struct gemm){length_of(part), length_of(filters), filter_size(shape),
+                            .a = {band, patch_stride(shape), 1},
+                            .b = filters_as_b(shape, item->weight, 0, filters),
+                            .c = item->y + pixel * item->y_stride + filters.first,
+                            .c_stride = item->y_stride, .epilogue = &epilogue});
+    }
+}
+
+static void run_first_layer(const struct nhwc_conv *conv, const struct nhwc_item *item) {
+    for (int64_t image = item->box.images.first; image < item->box.images.last; image++) {
+        for (int64_t row = item->box.rows.first; row < item->box.rows.last; row++)
+            run_row(conv, item, image, row);
+    }
+}
+
+static double first_layer_ns(const void *state, const extents *size, int64_t unused) {
+    (void)unused;
+    const conv_shape *shape = &((const struct nhwc_conv *)state)->shape;
+    int64_t k = filter_size(shape), rows = size->images * size->rows;
+    double band_ns = 50 + 0.1 * (double)(size->columns * patch_stride(shape) + k);
+    return product_ns(rows * size->columns, size->channels, k) + (double)rows * band_ns +
+           ITEM_SETUP_NS;
+}
+
+bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) {
+    const conv_shape *shape = &conv->shape;
+    const window_axis *across = &shape->window.across;
+    if (shape->groups > 1 || shape->in_channels > MAX_CHANNELS || across->dilation > 1 ||
+        across->stride > across->kernel || filter_size(shape) > MAX_FILTER_SIZE)
+        return false;
+    take_input(conv, plan, 3, view_row_major(&plan->inputs[INPUT_X].tensor));
+    extents grid = {
+        {shape->images, 1, shape->out_channels, shape->window.down.count, across->count}};
+    plan_nhwc_items(conv, plan, run_first_layer,
+                    (partition_spec){grid, .max = {.channels = NC},
+                                     .align = {.channels = NR, .columns = MR},
+                                     .cost = first_layer_ns});
+    return true;
+}

@@ -1,0 +1,93 @@
+#include "kernels/conv/nhwc/packed_filters.h"
+
+enum { ROWS_PER_ITEM = 256 };
+
+struct pack_filters {
+    td_tensor weight;
+    int64_t groups;
+    conv_shape shape;
+};
+
+static const arg_spec pack_filters_args[] = {
+    TENSOR_ARG(struct pack_filters, weight, "the filters, [O, C/groups, KH, KW]"),
+    GROUPS_ARG(struct pack_filters),
+};
+
+/* Some filters that lie side by side in each row of the packed weight. */
+typedef struct {
+    int64_t first_filter, filters;
+    int64_t offset, width;
+} panel;
+
+static int64_t panel_count(const conv_shape *shape) {
+    return is_depthwise(shape) ? divide_up(shape->groups * shape->out_channels, LANES)
+                               : shape->groups * divide_up(shape->out_channels, NR);
+}
+
+static panel panel_at(const conv_shape *shape, int64_t index) {
+    int64_t k = filter_size(shape), outputs = shape->out_channels;
+    if (is_depthwise(shape)) {
+        int64_t channels = shape->groups * outputs;
+        return (panel){depthwise_channel(index, channels), smaller(channels, LANES),
+                       index * k * LANES, LANES};
+    }
+    int64_t group = index / divide_up(outputs, NR), first = index % divide_up(outputs, NR) * NR;
+    return (panel){group * outputs + first, smaller(outputs - first, NR),
+                   panel_offset(shape, group, first, k), panel_width(shape, first)};
+}
+
+/* The place within a filter of the weight that a row of a panel holds. */
+static int64_t weight_index(const conv_shape *shape, int64_t row) {
+    int64_t height = shape->window.down.kernel, width = shape->window.across.kernel;
+    int64_t channel = row % shape->in_channels, tap = row / shape->in_channels;
+    if (!is_depthwise(shape))
+        tap = tap % height * width + tap / height;
+    return channel * height * width + tap;
+}
+
+static void run_pack_filters(const void *state, const struct work *work) {
+    const conv_shape *shape = &((const struct pack_filters *)state)->shape;
+    int64_t k = filter_size(shape), blocks = divide_up(k, ROWS_PER_ITEM);
+    for (int64_t item = work->first; item < work->last; item++) {
+        panel at = panel_at(shape, item / blocks);
+        const element *filters = (const element *)work->inputs[0] + at.first_filter * k;
+        range rows = block_of(item % blocks, ROWS_PER_ITEM, k);
+        for (int64_t row = rows.first; row < rows.last; row++) {
+            const element *from = filters + weight_index(shape, row);
+            element *to = work_output(work, at.offset + row * at.width);
+            for (int64_t j = 0; j < at.width; j++)
+                to[j] = j < at.filters ? from[j * k] : 0;
+        }
+    }
+}
+
+static matrix pointwise_matrix(const conv_shape *shape, const element *weight) {
+    return (matrix){weight, shape->in_channels, shape->out_channels, 1, shape->in_channels};
+}
+
+static void run_fip_packing(const void *state, const struct work *work) {
+    matrix b = pointwise_matrix(&((const struct pack_filters *)state)->shape, work->inputs[0]);
+    fip_pack_items(work->output, &b, work);
+}
+
+static bool plan_pack_filters(void *state, op_plan *plan, td_error *error) {
+    struct pack_filters *op = state;
+    window_args one_position = {.stride = {1, 1}, .dilation = {1, 1}};
+    if (!conv_shape_of_weight(&op->weight, op->groups, one_position, plane_size(&op->weight),
+                              &op->shape, error) ||
+        !require_nhwc_filters(&op->shape, error) ||
+        !plan_shape(plan, &op->weight, 0, (integers){1, {packed_filters_size(&op->shape)}}, error))
+        return false;
+    if (is_fip(&op->shape)) {
+        matrix b = pointwise_matrix(&op->shape, NULL);
+        plan_fip_packing(plan, run_fip_packing, &b);
+        return true;
+    }
+    int64_t k = filter_size(&op->shape);
+    plan_phase(plan, run_pack_filters, panel_count(&op->shape) * divide_up(k, ROWS_PER_ITEM),
+               (double)(smaller(k, ROWS_PER_ITEM) * NR));
+    return true;
+}
+
+DEFINE_OPERATOR(pack_filters, struct pack_filters, pack_filters_args, plan_pack_filters,
+                "A convolution's weight, in the layout that conv_nhwc reads.");

@@ -20,8 +20,6 @@ ALWAYS_INLINE mask same(vec a, vec b) {
 
 #include "kernels/simd/pow.h"
 
-#define FLOAT_OR_INTEGER(for_floats, for_integers) for_floats
-
 /* Which of two NaNs survives a sum or a product would depend on the order that the compiler gave
  * the operands. With b cleared, it is always a's. */
 ALWAYS_INLINE vec clear_beside_nan(vec b, vec a) {
@@ -70,8 +68,6 @@ ALWAYS_INLINE vec unless_nan(vec a, vec y) {
 }
 
 #elif !defined ELEMENT_IS_UINT8
-
-#define FLOAT_OR_INTEGER(for_floats, for_integers) for_integers
 
 ALWAYS_INLINE vec difference(vec a, vec b) {
     return (vec)((unsigned_vec)a - (unsigned_vec)b);
@@ -129,9 +125,11 @@ typedef struct {
 
 static bool plan_binary(binary *op, const arg_spec *parameter, compiled_loop loop, op_plan *plan,
                         td_error *error) {
-    if (parameter &&
-        !require_whole_for_integers(parameter->name, op->elementwise.alpha, op->a.dtype, error))
-        return false;
+    double alpha = op->elementwise.alpha;
+    if (parameter && FLOAT_OR_INTEGER(false, isnan(alpha) || (double)element_of(alpha) != alpha))
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "%s: expected a whole number that %s holds, got %g", parameter->name,
+                       td_dtype_name(op->a.dtype), alpha);
     if (!plan_broadcast(plan, &op->a, &op->b, error))
         return false;
     plan_elementwise(plan, &op->elementwise, (elementwise_spec){loop, LANES, {&op->a, &op->b}});

@@ -16,6 +16,10 @@ typedef struct {
     bool repeats; /* a row is one value throughout, and `data` has a vector of it for each row */
 } block_input;
 
+static inline int64_t input_offset(block_input input, int64_t row, int64_t column) {
+    return row * input.row_stride + (column & ((int64_t)input.repeats - 1));
+}
+
 /* The output may be an input, but may not overlap one in any other way. */
 struct block {
     int64_t rows, columns;

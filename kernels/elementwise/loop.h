@@ -37,6 +37,12 @@
 #endif
 /* clang-format on */
 
+#ifdef ELEMENT_IS_FLOAT
+#define FLOAT_OR_INTEGER(for_floats, for_integers) (for_floats)
+#else
+#define FLOAT_OR_INTEGER(for_floats, for_integers) (for_integers)
+#endif
+
 /* A function's parameters, in the forms that an expression may need. */
 struct parameters {
     vec alpha, beta;
@@ -68,10 +74,6 @@ ALWAYS_INLINE void store_bools(uint8_t *to, mask where, int64_t count) {
         memcpy(to, bytes, LANES);
     else
         memcpy(to, bytes, (size_t)count);
-}
-
-ALWAYS_INLINE int64_t input_offset(block_input input, int64_t row, int64_t column) {
-    return row * input.row_stride + (column & ((int64_t)input.repeats - 1));
 }
 
 /* Up to a vector from a place in an input, where `left` columns remain. */

@@ -334,10 +334,3 @@ void plan_elementwise(op_plan *plan, struct elementwise *elementwise, elementwis
     }
     plan_tiles(plan, tiles);
 }
-
-bool require_whole_for_integers(const char *name, double parameter, td_dtype dtype,
-                                td_error *error) {
-    return dtype == TD_FLOAT32 || dtype == TD_FLOAT64 || parameter == trunc(parameter) ||
-           td_fail(error, TD_INVALID_ARGUMENT, "%s: expected a whole number for %s, got %g", name,
-                   td_dtype_name(dtype), parameter);
-}

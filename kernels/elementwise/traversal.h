@@ -44,7 +44,3 @@ typedef struct {
 
 /* Comes after the result's shape and dtype. Every input of the plan broadcasts to that shape. */
 void plan_elementwise(op_plan *plan, struct elementwise *elementwise, elementwise_spec spec);
-
-/* Fails if `dtype` is an integer type, and the parameter called `name` has a fraction. */
-bool require_whole_for_integers(const char *name, double parameter, td_dtype dtype,
-                                td_error *error);

@@ -73,13 +73,12 @@ void activate(const activation *applied, element *data, int64_t row_stride, int6
 }
 
 static bool plan_unary(unary *op, const struct unary_row *row, op_plan *plan, td_error *error) {
-    double *parameters[] = {&op->elementwise.alpha, &op->elementwise.beta};
     for (size_t i = 0; i < row->parameter_count; i++) {
-        const char *name = row->args[1 + i].name;
-        if (isnan(*parameters[i]))
-            return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected a number, got NaN", name);
-        if (!require_whole_for_integers(name, *parameters[i], op->x.dtype, error))
-            return false;
+        double parameter = i == 0 ? op->elementwise.alpha : op->elementwise.beta;
+        if (FLOAT_OR_INTEGER(isnan(parameter), parameter != trunc(parameter)))
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected a %s, got %g",
+                           row->args[1 + i].name, FLOAT_OR_INTEGER("number", "whole number"),
+                           parameter);
     }
     plan_same_shape(plan, &op->x);
     plan_elementwise(plan, &op->elementwise, (elementwise_spec){row->loop, LANES, {&op->x}});

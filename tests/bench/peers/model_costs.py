@@ -46,9 +46,8 @@ def compare_loading() -> None:
     median_ms(lambda: load("resnet50"))
     done.set()
     thread.join()
-    print(
-        f"loading ResNet-50: {ours:.0f} ms, ONNX Runtime {theirs:.0f} ms; longest ping {max(pings):.1f} ms"
-    )
+    print(f"loading ResNet-50: {ours:.0f} ms, ONNX Runtime {theirs:.0f} ms")
+    print(f"the longest ping during a load: {max(pings):.1f} ms")
 
 
 def chain_model(nodes: int, side: int) -> np.ndarray:
@@ -129,9 +128,7 @@ def show_crowd() -> None:
         crowd.latencies(1)
         median, tail = np.percentile(crowd.latencies(5), [50, 99]) * 1e3
         peak = mebibytes(daemon_pid(), "status", "VmHWM")
-        print(
-            f"{clients} on ResNet-50: median {median:.0f} ms, p99 {tail:.0f} ms, peak {peak:.0f} MiB"
-        )
+        print(f"{clients} clients: median {median:.0f} ms, p99 {tail:.0f} ms, peak {peak:.0f} MiB")
 
 
 def compare_workers() -> None:

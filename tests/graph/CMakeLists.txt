@@ -1,1 +1,4 @@
-tensord_add_tests(tensord_test_kernels)
+add_library(tensord_test_graph STATIC evaluate.c spellings.c)
+target_link_libraries(tensord_test_graph PUBLIC tensord_test_kernels)
+
+tensord_add_tests(tensord_test_graph)

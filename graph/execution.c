@@ -4,7 +4,6 @@
 #include "kernels/denormals.h"
 
 #include <stdalign.h>
-#include <string.h>
 
 /* Small planes go through a chain several at a time, as many as stay in the first-level cache. */
 enum { FUSED_BATCH_BYTES = 12 << 10 };
@@ -34,17 +33,6 @@ static void find_inputs(const struct execution *execution, const struct step *st
     for (size_t i = 0; i < step->plan.input_count; i++)
         inputs[i] =
             step->plan.inputs[i].tensor.dtype ? address_of(execution, step->inputs[i]) : NULL;
-}
-
-/* TEMPORARY: for kernels that still read addresses from their state. */
-static const void *patched(const struct step *step, const void *const *inputs, char *copy) {
-    const schema *known = operator_schema(step->op);
-    memcpy(copy, step->state, step->state_bytes);
-    for (size_t i = 0, input = 0; i < known->count; i++) {
-        if (known->args[i].type == ARG_TENSOR)
-            ((td_tensor *)(copy + known->args[i].offset))->data = (void *)inputs[input++];
-    }
-    return copy;
 }
 
 /* The largest tile that starts at element `start` and ends by `end`. */
@@ -94,8 +82,7 @@ static int64_t run_tile(const struct execution *execution, const struct step *st
     tile.workspace = address_of(execution, step->workspace);
     tile.scratch = work->scratch;
     tile.error = work->error;
-    alignas(64) char copy[STATE_BYTES];
-    tiles->run(patched(step, inputs, copy), &tile);
+    tiles->run(step->state, &tile);
     return tile.count;
 }
 
@@ -133,8 +120,7 @@ static void run_step(const struct execution *execution, const struct step *step,
     work->inputs = inputs;
     work->workspace = address_of(execution, step->workspace);
     work->packed = address_of(execution, step->packed);
-    alignas(64) char copy[STATE_BYTES];
-    step->plan.phases[work->phase].run(patched(step, inputs, copy), work);
+    step->plan.phases[work->phase].run(step->state, work);
     work->inputs = NULL;
 }
 

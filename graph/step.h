@@ -48,8 +48,7 @@ struct step {
     int64_t output_strides[TD_MAX_RANK];
     size_t sources[MAX_TILE_SOURCES]; /* the input that each of plan.tiles.sources is */
     int64_t source_plane_bytes[MAX_TILE_SOURCES];
-    size_t state_bytes; /* TEMPORARY */
-    int first_phase;    /* 1 where the weight was packed while planning */
+    int first_phase; /* 1 where the weight was packed while planning */
 
     size_t index;
     struct step *next;

@@ -46,7 +46,6 @@ struct step *new_step(struct builder *builder, const struct node *node, void *st
         step->sources[i] = input_of_field(node->op, state, source);
         step->source_plane_bytes[i] = (int64_t)td_tensor_bytes(source) / plan->tiles.planes;
     }
-    step->state_bytes = node_build(node, builder->graph->isa)->state_bytes; /* TEMPORARY */
     return step;
 }
 

@@ -4,18 +4,29 @@
 #include "kernels/simd/shuffle.h"
 
 #include <math.h>
+#include <stdalign.h>
 
-/* Prefetches for every three steps of K. With two tiles of A, they just cover the next panel. */
-enum { PREFETCHES = 3 * FIP_NR / LINE_ELEMENTS / 2 + (VECTOR_BYTES < 64) };
+/* Prefetches for every three steps of K. With two tiles of A, they cover the next panel. */
+enum { PREFETCHES = 3 };
+
+/* Packing prefetches the row of A that is this far ahead. */
+enum { ROWS_AHEAD = 2 };
 
 /* Up to FIP_MR rows of A, scaled, for one block of K. */
 struct a_tile {
     int64_t row, rows;
-    const element *data;     /* [group][FIP_MR][FIP_GROUP] */
-    element offsets[FIP_MR]; /* minus each row's sum of a0 a1 */
-    element scales[FIP_MR];  /* undo the scaling */
-    unsigned unscaled;       /* a bit for each row that is too large, too small or not finite */
+    element offsets[FIP_MR];    /* minus each row's sum of a0 a1 */
+    element scales[FIP_MR];     /* undo the scaling */
+    unsigned unscaled;          /* a bit for each row that is too large, too small or not finite */
+    alignas(64) element data[]; /* [group][FIP_MR][FIP_GROUP] */
 };
+_Static_assert(FIP_MC / FIP_MR * (sizeof(struct a_tile) / ELEMENT_BYTES + FIP_MR * FIP_KC) <=
+                   FIP_SCRATCH,
+               "a block of A fits");
+
+static int64_t tile_elements(const fip_layout *layout) {
+    return (int64_t)sizeof(struct a_tile) / ELEMENT_BYTES + FIP_MR * layout->kc;
+}
 
 /* One call of the micro-kernel, but for its tile of A. */
 struct panel {
@@ -25,21 +36,22 @@ struct panel {
     int64_t c_stride;
     bool accumulate;
     const struct epilogue *epilogue;
-    const char *prefetch; /* moves on by `prefetch_step` for every three steps of K */
+    const char *prefetch; /* moves on by `prefetch_step` with each prefetch */
     int64_t prefetch_step;
 };
 
 /* Packing A. */
 
 /* Copies a row times the scales of B's rows, and gives the sums of squares and of pairs. */
-ALWAYS_INLINE bool copy_row(element *to, const element *a, const element *factors, int64_t k,
-                            element *squares, element *pairs) {
+ALWAYS_INLINE bool copy_row(element *to, const element *a, int64_t ahead, const element *factors,
+                            int64_t k, element *squares, element *pairs) {
     vec square_sums[3] = {0}, pair_sums = {0};
     mask any = {0};
     for (; k >= FIP_GROUP; k -= FIP_GROUP, to += FIP_MR * FIP_GROUP) {
         vec v[3];
         UNROLL
         for (int64_t i = 0; i < 3; i++, a += LANES, factors += LANES) {
+            __builtin_prefetch(a + ahead);
             v[i] = vec_load(a) * vec_load(factors);
             square_sums[i] = vec_fma(v[i], v[i], square_sums[i]);
             any |= (mask)v[i];
@@ -75,16 +87,20 @@ static int32_t half_exponent(float square) {
     return (given.bits >> 24) - 63;
 }
 
-static void pack_a(struct a_tile *tile, element *to, const struct fip_gemm *block, range k) {
+static void pack_tile(struct a_tile *tile, const struct fip_gemm *block, int64_t number, range k) {
+    /* The tiles differ by one row at most, as a short one would wait for its own sums. */
+    int64_t tiles = divide_up(block->m, FIP_MR), each = block->m / tiles, longer = block->m % tiles;
+    tile->row = number * each + smaller(number, longer);
+    tile->rows = each + (number < longer);
     const element *a = block->a + tile->row * block->a_stride + k.first;
     int64_t length = length_of(k);
-    element factors[FIP_MR], share = 1 / (element)length;
-    tile->data = to;
+    element *to = tile->data, factors[FIP_MR], share = 1 / (element)length;
     tile->unscaled = 0;
     for (int64_t i = 0; i < tile->rows; i++) {
         element squares, pairs;
-        bool any = copy_row(to + i * FIP_GROUP, a + i * block->a_stride, block->packed + k.first,
-                            length, &squares, &pairs);
+        bool any =
+            copy_row(to + i * FIP_GROUP, a + i * block->a_stride, ROWS_AHEAD * block->a_stride,
+                     block->packed + k.first, length, &squares, &pairs);
         bool in_range = squares > 0x1p-80F && squares < 0x1p100F;
         int32_t exponent = in_range ? half_exponent(squares * share) : 0;
         factors[i] = power_of_two(-exponent);
@@ -101,6 +117,20 @@ static void pack_a(struct a_tile *tile, element *to, const struct fip_gemm *bloc
                     vec_store(at, vec_load(at) * factors[i]);
             }
         }
+    }
+}
+
+int64_t fip_packed_a_elements(fip_layout layout, int64_t m) {
+    return divide_up(layout.k, layout.kc) * divide_up(m, FIP_MR) * tile_elements(&layout);
+}
+
+void fip_pack_a(element *to, const struct fip_gemm *block, int64_t tile) {
+    const fip_layout *layout = &block->layout;
+    to += tile * tile_elements(layout);
+    for (range k = {0, 0}; k.last < layout->k;
+         to += divide_up(block->m, FIP_MR) * tile_elements(layout)) {
+        k = next_block(k, layout->kc, (range){0, layout->k});
+        pack_tile((struct a_tile *)to, block, tile, k);
     }
 }
 
@@ -174,8 +204,9 @@ ALWAYS_INLINE void prefetch_outputs(const struct panel *panel, int64_t row, int 
 }
 
 /* Takes a whole panel. */
-ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile, int rows) {
-    register_tile tile = {a_tile->row, 0, rows, FIP_NR_VECTORS, LANES};
+ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile, int64_t row,
+                                int rows) {
+    register_tile tile = {row, 0, rows, FIP_NR_VECTORS, LANES};
     vec sums[FIP_MR * FIP_NR_VECTORS];
     FOR_EACH_VECTOR (tile)
         sums[i * FIP_NR_VECTORS + j] = a_tile->offsets[i] + vec_load(panel->b + j * LANES);
@@ -188,8 +219,9 @@ ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile
         for (const element *end = a + LANES; a < end; a++, b += 3 * FIP_NR) {
             three_steps(sums, rows, a, b);
             UNROLL
-            for (int p = 0; p < PREFETCHES; p++, prefetch += step)
-                __builtin_prefetch(prefetch, 0, 2);
+            for (int64_t i = 0; i < PREFETCHES; i++)
+                __builtin_prefetch(prefetch + i * step, 0, 2);
+            prefetch += PREFETCHES * step;
         }
     }
     panel->prefetch = prefetch;
@@ -207,11 +239,11 @@ ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile
     store_tile(panel->c, panel->c_stride, panel->accumulate, panel->epilogue, tile, sums);
 }
 
-typedef void micro_kernel_function(struct panel *panel, const struct a_tile *tile);
+typedef void micro_kernel_function(struct panel *panel, const struct a_tile *tile, int64_t row);
 
-#define DEFINE_KERNEL(rows)                                                     \
-    static void kernel_##rows(struct panel *panel, const struct a_tile *tile) { \
-        micro_kernel(panel, tile, rows);                                        \
+#define DEFINE_KERNEL(rows)                                                                  \
+    static void kernel_##rows(struct panel *panel, const struct a_tile *tile, int64_t row) { \
+        micro_kernel(panel, tile, row, rows);                                                \
     }
 #define LIST_KERNEL(rows) kernel_##rows,
 #if VECTOR_BYTES == 64
@@ -243,11 +275,9 @@ static void plain_row(vec sums[FIP_NR_VECTORS], const struct panel *panel, const
 static void multiply_buffered(const struct panel *panel, const struct a_tile *tile,
                               bool is_finite) {
     vec buffer[FIP_MR][FIP_NR_VECTORS];
-    struct a_tile first = *tile;
-    first.row = 0;
     kernels[tile->rows - 1](&(struct panel){panel->b, panel->k, FIP_NR, (element *)buffer, FIP_NR,
                                             .prefetch = panel->prefetch},
-                            &first);
+                            tile, 0);
     for (int64_t i = 0; i < tile->rows; i++) {
         if (!is_finite || tile->unscaled >> i & 1)
             plain_row(buffer[i], panel, tile->data + i * FIP_GROUP, tile->scales[i]);
@@ -262,18 +292,30 @@ static void multiply_buffered(const struct panel *panel, const struct a_tile *ti
 
 /* The loops around it. */
 
-static void multiply_panel(struct panel *panel, const struct a_tile *tiles, int64_t count) {
+static void multiply_panel(struct panel *panel, const element *tiles, int64_t count,
+                           int64_t stride) {
     /* Packing marks a panel with a weight that is not finite by a NaN in its header. */
     bool is_finite = !isnan(panel->b[0]);
-    for (const struct a_tile *tile = tiles; tile < tiles + count; tile++) {
+    for (int64_t i = 0; i < count; i++) {
+        const struct a_tile *tile = (const struct a_tile *)(tiles + i * stride);
         if (is_finite && !tile->unscaled && panel->columns == FIP_NR)
-            kernels[tile->rows - 1](panel, tile);
+            kernels[tile->rows - 1](panel, tile, tile->row);
         else
             multiply_buffered(panel, tile, is_finite);
     }
 }
 
-static void multiply_block(const struct fip_gemm *block, const struct a_tile *tiles, int64_t count,
+/* What is read after the last panel in a block of K. At the very end, it guesses that the thread
+ * goes on to the next columns, and after the last ones to other rows. */
+static const element *next_panel(const struct fip_gemm *block, range k) {
+    const fip_layout *layout = &block->layout;
+    bool is_last = k.last == block->k.last;
+    int64_t column = is_last ? block->columns.last % layout->n : block->columns.first;
+    int64_t step = is_last ? block->k.first : k.last;
+    return block->packed + fip_panel_offset(*layout, step / layout->kc, column / FIP_NR);
+}
+
+static void multiply_block(const struct fip_gemm *block, const element *tiles, int64_t count,
                            range k) {
     const fip_layout *layout = &block->layout;
     int64_t number = k.first / layout->kc, first = block->columns.first / FIP_NR;
@@ -291,30 +333,26 @@ static void multiply_block(const struct fip_gemm *block, const struct a_tile *ti
         panel.columns = smaller(n - column, FIP_NR);
         panel.c = block->c + column;
         panel.prefetch = (const char *)(panel.b + size);
-        if (column + FIP_NR >= n && !is_last)
-            panel.prefetch =
-                (const char *)(block->packed + fip_panel_offset(*layout, number + 1, first));
+        if (column + FIP_NR >= n)
+            panel.prefetch = (const char *)next_panel(block, k);
         if (panel.epilogue)
             epilogue = epilogue_at(*block->epilogue, 0, column);
-        multiply_panel(&panel, tiles, count);
+        multiply_panel(&panel, tiles, count, tile_elements(layout));
         if (panel.epilogue && epilogue.args->has_tail)
             epilogue_tail(&epilogue, panel.c, panel.c_stride, block->m, panel.columns);
     }
 }
 
 void fip_gemm(const struct fip_gemm *block) {
-    struct a_tile tiles[FIP_MC / FIP_MR];
-    int64_t count = divide_up(block->m, FIP_MR);
-    /* The tiles differ by one row at most, as a short one would wait for its own sums. */
-    for (int64_t i = 0, row = 0; i < count; row += tiles[i++].rows) {
-        tiles[i].row = row;
-        tiles[i].rows = divide_up(block->m - row, count - i);
-    }
+    int64_t count = divide_up(block->m, FIP_MR), stride = tile_elements(&block->layout);
+    const element *tiles = block->packed_a ? block->packed_a : block->scratch;
     for (range k = {0, block->k.first}; k.last < block->k.last;) {
         k = next_block(k, block->layout.kc, block->k);
-        for (int64_t i = 0; i < count; i++)
-            pack_a(&tiles[i], block->scratch + i * FIP_MR * block->layout.kc, block, k);
+        for (int64_t i = 0; !block->packed_a && i < count; i++)
+            pack_tile((struct a_tile *)(block->scratch + i * stride), block, i, k);
         multiply_block(block, tiles, count, k);
+        if (block->packed_a)
+            tiles += count * stride;
     }
 }
 

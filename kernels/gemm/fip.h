@@ -25,7 +25,7 @@ enum {
     FIP_MC = 128,
     FIP_MAX_N = 1 << 18, /* keeps the scaling of a row of B within one work item */
     FIP_HEADER_ROWS = 2, /* of a panel: minus the sum of b0 b1, and the columns' scales */
-    FIP_SCRATCH = FIP_MC * FIP_KC,
+    FIP_SCRATCH = FIP_MC * (FIP_KC + LINE_ELEMENTS),
 };
 
 /* A packed matrix starts with the scale of each row. Blocks of up to FIP_KC rows follow, each of
@@ -90,7 +90,13 @@ struct fip_gemm {
     int64_t c_stride;
     const struct epilogue *epilogue; /* placed at C's first element; NULL to store plain sums */
     element *scratch;                /* FIP_SCRATCH elements, aligned */
+    const element *packed_a;         /* optional, for all of K: what fip_pack_a has made of `a` */
 };
+
+/* Scaling A takes as long as multiplying it by some 20 columns. Blocks that have the same rows can
+ * share that work: fip_pack_a does it beforehand, for one of the rows' tiles of up to FIP_MR. */
+int64_t fip_packed_a_elements(fip_layout layout, int64_t m) PER_VARIANT(fip_packed_a_elements);
+void fip_pack_a(element *to, const struct fip_gemm *block, int64_t tile) PER_VARIANT(fip_pack_a);
 
 /* The bits of an element depend on its own row of A, and on no other. */
 void fip_gemm(const struct fip_gemm *block) PER_VARIANT(fip_gemm);

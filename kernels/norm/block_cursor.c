@@ -23,6 +23,7 @@ void start_blocks(struct block_cursor *cursor, const struct lines *lines, line_p
         .work = work};
     cursor->lines = lines;
     cursor->packing = packing;
+    cursor->writes = false;
     cursor->box = part;
     cursor->at = iterator_seek(&lines->outer, part.images.first);
     cursor->outer = part.images.first;
@@ -49,6 +50,9 @@ static void take_columns(struct block_cursor *cursor, int64_t fit) {
     struct line_block *block = &cursor->block;
     block->x += cursor->at.offsets[0] + cursor->column;
     block->x_stride = cursor->lines->stride;
+    /* Long lines come from memory anyway, and that is read fastest in long runs. */
+    if (block->length < cursor->lines->length)
+        fit = MAX_BLOCK_COLUMNS;
     block->lines = smaller(clamp(fit & -LANES, MIN_BLOCK_COLUMNS, MAX_BLOCK_COLUMNS),
                            cursor->box.columns.last - cursor->column);
     cursor->column += block->lines;
@@ -56,6 +60,27 @@ static void take_columns(struct block_cursor *cursor, int64_t fit) {
         cursor->column = cursor->box.columns.first;
         advance(cursor, 1);
     }
+}
+
+/* transpose() moves single elements where the result has fewer rows than a vector has lanes, unless
+ * those are the few channels of a picture. */
+static void transpose_to_wide(transposition copy) {
+    enum { PICTURE_CHANNELS = 4 };
+    int64_t done = 0;
+    for (; copy.rows > PICTURE_CHANNELS && copy.rows < LANES && done + LANES <= copy.columns;
+         done += LANES) {
+        vec square[LANES];
+        UNROLL
+        for (int64_t i = 0; i < LANES; i++)
+            square[i] = vec_load_first(copy.from + (done + i) * copy.from_stride, copy.rows);
+        vec_transpose(square);
+        for (int64_t row = 0; row < copy.rows; row++)
+            vec_store(copy.to + row * copy.to_stride + done, square[row]);
+    }
+    if (done < copy.columns)
+        transpose(&(transposition){copy.to + done, copy.from + done * copy.from_stride,
+                                   copy.to_stride, copy.from_stride, copy.rows,
+                                   copy.columns - done});
 }
 
 /* [count][length][inner] becomes [length][inner][count]. */
@@ -69,9 +94,10 @@ static void pack_as_columns(struct block_cursor *cursor, int64_t fit) {
     for (int64_t done = 0, run; done < count; done += run) {
         run = smaller(count - done, axis->length - cursor->at.index[0]);
         for (int64_t step = 0; step < block->length; step += steps_at_once)
-            transpose(&(transposition){packed_block(cursor) + step * lines->inner * count + done,
-                                       block->x + cursor->at.offsets[0] + step * lines->stride,
-                                       count, axis->strides[0], steps_at_once * lines->inner, run});
+            transpose_to_wide(
+                (transposition){packed_block(cursor) + step * lines->inner * count + done,
+                                block->x + cursor->at.offsets[0] + step * lines->stride, count,
+                                axis->strides[0], steps_at_once * lines->inner, run});
         advance(cursor, run);
     }
     block->x = packed_block(cursor);
@@ -82,9 +108,9 @@ static void pack_as_rows(struct block_cursor *cursor) {
     struct line_block *block = &cursor->block;
     block->lines = cursor->lines->inner;
     block->x_stride = round_up(block->length, LANES);
-    transpose(&(transposition){packed_block(cursor), block->x + cursor->at.offsets[0],
-                               block->x_stride, cursor->lines->stride, block->lines,
-                               block->length});
+    transpose_to_wide((transposition){packed_block(cursor), block->x + cursor->at.offsets[0],
+                                      block->x_stride, cursor->lines->stride, block->lines,
+                                      block->length});
     block->x = packed_block(cursor);
     for (int64_t row = 0; row < block->lines; row++)
         block->row_offsets[row] = row * block->x_stride;
@@ -103,7 +129,8 @@ bool next_line_block(struct block_cursor *cursor) {
     block->first_line = cursor->outer * lines->inner + cursor->column;
     cursor->offset =
         (cursor->outer * lines->length + block->first_step) * lines->inner + cursor->column;
-    int64_t fit = BLOCK_ELEMENTS / block->length;
+    int64_t fit = BLOCK_ELEMENTS / block->length, start = cursor->at.offsets[0];
+    const element *x = block->x;
     if (cursor->packing == LINES_TO_COLUMNS)
         pack_as_columns(cursor, fit);
     else if (cursor->packing == LINES_TO_ROWS)
@@ -113,6 +140,15 @@ bool next_line_block(struct block_cursor *cursor) {
     else
         take_rows(cursor, fit);
     block->spare_stride = round_up(block->is_columns ? block->lines : block->length, LANES);
+    block->y_stride = cursor->packing != LINES_IN_PLACE ? block->x_stride
+                      : block->is_columns               ? lines->inner
+                                                        : lines->length;
+    /* The offsets of rows in place count from the first of all rows. */
+    bool is_rows = cursor->packing == LINES_IN_PLACE && !block->is_columns;
+    block->next_x = x + cursor->at.offsets[0] + cursor->column - (is_rows ? start : 0);
+    if (block->length < lines->length)
+        block->next_x = x + (is_rows ? 0 : start) + block->length * lines->stride;
+    block->result = cursor->writes ? work_output(block->work, cursor->offset) : block->next_x;
     return true;
 }
 
@@ -131,12 +167,10 @@ void write_line_block(struct block_cursor *cursor, block_function *map, const vo
     element *output = work_output(block->work, cursor->offset);
     if (cursor->packing == LINES_IN_PLACE) {
         block->y = output;
-        block->y_stride = block->is_columns ? inner : cursor->lines->length;
         map(state, block);
         return;
     }
     block->y = packed_block(cursor);
-    block->y_stride = block->x_stride;
     map(state, block);
     int64_t rows = block->is_columns ? block->lines / inner : block->length;
     int64_t columns = block->is_columns ? block->length * inner : inner;

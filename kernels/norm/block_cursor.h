@@ -23,7 +23,8 @@ struct block_cursor {
     struct line_block block;
     const struct lines *lines;
     line_packing packing;
-    box box; /* its images, rows and columns are the three axes of the lines */
+    bool writes; /* set by a caller that will write the blocks, to have their results prefetched */
+    box box;     /* its images, rows and columns are the three axes of the lines */
     iterator_position at;
     int64_t outer, column; /* of the next block */
     int64_t offset;        /* of this block in a result that is dense as [outer][length][inner] */

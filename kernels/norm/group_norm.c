@@ -110,7 +110,7 @@ static void plan_row_major(struct group_norm *op, op_plan *plan) {
     plan->inputs[0] = view_row_major(&op->x);
     op->normalization.lines = (struct lines){iterator_start(), rows, length, 1, 1};
     iterator_extend(&op->normalization.lines.outer, (iterator_axis){rows, {length}});
-    double vector_ns = 2 + 3.0 * LANES / (double)op->pixels;
+    double vector_ns = (double)(2 + 3 * divide_up(LANES, op->pixels));
     op->normalization.kernel =
         (line_kernel){measure_moments, map_groups, merge_moments, vector_ns, .needs_rows = true};
 }

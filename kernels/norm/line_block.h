@@ -30,6 +30,8 @@ struct line_block {
     element *spare; /* room for a block of whole lines, in whole vectors; laid out as `y` is */
     int64_t spare_stride;
     const element *weight, *bias; /* optional, with an element for each of its steps */
+    /* What to prefetch: the next block's input, laid out as x, and this one's result, as y. */
+    const element *next_x, *result;
     struct line_stats *stats;
     const struct work *work;
 };
@@ -83,10 +85,27 @@ ALWAYS_INLINE vec map_steps(map_function *map, pass_operands operands, const ele
     return mapped;
 }
 
+/* A pass that computes much and reads only the cache asks for the memory that the next will need.
+ */
+typedef enum { PASS_PLAIN, PASS_PREFETCHES } pass_kind;
+
+typedef struct {
+    const element *x, *y;
+} prefetch_streams;
+
+ALWAYS_INLINE void prefetch_at(pass_kind kind, prefetch_streams ahead, int64_t x_offset,
+                               int64_t y_offset) {
+    if (kind == PASS_PREFETCHES) {
+        __builtin_prefetch(ahead.x + x_offset, 0, 2);
+        __builtin_prefetch(ahead.y + y_offset, 0, 2);
+    }
+}
+
 /* Sums are taken in blocks, which keeps their rounding small, and four vectors at a time, which
  * hides the latency of an addition. */
 ALWAYS_INLINE vec reduce_row(map_function *map, combine_function *combine, vec identity,
-                             pass_operands operands, const element *x, element *y, int64_t length) {
+                             pass_operands operands, const element *x, element *y, int64_t length,
+                             pass_kind kind, prefetch_streams ahead) {
     enum { FOUR = 4 * LANES, BLOCK = 32 * FOUR };
     vec total = identity;
     int64_t i = 0;
@@ -95,16 +114,21 @@ ALWAYS_INLINE vec reduce_row(map_function *map, combine_function *combine, vec i
         for (int64_t end = smaller(i + BLOCK, length); i + FOUR <= end; i += FOUR) {
             vec four[4];
             UNROLL
-            for (int64_t j = 0; j < 4; j++)
+            for (int64_t j = 0; j < 4; j++) {
+                prefetch_at(kind, ahead, i + j * LANES, i + j * LANES);
                 four[j] = map_steps(map, operands, x, y, i + j * LANES, LANES);
+            }
             block = combine(block, combine(combine(four[0], four[1]), combine(four[2], four[3])));
         }
         total = combine(total, block);
     }
-    for (; i + LANES <= length; i += LANES)
+    for (; i + LANES <= length; i += LANES) {
+        prefetch_at(kind, ahead, i, i);
         total = combine(total, map_steps(map, operands, x, y, i, LANES));
+    }
     if (i == length)
         return total;
+    prefetch_at(kind, ahead, i, i);
     vec tail = map_steps(map, operands, x, y, i, length - i);
     return combine(total, vec_select(mask_first(length - i), tail, identity));
 }
@@ -119,11 +143,14 @@ ALWAYS_INLINE vec map_step(map_function *map, pass_operands operands, const elem
 
 ALWAYS_INLINE vec reduce_steps(map_function *map, combine_function *combine, vec total,
                                const struct line_block *block, element *y, int64_t column,
-                               int64_t count, range steps) {
+                               int64_t count, range steps, pass_kind kind) {
     pass_operands operands = column_operands(block, column);
+    prefetch_streams ahead = {block->next_x + column, block->result + column};
+    int64_t result_stride = block->y_stride;
     const element *x = block->x + column;
     int64_t x_stride = block->x_stride, y_stride = block->spare_stride;
     for (int64_t step = steps.first; step < steps.last; step++) {
+        prefetch_at(kind, ahead, step * x_stride, step * result_stride);
         vec mapped = map_step(map, operands, x + step * x_stride, step, count);
         if (y)
             vec_store(y + step * y_stride + column, mapped);
@@ -149,8 +176,8 @@ enum { COLUMN_STEPS = 8 };
 /* Reduces the mapped elements of each line into `totals`. If `keeps`, they are left in `spare` too.
  */
 ALWAYS_INLINE void reduce_lines(const struct line_block *block, map_function *map,
-                                combine_function *combine, element identity, bool keeps,
-                                element *totals) {
+                                combine_function *combine, element identity, pass_kind kind,
+                                bool keeps, element *totals) {
     vec empty = vec_splat(identity), rows[LANES];
     element *y = keeps ? block->spare : NULL;
     int64_t lines = block->lines, length = block->length;
@@ -158,14 +185,16 @@ ALWAYS_INLINE void reduce_lines(const struct line_block *block, map_function *ma
         for (int64_t row = 0; row < lines; row++)
             rows[row] = reduce_row(map, combine, empty, row_operands(block, row),
                                    block->x + block->row_offsets[row],
-                                   y ? y + row * block->spare_stride : NULL, length);
+                                   y ? y + row * block->spare_stride : NULL, length, kind,
+                                   (prefetch_streams){block->next_x + block->row_offsets[row],
+                                                      block->result + row * block->y_stride});
         vec_store(totals, vec_plain_nan(vec_reduce_each(rows, lines, combine)));
         return;
     }
     for (int64_t step = 0; step < length; step += COLUMN_STEPS) {
         range steps = {step, smaller(step + COLUMN_STEPS, length)};
         for (int64_t i = 0; i < lines; i += LANES) {
-            vec total = reduce_steps(map, combine, empty, block, y, i, lines - i, steps);
+            vec total = reduce_steps(map, combine, empty, block, y, i, lines - i, steps, kind);
             vec_store(totals + i,
                       vec_plain_nan(step ? combine(vec_load(totals + i), total) : total));
         }

@@ -10,7 +10,7 @@ ALWAYS_INLINE vec squared_deviation(pass_operands in) {
 }
 
 static void sum_squared_deviations(struct line_block *block) {
-    reduce_lines(block, squared_deviation, vec_plus, 0, false, block->stats->sum);
+    reduce_lines(block, squared_deviation, vec_plus, 0, PASS_PREFETCHES, false, block->stats->sum);
 }
 
 void measure_moments(const void *state, struct line_block *block) {
@@ -22,7 +22,7 @@ void measure_moments(const void *state, struct line_block *block) {
         for (int64_t row = 0; row < block->lines; row++)
             stats->pivot[row] = block->x[block->row_offsets[row]];
     }
-    reduce_lines(block, from_pivot, vec_plus, 0, false, stats->offset);
+    reduce_lines(block, from_pivot, vec_plus, 0, PASS_PLAIN, false, stats->offset);
     for (int64_t i = 0; i < block->lines; i += LANES)
         vec_store(stats->offset + i, vec_load(stats->offset + i) / (element)block->length);
     sum_squared_deviations(block);

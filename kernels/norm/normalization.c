@@ -29,9 +29,7 @@ line_packing choose_packing(const struct normalization *normalization) {
     bool is_short = lines->length < SHORT_LINE && !normalization->has_summaries;
     if (lines->inner > 1)
         return is_short ? LINES_TO_COLUMNS : LINES_TO_ROWS;
-    return is_short && lines->length != LANES && !normalization->kernel.needs_rows
-               ? LINES_TO_COLUMNS
-               : LINES_IN_PLACE;
+    return is_short && !normalization->kernel.needs_rows ? LINES_TO_COLUMNS : LINES_IN_PLACE;
 }
 
 static int64_t segment_length(const struct lines *lines) {
@@ -96,6 +94,7 @@ static void map_boxes(const void *state, const struct work *work) {
         if (normalization->recomputes)
             part.rows = (range){0, lines->length};
         start_blocks(&cursor, lines, choose_packing(normalization), part, work);
+        cursor.writes = true;
         while (next_line_block(&cursor)) {
             if (normalization->has_summaries)
                 load_summaries(block);
@@ -113,12 +112,13 @@ static double lines_ns(const struct normalization *normalization, const extents 
                        int64_t steps) {
     double vector_ns = normalization->kernel.vector_ns, images = (double)size->images;
     if (choose_packing(normalization) != LINES_IN_PLACE)
-        return 100 + images * (double)(steps * size->columns) * (0.3 + vector_ns / LANES);
+        return 100 + images * (double)(steps * size->columns) *
+                         (0.3 + vector_ns * ELEMENT_BYTES / VECTOR_BYTES);
     if (normalization->lines.inner == 1)
         return 100 + images * (3 + (double)divide_up(steps, LANES) * vector_ns);
     /* Each step of a column starts with a wait for memory. */
     double vectors = (double)divide_up(size->columns, LANES);
-    return 100 + images * (60 + 20 * vectors + (double)steps * (3 + vectors * vector_ns));
+    return 100 + images * (60 + 20 * vectors + (double)steps * (8 + vectors * vector_ns));
 }
 
 static double summary_ns(const void *state, const extents *size, int64_t k) {

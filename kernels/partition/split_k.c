@@ -161,7 +161,7 @@ static void plan_merging(struct split_k *split_k, op_plan *plan) {
         capped_product(capped_product(extents_volume(shape), split_k->spec.partial_bytes), splits);
     if (splits == 1 && !split_k->spec.finish)
         return;
-    double partial_ns = split_k->spec.merge == merge_sums ? 3.0 / LANES : 3;
+    double partial_ns = split_k->spec.merge == merge_sums ? 3.0 * ELEMENT_BYTES / VECTOR_BYTES : 3;
     double output_ns = partial_ns * (double)smaller(splits, FAN_IN);
     int64_t outputs = round_up((int64_t)(MERGE_ITEM_NS / output_ns) + 1, LANES);
     split_k->merging = partition_in_order(shape, outputs);

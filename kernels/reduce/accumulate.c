@@ -2,6 +2,7 @@
 
 #include "kernels/counts.h"
 #include "kernels/reduce/vectors.h"
+#include "kernels/simd/runs.h"
 
 #include <math.h>
 
@@ -55,8 +56,9 @@ ALWAYS_INLINE vec accumulate(reducer kind, vec total, vec x) {
     }
 }
 
-/* The lanes past `count` change no total. */
+/* The lanes past `count` change no total. Masked loads do not start the hardware's prefetcher. */
 ALWAYS_INLINE vec load_tail(reducer kind, const element *from, int64_t count) {
+    prefetch_ahead(from);
     vec x = vec_load_first(from, count);
     return merger_of(kind) == REDUCE_SUM ? x : vec_select(mask_first(count), x, identity(kind));
 }
@@ -69,8 +71,12 @@ ALWAYS_INLINE void accumulate_strip(reducer kind, element *totals, const element
         strip[i] = vec_load(totals + i * LANES);
     for (int64_t row = 0; row < rows.count; row++) {
         UNROLL
-        for (int64_t i = 0; i < vectors; i++)
-            strip[i] = accumulate(kind, strip[i], vec_load(from + row * rows.stride + i * LANES));
+        for (int64_t i = 0; i < vectors; i++) {
+            const element *at = from + row * rows.stride + i * LANES;
+            if (i * VECTOR_BYTES % 64 == 0)
+                prefetch_ahead(at);
+            strip[i] = accumulate(kind, strip[i], vec_load(at));
+        }
     }
     UNROLL
     for (int64_t i = 0; i < vectors; i++)
@@ -121,6 +127,9 @@ ALWAYS_INLINE vec reduce_row(reducer kind, const element *row, int64_t length) {
         return even;
     vec odd = identity(kind);
     for (; i + LANES < whole; i += LANES + LANES) {
+        prefetch_ahead(row + i);
+        if (VECTOR_BYTES == 64)
+            prefetch_ahead(row + i + LANES);
         odd = accumulate(kind, odd, vec_load(row + i));
         even = accumulate(kind, even, vec_load(row + i + LANES));
     }

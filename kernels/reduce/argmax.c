@@ -162,9 +162,10 @@ static void write_indices(const void *state, const struct work_item *item) {
 
 static double search_ns(const void *state, const extents *size, int64_t k) {
     const struct argmax *op = state;
-    double steps = (double)k, columns = (double)size->columns, vector_ns = 2;
-    double each = op->lines.inner > 1 ? 20 + columns + steps * (3 + vector_ns * columns / LANES)
-                  : k > SHORT_ROW     ? 30 + vector_ns * steps / LANES
+    double steps = (double)k, columns = (double)size->columns,
+           element_ns = 2.0 * ELEMENT_BYTES / VECTOR_BYTES;
+    double each = op->lines.inner > 1 ? 20 + columns + steps * (3 + element_ns * columns)
+                  : k > SHORT_ROW     ? 30 + element_ns * steps
                                       : 1 + 0.5 * steps;
     return 100 + (double)size->images * each;
 }

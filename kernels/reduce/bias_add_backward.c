@@ -21,18 +21,13 @@ static const arg_spec bias_add_backward_args[] = {
 static void scale_and_accumulate(const void *state, const struct reduced_run *run) {
     const struct bias_add_backward *op = state;
     const element *accumulate = op->accumulate.dtype ? run->inputs[1] : NULL;
-    const element *totals = run->totals;
-    element *output = run->output;
-    double scale = op->scale;
-    for (int64_t i = 0, count = run->count; i < count; i += LANES) {
-        vec y = vec_load_up_to(totals + i, count - i);
-        if (accumulate || scale != 1) {
-            vec before =
-                accumulate ? vec_load_up_to(accumulate + run->offset + i, count - i) : vec_splat(0);
-            for (int lane = 0; lane < LANES; lane++)
-                y[lane] = (element)(before[lane] + scale * y[lane]);
-        }
-        vec_store_up_to(output + i, vec_plain_nan(y), count - i);
+    for (int64_t i = 0; i < run->count; i += LANES) {
+        int64_t left = run->count - i;
+        vec totals = vec_load_up_to(run->totals + i, left);
+        vec y = accumulate ? vec_load_up_to(accumulate + run->offset + i, left) : vec_splat(0);
+        for (int lane = 0; lane < LANES; lane++)
+            y[lane] = (element)(y[lane] + op->scale * totals[lane]);
+        vec_store_up_to(run->output + i, vec_plain_nan(y), left);
     }
 }
 
@@ -49,7 +44,9 @@ static bool plan_bias_add_backward(void *state, op_plan *plan, td_error *error) 
         if (axis < missing || aligned.shape[axis - missing] == 1)
             reduced |= 1U << axis;
     }
-    plan_reduction(&op->reduction, plan, reduced, REDUCE_SUM, scale_and_accumulate);
+    bool is_plain = op->scale == 1 && !op->accumulate.dtype;
+    plan_reduction(&op->reduction, plan, reduced, REDUCE_SUM,
+                   is_plain ? copy_totals : scale_and_accumulate);
     return true;
 }
 

@@ -1,7 +1,7 @@
 /* The operators that reduce a tensor over some of its axes. */
 #include "kernels/geometry/axes.h"
 #include "kernels/reduce/reduction.h"
-#include "kernels/reduce/vectors.h"
+#include "kernels/simd/arithmetic.h"
 
 #include <math.h>
 
@@ -41,17 +41,6 @@ static bool plan_reduce(struct reduce *op, op_plan *plan, reducer kind, finish_f
         return plan_reduce(state, plan, kind, finish, error);              \
     }                                                                      \
     DEFINE_OPERATOR(name, struct reduce, reduce_args, plan_##name, summary)
-
-static void copy_totals(const void *state, const struct reduced_run *run) {
-    (void)state;
-    for (int64_t i = 0; i < run->count; i += LANES) {
-        vec totals = vec_canonical(vec_load_up_to(run->totals + i, run->count - i));
-#ifdef ELEMENT_IS_UINT8
-        totals = vec_min(totals, vec_splat(true));
-#endif
-        vec_store_up_to(run->output + i, totals, run->count - i);
-    }
-}
 
 DEFINE_REDUCTION(amax, REDUCE_MAX, copy_totals, "The largest value over some axes, or any NaN.");
 DEFINE_REDUCTION(amin, REDUCE_MIN, copy_totals, "The smallest value over some axes, or any NaN.");

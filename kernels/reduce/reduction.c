@@ -1,12 +1,25 @@
 #include "kernels/reduce/reduction.h"
 
+#include "kernels/reduce/vectors.h"
+
 enum {
     MAX_WIDTH = 8192 / ELEMENT_BYTES, /* of the totals, which stay in the first-level cache */
     MIN_WIDTH = 4 * LANES,
-    MAX_ROW = 128 * LANES, /* a longer row is part of K */
+    MAX_ROW = 256 * LANES, /* a longer row is part of K */
+    MAX_ROWS = 256,        /* in a box, where they are reduced first */
     MAX_ROW_AFTER_K = 8 * LANES,
     BLOCK_STEPS = 128, /* are taken one after another; blocks are then merged pairwise */
 };
+
+void copy_totals(const void *state, const struct reduced_run *run) {
+    (void)state;
+    const element *from = run->totals;
+    element *to = run->output;
+    int64_t i = 0, count = run->count;
+    for (; i + LANES <= count; i += LANES)
+        vec_store(to + i, vec_canonical(vec_load(from + i)));
+    vec_store_first(to + i, vec_canonical(vec_load_first(from + i, count - i)), count - i);
+}
 
 /* The room for some totals in scratch, which ends on a whole vector. */
 static int64_t padded(int64_t count) {
@@ -17,23 +30,42 @@ static void merge_totals(reducer kind, element *totals, const element *others, i
     accumulate_columns(merger_of(kind), totals, &(struct strided_rows){others, 1, count, 0});
 }
 
+/* Takes in some steps along the innermost axis of K. */
+static void reduce_steps(const struct reduction *reduction, element *totals, const element *x,
+                         int64_t width, int64_t steps) {
+    if (reduction->rows_first) {
+        element row_totals[MAX_ROWS + LANES];
+        for (int64_t step = 0; step < steps; step++) {
+            struct strided_rows rows = {x + step * reduction->k.axes[0].strides[0], width,
+                                        reduction->row, reduction->column_stride};
+            reduce_rows(reduction->kind, row_totals, &rows);
+            merge_totals(reduction->kind, totals, row_totals, width);
+        }
+        return;
+    }
+    int64_t wide_steps = steps >> reduction->widening, factor = INT64_C(1) << reduction->widening;
+    struct strided_rows rows = {x, wide_steps, width * factor,
+                                reduction->k.axes[0].strides[0] * factor};
+    accumulate_columns(reduction->kind, totals, &rows);
+    int64_t rest = steps - wide_steps * factor;
+    if (rest > 0)
+        accumulate_columns(
+            reduction->kind, totals,
+            &(struct strided_rows){x + wide_steps * rows.stride, 1, rest * width, 0});
+}
+
 static void reduce_block(const struct reduction *reduction, element *totals, const element *x,
                          int64_t width, range k) {
     const iterator_axis *axis = &reduction->k.axes[0];
-    int shift = reduction->widening;
-    int64_t stride = axis->strides[0];
-    clear_totals(reduction->kind, totals, width << shift);
+    clear_totals(reduction->kind, totals, width << reduction->widening);
+    if (length_of(k) > 0 && k.last <= axis->length) {
+        reduce_steps(reduction, totals, x + k.first * axis->strides[0], width, length_of(k));
+        return;
+    }
     iterator_position at = iterator_seek(&reduction->k, k.first);
     for (int64_t left = length_of(k), steps; left > 0; left -= steps) {
         steps = smaller(left, axis->length - at.index[0]);
-        int64_t wide_steps = steps >> shift, rest = steps - (wide_steps << shift);
-        struct strided_rows rows = {x + at.offsets[0], wide_steps, width << shift,
-                                    stride * (INT64_C(1) << shift)};
-        accumulate_columns(reduction->kind, totals, &rows);
-        if (rest > 0) {
-            rows = (struct strided_rows){rows.first + wide_steps * rows.stride, 1, rest * width, 0};
-            accumulate_columns(reduction->kind, totals, &rows);
-        }
+        reduce_steps(reduction, totals, x + at.offsets[0], width, steps);
         iterator_advance(&reduction->k, &at, 0, steps);
     }
 }
@@ -58,8 +90,8 @@ static const element *reduce_columns(const struct reduction *reduction, const el
                                      int64_t columns, const struct work_item *item) {
     element *totals = item->scratch;
     struct strided_rows rows = {x, columns, reduction->row, reduction->column_stride};
-    if (reduction->row > 1 && reduction->k.rank == 0) {
-        reduce_rows(reduction->kind, totals, &rows);
+    if (reduction->rows_first) {
+        reduce_pairwise(reduction, totals, x, columns, item->k);
         return totals;
     }
     int64_t width = columns * reduction->row, wide = width << reduction->widening;
@@ -84,6 +116,9 @@ static void run_reduction(const void *state, const struct work_item *item) {
     iterator_position at = iterator_seek(&reduction->outer, item->box.images.first);
     for (int64_t i = 0; i < length_of(item->box.images); i++) {
         int64_t start = at.offsets[0] + item->box.columns.first * reduction->column_stride;
+        /* The outputs are then at hand by the time that their totals are. */
+        for (int64_t column = 0; column < columns; column += 64 / ELEMENT_BYTES)
+            __builtin_prefetch(item->output + i * reduction->columns + column);
         const element *totals = reduce_columns(reduction, start ? x + start : x, columns, item);
         struct reduced_run run = {item->output + i * reduction->columns, totals,
                                   item->offset + i * reduction->columns, columns, item->inputs};
@@ -121,8 +156,10 @@ static double reduction_ns(const void *state, const extents *size, int64_t k) {
     double bytes = columns * (double)reduction->row * ELEMENT_BYTES;
     /* A step that is not next to the one before it starts with a wait for memory. */
     double step_ns = 0.02 * bytes + (reduction->widening ? 0 : 3);
+    if (reduction->rows_first)
+        step_ns += 20 + columns;
     double runs = 1 + steps / (double)reduction->k.axes[0].length;
-    double output_ns = reduction->row > 1 ? 2 : 0.03 * ELEMENT_BYTES;
+    double output_ns = reduction->row > 1 ? 1 : 0.03 * ELEMENT_BYTES;
     return 100 + (double)size->images * (steps * step_ns + 20 * runs + columns * output_ns);
 }
 
@@ -152,11 +189,11 @@ static void choose_inner_axes(struct reduction *reduction) {
     const iterator_axis reduced = reduction->k.axes[0], kept = reduction->outer.axes[0];
     reduction->row = reduction->columns = 1;
     if (reduced.strides[0] == 1) {
-        bool is_short = reduction->k.rank == 1 ? reduced.length <= MAX_ROW
-                                               : reduced.length <= MAX_ROW_AFTER_K &&
-                                                     kept.strides[0] == reduced.length;
-        if (!is_short)
+        if (reduced.length > MAX_ROW)
             return;
+        /* Short rows would leave lanes empty. Those that adjoin are reduced along K first. */
+        reduction->rows_first = reduction->k.rank == 1 || reduced.length > MAX_ROW_AFTER_K ||
+                                kept.strides[0] != reduced.length;
         reduction->row = pop_innermost(&reduction->k).length;
     }
     pop_innermost(&reduction->outer);
@@ -167,7 +204,7 @@ static void choose_inner_axes(struct reduction *reduction) {
 static int choose_widening(const struct reduction *reduction) {
     const iterator_axis *axis = &reduction->k.axes[0];
     int64_t width = reduction->columns * reduction->row;
-    if (axis->strides[0] != width || width >= MIN_WIDTH)
+    if (reduction->rows_first || axis->strides[0] != width || width >= MIN_WIDTH)
         return 0;
     int shift = 0;
     while ((width << shift) < MIN_WIDTH || (width << shift) % LANES != 0)
@@ -201,19 +238,20 @@ void plan_reduction(struct reduction *reduction, op_plan *plan, axis_set reduced
     reduction->kind = kind;
     reduction->finish = finish;
     plan_geometry(reduction, plan, reduced);
-    bool has_k = reduction->k.rank > 0;
     partition_spec grid = {
         .shape = {{iterator_count(&reduction->outer), 1, 1, 1, reduction->columns}},
-        .max.columns = MAX_WIDTH / (has_k ? reduction->row : 1),
+        .max.columns = reduction->rows_first ? MAX_ROWS : MAX_WIDTH / reduction->row,
         .align.columns = reduction->widening   ? reduction->columns
                          : reduction->row == 1 ? MIN_WIDTH
-                         : has_k               ? 1
-                                               : LANES,
+                                               : 1,
         .k = reduction->set_size / reduction->row,
         .k_align = INT64_C(1) << reduction->widening,
         .cost = reduction_ns,
     };
     split_k_spec spec = {run_reduction, finish_splits, merge_splits, ELEMENT_BYTES};
+    /* The columns may then be the samples. */
+    if (reduction->rows_first)
+        spec.nominal_shape.columns = LANES;
 #ifdef ELEMENT_IS_FLOAT
     /* The default merge adds in double precision. */
     if (merger_of(kind) == REDUCE_SUM)

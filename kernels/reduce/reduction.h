@@ -1,7 +1,7 @@
 /* Reduces input 0 over any set of its axes, reading it in long runs whichever those are.
  *
  * The input is taken as [outer][K][columns][row], though `outer` and K may each be several axes,
- * and interleaved. K and `row` are reduced, and either may be 1. K is reduced first, with vectors
+ * and interleaved. K and `row` are reduced, and either may be 1. K is reduced with vectors
  * across the rest, and pairwise in blocks, so that the error of a sum does not grow with it. */
 #pragma once
 
@@ -20,6 +20,9 @@ struct reduced_run {
 /* Turns totals into results. It touches nothing past the end of either. */
 typedef void finish_function(const void *state, const struct reduced_run *run);
 
+/* The totals are the results, but for the bits of NaN and true. */
+void copy_totals(const void *state, const struct reduced_run *run) PER_VARIANT(copy_totals);
+
 /* The first member of the operator's state. */
 struct reduction {
     struct split_k split_k;
@@ -27,6 +30,7 @@ struct reduction {
     finish_function *finish;
     struct iterator outer, k;
     int64_t columns, column_stride, row;
+    bool rows_first; /* each step of K has its rows reduced, rather than their totals at the end */
     /* Where a step of K is narrower than a few vectors, 2^widening steps are read as one. */
     int widening;
     int64_t set_size; /* the elements behind each output */

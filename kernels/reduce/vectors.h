@@ -21,10 +21,12 @@ ALWAYS_INLINE vec vec_times(vec a, vec b) {
     return (vec)((wrapping_vec)a * (wrapping_vec)b);
 }
 
-/* Gives every NaN the same bits, and leaves integers as they are. */
+/* Gives every NaN the same bits, and likewise every true byte. */
 ALWAYS_INLINE vec vec_canonical(vec x) {
 #ifdef ELEMENT_IS_FLOAT
     return vec_plain_nan(x);
+#elif defined ELEMENT_IS_UINT8
+    return vec_min(x, vec_splat(true));
 #else
     return x;
 #endif
@@ -34,12 +36,16 @@ ALWAYS_INLINE vec vec_canonical(vec x) {
  * three instructions a row, where reducing each alone would take eight. The rows are overwritten.
  */
 ALWAYS_INLINE vec vec_reduce_each(vec rows[LANES], int64_t count, combine_function *combine) {
-    for (int level = 0; level < __builtin_ctz(LANES); level++) {
-        for (int64_t i = 0; i < count; i += 2) {
-            vec a = rows[i], b = rows[i + (i + 1 < count)];
-            rows[i / 2] = combine(vec_evens(a, b), vec_odds(a, b));
+    for (int64_t i = count; i < LANES; i++)
+        rows[i] = rows[0];
+    UNROLL
+    for (int level = 1; level <= __builtin_ctz(LANES); level++) {
+        int64_t pairs = LANES >> level;
+        UNROLL
+        for (int64_t i = 0; i < pairs; i++) {
+            vec a = rows[2 * i], b = rows[2 * i + 1];
+            rows[i] = combine(vec_evens(a, b), vec_odds(a, b));
         }
-        count = (count + 1) / 2;
     }
     return rows[0];
 }

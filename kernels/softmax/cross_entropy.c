@@ -55,7 +55,8 @@ static void sum_other_exponentials(const void *state, struct line_block *block) 
         block->stats->offset[row] =
             (element)(read_label(state, block->work, block->first_line + row) - block->first_step);
     find_maxima(block);
-    reduce_lines(block, exponential_but_label, vec_plus, 0, true, block->stats->sum);
+    reduce_lines(block, exponential_but_label, vec_plus, 0, PASS_PREFETCHES, true,
+                 block->stats->sum);
 }
 
 /* The total loss of up to LANES rows. They share a logarithm: a float64 holds the product of their

@@ -19,7 +19,7 @@ static const arg_spec softmax_args[] = {
 static void sum_exponentials(const void *state, struct line_block *block) {
     const struct softmax *op = state;
     find_maxima(block);
-    reduce_lines(block, exponential, vec_plus, 0,
+    reduce_lines(block, exponential, vec_plus, 0, PASS_PREFETCHES,
                  !op->takes_log && !op->normalization.has_summaries, block->stats->sum);
 }
 

@@ -94,6 +94,8 @@ TEST(long_axes_are_split) {
     for (kind which = SUM; which < KINDS; which++) {
         td_dtype dtype = which % 2 ? TD_FLOAT32 : which % 4 ? TD_FLOAT64 : TD_INT64;
         expect_reduction(which, dtype, SHAPE(2, 30011), SHAPE(1));
+        expect_reduction(which, dtype, SHAPE(140, 2, 150), SHAPE(0, 2));
+        expect_reduction(which, dtype, SHAPE(3, 2, 4100), SHAPE(0, 2));
         expect_reduction(which, dtype, SHAPE(20011, 3), SHAPE(0));
         expect_reduction(which, dtype, SHAPE(1, 70, 30, 29), SHAPE(2, 3));
     }

@@ -5,7 +5,7 @@ pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET GLOBAL libuv libmicr
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(tensord_server STATIC ${sources} $<TARGET_OBJECTS:tensord_proto>)
-target_link_libraries(tensord_server PUBLIC tensord_kernels tensord_proto OpenMP::OpenMP_C
+target_link_libraries(tensord_server PUBLIC tensord_onnx tensord_graph tensord_proto OpenMP::OpenMP_C
                                             PkgConfig::daemon_libraries)
 tensord_include_module(tensord_server server)
 

@@ -1,8 +1,10 @@
 #include "server/server.h"
 
 #include "server/base/units.h"
+#include "server/models/folder.h"
 #include "server/monitoring/monitor.h"
-#include "server/requests/session.h"
+#include "server/requests/dispatch.h"
+#include "server/requests/methods.h"
 #include "server/sockets/connections.h"
 
 #include <sched.h>
@@ -20,7 +22,7 @@
  * closely than that: falling asleep and being woken takes longer than a small request does. */
 #define POLL_NS (100 * MICROSECOND)
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 struct server {
     uv_loop_t loop;
@@ -28,11 +30,13 @@ struct server {
     struct connections connections;
     struct listener listener;
     struct monitor monitor;
+    struct model_folder folder;
+    td_error failure; /* of a start that has waited for the models */
 
     uv_prepare_t turn;  /* runs before each poll */
     uv_idle_t no_sleep; /* while it is active, that poll does not block */
-    uv_async_t wake_up; /* from the team */
-    uv_signal_t signals[LENGTH_OF(stop_signals)];
+    uv_async_t wake_up; /* from other threads */
+    uv_signal_t signals[LENGTH_OF(handled_signals)];
     uv_timer_t sweep, drain;
 
     uint64_t served_ns;              /* when a connection last had a turn */
@@ -60,9 +64,14 @@ static void on_drain_timeout(uv_timer_t *timer) {
     uv_timer_start(timer, on_farewell_over, FAREWELL_MS, 0);
 }
 
-static void on_stop_signal(uv_signal_t *signal, int number) {
+static void on_signal(uv_signal_t *signal, int number) {
     struct server *server = signal->loop->data;
     struct service *service = server->service;
+    if (number == SIGHUP) {
+        log_event(LOG_INFO, "%s: reading the models again", strsignal(number));
+        folder_read(&server->folder);
+        return;
+    }
     if (service->draining) {
         on_drain_timeout(&server->drain);
         return;
@@ -71,6 +80,7 @@ static void on_stop_signal(uv_signal_t *signal, int number) {
               service->counters.in_flight);
     service->draining = true;
     sd_notify(false, "STOPPING=1");
+    folder_stop(&server->folder);
     listener_stop(&server->listener);
     uv_timer_start(&server->drain, on_drain_timeout,
                    service->settings->drain_timeout_ns / MILLISECOND, 0);
@@ -132,16 +142,22 @@ static void on_turn(uv_prepare_t *turn) {
     struct service *service = server->service;
     uint64_t start_ns = uv_hrtime();
     bool served = !list_is_empty(&service->due);
+    budget_answer_claims(&service->budget);
     connections_serve(&server->connections);
+    scheduler_dispatch(&service->scheduler);
     bool computed = help_pool(server);
-    if (sessions_collect(service))
+    if (sessions_collect(service)) {
+        /* Other threads start on the next jobs while this one writes. */
+        scheduler_dispatch(&service->scheduler);
         connections_serve(&server->connections);
+        server->served_ns = uv_hrtime();
+    }
     if (service->draining)
         go_on_draining(server);
     if (service->budget.cached > 0 && !uv_is_active((uv_handle_t *)&server->sweep))
         uv_timer_start(&server->sweep, on_sweep, SWEEP_MS, 0);
     if (should_poll(server, served, start_ns) || computed || !list_is_empty(&service->due) ||
-        !pool_rest(&service->pool))
+        scheduler_is_due(&service->scheduler) || !pool_rest(&service->pool))
         uv_idle_start(&server->no_sleep, stay_awake);
     else
         uv_idle_stop(&server->no_sleep);
@@ -196,11 +212,32 @@ static bool start_handles(struct server *server, td_error *error) {
     uv_timer_init(loop, &server->sweep);
     uv_timer_init(loop, &server->drain);
     int status = uv_async_init(loop, &server->wake_up, NULL);
-    for (size_t i = 0; status == 0 && i < LENGTH_OF(stop_signals); i++) {
+    for (size_t i = 0; status == 0 && i < LENGTH_OF(handled_signals); i++) {
         if ((status = uv_signal_init(loop, &server->signals[i])) == 0)
-            status = uv_signal_start(&server->signals[i], on_stop_signal, stop_signals[i]);
+            status = uv_signal_start(&server->signals[i], on_signal, handled_signals[i]);
     }
     return status == 0 || td_fail(error, TD_SYSTEM, "cannot start: %s", uv_strerror(status));
+}
+
+static bool start_serving(struct server *server, td_error *error) {
+    const struct settings *settings = server->service->settings;
+    if (!listener_start(&server->listener, &server->loop, on_client, &server->connections, error))
+        return false;
+    server->service->ready = true;
+    log_event(LOG_INFO, "tensord %s is ready: %d threads, %s, %zu MiB of memory", TENSORD_VERSION,
+              settings->threads, isa_name(settings->instructions), settings->max_memory / MIB);
+    sd_notify(false, "READY=1");
+    return true;
+}
+
+static void on_models_read(void *context, const td_error *error) {
+    struct server *server = context;
+    if (error)
+        server->failure = *error;
+    if (error || !start_serving(server, &server->failure)) {
+        folder_stop(&server->folder);
+        uv_stop(&server->loop);
+    }
 }
 
 static bool start(struct server *server, const struct settings *settings, td_error *error) {
@@ -208,20 +245,25 @@ static bool start(struct server *server, const struct settings *settings, td_err
     endpoints->socket_mode = settings->socket_mode;
     endpoints->loopback_only = settings->token_length == 0;
     connections_init(&server->connections, server->service);
+    server->folder =
+        (struct model_folder){&server->service->registry, settings, on_models_read, server};
     return start_handles(server, error) && endpoints_inherit(endpoints, error) &&
            (!settings->metrics.is_tcp || monitor_start(&server->monitor, server->service, error)) &&
-           open_endpoints(endpoints, settings, error) &&
-           listener_start(&server->listener, &server->loop, on_client, &server->connections, error);
+           open_endpoints(endpoints, settings, error);
 }
 
+/* Until the models are loaded, clients that connect wait in the sockets' backlog. */
 static void run_loop(void *context) {
     struct server *server = context;
     const struct settings *settings = server->service->settings;
-    log_event(LOG_INFO, "tensord %s is ready: %d threads, %s, %zu MiB of memory", TENSORD_VERSION,
-              settings->threads, isa_name(settings->instructions), settings->max_memory / MIB);
-    sd_notify(false, "READY=1");
+    server->folder.has_read = settings->model_path_count + settings->batch_limit_count == 0;
+    if (server->folder.has_read)
+        on_models_read(server, NULL);
+    else
+        folder_read(&server->folder);
     uv_run(&server->loop, UV_RUN_DEFAULT);
-    log_event(LOG_INFO, "stopped");
+    if (server->failure.code == TD_OK)
+        log_event(LOG_INFO, "stopped");
 }
 
 static void wake_loop(void *context) {
@@ -239,11 +281,13 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 static void stop(struct server *server) {
     sigset_t late;
     sigemptyset(&late);
-    for (size_t i = 0; i < LENGTH_OF(stop_signals); i++)
-        sigaddset(&late, stop_signals[i]);
+    for (size_t i = 0; i < LENGTH_OF(handled_signals); i++)
+        sigaddset(&late, handled_signals[i]);
     pthread_sigmask(SIG_BLOCK, &late, NULL);
     listener_stop(&server->listener);
     monitor_stop(&server->monitor);
+    if (server->service)
+        budget_close(&server->service->budget);
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
@@ -257,10 +301,16 @@ bool server_run(const struct settings *settings, td_error *error) {
     if (status != 0)
         return td_fail(error, TD_SYSTEM, "cannot start: %s", uv_strerror(status));
     server.loop.data = &server;
-    server.service = service_new(settings, &server.loop, error);
+    server.service = service_new(settings, &server.loop, method_count(), error);
     bool started = server.service && start(&server, settings, error);
-    if (started)
-        pool_run(&server.service->pool, run_loop, wake_loop, &server);
+    if (started) {
+        service_set_waker(server.service, wake_loop, &server);
+        pool_run(&server.service->pool, run_loop, &server);
+    }
+    if (server.failure.code != TD_OK) {
+        *error = server.failure;
+        started = false;
+    }
     stop(&server);
     if (server.service)
         service_free(server.service);

@@ -115,6 +115,24 @@ static bool set_token_file(struct settings *settings, const char *path, td_error
     return true;
 }
 
+static bool set_models(struct settings *settings, const char *path, td_error *error) {
+    if (settings->model_path_count == MAX_MODEL_FLAGS)
+        return td_fail(error, TD_INVALID_ARGUMENT, "at most %d paths", MAX_MODEL_FLAGS);
+    settings->model_paths[settings->model_path_count++] = path;
+    return true;
+}
+
+static bool set_max_batch(struct settings *settings, const char *text, td_error *error) {
+    const char *equals = strrchr(text, '=');
+    if (!equals || equals == text)
+        return expected("NAME=N", text, error);
+    if (settings->batch_limit_count == MAX_MODEL_FLAGS)
+        return td_fail(error, TD_INVALID_ARGUMENT, "at most %d models", MAX_MODEL_FLAGS);
+    batch_limit *limit = &settings->batch_limits[settings->batch_limit_count++];
+    limit->name = (td_text){text, (size_t)(equals - text)};
+    return parse_count(equals + 1, INT32_MAX, &limit->samples, error);
+}
+
 static bool set_log_level(struct settings *settings, const char *text, td_error *error) {
     return log_level_parse(text, &settings->log_level) ||
            expected("error, warning, info or debug", text, error);
@@ -125,6 +143,8 @@ static const struct {
     bool (*set)(struct settings *settings, const char *text, td_error *error);
 } flags[] = {
     {"listen", "ADDRESS", "unix:PATH or tcp:HOST:PORT; may be repeated", set_listen},
+    {"models", "PATH", "NAME.onnx, or a folder of such; may be repeated", set_models},
+    {"max-batch", "NAME=N", "merge that model's requests, up to N samples", set_max_batch},
     {"threads", "N", "default: the CPUs that this process may use", set_threads},
     {"isa", "NAME", "baseline, avx2 or avx512; default: the CPU's best", set_isa},
     {"max-message", "SIZE", "of a request or an inline result; default: 1G", set_max_message},
@@ -141,14 +161,15 @@ enum { FLAG_COUNT = LENGTH_OF(flags), FIRST_FLAG = 256 };
 
 void settings_print_help(FILE *file) {
     fputs("Usage: tensord [OPTION]...\n"
-          "Compute tensor operators for other programs, over MessagePack-RPC.\n\n",
+          "Run ONNX models and tensor operators for other programs, over MessagePack-RPC.\n\n",
           file);
     for (size_t i = 0; i < FLAG_COUNT; i++)
         fprintf(file, "  --%s %-*s %s\n", flags[i].name, 22 - (int)strlen(flags[i].name),
                 flags[i].operand, flags[i].help);
     fputs("  --help, --version\n\n"
           "Without --listen: the sockets that systemd passes, else $TENSORD_ADDRESS, else\n"
-          "this user's private socket. Sizes take K, M and G. Seconds may have a fraction.\n",
+          "this user's private socket. Sizes take K, M and G. Seconds may have a fraction.\n"
+          "SIGHUP reads the models again.\n",
           file);
 }
 

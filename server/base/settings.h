@@ -9,7 +9,12 @@
 #include <stdio.h>
 #include <sys/types.h>
 
-enum { MAX_ADDRESSES = 16, MAX_THREADS = 1024 };
+enum { MAX_ADDRESSES = 16, MAX_THREADS = 1024, MAX_MODEL_FLAGS = 256 };
+
+typedef struct {
+    td_text name;
+    size_t samples;
+} batch_limit;
 
 struct settings {
     enum { SERVE, SHOW_HELP, SHOW_VERSION } action;
@@ -22,6 +27,9 @@ struct settings {
     uint64_t stall_timeout_ns, drain_timeout_ns;
     mode_t socket_mode;
     log_level log_level;
+    const char *model_paths[MAX_MODEL_FLAGS];
+    batch_limit batch_limits[MAX_MODEL_FLAGS];
+    size_t model_path_count, batch_limit_count;
     char token[TD_MAX_TOKEN_BYTES + 1];
     size_t token_length; /* 0 if there is none */
 };
@@ -29,7 +37,7 @@ struct settings {
 void settings_init(struct settings *settings);
 
 /* Starts from the defaults. Fails with invalid_argument for a wrong command line, and with another
- * code for what is wrong elsewhere, such as in the token's file. */
+ * code for what is wrong elsewhere, such as in the token's file. The words outlast the settings. */
 bool settings_parse(struct settings *settings, int count, char **words, td_error *error);
 
 void settings_print_help(FILE *file);

@@ -1,175 +1,182 @@
+/* A job's inputs, its plan, and its end. buffers.c has the memory that it computes in. */
 #include "server/jobs/job.h"
 
 #include "server/base/units.h"
 
-static struct stored_tensor *stored_source(const job_step *step, const void *data) {
-    for (size_t i = 0; i < step->source_count; i++) {
-        struct stored_tensor *entry = step->sources[i].entry;
-        if (entry && entry->tensor.data == data)
-            return entry;
+#include <string.h>
+
+#define NO_PHASE SIZE_MAX
+
+/* It overdraws, so that a dry run works when memory is full. A job that goes on to run is held to
+ * the limit when it is reserved. */
+struct job *job_allocate(struct job_context *context, struct program *program) {
+    size_t count = program->operand_count;
+    size_t array_bytes = count * (sizeof(struct source) + sizeof(td_tensor) + sizeof(void *)) +
+                         program->model_count * sizeof(struct loaded_model *);
+    struct job *job = budget_overdraw(context->scope.store->budget, sizeof *job + array_bytes);
+    if (!job)
+        return NULL;
+    memset(job, 0, offsetof(struct job, task.error));
+    job->context = context;
+    job->options = &program->options;
+    job->sources = memset(job + 1, 0, array_bytes);
+    td_tensor *tensors = (td_tensor *)(job->sources + count);
+    job->inputs = (const void **)(tensors + count);
+    job->key =
+        (plan_key){program_retain(program), tensors, (struct loaded_model **)(job->inputs + count)};
+    list_init(&job->link);
+    list_init(&job->members);
+    return job;
+}
+
+static bool find_tensors(struct job *job, td_error *error) {
+    const struct program *program = job->key.program;
+    size_t i = 0;
+    for (const struct operand *operand = program->operands; operand; operand = operand->next, i++) {
+        if (!source_find(&job->context->scope, &operand->tensor, &job->sources[i],
+                         &job->key.tensors[i], error))
+            return blame(operand->key, error) || program_blame(program, operand->step, error);
+        job->inputs[i] = job->key.tensors[i].data;
+        job->region_slots |= extent_slot(&job->sources[i].shared);
     }
+    return true;
+}
+
+static bool find_models(struct job *job, struct registry *registry,
+                        struct loaded_model *const *models, td_error *error) {
+    const struct program *program = job->key.program;
+    for (size_t step = 0, count = 0; count < program->model_count; step++) {
+        if (program->steps[step].op)
+            continue;
+        struct loaded_model *loaded =
+            models ? models[count] : registry_find(registry, program->steps[step].model, error);
+        if (!loaded)
+            return blame("model", error) || program_blame(program, step, error);
+        job->key.models[count++] = loaded_model_retain(loaded);
+    }
+    return true;
+}
+
+struct job *job_new(struct job_context *context, struct program *program, struct registry *registry,
+                    struct loaded_model *const *models, td_error *error) {
+    struct job *job = job_allocate(context, program);
+    if (!job)
+        td_error_set(error, TD_OVERLOADED, "no memory to plan the request");
+    else if (find_models(job, registry, models, error) && find_tensors(job, error))
+        return job;
+    job_free(job);
     return NULL;
 }
 
-/* A weight that is read only once, as in training, is better packed in the arena. So is one whose
- * form another step or job is still filling. */
-static void keep_form(struct job *job, size_t index) {
-    job_step *step = &job->steps[index];
-    derived_form wanted;
-    struct stored_tensor *entry;
-    if (!pipeline_form(job->line, index, &wanted) || !(entry = stored_source(step, wanted.source)))
-        return;
-    struct packing *kept = packing_find(job->scope->store, entry, wanted.key);
-    if (!kept && entry->read_before) {
-        kept = packing_new(job->scope->store, entry, &wanted);
-        step->fills_form = kept;
+void job_read_message(struct job *job, const struct message *message) {
+    const void **input = job->inputs;
+    for (const struct operand *operand = job->key.program->operands; operand;
+         operand = operand->next, input++) {
+        if (operand->data_from_end > 0)
+            *input = message->bytes + (message->length - operand->data_from_end) +
+                     operand->tensor.location.offset;
     }
-    if (!kept || !(kept->filled || step->fills_form))
-        return;
-    step->form = block_retain(kept);
-    job->keeps_forms = true;
-    pipeline_keep_form(job->line, index, kept->data, kept->filled);
 }
 
-static bool has_own_result(const struct job *job) {
-    return job->delivery == DELIVER_INLINE &&
-           job->steps[job->step_count - 1].store_name.length == 0;
+size_t job_first_result(const struct job *job) {
+    const struct program *program = job->key.program;
+    return program->gives == GIVES_STORED ? program->result_store : program->stores.count;
 }
 
-/* The size of each of a stream's buffers. One that is no longer than a chunk needs only one. */
-static size_t chunk_bytes(const struct job *job, size_t buffer) {
-    size_t total = td_tensor_bytes(&job->result);
-    if (total <= job->scope->chunk_bytes)
-        return buffer == 0 ? total : 0;
-    return MAX(job->scope->chunk_bytes, pipeline_span(job->line, 0, 0).bytes);
+size_t job_result_count(const struct job *job) {
+    const struct program *program = job->key.program;
+    return program_gives_map(program) ? job_plan(job)->output_count - program->stores.count : 1;
 }
 
-job_needs job_arrange(struct job *job, bool keep_forms) {
-    job_needs needs = {.cost = block_capacity(job)};
-    for (size_t i = 0; i < job->step_count; i++) {
-        if (keep_forms)
-            keep_form(job, i);
-        if (job->steps[i].store_name.length > 0) {
-            job->stores = true;
-            pipeline_keep(job->line, i);
-            needs.cost += stored_cost(job->steps[i].store_name, pipeline_result(job->line, i));
-        }
-    }
-    needs.arena_bytes = pipeline_arrange(job->line);
-    task_init(&job->entry.task, job->line, job->ranges, job->scope->threads);
-    if (job->delivery == DELIVER_INLINE)
-        needs.output_bytes = td_tensor_bytes(&job->result);
-    needs.cost += budget_cost(needs.arena_bytes);
-    needs.cost += has_own_result(job) ? budget_cost(needs.output_bytes) : 0;
-    for (size_t i = 0; job->delivery == DELIVER_STREAM && i < STREAM_BUFFERS; i++) {
-        needs.output_bytes += chunk_bytes(job, i);
-        needs.cost += budget_cost(chunk_bytes(job, i));
-    }
-    return needs;
-}
-
-static bool reserve_targets(struct job *job) {
-    for (size_t i = 0; i < job->step_count; i++) {
-        td_text name = job->steps[i].store_name;
-        if (name.length == 0)
-            continue;
-        job->targets[i] = stored_new(job->scope->store, name, pipeline_result(job->line, i));
-        if (!job->targets[i])
-            return false;
-        pipeline_place(job->line, i, job->targets[i]->tensor.data);
-    }
-    return true;
-}
-
-static bool reserve_result(struct job *job, struct budget *budget) {
-    struct stored_tensor *target = job->targets[job->step_count - 1];
-    if (target) {
-        job->result_block = block_retain(target);
-        job->result.data = target->tensor.data;
+static bool check_out_size(const struct job *job, td_error *error) {
+    const td_tensor *result = &job_plan(job)->outputs[job_first_result(job)];
+    size_t room = job->options->out_bytes;
+    if (job->result_bytes <= room)
         return true;
-    }
-    if (job->delivery == DELIVER_INLINE)
-        job->result.data = job->result_block = budget_take(budget, td_tensor_bytes(&job->result));
-    pipeline_place(job->line, job->step_count - 1, job->result.data);
-    return job->result.data;
+    if (program_gives_map(job->key.program))
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "the results have %zu bytes, and there is room for %zu", job->result_bytes,
+                       room);
+    return td_fail(
+        error, TD_INVALID_ARGUMENT, "the result, %s %s, has %zu bytes, and there is room for %zu",
+        td_dtype_name(result->dtype), td_shape_phrase(result).string, job->result_bytes, room);
 }
 
-static bool reserve_chunks(struct job *job, struct budget *budget) {
-    for (size_t i = 0; i < STREAM_BUFFERS; i++) {
-        if (!(job->chunks[i] = budget_take(budget, chunk_bytes(job, i))))
-            return false;
+static bool place_out(struct job *job, td_error *error) {
+    const struct plan *plan = job_plan(job);
+    location out = job->options->out;
+    size_t element_bytes = 1;
+    for (size_t i = job_first_result(job); i < plan->output_count; i++)
+        element_bytes = MAX(element_bytes, td_dtype_size(plan->outputs[i].dtype));
+    const struct region *region;
+    if (!check_out_size(job, error) ||
+        !(region = regions_find(job->context->scope.regions, out.region, error)) ||
+        !region_locate(region, out.offset, element_bytes, (range){0, (int64_t)job->result_bytes},
+                       &job->out, error))
+        return false;
+    job->region_slots |= extent_slot(&job->out);
+    for (size_t i = 0; i < plan->input_count; i++) {
+        const struct extent *read = &job->sources[i].shared;
+        if (read->region && extents_overlap(read, &job->out))
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "%zu bytes at offset %zu overlap the tensor at offset %zu, which the "
+                           "request reads",
+                           job->out.bytes, job->out.offset, read->offset);
     }
     return true;
 }
 
-bool job_reserve(struct job *job, const job_needs *needs) {
-    struct budget *budget = job->scope->store->budget;
-    bool streams = job->delivery == DELIVER_STREAM;
-    if (!budget_make_room(budget, needs->cost - block_capacity(job)) ||
-        !(job->arena = budget_take(budget, needs->arena_bytes)) || !reserve_targets(job) ||
-        !(streams ? reserve_chunks(job, budget) : reserve_result(job, budget)))
-        return false;
-    pipeline_start(job->line, job->arena);
-    return !job_has_more_spans(job) || job_next_span(job, &job->chunks[0]);
+/* A result has less than 2^44 bytes, and there are fewer than 2^18, so the sum cannot overflow. */
+bool job_set_plan(struct job *job, struct cached_plan *cached, td_error *error) {
+    job->cached = cached;
+    const td_tensor *results = &cached->plan->outputs[job_first_result(job)];
+    for (size_t i = 0, count = job_result_count(job); i < count; i++)
+        job->result_bytes =
+            align_up(job->result_bytes, BLOCK_ALIGNMENT) + td_tensor_bytes(&results[i]);
+    return job->options->delivery != DELIVER_OUT || place_out(job, error) || blame("out", error);
 }
 
-bool job_has_more_spans(const struct job *job) {
-    const result_span *span = &job->entry.task.span;
-    return job->delivery == DELIVER_STREAM &&
-           span->offset + span->bytes < td_tensor_bytes(&job->result);
-}
-
-bool job_next_span(struct job *job, void **chunk) {
-    struct task *running = &job->entry.task;
-    result_span next = pipeline_span(job->line, running->span.last, job->scope->chunk_bytes);
-    void *grown = block_grow(*chunk, 0, next.bytes);
-    if (!grown)
-        return false;
-    if (running->span_data)
-        running->phase = pipeline_phase_count(job->line) - 1;
-    running->span = next;
-    running->span_data = *chunk = grown;
-    return true;
+void job_fail_for_memory(struct job *job) {
+    const struct budget *budget = job->context->scope.store->budget;
+    td_error_set(&job->task.error, TD_OVERLOADED,
+                 "the request needs %zu bytes of memory, and %zu are free", job_cost(job),
+                 budget->limit - MIN(budget->limit, budget->used));
+    job->task.failed = true;
+    job->task.failed_phase = NO_PHASE;
 }
 
 bool job_commit(struct job *job, td_error *error) {
-    const struct task *ended = &job->entry.task;
-    if (ended->failed) {
-        *error = ended->error;
-        if (job->numbers_steps)
-            td_error_prefix(error, "step %zu: ", pipeline_phase(job->line, ended->phase).step);
-        return false;
+    const struct program *program = job->key.program;
+    const struct plan *plan = job_plan(job);
+    if (job->task.failed) {
+        *error = job->task.error;
+        return job->task.failed_phase != NO_PHASE &&
+               program_blame(program, plan->phases[job->task.failed_phase].origin, error);
     }
-    for (job_step *step = job->steps; step < job->steps + job->step_count; step++) {
-        if (step->form)
-            step->form->filled = true;
-        for (size_t i = 0; i < step->source_count; i++) {
-            if (step->sources[i].entry)
-                step->sources[i].entry->read_before = true;
-        }
+    for (size_t i = 0; i < plan->packing_count; i++) {
+        if (job->buffers.kept[i].packing)
+            job->buffers.kept[i].packing->filled = true;
     }
-    return !job->stores || store_publish(job->scope->store, job->scope->own_names, job->targets,
-                                         job->step_count, error);
-}
-
-static void release_step(job_step *step) {
-    if (step->form && !step->form->filled)
-        packing_discard(step->form);
-    block_release(step->form);
-    for (size_t i = 0; i < step->source_count; i++)
-        stored_release(step->sources[i].entry);
+    for (size_t i = 0; i < program->operand_count; i++) {
+        if (job->sources[i].stored)
+            job->sources[i].stored->read_before = true;
+    }
+    const struct scope *scope = &job->context->scope;
+    return program->stores.count == 0 ||
+           store_publish(scope->store, scope->own_names, job->buffers.stores, program->stores.count,
+                         error);
 }
 
 void job_free(struct job *job) {
     if (!job)
         return;
-    for (size_t i = 0; i < job->step_count; i++) {
-        release_step(&job->steps[i]);
-        stored_release(job->targets[i]);
-    }
-    for (size_t i = 0; i < STREAM_BUFFERS; i++)
-        block_release(job->chunks[i]);
-    block_release(job->result_block);
-    block_release(job->arena);
+    struct program *program = job->key.program;
+    job_unreserve(job);
+    cached_plan_release(job->cached);
+    for (size_t i = 0; i < program->operand_count; i++)
+        stored_release(job->sources[i].stored);
+    for (size_t i = 0; i < program->model_count; i++)
+        loaded_model_release(job->key.models[i]);
+    program_release(program);
     block_release(job);
 }

@@ -1,96 +1,125 @@
-/* A request that computes: its pipeline, and all the memory that this reads and writes.
+/* A request that computes: its program and plan, bound to all the memory that it reads and writes.
  *
- * A job is built from a decoded call (build.c), then reserved, run as a task, committed if it
- * succeeded, and freed (job.c). Once built, it needs the message only for inline tensors. It knows
- * nothing of sockets. Only its task is ever touched by another thread than the loop's. */
+ * A job is made, given its plan, reserved, run as a task, committed if it succeeded, and freed. It
+ * needs the message only for inline tensors, and knows nothing of sockets. Only its task is ever
+ * touched by another thread than the loop's. */
 #pragma once
 
-#include "server/memory/regions.h"
-#include "server/memory/store.h"
+#include "server/jobs/source.h"
+#include "server/plans/cache.h"
 #include "server/threads/pool.h"
-#include "server/wire/decode.h"
-
-enum { MAX_STEPS = 4096 };
-
-/* What a connection's jobs may see and use. */
-struct scope {
-    struct store *store;
-    struct name_table *own_names;
-    struct region_table *regions;
-    isa instructions;
-    int threads;
-    size_t chunk_bytes; /* what a stream's chunks aim at */
-};
-
-/* Where a tensor that a step is given lies. One of the three is set. */
-typedef struct {
-    td_text elements;            /* in the message */
-    struct stored_tensor *entry; /* retained */
-    struct extent shared;
-} source;
-
-typedef struct {
-    td_text label;      /* its `as`; only while building */
-    td_text store_name; /* until the job is reserved */
-    source sources[MAX_TENSOR_ARGS];
-    size_t source_count;
-    struct packing *form; /* retained */
-    bool fills_form;
-} job_step;
 
 enum { STREAM_BUFFERS = 2 };
 
-struct job {
-    struct pool_entry entry;
-    const struct scope *scope;
-    pipeline *line;
-    job_step *steps;
-    struct stored_tensor **targets; /* for each step, where it is stored, or NULL */
-    struct work_range *ranges;
-    size_t step_count;
-
-    delivery delivery;
-    struct extent out;
-    td_tensor result;   /* once reserved, with data, unless it is streamed */
-    bool numbers_steps; /* in its errors, as a `run` does */
-    bool reads_message, stores, keeps_forms;
-    uint64_t region_slots; /* a bit for each that it uses */
-
-    void *arena;
-    void *result_block;           /* holds an inline result */
-    void *chunks[STREAM_BUFFERS]; /* one is being computed while the other is being sent */
-
-    void *owner; /* the caller's */
+/* A connection's side of its jobs. */
+struct job_context {
+    struct scope scope;
+    int threads;
+    size_t chunk_bytes; /* what a stream's chunks aim at */
+    struct client_queue queue;
+    uint64_t last_turn; /* the scheduler's */
 };
 
-/* Each checks the whole call, and plans it. NULL on failure. */
-struct job *job_of_operator(const struct scope *where, const operator_row *op,
-                            const struct call *asked, td_error *error);
-struct job *job_of_run(const struct scope *where, const struct call *asked, td_error *error);
+/* A stored tensor's packing that a job uses. */
+struct kept_packing {
+    struct packing *packing; /* retained; NULL if the job packs into its own buffer */
+    bool fills;
+};
 
-/* Copies a tensor in any of its forms. `key` names that in a message. */
-struct job *job_of_copy(const struct scope *where, const char *key, const msgpack_object *tensor,
-                        const struct call *asked, td_error *error);
+/* What job_reserve takes. Each array is as long as the plan or the program says. */
+struct job_buffers {
+    void *tables; /* the block that holds the arrays, and small results */
+    void **outputs;
+    struct stored_tensor **stores;
+    packing_buffer *packings;
+    struct kept_packing *kept;
+    char *results; /* the first of those that are not stored or streamed */
+    void *arena, *shared_packing, *stacked_inputs;
+    void *result_block;           /* holds the inline results, unless `tables` does */
+    void *chunks[STREAM_BUFFERS]; /* one is being computed while the other is being sent */
+    size_t charged;               /* for a plan that lies outside the budget */
+};
 
-typedef struct {
-    size_t arena_bytes;
-    size_t output_bytes; /* that will wait to be sent */
-    size_t cost;         /* of all that job_reserve takes */
-} job_needs;
+struct job {
+    struct job_context *context;
+    plan_key key; /* it holds the program and the models */
+    const call_options *options;
+    struct source *sources;
+    const void **inputs;
+    uint64_t region_slots; /* a bit for each that it uses */
 
-/* Lays the job out, after which its task has an estimate. With `keep_forms`, weights use and fill
- * the forms that their stored tensors keep. */
-job_needs job_arrange(struct job *job, bool keep_forms);
+    struct cached_plan *cached;
+    size_t result_bytes; /* of all that are not stored, each at a multiple of 64 */
+    struct extent out;
+    struct job_buffers buffers;
 
-/* Takes all the memory that it needs, and makes its task ready to run. False if there is no
- * room. */
-bool job_reserve(struct job *job, const job_needs *needs);
+    /* The scheduler's. */
+    enum { JOB_IDLE, JOB_QUEUED, JOB_IN_POOL, JOB_MERGED, JOB_FINISHED } state;
+    list link;
+    uint64_t turn, started_ns;
+    bool has_slot, stays_alone;
+    int size_class;
+    struct job *batch;   /* that it is merged into */
+    size_t first_sample; /* there */
+    list members;        /* of a batch */
+
+    void *owner; /* the caller's; NULL for a batch */
+    struct task task;
+};
+
+/* An empty job with room for the program's operands and models. NULL without memory. */
+struct job *job_allocate(struct job_context *context, struct program *program);
+
+/* Finds the program's tensors and models. `models` may be NULL; if not, they are the models. NULL
+ * on failure. */
+struct job *job_new(struct job_context *context, struct program *program, struct registry *registry,
+                    struct loaded_model *const *models, td_error *error);
+
+/* Says where its inline tensors lie. It may be called again until the job runs. */
+void job_read_message(struct job *job, const struct message *message);
+
+/* Takes over a reference to a plan that is ready. Fails if the results do not fit `out`. */
+bool job_set_plan(struct job *job, struct cached_plan *cached, td_error *error);
+
+static inline const struct plan *job_plan(const struct job *job) {
+    return job->cached->plan;
+}
+
+/* The results are the plan's outputs from this one on. */
+size_t job_first_result(const struct job *job);
+size_t job_result_count(const struct job *job);
+
+/* Where the result after one at `offset` lies among the results. */
+static inline size_t next_result_offset(size_t offset, const td_tensor *result) {
+    return (offset + td_tensor_bytes(result) + BLOCK_ALIGNMENT - 1) & -(size_t)BLOCK_ALIGNMENT;
+}
+
+/* The bytes that will wait to be sent. */
+size_t job_output_bytes(const struct job *job);
+
+/* What it takes of the budget in all, at least. */
+size_t job_cost(const struct job *job);
+
+/* Takes all the memory that it needs, and makes its task ready to run. False if there is no room:
+ * then it holds none of it. */
+bool job_reserve(struct job *job);
+
+/* The same for its results and stores alone, for a job that a batch computes. */
+bool job_reserve_results(struct job *job);
+
+/* Counts a reserved job's plan in the budget, if it lies outside. False if there is no room. */
+bool job_pay_for_plan(struct job *job);
+
+void job_unreserve(struct job *job);
 
 /* Moves a stream's task on to its next span, to be computed in a chunk buffer that is not shared.
  * False if that has to grow, and there is no room. */
 bool job_next_span(struct job *job, void **chunk);
 
 bool job_has_more_spans(const struct job *job);
+
+/* Ends it as if its task had failed with `overloaded`, for lack of room to reserve it. */
+void job_fail_for_memory(struct job *job);
 
 /* After its task has ended and was not stopped from outside: fails if that did, or stores. */
 bool job_commit(struct job *job, td_error *error);

@@ -1,7 +1,6 @@
 #include "server/memory/budget.h"
 
-#include "kernels/pipeline.h"
-#include "server/base/units.h"
+#include "server/memory/pages.h"
 
 #include <assert.h>
 #include <malloc.h>
@@ -11,26 +10,25 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
-#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
-#endif
-
 #define MAPPED_BYTES (128 * KIB) /* from here up, a block is a mapping of its own */
-#define HUGE_PAGE_BYTES (2 * MIB)
 #define TRIM_BYTES (4 * MIB)
 #define BEYOND_ANY_LIMIT ((size_t)1 << 51)
 
 enum { CANDIDATES = 8 };
 
 struct header {
-    alignas(PIPELINE_ALIGNMENT) struct budget *owner;
+    alignas(BLOCK_ALIGNMENT) struct budget *owner;
     size_t size; /* with this header */
     size_t holders;
     list link;      /* in a bin, while cached */
     unsigned sweep; /* how many there had been when it was cached */
+};
+
+/* Another thread's charge, which waits for the loop thread to make room. */
+struct claim {
+    list link;
+    size_t bytes;
+    bool granted;
 };
 
 static struct header *header_of(const void *block) {
@@ -49,27 +47,14 @@ size_t budget_cost(size_t bytes) {
     return size < MAPPED_BYTES ? size : align_up(size, (size_t)getpagesize());
 }
 
-/* Only aligned stretches get huge pages, so this maps more than it needs and cuts off both ends. */
-static struct header *map(size_t size) {
-    size_t spare = size < HUGE_PAGE_BYTES ? 0 : HUGE_PAGE_BYTES;
-    char *start =
-        mmap(NULL, size + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
-        return NULL;
-    if (spare) {
-        size_t skipped = -(uintptr_t)start % HUGE_PAGE_BYTES;
-        if (skipped)
-            munmap(start, skipped);
-        start += skipped;
-        munmap(start + size, spare - skipped);
-        madvise(start, size, MADV_HUGEPAGE);
-    }
-    return (struct header *)start;
+/* Only the loop thread writes this count, which spares it a locked instruction. */
+static void set_cached(struct budget *budget, size_t bytes) {
+    atomic_store_explicit(&budget->cached, bytes, memory_order_relaxed);
 }
 
 static void uncache(struct budget *budget, struct header *header) {
     list_remove(&header->link);
-    budget->cached -= header->size;
+    set_cached(budget, budget->cached - header->size);
     ASAN_UNPOISON_MEMORY_REGION(header + 1, header->size - sizeof *header);
 }
 
@@ -105,7 +90,11 @@ static void shrink_cache(struct budget *budget, size_t size) {
 }
 
 void budget_init(struct budget *budget, size_t maximum) {
-    *budget = (struct budget){.limit = maximum - MIN(maximum / 128, MIB)};
+    *budget = (struct budget){.limit = maximum - MIN(maximum / 128, MIB),
+                              .loop_thread = pthread_self(),
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .answered = PTHREAD_COND_INITIALIZER};
+    list_init(&budget->claims);
     for (size_t i = 0; i < BUDGET_BINS; i++)
         list_init(&budget->bins[i]);
 }
@@ -167,12 +156,74 @@ void *budget_overdraw(struct budget *budget, size_t bytes) {
         return block;
     shrink_cache(budget, size);
     struct header *header =
-        size < MAPPED_BYTES ? aligned_alloc(alignof(struct header), size) : map(size);
+        size < MAPPED_BYTES ? aligned_alloc(alignof(struct header), size) : pages_map(size);
     return header ? hand_out(budget, header, size) : NULL;
 }
 
 void *budget_take(struct budget *budget, size_t bytes) {
     return budget_make_room(budget, budget_cost(bytes)) ? budget_overdraw(budget, bytes) : NULL;
+}
+
+static bool charge_on_loop(struct budget *budget, size_t bytes) {
+    if (!budget_make_room(budget, bytes))
+        return false;
+    shrink_cache(budget, bytes);
+    budget->used += bytes;
+    return true;
+}
+
+static bool charge_if_free(struct budget *budget, size_t bytes) {
+    size_t used = budget->used;
+    while (bytes <= budget->limit && used + budget->cached <= budget->limit - bytes) {
+        if (atomic_compare_exchange_weak(&budget->used, &used, used + bytes))
+            return true;
+    }
+    return false;
+}
+
+bool budget_charge(struct budget *budget, size_t bytes) {
+    if (charge_if_free(budget, bytes))
+        return true;
+    if (pthread_equal(pthread_self(), budget->loop_thread))
+        return charge_on_loop(budget, bytes);
+    struct claim claim = {.bytes = bytes};
+    list_init(&claim.link);
+    pthread_mutex_lock(&budget->lock);
+    if (!budget->closed) {
+        list_append(&budget->claims, &claim.link);
+        budget->any_claims = true;
+        if (budget->wake_loop)
+            budget->wake_loop(budget->wake_context);
+    }
+    while (!list_is_empty(&claim.link))
+        pthread_cond_wait(&budget->answered, &budget->lock);
+    pthread_mutex_unlock(&budget->lock);
+    return claim.granted;
+}
+
+void budget_refund(struct budget *budget, size_t bytes) {
+    budget->used -= bytes;
+}
+
+void budget_answer_claims(struct budget *budget) {
+    if (!budget->any_claims)
+        return;
+    pthread_mutex_lock(&budget->lock);
+    LIST_EACH (link, &budget->claims) {
+        struct claim *claim = CONTAINER_OF(link, struct claim, link);
+        claim->granted = charge_on_loop(budget, claim->bytes);
+        list_remove(link);
+    }
+    budget->any_claims = false;
+    pthread_cond_broadcast(&budget->answered);
+    pthread_mutex_unlock(&budget->lock);
+}
+
+void budget_close(struct budget *budget) {
+    pthread_mutex_lock(&budget->lock);
+    budget->closed = true;
+    pthread_mutex_unlock(&budget->lock);
+    budget_answer_claims(budget);
 }
 
 void *block_retain(void *block) {
@@ -186,7 +237,7 @@ void block_release(void *block) {
     struct header *header = header_of(block);
     struct budget *budget = header->owner;
     budget->used -= header->size;
-    budget->cached += header->size;
+    set_cached(budget, budget->cached + header->size);
     header->sweep = budget->sweeps;
     list_append(bin_of(budget, header->size), &header->link);
     ASAN_POISON_MEMORY_REGION(block, header->size - sizeof *header);

@@ -1,22 +1,37 @@
 /* The memory whose amount clients decide, as counted blocks under one limit.
  *
- * A block is a pointer to its bytes, aligned for a pipeline, and not zeroed. Page faults on a fresh
- * buffer cost more than most kernels do, so a block that is released waits in a cache, within the
- * same limit, for the next request of its size. For the loop thread only. */
+ * A block is a pointer to its bytes, aligned to BLOCK_ALIGNMENT, and not zeroed. Page faults on a
+ * fresh buffer cost more than most kernels do, so a block that is released waits in a cache, within
+ * the same limit, for the next request of its size. For the loop thread only, but for budget_charge
+ * and budget_refund. */
 #pragma once
 
+#include "graph/arena.h"
 #include "server/base/list.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
 
 enum { BUDGET_BINS = 64 * 8 };
 
 struct budget {
-    size_t limit;  /* for budget_take: a little under the maximum, which leaves room to overdraw */
-    size_t used;   /* by blocks that someone holds */
-    size_t cached; /* by blocks that wait to be reused */
+    size_t limit; /* for budget_take: a little under the maximum, which leaves room to overdraw */
+    atomic_size_t used;   /* by blocks that someone holds, and by charges */
+    atomic_size_t cached; /* by blocks that wait to be reused */
 
     /* Releases something that can be made again, or returns false. May be NULL. */
     bool (*reclaim)(void *context);
     void *reclaim_context;
+
+    /* Only the loop thread can make room, so other threads ask it to, and wait for its answer. */
+    pthread_t loop_thread;
+    void (*wake_loop)(void *context); /* may be NULL */
+    void *wake_context;
+    pthread_mutex_t lock;
+    pthread_cond_t answered;
+    list claims;
+    atomic_bool any_claims;
+    bool closed;
 
     unsigned sweeps;
     size_t untrimmed; /* given back to malloc since it last gave pages back to the system */
@@ -46,6 +61,17 @@ void *budget_take(struct budget *budget, size_t bytes);
 /* Counts the block but ignores the limit: for what is small or brief, and must work when memory is
  * full. The caller bounds it. NULL only if the system has no memory. */
 void *budget_overdraw(struct budget *budget, size_t bytes);
+
+/* Counts memory that the caller gets elsewhere. False if it does not fit. Any thread may call this;
+ * when room has to be made, one that is not the loop's waits for budget_answer_claims. */
+bool budget_charge(struct budget *budget, size_t bytes);
+void budget_refund(struct budget *budget, size_t bytes);
+
+/* For each turn of the loop. */
+void budget_answer_claims(struct budget *budget);
+
+/* For when the loop stops turning: other threads no longer wait for it. */
+void budget_close(struct budget *budget);
 
 void *block_retain(void *block);
 

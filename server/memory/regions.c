@@ -120,20 +120,22 @@ void regions_clear(struct region_table *regions) {
     }
 }
 
-void *extent_fit(struct extent *place, const td_tensor *tensor, td_error *error) {
-    size_t size = place->region->size, element = td_dtype_size(tensor->dtype);
-    place->bytes = td_tensor_bytes(tensor);
-    if (place->offset % element != 0)
-        td_error_set(error, TD_INVALID_ARGUMENT,
-                     "expected an offset that is a multiple of %zu, got %zu", element,
-                     place->offset);
-    else if (place->offset > size || place->bytes > size - place->offset)
-        td_error_set(error, TD_INVALID_ARGUMENT,
-                     "%zu bytes at offset %zu do not fit in region %" PRIu64 ", which has %zu",
-                     place->bytes, place->offset, place->region->number, size);
-    else
-        return place->region->data + place->offset;
-    return NULL;
+bool region_locate(const struct region *region, size_t offset, size_t element_bytes, range reach,
+                   struct extent *extent, td_error *error) {
+    size_t before = (size_t)-reach.first;
+    if (offset % element_bytes != 0)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "expected an offset that is a multiple of %zu, got %zu", element_bytes,
+                       offset);
+    if (before > offset)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "the strides reach %zu bytes back from offset %zu, out of region %" PRIu64,
+                       before, offset, region->number);
+    *extent = (struct extent){region, offset - before, (size_t)length_of(reach)};
+    return (extent->offset <= region->size && extent->bytes <= region->size - extent->offset) ||
+           td_fail(error, TD_INVALID_ARGUMENT,
+                   "%zu bytes at offset %zu do not fit in region %" PRIu64 ", which has %zu",
+                   extent->bytes, extent->offset, region->number, region->size);
 }
 
 bool extents_overlap(const struct extent *a, const struct extent *b) {

@@ -3,6 +3,7 @@
  * For the loop thread only. A region stays mapped, and in its slot, until it is detached. */
 #pragma once
 
+#include "kernels/counts.h"
 #include "proto/error.h"
 
 #include <sys/types.h>
@@ -61,7 +62,9 @@ struct extent {
     size_t offset, bytes;
 };
 
-/* Checks that a tensor may lie at the extent's offset, sets its `bytes`, and returns its start. */
-void *extent_fit(struct extent *place, const td_tensor *tensor, td_error *error);
+/* Checks that a tensor may have its first element at `offset`, and gives the bytes that it covers.
+ * `reach` is from its lowest byte to its highest, counted from that element. */
+bool region_locate(const struct region *region, size_t offset, size_t element_bytes, range reach,
+                   struct extent *extent, td_error *error);
 
 bool extents_overlap(const struct extent *a, const struct extent *b);

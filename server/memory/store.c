@@ -13,12 +13,11 @@ int compare_texts(const void *left, const void *right) {
 }
 _Static_assert(offsetof(struct stored_tensor, name) == 0, "a name alone serves as a key");
 
-static struct name_table *space_of(struct store *store, struct name_table *own, td_text name) {
+static struct name_table *table_of(struct store *store, struct name_table *own, td_text name) {
     return td_name_is_public(name) ? &store->public_names : own;
 }
 
-static bool reclaim_packing(void *context) {
-    struct store *store = context;
+bool store_reclaim(struct store *store) {
     LIST_EACH (link, &store->packings) {
         struct packing *packing = CONTAINER_OF(link, struct packing, store_link);
         if (!block_is_shared(packing)) {
@@ -32,8 +31,6 @@ static bool reclaim_packing(void *context) {
 void store_init(struct store *store, struct budget *budget) {
     *store = (struct store){.budget = budget};
     list_init(&store->packings);
-    budget->reclaim = reclaim_packing;
-    budget->reclaim_context = store;
 }
 
 void store_destroy(struct store *store) {
@@ -41,8 +38,7 @@ void store_destroy(struct store *store) {
 }
 
 static size_t data_offset(td_text name) {
-    return align_up(sizeof(struct stored_tensor) + name.length + TREE_NODE_BYTES,
-                    PIPELINE_ALIGNMENT);
+    return align_up(sizeof(struct stored_tensor) + name.length + TREE_NODE_BYTES, BLOCK_ALIGNMENT);
 }
 
 size_t stored_cost(td_text name, const td_tensor *head) {
@@ -77,7 +73,7 @@ void stored_release(struct stored_tensor *stored) {
 
 struct stored_tensor *store_find(struct store *store, struct name_table *own, td_text name,
                                  td_error *error) {
-    struct stored_tensor **slot = tfind(&name, &space_of(store, own, name)->root, compare_texts);
+    struct stored_tensor **slot = tfind(&name, &table_of(store, own, name)->root, compare_texts);
     if (!slot)
         td_error_set(error, TD_NOT_FOUND, "no tensor has the name %s", td_quote(name).string);
     return slot ? *slot : NULL;
@@ -98,7 +94,7 @@ static void remove_name(struct store *store, struct name_table *names,
 bool store_drop(struct store *store, struct name_table *own, td_text name, td_error *error) {
     struct stored_tensor *stored = store_find(store, own, name, error);
     if (stored)
-        remove_name(store, space_of(store, own, name), stored);
+        remove_name(store, table_of(store, own, name), stored);
     return stored;
 }
 
@@ -113,7 +109,7 @@ static void withdraw(struct store *store, struct name_table *own,
     for (size_t i = 0; i < count; i++) {
         if (!entries[i])
             continue;
-        void **root = &space_of(store, own, entries[i]->name)->root;
+        void **root = &table_of(store, own, entries[i]->name)->root;
         struct stored_tensor **slot = tfind(entries[i], root, compare_texts);
         if (slot && *slot == entries[i])
             tdelete(entries[i], root, compare_texts);
@@ -134,14 +130,14 @@ bool store_publish(struct store *store, struct name_table *own,
                    struct stored_tensor *const *entries, size_t count, td_error *error) {
     for (size_t i = 0; i < count; i++) {
         if (entries[i] &&
-            !tsearch(entries[i], &space_of(store, own, entries[i]->name)->root, compare_texts)) {
+            !tsearch(entries[i], &table_of(store, own, entries[i]->name)->root, compare_texts)) {
             withdraw(store, own, entries, i);
             return td_fail(error, TD_OVERLOADED, "no memory for another name");
         }
     }
     for (size_t i = 0; i < count; i++) {
         if (entries[i])
-            take_name(store, space_of(store, own, entries[i]->name), entries[i]);
+            take_name(store, table_of(store, own, entries[i]->name), entries[i]);
     }
     return true;
 }
@@ -173,15 +169,15 @@ struct packing *packing_find(struct store *store, struct stored_tensor *stored, 
     return NULL;
 }
 
-struct packing *packing_new(struct store *store, struct stored_tensor *stored,
-                            const derived_form *wanted) {
-    size_t offset = align_up(sizeof(struct packing), PIPELINE_ALIGNMENT);
-    if (!budget_has_room(store->budget, budget_cost(wanted->bytes) + store->budget->limit / 4))
+struct packing *packing_new(struct store *store, struct stored_tensor *stored, uint64_t key,
+                            size_t bytes) {
+    size_t offset = align_up(sizeof(struct packing), BLOCK_ALIGNMENT);
+    if (!budget_has_room(store->budget, budget_cost(bytes) + store->budget->limit / 4))
         return NULL;
-    struct packing *packing = budget_take(store->budget, offset + wanted->bytes);
+    struct packing *packing = budget_take(store->budget, offset + bytes);
     if (!packing)
         return NULL;
-    *packing = (struct packing){.key = wanted->key, .data = (char *)packing + offset};
+    *packing = (struct packing){.key = key, .data = (char *)packing + offset};
     list_init(&packing->tensor_link);
     list_init(&packing->store_link);
     list_append(&stored->packings, &packing->tensor_link);

@@ -1,10 +1,10 @@
-/* Stored tensors, their names, and the forms that kernels derive from them.
+/* Stored tensors, their names, and their packings, such as packed weights.
  *
  * A stored tensor is immutable and counted: its name holds it, and so does each job that reads it.
  * For the loop thread only. */
 #pragma once
 
-#include "kernels/pipeline.h"
+#include "proto/tensor.h"
 #include "server/memory/budget.h"
 
 enum { MAX_NAME_BYTES = 255 };
@@ -27,11 +27,11 @@ struct stored_tensor {
     td_text name;
     td_tensor tensor;
     size_t holders;
-    bool read_before; /* by a job that has ended, so its forms are likely to be wanted again */
+    bool read_before; /* by a job that has ended, so its packings are likely to be wanted again */
     list packings;
 };
 
-/* It is a block too. The budget reclaims one that no job has retained. */
+/* It is a block too. A job retains those that it uses. */
 struct packing {
     uint64_t key;
     void *data;
@@ -73,8 +73,11 @@ void names_each(const struct name_table *names, void (*visit)(const struct store
 /* NULL if it has none with that key. */
 struct packing *packing_find(struct store *store, struct stored_tensor *stored, uint64_t key);
 
-/* An unfilled form. NULL if it would leave less than a quarter of the budget free. */
-struct packing *packing_new(struct store *store, struct stored_tensor *stored,
-                            const derived_form *wanted);
+/* An unfilled packing. NULL if it would leave less than a quarter of the budget free. */
+struct packing *packing_new(struct store *store, struct stored_tensor *stored, uint64_t key,
+                            size_t bytes);
 
 void packing_discard(struct packing *packing);
+
+/* Discards the least recently used packing that no job holds. False if there is none. */
+bool store_reclaim(struct store *store);

@@ -4,6 +4,7 @@
 #include "server/requests/methods.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void write_heading(FILE *text, const char *name, const char *type, const char *help) {
     fprintf(text, "# HELP tensord_%s %s\n# TYPE tensord_%s %s\n", name, help, name, type);
@@ -30,6 +31,7 @@ static void write_figures(FILE *text, const struct service *service) {
         {"stored_bytes", "gauge", "Elements of stored tensors.", service->store.stored_bytes},
         {"regions", "gauge", "Attached regions of shared memory.", service->regions.count},
         {"region_bytes", "gauge", "The size of those regions.", service->regions.bytes},
+        {"models", "gauge", "Loaded models.", service->registry.count},
         {"threads", "gauge", "Threads that compute.", (uint64_t)settings->threads},
         {"draining", "gauge", "1 while the daemon shuts down.", service->draining},
     };
@@ -43,14 +45,18 @@ static void write_figures(FILE *text, const struct service *service) {
  * from. */
 static void write_methods(FILE *text, const struct method_counters *methods) {
     write_heading(text, "requests_total", "counter", "Requests received.");
-    for (method_id id = 0; id < method_count(); id++)
-        fprintf(text, "tensord_requests_total{method=\"%s\"} %" PRIu64 "\n", method_name(id),
-                methods[id].requests);
+    for (method_id id = 0; id < method_count(); id++) {
+        if (method_is_public(id))
+            fprintf(text, "tensord_requests_total{method=\"%s\"} %" PRIu64 "\n", method_name(id),
+                    methods[id].requests);
+    }
     write_heading(text, "errors_total", "counter", "Requests that ended in an error.");
     for (method_id id = 0; id < method_count(); id++) {
-        for (td_code code = TD_OK + 1; methods[id].requests > 0 && code < TD_PROTOCOL; code++)
-            fprintf(text, "tensord_errors_total{method=\"%s\",code=\"%s\"} %" PRIu64 "\n",
-                    method_name(id), td_code_name(code), methods[id].errors[code]);
+        for (td_code code = TD_OK; methods[id].requests > 0 && (int)code < TD_CODE_END; code++) {
+            if (td_code_is_sent(code) && code != TD_PROTOCOL)
+                fprintf(text, "tensord_errors_total{method=\"%s\",code=\"%s\"} %" PRIu64 "\n",
+                        method_name(id), td_code_name(code), methods[id].errors[code]);
+        }
     }
 }
 
@@ -61,19 +67,88 @@ static void write_fatal_counts(FILE *text, const struct counters *counters) {
                 td_code_name(code), counters->fatal[code]);
 }
 
-static void write_histogram(FILE *text, const char *name, const char *help,
-                            const struct histogram *times) {
-    write_heading(text, name, "histogram", help);
+/* What a histogram's samples are of. */
+typedef struct {
+    const char *name, *help;
+    const uint64_t *bounds;
+    double unit;
+} histogram_metric;
+
+/* `label` is one, such as model="x", or empty. */
+static void write_histogram(FILE *text, const histogram_metric *metric, const char *label,
+                            const struct histogram *histogram) {
+    const char *comma = *label ? "," : "", *open = *label ? "{" : "", *close = *label ? "}" : "";
     uint64_t count = 0;
-    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
-        count += times->counts[i];
-        fprintf(text, "tensord_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name,
-                (double)histogram_bounds_ns[i] / SECOND, count);
+    for (size_t i = 0; i <= HISTOGRAM_BOUNDS; i++) {
+        char bound[32] = "+Inf";
+        if (i < HISTOGRAM_BOUNDS)
+            snprintf(bound, sizeof bound, "%g", (double)metric->bounds[i] / metric->unit);
+        count += histogram->counts[i];
+        fprintf(text, "tensord_%s_bucket{%s%sle=\"%s\"} %" PRIu64 "\n", metric->name, label, comma,
+                bound, count);
     }
-    count += times->counts[HISTOGRAM_BOUNDS];
-    fprintf(text, "tensord_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
-    fprintf(text, "tensord_%s_sum %.9f\n", name, times->sum_ns / SECOND);
-    fprintf(text, "tensord_%s_count %" PRIu64 "\n", name, count);
+    fprintf(text, "tensord_%s_sum%s%s%s %.9f\n", metric->name, open, label, close,
+            histogram->sum / metric->unit);
+    fprintf(text, "tensord_%s_count%s%s%s %" PRIu64 "\n", metric->name, open, label, close, count);
+}
+
+static void write_times(FILE *text, const char *name, const char *help,
+                        const struct histogram *times) {
+    write_heading(text, name, "histogram", help);
+    write_histogram(text, &(histogram_metric){name, help, time_bounds_ns, SECOND}, "", times);
+}
+
+typedef struct {
+    char string[sizeof "model=\"\"" + 2 * (size_t)MAX_NAME_BYTES];
+} model_label;
+
+/* These three are all that the text format escapes. */
+static model_label label_of(const struct model_counters *counters) {
+    model_label label = {"model=\""};
+    char *end = strchr(label.string, '\0');
+    for (const char *next = counters->name; *next; next++) {
+        if (strchr("\\\"\n", *next))
+            *end++ = '\\';
+        *end++ = (char)(*next == '\n' ? 'n' : *next);
+    }
+    *end = '"';
+    return label;
+}
+
+/* One field of each model's counters: a histogram if the metric has bounds, or else a count. */
+static void write_model_metric(FILE *text, const struct registry *registry,
+                               const histogram_metric *metric, size_t offset) {
+    write_heading(text, metric->name, metric->bounds ? "histogram" : "counter", metric->help);
+    LIST_EACH (link, &registry->counters) {
+        const struct model_counters *counters = CONTAINER_OF(link, struct model_counters, link);
+        const void *field = (const char *)counters + offset;
+        if (metric->bounds)
+            write_histogram(text, metric, label_of(counters).string, field);
+        else
+            fprintf(text, "tensord_%s{%s} %" PRIu64 "\n", metric->name, label_of(counters).string,
+                    *(const uint64_t *)field);
+    }
+}
+
+static void write_models(FILE *text, const struct registry *registry) {
+    static const struct {
+        histogram_metric metric;
+        size_t offset;
+    } rows[] = {
+        {{"model_requests_total", "Requests for a model."},
+         offsetof(struct model_counters, requests)},
+        {{"model_errors_total", "Those that ended in an error."},
+         offsetof(struct model_counters, errors)},
+        {{"model_batch_size", "Samples in an execution.", size_bounds, 1},
+         offsetof(struct model_counters, batch_sizes)},
+        {{"model_queue_seconds", "From an inference's arrival to its start.", time_bounds_ns,
+          SECOND},
+         offsetof(struct model_counters, timings.queue)},
+        {{"model_compute_seconds", "From an inference's start to its end.", time_bounds_ns, SECOND},
+         offsetof(struct model_counters, timings.compute)},
+    };
+    for (size_t i = 0; i < LENGTH_OF(rows); i++)
+        write_model_metric(text, registry, &rows[i].metric, rows[i].offset);
 }
 
 void metrics_write(FILE *text, const struct service *service) {
@@ -83,8 +158,9 @@ void metrics_write(FILE *text, const struct service *service) {
     write_figures(text, service);
     write_methods(text, service->counters.methods);
     write_fatal_counts(text, &service->counters);
-    write_histogram(text, "queue_seconds", "From a computation's arrival to its start.",
-                    &service->counters.queue);
-    write_histogram(text, "compute_seconds", "From a computation's start to its last byte.",
-                    &service->counters.compute);
+    write_times(text, "queue_seconds", "From a computation's arrival to its start.",
+                &service->counters.timings.queue);
+    write_times(text, "compute_seconds", "From a computation's start to its last byte.",
+                &service->counters.timings.compute);
+    write_models(text, &service->registry);
 }

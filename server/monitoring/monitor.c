@@ -18,7 +18,7 @@ static unsigned write_page(FILE *text, const struct service *service, const char
         metrics_write(text, service);
         return status;
     } else if (strcmp(path, "/readyz") == 0) {
-        status = service->draining ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
+        status = service->draining || !service->ready ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
     } else if (strcmp(path, "/healthz") != 0) {
         status = MHD_HTTP_NOT_FOUND;
     }

@@ -3,25 +3,17 @@
 #include "server/base/units.h"
 #include "server/requests/session.h"
 
+#include <math.h>
+
 typedef struct {
     const char *key;
     uint64_t number;
 } figure;
 
-static void write_figure(msgpack_packer *packer, figure entry) {
-    td_write_string(packer, entry.key);
-    msgpack_pack_uint64(packer, entry.number);
-}
-
 static void write_figures(msgpack_packer *packer, const figure *entries, size_t count) {
     msgpack_pack_map(packer, count);
     for (size_t i = 0; i < count; i++)
-        write_figure(packer, entries[i]);
-}
-
-static void write_string_entry(msgpack_packer *packer, const char *key, const char *string) {
-    td_write_string(packer, key);
-    td_write_string(packer, string);
+        write_count_entry(packer, entries[i].key, entries[i].number);
 }
 
 static void write_flag(msgpack_packer *packer, bool flag) {
@@ -41,15 +33,15 @@ void describe_daemon(msgpack_packer *packer, const struct service *service) {
         {"stall_timeout_ms", settings->stall_timeout_ns / MILLISECOND},
     };
     msgpack_pack_map(packer, 5);
-    write_string_entry(packer, "version", TENSORD_VERSION);
-    write_figure(packer, (figure){"protocol", TD_PROTOCOL_VERSION});
-    write_figure(packer, (figure){"threads", (uint64_t)settings->threads});
-    write_string_entry(packer, "isa", isa_name(settings->instructions));
+    write_text_entry(packer, "version", TENSORD_VERSION);
+    write_count_entry(packer, "protocol", TD_PROTOCOL_VERSION);
+    write_count_entry(packer, "threads", (uint64_t)settings->threads);
+    write_text_entry(packer, "isa", isa_name(settings->instructions));
     td_write_string(packer, "limits");
     write_figures(packer, limits, LENGTH_OF(limits));
 }
 
-void describe_load(msgpack_packer *packer, const struct service *service) {
+void describe_stats(msgpack_packer *packer, const struct service *service) {
     const struct counters *counters = &service->counters;
     const figure figures[] = {
         {"connections", counters->connections},
@@ -63,6 +55,9 @@ void describe_load(msgpack_packer *packer, const struct service *service) {
         {"region_bytes", service->regions.bytes},
         {"received_bytes", counters->received_bytes},
         {"sent_bytes", counters->sent_bytes},
+        {"models", service->registry.count},
+        {"inferences", service->scheduler.inferences},
+        {"batches", service->scheduler.batches},
     };
     write_figures(packer, figures, LENGTH_OF(figures));
 }
@@ -70,8 +65,11 @@ void describe_load(msgpack_packer *packer, const struct service *service) {
 static void write_default(msgpack_packer *packer, const arg_spec *spec) {
     attribute fallback =
         spec->presence == ARG_DEFAULTED ? arg_default(spec) : (attribute){.kind = ATTRIBUTE_OTHER};
-    if (fallback.kind == ATTRIBUTE_NUMBER)
+    bool is_number = fallback.kind == ATTRIBUTE_NUMBER;
+    if (is_number && fallback.number == trunc(fallback.number) && fabs(fallback.number) < 0x1p63)
         msgpack_pack_int64(packer, (int64_t)fallback.number);
+    else if (is_number)
+        msgpack_pack_double(packer, fallback.number);
     else if (fallback.kind == ATTRIBUTE_BOOL)
         write_flag(packer, fallback.flag);
     else if (fallback.kind == ATTRIBUTE_TEXT)
@@ -80,53 +78,158 @@ static void write_default(msgpack_packer *packer, const arg_spec *spec) {
         msgpack_pack_nil(packer);
 }
 
-static void write_choices(msgpack_packer *packer, const char *const *choices) {
+/* `texts` ends with NULL. */
+static void write_texts_entry(msgpack_packer *packer, const char *key, const char *const *texts) {
     size_t count = 0;
-    while (choices[count])
+    while (texts[count])
         count++;
-    td_write_string(packer, "choices");
+    td_write_string(packer, key);
     msgpack_pack_array(packer, count);
     for (size_t i = 0; i < count; i++)
-        td_write_string(packer, choices[i]);
+        td_write_string(packer, texts[i]);
 }
 
-static void describe_argument(msgpack_packer *packer, const arg_spec *spec) {
-    msgpack_pack_map(packer, spec->choices ? 6 : 5);
-    write_string_entry(packer, "name", spec->name);
-    write_string_entry(packer, "type", arg_type_name(spec->type));
+/* A list of tensors stands in place of an operator's single ones. Those are still required in a
+ * call without it, and the released tensorctl puts a previous result only in a required one. */
+static bool is_required(const schema *known, const arg_spec *spec) {
+    bool has_list = false;
+    for (size_t i = 0; i < known->count; i++)
+        has_list |= known->args[i].type == ARG_TENSORS && !known->args[i].internal;
+    return spec->presence == ARG_REQUIRED || (has_list && spec->type == ARG_TENSOR);
+}
+
+static void describe_argument(msgpack_packer *packer, const schema *known, const arg_spec *spec) {
+    msgpack_pack_map(packer, (spec->choices ? 6U : 5U) + spec->broadcasts);
+    write_text_entry(packer, "name", spec->name);
+    write_text_entry(packer, "type", arg_type_name(spec->type));
     td_write_string(packer, "required");
-    write_flag(packer, spec->presence == ARG_REQUIRED);
+    write_flag(packer, is_required(known, spec));
     td_write_string(packer, "default");
     write_default(packer, spec);
-    write_string_entry(packer, "summary", spec->summary);
+    write_text_entry(packer, "summary", spec->summary);
     if (spec->choices)
-        write_choices(packer, spec->choices);
-}
-
-void describe_operators(msgpack_packer *packer) {
-    msgpack_pack_map(packer, operator_count);
-    for (const operator_row *op = operator_table; op < operator_table + operator_count; op++) {
-        const schema *known = operator_schema(op);
-        td_write_string(packer, op->name);
-        msgpack_pack_map(packer, 2);
-        write_string_entry(packer, "summary", known->summary);
-        td_write_string(packer, "args");
-        msgpack_pack_array(packer, known->count);
-        for (size_t i = 0; i < known->count; i++)
-            describe_argument(packer, &known->args[i]);
+        write_texts_entry(packer, "choices", spec->choices);
+    if (spec->broadcasts) {
+        td_write_string(packer, "broadcasts");
+        write_flag(packer, true);
     }
 }
 
-static void describe_stored(const struct stored_tensor *entry, void *packer) {
-    td_write_text(packer, entry->name);
-    td_write_tensor_head(packer, &entry->tensor, 0);
+static void describe_operator(msgpack_packer *packer, const schema *known) {
+    size_t count = 0;
+    for (size_t i = 0; i < known->count; i++)
+        count += !known->args[i].internal;
+    msgpack_pack_map(packer, known->results ? 3 : 2);
+    write_text_entry(packer, "summary", known->summary);
+    td_write_string(packer, "args");
+    msgpack_pack_array(packer, count);
+    for (size_t i = 0; i < known->count; i++) {
+        if (!known->args[i].internal)
+            describe_argument(packer, known, &known->args[i]);
+    }
+    if (known->results)
+        write_texts_entry(packer, "results", known->results);
+}
+
+void describe_operators(msgpack_packer *packer) {
+    size_t count = 0;
+    for (size_t i = 0; i < operator_count; i++)
+        count += operator_is_public(&operator_table[i]);
+    msgpack_pack_map(packer, count);
+    for (const operator_row *op = operator_table; op < operator_table + operator_count; op++) {
+        if (!operator_is_public(op))
+            continue;
+        td_write_string(packer, op->name);
+        describe_operator(packer, operator_schema(op));
+    }
+}
+
+/* Without a packer, it only counts. */
+typedef struct {
+    msgpack_packer *packer;
+    bool all;
+    size_t count;
+} name_lister;
+
+/* The released Python client fails on a dtype that came after int64. */
+static void list_stored(const struct stored_tensor *stored, void *context) {
+    name_lister *lister = context;
+    if (!lister->all && stored->tensor.dtype > TD_INT64)
+        return;
+    lister->count++;
+    if (lister->packer) {
+        td_write_text(lister->packer, stored->name);
+        td_write_tensor_head(lister->packer, &stored->tensor, 0);
+    }
 }
 
 void describe_names(msgpack_packer *packer, const struct name_table *own,
-                    const struct name_table *public_names) {
-    msgpack_pack_map(packer, own->count + public_names->count);
-    names_each(own, describe_stored, packer);
-    names_each(public_names, describe_stored, packer);
+                    const struct name_table *public_names, bool all) {
+    name_lister lister = {.all = all, .count = all ? own->count + public_names->count : 0};
+    if (!all) {
+        names_each(own, list_stored, &lister);
+        names_each(public_names, list_stored, &lister);
+    }
+    msgpack_pack_map(packer, lister.count);
+    lister.packer = packer;
+    names_each(own, list_stored, &lister);
+    names_each(public_names, list_stored, &lister);
+}
+
+static void describe_port(msgpack_packer *packer, const model_port *port) {
+    msgpack_pack_map(packer, 3);
+    write_text_entry(packer, "name", port->name);
+    write_text_entry(packer, "dtype", td_dtype_name(port->dtype));
+    td_write_string(packer, "shape");
+    if (port->rank < 0)
+        msgpack_pack_nil(packer);
+    else
+        msgpack_pack_array(packer, (size_t)port->rank);
+    for (const model_axis *axis = port->axes; axis < port->axes + MAX(port->rank, 0); axis++) {
+        if (axis->length >= 0)
+            msgpack_pack_int64(packer, axis->length);
+        else if (axis->name)
+            td_write_string(packer, axis->name);
+        else
+            msgpack_pack_nil(packer);
+    }
+}
+
+static void write_ports_entry(msgpack_packer *packer, const char *key, const model_port *ports,
+                              size_t count) {
+    td_write_string(packer, key);
+    msgpack_pack_array(packer, count);
+    for (size_t i = 0; i < count; i++)
+        describe_port(packer, &ports[i]);
+}
+
+void describe_model(msgpack_packer *packer, const struct loaded_model *loaded, bool with_files) {
+    const model_description *description = model_describe(loaded->model);
+    msgpack_pack_map(packer, with_files ? 6 : 5);
+    write_ports_entry(packer, "inputs", description->inputs, description->input_count);
+    write_ports_entry(packer, "outputs", description->outputs, description->output_count);
+    td_write_string(packer, "metadata");
+    msgpack_pack_map(packer, description->metadata_count);
+    for (size_t i = 0; i < description->metadata_count; i++)
+        write_text_entry(packer, description->metadata[i].key, description->metadata[i].text);
+    write_count_entry(packer, "max_batch", loaded->settings.max_batch);
+    write_count_entry(packer, "bytes", loaded->heap.bytes);
+    if (!with_files)
+        return;
+    td_write_string(packer, "files");
+    msgpack_pack_array(packer, description->file_count);
+    for (size_t i = 0; i < description->file_count; i++)
+        td_write_string(packer, description->files[i]);
+}
+
+static void list_model(const struct loaded_model *loaded, void *packer) {
+    td_write_text(packer, loaded->settings.name);
+    describe_model(packer, loaded, false);
+}
+
+void describe_models(msgpack_packer *packer, const struct registry *registry) {
+    msgpack_pack_map(packer, registry->count);
+    registry_each(registry, list_model, packer);
 }
 
 void describe_region(msgpack_packer *packer, const struct region *region) {

@@ -3,30 +3,17 @@
 #include "server/base/units.h"
 #include "server/requests/compute.h"
 #include "server/requests/describe.h"
+#include "server/requests/load.h"
 
 static bool no_argument(const struct call *call, td_error *error) {
-    return decode_fields(call->args, "args", (const char *const[]){NULL}, NULL, error);
-}
-
-static bool one_argument(const struct call *call, const char *key, const msgpack_object **field,
-                         td_error *error) {
-    return decode_fields(call->args, "args", (const char *const[]){key, NULL}, field, error);
-}
-
-static bool name_argument(const struct call *call, td_text *name, td_error *error) {
-    const msgpack_object *field;
-    return one_argument(call, "name", &field, error) && decode_name(field, "name", name, error);
+    return decode_only_argument(call, NULL, NULL, error);
 }
 
 static bool count_argument(const struct call *call, const char *key, uint64_t *count,
                            td_error *error) {
     const msgpack_object *field;
-    return one_argument(call, key, &field, error) && decode_count(field, key, 0, count, error);
-}
-
-static outcome answer_nil(struct request *request) {
-    msgpack_pack_nil(request_answer(request));
-    return ANSWERED;
+    return decode_only_argument(call, key, &field, error) &&
+           decode_count(field, key, 0, count, error);
 }
 
 static outcome handle_ping(struct request *request, const struct call *call, td_error *error) {
@@ -53,24 +40,38 @@ static outcome handle_ops(struct request *request, const struct call *call, td_e
 static outcome handle_stats(struct request *request, const struct call *call, td_error *error) {
     if (!no_argument(call, error))
         return REFUSED;
-    describe_load(request_answer(request), request->session->service);
+    describe_stats(request_answer(request), request->session->service);
     return ANSWERED;
 }
 
-/* A response overdraws the budget, and this is the only one whose length has no small bound. */
-static bool has_room_to_list(const struct session *session, td_error *error) {
-    enum { FEW_NAMES = 64 };
-    const struct service *service = session->service;
-    return session->names.count + service->store.public_names.count <= FEW_NAMES ||
-           service->budget.used <= service->budget.limit + MIB ||
-           td_fail(error, TD_OVERLOADED, "no memory now for a list of so many names");
+/* A response overdraws the budget, and only the two lists have no small bound on their length. */
+static bool has_room_to_list(const struct service *service, bool is_short, const char *of,
+                             td_error *error) {
+    return is_short || service->budget.used <= service->budget.limit + MIB ||
+           td_fail(error, TD_OVERLOADED, "no memory now for a list of so many %s", of);
 }
 
 static outcome handle_list(struct request *request, const struct call *call, td_error *error) {
-    if (!no_argument(call, error) || !has_room_to_list(request->session, error))
+    enum { FEW_NAMES = 64 };
+    const struct session *session = request->session;
+    const struct name_table *public_names = &session->service->store.public_names;
+    const msgpack_object *field;
+    bool all = false;
+    if (!decode_only_argument(call, "all", &field, error) ||
+        !decode_flag(field, "all", &all, error) ||
+        !has_room_to_list(session->service, session->names.count + public_names->count <= FEW_NAMES,
+                          "names", error))
         return REFUSED;
-    describe_names(request_answer(request), &request->session->names,
-                   &request->session->service->store.public_names);
+    describe_names(request_answer(request), &session->names, public_names, all);
+    return ANSWERED;
+}
+
+static outcome handle_models(struct request *request, const struct call *call, td_error *error) {
+    const struct service *service = request->session->service;
+    if (!no_argument(call, error) ||
+        !has_room_to_list(service, service->registry.count == 0, "models", error))
+        return REFUSED;
+    describe_models(request_answer(request), &service->registry);
     return ANSWERED;
 }
 
@@ -86,7 +87,7 @@ static outcome handle_auth(struct request *request, const struct call *call, td_
     const struct settings *settings = request->session->service->settings;
     const msgpack_object *field;
     td_text token;
-    if (!one_argument(call, "token", &field, error)) {
+    if (!decode_only_argument(call, "token", &field, error)) {
         /* The usual message quotes an unknown key, which here may be the token. */
         td_error_set(error, TD_INVALID_ARGUMENT, "expected a map of token alone for args");
         return REFUSED;
@@ -101,7 +102,7 @@ static outcome handle_auth(struct request *request, const struct call *call, td_
         return FATAL;
     }
     request->session->authenticated = true;
-    return answer_nil(request);
+    return request_answer_nil(request);
 }
 
 static outcome handle_cancel(struct request *request, const struct call *call, td_error *error) {
@@ -134,74 +135,61 @@ static outcome handle_detach(struct request *request, const struct call *call, t
     if (!request_has_room(request))
         return WAITING;
     regions_detach(&request->session->regions, region);
-    return answer_nil(request);
+    return request_answer_nil(request);
 }
 
 static outcome handle_drop(struct request *request, const struct call *call, td_error *error) {
     struct session *session = request->session;
     td_text name;
-    if (!name_argument(call, &name, error) ||
+    if (!decode_name_argument(call, &name, error) ||
         !store_drop(&session->service->store, &session->names, name, error))
         return REFUSED;
-    return answer_nil(request);
-}
-
-static struct job *build_put(const struct request *request, const struct call *call,
-                             td_error *error) {
-    static const char *const keys[] = {"name", "tensor", NULL};
-    const msgpack_object *fields[2];
-    struct call storing = {.delivery = DELIVER_STORE};
-    if (!decode_fields(call->args, "args", keys, fields, error) ||
-        !decode_name(fields[0], "name", &storing.store, error))
-        return NULL;
-    return job_of_copy(&request->session->scope, "tensor", fields[1], &storing, error);
+    return request_answer_nil(request);
 }
 
 static outcome handle_put(struct request *request, const struct call *call, td_error *error) {
-    return compute_start(request, call, build_put, error);
-}
-
-static struct job *build_get(const struct request *request, const struct call *call,
-                             td_error *error) {
-    return job_of_copy(&request->session->scope, "name", td_map_find(call->args, "name"), call,
-                       error);
+    return compute_start_new(request, program_of_put(call, &request->message, error), error);
 }
 
 /* A stored tensor never changes, so it is sent inline from where it is. */
 static outcome handle_get(struct request *request, const struct call *call, td_error *error) {
     struct session *session = request->session;
     td_text name;
-    if (!name_argument(call, &name, error))
+    if (!decode_name_argument(call, &name, error))
         return REFUSED;
-    if (call->delivery != DELIVER_INLINE || call->dry_run)
-        return compute_start(request, call, build_get, error);
-    struct stored_tensor *entry =
+    if (call->options.delivery != DELIVER_INLINE || call->options.dry_run || call->options.profile)
+        return compute_start_new(request, program_of_get(call, &request->message, error), error);
+    struct stored_tensor *stored =
         store_find(&session->service->store, &session->names, name, error);
-    if (!entry || !compute_fits_inline(request, &entry->tensor, error))
+    if (!stored || !compute_fits_inline(request, td_tensor_bytes(&stored->tensor), error))
         return REFUSED;
-    request->output_bytes = td_tensor_bytes(&entry->tensor);
+    request->output_bytes = td_tensor_bytes(&stored->tensor);
     if (!request_has_room(request))
         return WAITING;
-    output_tensor(&session->output, request->id, entry, &entry->tensor);
+    request_answer(request);
+    output_tensor(&session->output, stored, &stored->tensor, stored->tensor.data);
     return ANSWERED;
 }
 
-static struct job *build_run(const struct request *request, const struct call *call,
-                             td_error *error) {
-    return job_of_run(&request->session->scope, call, error);
+static outcome handle_run(struct request *request, const struct call *call, td_error *error) {
+    return compute_start_new(request, program_of_run(call, &request->message, error), error);
 }
 
-static outcome handle_run(struct request *request, const struct call *call, td_error *error) {
-    return compute_start(request, call, build_run, error);
+static outcome handle_infer(struct request *request, const struct call *call, td_error *error) {
+    return compute_start_new(request, program_of_infer(call, &request->message, error), error);
 }
 
 static const struct method own_methods[] = {
     [UNKNOWN_METHOD] = {.name = "unknown"},
     {.name = "run", .handle = handle_run, .ordered = true, .takes_options = true},
+    {.name = "infer", .handle = handle_infer, .ordered = true, .takes_options = true},
     {.name = "get", .handle = handle_get, .ordered = true, .takes_options = true},
     {.name = "put", .handle = handle_put, .ordered = true},
     {.name = "drop", .handle = handle_drop, .ordered = true},
     {.name = "list", .handle = handle_list, .ordered = true},
+    {.name = "load", .handle = handle_load, .ordered = true, .takes_options = true},
+    {.name = "unload", .handle = handle_unload, .ordered = true},
+    {.name = "models", .handle = handle_models, .ordered = true},
     {.name = "attach", .handle = handle_attach, .ordered = true, .takes_descriptor = true},
     {.name = "detach", .handle = handle_detach, .ordered = true},
     {.name = "auth", .handle = handle_auth, .before_auth = true},
@@ -213,14 +201,10 @@ static const struct method own_methods[] = {
 };
 enum { FIRST_OPERATOR = LENGTH_OF(own_methods) };
 
-static struct job *build_operator(const struct request *request, const struct call *call,
-                                  td_error *error) {
-    return job_of_operator(&request->session->scope,
-                           &operator_table[request->method - FIRST_OPERATOR], call, error);
-}
-
 static outcome handle_operator(struct request *request, const struct call *call, td_error *error) {
-    return compute_start(request, call, build_operator, error);
+    const operator_row *op = &operator_table[request->method - FIRST_OPERATOR];
+    return compute_start_new(request, program_of_operator(op, call, &request->message, error),
+                             error);
 }
 
 size_t method_count(void) {
@@ -229,13 +213,17 @@ size_t method_count(void) {
 
 method_id method_find(td_text name) {
     const operator_row *op = operator_find(name);
-    if (op)
+    if (op && operator_is_public(op))
         return FIRST_OPERATOR + (size_t)(op - operator_table);
     for (method_id id = UNKNOWN_METHOD + 1; id < FIRST_OPERATOR; id++) {
         if (td_text_is(name, own_methods[id].name))
             return id;
     }
     return UNKNOWN_METHOD;
+}
+
+bool method_is_public(method_id id) {
+    return id < FIRST_OPERATOR || operator_is_public(&operator_table[id - FIRST_OPERATOR]);
 }
 
 const char *method_name(method_id id) {

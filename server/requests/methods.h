@@ -21,5 +21,8 @@ size_t method_count(void);
 method_id method_find(td_text name);
 const char *method_name(method_id id);
 
+/* False for an internal operator, which no request has as its method. */
+bool method_is_public(method_id id);
+
 /* All operators share one row. */
 const struct method *method_row(method_id id);

@@ -19,10 +19,17 @@ msgpack_packer *request_answer(struct request *request) {
     return output_response(&request->session->output, request->id);
 }
 
+outcome request_answer_nil(struct request *request) {
+    msgpack_pack_nil(request_answer(request));
+    return ANSWERED;
+}
+
 void request_refuse(struct request *request, const td_error *error) {
     struct counters *counters = &request->session->service->counters;
     counters->errors++;
     counters->methods[request->method].errors[error->code]++;
+    if (request->model_counters)
+        request->model_counters->errors++;
     log_event(LOG_DEBUG, "request %u: %s: %s", request->id, td_code_name(error->code),
               error->message);
     output_refusal(&request->session->output, request->id, error);
@@ -31,15 +38,15 @@ void request_refuse(struct request *request, const td_error *error) {
 static uint64_t slots_in_use(const struct session *session) {
     uint64_t slots = 0;
     LIST_EACH (link, &session->running)
-        slots |= CONTAINER_OF(link, struct request, link)->job->region_slots;
+        slots |= CONTAINER_OF(link, struct request, link)->region_slots;
     return slots;
 }
 
 bool request_has_room(const struct request *request) {
     const struct session *session = request->session;
     size_t pending = session->output.unsent + session->running_output_bytes;
-    if ((request->needs_pool && session->running_count == MAX_RUNNING) ||
-        (request->region_slots & slots_in_use(session)))
+    if ((request->needs_scheduler && session->running_count >= MAX_RUNNING) ||
+        (request->region_slots && (request->region_slots & slots_in_use(session))))
         return false;
     return request->output_bytes == 0 || pending == 0 ||
            pending + request->output_bytes <= session->service->max_unsent;
@@ -52,13 +59,13 @@ struct request *request_find(const struct session *session, uint32_t id) {
 
 static void *allocate_for(const struct request *request, size_t bytes) {
     struct budget *budget = &request->session->service->budget;
-    bool allowed = request->job || (request->session->waiting_bytes < ALLOWANCE_BYTES &&
-                                    bytes <= SMALL_MESSAGE_BYTES);
+    bool allowed = bytes <= SMALL_MESSAGE_BYTES &&
+                   (request->job || request->session->waiting_bytes < ALLOWANCE_BYTES);
     return allowed ? budget_overdraw(budget, bytes) : budget_take(budget, bytes);
 }
 
 static bool keep_message(struct request *kept, const struct message *message) {
-    if (kept->job && !kept->job->reads_message)
+    if (kept->job && !kept->job->key.program->reads_message)
         return true;
     if (message->block) {
         kept->message = *message;
@@ -96,6 +103,16 @@ static void stop_waiting(struct request *kept) {
     session->waiting_descriptors -= kept->descriptor >= 0;
 }
 
+static void on_event(struct waiter *waiter) {
+    session_wake(CONTAINER_OF(waiter, struct request, waiter)->session);
+}
+
+outcome request_await(struct request *request, struct event *event) {
+    if (request->is_kept)
+        event_await(event, &request->waiter);
+    return WAITING;
+}
+
 static bool fill_kept(struct request *kept, const struct request *request, bool has_deadline) {
     *kept = *request;
     kept->message = (struct message){0};
@@ -118,6 +135,9 @@ struct request *request_keep(const struct request *request, uint64_t timeout_ms,
     }
     if (timeout_ms > 0)
         start_deadline(kept, timeout_ms);
+    kept->is_kept = true;
+    kept->waiter.wake = on_event;
+    list_init(&kept->waiter.link);
     list_init(&kept->link);
     list_append(&session->waiting, &kept->link);
     session->waiting_count++;
@@ -127,21 +147,24 @@ struct request *request_keep(const struct request *request, uint64_t timeout_ms,
     return kept;
 }
 
-void request_mark_running(struct request *kept) {
+void request_mark_running(struct request *kept, request_stopper *stop, uint64_t region_slots,
+                          bool holds_back) {
     struct session *session = kept->session;
     stop_waiting(kept);
     list_append(&session->running, &kept->link);
     session->running_count++;
     session->running_output_bytes += kept->output_bytes;
-    session->storing |= kept->job->stores;
-    kept->is_running = true;
+    session->held_back |= holds_back;
+    kept->stop = stop;
+    kept->region_slots = region_slots;
+    kept->holds_back = holds_back;
 }
 
 static void stop_running(struct request *kept) {
     struct session *session = kept->session;
     session->running_count--;
     session->running_output_bytes -= kept->output_bytes;
-    session->storing &= !kept->job->stores;
+    session->held_back &= !kept->holds_back;
 }
 
 void request_cancel(struct request *kept, td_code code, const char *reason) {
@@ -149,10 +172,11 @@ void request_cancel(struct request *kept, td_code code, const char *reason) {
         kept->ending = code;
         kept->ending_reason = reason;
     }
-    if (kept->in_pool) {
-        task_stop(&kept->job->entry.task);
-        return;
-    }
+    if (!kept->stop || kept->stop(kept))
+        request_end_early(kept);
+}
+
+void request_end_early(struct request *kept) {
     td_error error;
     td_error_set(&error, kept->ending, "%s", kept->ending_reason);
     request_refuse(kept, &error);
@@ -161,6 +185,7 @@ void request_cancel(struct request *kept, td_code code, const char *reason) {
 
 void request_clear(struct request *request) {
     job_free(request->job);
+    cached_plan_release(request->awaited);
     if (request->descriptor >= 0)
         close(request->descriptor);
 }
@@ -171,11 +196,12 @@ static void release_timer(uv_handle_t *timer) {
 
 void request_free(struct request *kept) {
     struct session *session = kept->session;
-    if (kept->is_running)
+    if (kept->stop)
         stop_running(kept);
     else
         stop_waiting(kept);
     list_remove(&kept->link);
+    list_remove(&kept->waiter.link);
     tdelete(kept, &session->in_flight, compare_ids);
     session->service->counters.in_flight--;
     session_wake(session);

@@ -2,53 +2,78 @@
 
 #include "server/base/machine.h"
 #include "server/base/units.h"
-#include "server/requests/methods.h"
 
 #include <stdlib.h>
 
 /* The objects of a whole network's `run` fit, so decoding seldom allocates. */
 #define ZONE_BYTES (256 * KIB)
 
-struct service *service_new(const struct settings *settings, uv_loop_t *loop, td_error *error) {
-    struct service *service = calloc(1, sizeof *service);
-    td_error_set(error, TD_NO_MEMORY, "out of memory");
-    if (!service)
-        return NULL;
-    if (!counters_init(&service->counters, method_count()))
-        goto free_service;
-    if (!msgpack_zone_init(&service->zone, ZONE_BYTES))
-        goto free_tally;
-    if (!pool_init(&service->pool, settings->threads, error))
-        goto free_zone;
+/* From what is quickest to make again. A model is idle only once its plans are gone. */
+static bool reclaim(void *context) {
+    struct service *service = context;
+    return store_reclaim(&service->store) || plan_cache_reclaim(&service->plans) ||
+           registry_evict(&service->registry);
+}
+
+static void init_parts(struct service *service, const struct settings *settings, uv_loop_t *loop) {
     service->settings = settings;
     service->loop = loop;
     service->regions.max_bytes = machine_ram_bytes();
     service->max_unsent = MIN(settings->max_memory / 8, 64 * MIB);
     list_init(&service->due);
+    list_init(&service->loads);
+    event_init(&service->load_ended);
     budget_init(&service->budget, settings->max_memory);
+    service->budget.reclaim = reclaim;
+    service->budget.reclaim_context = service;
     store_init(&service->store, &service->budget);
-    service->common_scope = (struct scope){.store = &service->store,
-                                           .instructions = settings->instructions,
-                                           .threads = settings->threads,
-                                           .chunk_bytes = MIN(MIB, service->max_unsent / 8)};
-    replays_init(&service->replays, &service->common_scope);
+    registry_init(&service->registry, loop, &service->budget, settings->instructions);
+    plan_cache_init(&service->plans, &service->registry);
+    service->common_context = (struct job_context){
+        .scope.store = &service->store,
+        .threads = settings->threads,
+        .chunk_bytes = MIN(MIB, service->max_unsent / 8),
+    };
+    scheduler_init(&service->scheduler, &service->pool, &service->plans, &service->common_context);
+}
+
+struct service *service_new(const struct settings *settings, uv_loop_t *loop, size_t methods,
+                            td_error *error) {
+    struct service *service = calloc(1, sizeof *service);
+    td_error_set(error, TD_NO_MEMORY, "out of memory");
+    if (!service)
+        return NULL;
+    if (!(service->counters.methods = calloc(methods, sizeof(struct method_counters))))
+        goto free_service;
+    if (!msgpack_zone_init(&service->zone, ZONE_BYTES))
+        goto free_counters;
+    if (!pool_init(&service->pool, settings->threads, error))
+        goto free_zone;
+    init_parts(service, settings, loop);
     return service;
 
 free_zone:
     msgpack_zone_destroy(&service->zone);
-free_tally:
-    counters_destroy(&service->counters);
+free_counters:
+    free(service->counters.methods);
 free_service:
     free(service);
     return NULL;
 }
 
+void service_set_waker(struct service *service, void (*wake_loop)(void *), void *context) {
+    service->pool.wake_loop = service->budget.wake_loop = wake_loop;
+    service->pool.wake_context = service->budget.wake_context = context;
+}
+
 void service_free(struct service *service) {
-    replays_destroy(&service->replays);
+    recent_clear(&service->recent);
+    plan_cache_destroy(&service->plans);
+    registry_destroy(&service->registry);
     store_destroy(&service->store);
     budget_destroy(&service->budget);
     pool_destroy(&service->pool);
     msgpack_zone_destroy(&service->zone);
-    counters_destroy(&service->counters);
+    free(service->counters.methods);
     free(service);
 }

@@ -140,7 +140,8 @@ static bool handle_messages(struct connection *connection, uint64_t until_ns, td
         if (status == TD_SCAN_FAILED || !session_handle(session, &next, now_ns, error))
             return false;
         connection->receiving = (struct progress){0};
-        now_ns = uv_hrtime();
+        /* A job that has just ended has read the clock. */
+        now_ns = session->service->now_ns > now_ns ? session->service->now_ns : uv_hrtime();
         if (now_ns >= until_ns)
             break;
     }

@@ -2,7 +2,7 @@
  * with one read or one write at most. For the loop thread only. */
 #pragma once
 
-#include "server/requests/session.h"
+#include "server/requests/dispatch.h"
 
 typedef enum {
     OPEN,
@@ -20,7 +20,7 @@ struct progress {
 struct connection {
     struct session session;
     struct input input;
-    list link; /* in the pool */
+    list link; /* among all connections */
     uint64_t number;
     int socket;
     bool is_tcp;

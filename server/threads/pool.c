@@ -3,7 +3,7 @@
 #include "server/base/units.h"
 
 #include <errno.h>
-#include <math.h>
+#include <limits.h>
 #include <omp.h>
 #include <sched.h>
 #include <signal.h>
@@ -13,6 +13,7 @@
 #include <uv.h>
 
 #define SLICE_NS (300 * MICROSECOND)
+#define LONGEST_ITEM_NS (2 * MILLISECOND)
 #define SPIN_NS (200 * MICROSECOND)
 
 /* Waking a thread pays once there is about this much work for each. */
@@ -21,7 +22,7 @@
 enum { PAUSES_PER_YIELD = 32 };
 
 static size_t scratch_bytes(const struct thread_pool *pool) {
-    return (size_t)pool->threads * PIPELINE_SCRATCH_BYTES;
+    return (size_t)pool->threads * PLAN_SCRATCH_BYTES;
 }
 
 bool pool_init(struct thread_pool *pool, int threads, td_error *error) {
@@ -30,7 +31,7 @@ bool pool_init(struct thread_pool *pool, int threads, td_error *error) {
                                  .loop_processor = -1,
                                  .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                  .woken = PTHREAD_COND_INITIALIZER};
-    list_init(&pool->turns);
+    list_init(&pool->queues);
     list_init(&pool->finished);
     pool->scratch =
         mmap(NULL, scratch_bytes(pool), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -49,68 +50,89 @@ void *pool_scratch(const struct thread_pool *pool) {
     return pool->scratch;
 }
 
-void client_queue_init(struct client_queue *owner) {
-    list_init(&owner->link);
-    list_init(&owner->entries);
+void client_queue_init(struct client_queue *queue) {
+    list_init(&queue->link);
+    list_init(&queue->tasks);
 }
 
 /* With the lock held. */
 
 static void wake_loop_if_asleep(struct thread_pool *pool) {
     if (pool->loop_sleeps)
-        pool->wake_loop(pool->context);
+        pool->wake_loop(pool->wake_context);
     pool->loop_sleeps = false;
 }
 
-static void finish(struct thread_pool *pool, struct pool_entry *entry) {
-    list_append(&pool->finished, &entry->link);
-    pool->any_finished = true;
-    wake_loop_if_asleep(pool);
+/* Keeps a task in its client queue for as long as another thread may join it. */
+static void update_offer(struct thread_pool *pool, struct task *task) {
+    bool has_room = !task->ended && !task->parked && task->workers < task->width;
+    bool is_offered = !list_is_empty(&task->link);
+    if (has_room == is_offered)
+        return;
+    struct client_queue *queue = task->queue;
+    if (has_room && list_is_empty(&queue->tasks))
+        list_append(&pool->queues, &queue->link);
+    if (has_room)
+        list_append(&queue->tasks, &task->link);
+    else
+        list_remove(&task->link);
+    if (list_is_empty(&queue->tasks))
+        list_remove(&queue->link);
+    pool->offered += has_room ? 1 : -1;
 }
 
-/* Offers the task's next phase, or finishes it. Returns how many more threads that has use for. */
-static int advance(struct thread_pool *pool, struct pool_entry *entry) {
-    if (entry->task.stopped || !task_open_phase(&entry->task)) {
-        finish(pool, entry);
-        return 0;
+/* While there is a thread for each task, a thread stays with the task that is in its cache. The
+ * search is short either way, since no more tasks than threads can have a worker. */
+static struct task *choose_task(const struct thread_pool *pool, int thread) {
+    struct task *best = NULL;
+    int best_rank = INT_MAX;
+    for (list *link = pool->queues.next; link != &pool->queues; link = link->next) {
+        const list *tasks = &CONTAINER_OF(link, struct client_queue, link)->tasks;
+        for (list *entry = tasks->next; entry != tasks; entry = entry->next) {
+            struct task *task = CONTAINER_OF(entry, struct task, link);
+            if (task->workers == 0 && pool->unfinished > pool->threads)
+                return task;
+            int rank = 2 * task->workers + (task->last_thread != thread);
+            if (rank < best_rank) {
+                best = task;
+                best_rank = rank;
+            }
+        }
     }
-    entry->exhausted = false;
-    if (list_is_empty(&entry->client_queue->entries))
-        list_append(&pool->turns, &entry->client_queue->link);
-    list_append(&entry->client_queue->entries, &entry->link);
-    double worth = fmax(1, entry->task.estimate_ns / WORK_PER_THREAD_NS);
-    bool caller_is_free = pool->runnable++ == 0;
-    return (int)fmin(entry->task.range_count, worth) - caller_is_free;
+    return best;
 }
 
-static struct pool_entry *take_turn(struct thread_pool *pool) {
-    if (list_is_empty(&pool->turns))
-        return NULL;
-    struct client_queue *owner = CONTAINER_OF(pool->turns.next, struct client_queue, link);
-    struct pool_entry *entry = CONTAINER_OF(owner->entries.next, struct pool_entry, link);
-    list_append(&pool->turns, &owner->link);
-    list_append(&owner->entries, &entry->link);
-    entry->visitors++;
-    return entry;
+static void join(struct thread_pool *pool, struct task *task, struct turn *turn) {
+    list_append(&pool->queues, &task->queue->link);
+    list_append(&task->queue->tasks, &task->link);
+    task->workers++;
+    task->last_thread = turn->thread;
+    update_offer(pool, task);
+    turn->position = task->position;
+    turn->seen = pool->changes;
+    /* With one task there are no turns to take, and only the loop thread has to watch the time. */
+    if (pool->unfinished == 1 && turn->thread != 0)
+        turn->until_ns = UINT64_MAX;
 }
 
-/* The last thread to leave a phase opens the next, so no thread ever waits for a particular other.
- * Returns as `advance` does. */
-static int leave(struct thread_pool *pool, struct pool_entry *entry, bool has_more) {
-    if (!has_more && !entry->exhausted) {
-        entry->exhausted = true;
-        pool->runnable--;
-        list_remove(&entry->link);
-        if (list_is_empty(&entry->client_queue->entries))
-            list_remove(&entry->client_queue->link);
+/* Returns how many more threads the task has use for. */
+static int leave(struct thread_pool *pool, struct task *task, const struct turn *turn,
+                 task_status status) {
+    if (turn->position.phase > task->position.phase)
+        task->position = turn->position;
+    task->ended |= status == TASK_ENDED;
+    task->parked = --task->workers > 0 && status == TASK_BLOCKED;
+    update_offer(pool, task);
+    if (!task->ended)
+        return task->parked ? 0 : task->width - task->workers - 1;
+    if (task->workers == 0) {
+        list_append(&pool->finished, &task->link);
+        pool->unfinished--;
+        pool->any_finished = true;
+        pool->changes++;
+        wake_loop_if_asleep(pool);
     }
-    entry->visitors--;
-    if (!entry->exhausted) /* It may be longer than its estimate said. */
-        return entry->task.range_count > entry->visitors + 1;
-    if (entry->visitors > 0)
-        return 0;
-    entry->task.phase += !entry->task.stopped;
-    return advance(pool, entry);
+    return 0;
 }
 
 static void unlock_and_wake(struct thread_pool *pool, int wanted) {
@@ -124,24 +146,21 @@ static void unlock_and_wake(struct thread_pool *pool, int wanted) {
 
 /* Without the lock. */
 
-static void work_one_slice(struct thread_pool *pool, int thread, uint64_t until_ns) {
+static void take_turn(struct thread_pool *pool, int thread, uint64_t until_ns) {
+    struct turn turn = {.thread = thread,
+                        .scratch = pool->scratch + (size_t)thread * PLAN_SCRATCH_BYTES,
+                        .until_ns = until_ns,
+                        .changes = &pool->changes};
     pthread_mutex_lock(&pool->lock);
-    struct pool_entry *entry = take_turn(pool);
+    struct task *task = choose_task(pool, thread);
+    if (task)
+        join(pool, task, &turn);
     pthread_mutex_unlock(&pool->lock);
-    if (!entry)
+    if (!task)
         return;
-    void *scratch = pool->scratch + (size_t)thread * PIPELINE_SCRATCH_BYTES;
-    bool has_more = task_work(&entry->task, thread, scratch, until_ns);
+    task_status status = task_work(task, &turn);
     pthread_mutex_lock(&pool->lock);
-    unlock_and_wake(pool, leave(pool, entry, has_more));
-}
-
-static void pause_processor(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
+    unlock_and_wake(pool, leave(pool, task, &turn, status));
 }
 
 /* True when there is work; false at `until_ns`, or when `enough` is set. It yields, since the
@@ -151,7 +170,7 @@ static bool spin(const struct thread_pool *pool, const atomic_bool *enough, uint
         for (int i = 0; i < PAUSES_PER_YIELD; i++) {
             if (*enough)
                 return false;
-            if (pool->runnable)
+            if (pool->offered)
                 return true;
             pause_processor();
         }
@@ -176,25 +195,25 @@ static void step_aside(const struct thread_pool *pool) {
  * items gets no more time than the task whose turn follows. */
 static void work_while_there_is_any(struct thread_pool *pool, int thread) {
     uint64_t overrun_ns = 0;
-    while (spin(pool, &pool->disbanded, uv_hrtime() + SPIN_NS)) {
+    while (spin(pool, &pool->stopping, uv_hrtime() + SPIN_NS)) {
         step_aside(pool);
         uint64_t until_ns = uv_hrtime() + SLICE_NS + overrun_ns;
-        work_one_slice(pool, thread, until_ns);
+        take_turn(pool, thread, until_ns);
         uint64_t now_ns = uv_hrtime();
-        overrun_ns = now_ns - MIN(now_ns, until_ns);
+        overrun_ns = MIN(now_ns - MIN(now_ns, until_ns), LONGEST_ITEM_NS);
     }
 }
 
 /* A thread that wakes too late for its task spins again, and is in time for the next. */
-static void work_until_disbanded(struct thread_pool *pool, int thread) {
+static void work_until_stopped(struct thread_pool *pool, int thread) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL); /* Signals are the loop thread's. */
-    while (!pool->disbanded) {
+    while (!pool->stopping) {
         step_aside(pool);
         work_while_there_is_any(pool, thread);
         pthread_mutex_lock(&pool->lock);
-        if (!pool->runnable && !pool->disbanded) {
+        if (!pool->offered && !pool->stopping) {
             pool->sleepers++;
             pthread_cond_wait(&pool->woken, &pool->lock);
             pool->sleepers--;
@@ -203,36 +222,40 @@ static void work_until_disbanded(struct thread_pool *pool, int thread) {
     }
 }
 
-static void disband(struct thread_pool *pool) {
+static void stop_workers(struct thread_pool *pool) {
     pthread_mutex_lock(&pool->lock);
-    pool->disbanded = true;
+    pool->stopping = true;
     pthread_cond_broadcast(&pool->woken);
     pthread_mutex_unlock(&pool->lock);
 }
 
-void pool_run(struct thread_pool *pool, void (*loop)(void *), void (*wake_loop)(void *),
-              void *context) {
-    pool->wake_loop = wake_loop;
-    pool->context = context;
+void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context) {
     omp_set_dynamic(false);
 #pragma omp parallel num_threads(pool->threads)
     if (omp_get_thread_num() == 0) {
         loop(context);
-        disband(pool);
+        stop_workers(pool);
     } else {
-        work_until_disbanded(pool, omp_get_thread_num());
+        work_until_stopped(pool, omp_get_thread_num());
     }
 }
 
-void pool_submit(struct thread_pool *pool, struct client_queue *owner, struct pool_entry *entry) {
-    entry->client_queue = owner;
-    entry->visitors = 0;
-    list_init(&entry->link);
+void pool_submit(struct thread_pool *pool, struct client_queue *queue, struct task *task) {
+    double duration_ns = plan_duration_ns(task->execution.plan);
+    task->queue = queue;
+    task->width = task_width(duration_ns, pool->threads);
+    task->last_thread = 0;
+    task->ended = false;
+    list_init(&task->link);
     pool->submitted++;
     pool->loop_processor = sched_getcpu();
     pthread_mutex_lock(&pool->lock);
     pool->loop_sleeps = false;
-    unlock_and_wake(pool, advance(pool, entry));
+    pool->changes++;
+    bool loop_is_free = pool->unfinished++ == 0;
+    update_offer(pool, task);
+    int worth = (int)MAX(1, MIN(task->width, duration_ns / WORK_PER_THREAD_NS));
+    unlock_and_wake(pool, worth - loop_is_free);
 }
 
 bool pool_help(struct thread_pool *pool, bool in_a_hurry) {
@@ -241,8 +264,8 @@ bool pool_help(struct thread_pool *pool, bool in_a_hurry) {
     bool worked = false;
     pool->loop_processor = sched_getcpu();
     uint64_t until_ns = uv_hrtime() + SLICE_NS;
-    while ((pool->runnable || !in_a_hurry) && spin(pool, &pool->any_finished, until_ns)) {
-        work_one_slice(pool, 0, until_ns);
+    while ((pool->offered || !in_a_hurry) && spin(pool, &pool->any_finished, until_ns)) {
+        take_turn(pool, 0, until_ns);
         worked = true;
     }
     return worked;
@@ -252,19 +275,19 @@ bool pool_rest(struct thread_pool *pool) {
     if (pool->submitted == 0)
         return true;
     pthread_mutex_lock(&pool->lock);
-    bool may_sleep = pool->loop_sleeps = !pool->runnable && !pool->any_finished;
+    bool may_sleep = pool->loop_sleeps = !pool->offered && !pool->any_finished;
     pthread_mutex_unlock(&pool->lock);
     return may_sleep;
 }
 
-struct pool_entry *pool_collect(struct thread_pool *pool) {
+struct task *pool_collect(struct thread_pool *pool) {
     if (!pool->any_finished)
         return NULL;
     pthread_mutex_lock(&pool->lock);
-    struct pool_entry *entry = CONTAINER_OF(pool->finished.next, struct pool_entry, link);
-    list_remove(&entry->link);
+    struct task *task = CONTAINER_OF(pool->finished.next, struct task, link);
+    list_remove(&task->link);
     pool->any_finished = !list_is_empty(&pool->finished);
     pthread_mutex_unlock(&pool->lock);
     pool->submitted--;
-    return entry;
+    return task;
 }

@@ -1,49 +1,42 @@
-/* The threads, and whose turn it is.
+/* The thread pool, and which task each thread works on.
  *
- * One OpenMP team lasts as long as the daemon. Its first thread runs the event loop and computes
- * between polls, so a request needs no hand-off to get started or to be answered. The others only
- * compute; without work they spin briefly, then sleep. Each thread takes one slice at a time, round
- * robin over parties (connections), and within a party over its tasks.
+ * One OpenMP parallel region lasts as long as the daemon. Its first thread runs the event loop and
+ * computes between polls, so a request needs no hand-off to get started or to be answered. The
+ * others only compute; without work they spin briefly, then sleep.
+ *
+ * A thread prefers a task that no other is working on, as that needs no barriers, and otherwise
+ * joins one. With more tasks than threads, it takes a slice of each in turn: round robin over the
+ * client queues, and within a queue over its tasks.
  *
  * Every function here is for the loop thread. */
 #pragma once
 
-#include "server/base/list.h"
 #include "server/threads/task.h"
 
-#include <pthread.h>
-
+/* The tasks of one connection. */
 struct client_queue {
-    list link;    /* in the team's turns, while it has entries */
-    list entries; /* those with items to claim */
-};
-
-/* A task's place in the team. From team_submit to team_collect, the task is the team's. */
-struct pool_entry {
-    struct task task;
-    struct client_queue *client_queue;
-    list link;
-    int visitors;   /* threads that are working on it */
-    bool exhausted; /* its open phase has nothing left to claim */
+    list link;  /* in the pool, while it has tasks */
+    list tasks; /* those that have room for another thread */
 };
 
 struct thread_pool {
-    /* Written under the lock, and read without it by threads that spin. What lies between them and
-     * the lock keeps the two in different cache lines. */
-    atomic_int runnable;
-    atomic_bool any_finished, disbanded;
+    /* Written under the lock, and read without it. What lies between them and the lock keeps the
+     * two in different cache lines. */
+    atomic_int offered;  /* the tasks in client queues */
+    atomic_uint changes; /* counts what should make a working thread choose again */
+    atomic_bool any_finished, stopping;
     atomic_int loop_processor; /* where the loop thread last had work; needs no lock */
 
     int threads;
     char *scratch;
-    void (*wake_loop)(void *context); /* called on any thread */
-    void *context;
+    void (*wake_loop)(void *context); /* called on any thread; may be NULL without pool_run */
+    void *wake_context;
     pthread_cond_t woken;
     size_t submitted; /* and not yet collected; the loop thread's own */
 
-    pthread_mutex_t lock; /* over the rest, and the fields of parties and entries */
-    list turns, finished;
-    int sleepers;
+    pthread_mutex_t lock; /* over the rest, the client queues, and the pool's fields of tasks */
+    list queues, finished;
+    int unfinished, sleepers;
     bool loop_sleeps;
 };
 
@@ -51,24 +44,24 @@ bool pool_init(struct thread_pool *pool, int threads, td_error *error);
 void pool_destroy(struct thread_pool *pool);
 
 /* Runs `loop` on this thread with the others at work beside it, and returns when it does. They call
- * `wake_loop` if they need it after team_rest. Without team_run, team_help does all the work. */
-void pool_run(struct thread_pool *pool, void (*loop)(void *), void (*wake_loop)(void *),
-              void *context);
+ * `wake_loop` if they need it after pool_rest. Without pool_run, pool_help does all the work. */
+void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context);
 
-void client_queue_init(struct client_queue *owner);
+void client_queue_init(struct client_queue *queue);
 
-/* Runs the entry's task, from its current phase, until it ends, fails or is stopped. */
-void pool_submit(struct thread_pool *pool, struct client_queue *owner, struct pool_entry *entry);
+/* Runs a task until it ends, fails or is stopped. Until pool_collect returns it, it is the pool's.
+ */
+void pool_submit(struct thread_pool *pool, struct client_queue *queue, struct task *task);
 
-/* Computes for one slice, or until a task has finished. At the end of a phase it waits for
- * the next, unless it is `in_a_hurry`. False if there was nothing to do. */
+/* Computes for one slice, or until a task has finished. If other threads have claimed all the work
+ * it waits for more, unless it is `in_a_hurry`. False if there was nothing to do. */
 bool pool_help(struct thread_pool *pool, bool in_a_hurry);
 
 /* Whether the loop thread may block. If so, it will be woken when there is something for it. */
 bool pool_rest(struct thread_pool *pool);
 
 /* NULL if no task has finished. */
-struct pool_entry *pool_collect(struct thread_pool *pool);
+struct task *pool_collect(struct thread_pool *pool);
 
 /* The loop thread's own scratch memory, for task_run_alone. */
 void *pool_scratch(const struct thread_pool *pool);

@@ -2,117 +2,203 @@
 
 #include "server/base/units.h"
 
-#include <math.h>
 #include <uv.h>
 
-/* By the kernels' estimates, which may be several times off. */
+/* These are by the kernels' estimates. */
 #define PHASE_NS 100.0       /* to go from one phase to the next */
-#define LEAST_LANE_NS 3e3    /* less is not worth moving its data to another core */
+#define LEAST_RANGE_NS 1.5e3 /* less is not worth moving its data to another core */
 #define LEAST_CLAIM_NS 1.5e3 /* less is mostly the cost of claiming */
 #define MOST_CLAIM_NS 1e5    /* bounds the wait for a turn, a cancellation or a poll */
+#define UNTIMED_NS 1e4       /* the work between two readings of the clock */
 
-void task_rewind(struct task *task) {
-    task->phase = 0;
-    atomic_init(&task->stopped, false);
-    atomic_init(&task->failed, false);
+#define BLOCKED_NS (50 * MICROSECOND)
+
+enum {
+    PAUSES_BEFORE_STEALING = 16, /* a look at another thread's range costs both a cache miss */
+    PAUSES_PER_CLOCK_READING = 128,
+};
+
+/* The open phase, as one thread sees it. */
+typedef struct {
+    int64_t start, items;
+    int64_t first_item; /* in the phase's own numbering, which a span does not start at 0 */
+    double item_ns;
+    int range_count;
+    int64_t least_claim, most_claim;
+} open_phase;
+
+double plan_duration_ns(const struct plan *plan) {
+    return plan->estimate_ns + PHASE_NS * (double)plan->phase_count;
 }
 
-void task_init(struct task *task, const pipeline *line, struct work_range *ranges, int threads) {
-    task->line = line;
-    task->span = (result_span){0};
-    task->span_data = NULL;
-    task->ranges = ranges;
-    task->range_room = threads;
-    task_rewind(task);
-    task->estimate_ns = 0;
-    for (size_t i = 0; i < pipeline_phase_count(line); i++) {
-        phase_size size = pipeline_phase(line, i);
-        task->estimate_ns += PHASE_NS + (double)size.items * size.item_ns;
-    }
+int task_width(double duration_ns, int threads) {
+    return (int)MAX(1, MIN(threads, duration_ns / LEAST_RANGE_NS));
 }
 
-static bool is_in_span(const struct task *task) {
-    return task->span_data && task->phase + 1 == pipeline_phase_count(task->line);
+void task_start_at(struct task *task, size_t phase) {
+    task->position = (task_position){phase, 0};
+    atomic_init(&task->done, 0);
+    for (int i = 0; i < task->range_count; i++)
+        atomic_init(&task->ranges[i].next, 0);
 }
 
-static void run_items(struct task *task, int64_t first, int64_t last, void *scratch) {
-    pipeline_slice slice = {.phase = task->phase, .first = first, .last = last, .scratch = scratch};
-    if (is_in_span(task)) {
+static bool writes_span(const struct task *task, size_t phase) {
+    return task->span_data && phase + 1 == task->execution.plan->phase_count;
+}
+
+static range items_of(const struct task *task, size_t phase) {
+    return writes_span(task, phase) ? (range){task->span.first, task->span.last}
+                                    : (range){0, execution_items(&task->execution, phase)};
+}
+
+static void run_items(struct task *task, size_t phase, range items, void *scratch) {
+    execution_slice slice = {phase, items.first, items.last, scratch};
+    if (writes_span(task, phase)) {
         slice.span_data = task->span_data;
         slice.span_offset = task->span.offset;
     }
     td_error error;
-    if (pipeline_run(task->line, &slice, &error))
+    if (execution_run(&task->execution, &slice, &error))
         return;
-    if (!atomic_exchange(&task->failed, true))
+    if (!atomic_exchange(&task->failed, true)) {
+        task->failed_phase = phase;
         task->error = error;
+    }
     task_stop(task);
 }
 
+static void note_phase_end(struct task *task, size_t phase) {
+    if (task->phase_end_ns)
+        task->phase_end_ns[phase] = uv_hrtime();
+}
+
 void task_run_alone(struct task *task, void *scratch) {
-    for (; task->phase < pipeline_phase_count(task->line); task->phase++) {
-        int64_t items = pipeline_phase(task->line, task->phase).items;
-        if (items > 0)
-            run_items(task, 0, items, scratch);
-        if (task->failed)
-            return;
+    for (size_t phase = 0; phase < task->execution.plan->phase_count && !task->failed; phase++) {
+        range items = items_of(task, phase);
+        if (length_of(items) > 0)
+            run_items(task, phase, items, scratch);
+        note_phase_end(task, phase);
     }
 }
 
-static int64_t items_in(double nanoseconds, double item_ns) {
-    return (int64_t)ceil(nanoseconds / fmax(item_ns, 0.01));
+static open_phase open_at(const struct task *task, task_position position) {
+    range items = items_of(task, position.phase);
+    double item_ns = MAX(task->execution.plan->phases[position.phase].item_ns, 0.01);
+    int width = task_width((double)length_of(items) * item_ns, task->range_count);
+    return (open_phase){
+        .start = position.start,
+        .items = length_of(items),
+        .first_item = items.first,
+        .item_ns = item_ns,
+        .range_count = (int)smaller(width, length_of(items)),
+        .least_claim = 1 + (int64_t)(LEAST_CLAIM_NS / item_ns),
+        .most_claim = 1 + (int64_t)(MOST_CLAIM_NS / item_ns),
+    };
 }
 
-static void fill_lanes(struct task *task, int64_t first, int64_t items, double item_ns) {
-    int64_t ranges = MAX(1, MIN(task->range_room, items / items_in(LEAST_LANE_NS, item_ns)));
-    for (int64_t i = 0; i < ranges; i++) {
-        atomic_store_explicit(&task->ranges[i].next, first + items * i / ranges,
-                              memory_order_relaxed);
-        task->ranges[i].end = first + items * (i + 1) / ranges;
-    }
-    task->range_count = (int)ranges;
-    task->least_claim = items_in(LEAST_CLAIM_NS, item_ns);
-    task->most_claim = items_in(MOST_CLAIM_NS, item_ns);
-}
-
-bool task_open_phase(struct task *task) {
-    for (; task->phase < pipeline_phase_count(task->line); task->phase++) {
-        phase_size size = pipeline_phase(task->line, task->phase);
-        int64_t first = is_in_span(task) ? task->span.first : 0;
-        int64_t last = is_in_span(task) ? task->span.last : size.items;
-        if (first < last) {
-            fill_lanes(task, first, last - first, size.item_ns);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Takes half of what is left, so that claims shrink, and threads finish together. The order of
- * memory comes from the lock that threads take between phases. */
-static bool claim(const struct task *task, struct work_range *from, int64_t *first, int64_t *last) {
-    *first = atomic_load_explicit(&from->next, memory_order_relaxed);
-    while (*first < from->end) {
-        int64_t left = from->end - *first;
-        *last = *first + MIN(left, MAX(task->least_claim, MIN(left / 2, task->most_claim)));
-        if (atomic_compare_exchange_weak_explicit(&from->next, first, *last, memory_order_relaxed,
+/* Takes half of what is left of a range, so that claims shrink, and threads finish together. With
+ * nobody to share with, it takes as much as it may. */
+static bool claim(struct task *task, const open_phase *open, int index, range *claimed) {
+    int64_t start = open->start + open->items * index / open->range_count;
+    int64_t end = open->start + open->items * (index + 1) / open->range_count;
+    _Atomic int64_t *next = &task->ranges[index].next;
+    bool alone = atomic_load_explicit(&task->workers, memory_order_relaxed) == 1;
+    int64_t seen = atomic_load_explicit(next, memory_order_relaxed);
+    while ((claimed->first = larger(seen, start)) < end) {
+        int64_t left = end - claimed->first;
+        int64_t count = clamp(alone ? left : (left + 1) / 2, open->least_claim, open->most_claim);
+        claimed->last = claimed->first + smaller(left, count);
+        if (atomic_compare_exchange_weak_explicit(next, &seen, claimed->last, memory_order_relaxed,
                                                   memory_order_relaxed))
             return true;
     }
     return false;
 }
 
-bool task_work(struct task *task, int thread, void *scratch, uint64_t until_ns) {
-    for (int i = 0; i < task->range_count; i++) {
-        struct work_range *from = &task->ranges[(thread + i) % task->range_count];
-        int64_t first, last;
-        while (!task->stopped && claim(task, from, &first, &last)) {
-            run_items(task, first, last, scratch);
-            if (uv_hrtime() >= until_ns)
-                return true;
-        }
+static bool must_leave(const struct task *task, const struct turn *turn) {
+    return atomic_load_explicit(&task->stopped, memory_order_relaxed) ||
+           atomic_load_explicit(turn->changes, memory_order_relaxed) != turn->seen;
+}
+
+static bool time_is_up(struct turn *turn, double work_ns) {
+    if (turn->until_ns == UINT64_MAX || (turn->untimed_ns += work_ns + PHASE_NS) < UNTIMED_NS)
+        return false;
+    turn->untimed_ns = 0;
+    return uv_hrtime() >= turn->until_ns;
+}
+
+/* Works through a range, and only then counts its items as done, since `done` is the one cache
+ * line that all threads write. False if the turn is over. */
+static bool work_in_range(struct task *task, struct turn *turn, const open_phase *open, int index) {
+    int64_t count = 0, shift = open->first_item - open->start;
+    bool goes_on = true;
+    for (range claimed; goes_on && claim(task, open, index, &claimed);) {
+        run_items(task, turn->position.phase, (range){claimed.first + shift, claimed.last + shift},
+                  turn->scratch);
+        count += length_of(claimed);
+        goes_on = !must_leave(task, turn) &&
+                  !time_is_up(turn, (double)length_of(claimed) * open->item_ns);
     }
-    return false;
+    /* The next phase must not start on what a failed item has left behind. */
+    if (count > 0 && !atomic_load_explicit(&task->stopped, memory_order_relaxed) &&
+        atomic_fetch_add(&task->done, count) + count == open->start + open->items)
+        note_phase_end(task, turn->position.phase);
+    return goes_on;
+}
+
+static bool is_complete(const struct task *task, const open_phase *open) {
+    return atomic_load_explicit(&task->done, memory_order_acquire) >= open->start + open->items;
+}
+
+static bool completes_within(const struct task *task, const open_phase *open, int pauses) {
+    for (int i = 0; i < pauses && !is_complete(task, open); i++)
+        pause_processor();
+    return is_complete(task, open);
+}
+
+static bool wait_for_others(const struct task *task, const struct turn *turn,
+                            const open_phase *open, task_status *status) {
+    uint64_t until_ns = 0;
+    while (!completes_within(task, open, PAUSES_PER_CLOCK_READING)) {
+        uint64_t now_ns = uv_hrtime();
+        until_ns = until_ns ? until_ns : now_ns + BLOCKED_NS;
+        *status = now_ns >= until_ns ? TASK_BLOCKED : TASK_GOES_ON;
+        if (*status == TASK_BLOCKED || must_leave(task, turn))
+            return false;
+    }
+    return true;
+}
+
+/* True once the phase is complete. Otherwise the turn is over, and `status` says why. */
+static bool work_in_phase(struct task *task, struct turn *turn, const open_phase *open,
+                          task_status *status) {
+    *status = TASK_GOES_ON;
+    int own = turn->thread;
+    if (own < open->range_count && !work_in_range(task, turn, open, own))
+        return false;
+    bool alone = atomic_load_explicit(&task->workers, memory_order_relaxed) == 1;
+    if (completes_within(task, open, alone ? 0 : PAUSES_BEFORE_STEALING))
+        return true;
+    for (int i = 1; i <= open->range_count; i++) {
+        if (!work_in_range(task, turn, open, (own + i) % open->range_count))
+            return false;
+    }
+    return wait_for_others(task, turn, open, status);
+}
+
+task_status task_work(struct task *task, struct turn *turn) {
+    task_position *position = &turn->position;
+    task_status status = TASK_GOES_ON;
+    while (!task->stopped && position->phase < task->execution.plan->phase_count) {
+        /* Threads that gave up on the last phase come back if the pool offers the task anew. */
+        if (atomic_load_explicit(&task->parked, memory_order_relaxed))
+            return TASK_GOES_ON;
+        open_phase open = open_at(task, *position);
+        if (open.items > 0 && !work_in_phase(task, turn, &open, &status))
+            return task->stopped ? TASK_ENDED : status;
+        *position = (task_position){position->phase + 1, open.start + open.items};
+    }
+    return TASK_ENDED;
 }
 
 void task_stop(struct task *task) {

@@ -1,52 +1,99 @@
-/* A pipeline that is being run: which phase is open, and which of its items are still unclaimed.
+/* An execution that threads share: which of its items are claimed, and how many are complete.
  *
- * A phase's items are cut into one lane for each thread. A thread works through its own lane, so it
- * meets the same planes from one request to the next, and then helps in the others. Any number of
- * threads may be in task_work at once. Everything else needs the task to itself, save task_stop. */
+ * The items of all phases are numbered in one sequence, and `done` counts the complete ones. So a
+ * phase is open once `done` has reached its first item, and the barrier between two phases is one
+ * atomic addition, with no lock and nothing to reset.
+ *
+ * A phase's items are cut into one work range for each thread. A thread works through its own, so
+ * it meets the same part of each tensor from phase to phase, and then steals from the others. No
+ * thread has to come: one that is away holds up only the items that it has claimed.
+ *
+ * Any number of threads may be in task_work at once. Everything else needs the task to itself, save
+ * task_stop. */
 #pragma once
 
-#include "kernels/pipeline.h"
+#include "graph/execution.h"
+#include "server/base/list.h"
 
 #include <stdalign.h>
-#include <stdatomic.h>
 
 struct work_range {
-    alignas(PIPELINE_ALIGNMENT) _Atomic int64_t next;
-    int64_t end;
+    /* The first unclaimed item. It only grows, so any value from an earlier phase means none is
+     * claimed. */
+    alignas(BLOCK_ALIGNMENT) _Atomic int64_t next;
 };
+
+typedef struct {
+    size_t phase;
+    int64_t start; /* the number of its first item in the sequence */
+} task_position;
 
 struct task {
-    const pipeline *line;
-    double estimate_ns; /* of all its phases, on one core */
-    size_t phase;       /* the open one; after a failure, the one that failed */
+    alignas(BLOCK_ALIGNMENT) _Atomic int64_t done;
 
-    /* If there is `span_data`, the last phase runs only this span, and writes it there. */
-    result_span span;
-    void *span_data;
-
+    alignas(BLOCK_ALIGNMENT) struct execution execution;
     struct work_range *ranges;
-    int range_room, range_count;
-    int64_t least_claim, most_claim;
-
+    int range_count;
+    /* If there is `span_data`, the last phase runs only this span, and writes it there. */
+    output_span span;
+    void *span_data;
+    uint64_t *phase_end_ns; /* for a profile; may be NULL */
     atomic_bool stopped, failed;
-    td_error error; /* if it has failed */
+
+    /* The pool writes these under its lock. */
+    atomic_int workers;
+    atomic_bool parked; /* threads have given up waiting for its next phase */
+    task_position position;
+    struct client_queue *queue;
+    list link;
+    int width, last_thread;
+    bool ended;
+
+    /* If it has failed. */
+    size_t failed_phase;
+    td_error error;
 };
 
-/* For a pipeline that has been arranged. */
-void task_init(struct task *task, const pipeline *line, struct work_range *ranges, int threads);
+/* Its time on one core, by the kernels' estimates, which may be several times off. */
+double plan_duration_ns(const struct plan *plan);
 
-/* Makes a task that has ended ready to run again. */
-void task_rewind(struct task *task);
+/* The most threads that this much work is worth spreading over. */
+int task_width(double duration_ns, int threads);
 
-/* Runs every phase on the calling thread. */
+/* Makes it ready to run from a phase on. It has its execution and its ranges. */
+void task_start_at(struct task *task, size_t phase);
+
+/* Runs every phase on the calling thread. It needs no ranges. */
 void task_run_alone(struct task *task, void *scratch);
 
-/* Opens the first phase, from `work->phase` on, that has items. False if none has. */
-bool task_open_phase(struct task *task);
+/* One thread's stay with a task. */
+struct turn {
+    int thread;
+    void *scratch;
+    task_position position;
+    /* It ends at this moment, which may be UINT64_MAX, or once `*changes` is not `seen`. */
+    uint64_t until_ns;
+    const atomic_uint *changes;
+    unsigned seen;
+    double untimed_ns; /* the work since the clock was last read */
+};
 
-/* Claims and runs items of the open phase. False if it has none left to claim, true if the time
- * came first. The phase is complete when one thread has seen false, and all have returned. */
-bool task_work(struct task *task, int thread, void *scratch, uint64_t until_ns);
+typedef enum {
+    TASK_ENDED,   /* complete, or stopped; other threads may still be in it */
+    TASK_GOES_ON, /* the turn is over */
+    TASK_BLOCKED, /* another thread's items have held up the phase for too long */
+} task_status;
+
+/* Claims and runs items, phase after phase. */
+task_status task_work(struct task *task, struct turn *turn);
 
 /* Makes it skip all items that are not yet claimed. */
 void task_stop(struct task *task);
+
+static inline void pause_processor(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}

@@ -3,6 +3,10 @@
 #include "server/base/units.h"
 #include "server/memory/store.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
 bool blame(const char *key, td_error *error) {
     td_error_prefix(error, "%s: ", key);
     return false;
@@ -45,6 +49,21 @@ bool decode_envelope(const struct message *message, msgpack_zone *zone, td_envel
         envelope->params = NULL;
     return envelope->kind != TD_RESPONSE ||
            td_fail(error, TD_PROTOCOL, "expected a request, got a response");
+}
+
+size_t decode_id(const struct message *message, msgpack_zone *zone, uint32_t *id) {
+    static const char array_of_4_and_request[] = {'\x94', TD_REQUEST};
+    size_t offset = sizeof array_of_4_and_request;
+    msgpack_object object;
+    uint64_t number;
+    if (message->dropped_length || message->length <= offset ||
+        memcmp(message->bytes, array_of_4_and_request, offset) != 0 ||
+        msgpack_unpack(message->bytes, message->length, &offset, zone, &object) !=
+            MSGPACK_UNPACK_EXTRA_BYTES ||
+        !td_read_unsigned(&object, &number) || number > UINT32_MAX)
+        return 0;
+    *id = (uint32_t)number;
+    return offset;
 }
 
 static bool is_absent(const msgpack_object *object) {
@@ -126,11 +145,11 @@ static attribute decode_scalar(const msgpack_object *object) {
     }
 }
 
-attribute decode_attribute(const msgpack_object *object, double items[TD_MAX_RANK]) {
+attribute decode_attribute(const msgpack_object *object, double *items) {
     if (!object || object->type != MSGPACK_OBJECT_ARRAY)
         return decode_scalar(object);
     attribute numbers = {.kind = ATTRIBUTE_LIST, .list = {object->via.array.size, items}};
-    for (size_t i = 0; i < MIN(numbers.list.count, TD_MAX_RANK); i++) {
+    for (size_t i = 0; i < numbers.list.count; i++) {
         attribute item = decode_scalar(&object->via.array.ptr[i]);
         if (item.kind != ATTRIBUTE_NUMBER)
             return (attribute){.kind = ATTRIBUTE_OTHER,
@@ -140,12 +159,17 @@ attribute decode_attribute(const msgpack_object *object, double items[TD_MAX_RAN
     return numbers;
 }
 
+static bool decode_integer(const msgpack_object *object, const char *key, int64_t least,
+                           int64_t *integer, td_error *error) {
+    attribute given = decode_scalar(object);
+    return attribute_to_integer(&given, least, integer, error) || blame(key, error);
+}
+
 bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,
                   td_error *error) {
-    attribute given = decode_attribute(object, (double[TD_MAX_RANK]){0});
     int64_t integer;
-    if (!attribute_to_integer(&given, least, &integer, error))
-        return blame(key, error);
+    if (!decode_integer(object, key, least, &integer, error))
+        return false;
     *count = (uint64_t)integer;
     return true;
 }
@@ -163,12 +187,23 @@ bool decode_name(const msgpack_object *object, const char *key, td_text *name, t
     return blame(key, error);
 }
 
-static bool decode_flag(const msgpack_object *object, const char *key, bool *flag,
-                        td_error *error) {
+bool decode_only_argument(const struct call *call, const char *key, const msgpack_object **field,
+                          td_error *error) {
+    return decode_fields(call->args, "args", (const char *const[]){key, NULL}, field, error);
+}
+
+bool decode_name_argument(const struct call *call, td_text *name, td_error *error) {
+    const msgpack_object *field;
+    return decode_only_argument(call, "name", &field, error) &&
+           decode_name(field, "name", name, error);
+}
+
+bool decode_flag(const msgpack_object *object, const char *key, bool *flag, td_error *error) {
     if (object && object->type != MSGPACK_OBJECT_BOOLEAN)
         return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected true or false, got %s", key,
                        td_object_kind(object));
-    *flag = object && object->via.boolean;
+    if (object)
+        *flag = object->via.boolean;
     return true;
 }
 
@@ -178,37 +213,39 @@ static bool decode_location(const msgpack_object *region, const msgpack_object *
            decode_count(offset, "offset", 0, &place->offset, error);
 }
 
-static bool decode_out(const msgpack_object *object, struct call *call, td_error *error) {
+static bool decode_out(const msgpack_object *object, call_options *options, td_error *error) {
     enum { REGION, OFFSET, SIZE, COUNT };
     static const char *const keys[] = {"region", "offset", "size", NULL};
     const msgpack_object *fields[COUNT];
     if (!decode_fields(object, "out", keys, fields, error))
         return false;
-    call->out_bytes = UINT64_MAX;
-    return (decode_location(fields[REGION], fields[OFFSET], &call->out, error) &&
-            (!fields[SIZE] || decode_count(fields[SIZE], "size", 0, &call->out_bytes, error))) ||
+    options->out_bytes = UINT64_MAX;
+    return (decode_location(fields[REGION], fields[OFFSET], &options->out, error) &&
+            (!fields[SIZE] || decode_count(fields[SIZE], "size", 0, &options->out_bytes, error))) ||
            blame("out", error);
 }
 
-static bool decode_options(const msgpack_object *object, struct call *call, td_error *error) {
-    enum { STREAM, OUT, STORE, DRY_RUN, TIMEOUT, COUNT };
-    static const char *const keys[] = {"stream", "out", "store", "dry_run", "timeout_ms", NULL};
+static bool decode_options(const msgpack_object *object, call_options *options, td_error *error) {
+    enum { STREAM, OUT, STORE, DRY_RUN, TIMEOUT, PROFILE, COUNT };
+    static const char *const keys[] = {"stream",     "out",     "store", "dry_run",
+                                       "timeout_ms", "profile", NULL};
     const msgpack_object *fields[COUNT];
-    bool stream;
+    bool stream = false;
     if (!decode_fields(object, "the options", keys, fields, error) ||
         !decode_flag(fields[STREAM], "stream", &stream, error) ||
-        !decode_flag(fields[DRY_RUN], "dry_run", &call->dry_run, error) ||
-        (fields[OUT] && !decode_out(fields[OUT], call, error)) ||
-        (fields[STORE] && !decode_name(fields[STORE], "store", &call->store, error)) ||
+        !decode_flag(fields[DRY_RUN], "dry_run", &options->dry_run, error) ||
+        !decode_flag(fields[PROFILE], "profile", &options->profile, error) ||
+        (fields[OUT] && !decode_out(fields[OUT], options, error)) ||
+        (fields[STORE] && !decode_name(fields[STORE], "store", &options->store, error)) ||
         (fields[TIMEOUT] &&
-         !decode_count(fields[TIMEOUT], "timeout_ms", 1, &call->timeout_ms, error)))
+         !decode_count(fields[TIMEOUT], "timeout_ms", 1, &options->timeout_ms, error)))
         return false;
     if (stream + !!fields[OUT] + !!fields[STORE] > 1)
         return td_fail(error, TD_INVALID_ARGUMENT, "stream, out and store exclude one another");
-    call->delivery = stream          ? DELIVER_STREAM
-                     : fields[OUT]   ? DELIVER_OUT
-                     : fields[STORE] ? DELIVER_STORE
-                                     : DELIVER_INLINE;
+    options->delivery = stream          ? DELIVER_STREAM
+                        : fields[OUT]   ? DELIVER_OUT
+                        : fields[STORE] ? DELIVER_STORE
+                                        : DELIVER_INLINE;
     return true;
 }
 
@@ -225,36 +262,92 @@ bool decode_call(const msgpack_object *params, bool takes_options, struct call *
         return true;
     static const char *const no_keys[] = {NULL};
     return takes_options
-               ? decode_options(&items->ptr[1], call, error)
+               ? decode_options(&items->ptr[1], &call->options, error)
                : decode_fields(&items->ptr[1], "this method's options", no_keys, NULL, error);
 }
 
-static bool decode_data(const msgpack_object *object, td_tensor *tensor, td_error *error) {
-    td_text data;
-    if (!td_read_text(object, &data))
-        return td_fail(error, TD_INVALID_ARGUMENT, "expected bytes for data, got %s",
-                       td_object_kind(object));
-    if (data.length != td_tensor_bytes(tensor))
-        return td_fail(error, TD_INVALID_ARGUMENT, "expected %zu bytes of data for %s %s, got %zu",
-                       td_tensor_bytes(tensor), td_dtype_name(tensor->dtype),
-                       td_shape_phrase(tensor).string, data.length);
-    tensor->data = (void *)(data.length ? data.bytes : ""); /* NULL would mean a dry run */
+/* The stride of an axis of one element, or of an empty tensor, is checked and then ignored. */
+static bool decode_strides(const msgpack_object *object, struct wire_tensor *tensor,
+                           td_error *error) {
+    const td_tensor *head = &tensor->view.tensor;
+    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size != (size_t)head->rank)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "strides: expected a list of %d, one for each axis", head->rank);
+    int64_t element_bytes = (int64_t)td_dtype_size(head->dtype);
+    bool is_empty = td_tensor_count(head) == 0;
+    tensor->reach = (range){0, is_empty ? 0 : element_bytes};
+    for (int axis = 0; axis < head->rank; axis++) {
+        int64_t stride;
+        if (!decode_integer(&object->via.array.ptr[axis], "strides", -TD_MAX_COUNT, &stride, error))
+            return false;
+        if (is_empty || head->shape[axis] == 1)
+            continue;
+        int64_t bytes = capped_product(head->shape[axis] - 1, labs(stride) * element_bytes);
+        if (bytes > TD_MAX_COUNT * element_bytes)
+            return td_fail(error, TD_TOO_LARGE,
+                           "strides: axis %d reaches over the limit of 2^40 elements", axis);
+        tensor->view.strides[axis] = stride;
+        tensor->reach.first -= stride < 0 ? bytes : 0;
+        tensor->reach.last += stride > 0 ? bytes : 0;
+    }
+    tensor->strided = !is_empty && !view_is_row_major(&tensor->view);
     return true;
 }
 
-bool decode_tensor(const msgpack_object *map, wire_tensor *decoded, td_error *error) {
-    enum { DTYPE, SHAPE, DATA, REGION, OFFSET, COUNT };
-    static const char *const keys[] = {"dtype", "shape", "data", "region", "offset", NULL};
+static bool check_data(const struct wire_tensor *tensor, bool has_strides, td_error *error) {
+    const td_tensor *head = &tensor->view.tensor;
+    int64_t length = (int64_t)tensor->data.length, offset = (int64_t)tensor->location.offset;
+    if (!has_strides && length != tensor->reach.last)
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected %zu bytes of data for %s %s, got %zu",
+                       td_tensor_bytes(head), td_dtype_name(head->dtype),
+                       td_shape_phrase(head).string, tensor->data.length);
+    range used = {offset + tensor->reach.first, offset + tensor->reach.last};
+    return (used.first >= 0 && used.last <= length) ||
+           td_fail(error, TD_INVALID_ARGUMENT,
+                   "the strides and the offset reach from byte %" PRId64 " to %" PRId64
+                   ", and data has %" PRId64,
+                   used.first, used.last, length);
+}
+
+static bool decode_tensor_map(const msgpack_object *map, struct wire_tensor *tensor,
+                              td_error *error) {
+    enum { DTYPE, SHAPE, DATA, REGION, OFFSET, STRIDES, COUNT };
+    static const char *const keys[] = {"dtype",  "shape",   "data", "region",
+                                       "offset", "strides", NULL};
     const msgpack_object *fields[COUNT];
+    td_tensor head;
     if (!decode_fields(map, "a tensor", keys, fields, error) ||
-        !td_read_tensor_head(fields[DTYPE], fields[SHAPE], &decoded->tensor, error))
+        !td_read_tensor_head(fields[DTYPE], fields[SHAPE], &head, error))
         return false;
-    bool is_shared = fields[REGION] || fields[OFFSET];
+    tensor->view = view_row_major(&head);
+    tensor->reach = (range){0, (int64_t)td_tensor_bytes(&head)};
+    if (fields[STRIDES] && !decode_strides(fields[STRIDES], tensor, error))
+        return false;
+    bool is_shared = fields[REGION] || (fields[OFFSET] && !(fields[STRIDES] && fields[DATA]));
     if (is_shared && fields[DATA])
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "a tensor has data, or a region and an offset, not both");
-    decoded->kind = is_shared ? TENSOR_SHARED : fields[DATA] ? TENSOR_INLINE : TENSOR_HEAD;
+    tensor->kind = is_shared ? TENSOR_SHARED : fields[DATA] ? TENSOR_INLINE : TENSOR_HEAD;
     if (is_shared)
-        return decode_location(fields[REGION], fields[OFFSET], &decoded->shared, error);
-    return !fields[DATA] || decode_data(fields[DATA], &decoded->tensor, error);
+        return decode_location(fields[REGION], fields[OFFSET], &tensor->location, error);
+    if (!fields[DATA])
+        return true;
+    if (!td_read_text(fields[DATA], &tensor->data))
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected bytes for data, got %s",
+                       td_object_kind(fields[DATA]));
+    return (!fields[OFFSET] ||
+            decode_count(fields[OFFSET], "offset", 0, &tensor->location.offset, error)) &&
+           check_data(tensor, fields[STRIDES], error);
+}
+
+bool decode_tensor(const msgpack_object *object, const char *key, struct wire_tensor *tensor,
+                   td_error *error) {
+    *tensor = (struct wire_tensor){.kind = TENSOR_NAMED};
+    if (td_read_text(object, &tensor->name))
+        return decode_name(object, key, &tensor->name, error);
+    if (object && object->type == MSGPACK_OBJECT_MAP)
+        return decode_tensor_map(object, tensor, error) || blame(key, error);
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "%s: expected a tensor, as {dtype, shape, data} or a name, got %s", key,
+                   td_object_kind(object));
 }

@@ -130,7 +130,7 @@ void output_bytes(struct output *output, void *block, const void *data, size_t l
     }
 }
 
-void output_tensor(struct output *output, uint32_t id, void *block, const td_tensor *tensor) {
+void output_tensor(struct output *output, void *block, const td_tensor *tensor, const void *data) {
     short_message *head = &output->result_head;
     if (tensor->dtype != output->last_result.dtype ||
         !td_same_shape(tensor, &output->last_result)) {
@@ -140,9 +140,21 @@ void output_tensor(struct output *output, uint32_t id, void *block, const td_ten
         td_write_tensor_head(&packer, tensor, 1);
         td_write_string(&packer, "data");
     }
-    output_response(output, id);
     append(output, head->bytes, head->length);
-    output_bytes(output, block, tensor->data, td_tensor_bytes(tensor));
+    output_bytes(output, block, data, td_tensor_bytes(tensor));
+}
+
+void write_text_entry(msgpack_packer *packer, const char *key, const char *text) {
+    td_write_string(packer, key);
+    if (text)
+        td_write_string(packer, text);
+    else
+        msgpack_pack_nil(packer);
+}
+
+void write_count_entry(msgpack_packer *packer, const char *key, uint64_t count) {
+    td_write_string(packer, key);
+    msgpack_pack_uint64(packer, count);
 }
 
 void output_refusal(struct output *output, uint32_t id, const td_error *error) {

@@ -41,8 +41,14 @@ msgpack_packer *output_notification(struct output *output, const char *name);
 /* Writes a bin of bytes that lie in `block`. */
 void output_bytes(struct output *output, void *block, const void *data, size_t length);
 
-/* Whole messages. */
-void output_tensor(struct output *output, uint32_t id, void *block, const td_tensor *tensor);
+/* Writes an inline tensor whose elements lie in `block`. That may be NULL for up to 4 KiB. */
+void output_tensor(struct output *output, void *block, const td_tensor *tensor, const void *data);
+
+/* Each writes a key of a map, and its value. A NULL text is nil. */
+void write_text_entry(msgpack_packer *packer, const char *key, const char *text);
+void write_count_entry(msgpack_packer *packer, const char *key, uint64_t count);
+
+/* A whole message. */
 void output_refusal(struct output *output, uint32_t id, const td_error *error);
 
 /* The whole `fatal` notification. */

@@ -3,7 +3,8 @@
  * The output must be whole messages, with one response for each request, and all memory must come
  * back. The input's length chooses how it is cut into reads, and whether memory is scarce. */
 #include "server/base/units.h"
-#include "server/requests/session.h"
+#include "server/requests/dispatch.h"
+#include "server/requests/methods.h"
 #include "tests/fuzz/call_seeds.h"
 #include "tests/fuzz/target.h"
 
@@ -41,6 +42,9 @@ static void hear(client *peer, const uint8_t *bytes, size_t size) {
 static void take_turn(client *peer) {
     struct session *served = &peer->session;
     session_advance(served, 0);
+    budget_answer_claims(&served->service->budget);
+    scheduler_dispatch(&served->service->scheduler);
+    uv_run(&loop, UV_RUN_NOWAIT);
     pool_help(&served->service->pool, true);
     sessions_collect(served->service);
     while (served->output.unsent > 0) {
@@ -96,7 +100,7 @@ static void converse(client *peer, const uint8_t *bytes, size_t size) {
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     td_error error;
     settings.max_memory = size % 3 == 0 ? 64 * KIB : 2 * MIB;
-    struct service *service = service_new(&settings, &loop, &error);
+    struct service *service = service_new(&settings, &loop, method_count(), &error);
     REQUIRE(service);
     client peer = {0};
     td_scanner_init(&peer.heard, GIB, GIB);
@@ -110,6 +114,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
 
     input_clear(&peer.input);
     session_destroy(&peer.session);
+    budget_close(&service->budget);
     uv_run(&loop, UV_RUN_DEFAULT);
     REQUIRE(service->counters.in_flight == 0 && service->regions.count == 0);
     service_free(service);
@@ -146,7 +151,7 @@ static const char *const conversations[] = {
 void set_up_target(void) {
     prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L); /* clearing one takes longer than most inputs do */
     settings_init(&settings);
-    settings.threads = 2; /* for the lanes: nothing starts the second thread */
+    settings.threads = 2; /* for the work ranges: nothing starts the second thread */
     settings.max_message = MIB;
     settings.token_length = strlen(strcpy(settings.token, "secret"));
     memfd = memfd_create("region", MFD_ALLOW_SEALING);

@@ -1,4 +1,4 @@
-/* The budget, and the forms that it reclaims. */
+/* The budget, and the packings that it reclaims. */
 #include "server/base/units.h"
 #include "server/memory/store.h"
 #include "tests/testing.h"
@@ -52,16 +52,21 @@ TEST(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget) {
     budget_destroy(&budget);
 }
 
-TEST(forms_that_no_job_holds_are_reclaimed) {
+static bool reclaim(void *store) {
+    return store_reclaim(store);
+}
+
+TEST(packings_that_no_job_holds_are_reclaimed) {
     struct store all;
     budget_init(&budget, 16 * MIB);
     store_init(&all, &budget);
+    budget.reclaim = reclaim;
+    budget.reclaim_context = &all;
     struct stored_tensor *weight =
         stored_new(&all, td_text_of("w"), &(td_tensor){.dtype = TD_UINT8});
-    struct packing *held =
-        block_retain(packing_new(&all, weight, &(derived_form){.key = 1, .bytes = 5 * MIB}));
-    assert_non_null(packing_new(&all, weight, &(derived_form){.key = 2, .bytes = 5 * MIB}));
-    assert_null(packing_new(&all, weight, &(derived_form){.key = 3, .bytes = 5 * MIB}));
+    struct packing *held = block_retain(packing_new(&all, weight, 1, 5 * MIB));
+    assert_non_null(packing_new(&all, weight, 2, 5 * MIB));
+    assert_null(packing_new(&all, weight, 3, 5 * MIB));
     assert_true(budget_make_room(&budget, 8 * MIB));
     assert_false(budget_make_room(&budget, 12 * MIB));
     assert_null(packing_find(&all, weight, 2));
@@ -77,7 +82,7 @@ int main(void) {
         cmocka_unit_test(a_released_block_is_reused_until_it_has_sat_through_a_sweep),
         cmocka_unit_test(the_cache_gives_way_and_only_an_overdraft_passes_the_limit),
         cmocka_unit_test(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget),
-        cmocka_unit_test(forms_that_no_job_holds_are_reclaimed),
+        cmocka_unit_test(packings_that_no_job_holds_are_reclaimed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,30 @@
+/* An allocator that charges the budget, for one model or one plan. Any thread may use it.
+ *
+ * A model's weights are read from end to end by every inference, so with `huge_pages` the large
+ * blocks are packed into segments of huge pages, which saves TLB misses and page faults. */
+#pragma once
+
+#include "graph/arena.h"
+#include "proto/error.h"
+#include "server/memory/budget.h"
+
+struct heap {
+    struct allocator allocator;
+    struct budget *budget;
+    bool huge_pages;
+    size_t limit; /* what it could hold if the daemon had no other client */
+
+    atomic_size_t bytes;    /* charged to the budget */
+    atomic_bool over_limit; /* it has refused a block because of `limit` */
+    pthread_mutex_t lock;   /* guards the segments */
+    list segments;
+};
+
+/* `held_elsewhere` is what its user needs of the budget at the same time. */
+void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, bool huge_pages);
+
+/* Every block has been released. */
+void heap_destroy(struct heap *heap);
+
+/* Turns `overloaded` into `too_large` if a retry cannot help. `what` is the message's subject. */
+void heap_explain(const struct heap *heap, const char *what, td_error *error);

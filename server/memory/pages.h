@@ -1,0 +1,16 @@
+/* Anonymous mappings, with huge pages where they are large enough. Any thread may call this. */
+#pragma once
+
+#include "server/base/units.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
+#endif
+
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+/* `bytes` is a multiple of the page size. NULL on failure; munmap frees it. */
+void *pages_map(size_t bytes);

@@ -1,0 +1,133 @@
+#include "server/models/folder.h"
+
+#include "server/base/units.h"
+
+static struct model_folder *folder_of(uv_work_t *work) {
+    return CONTAINER_OF(work, struct model_folder, work);
+}
+
+static uint64_t max_batch_of(const struct settings *settings, td_text name) {
+    uint64_t max_batch = 1;
+    for (size_t i = 0; i < settings->batch_limit_count; i++) {
+        if (td_text_compare(settings->batch_limits[i].name, name) == 0)
+            max_batch = settings->batch_limits[i].samples;
+    }
+    return max_batch;
+}
+
+static void end_reading(struct model_folder *folder, const td_error *error) {
+    listing_free(&folder->listing);
+    folder->is_reading = false;
+    if (folder->stopped)
+        return;
+    if (!folder->has_read)
+        folder->on_first_reading(folder->context, error);
+    else if (error)
+        log_event(LOG_ERROR, "%s", error->message);
+    folder->has_read = true;
+    if (folder->reads_again)
+        folder_read(folder);
+}
+
+static void run_loading(uv_work_t *work) {
+    struct model_folder *folder = folder_of(work);
+    const model_path *file = &folder->listing.files[folder->next];
+    const struct loaded_model *previous = folder->previous;
+    if (previous && previous->settings.from_folder && model_is_current(previous, file->path))
+        return;
+    model_settings settings = {file->name, max_batch_of(folder->settings, file->name),
+                               .from_folder = true};
+    folder->loaded =
+        model_read(folder->registry, &settings, file->path, &folder->stopped, &folder->error);
+}
+
+static void load_next(struct model_folder *folder);
+
+static void after_loading(uv_work_t *work, int status) {
+    (void)status;
+    struct model_folder *folder = folder_of(work);
+    struct loaded_model *loaded = folder->loaded;
+    td_text path = td_text_of(folder->listing.files[folder->next++].path);
+    if (loaded && registry_publish(folder->registry, loaded, &folder->error))
+        log_event(LOG_INFO, "loaded the model %s: %zu MiB", td_quote(loaded->settings.name).string,
+                  loaded->heap.bytes / MIB);
+    loaded_model_release(loaded);
+    loaded_model_release(folder->previous);
+    if (folder->error.code != TD_OK && !folder->stopped) {
+        blame_path(path, &folder->error);
+        if (!folder->has_read) {
+            end_reading(folder, &folder->error);
+            return;
+        }
+        log_event(LOG_ERROR, "%s", folder->error.message);
+    }
+    load_next(folder);
+}
+
+static void load_next(struct model_folder *folder) {
+    if (folder->stopped || folder->next == folder->listing.count) {
+        end_reading(folder, NULL);
+        return;
+    }
+    struct registry *registry = folder->registry;
+    struct loaded_model *previous =
+        registry_find(registry, folder->listing.files[folder->next].name, NULL);
+    folder->previous = previous ? loaded_model_retain(previous) : NULL;
+    folder->loaded = NULL;
+    folder->error.code = TD_OK;
+    background_start(registry->loop, &folder->work, run_loading, after_loading);
+}
+
+static void unload_removed(struct model_folder *folder) {
+    LIST_EACH (link, &folder->registry->models) {
+        struct loaded_model *loaded = CONTAINER_OF(link, struct loaded_model, link);
+        if (!loaded->settings.from_folder || listing_has(&folder->listing, loaded->settings.name))
+            continue;
+        log_event(LOG_INFO, "unloaded the model %s", td_quote(loaded->settings.name).string);
+        registry_remove(folder->registry, loaded);
+    }
+}
+
+/* The file may come with a later reading, so this is no error. */
+static void warn_of_unused_limits(const struct model_folder *folder) {
+    const struct settings *settings = folder->settings;
+    for (size_t i = 0; i < settings->batch_limit_count; i++) {
+        if (!listing_has(&folder->listing, settings->batch_limits[i].name))
+            log_event(LOG_WARNING, "--max-batch: --models has no model %s",
+                      td_quote(settings->batch_limits[i].name).string);
+    }
+}
+
+static void run_listing(uv_work_t *work) {
+    struct model_folder *folder = folder_of(work);
+    const struct settings *settings = folder->settings;
+    folder->error.code = TD_OK;
+    listing_make(&folder->listing, settings->model_paths, settings->model_path_count,
+                 &folder->error);
+}
+
+static void after_listing(uv_work_t *work, int status) {
+    (void)status;
+    struct model_folder *folder = folder_of(work);
+    if (folder->error.code != TD_OK) {
+        end_reading(folder, &folder->error);
+        return;
+    }
+    warn_of_unused_limits(folder);
+    unload_removed(folder);
+    folder->next = 0;
+    load_next(folder);
+}
+
+void folder_read(struct model_folder *folder) {
+    folder->reads_again = folder->is_reading;
+    if (folder->is_reading || folder->stopped)
+        return;
+    folder->is_reading = true;
+    folder->listing.forgives_absence = folder->has_read;
+    background_start(folder->registry->loop, &folder->work, run_listing, after_listing);
+}
+
+void folder_stop(struct model_folder *folder) {
+    folder->stopped = true;
+}

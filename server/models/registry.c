@@ -1,0 +1,198 @@
+#include "server/models/registry.h"
+
+#include "server/base/log.h"
+#include "server/base/units.h"
+
+#include <malloc.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(offsetof(struct loaded_model, settings.name) == 0, "a name alone serves as a key");
+
+void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set) {
+    *registry = (struct registry){.loop = loop, .budget = budget, .isa = set};
+    list_init(&registry->models);
+    list_init(&registry->counters);
+    list_init(&registry->of_clients.link);
+    list_append(&registry->counters, &registry->of_clients.link);
+}
+
+static void free_weights(struct loaded_model *loaded) {
+    model_destroy(loaded->model);
+    heap_destroy(&loaded->heap);
+}
+
+static void free_entry(struct loaded_model *loaded) {
+    budget_refund(loaded->registry->budget, sizeof *loaded);
+    free(loaded);
+}
+
+/* Samples can be stacked only along an axis whose length the file leaves open. */
+static bool check_batching(const struct loaded_model *loaded, td_error *error) {
+    const model_description *description = model_describe(loaded->model);
+    for (size_t i = 0; loaded->settings.max_batch > 1 && i < description->input_count; i++) {
+        const model_port *input = &description->inputs[i];
+        if (input->rank == 0 || (input->rank > 0 && input->axes[0].length >= 0))
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "max_batch: expected inputs whose axis 0 may have any length, and the "
+                           "file %s %s",
+                           input->rank ? "fixes that of" : "gives no axis to",
+                           td_quote(td_text_of(input->name)).string);
+    }
+    return true;
+}
+
+struct loaded_model *loaded_model_new(struct registry *registry, const model_settings *settings,
+                                      const model_source *source, td_error *error) {
+    struct loaded_model *loaded = calloc(1, sizeof *loaded);
+    if (!loaded || !budget_charge(registry->budget, sizeof *loaded)) {
+        free(loaded);
+        td_error_set(error, TD_OVERLOADED, "no memory now for another model");
+        return NULL;
+    }
+    loaded->settings = *settings;
+    loaded->settings.name.bytes = memcpy(loaded->name, settings->name.bytes, settings->name.length);
+    loaded->registry = registry;
+    loaded->references = 1;
+    list_init(&loaded->link);
+    heap_init(&loaded->heap, registry->budget, settings->held_elsewhere, true);
+    loaded->model = model_load(source, &loaded->heap.allocator, registry->isa, error);
+    if (loaded->model && check_batching(loaded, error))
+        return loaded;
+    heap_explain(&loaded->heap, "the model", error);
+    free_weights(loaded);
+    free_entry(loaded);
+    return NULL;
+}
+
+struct loaded_model *loaded_model_retain(struct loaded_model *loaded) {
+    loaded->references++;
+    return loaded;
+}
+
+static void run_freeing(uv_work_t *work) {
+    struct loaded_model *loaded = CONTAINER_OF(work, struct loaded_model, freeing);
+    bool is_large = loaded->heap.bytes >= MIB;
+    free_weights(loaded);
+    if (is_large)
+        malloc_trim(0);
+}
+
+static void after_freeing(uv_work_t *work, int status) {
+    (void)status;
+    free_entry(CONTAINER_OF(work, struct loaded_model, freeing));
+}
+
+void loaded_model_release(struct loaded_model *loaded) {
+    if (loaded && --loaded->references == 0)
+        background_start(loaded->registry->loop, &loaded->freeing, run_freeing, after_freeing);
+}
+
+struct loaded_model *registry_find(struct registry *registry, td_text name, td_error *error) {
+    struct loaded_model **slot = tfind(&name, &registry->root, compare_texts);
+    if (slot)
+        list_append(&registry->models, &(*slot)->link);
+    else if (error)
+        td_error_set(error, TD_NOT_FOUND, "no model has the name %s", td_quote(name).string);
+    return slot ? *slot : NULL;
+}
+
+bool registry_check_access(struct registry *registry, td_text name, td_error *error) {
+    const struct loaded_model *loaded = registry_find(registry, name, NULL);
+    return !loaded || !loaded->settings.from_folder ||
+           td_fail(error, TD_INVALID_ARGUMENT,
+                   "name: the model %s comes from --models, so no client can replace or unload it",
+                   td_quote(name).string);
+}
+
+static struct model_counters *counters_for(struct registry *registry,
+                                           const struct loaded_model *loaded) {
+    if (!loaded->settings.from_folder)
+        return &registry->of_clients;
+    LIST_EACH (link, &registry->counters) {
+        struct model_counters *counters = CONTAINER_OF(link, struct model_counters, link);
+        if (strcmp(counters->name, loaded->name) == 0)
+            return counters;
+    }
+    struct model_counters *counters = calloc(1, sizeof *counters);
+    if (!counters)
+        return NULL;
+    memcpy(counters->name, loaded->name, sizeof counters->name);
+    list_init(&counters->link);
+    list_append(&registry->counters, &counters->link);
+    return counters;
+}
+
+/* The caller has taken it out of the tree, and has the reference that its name had. */
+static void retire(struct registry *registry, struct loaded_model *loaded) {
+    loaded->is_named = false;
+    list_remove(&loaded->link);
+    registry->count--;
+    registry->on_retire(registry->retire_context, loaded);
+}
+
+bool registry_publish(struct registry *registry, struct loaded_model *loaded, td_error *error) {
+    struct loaded_model **slot = NULL;
+    if (!(loaded->counters = counters_for(registry, loaded)) ||
+        !(slot = tsearch(loaded, &registry->root, compare_texts)))
+        return td_fail(error, TD_OVERLOADED, "no memory for another name");
+    if (*slot != loaded) {
+        retire(registry, *slot);
+        loaded_model_release(*slot);
+    }
+    *slot = loaded_model_retain(loaded);
+    loaded->is_named = true;
+    list_append(&registry->models, &loaded->link);
+    registry->count++;
+    return true;
+}
+
+void registry_remove(struct registry *registry, struct loaded_model *loaded) {
+    tdelete(loaded, &registry->root, compare_texts);
+    retire(registry, loaded);
+    loaded_model_release(loaded);
+}
+
+static void remove_at_once(struct registry *registry, struct loaded_model *loaded) {
+    tdelete(loaded, &registry->root, compare_texts);
+    retire(registry, loaded);
+    free_weights(loaded);
+    free_entry(loaded);
+}
+
+bool registry_evict(struct registry *registry) {
+    LIST_EACH (link, &registry->models) {
+        struct loaded_model *loaded = CONTAINER_OF(link, struct loaded_model, link);
+        if (loaded->settings.evictable && loaded->references == 1) {
+            log_event(LOG_DEBUG, "model %s: evicted", td_quote(loaded->settings.name).string);
+            remove_at_once(registry, loaded);
+            return true;
+        }
+    }
+    return false;
+}
+
+void registry_destroy(struct registry *registry) {
+    LIST_EACH (link, &registry->models)
+        remove_at_once(registry, CONTAINER_OF(link, struct loaded_model, link));
+    list_remove(&registry->of_clients.link);
+    LIST_EACH (link, &registry->counters)
+        free(CONTAINER_OF(link, struct model_counters, link));
+}
+
+typedef struct {
+    void (*visit)(const struct loaded_model *, void *);
+    void *context;
+} model_visitor;
+
+static void visit_model(const void *node, VISIT when, void *context) {
+    const model_visitor *visitor = context;
+    if (when == postorder || when == leaf)
+        visitor->visit(*(struct loaded_model *const *)node, visitor->context);
+}
+
+void registry_each(const struct registry *registry,
+                   void (*visit)(const struct loaded_model *, void *), void *context) {
+    twalk_r(registry->root, visit_model, &(model_visitor){visit, context});
+}

@@ -1,0 +1,92 @@
+/* The loaded models, by name.
+ *
+ * A model is counted: its name holds it, and so does each plan and each job that uses it. So one
+ * that is replaced or unloaded lasts until its requests have finished. For the loop thread only,
+ * but for loaded_model_new. */
+#pragma once
+
+#include "graph/onnx/model.h"
+#include "server/base/background.h"
+#include "server/base/histogram.h"
+#include "server/memory/heap.h"
+#include "server/memory/store.h"
+
+/* For metrics. They last as long as the registry, whatever becomes of the models. */
+struct model_counters {
+    list link;
+    uint64_t requests, errors;
+    struct histogram batch_sizes;
+    struct timings timings;
+    char name[MAX_NAME_BYTES + 1]; /* empty for all the models that clients load */
+};
+
+typedef struct {
+    td_text name;
+    uint64_t max_batch;
+    bool evictable;
+    bool from_folder;      /* the operator's own: clients can neither replace nor unload it */
+    size_t held_elsewhere; /* what the file's bytes take of the budget during the load */
+} model_settings;
+
+struct loaded_model {
+    model_settings settings;
+    struct model *model;
+    struct model_counters *counters;
+    uint64_t stamp; /* of the files that one from the folder was read from */
+    struct heap heap;
+
+    struct registry *registry;
+    size_t references;
+    bool is_named;
+    list link; /* in the registry, while it is named */
+    uv_work_t freeing;
+    char name[MAX_NAME_BYTES + 1];
+};
+
+struct registry {
+    uv_loop_t *loop;
+    struct budget *budget;
+    isa isa;
+    /* Is told when a model loses its name, so that its plans can go. */
+    void (*on_retire)(void *context, const struct loaded_model *loaded);
+    void *retire_context;
+
+    void *root;  /* a search tree, by name */
+    list models; /* least recently used first */
+    size_t count;
+    struct model_counters of_clients;
+    list counters; /* that, and those of the folder's models */
+};
+
+void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set);
+
+/* Once the loop has ended, and nothing else holds a model. */
+void registry_destroy(struct registry *registry);
+
+/* Reads a model, which takes long, so it is for a background thread. It comes with one reference,
+ * and nobody can find it yet. NULL on failure. */
+struct loaded_model *loaded_model_new(struct registry *registry, const model_settings *settings,
+                                      const model_source *source, td_error *error);
+
+struct loaded_model *loaded_model_retain(struct loaded_model *loaded);
+
+/* The last release frees it on a background thread. Takes NULL too. */
+void loaded_model_release(struct loaded_model *loaded);
+
+/* Fails with not_found. `error` may be NULL. */
+struct loaded_model *registry_find(struct registry *registry, td_text name, td_error *error);
+
+/* Fails if the model under this name is not a client's to replace or unload. */
+bool registry_check_access(struct registry *registry, td_text name, td_error *error);
+
+/* Gives a model its name, in place of any other. The caller keeps its own reference. */
+bool registry_publish(struct registry *registry, struct loaded_model *loaded, td_error *error);
+
+void registry_remove(struct registry *registry, struct loaded_model *loaded);
+
+/* Frees the least recently used evictable model that nothing holds. False if there is none. */
+bool registry_evict(struct registry *registry);
+
+/* In the order of their names. */
+void registry_each(const struct registry *registry,
+                   void (*visit)(const struct loaded_model *, void *), void *context);

@@ -1,0 +1,229 @@
+#include "server/plans/build.h"
+
+#include "graph/compile.h"
+#include "server/base/units.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    struct value **items;
+    size_t count;
+} value_list;
+
+/* Errors are the graph's. */
+struct builder {
+    struct graph graph;
+    const struct program *program;
+    struct value **operands;
+    value_list *results; /* of each step */
+};
+
+static struct value *value_of(const struct builder *builder, reference source) {
+    return source.step == AN_OPERAND ? builder->operands[source.index]
+                                     : builder->results[source.step].items[source.index];
+}
+
+static struct value **take_values(struct builder *builder, size_t count) {
+    return graph_take(&builder->graph, count, sizeof(struct value *));
+}
+
+static bool add_operator(struct builder *builder, const struct program_step *step,
+                         value_list *results) {
+    node_arg args[MAX_ARGS];
+    for (size_t i = 0; i < step->argument_count; i++) {
+        const struct argument *argument = &step->arguments[i];
+        args[i] = (node_arg){argument->name, argument->attribute};
+        if (!argument->is_list) {
+            args[i].value = argument->tensors ? value_of(builder, argument->tensors[0]) : NULL;
+            continue;
+        }
+        struct value **values = take_values(builder, argument->tensor_count);
+        if (!values)
+            return false;
+        for (size_t k = 0; k < argument->tensor_count; k++)
+            values[k] = value_of(builder, argument->tensors[k]);
+        args[i].values = values;
+        args[i].value_count = argument->tensor_count;
+    }
+    struct node *node = graph_add(&builder->graph, step->op, args, step->argument_count);
+    if (node)
+        *results = (value_list){node->results, node->result_count};
+    return node;
+}
+
+/* Names mostly come in the model's order, so the search starts at `guess`. */
+static bool find_port(struct graph *graph, const model_port *ports, size_t count, td_text name,
+                      const char *key, size_t guess, size_t *index) {
+    for (size_t i = 0; i < count; i++) {
+        *index = (guess + i) % count;
+        if (td_text_is(name, ports[*index].name))
+            return true;
+    }
+    td_phrase names = {""};
+    for (size_t i = 0; i < count; i++)
+        td_list_append(&names, td_quote(td_text_of(ports[i].name)).string);
+    return graph_fail(graph, TD_INVALID_ARGUMENT, "%s: unknown name %s; the model has %s", key,
+                      td_quote(name).string, count ? names.string : "none");
+}
+
+/* In the model's order. */
+static struct value **match_inputs(struct builder *builder, const struct program_step *step,
+                                   const struct model *model) {
+    struct graph *graph = &builder->graph;
+    const model_description *description = model_describe(model);
+    struct value **inputs = take_values(builder, description->input_count);
+    for (size_t i = 0, index; inputs && i < step->argument_count; i++) {
+        const struct argument *argument = &step->arguments[i];
+        if (!find_port(graph, description->inputs, description->input_count, argument->name,
+                       "inputs", i, &index))
+            return NULL;
+        if (inputs[index])
+            return graph_fail(graph, TD_INVALID_ARGUMENT, "inputs: %s is given twice",
+                              td_quote(argument->name).string);
+        inputs[index] = value_of(builder, argument->tensors[0]);
+        if (!model_check_input(model, index, &inputs[index]->tensor, &graph->error))
+            return NULL;
+    }
+    for (size_t i = 0; inputs && i < description->input_count; i++) {
+        const model_port *port = &description->inputs[i];
+        if (!inputs[i])
+            return graph_fail(graph, TD_INVALID_ARGUMENT,
+                              "inputs: %s is missing: expected a tensor of %s",
+                              td_quote(td_text_of(port->name)).string, td_dtype_name(port->dtype));
+    }
+    return inputs;
+}
+
+/* The numbers of the outputs that a step gives. In a `run`, only named ones and the first matter.
+ */
+static size_t *match_outputs(struct builder *builder, const struct program_step *step,
+                             const model_description *description, size_t *count) {
+    struct graph *graph = &builder->graph;
+    *count = step->outputs ? step->output_count : description->output_count;
+    size_t *wanted = graph_take(graph, *count, sizeof *wanted);
+    bool *is_wanted = graph_take(graph, description->output_count, sizeof *is_wanted);
+    if (!wanted || !is_wanted)
+        return NULL;
+    for (size_t i = 0; i < *count; i++) {
+        wanted[i] = i;
+        if (!step->outputs)
+            continue;
+        if (!find_port(graph, description->outputs, description->output_count, step->outputs[i],
+                       "outputs", i, &wanted[i]))
+            return NULL;
+        if (is_wanted[wanted[i]])
+            return graph_fail(graph, TD_INVALID_ARGUMENT, "outputs: %s is given twice",
+                              td_quote(step->outputs[i]).string);
+        is_wanted[wanted[i]] = true;
+    }
+    if (builder->program->is_run)
+        *count = MIN(*count, MAX(step->named_results, 1));
+    return wanted;
+}
+
+/* A model that may be batched has the same samples along axis 0 of all its inputs and outputs. */
+static bool check_samples(struct graph *graph, const td_tensor *first, const td_tensor *tensor,
+                          const char *name) {
+    return (tensor->rank > 0 && tensor->shape[0] == first->shape[0]) ||
+           graph_fail(graph, TD_INVALID_ARGUMENT,
+                      "%s has the shape %s; with max_batch, axis 0 of every input and output "
+                      "holds the samples, here %" PRId64,
+                      td_quote(td_text_of(name)).string, td_shape_phrase(tensor).string,
+                      first->shape[0]);
+}
+
+static bool add_model(struct builder *builder, const struct program_step *step,
+                      const struct loaded_model *loaded, value_list *results) {
+    struct graph *graph = &builder->graph;
+    const model_description *description = model_describe(loaded->model);
+    bool is_batched = loaded->settings.max_batch > 1 && description->input_count > 0;
+    struct value **inputs = match_inputs(builder, step, loaded->model);
+    size_t *wanted = inputs ? match_outputs(builder, step, description, &results->count) : NULL;
+    if (!wanted || !(results->items = take_values(builder, results->count)))
+        return false;
+    for (size_t i = 0; is_batched && i < description->input_count; i++)
+        check_samples(graph, &inputs[0]->tensor, &inputs[i]->tensor, description->inputs[i].name);
+    graph->origin.batch_invariant = is_batched;
+    if (graph_failed(graph) ||
+        !model_add(loaded->model, graph, inputs, wanted, results->count, results->items))
+        return false;
+    for (size_t i = 0; is_batched && i < results->count; i++)
+        check_samples(graph, &inputs[0]->tensor, &results->items[i]->tensor,
+                      description->outputs[wanted[i]].name);
+    return !graph_failed(graph);
+}
+
+static bool add_steps(struct builder *builder, struct loaded_model *const *models) {
+    const struct program *program = builder->program;
+    struct graph *graph = &builder->graph;
+    if (!(builder->results = graph_take(graph, program->step_count, sizeof *builder->results)))
+        return false;
+    for (size_t i = 0; i < program->step_count; i++) {
+        const struct program_step *step = &program->steps[i];
+        value_list *results = &builder->results[i];
+        graph->origin = (node_origin){.step = i};
+        bool is_added = step->op ? add_operator(builder, step, results)
+                                 : add_model(builder, step, *models++, results);
+        size_t needed = program->is_run ? MAX(step->named_results, 1) : 0;
+        if (is_added && needed > results->count)
+            graph_fail(graph, TD_INVALID_ARGUMENT,
+                       "expected names for %zu results at most, got %zu", results->count, needed);
+        if (graph_failed(graph))
+            return program_blame(program, i, &graph->error);
+    }
+    return true;
+}
+
+static bool add_operands(struct builder *builder, const td_tensor *tensors) {
+    struct value **next = builder->operands = take_values(builder, builder->program->operand_count);
+    for (const struct operand *operand = builder->program->operands; next && operand;
+         operand = operand->next) {
+        const int64_t *strides = operand->tensor.strided ? operand->tensor.view.strides : NULL;
+        *next++ = graph_input(&builder->graph, tensors++, strides);
+    }
+    return !graph_failed(&builder->graph);
+}
+
+static bool set_outputs(struct builder *builder) {
+    const struct program *program = builder->program;
+    size_t own_count = program->gives == GIVES_ALL ? builder->results[0].count : 0, count = 0;
+    struct value **values =
+        take_values(builder, program->stores.count + program->output_count + own_count + 1);
+    if (!values)
+        return false;
+    for (const struct named_result *store = program->stores.first; store; store = store->next)
+        values[count++] = value_of(builder, store->source);
+    for (size_t i = 0; i < program->output_count; i++)
+        values[count++] = value_of(builder, program->outputs[i]->source);
+    for (size_t i = 0; i < own_count; i++)
+        values[count++] = builder->results[0].items[i];
+    if (program->gives == GIVES_TENSOR)
+        values[count++] = value_of(builder, program->result);
+    return graph_set_outputs(&builder->graph, values, count);
+}
+
+struct plan *build_plan(const plan_key *key, struct allocator *allocator, isa set,
+                        td_error *error) {
+    struct builder builder = {.program = key->program};
+    compile_options options = {.streamed = key->program->options.delivery == DELIVER_STREAM};
+    struct plan *plan = NULL;
+    graph_init(&builder.graph, allocator, set);
+    if (add_operands(&builder, key->tensors) && add_steps(&builder, key->models) &&
+        set_outputs(&builder))
+        plan = graph_compile(&builder.graph, options);
+    if (!plan)
+        *error = builder.graph.error;
+    graph_destroy(&builder.graph);
+    return plan;
+}
+
+td_text result_name(const plan_key *key, size_t index) {
+    const struct program_step *step = key->program->steps;
+    if (key->program->gives == GIVES_OUTPUTS)
+        return key->program->outputs[index]->name;
+    if (step->op)
+        return td_text_of(operator_schema(step->op)->results[index]);
+    if (step->outputs)
+        return step->outputs[index];
+    return td_text_of(model_describe(key->models[0]->model)->outputs[index].name);
+}

@@ -1,14 +1,21 @@
 #include "kernels/gemm/gemm.h"
 
-/* Prefetches are issued once in this many steps of K. */
-enum { PREFETCH_INTERVAL = 16 };
+enum {
+    /* A panel of fewer vectors than NR has takes this many rows at a time, to fill the pipes. */
+    TALL_MR = 8,
+    /* These rows of A meet each panel of B in turn, while the panel stays in L1 if K is short. */
+    BLOCK_OF_ROWS = MR * TALL_MR,
+    PREFETCH_INTERVAL = 16, /* in steps of K */
+    K_UNROLL = 4,
+};
 
-/* One call of the micro-kernel: up to MR rows of A times one panel of B. */
-struct micro_tile {
-    int64_t row, column, lanes;
+/* One call of the micro-kernel: some tiles of equal height, one below the other, in one panel. */
+struct micro_tiles {
+    range rows;
+    int64_t column, lanes;
     const element *b;
     int64_t b_stride;
-    lookahead next_a, ahead;
+    lookahead ahead;
 };
 
 ALWAYS_INLINE void rank_one_update(vec *sums, register_tile tile, const element *const *a,
@@ -23,102 +30,129 @@ ALWAYS_INLINE void rank_one_update(vec *sums, register_tile tile, const element 
     }
 }
 
-ALWAYS_INLINE void micro_kernel(const struct gemm *block, struct micro_tile *at, int rows,
-                                int vectors) {
-    register_tile tile = {at->row, at->column, rows, vectors, at->lanes};
-    vec sums[MR * NR_VECTORS];
-    FOR_EACH_VECTOR (tile) {
-        sums[i * vectors + j] = vec_splat(0);
+/* Takes `count` steps of K. Where the strides are the usual ones, they go into the instructions. */
+ALWAYS_INLINE void take_steps(vec *sums, register_tile tile, const element *const *a,
+                              int64_t *offset, int64_t a_stride, const element **b,
+                              int64_t b_stride, int64_t count) {
+    if (a_stride == 1 && b_stride == (int64_t)tile.vectors * LANES && tile.rows > 2) {
+#pragma GCC unroll 1
+        for (; count >= K_UNROLL; count -= K_UNROLL) {
+            UNROLL
+            for (int64_t k = 0; k < K_UNROLL; k++)
+                rank_one_update(sums, tile, a, *offset + k, *b + k * tile.vectors * LANES);
+            *offset += K_UNROLL;
+            *b += (int64_t)K_UNROLL * tile.vectors * LANES;
+        }
     }
-    const element *a[MR], *b = at->b, *const *table = block->a_rows;
+#pragma GCC unroll 1
+    for (; count > 0; count--) {
+        rank_one_update(sums, tile, a, *offset, *b);
+        *offset += a_stride;
+        *b += b_stride;
+    }
+}
+
+ALWAYS_INLINE void multiply_tile(const struct gemm *block, struct micro_tiles *at,
+                                 register_tile tile) {
+    vec sums[MR * NR_VECTORS];
+    FOR_EACH_VECTOR (tile)
+        sums[i * tile.vectors + j] = vec_splat(0);
+    const element *a[TALL_MR], *b = at->b, *const *table = block->a_rows;
     int64_t a_stride = table ? 1 : block->a.k_stride, b_stride = at->b_stride;
+    int64_t next_a = block->cold_a && tile.column == 0 ? tile.rows * block->a.row_stride : 0;
+    int64_t interval = next_a || at->ahead.rest.rows > 0 ? PREFETCH_INTERVAL : block->k;
     for (int64_t tap = 0; tap < (table ? block->taps : 1); tap++) {
         UNROLL
-        for (int64_t i = 0; i < rows; i++)
-            a[i] = table ? table[tap * block->m + at->row + i]
-                         : block->a.data + (at->row + i) * block->a.row_stride;
-        for (int64_t rest = block->k, offset = 0; rest > 0; rest -= PREFETCH_INTERVAL) {
-            look_ahead(at->next_a.rest.rows > 0 ? &at->next_a : &at->ahead);
-            /* With a constant count, gcc would unroll this early, and spill some of the sums. */
-            for (int64_t k = smaller(rest, PREFETCH_INTERVAL); k > 0; k--) {
-                rank_one_update(sums, tile, a, offset, b);
-                offset += a_stride;
-                b += b_stride;
+        for (int64_t i = 0; i < tile.rows; i++)
+            a[i] = table ? table[tap * block->m + tile.row + i]
+                         : block->a.data + (tile.row + i) * block->a.row_stride;
+        for (int64_t rest = block->k, offset = 0; rest > 0; rest -= interval) {
+            look_ahead(&at->ahead);
+            if (next_a) {
+                UNROLL
+                for (int64_t i = 0; i < tile.rows; i++)
+                    __builtin_prefetch(a[i] + offset + next_a);
             }
+            take_steps(sums, tile, a, &offset, a_stride, &b, b_stride, smaller(rest, interval));
         }
     }
     store_tile(block->c, block->c_stride, block->accumulate, block->epilogue, tile, sums);
 }
 
-typedef void micro_kernel_function(const struct gemm *block, struct micro_tile *at);
+typedef void micro_kernel_function(const struct gemm *block, struct micro_tiles *at);
 
-#define DEFINE_KERNEL(rows, vectors)                                                         \
-    static void kernel_##rows##x##vectors(const struct gemm *block, struct micro_tile *at) { \
-        micro_kernel(block, at, rows, vectors);                                              \
+#define DEFINE_KERNEL(height, vectors)                                                          \
+    static void kernel_##height##x##vectors(const struct gemm *block, struct micro_tiles *at) { \
+        for (int64_t row = at->rows.first; row < at->rows.last; row += (height))                \
+            multiply_tile(block, at,                                                            \
+                          (register_tile){row, at->column, height, vectors, at->lanes});        \
     }
-#define LIST_KERNEL(rows, vectors) [(vectors)-1][(rows)-1] = kernel_##rows##x##vectors,
+#define LIST_KERNEL(height, vectors) [(vectors)-1][(height)-1] = kernel_##height##x##vectors,
 #define EACH_HEIGHT(f, vectors) \
     f(1, vectors) f(2, vectors) f(3, vectors) f(4, vectors) f(5, vectors) f(6, vectors)
 #if VECTOR_BYTES == 64
-#define EACH_KERNEL(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2) EACH_HEIGHT(f, 3) EACH_HEIGHT(f, 4)
+#define EACH_KERNEL(f) \
+    EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2) EACH_HEIGHT(f, 3) EACH_HEIGHT(f, 4) f(8, 1) f(8, 2)
 #else
-#define EACH_KERNEL(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2)
+#define EACH_KERNEL(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2) f(8, 1)
 #endif
 
 EACH_KERNEL(DEFINE_KERNEL)
-static micro_kernel_function *const kernels[NR_VECTORS][MR] = {EACH_KERNEL(LIST_KERNEL)};
+static micro_kernel_function *const kernels[NR_VECTORS][TALL_MR] = {EACH_KERNEL(LIST_KERNEL)};
 
-/* A tile of one or two rows would wait for its own sums, so the last two tiles are evened out. */
-static int64_t tile_rows(int64_t rest) {
-    return rest <= MR ? rest : rest <= MR + 2 ? 4 : MR;
-}
-
-/* The next rows of A come first, and take half of the prefetching turns at most. */
-static void plan_prefetches(const struct gemm *block, struct micro_tile *at) {
-    int64_t tile_turns = divide_up(block->k, PREFETCH_INTERVAL) * (block->a_rows ? block->taps : 1);
-    int64_t turns = divide_up(block->n, NR) * tile_turns;
-    if (block->cold_a) {
-        int64_t taken = smaller(turns / 2, MR * tile_turns / 2);
-        at->next_a = lookahead_over((matrix){NULL, MR, block->k, block->a.row_stride, 1}, taken);
-        turns -= taken;
+/* Multiplies some rows of A by one panel. A tile of one or two rows would wait for its own sums, so
+ * the last two tiles are evened out. */
+static void multiply_panel(const struct gemm *block, struct micro_tiles *at, range rows,
+                           int64_t vectors) {
+    micro_kernel_function *const *by_height = kernels[vectors - 1];
+    int64_t height = by_height[TALL_MR - 1] ? TALL_MR : MR;
+    int64_t rest = height == MR ? length_of(rows) % MR : length_of(rows) % TALL_MR;
+    if (rest > 0 && rest <= 2 && rest < length_of(rows))
+        rest += height;
+    at->rows = (range){rows.first, rows.last - rest};
+    if (length_of(at->rows) > 0)
+        by_height[height - 1](block, at);
+    for (; rest > 0; rest -= height) {
+        height = rest > MR ? rest / 2 : rest;
+        at->rows = next_block(at->rows, height, rows);
+        by_height[height - 1](block, at);
     }
-    at->ahead = lookahead_over(block->prefetch, turns * divide_up(block->m, MR));
 }
 
-/* Multiplies some rows of A by every panel. */
-static void sweep_panels(const struct gemm *block, struct micro_tile *at, int64_t rows) {
+static void multiply_rows(const struct gemm *block, struct micro_tiles *at, range rows) {
     const struct epilogue *epilogue = block->epilogue;
     at->b = block->b.data;
     at->b_stride = block->b.k_stride;
     for (at->column = 0; at->column < block->n; at->column += NR) {
-        int64_t columns = smaller(block->n - at->column, NR), last = (columns - 1) / LANES;
-        at->lanes = columns - last * LANES;
+        int64_t columns = smaller(block->n - at->column, NR), vectors = divide_up(columns, LANES);
+        at->lanes = columns - (vectors - 1) * LANES;
         if (columns < NR && block->b.edge) {
             at->b = block->b.edge;
-            at->b_stride = (last + 1) * LANES;
+            at->b_stride = vectors * LANES;
         }
-        kernels[last][rows - 1](block, at);
+        multiply_panel(block, at, rows, vectors);
         if (epilogue && epilogue->args->has_tail) {
-            struct epilogue placed = epilogue_at(*epilogue, at->row, at->column);
-            epilogue_tail(&placed, block->c + at->row * block->c_stride + at->column,
-                          block->c_stride, rows, columns);
+            struct epilogue placed = epilogue_at(*epilogue, rows.first, at->column);
+            epilogue_tail(&placed, block->c + rows.first * block->c_stride + at->column,
+                          block->c_stride, length_of(rows), columns);
         }
         at->b += block->b.panel_stride;
     }
 }
 
 void gemm(const struct gemm *block) {
-    struct micro_tile at; /* Clearing all of it would show in a stack of tiny matrices. */
-    at.next_a.rest.rows = at.ahead.rest.rows = 0;
-    if (block->cold_a || block->prefetch.rows > 0)
-        plan_prefetches(block, &at);
-    for (at.row = 0; at.row < block->m;) {
-        int64_t rows = tile_rows(block->m - at.row), next = at.row + rows;
-        if (block->cold_a)
-            restart_lookahead(&at.next_a, block->a.data + next * block->a.row_stride,
-                              tile_rows(block->m - next));
-        sweep_panels(block, &at, rows);
-        at.row = next;
+    struct micro_tiles at; /* Clearing all of it would show in a stack of tiny matrices. */
+    at.ahead.rest.rows = 0;
+    if (block->prefetch.rows > 0) {
+        int64_t tiles =
+            divide_up(block->n, NR) * divide_up(block->m, block->n > NR / 2 ? MR : TALL_MR);
+        int64_t turns = divide_up(block->k, PREFETCH_INTERVAL) * (block->a_rows ? block->taps : 1);
+        at.ahead = lookahead_over(block->prefetch, tiles * turns);
+    }
+    for (range rows = {0, 0}; rows.last < block->m;) {
+        int64_t rest = block->m - rows.last;
+        rows = (range){rows.last, rows.last + (rest < BLOCK_OF_ROWS + MR ? rest : BLOCK_OF_ROWS)};
+        multiply_rows(block, &at, rows);
     }
 }
 

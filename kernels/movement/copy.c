@@ -198,6 +198,7 @@ static bool plan_strided_copy(void *state, op_plan *plan, td_error *error) {
 
     /* Rows are one column wide if no stride of the target is 1. */
     op->iterator = iterator_start();
+    op->iterator.operands = TO + 1;
     op->iterator.axes[op->iterator.rank++] = (iterator_axis){1, {1, 1}};
     for (int i = op->x.rank - 1; i >= 0; i--) {
         int axis = order[i];

@@ -88,7 +88,12 @@ static inline range windows_spanning(const window_axis *axis, range indices) {
                           axis->count, length_of(indices) + window_reach(axis) - 1);
 }
 
+/* The most positions that span one of `count` neighbouring elements. */
+static inline int64_t window_most_spanning(const window_axis *axis, int64_t count) {
+    return smaller(divide_up(count - 1 + window_reach(axis), axis->stride), axis->count);
+}
+
 /* The most positions that span one element. */
 static inline int64_t window_overlap(const window_axis *axis) {
-    return smaller(divide_up(window_reach(axis), axis->stride), axis->count);
+    return window_most_spanning(axis, 1);
 }

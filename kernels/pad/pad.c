@@ -1,3 +1,4 @@
+#include "kernels/geometry/nhwc.h"
 #include "kernels/movement/blocks.h"
 #include "kernels/operator.h"
 #include "kernels/pad/padding.h"
@@ -11,6 +12,7 @@ typedef struct {
 } borders;
 
 struct pad {
+    struct nhwc nhwc;
     td_tensor x;
     sides pads;
     int mode;
@@ -23,7 +25,7 @@ struct pad {
 };
 
 static const arg_spec pad_args[] = {
-    PLANES_ARG(struct pad, x, "the planes to pad"),
+    TENSOR_ARG(struct pad, x, "the planes to pad", .least_rank = 2, .strided = true),
     PAD_SIDES_ARG(struct pad),
     PAD_MODE_ARG(struct pad),
     ARG(struct pad, value, ARG_FLOAT, "the constant, for that mode"),
@@ -175,6 +177,32 @@ static void pad_tile(const void *state, const struct tile *tile) {
     }
 }
 
+/* Channels last, a run of rows and a run of columns make a block of pixels. */
+static void pad_nhwc(const void *state, const struct nhwc_item *item) {
+    const struct pad *op = state;
+    nhwc_strides x = item->x_strides, y = item->y_strides;
+    pad_run down, across;
+    for (int64_t row = item->rows.first; row < item->rows.last; row += down.count) {
+        down = pad_run_at(&op->map.down, row, item->rows.last);
+        for (int64_t i = item->columns.first; i < item->columns.last; i += across.count) {
+            across = pad_run_at(&op->map.across, i, item->columns.last);
+            block_target to = {(element *)item->y + (row - item->rows.first) * y.row +
+                                   (i - item->columns.first) * y.pixel,
+                               y.row, y.pixel};
+            block_source from = {&op->constant};
+            if (down.source != PAD_NO_SOURCE && across.source != PAD_NO_SOURCE)
+                from = (block_source){(const element *)item->x + down.source * x.row +
+                                          across.source * x.pixel,
+                                      down.stride * x.row, across.stride * x.pixel, 1};
+            extent size = {down.count, across.count, item->channels};
+            if (to.row_stride == size.columns &&
+                from.row_stride == from.column_stride * size.columns)
+                size = (extent){size.planes, 1, size.rows * size.columns};
+            copy_block(to, from, size);
+        }
+    }
+}
+
 static bool find_borders(const struct pad_axis *axis, borders *found) {
     int64_t edges[] = {0, axis->before, axis->before + axis->kept, axis->length};
     for (int i = 0; i < 3; i++) {
@@ -194,6 +222,11 @@ static bool plan_pad(void *state, op_plan *plan, td_error *error) {
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(plan, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
+    if (nhwc_applies(plan)) {
+        plan_nhwc(&op->nhwc, plan, (nhwc_spec){pad_nhwc, 0.015 * ELEMENT_BYTES, .pixel_ns = 0.5});
+        return true;
+    }
+    require_row_major(plan);
     bool is_simple_down = find_borders(&op->map.down, &op->down);
     op->copies_rows = is_simple_down && op->mode != PAD_CONSTANT;
     op->has_simple_borders = is_simple_down && op->map.across.length > NARROW_ROW &&

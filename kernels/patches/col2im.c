@@ -4,7 +4,7 @@
 #include "kernels/partition/split_k.h"
 #include "kernels/patches/patch_sums.h"
 
-enum { ITEM_NS = 200000 };
+enum { ITEM_NS = 200000, MAX_SPLIT_GRIDS = 1 << 14 };
 
 struct col2im {
     struct split_k split_k;
@@ -36,6 +36,7 @@ static void run_box(const void *state, const struct work_item *item) {
         .column = outputs->columns.first,
         .size = {length_of(outputs->channels), length_of(outputs->rows),
                  length_of(outputs->columns)},
+        .grids = item->k,
     };
     block_target to = {item->output, item->strides.channels, item->strides.rows};
     sum_patches(&op->sums, &part, to, item->scratch);
@@ -43,8 +44,9 @@ static void run_box(const void *state, const struct work_item *item) {
 
 static double box_ns(const void *state, const extents *size, int64_t k) {
     const struct col2im *op = state;
-    (void)k;
-    return 100 + (double)extents_volume(size) * op->sums.element_ns;
+    double skipped = (double)larger(op->sums.max_addends - k, 0);
+    return 100 +
+           (double)extents_volume(size) * (op->sums.element_ns - skipped * op->sums.addend_ns);
 }
 
 /* The layout `columns` goes over a box once for each tap, so the part that a tap touches should
@@ -78,14 +80,17 @@ static extent choose_box(const struct col2im *op, bool deep) {
     return size;
 }
 
-/* The box is chosen for the cache, so the partitioner only evens it out. */
+/* The box is chosen for the cache, so the partitioner only evens it out. K runs over the grids,
+ * and is split only if one element has too many addends for an item. */
 static void plan_boxes(struct col2im *op, op_plan *plan) {
     extent max = choose_box(op, op->sums.matrix.layout == LAYOUT_ROWS && !plan->streamed);
     int64_t images = td_axes_count(&op->sums.cols, 0, op->sums.cols.rank - 2);
+    int64_t grids = op->sums.matrix.grids.down.kernel * op->sums.matrix.grids.across.kernel;
     partition_spec grid = {
         .shape = {{images, 1, op->sums.channels, op->size.height, op->size.width}},
         .max = {{1, 1, max.planes, max.rows, max.columns}},
-        .k = 1,
+        .k = grids,
+        .splits = op->sums.max_addends > MAX_SPLIT_GRIDS ? divide_up(grids, MAX_SPLIT_GRIDS) : 1,
         .cost = box_ns,
         .min_item_ns = ITEM_NS,
     };

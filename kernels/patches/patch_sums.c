@@ -56,9 +56,13 @@ static void add_grids(const struct patch_sums *op, const struct image_part *at,
     int64_t reach = (at->size.planes - 1) * op->channel_stride + grids.down.count * width + LANES;
     int64_t block = 0;
     range rows, columns;
-    for (int64_t i = 0; find_tap(&grids.down, &i, &rows); i++) {
-        for (int64_t j = 0; find_tap(&grids.across, &j, &columns); j++) {
-            int64_t grid = i * grids.across.kernel + j, start = grid * op->grid_stride;
+    int64_t kernel = grids.across.kernel;
+    grids.down.kernel = divide_up(at->grids.last, kernel);
+    for (int64_t i = at->grids.first / kernel; find_tap(&grids.down, &i, &rows); i++) {
+        grids.across.kernel = smaller(kernel, at->grids.last - i * kernel);
+        for (int64_t j = larger(at->grids.first - i * kernel, 0);
+             find_tap(&grids.across, &j, &columns); j++) {
+            int64_t grid = i * kernel + j, start = grid * op->grid_stride;
             if (totals && grid / BLOCK_GRIDS != block) {
                 move_to_totals(sums, totals);
                 block = grid / BLOCK_GRIDS;
@@ -189,6 +193,7 @@ static bool pays_to_transpose(const struct patches *matrix) {
 }
 
 void prepare_patch_sums(struct patch_sums *op) {
+    enum { MANY_ADDENDS = 4096, GRID_NS = 25 };
     const struct patches *matrix = &op->matrix;
     bool rows = matrix->layout == LAYOUT_ROWS;
     op->count = td_tensor_count(&op->cols);
@@ -198,7 +203,10 @@ void prepare_patch_sums(struct patch_sums *op) {
     op->transposed = pays_to_transpose(matrix);
     const window_axis *across = op->transposed ? &matrix->sliding.across : &matrix->grids.across;
     op->spacing = across->stride;
-    double addend_ns =
-        (op->transposed ? 0.06 : 0.025) * ELEMENT_BYTES + 2.0 / (double)across->count;
-    op->element_ns = (double)op->max_addends * addend_ns + 0.06 * ELEMENT_BYTES;
+    op->addend_ns = (op->transposed ? 0.06 : 0.025) * ELEMENT_BYTES + 2.0 / (double)across->count;
+    /* With so many addends an item is a few elements, and each addend is a grid and a cache miss.
+     */
+    if (op->max_addends > MANY_ADDENDS)
+        op->addend_ns += GRID_NS;
+    op->element_ns = (double)op->max_addends * op->addend_ns + 0.06 * ELEMENT_BYTES;
 }

@@ -14,7 +14,7 @@ struct patch_sums {
     int64_t max_addends;                        /* of an element */
     bool transposed;
     int64_t spacing; /* for an accumulator */
-    double element_ns;
+    double addend_ns, element_ns;
 };
 
 /* Some channels, rows and columns of one image. */
@@ -22,6 +22,7 @@ struct image_part {
     const element *cols; /* the whole input */
     int64_t image, channel, row, column;
     extent size;
+    range grids; /* those to add, in row-major order; all of them if op->transposed */
 };
 
 /* A part's accumulator may take this much of the scratch. */

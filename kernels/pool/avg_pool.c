@@ -1,29 +1,15 @@
-#include "kernels/operator.h"
 #include "kernels/pool/pooling.h"
 
-struct avg_pool {
-    struct separable filter;
-    td_tensor x;
-    window_args shape;
-    bool ceil_mode, count_include_pad;
-};
-
 static const arg_spec avg_pool_args[] = {
-    PLANES_ARG(struct avg_pool, x, "the planes to pool"),
-    POOLING_ARGS(struct avg_pool),
-    COUNT_PADS_ARG(struct avg_pool),
+    POOLING_INPUT_ARG,
+    POOLING_ARGS(struct pooling),
+    COUNT_PADS_ARG(struct pooling),
+    EMPTY_WINDOWS_ARG,
 };
 
 static bool plan_avg_pool(void *state, op_plan *plan, td_error *error) {
-    struct avg_pool *op = state;
-    window fitted;
-    if (!pooling_fit(&op->shape, plane_size(&op->x), op->ceil_mode, &fitted, error) ||
-        !plan_planes(plan, &op->x, window_counts(&fitted), error))
-        return false;
-    op->filter = (struct separable){.how = FILTER_MEAN, .source = &op->x};
-    plan_pooling(&op->filter, fitted, op->count_include_pad, plan);
-    return true;
+    return plan_pooling(state, FILTER_MEAN, plan, error);
 }
 
-DEFINE_OPERATOR(avg_pool, struct avg_pool, avg_pool_args, plan_avg_pool,
+DEFINE_OPERATOR(avg_pool, struct pooling, avg_pool_args, plan_avg_pool,
                 "Each window's mean. What ceil_mode lets hang over the padding never counts.");

@@ -1,5 +1,6 @@
 #include "kernels/operator.h"
 #include "kernels/pool/geometry.h"
+#include "kernels/pool/pooling_map.h"
 #include "kernels/separable/separable.h"
 
 /* The rows of a larger plane fill vectors as they are. */
@@ -25,14 +26,17 @@ static bool plan_avg_pool_backward(void *state, op_plan *plan, td_error *error) 
     struct avg_pool_backward *op = state;
     window fitted;
     if (!pooling_fit(&op->shape, op->size, op->ceil_mode, &fitted, error) ||
+        !require_no_empty_window(&fitted, error) ||
         !require_pooled(&op->grad, &op->grad, &fitted, error) ||
         !plan_planes(plan, &op->grad, op->size, error))
         return false;
     if (op->size.height * op->size.width <= MAX_FLATTENED_ELEMENTS)
         flatten_window(&fitted);
-    op->filter = (struct separable){pooling_gradient_map(&fitted.down, op->count_include_pad),
-                                    pooling_gradient_map(&fitted.across, op->count_include_pad),
-                                    FILTER_WEIGHTED, &op->grad};
+    op->filter =
+        (struct separable){.down = pooling_gradient_map(&fitted.down, op->count_include_pad),
+                           pooling_gradient_map(&fitted.across, op->count_include_pad),
+                           FILTER_WEIGHTED,
+                           &op->grad};
     plan_separable(&op->filter, plan);
     return true;
 }

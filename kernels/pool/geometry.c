@@ -28,15 +28,27 @@ static bool some_window_steps_over(const window_axis *axis) {
            sum_of_quotients(start, axis->stride, early, dilation);
 }
 
+static bool always_has_input(const window_axis *axis) {
+    return axis->size > 0 && window_index(axis, 0, axis->kernel - 1) >= 0 &&
+           window_index(axis, axis->count - 1, 0) < axis->size && !some_window_steps_over(axis);
+}
+
 static bool require_input(const window_axis *axis, const char *name, td_error *error) {
-    if (axis->size > 0 && window_index(axis, 0, axis->kernel - 1) >= 0 &&
-        window_index(axis, axis->count - 1, 0) < axis->size && !some_window_steps_over(axis))
-        return true;
-    return td_fail(error, TD_INVALID_ARGUMENT,
+    return always_has_input(axis) ||
+           td_fail(error, TD_INVALID_ARGUMENT,
                    "pads: a window would hold no input element, with kernel %" PRId64
                    " and dilation %" PRId64 " on a %s of %" PRId64 " with pads %" PRId64
                    " and %" PRId64,
                    axis->kernel, axis->dilation, name, axis->size, axis->before, axis->after);
+}
+
+bool has_empty_window(const window *fitted) {
+    return !always_has_input(&fitted->down) || !always_has_input(&fitted->across);
+}
+
+bool require_no_empty_window(const window *fitted, td_error *error) {
+    return require_input(&fitted->down, "height", error) &&
+           require_input(&fitted->across, "width", error);
 }
 
 bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fitted,
@@ -46,9 +58,7 @@ bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fit
         full.kernel = (pair){larger(size.height, 1), larger(size.width, 1)};
     if (full.stride.height == 0)
         full.stride = full.kernel;
-    return window_fit(&full, size, ceil_mode, fitted, error) &&
-           require_input(&fitted->down, "height", error) &&
-           require_input(&fitted->across, "width", error);
+    return window_fit(&full, size, ceil_mode, fitted, error);
 }
 
 bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
@@ -63,10 +73,14 @@ static bool is_global(const window_axis *axis) {
     return axis->kernel == axis->size && axis->dilation == 1 && axis->before + axis->after == 0;
 }
 
+bool is_global_window(const window *fitted) {
+    return is_global(&fitted->down) && is_global(&fitted->across);
+}
+
 void flatten_window(window *fitted) {
     const window_axis single = {1, 1, 1, 1, .count = 1};
     int64_t area = fitted->down.size * fitted->across.size;
-    if (is_global(&fitted->across) && is_global(&fitted->down))
+    if (is_global_window(fitted))
         *fitted = (window){single, {area, area, area, 1, .count = 1}};
     else if (is_global(&fitted->across) && fitted->across.size == 1)
         *fitted = (window){single, fitted->down};
@@ -74,6 +88,6 @@ void flatten_window(window *fitted) {
 
 bool is_small_global_window(const window *fitted, int64_t least) {
     enum { MAX_ELEMENTS = 256 };
-    return fitted->down.size == 1 && is_global(&fitted->down) && is_global(&fitted->across) &&
-           fitted->across.size >= least && fitted->across.size <= MAX_ELEMENTS;
+    return fitted->down.size == 1 && is_global_window(fitted) && fitted->across.size >= least &&
+           fitted->across.size <= MAX_ELEMENTS;
 }

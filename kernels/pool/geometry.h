@@ -15,13 +15,19 @@
     ARG(state, count_include_pad, ARG_BOOL, "whether padding counts towards a mean, as zeros", \
         .fallback = true)
 
-/* As window_fit, with pooling's defaults. Fails if any window holds nothing but padding. */
+/* As window_fit, with pooling's defaults. */
 bool pooling_fit(const window_args *args, pair size, bool ceil_mode, window *fitted,
                  td_error *error);
+
+/* A window is empty if it holds nothing but padding. */
+bool has_empty_window(const window *fitted);
+bool require_no_empty_window(const window *fitted, td_error *error);
 
 /* Fails unless `grad` has the leading axes of `like`, and then an element for each window. */
 bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
                     td_error *error);
+
+bool is_global_window(const window *fitted);
 
 /* Sees a plane as a single row, which fills vectors better, if it is one window or one column. */
 void flatten_window(window *fitted);

@@ -2,13 +2,13 @@
  * window's argmax. Windows go in row-major order, so an element's sum is the same in any tile. */
 #include "kernels/operator.h"
 #include "kernels/pool/backward_2x2.h"
+#include "kernels/pool/backward_large.h"
 #include "kernels/pool/geometry.h"
 #include "kernels/pool/window_argmax.h"
 #include "kernels/simd/runs.h"
 
 enum {
-    /* Tiles that share a window each search it. Past this many taps over an element, a phase does.
-     */
+    /* Tiles that share a window each search it, up to this many taps over an element. */
     MAX_SHARED_TAPS = 1 << 14,
     /* Past this many windows over an element, gradients add up in doubles, a patch at a time. */
     MAX_PLAIN_ADDENDS = 128,
@@ -17,15 +17,13 @@ enum {
     BLOCK_ELEMENTS = (8 << 10) / ELEMENT_BYTES,
 };
 
-typedef enum { SEARCH_LANES, SEARCH_EACH, SEARCH_BEFORE } search_kind;
-
 struct max_pool_backward {
+    struct backward_large large;
     td_tensor x, grad;
     window_args shape;
     bool ceil_mode;
     window fitted;
-    search_kind how;
-    pieces cut;
+    bool in_lanes; /* windows are searched side by side, and not one by one */
     bool long_sums;
 };
 
@@ -128,17 +126,13 @@ static void scatter_lanes(const window *fitted, const struct tile *tile, patch *
 static void scatter_each(const struct max_pool_backward *op, const struct tile *tile, patch *to) {
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     const element *x = tile->sources[0], *grad = tile->sources[1];
-    const argmax *argmaxes = tile->workspace;
-    int64_t area = down->size * across->size, earlier = tile->plane * down->count * across->count;
+    int64_t area = down->size * across->size;
     clear_up_to(to, to->first + to->count);
     for (int64_t plane = to->planes.first; plane < to->planes.last; plane++) {
         for (int64_t row = to->rows.first; row < to->rows.last; row++) {
             for (int64_t column = to->columns.first; column < to->columns.last; column++) {
                 int64_t index = (plane * down->count + row) * across->count + column;
-                argmax found =
-                    op->how == SEARCH_BEFORE
-                        ? argmaxes[(earlier + index) * op->cut.count]
-                        : search_window(&op->fitted, x + plane * area, row, column, &op->cut, 0);
+                argmax found = search_window(&op->fitted, x + plane * area, row, column, NULL);
                 add_gradient(to, plane * area + found.index, grad[index]);
             }
         }
@@ -149,7 +143,7 @@ static void run_patch(const struct max_pool_backward *op, const struct tile *til
     struct backward_scratch *memory = tile->scratch;
     to.y = (element *)tile->output + (to.first - tile->within);
     to.sums = op->long_sums ? memory->sums : NULL;
-    if (op->how == SEARCH_LANES)
+    if (op->in_lanes)
         scatter_lanes(&op->fitted, tile, &to, &memory->search);
     else
         scatter_each(op, tile, &to);
@@ -185,67 +179,56 @@ static void tile_2x2(const void *state, const struct tile *tile) {
     max_pool_backward_2x2(&((const struct max_pool_backward *)state)->fitted, tile);
 }
 
-static void search_pieces(const void *state, const struct work *work) {
-    const struct max_pool_backward *op = state;
-    const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
-    for (int64_t item = work->first; item < work->last; item++) {
-        int64_t index = item / op->cut.count, row = index / across->count;
-        const element *x =
-            (const element *)work->inputs[0] + row / down->count * down->size * across->size;
-        ((argmax *)work->workspace)[item] =
-            search_window(&op->fitted, x, row % down->count, index % across->count, &op->cut,
-                          item % op->cut.count);
-    }
-}
-
-/* Leaves each window's argmax in the place of its first piece. */
-static void join_pieces(const void *state, const struct work *work) {
-    int64_t count = ((const struct max_pool_backward *)state)->cut.count;
-    for (int64_t index = work->first; index < work->last; index++) {
-        argmax *found = (argmax *)work->workspace + index * count;
-        for (int64_t number = 1; number < count; number++)
-            *found = later_argmax(*found, found[number]);
-    }
-}
-
-/* Returns the time that a tile takes for a window. */
-static double plan_search(struct max_pool_backward *op, op_plan *plan) {
-    const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
-    pair taps = {window_most_taps(down), window_most_taps(across)};
+/* The time for a window, where neighbouring ones fill the lanes, and `band` rows of them share the
+ * search of their input rows. It is infinite if they do not fit. */
+static double search_lanes_ns(const window *fitted, int64_t band) {
+    const window_axis *down = &fitted->down, *across = &fitted->across;
     const int lanes = LANES;
-    double tap_ns = across->dilation == 1 ? 1.2 / lanes : 0.5;
-    double each_ns =
-        10 + (double)taps.height * fmin(1.5 * (double)taps.width, 10 + tap_ns * (double)taps.width);
-    double row_ns = (double)across->kernel * (across->stride <= 2 ? 1 : 0.3 * lanes);
-    double lanes_ns =
-        1 + ((double)smaller(down->stride, down->size) * row_ns + (double)down->kernel) /
-                (double)smaller(across->count, LANES);
-    op->cut.count = 1;
-    if (is_small_global_window(&op->fitted, LANES)) {
-        op->how = SEARCH_LANES;
+    if (is_small_global_window(fitted, LANES))
         return 2 * (double)across->size / lanes;
-    }
-    op->how = fits_in_lanes(&op->fitted) && lanes_ns < each_ns ? SEARCH_LANES : SEARCH_EACH;
-    if (op->how == SEARCH_LANES)
-        return lanes_ns;
-    int64_t overlap = window_overlap(down) * window_overlap(across);
-    if (capped_product(overlap, taps.height * taps.width) <= MAX_SHARED_TAPS)
-        return each_ns;
+    if (!fits_in_lanes(fitted))
+        return INFINITY;
+    int64_t rows =
+        smaller((band - 1) * smaller(down->stride, down->size) + window_reach(down), down->size);
+    double row_ns = (double)across->kernel * (across->stride <= 2 ? 1 : 0.3 * lanes);
+    return 1 + ((double)rows / (double)band * row_ns + (double)down->kernel) /
+                   (double)smaller(across->count, LANES);
+}
 
-    int64_t windows = td_tensor_count(&op->grad);
-    op->how = SEARCH_BEFORE;
-    op->cut = cut_into_pieces(taps, windows);
-    plan->workspace_bytes = windows * op->cut.count * (int64_t)sizeof(argmax);
-    plan_phase(plan, search_pieces, windows * op->cut.count, each_ns / (double)op->cut.count);
-    if (op->cut.count > 1)
-        plan_phase(plan, join_pieces, windows, (double)op->cut.count);
-    return 1;
+/* A tile searches every window that reaches into it. Returns false where that would repeat too much
+ * work, or make even a tile of one row too long. */
+static bool try_tiles(struct max_pool_backward *op, op_plan *plan) {
+    enum { PLAIN_TILE_NS = 40000, MAX_TILE_NS = 2000000 };
+    const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
+    int64_t overlap = window_overlap(down) * window_overlap(across);
+    int64_t taps = window_most_taps(down) * window_most_taps(across);
+    double lanes_ns =
+        search_lanes_ns(&op->fitted, clamp(BLOCK_WINDOWS / across->count, 1, down->count));
+    double each_ns = search_window_ns(&op->fitted, taps);
+    op->in_lanes = lanes_ns < each_ns || is_small_global_window(&op->fitted, LANES);
+    op->long_sums = overlap > MAX_PLAIN_ADDENDS;
+    double share = (double)(down->count * across->count) / (double)(down->size * across->size);
+    double window_ns = op->in_lanes ? lanes_ns : each_ns;
+    double element_ns = 0.05 * ELEMENT_BYTES + share * window_ns;
+
+    int64_t columns = clamp((int64_t)(PLAIN_TILE_NS / element_ns), 1, across->size);
+    int64_t windows = window_overlap(down) * window_most_spanning(across, columns);
+    if ((double)windows * window_ns > MAX_TILE_NS ||
+        (!op->in_lanes && capped_product(overlap, taps) > MAX_SHARED_TAPS))
+        return false;
+    /* Tiles grow to whole rows to pay for the rows that they share, unless those are too long. */
+    double shared_ns =
+        element_ns * (double)(smaller(window_reach(down), down->size) * across->size);
+    plan_tiles(plan, (tiling){max_pool_backward_tile, element_ns, .sources = {&op->x, &op->grad},
+                              .rows = down->size, .columns = across->size,
+                              .setup_ns = shared_ns <= MAX_TILE_NS ? shared_ns : 0});
+    return true;
 }
 
 static bool plan_max_pool_backward(void *state, op_plan *plan, td_error *error) {
     struct max_pool_backward *op = state;
-    const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     if (!pooling_fit(&op->shape, plane_size(&op->x), op->ceil_mode, &op->fitted, error) ||
+        !require_no_empty_window(&op->fitted, error) ||
         !require_pooled(&op->grad, &op->x, &op->fitted, error))
         return false;
     plan_same_shape(plan, &op->x);
@@ -257,13 +240,8 @@ static bool plan_max_pool_backward(void *state, op_plan *plan, td_error *error) 
     }
 
     flatten_window(&op->fitted);
-    op->long_sums = window_overlap(down) * window_overlap(across) > MAX_PLAIN_ADDENDS;
-    double share = (double)(down->count * across->count) / (double)(down->size * across->size);
-    double element_ns = 0.05 * ELEMENT_BYTES + share * plan_search(op, plan);
-    int64_t shared_rows = op->how == SEARCH_BEFORE ? 0 : smaller(window_reach(down), down->size);
-    plan_tiles(plan, (tiling){max_pool_backward_tile, element_ns, .sources = {&op->x, &op->grad},
-                              .rows = down->size, .columns = across->size,
-                              .setup_ns = element_ns * (double)(shared_rows * across->size)});
+    if (!try_tiles(op, plan))
+        plan_backward_large(&op->large, &op->fitted, plan);
     return true;
 }
 

@@ -1,6 +1,11 @@
 #include "kernels/pool/pooling.h"
 
-#include "kernels/simd/simd.h"
+#include "kernels/pool/global.h"
+#include "kernels/pool/pooling_map.h"
+#include "kernels/pool/sliding.h"
+#include "kernels/pool/small_windows.h"
+#include "kernels/separable/nhwc_filter.h"
+#include "kernels/separable/separable.h"
 
 /* With fewer in a row, windows are better taken one by one. */
 enum { MIN_SLIDING_WINDOWS = 4 };
@@ -28,17 +33,49 @@ static tiling choose_tiles(const window *fitted) {
     return (tiling){small_window_tile(fitted), 1.5 * (double)across->stride / lanes};
 }
 
-void plan_pooling(struct separable *filter, window fitted, bool count_pads, op_plan *plan) {
+static void set_maps(struct pooling *op, const window *fitted) {
+    op->filter.down = pooling_map(&fitted->down, op->count_include_pad);
+    op->filter.across = pooling_map(&fitted->across, op->count_include_pad);
+}
+
+static bool try_nhwc(struct pooling *op, const window *fitted, op_plan *plan) {
+    set_maps(op, fitted);
+#ifdef ELEMENT_IS_FLOAT
+    if (op->filter.how == FILTER_MEAN && is_global_window(fitted) &&
+        try_nhwc_global_mean(&op->filter, plan))
+        return true;
+#endif
+    return try_nhwc_filter(&op->filter, plan);
+}
+
+static void plan_nchw(struct pooling *op, window fitted, op_plan *plan) {
+    require_row_major(plan);
     flatten_window(&fitted);
-    filter->down = pooling_map(&fitted.down, count_pads);
-    filter->across = pooling_map(&fitted.across, count_pads);
+    set_maps(op, &fitted);
     tiling tiles = choose_tiles(&fitted);
-    if (!tiles.run) {
-        plan_separable(filter, plan);
+    if (!tiles.run || has_empty_window(&fitted)) {
+        plan_separable(&op->filter, plan);
         return;
     }
-    tiles.sources[0] = filter->source;
+    tiles.sources[0] = &op->x;
     tiles.rows = fitted.down.count;
     tiles.columns = fitted.across.count;
     plan_tiles(plan, tiles);
+}
+
+bool plan_pooling(struct pooling *op, filter_kind how, op_plan *plan, td_error *error) {
+    window fitted;
+    pair size = plane_size(&op->x);
+    bool may_be_empty = op->empty_windows && size.height > 0 && size.width > 0;
+    if (!pooling_fit(&op->shape, size, op->ceil_mode, &fitted, error) ||
+        !(may_be_empty || require_no_empty_window(&fitted, error)) ||
+        !plan_planes(plan, &op->x, window_counts(&fitted), error))
+        return false;
+    op->filter.how = how;
+    op->filter.source = &op->x;
+    plan->flops = (double)td_tensor_count(&plan->results[0]) *
+                  (double)(window_most_taps(&fitted.down) * window_most_taps(&fitted.across));
+    if (has_empty_window(&fitted) || !try_nhwc(op, &fitted, plan))
+        plan_nchw(op, fitted, plan);
+    return true;
 }

@@ -1,4 +1,4 @@
-#include "kernels/separable/axis_map.h"
+#include "kernels/pool/pooling_map.h"
 
 static void find_inputs(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
@@ -27,6 +27,7 @@ axis_map pooling_map(const window_axis *axis, bool count_pads) {
         .max_taps = window_most_taps(axis),
         .advance = (double)axis->stride,
         .reach = smaller(window_reach(axis), axis->size),
+        .weight_ns = 1.5,
         .pooling = {*axis, count_pads},
     };
 }
@@ -94,6 +95,7 @@ axis_map pooling_gradient_map(const window_axis *axis, bool count_pads) {
         .max_taps = divide_up(window_overlap(axis), tap_stride),
         .advance = 1 / (double)axis->stride,
         .reach = window_overlap(axis) + 1,
+        .weight_ns = 3,
         .pooling = pooling,
     };
 }

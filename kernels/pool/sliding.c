@@ -1,7 +1,7 @@
-/* Any window that moves along a row by one or two elements. Its rows are reduced into a padded row
+/* A window's rows are reduced into a padded row
  * in scratch, and that row with shifted copies of itself. Neighbouring columns fill the lanes in
  * both, so there is neither a table nor a transposition. */
-#include "kernels/pool/pooling.h"
+#include "kernels/pool/sliding.h"
 
 #include "kernels/pool/window_vector.h"
 #include "kernels/simd/runs.h"
@@ -24,7 +24,8 @@ struct sliding_scratch {
 typedef struct {
     const element *first;
     int64_t stride, tap_stride, count;
-    /* For means: what each window's sum is divided by, in two factors. */
+    /* For means: what each tap is multiplied by, and what the sum is divided by, in two factors. */
+    element scale;
     const element *columns;
     element rows;
 } window_run;
@@ -37,7 +38,8 @@ ALWAYS_INLINE void reduce_vectors(bool mean, window_run from, int64_t column, in
     UNROLL
     for (int64_t i = 0; i < width; i++) {
         at[i] = width == UNROLLED ? column + i * LANES : smaller(column + i * LANES, last);
-        totals[i] = load_tap(from.first + at[i] * from.stride, from.stride, 0);
+        totals[i] = first_tap(!mean, load_tap(from.first + at[i] * from.stride, from.stride, 0),
+                              from.scale);
     }
     for (int64_t offset = from.tap_stride; offset < from.count * from.tap_stride;
          offset += from.tap_stride) {
@@ -45,8 +47,9 @@ ALWAYS_INLINE void reduce_vectors(bool mean, window_run from, int64_t column, in
             __builtin_unreachable();
         UNROLL
         for (int i = 0; i < width; i++)
-            totals[i] = sum_or_max(mean, totals[i],
-                                   load_tap(from.first + at[i] * from.stride, from.stride, offset));
+            totals[i] = next_tap(!mean, totals[i],
+                                 load_tap(from.first + at[i] * from.stride, from.stride, offset),
+                                 from.scale);
     }
     UNROLL
     for (int i = 0; i < width; i++) {
@@ -78,6 +81,7 @@ typedef struct {
     int64_t columns;
     int64_t start; /* the column under the first tap, and so under a scratch row's first element */
     range inside;  /* the columns of the input under any tap */
+    element scale; /* see mean_scale */
 } column_block;
 
 ALWAYS_INLINE void reduce_down(bool mean, const column_block *own, int64_t plane, int64_t row,
@@ -87,7 +91,7 @@ ALWAYS_INLINE void reduce_down(bool mean, const column_block *own, int64_t plane
     int64_t top = plane * own->down.size + window_index(&own->down, row, rows.first);
     int64_t index = top * width + own->inside.first;
     window_run from = {own->x.data + index, 1, smaller(own->down.dilation, own->down.size) * width,
-                       length_of(rows)};
+                       length_of(rows), own->scale};
     to += own->inside.first - own->start;
     if (count >= LANES) {
         const element *bottom = from.first + (from.count - 1) * from.tap_stride;
@@ -97,11 +101,12 @@ ALWAYS_INLINE void reduce_down(bool mean, const column_block *own, int64_t plane
         return;
     }
     element spare[LANES];
-    vec total = vec_load(readable_row(own->x, index, LANES, spare));
+    vec total = first_tap(!mean, vec_load(readable_row(own->x, index, LANES, spare)), from.scale);
     for (int64_t tap = 1; tap < from.count; tap++)
         total =
-            sum_or_max(mean, total,
-                       vec_load(readable_row(own->x, index + tap * from.tap_stride, LANES, spare)));
+            next_tap(!mean, total,
+                     vec_load(readable_row(own->x, index + tap * from.tap_stride, LANES, spare)),
+                     from.scale);
     vec_store(to, vec_select(mask_first(count), total, vec_splat(padding_in(mean))));
 }
 
@@ -109,11 +114,13 @@ ALWAYS_INLINE void reduce_across(bool mean, const column_block *own, window_run 
     element few[LANES], *to = own->columns < LANES ? few : y;
     if (own->across.stride == 1)
         reduce_run(
-            mean, (window_run){from.first, 1, from.tap_stride, from.count, from.columns, from.rows},
+            mean,
+            (window_run){from.first, 1, from.tap_stride, from.count, 1, from.columns, from.rows},
             own->columns, to, y + PREFETCH_ELEMENTS);
     else
         reduce_run(
-            mean, (window_run){from.first, 2, from.tap_stride, from.count, from.columns, from.rows},
+            mean,
+            (window_run){from.first, 2, from.tap_stride, from.count, 1, from.columns, from.rows},
             own->columns, to, y + PREFETCH_ELEMENTS);
     if (to == few)
         copy_few(y, few, own->columns);
@@ -135,8 +142,13 @@ ALWAYS_INLINE void pool_columns(bool mean, const struct separable *filter, const
             }
         }
         for (int64_t i = 0; i < count; i++, y += tile->columns) {
-            window_run from = {memory->rows[i],   own.across.stride,       own.across.dilation,
-                               own.across.kernel, memory->counted_columns, counted_rows[i]};
+            window_run from = {memory->rows[i],
+                               own.across.stride,
+                               own.across.dilation,
+                               own.across.kernel,
+                               1,
+                               memory->counted_columns,
+                               (element)(counted_rows[i] * own.scale)};
             reduce_across(mean, &own, from, y);
         }
     }
@@ -155,7 +167,8 @@ void sliding_pooling_tile(const void *state, const struct tile *tile) {
     const struct separable *filter = state;
     struct sliding_scratch *memory = tile->scratch;
     bool mean = is_mean(filter);
-    column_block own = {filter->down.pooling.window, filter->across.pooling.window};
+    column_block own = {filter->down.pooling.window, filter->across.pooling.window,
+                        .scale = (element)mean_scale(filter)};
     own.x = (input_planes){tile->sources[0], tile->planes * own.down.size * own.across.size};
     for (int64_t done = 0; done < tile->columns; done += MAX_COLUMNS) {
         int64_t first = tile->column + done;

@@ -1,7 +1,8 @@
-/* Pooling with the usual windows, of 2x2 to 5x5. A vector of neighbouring windows moves down the
+/* A vector of neighbouring windows moves down the
  * plane. Each row is reduced once, and stays in a register for as long as windows cover it. */
-#include "kernels/pool/pooling.h"
+#include "kernels/pool/small_windows.h"
 
+#include "kernels/pool/geometry.h"
 #include "kernels/pool/window_vector.h"
 #include "kernels/simd/runs.h"
 
@@ -9,8 +10,9 @@ enum {
     WIDEST_KERNEL = 5,
     BLOCK_BYTES = 16 << 10, /* the input that neighbouring vectors find in the first-level cache */
     MIN_BAND_ROWS = 8,
-
 };
+
+static const double MEAN_SCALE = 1.0 / 32;
 
 /* These are compile-time constants in each copy of the loops. */
 typedef struct {
@@ -32,11 +34,14 @@ typedef struct {
     const element *x_ahead, *y_ahead;
 } block;
 
-ALWAYS_INLINE vec reduce_taps(specialization shape, const vec *values) {
-    vec total = values[0];
+/* A mean's first reduction has a `scale`, as mean_scale has, and its second has 1. */
+ALWAYS_INLINE vec reduce_taps(specialization shape, const vec *values, element scale) {
+    vec total = first_tap(!shape.mean, values[0], scale);
     UNROLL
     for (int i = 1; i < shape.kernel; i++)
-        total = shape.mean ? total + values[i] : vec_max(total, values[i]);
+        total = !shape.mean  ? vec_max(total, values[i])
+                : scale == 1 ? total + values[i]
+                             : next_tap(false, total, values[i], scale);
     /* vec_max keeps a NaN in the last place by itself. */
     UNROLL
     for (int i = 1; i < shape.kernel; i += 2)
@@ -67,7 +72,7 @@ ALWAYS_INLINE vec reduce_row(specialization shape, const block *part, const mask
             values[tap] = shape.mean || LOWEST == 0 ? (vec)((mask)values[tap] & inside[tap])
                                                     : vec_select(inside[tap], values[tap], padding);
     }
-    return reduce_taps(shape, values);
+    return reduce_taps(shape, values, (element)MEAN_SCALE);
 }
 
 /* The elements that count towards a mean's divisor. */
@@ -76,15 +81,16 @@ ALWAYS_INLINE range counted_indices(const pooling_axis *axis) {
                             : (range){0, axis->window.size};
 }
 
+/* Times MEAN_SCALE. */
 ALWAYS_INLINE vec counted_columns(specialization shape, const block *part) {
     if (!shape.edge)
-        return vec_splat((element)shape.kernel);
+        return vec_splat((element)(shape.kernel * MEAN_SCALE));
     range counted = counted_indices(part->across);
     vec count = {0};
     UNROLL
     for (int tap = 0; tap < shape.kernel; tap++) {
         mask inside = lanes_inside(shape, part->start + tap - counted.first, length_of(counted));
-        count += (vec)(inside & (mask)vec_splat(1));
+        count += (vec)(inside & (mask)vec_splat((element)MEAN_SCALE));
     }
     return count;
 }
@@ -121,7 +127,7 @@ ALWAYS_INLINE void pool_columns(specialization shape, block *part) {
             UNROLL
             for (int i = kept; i < shape.kernel; i++, index += width)
                 rows[i] = reduce_row(shape, part, inside, row + i, index);
-            vec total = reduce_taps(shape, rows);
+            vec total = reduce_taps(shape, rows, 1);
             total = windows_in_order(
                 shape.mean ? divided(shape, total, columns, counted, row) : total, shape.stride);
             /* A narrow row runs on into the next, which is yet to be written. */

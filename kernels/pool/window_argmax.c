@@ -6,7 +6,7 @@
 /* The taps of a run that is short enough to be counted in a lane. */
 ALWAYS_INLINE argmax search_run(const element *plane, int64_t first, int64_t tap_stride,
                                 int64_t count) {
-    argmax found = {0, -1};
+    argmax found = NO_ARGMAX;
     if (count < LANES) {
         for (int64_t i = 0; i < count; i++)
             found = later_argmax(found,
@@ -29,14 +29,15 @@ ALWAYS_INLINE argmax search_run(const element *plane, int64_t first, int64_t tap
 }
 
 argmax search_window(const window *fitted, const element *plane, int64_t row, int64_t column,
-                     const pieces *cut, int64_t number) {
+                     const rectangle *numbers) {
     enum { LONGEST_RUN = 1 << 20 };
     const window_axis *down = &fitted->down, *across = &fitted->across;
     range rows = window_taps(down, row), columns = window_taps(across, column);
-    piece some = {{0, length_of(rows)}, {0, length_of(columns)}};
-    if (cut->count > 1)
-        some = piece_at(cut, number, (pair){some.rows.last, some.columns.last});
-    argmax found = {0, -1};
+    rectangle some = {{0, length_of(rows)}, {0, length_of(columns)}};
+    if (numbers)
+        some = (rectangle){overlap_of(some.rows, numbers->rows),
+                           overlap_of(some.columns, numbers->columns)};
+    argmax found = NO_ARGMAX;
     for (int64_t i = some.rows.first; i < some.rows.last; i++) {
         for (int64_t j = some.columns.first; j < some.columns.last; j += LONGEST_RUN) {
             int64_t first = window_index(down, row, rows.first + i) * across->size +
@@ -48,6 +49,16 @@ argmax search_window(const window *fitted, const element *plane, int64_t row, in
         }
     }
     return found;
+}
+
+double search_window_ns(const window *fitted, int64_t taps) {
+    enum { LINE_ELEMENTS = 64 / ELEMENT_BYTES, MISS_NS = 5 };
+    const int lanes = LANES;
+    int64_t dilation = fitted->across.dilation;
+    double columns = (double)smaller(taps, window_most_taps(&fitted->across));
+    double tap_ns = dilation == 1 ? 1.2 / lanes : dilation < LINE_ELEMENTS ? 0.5 : MISS_NS;
+    return 10 +
+           (double)taps / columns * fmin(3 + fmax(1.5, tap_ns) * columns, 10 + tap_ns * columns);
 }
 
 /* The elements under a block must be few enough to count in a lane. */

@@ -2,14 +2,17 @@
  * The answer is always one of the window's elements, even if the input changes meanwhile. */
 #pragma once
 
+#include "kernels/geometry/rectangles.h"
 #include "kernels/geometry/window.h"
-#include "kernels/partition/pieces.h"
 #include "kernels/pool/window_vector.h"
 
 typedef struct {
     double value;
-    int64_t index; /* in its plane; -1 for an empty piece */
+    int64_t index; /* in its plane */
 } argmax;
+
+/* That of no taps at all. */
+#define NO_ARGMAX ((argmax){0, -1})
 
 /* The argmax of two parts of a window, of which `b` comes later. */
 static inline argmax later_argmax(argmax a, argmax b) {
@@ -30,9 +33,13 @@ ALWAYS_INLINE lane_argmax update_argmax(lane_argmax now, vec values, mask where)
                          (mask)vec_select(stays, (vec)now.where, (vec)where)};
 }
 
-/* Searches one piece of one window, with vectors along its rows. */
+/* Searches one window, with vectors along its rows. `numbers` may pick some of its taps, counted
+ * from the first that is inside the input, or be NULL for all. */
 argmax search_window(const window *fitted, const element *plane, int64_t row, int64_t column,
-                     const pieces *cut, int64_t number) PER_VARIANT(search_window);
+                     const rectangle *numbers) PER_VARIANT(search_window);
+
+/* An estimate of its time for so many taps. */
+double search_window_ns(const window *fitted, int64_t taps) PER_VARIANT(search_window_ns);
 
 /* Many small windows are better searched side by side, a block at a time. */
 enum { BLOCK_WINDOWS = 1024, BLOCK_ROWS = 512, VECTOR_REACH = 128 };

@@ -22,9 +22,11 @@ static bool plan_resize_backward(void *state, op_plan *plan, td_error *error) {
     if (!resize_check(&op->how, "grad", resized, error) ||
         !plan_planes(plan, &op->grad, op->size, error))
         return false;
-    op->filter = (struct separable){resize_gradient_map(&op->how, op->size.height, resized.height),
-                                    resize_gradient_map(&op->how, op->size.width, resized.width),
-                                    FILTER_WEIGHTED, &op->grad};
+    op->filter =
+        (struct separable){.down = resize_gradient_map(&op->how, op->size.height, resized.height),
+                           resize_gradient_map(&op->how, op->size.width, resized.width),
+                           FILTER_WEIGHTED,
+                           &op->grad};
     plan_separable(&op->filter, plan);
     return true;
 }

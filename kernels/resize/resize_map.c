@@ -1,12 +1,13 @@
-#include "kernels/separable/axis_map.h"
+#include "kernels/resize/resize_map.h"
 
 #include <math.h>
 
-/* Nearest elements are found in integers. Doubles would miss some of those on an exact boundary. */
+/* PyTorch's nearest elements are found in integers, as doubles would miss some of those on an exact
+ * boundary. The bias is then 0 or half an output. */
 
 static void find_nearest_input(const axis_map *map, range targets, taps *found) {
     const resize_axis *axis = &map->resize;
-    int64_t halves = 2 * targets.first + (axis->how.mode == RESIZE_NEAREST_EXACT);
+    int64_t halves = 2 * targets.first + (axis->bias > 0);
     int64_t divisor = 2 * axis->outputs;
     int64_t input = (int64_t)((__int128)halves * axis->inputs / divisor);
     int64_t rest = (int64_t)((__int128)halves * axis->inputs % divisor);
@@ -19,9 +20,9 @@ static void find_nearest_input(const axis_map *map, range targets, taps *found) 
     }
 }
 
-/* The first output that picks this element or a later one. */
+/* The first output that picks this input or a later one. */
 static int64_t first_to_pick(const resize_axis *axis, int64_t input) {
-    int64_t lead = axis->how.mode == RESIZE_NEAREST_EXACT ? axis->inputs : 0;
+    int64_t lead = axis->bias > 0 ? axis->inputs : 0;
     int64_t divisor = 2 * axis->inputs;
     return (int64_t)(((__int128)input * 2 * axis->outputs - lead + divisor - 1) / divisor);
 }
@@ -35,6 +36,25 @@ static void find_nearest_outputs(const axis_map *map, range targets, taps *found
     }
 }
 
+/* Without a call to libm, for numbers that an integer holds. */
+static inline int64_t floor_of(double x) {
+    int64_t whole = (int64_t)x;
+    return whole - ((double)whole > x);
+}
+
+/* ONNX's scales are float32, and its runtimes find the centre in that precision too. A model's
+ * picks on an exact boundary depend on it. */
+static void find_rounded_input(const axis_map *map, range targets, taps *found) {
+    const resize_axis *axis = &map->resize;
+    float rise = (float)axis->rise, lead = (float)axis->lead, run = (float)axis->run;
+    for (int64_t output = targets.first; output < targets.last; output++) {
+        double place =
+            (double)(((float)output * rise + lead) / run - (float)axis->lag) + axis->bias;
+        int64_t input = axis->rounds_up ? -floor_of(-place) : floor_of(place);
+        *found++ = (taps){clamp(input, 0, axis->inputs - 1), 1};
+    }
+}
+
 static void weigh_alike(const axis_map *map, range targets, const taps *found, double *weights) {
     for (int64_t i = 0; i < length_of(targets); i++) {
         for (int64_t tap = 0; tap < found[i].count; tap++)
@@ -42,30 +62,12 @@ static void weigh_alike(const axis_map *map, range targets, const taps *found, d
     }
 }
 
-/* A filter is a cubic in the distance, for distances up to 1, and another up to 2. */
-typedef struct {
-    double constant, linear, square, cube;
-} cubic;
-
-static const cubic *filter_of(const resize_args *how) {
-    static const cubic tent[2] = {{1, -1, 0, 0}};
-    static const cubic sharp[2] = {{1, 0, -2.25, 1.25}, {3, -6, 3.75, -0.75}};
-    static const cubic smooth[2] = {{1, 0, -2.5, 1.5}, {2, -4, 2.5, -0.5}};
-    return how->mode == RESIZE_BILINEAR ? tent : how->antialias ? smooth : sharp;
-}
-
 static inline double cubic_at(const cubic *piece, double t) {
     return ((piece->cube * t + piece->square) * t + piece->linear) * t + piece->constant;
 }
 
-static inline double filter_at(const cubic *filter, double t) {
-    return t < 2 ? cubic_at(&filter[t >= 1], t) : 0;
-}
-
-/* Without a call to libm, for numbers that an integer holds. */
-static inline int64_t floor_of(double x) {
-    int64_t whole = (int64_t)x;
-    return whole - ((double)whole > x);
+static inline double filter_at(const resize_axis *axis, double t) {
+    return t < 2 ? cubic_at(&axis->pieces[t >= 1], t) : 0;
 }
 
 /* The whole numbers from 0 to count - 1 that are above `low` and below `high`. */
@@ -78,17 +80,14 @@ static inline double centre_of(const resize_axis *axis, int64_t output) {
     return ((double)output * axis->rise + axis->lead) / axis->run - axis->lag;
 }
 
-/* The sum of the filter over all input elements, in constant time. Over evenly spaced points, a
- * cubic averages its value in their middle, plus half of its second derivative times their
- * variance. */
-static double total_weight(const resize_axis *axis, double centre) {
-    const cubic *filter = filter_of(&axis->how);
-    int pieces = axis->how.mode == RESIZE_BILINEAR ? 1 : 2;
-    double width = axis->radius / pieces, spacing = axis->narrowing, total = 0;
-    int64_t first = clamp(floor_of(centre - axis->radius) + 1, 0, axis->inputs);
-    for (int end = 1 - pieces; end <= pieces; end++) {
-        const cubic *piece = &filter[end > 0 ? end - 1 : -end];
-        int64_t last = clamp(floor_of(centre + end * width) + 1, 0, axis->inputs);
+/* The sum of the filter over some indices, in constant time. Over evenly spaced points, a cubic
+ * averages its value in their middle, plus half of its second derivative times their variance. */
+static double total_weight(const resize_axis *axis, double centre, range indices) {
+    double width = axis->radius / axis->piece_count, spacing = axis->narrowing, total = 0;
+    int64_t first = clamp(floor_of(centre - axis->radius) + 1, indices.first, indices.last);
+    for (int end = 1 - axis->piece_count; end <= axis->piece_count; end++) {
+        const cubic *piece = &axis->pieces[end > 0 ? end - 1 : -end];
+        int64_t last = clamp(floor_of(centre + end * width) + 1, indices.first, indices.last);
         double count = (double)(last - first);
         double t = fabs((double)(first + last - 1) / 2 - centre) * spacing;
         double variance = (count * count - 1) * spacing * spacing * (1.0 / 12);
@@ -98,47 +97,53 @@ static double total_weight(const resize_axis *axis, double centre) {
     return total;
 }
 
-/* What all the weights of one output element share. */
+/* What all the weights of one output share. */
 typedef struct {
     int64_t output;
     double centre, gain;
 } footprint;
 
+/* The weights add up to 1 by themselves, unless the filter is stretched or loses taps. */
+static inline bool needs_gain(const resize_axis *axis) {
+    return axis->drops_outside || axis->narrowing < 1;
+}
+
 static inline footprint footprint_of(const resize_axis *axis, int64_t output) {
     double centre = centre_of(axis, output);
-    return (footprint){output, centre, axis->how.antialias ? 1 / total_weight(axis, centre) : 1};
+    range counted = axis->drops_outside ? (range){0, axis->inputs} : (range){INT64_MIN, INT64_MAX};
+    return (footprint){output, centre,
+                       needs_gain(axis) ? 1 / total_weight(axis, centre, counted) : 1};
 }
 
-/* Antialiasing drops the taps beyond an edge. Without it, they fall on the edge element. */
-static inline double weight_of(const resize_axis *axis, const cubic *filter, footprint output,
-                               int64_t input) {
-    double offset = (double)input - output.centre;
-    double weight = filter_at(filter, fabs(offset) * axis->narrowing);
-    if (axis->how.antialias)
-        return weight * output.gain;
-    if (input == 0)
-        weight += filter_at(filter, fabs(offset - 1)) + filter_at(filter, fabs(offset - 2));
-    if (input == axis->inputs - 1)
-        weight += filter_at(filter, fabs(offset + 1)) + filter_at(filter, fabs(offset + 2));
-    return weight;
+static inline double weight_of(const resize_axis *axis, footprint output, int64_t input) {
+    double weight = filter_at(axis, fabs((double)input - output.centre) * axis->narrowing);
+    if (input == 0 && !axis->drops_outside)
+        weight += total_weight(axis, output.centre, (range){INT64_MIN, 0});
+    if (input == axis->inputs - 1 && !axis->drops_outside)
+        weight += total_weight(axis, output.centre, (range){axis->inputs, INT64_MAX});
+    return weight * output.gain;
 }
 
+/* An output that lies on an input is that input alone, unless the filter is stretched. Its
+ * neighbours have a weight of 0, which would turn an infinity into NaN. */
 static void find_inputs(const axis_map *map, range targets, taps *found) {
     const resize_axis *axis = &map->resize;
     for (int64_t output = targets.first; output < targets.last; output++) {
         double centre = centre_of(axis, output);
-        *found++ = strictly_between(centre - axis->radius, centre + axis->radius, axis->inputs);
+        bool is_on_input = axis->narrowing == 1 && centre == (double)(int64_t)centre;
+        double radius = is_on_input ? 1 : axis->radius;
+        taps near = strictly_between(centre - radius, centre + radius, axis->inputs);
+        *found++ = (taps){smaller(near.first, axis->inputs - 1), larger(near.count, 1)};
     }
 }
 
 static void weigh_inputs(const axis_map *map, range targets, const taps *found,
                          double *restrict weights) {
     const resize_axis *axis = &map->resize;
-    const cubic *filter = filter_of(&axis->how);
     for (int64_t output = targets.first; output < targets.last; output++, found++) {
         footprint own = footprint_of(axis, output);
         for (int64_t tap = 0; tap < found->count; tap++)
-            weights[tap] = weight_of(axis, filter, own, found->first + tap);
+            weights[tap] = weight_of(axis, own, found->first + tap);
         weights += map->max_taps;
     }
 }
@@ -156,68 +161,132 @@ static void find_outputs(const axis_map *map, range targets, taps *found) {
     }
 }
 
-/* When shrinking, many elements in a row have the same few outputs. */
+/* When shrinking, many inputs in a row have the same few outputs. */
+enum { REMEMBERED_FOOTPRINTS = 8 };
+
 static void weigh_outputs(const axis_map *map, range targets, const taps *found,
                           double *restrict weights) {
-    enum { REMEMBERED = 8 };
     const resize_axis *axis = &map->resize;
-    const cubic *filter = filter_of(&axis->how);
-    footprint recent[REMEMBERED];
-    for (int i = 0; i < REMEMBERED; i++)
+    footprint recent[REMEMBERED_FOOTPRINTS];
+    for (int i = 0; i < REMEMBERED_FOOTPRINTS; i++)
         recent[i].output = -1;
     for (int64_t input = targets.first; input < targets.last; input++, found++) {
         for (int64_t tap = 0; tap < found->count; tap++) {
             int64_t output = found->first + tap;
-            footprint *known = &recent[(size_t)output % REMEMBERED];
+            footprint *known = &recent[(size_t)output % REMEMBERED_FOOTPRINTS];
             if (known->output != output)
                 *known = footprint_of(axis, output);
-            weights[tap] = weight_of(axis, filter, *known, input);
+            weights[tap] = weight_of(axis, *known, input);
         }
         weights += map->max_taps;
     }
 }
 
-static resize_axis resize_axis_of(const resize_args *how, int64_t inputs, int64_t outputs) {
-    double from = (double)inputs, to = (double)outputs;
-    double stretch = how->antialias && inputs > outputs ? from / to : 1;
-    resize_axis axis = {*how, inputs, outputs, from, from / 2, to, 0.5};
-    axis.radius = stretch * (how->mode == RESIZE_BICUBIC ? 2 : 1);
-    axis.narrowing = 1 / stretch;
-    /* A single input element is all there is to read, wherever the centres lie. */
-    if (how->align_corners && inputs > 1) {
-        axis.rise = from - 1;
-        axis.run = (double)larger(outputs - 1, 1);
-        axis.lead = axis.lag = 0;
+static void place_centres(resize_axis *axis, resize_coordinates coordinates) {
+    double from = (double)axis->inputs, to = (double)axis->outputs;
+    bool starts_at_zero = coordinates == COORDINATES_ASYMMETRIC ||
+                          (coordinates == COORDINATES_PYTORCH_HALF_PIXEL && axis->outputs == 1);
+    axis->lead = starts_at_zero ? 0 : axis->rise / 2;
+    axis->lag = starts_at_zero || coordinates == COORDINATES_TF_HALF_PIXEL ? 0 : 0.5;
+    if (coordinates == COORDINATES_HALF_PIXEL_SYMMETRIC)
+        axis->lag -= (from - to * axis->rise / axis->run) / 2;
+    /* A single input is all there is to read, wherever the centres lie. */
+    if (coordinates == COORDINATES_ALIGN_CORNERS && axis->inputs > 1) {
+        axis->rise = from - 1;
+        axis->run = fmax(to - 1, 1);
+        axis->lead = axis->lag = 0;
     }
+}
+
+/* The cubic is Keys's. PyTorch takes its `a` from OpenCV, and with antialiasing from Pillow. */
+static void choose_filter(resize_axis *axis, const resize_args *how) {
+    bool is_onnx = how->coordinates != COORDINATES_TORCH;
+    double stretch = how->antialias ? fmax(axis->rise / axis->run, 1) : 1;
+    double a = is_onnx ? how->cubic_a : how->antialias ? -0.5 : -0.75;
+    axis->piece_count = how->mode == RESIZE_BICUBIC ? 2 : 1;
+    axis->pieces[0] = (cubic){1, -1};
+    if (how->mode == RESIZE_BICUBIC) {
+        axis->pieces[0] = (cubic){1, 0, -(a + 3), a + 2};
+        axis->pieces[1] = (cubic){-4 * a, 8 * a, -5 * a, a};
+    }
+    axis->radius = stretch * axis->piece_count;
+    axis->narrowing = 1 / stretch;
+    axis->drops_outside = is_onnx ? how->exclude_outside : how->antialias;
+}
+
+static resize_axis filtered_axis(const resize_args *how, int64_t inputs, int64_t outputs,
+                                 double scale) {
+    resize_axis axis = {inputs, outputs, .rise = scale > 0 ? 1 : (double)inputs,
+                        .run = scale > 0 ? scale : (double)outputs};
+    choose_filter(&axis, how);
+    place_centres(&axis, how->align_corners ? COORDINATES_ALIGN_CORNERS
+                                            : (resize_coordinates)how->coordinates);
     return axis;
 }
 
+static resize_axis rounded_axis(const resize_args *how, int64_t inputs, int64_t outputs,
+                                double scale) {
+    static const double biases[] = {[ROUND_PREFER_FLOOR] = -0.5,
+                                    [ROUND_PREFER_CEIL] = 0.5,
+                                    [ROUND_FLOOR] = 0,
+                                    [ROUND_CEIL] = 0};
+    resize_axis axis = {inputs,
+                        outputs,
+                        .rise = 1,
+                        .run = scale > 0 ? scale : (float)outputs / (float)inputs,
+                        .bias = biases[how->rounding],
+                        .rounds_up =
+                            how->rounding == ROUND_PREFER_FLOOR || how->rounding == ROUND_CEIL};
+    place_centres(&axis, (resize_coordinates)how->coordinates);
+    return axis;
+}
+
+static resize_axis exact_axis(const resize_args *how, int64_t inputs, int64_t outputs) {
+    return (resize_axis){inputs, outputs, .rise = (double)inputs, .run = (double)outputs,
+                         .bias = how->mode == RESIZE_NEAREST_EXACT ? 0.5 : 0};
+}
+
 /* `width` is that of the open interval that holds a target's taps, give or take some rounding. */
-static axis_map with_taps_within(axis_map map, double width) {
+static axis_map with_taps_within(axis_map map, double advance, double width) {
+    map.advance = advance;
     map.tap_stride = 1;
     map.max_taps = smaller((int64_t)(width + 0.01) + 1, map.sources);
     map.reach = map.max_taps + 2;
+    map.weight_ns = 3;
     return map;
 }
 
-axis_map resize_map(const resize_args *how, int64_t inputs, int64_t outputs) {
-    resize_axis axis = resize_axis_of(how, inputs, outputs);
-    axis_map map = {find_inputs, weigh_inputs, inputs, outputs, .resize = axis};
-    map.advance = axis.rise / axis.run;
-    if (how->mode >= RESIZE_BILINEAR)
-        return with_taps_within(map, 2 * axis.radius);
-    map.find = find_nearest_input;
-    map.weigh = weigh_alike;
-    return with_taps_within(map, 0);
+/* An axis that keeps its size is copied, in any mode. */
+axis_map resize_map(const resize_args *how, int64_t inputs, int64_t outputs, double scale) {
+    bool is_nearest = how->mode < RESIZE_BILINEAR;
+    bool is_kept = inputs == outputs && (scale == 0 || scale == 1);
+    axis_map map = {find_inputs, weigh_inputs, inputs, outputs};
+    if (is_kept || (is_nearest && how->coordinates == COORDINATES_TORCH))
+        map = (axis_map){find_nearest_input, weigh_alike, inputs, outputs,
+                         .resize = exact_axis(how, inputs, outputs)};
+    else if (is_nearest)
+        map = (axis_map){find_rounded_input, weigh_alike, inputs, outputs,
+                         .resize = rounded_axis(how, inputs, outputs, scale)};
+    else
+        map.resize = filtered_axis(how, inputs, outputs, scale);
+    return with_taps_within(map, map.resize.rise / map.resize.run, 2 * map.resize.radius);
 }
 
 axis_map resize_gradient_map(const resize_args *how, int64_t inputs, int64_t outputs) {
-    resize_axis axis = resize_axis_of(how, inputs, outputs);
-    axis_map map = {find_outputs, weigh_outputs, outputs, inputs, .resize = axis};
-    map.advance = axis.run / axis.rise;
-    if (how->mode >= RESIZE_BILINEAR)
-        return with_taps_within(map, 2 * axis.radius * map.advance);
-    map.find = find_nearest_outputs;
-    map.weigh = weigh_alike;
-    return with_taps_within(map, map.advance);
+    enum { FOOTPRINT_NS = 30 };
+    if (how->mode < RESIZE_BILINEAR || inputs == outputs) {
+        double advance = (double)outputs / (double)inputs;
+        return with_taps_within((axis_map){find_nearest_outputs, weigh_alike, outputs, inputs,
+                                           .resize = exact_axis(how, inputs, outputs)},
+                                advance, advance);
+    }
+    resize_axis axis = filtered_axis(how, inputs, outputs, 0);
+    double advance = axis.run / axis.rise;
+    axis_map map =
+        with_taps_within((axis_map){find_outputs, weigh_outputs, outputs, inputs, .resize = axis},
+                         advance, 2 * axis.radius * advance);
+    /* Each tap is another output. Its gain is a sum, and so is the weight of an edge. */
+    if (map.max_taps > REMEMBERED_FOOTPRINTS)
+        map.weight_ns = FOOTPRINT_NS;
+    return map;
 }

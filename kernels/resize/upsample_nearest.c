@@ -1,15 +1,17 @@
 #include "kernels/movement/blocks.h"
-#include "kernels/operator.h"
+#include "kernels/resize/nearest.h"
+#include "kernels/resize/resize_map.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
 struct upsample {
+    struct separable filter; /* for a channels-last input */
     td_tensor x;
     pair scale;
 };
 
 static const arg_spec upsample_args[] = {
-    PLANES_ARG(struct upsample, x, "the planes to enlarge"),
+    TENSOR_ARG(struct upsample, x, "the planes to enlarge", .least_rank = 2, .strided = true),
     ARG(struct upsample, scale, ARG_PAIR, "repeats along height and width", .fallback = 2,
         .least = 1),
 };
@@ -113,12 +115,20 @@ static void upsample_tile(const void *state, const struct tile *tile) {
 }
 
 static bool plan_upsample(void *state, op_plan *plan, td_error *error) {
-    const struct upsample *op = state;
-    pair size = plane_size(&op->x);
-    size = (pair){capped_product(size.height, op->scale.height),
-                  capped_product(size.width, op->scale.width)};
+    struct upsample *op = state;
+    pair from = plane_size(&op->x);
+    pair size = {capped_product(from.height, op->scale.height),
+                 capped_product(from.width, op->scale.width)};
     if (!plan_planes(plan, &op->x, size, error))
         return false;
+    if (nhwc_applies(plan)) {
+        const resize_args how = {RESIZE_NEAREST};
+        op->filter.down = resize_map(&how, from.height, size.height, 0);
+        op->filter.across = resize_map(&how, from.width, size.width, 0);
+        plan_nearest_nhwc(&op->filter, plan);
+        return true;
+    }
+    require_row_major(plan);
     double element_ns = 0.05 * ELEMENT_BYTES + 1.0 / (double)larger(size.width, 1);
     plan_tiles(plan, (tiling){upsample_tile, element_ns, .sources = {&op->x}});
     return true;

@@ -10,20 +10,26 @@ typedef struct {
     int64_t first, count;
 } taps;
 
-typedef enum { RESIZE_NEAREST, RESIZE_NEAREST_EXACT, RESIZE_BILINEAR, RESIZE_BICUBIC } resize_mode;
-
+/* A cubic polynomial. */
 typedef struct {
-    int mode;
-    bool align_corners, antialias;
-} resize_args;
+    double constant, linear, square, cube;
+} cubic;
 
-/* The centre of output element i is at (i * rise + lead) / run - lag, counted in input elements. */
+/* The centre of output i is at (i * rise + lead) / run - lag, counted in input elements. */
 typedef struct {
-    resize_args how;
     int64_t inputs, outputs;
     double rise, lead, run, lag;
-    double radius;    /* in input elements */
-    double narrowing; /* turns a distance in input elements into the filter's argument */
+
+    /* Nearest: the input is the centre plus `bias`, rounded down, or rounded up if `rounds_up`. */
+    double bias;
+    bool rounds_up;
+
+    /* Otherwise: the filter is one cubic for distances up to 1, and maybe a second up to 2. */
+    cubic pieces[2];
+    int piece_count;
+    double radius;      /* in input elements */
+    double narrowing;   /* turns a distance in input elements into the filter's argument */
+    bool drops_outside; /* taps beyond an edge; if not, they fall on the edge element */
 } resize_axis;
 
 typedef struct {
@@ -46,23 +52,16 @@ typedef struct axis_map axis_map;
 struct axis_map {
     /* Writes the taps of each of the targets. */
     void (*find)(const axis_map *map, range targets, taps *found);
-    /* Writes the weights of each target's taps, or of any run among them, `most_taps` apart. */
+    /* Writes the weights of each target's taps, or of any run among them, `max_taps` apart. */
     void (*weigh)(const axis_map *map, range targets, const taps *found, double *weights);
 
     int64_t sources, targets, tap_stride, max_taps;
     /* The taps of n neighbouring targets lie within (n - 1) * advance + reach source elements. */
     double advance;
     int64_t reach;
+    double weight_ns; /* an estimate of the time that `weigh` takes for a tap */
     union {
         resize_axis resize;
         pooling_axis pooling;
     };
 };
-
-/* From elements to the means of their windows, and its transpose. */
-axis_map pooling_map(const window_axis *axis, bool count_pads);
-axis_map pooling_gradient_map(const window_axis *axis, bool count_pads);
-
-/* From `inputs` elements to `outputs`, both at least 1, and its transpose. */
-axis_map resize_map(const resize_args *how, int64_t inputs, int64_t outputs);
-axis_map resize_gradient_map(const resize_args *how, int64_t inputs, int64_t outputs);

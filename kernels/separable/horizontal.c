@@ -1,7 +1,7 @@
-/* The horizontal pass. It transposes LANES rows, so that each column is a vector. Targets go in
+/* Targets go in
  * groups of LANES, of which the last overlaps the one before it. A target with fewer taps than
  * others in its group gets neutral ones. */
-#include "kernels/separable/passes.h"
+#include "kernels/separable/horizontal.h"
 
 /* The column of neutral values: 0 for a sum, and the lowest value for a maximum. */
 enum { NEUTRAL = MAX_SPAN + LANES };
@@ -10,7 +10,7 @@ static int64_t group_start(int64_t next, int64_t count) {
     return clamp(count - LANES, 0, next);
 }
 
-void prepare_horizontal(struct horizontal_pass *pass) {
+void prepare_horizontal(struct horizontal_pass *pass, double gain) {
     const struct tap_table *table = &pass->table;
     struct tap_group *groups = pass->groups;
     pass->transposed[NEUTRAL] = vec_splat(table->maximum ? LOWEST : 0);
@@ -31,7 +31,7 @@ void prepare_horizontal(struct horizontal_pass *pass) {
             for (int64_t tap = 0; tap < found.count; tap++) {
                 groups[tap].offsets[lane] =
                     (int32_t)((found.first + tap * table->map->tap_stride) * VECTOR_BYTES);
-                groups[tap].weights[lane] = table->maximum ? 1 : (element)weights[tap];
+                groups[tap].weights[lane] = table->maximum ? 1 : (element)(weights[tap] * gain);
             }
         }
         pass->group_counts[next / LANES] = made;
@@ -41,8 +41,8 @@ void prepare_horizontal(struct horizontal_pass *pass) {
 
 /* `whole` says that there are LANES rows of at least LANES elements. If not, spare lanes repeat the
  * last row. */
-ALWAYS_INLINE void transpose_in(struct horizontal_pass *pass, rows from, bool in_tensor, bool whole,
-                                int64_t count) {
+ALWAYS_INLINE void transpose_in(struct horizontal_pass *pass, strided_rows from, bool in_tensor,
+                                bool whole, int64_t count) {
     int64_t columns = pass->table.span;
     for (int64_t next = 0; next < columns; next += LANES) {
         int64_t column = group_start(next, columns), index = column;
@@ -80,11 +80,10 @@ ALWAYS_INLINE void filter_group(bool maximum, const struct horizontal_pass *pass
     }
 }
 
-ALWAYS_INLINE void filter_and_transpose_out(const struct horizontal_pass *pass, rows to,
+ALWAYS_INLINE void filter_and_transpose_out(const struct horizontal_pass *pass, strided_rows to,
                                             bool in_tensor, int64_t count) {
     const struct tap_group *groups = pass->groups;
     int64_t columns = pass->table.count;
-    bool copies = pass->table.maximum && pass->table.map->max_taps == 1;
     bool whole = count == LANES &&
                  (const stored *)to.end - (stored *)to.first >= (LANES - 1) * to.row_stride + LANES;
     for (int64_t next = 0; next < columns; next += LANES) {
@@ -95,7 +94,7 @@ ALWAYS_INLINE void filter_and_transpose_out(const struct horizontal_pass *pass, 
         else
             filter_group(false, pass, groups, group_count, square);
         groups += group_count;
-        if (!copies && (in_tensor || pass->table.maximum)) {
+        if (in_tensor || pass->table.maximum) {
             UNROLL
             for (int i = 0; i < LANES; i++)
                 square[i] = plain_nan(square[i]);
@@ -123,8 +122,8 @@ ALWAYS_INLINE void filter_and_transpose_out(const struct horizontal_pass *pass, 
     }
 }
 
-void horizontal_from_tensor(struct horizontal_pass *pass, const rows *from, const rows *to,
-                            int64_t count) {
+void horizontal_from_tensor(struct horizontal_pass *pass, const strided_rows *from,
+                            const strided_rows *to, int64_t count) {
     if (count == LANES &&
         (const stored *)from->end - (stored *)from->first >= (LANES - 1) * from->row_stride + LANES)
         transpose_in(pass, *from, true, true, LANES);
@@ -133,8 +132,8 @@ void horizontal_from_tensor(struct horizontal_pass *pass, const rows *from, cons
     filter_and_transpose_out(pass, *to, false, LANES);
 }
 
-void horizontal_to_tensor(struct horizontal_pass *pass, const rows *from, const rows *to,
-                          int64_t count) {
+void horizontal_to_tensor(struct horizontal_pass *pass, const strided_rows *from,
+                          const strided_rows *to, int64_t count) {
     transpose_in(pass, *from, false, false, count);
     filter_and_transpose_out(pass, *to, true, count);
 }

@@ -1,9 +1,8 @@
-/* A tile is consecutive elements, so where rows are long, as a signal's are, it has too few of them
- * to fill the lanes or to pay for its table of columns. An item is then some columns of many rows.
- */
-#include "kernels/separable/stored.h"
+#include "kernels/separable/long_rows.h"
 
-enum { MAX_ROWS = 64, MIN_COLUMNS = 64 };
+#include "kernels/separable/passes.h"
+
+enum { MIN_COLUMNS = 64 };
 
 static int64_t all_rows(const struct separable *filter) {
     return td_tensor_count(filter->source) / (filter->down.sources * filter->across.sources) *
@@ -21,39 +20,32 @@ int64_t rows_in_tile(const struct separable *filter) {
 }
 
 int64_t rows_in_box(const struct separable *filter) {
-    return smaller(rows_in_item(filter, MIN_COLUMNS), MAX_ROWS);
+    return smaller(rows_in_item(filter, MIN_COLUMNS), MAX_BOX_ROWS);
 }
 
-static double box_ns(const void *state, const extents *size, int64_t depth) {
+static double box_ns(const void *state, const extents *size, int64_t k) {
     const struct separable *filter = state;
-    (void)depth;
-    int64_t rows = round_up(size->images * size->rows, LANES / 2);
+    (void)k;
+    int64_t rows = round_up(size->images * size->rows, VECTOR_BYTES / 8);
     return (double)size->columns *
-           (passes_column_ns(filter) + (double)rows * passes_element_ns(filter));
+           (passes_column_ns(filter) + (double)size->rows * passes_row_ns(filter) +
+            (double)rows * passes_element_ns(filter));
 }
 
-static void run_boxes(const void *state, const struct work *work) {
+static void run_box(const void *state, const struct work_item *item) {
     const struct separable *filter = state;
-    int64_t plane_elements = filter->down.sources * filter->across.sources;
-    for (int64_t item = work->first; item < work->last; item++) {
-        box values = partition_box(&filter->boxes, item);
-        struct tile part = {
-            .planes = length_of(values.images),
-            .row = values.rows.first,
-            .rows = length_of(values.rows),
-            .column = values.columns.first,
-            .columns = length_of(values.columns),
-            .output = (stored *)work->output +
-                      (partition_offset(&filter->boxes, &values) - work->output_start),
-            .sources = {(const stored *)work->inputs[0] + values.images.first * plane_elements},
-            .scratch = work->scratch,
-        };
-        passes_tile(filter, &part);
-    }
-}
-
-static int64_t group_start(const void *state, int64_t group) {
-    return partition_group_offset(&((const struct separable *)state)->boxes, group);
+    int64_t area = filter->down.sources * filter->across.sources;
+    struct tile tile = {
+        .planes = length_of(item->box.images),
+        .row = item->box.rows.first,
+        .rows = length_of(item->box.rows),
+        .column = item->box.columns.first,
+        .columns = length_of(item->box.columns),
+        .output = item->output,
+        .sources = {(const element *)item->inputs[0] + item->box.images.first * area},
+        .scratch = item->scratch,
+    };
+    passes_tile(filter, &tile);
 }
 
 /* As a tile does, a box has whole planes or rows of one. */
@@ -62,14 +54,9 @@ void plan_long_rows(struct separable *filter, op_plan *plan) {
     partition_spec grid = {
         .shape = {{all_rows(filter) / height, 1, 1, height, filter->across.targets}},
         .max = {.images = larger(rows / height, 1), .rows = smaller(rows, height)},
-        .align = {.rows = height <= rows ? height : 1, .columns = LANES},
+        .align = {.rows = height <= rows ? height : 1, .columns = VECTOR_BYTES / 4},
         .k = 1,
         .cost = box_ns,
     };
-    filter->boxes = partition_grid(&grid, filter, sizeof(stored));
-    if (plan->streamed)
-        partition_for_streaming(&filter->boxes, &grid.align, GROUP_BYTES / sizeof(stored));
-    plan_phase(plan, run_boxes, filter->boxes.boxes, box_ns(filter, &filter->boxes.size, 1));
-    plan->groups.items = filter->boxes.group_boxes;
-    plan->groups.start = group_start;
+    plan_split_k(&filter->split_k, plan, &grid, (split_k_spec){run_box});
 }

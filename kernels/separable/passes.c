@@ -1,13 +1,19 @@
-/* Runs a tile through the two passes. Rows run on from one plane to the next, so that small planes
- * fill the lanes too. The horizontal pass costs more, and goes wherever there are fewer rows. */
+/* Rows run on from one plane to the next, so that small planes fill the lanes too. */
+#include "kernels/separable/stored.h"
+
+#include "kernels/separable/horizontal.h"
 #include "kernels/separable/passes.h"
+#include "kernels/separable/vertical.h"
 
 #include <assert.h>
+#include <float.h>
 
 enum {
     BUFFER_ELEMENTS = 64 << 10,   /* room for the rows between the passes */
     NEAR_BUFFER_BYTES = 16 << 10, /* as much of it as stays in the first-level cache */
 };
+
+static const double MEAN_GAIN = 0.5;
 
 struct passes_scratch {
     element buffer[BUFFER_ELEMENTS];
@@ -17,48 +23,27 @@ struct passes_scratch {
 
 _Static_assert(sizeof(struct passes_scratch) <= SCRATCH_BYTES, "the passes fit in scratch");
 
-static void fill_table(struct tap_table *made, const axis_map *map, range targets,
-                       filter_kind how) {
-    made->map = map;
-    made->maximum = how == FILTER_MAX;
-    made->count = length_of(targets);
-    map->find(map, targets, made->found);
-    if (!made->maximum)
-        map->weigh(map, targets, made->found, made->weights);
-
-    int64_t first = map->sources - 1, last = 0;
-    for (const taps *own = made->found; own < made->found + made->count; own++) {
-        if (own->count > 0) {
-            first = smaller(first, own->first);
-            last = larger(last, own->first + (own->count - 1) * map->tap_stride);
-        }
-    }
-    for (taps *own = made->found; own < made->found + made->count; own++)
-        own->first = own->count > 0 ? own->first - first : 0;
-    made->first = first;
-    made->span = larger(last - first, 0) + 1;
-}
-
-static rows from_row(rows all, int64_t row) {
-    return (rows){(stored *)all.first + row * all.row_stride, all.row_stride, all.end};
+static strided_rows from_row(strided_rows all, int64_t row) {
+    return (strided_rows){(stored *)all.first + row * all.row_stride, all.row_stride, all.end};
 }
 
 /* Rows are an odd number of vectors apart, so that a column spreads over the sets of the cache. */
-static rows buffer_rows(struct passes_scratch *memory, int64_t columns, int64_t row) {
+static strided_rows buffer_rows(struct passes_scratch *memory, int64_t columns, int64_t row) {
     int64_t row_stride = (divide_up(columns, LANES) | 1) * LANES;
-    return (rows){memory->buffer + row * row_stride, row_stride, memory->buffer + BUFFER_ELEMENTS};
+    return (strided_rows){memory->buffer + row * row_stride, row_stride,
+                          memory->buffer + BUFFER_ELEMENTS};
 }
 
-static void down_then_across(struct passes_scratch *memory, rows source, rows result,
-                             int64_t planes) {
+static void down_then_across(struct passes_scratch *memory, strided_rows source,
+                             strided_rows result, int64_t planes) {
     const struct tap_table *down = &memory->down.table;
     int64_t span = memory->across.table.span, filled = 0;
-    rows filtered = buffer_rows(memory, span, 0);
+    strided_rows filtered = buffer_rows(memory, span, 0);
     for (int64_t plane = 0; plane < planes; plane++) {
-        rows from = from_row(source, plane * down->map->sources);
+        strided_rows from = from_row(source, plane * down->map->sources);
         for (range next = {0}; next.last < down->count;) {
             next = (range){next.last, smaller(next.last + LANES - filled, down->count)};
-            rows to = buffer_rows(memory, span, filled);
+            strided_rows to = buffer_rows(memory, span, filled);
             vertical_from_tensor(&memory->down, next, &from, &to, span);
             filled += length_of(next);
             if (filled == LANES || (plane + 1 == planes && next.last == down->count)) {
@@ -83,12 +68,12 @@ static range with_room(struct passes_scratch *memory, range held, int64_t needed
     return (range){held.last - kept, held.last};
 }
 
-static void across_then_down(struct passes_scratch *memory, rows source, rows result,
-                             int64_t planes) {
+static void across_then_down(struct passes_scratch *memory, strided_rows source,
+                             strided_rows result, int64_t planes) {
     const struct tap_table *down = &memory->down.table;
     int64_t columns = memory->across.table.count, height = down->map->sources;
     int64_t last_row = (planes - 1) * height + down->span;
-    rows filtered = buffer_rows(memory, columns, 0);
+    strided_rows filtered = buffer_rows(memory, columns, 0);
     range held = {0};
     for (int64_t top = 0; top < planes * height; top += height) {
         for (range ready = {0};;) {
@@ -104,21 +89,12 @@ static void across_then_down(struct passes_scratch *memory, rows source, rows re
 
             held = with_room(memory, held, top + next->first);
             int64_t count = smaller(LANES, last_row - held.last);
-            rows from = from_row(source, held.last),
-                 to = buffer_rows(memory, columns, length_of(held));
+            strided_rows from = from_row(source, held.last),
+                         to = buffer_rows(memory, columns, length_of(held));
             horizontal_from_tensor(&memory->across, &from, &to, count);
             held.last += count;
         }
     }
-}
-
-/* With a stride between taps, targets would not need their rows in order. */
-static bool goes_across_first(const struct separable *filter) {
-    return filter->down.targets > filter->down.sources && filter->down.tap_stride == 1;
-}
-
-static int64_t targets_in_table(const axis_map *map) {
-    return smaller(MAX_TARGETS, MAX_WEIGHTS / map->max_taps);
 }
 
 /* The most target columns that go through the passes together; 0 if not even one can. */
@@ -126,11 +102,11 @@ static int64_t max_block_columns(const struct separable *filter) {
     const axis_map *across = &filter->across;
     if (larger(filter->down.max_taps, across->max_taps) > MAX_TAPS || across->reach >= MAX_SPAN)
         return 0;
-    int64_t widest = targets_in_table(across);
+    int64_t widest = tap_table_capacity(across);
     if (across->sources > MAX_SPAN)
         widest = smaller(widest,
                          (int64_t)((double)(MAX_SPAN - 1 - across->reach) / across->advance) + 1);
-    if (goes_across_first(filter))
+    if (goes_across_first(&filter->down))
         widest =
             clamp(BUFFER_ELEMENTS / (2 * filter->down.max_taps + LANES) - 2L * LANES, 0, widest);
     return widest;
@@ -145,18 +121,35 @@ static void run_tables(const struct separable *filter, const struct tile *tile, 
     int64_t count = length_of(planes), row_stride = filter->across.targets;
     stored *x = (stored *)tile->sources[0];
     stored *y = (stored *)tile->output + planes.first * tile->rows * row_stride + offset;
-    rows source = {x + (planes.first * height + down->first) * width + across->first, width,
-                   x + tile->planes * height * width};
-    rows result = {y, row_stride,
-                   (stored *)tile->output + (tile->planes * tile->rows - 1) * row_stride +
-                       tile->columns};
+    strided_rows source = {x + (planes.first * height + down->first) * width + across->first, width,
+                           x + tile->planes * height * width};
+    strided_rows result = {y, row_stride,
+                           (stored *)tile->output + (tile->planes * tile->rows - 1) * row_stride +
+                               tile->columns};
     /* A narrow row's store may run on into the next row, but only if that is yet to be written. */
     if (across->count < LANES)
         result.end = y + (across->count == row_stride ? count * down->count * row_stride : 0);
-    if (goes_across_first(filter))
+    if (goes_across_first(&filter->down))
         across_then_down(memory, source, result, count);
     else
         down_then_across(memory, source, result, count);
+}
+
+/* A mean's weights are rounded, so they may add up to more than 1 and overflow near the largest
+ * float. Each pass therefore halves its result. This undoes that, and keeps finite means finite. */
+static void restore_means(const struct tile *tile, int64_t row_stride) {
+    const vec largest = vec_splat((element)(ELEMENT_BYTES == 4 ? FLT_MAX : DBL_MAX));
+    int64_t runs = tile->columns == row_stride ? 1 : tile->planes * tile->rows;
+    int64_t length = tile->planes * tile->rows * tile->columns / runs;
+    for (int64_t run = 0; run < runs; run++) {
+        element *y = (element *)tile->output + run * row_stride;
+        for (int64_t i = 0; i < length; i += LANES) {
+            vec scaled = vec_load_up_to(y + i, length - i);
+            vec means = scaled * (element)(1 / (MEAN_GAIN * MEAN_GAIN));
+            vec finite = vec_min(largest, vec_max(-largest, means));
+            vec_store_up_to(y + i, vec_select((mask)(means == scaled), means, finite), length - i);
+        }
+    }
 }
 
 void passes_tile(const void *state, const struct tile *tile) {
@@ -164,29 +157,37 @@ void passes_tile(const void *state, const struct tile *tile) {
     struct passes_scratch *memory = tile->scratch;
     int64_t widest = max_block_columns(filter);
     assert(widest > 0);
+    bool maximum = filter->how == FILTER_MAX;
+    double gain = filter->how == FILTER_MEAN ? MEAN_GAIN : 1;
     int64_t block_columns = divide_up(tile->columns, divide_up(tile->columns, widest));
-    int64_t band = targets_in_table(&filter->down);
+    int64_t band = tap_table_capacity(&filter->down);
     int64_t batch = tile->rows <= band ? tile->planes : 1;
     for (int64_t left = 0; left < tile->columns; left += block_columns) {
         range columns = {tile->column + left,
                          tile->column + smaller(left + block_columns, tile->columns)};
-        fill_table(&memory->across.table, &filter->across, columns, filter->how);
-        prepare_horizontal(&memory->across);
+        tap_table_fill(&memory->across.table, &filter->across, columns, maximum);
+        prepare_horizontal(&memory->across, gain);
         for (int64_t top = 0; top < tile->rows; top += band) {
             range targets = {tile->row + top, tile->row + smaller(top + band, tile->rows)};
-            fill_table(&memory->down.table, &filter->down, targets, filter->how);
-            prepare_vertical(&memory->down);
+            tap_table_fill(&memory->down.table, &filter->down, targets, maximum);
+            prepare_vertical(&memory->down, gain);
             for (int64_t plane = 0; plane < tile->planes; plane += batch)
                 run_tables(filter, tile, top * filter->across.targets + left,
                            (range){plane, plane + batch});
         }
     }
+    if (filter->how == FILTER_MEAN)
+        restore_means(tile, filter->across.targets);
 }
 
 double passes_column_ns(const struct separable *filter) {
-    const axis_map *across = &filter->across;
-    double tap_ns = filter->how == FILTER_MAX ? 2 : 5;
-    return 5 + tap_ns * (double)across->max_taps + across->advance;
+    return tap_table_ns(&filter->across, filter->how == FILTER_MAX) +
+           fmin(filter->across.advance, MAX_SPAN);
+}
+
+double passes_row_ns(const struct separable *filter) {
+    int64_t columns = clamp(max_block_columns(filter), 1, filter->across.targets);
+    return tap_table_ns(&filter->down, filter->how == FILTER_MAX) / (double)columns;
 }
 
 double passes_element_ns(const struct separable *filter) {
@@ -196,14 +197,14 @@ double passes_element_ns(const struct separable *filter) {
     double block_columns = (double)smaller(max_block_columns(filter), across->targets);
     if (block_columns == 0)
         return INFINITY;
-    /* For each target element, there are this many source columns, and this many rows to transpose.
-     */
+    /* The source columns and the rows to transpose, for each target. */
     double span = fmin((block_columns - 1) * across->advance + (double)across->reach,
                        (double)across->sources) /
                   block_columns;
     double transposed =
-        goes_across_first(filter) ? (double)down->sources / (double)down->targets : 1;
+        goes_across_first(&filter->down) ? (double)down->sources / (double)down->targets : 1;
     double across_ns = (span + 1) * transpose_ns + (double)across->max_taps * tap_ns;
-    double down_ns = (double)(down->max_taps + 1) * tap_ns * (goes_across_first(filter) ? 1 : span);
+    double down_ns =
+        (double)(down->max_taps + 1) * tap_ns * (goes_across_first(&filter->down) ? 1 : span);
     return down_ns + transposed * across_ns + row_ns / block_columns;
 }

@@ -10,7 +10,7 @@
 #include "kernels/simd/bytes.h"
 #endif
 
-#include "kernels/separable/separable.h"
+#include "kernels/counts.h"
 #include "kernels/separable/sum_or_max.h"
 #include "kernels/simd/runs.h"
 
@@ -24,25 +24,10 @@ ALWAYS_INLINE vec plain_nan(vec v) {
     return v;
 }
 
-ALWAYS_INLINE vec load_stored(const stored *from) {
-    return vec_from_bytes(from);
-}
-
-ALWAYS_INLINE vec load_first_stored(const stored *from, int64_t count) {
-    stored few[LANES] = {0};
-    memcpy(few, from, (size_t)count);
-    return vec_from_bytes(few);
-}
-
-ALWAYS_INLINE void store_stored(stored *to, vec v) {
-    lane_bytes bytes = vec_to_bytes(v);
-    memcpy(to, &bytes, sizeof bytes);
-}
-
-ALWAYS_INLINE void store_first_stored(stored *to, vec v, int64_t count) {
-    lane_bytes bytes = vec_to_bytes(v);
-    memcpy(to, &bytes, (size_t)count);
-}
+#define load_stored vec_from_bytes
+#define load_first_stored vec_load_bytes
+#define store_stored(to, v) vec_store_bytes(to, v, LANES)
+#define store_first_stored vec_store_bytes
 
 #else
 
@@ -66,3 +51,10 @@ ALWAYS_INLINE void store_stored_before(const stored *end, stored *to, vec v, int
     else
         store_first_stored(to, v, count);
 }
+
+/* Rows of a tensor or of scratch. A vector may run past the end of a row, but not past `end`. */
+typedef struct {
+    void *first;
+    int64_t row_stride;
+    const void *end;
+} strided_rows;

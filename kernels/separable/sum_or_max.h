@@ -30,6 +30,20 @@ ALWAYS_INLINE vec sum_or_max(bool sum, vec a, vec b) {
     return sum ? a + b : max_or_nan(a, b);
 }
 
+/* A weighted sum or a maximum, tap by tap. Integers only ever have maxima. */
+ALWAYS_INLINE vec first_tap(bool maximum, vec values, element weight) {
+    return maximum ? values : values * weight;
+}
+
+ALWAYS_INLINE vec next_tap(bool maximum, vec total, vec values, element weight) {
+#ifdef ELEMENT_IS_FLOAT
+    return maximum ? max_or_nan(total, values) : vec_fma(values, vec_splat(weight), total);
+#else
+    (void)maximum, (void)weight;
+    return vec_max(total, values);
+#endif
+}
+
 ALWAYS_INLINE vec mean_of(vec sums, vec counts) {
     vec means = sums / counts;
     return with_nan(means, mask_unordered(means, means));

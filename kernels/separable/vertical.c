@@ -1,12 +1,12 @@
-#include "kernels/separable/passes.h"
+#include "kernels/separable/vertical.h"
 
 enum { UNROLLED = 4, MIN_PREFETCH_BYTES = 1024 };
 
-void prepare_vertical(struct vertical_pass *pass) {
+void prepare_vertical(struct vertical_pass *pass, double gain) {
     const struct tap_table *table = &pass->table;
     for (int64_t i = 0; !table->maximum && i < table->count; i++) {
         for (int64_t tap = i * table->map->max_taps, n = table->found[i].count; n > 0; tap++, n--)
-            pass->weights[tap] = (element)table->weights[tap];
+            pass->weights[tap] = (element)(table->weights[tap] * gain);
     }
 }
 
@@ -79,6 +79,14 @@ ALWAYS_INLINE void filter_row(specialization kind, const struct target_row *row,
         filter_vectors(kind, row, smaller(column, last), 2, last, 0);
 }
 
+/* With a constant count and local weights, the weights stay in registers. */
+ALWAYS_INLINE void filter_two_taps(specialization kind, struct target_row row, int64_t columns) {
+    element weights[] = {row.weights[0], row.weights[1]};
+    row.count = 2;
+    row.weights = weights;
+    filter_row(kind, &row, columns);
+}
+
 /* `end` is that of the tensor, whichever side it is on. */
 ALWAYS_INLINE void filter_narrow_row(specialization kind, const struct target_row *row,
                                      int64_t columns, const stored *end) {
@@ -91,7 +99,7 @@ ALWAYS_INLINE void filter_narrow_row(specialization kind, const struct target_ro
 }
 
 ALWAYS_INLINE void filter_rows(specialization kind, const struct vertical_pass *pass, range targets,
-                               rows from, int64_t top, rows to, int64_t columns) {
+                               strided_rows from, int64_t top, strided_rows to, int64_t columns) {
     const axis_map *map = pass->table.map;
     int64_t from_bytes = kind.from_tensor ? sizeof(stored) : sizeof(element);
     int64_t to_bytes = kind.from_tensor ? sizeof(element) : sizeof(stored);
@@ -112,17 +120,14 @@ ALWAYS_INLINE void filter_rows(specialization kind, const struct vertical_pass *
             prefetch_distance +
             (kind.from_tensor ? (const stored *)row.from + (row.count - row.fresh) * row.row_stride
                               : row.to);
-        if (row.count == 0)
+        if (row.count == 0 && kind.maximum && to_bytes == sizeof(element))
+            fill_run(row.to, LOWEST, columns);
+        else if (row.count == 0)
             memset(row.to, 0, (size_t)(columns * to_bytes));
         else if (columns < LANES)
             filter_narrow_row(kind, &row, columns, kind.from_tensor ? from.end : to.end);
-        else if (row.count == 2 &&
-                 !kind.maximum) /* as a constant, which keeps the weights in registers */
-            filter_row(kind,
-                       &(struct target_row){row.from, row.row_stride, 2,
-                                            (element[]){row.weights[0], row.weights[1]}, row.to,
-                                            row.ahead, row.fresh},
-                       columns);
+        else if (row.count == 2 && !kind.maximum)
+            filter_two_taps(kind, row, columns);
         else
             filter_row(kind, &row, columns);
         row.weights += max_taps;
@@ -130,16 +135,16 @@ ALWAYS_INLINE void filter_rows(specialization kind, const struct vertical_pass *
     }
 }
 
-void vertical_from_tensor(const struct vertical_pass *pass, range targets, const rows *from,
-                          const rows *to, int64_t columns) {
+void vertical_from_tensor(const struct vertical_pass *pass, range targets, const strided_rows *from,
+                          const strided_rows *to, int64_t columns) {
     if (pass->table.maximum)
         filter_rows((specialization){true, true}, pass, targets, *from, 0, *to, columns);
     else
         filter_rows((specialization){false, true}, pass, targets, *from, 0, *to, columns);
 }
 
-void vertical_to_tensor(const struct vertical_pass *pass, range targets, const rows *from,
-                        int64_t top, const rows *to, int64_t columns) {
+void vertical_to_tensor(const struct vertical_pass *pass, range targets, const strided_rows *from,
+                        int64_t top, const strided_rows *to, int64_t columns) {
     if (pass->table.maximum)
         filter_rows((specialization){true, false}, pass, targets, *from, top, *to, columns);
     else

@@ -8,8 +8,34 @@ typedef uint8_t lane_bytes __attribute__((vector_size(LANES)));
 
 #define ITEM_AT(lane, items) (items)[lane]
 
+typedef uint32_t byte_words __attribute__((vector_size(VECTOR_BYTES)));
+
+ALWAYS_INLINE mask mask_from_bytes(const uint8_t *from) {
+    return (mask){EACH_LANE(ITEM_AT, from)};
+}
+
 ALWAYS_INLINE vec vec_from_bytes(const uint8_t *from) {
-    return __builtin_convertvector((mask){EACH_LANE(ITEM_AT, from)}, vec);
+    return __builtin_convertvector(mask_from_bytes(from), vec);
+}
+
+/* Reads `count` bytes, which is positive, or LANES if that is less. Other lanes are 0. */
+ALWAYS_INLINE vec vec_load_bytes(const uint8_t *from, int64_t count) {
+    if (count >= LANES)
+        return vec_from_bytes(from);
+    uint8_t few[LANES] = {0};
+    memcpy(few, from, (size_t)count);
+    return vec_from_bytes(few);
+}
+
+/* Clamped and rounded half to even. Adding 2^23 leaves that number in each word's lowest byte, with
+ * zeros in the next two. */
+ALWAYS_INLINE byte_words vec_to_low_bytes(vec v) {
+    return (byte_words)(vec_min(vec_max(v, vec_splat(0)), vec_splat(UINT8_MAX)) + 0x1p23F);
+}
+
+/* The same number, as a float. */
+ALWAYS_INLINE vec vec_round_to_byte(vec v) {
+    return (vec)vec_to_low_bytes(v) - 0x1p23F;
 }
 
 /* Rounded half to even, and clamped. The values must be well within the range of an int32. */
@@ -26,9 +52,17 @@ ALWAYS_INLINE lane_bytes vec_to_bytes(vec v) {
     memcpy(&bytes, &packed, sizeof bytes);
     return bytes;
 #else
-    /* Adding 2^23 leaves the whole number in the lowest bits. */
     typedef uint16_t lane_halves __attribute__((vector_size(2 * LANES)));
-    mask whole = (mask)(vec_min(vec_max(v, vec_splat(0)), vec_splat(UINT8_MAX)) + 0x1p23F);
-    return __builtin_convertvector(__builtin_convertvector(whole, lane_halves), lane_bytes);
+    return __builtin_convertvector(__builtin_convertvector(vec_to_low_bytes(v), lane_halves),
+                                   lane_bytes);
 #endif
+}
+
+/* Writes `count` bytes, which is positive, or LANES if that is less. */
+ALWAYS_INLINE void vec_store_bytes(uint8_t *to, vec v, int64_t count) {
+    lane_bytes bytes = vec_to_bytes(v);
+    if (count >= LANES)
+        memcpy(to, &bytes, sizeof bytes);
+    else
+        memcpy(to, &bytes, (size_t)count);
 }

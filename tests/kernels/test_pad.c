@@ -42,9 +42,9 @@ static void check_pad(td_tensor x, sides pads, int mode) {
     td_tensor y = zeros(x.dtype, shape_with_planes(x, padded_size(plane_size(&x), pads)));
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
         int64_t source = naive_index(i, plane_size(&x), pads, mode);
-        set_cell(y, i, source < 0 ? 7 : cell(x, source));
+        set_cell(y, i, source < 0 ? 1 : cell(x, source));
     }
-    expect_result(with_arg(pad_call(x, pads, mode), number_arg("value", 7)), y, EXACT);
+    expect_result(with_arg(pad_call(x, pads, mode), number_arg("value", 1)), y, EXACT);
     free_tensors();
 }
 
@@ -60,6 +60,42 @@ TEST(pad_matches_the_reference) {
     for (int round = 0; round < 400; round++) {
         td_tensor x = sometimes_awkward(random_planes(random_dtype(true)));
         check_pad(x, random_pads(plane_size(&x)), round % 4);
+    }
+}
+
+TEST(pad_takes_every_dtype) {
+    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT16; dtype++) {
+        for (int mode = 0; mode < 4; mode++) {
+            td_tensor x = random_planes(dtype);
+            check_pad(x, random_pads(plane_size(&x)), mode);
+        }
+    }
+}
+
+static call constant_of(td_dtype dtype, double value) {
+    return with_arg(pad_call(zeros(dtype, SHAPE(1, 0)), (sides){.left = 1}, CONSTANT),
+                    number_arg("value", value));
+}
+
+TEST(the_constant_takes_the_dtype) {
+    static const struct {
+        td_dtype dtype;
+        double given, stored, misfit;
+    } cases[] = {{TD_BOOL8, 1, 1, 2},
+                 {TD_INT8, -128, -128, 128},
+                 {TD_INT16, -32768, -32768, -32769},
+                 {TD_UINT16, 65535, 65535, -1},
+                 {TD_INT32, -7, -7, 0x1p31},
+                 {TD_INT64, -0x1p63, -0x1p63, 0x1p63},
+                 {TD_FLOAT16, 2049, 2048, 65520},
+                 {TD_FLOAT16, -65519, -65504, -1e9},
+                 {TD_FLOAT16, 0x1.8p-24, 0x1p-23, 1e5},
+                 {TD_FLOAT16, -INFINITY, -INFINITY, 1e5}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        td_dtype dtype = cases[i].dtype;
+        expect_result(constant_of(dtype, cases[i].given),
+                      filled(dtype, SHAPE(1, 1), cases[i].stored), EXACT);
+        expect_refusal(constant_of(dtype, cases[i].misfit), TD_INVALID_ARGUMENT, "cannot hold");
     }
 }
 
@@ -210,6 +246,8 @@ TEST(backward_bounds_its_items) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pad_matches_the_reference),
+        cmocka_unit_test(pad_takes_every_dtype),
+        cmocka_unit_test(the_constant_takes_the_dtype),
         cmocka_unit_test(pad_sweeps_borders_around_a_period),
         cmocka_unit_test(pads_may_be_far_wider_than_the_plane),
         cmocka_unit_test(a_constant_extends_nothing),

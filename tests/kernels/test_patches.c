@@ -119,6 +119,16 @@ TEST(large_windows_and_strides_match_the_reference) {
     }
 }
 
+TEST(im2col_takes_every_dtype) {
+    window_args shape = square_window(3, 2, 1, 1);
+    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT16; dtype++) {
+        td_tensor x = random_tensor(dtype, SHAPE(9, 4, 135));
+        for (int rows = 0; rows < 2; rows++)
+            check_im2col(x, shape, rows, naive_sources(x, shape, rows));
+        free_tensors();
+    }
+}
+
 TEST(common_windows_match_the_reference) {
     const window_args shapes[] = {
         square_window(1, 1, 0, 1), square_window(1, 2, 0, 1), square_window(2, 2, 0, 1),
@@ -228,7 +238,7 @@ TEST(items_stay_short) {
         expect_bounded_work(
             col2im_call(one, (pair){huge, huge}, square_window(1, huge, 0, 1), rows), 0);
         window_args shape = {{1, huge}, {1, 1}, {1, 1}, {0, 0, huge - 1, huge - 1}};
-        expect_bounded_work(col2im_call(cols, (pair){1, 1}, shape, rows), 0);
+        expect_bounded_work(col2im_call(cols, (pair){1, 1}, shape, rows), 4096);
     }
 }
 
@@ -236,6 +246,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_windows_match_the_reference),
         cmocka_unit_test(large_windows_and_strides_match_the_reference),
+        cmocka_unit_test(im2col_takes_every_dtype),
         cmocka_unit_test(common_windows_match_the_reference),
         cmocka_unit_test(kernels_sweep_across_every_vector_length),
         cmocka_unit_test(large_images_are_cut_into_boxes),

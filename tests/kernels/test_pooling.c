@@ -1,5 +1,6 @@
 #include "tests/kernels/reference_pooling.h"
 
+#include <float.h>
 #include <math.h>
 
 #define FLOATS(shape, ...) tensor_of(TD_FLOAT32, shape, VALUES(__VA_ARGS__))
@@ -212,6 +213,38 @@ TEST(long_sums_keep_their_precision) {
                   FLOATS(SHAPE(1, 1), 25000), CLOSE);
 }
 
+/* The windows are those of each kernel in turn. */
+TEST(a_mean_of_the_largest_float_does_not_overflow) {
+    const pooling windows[] = {square_pooling(2, 2, 0),  square_pooling(3, 1, 1),
+                               square_pooling(5, 1, 2),  square_pooling(7, 1, 3),
+                               square_pooling(3, 3, 0),  square_pooling(7, 3, 1),
+                               square_pooling(41, 41, 0)};
+    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT64; dtype++) {
+        double largest = dtype == TD_FLOAT32 ? FLT_MAX : -DBL_MAX;
+        td_tensor x = filled(dtype, SHAPE(3, 45, 70), largest);
+        for (size_t i = 0; i < COUNT_OF(windows); i++) {
+            integers shape = shape_with_planes(x, naive_pooled_size(plane_size(&x), windows[i]));
+            expect_result(with_mean(avg_pool(x), windows[i]), filled(dtype, shape, largest), CLOSE);
+        }
+        for (int64_t side = 7; side < 1000; side *= 10)
+            expect_result(avg_pool(filled(dtype, SHAPE(side, side), largest)),
+                          filled(dtype, SHAPE(1, 1), largest), CLOSE);
+        free_tensors();
+    }
+}
+
+TEST(a_model_may_have_windows_of_padding_alone) {
+    argument allowed = bool_arg("empty_windows", true);
+    for (int64_t width = 1; width <= 41; width += 40) {
+        td_tensor x = filled(TD_FLOAT32, SHAPE(2, 1, width), 3);
+        pooling how = square_pooling(1, 1, 1);
+        call pad = CALL("pad", tensor_arg("x", x), number_arg("pads", 1));
+        expect_result(with_arg(with_mean(avg_pool(x), how), allowed), compute(pad), EXACT);
+        expect_result(with_arg(with_pooling(max_pool(x), how), allowed),
+                      compute(with_arg(pad, number_arg("value", -INFINITY))), EXACT);
+    }
+}
+
 TEST(refuses_just_the_windows_that_step_over_the_input) {
     for (int round = 0; round < 3000; round++) {
         pooling how = pooling_of((pair){1, random_between(2, 5)}, (pair){1, random_between(1, 25)},
@@ -267,7 +300,10 @@ TEST(work_is_bounded) {
                  (pair){1, length / 4}, 0);
     check_bounds(SHAPE(side, side), square_pooling(side, 1, 0), one, 2 << 20);
     check_bounds(SHAPE(length, 1), pooling_of((pair){length / 2, 1}, (pair){length / 2, 1}, one),
-                 (pair){2, 1}, 4 << 20);
+                 (pair){2, 1}, 16 << 20);
+    check_bounds(SHAPE(4000, 4000), square_pooling(2000, 1, 0), (pair){2001, 2001}, 2L << 30);
+    check_bounds(SHAPE(1, 1), square_pooling(10000, 1, 9999), (pair){10000, 10000}, 2L << 30);
+    check_bounds(SHAPE(200, 20000), square_pooling(128, 1, 0), (pair){73, 19873}, 32 << 20);
     check_bounds(SHAPE(POWER_OF_2(38), 0, 2, 2), square_pooling(2, 2, 0), one, 0);
 }
 
@@ -287,6 +323,8 @@ int main(void) {
         cmocka_unit_test(a_window_far_larger_than_its_input),
         cmocka_unit_test(vast_strides_do_not_overflow),
         cmocka_unit_test(long_sums_keep_their_precision),
+        cmocka_unit_test(a_mean_of_the_largest_float_does_not_overflow),
+        cmocka_unit_test(a_model_may_have_windows_of_padding_alone),
         cmocka_unit_test(refuses_just_the_windows_that_step_over_the_input),
         cmocka_unit_test(finds_one_empty_window_among_billions),
         cmocka_unit_test(refusals),

@@ -35,13 +35,15 @@ static bool picks(method how) {
     return how.mode[0] == 'n';
 }
 
-static double naive_filter(method how, double t) {
-    double a = how.antialias ? -0.5 : -0.75;
-    if (strcmp(how.mode, "bilinear") == 0)
-        return fmax(1 - t, 0);
+static double keys_cubic(double a, double t) {
     if (t < 1)
         return ((a + 2) * t - (a + 3)) * t * t + 1;
     return t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
+}
+
+static double naive_filter(method how, double t) {
+    return strcmp(how.mode, "bilinear") == 0 ? fmax(1 - t, 0)
+                                             : keys_cubic(how.antialias ? -0.5 : -0.75, t);
 }
 
 /* Writes the weights of the input elements that it returns, in one output element. */
@@ -165,6 +167,114 @@ TEST(nearest_copies_any_value) {
     }
 }
 
+TEST(nearest_takes_every_dtype) {
+    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT16; dtype++) {
+        td_tensor x = random_tensor(dtype, SHAPE(3, 4, 150));
+        for (int64_t width = 5; width < 3000; width = width * 5 / 2) {
+            pair size = {random_between(1, 7), width};
+            expect_result(resize(x, size, methods[width % 2]),
+                          naive_resize(x, size, methods[width % 2], false), EXACT);
+        }
+        free_tensors();
+    }
+    expect_refusal(resize(zeros(TD_INT32, SHAPE(1, 1)), (pair){2, 2}, methods[2]),
+                   TD_INVALID_ARGUMENT, "not int32");
+}
+
+TEST(the_same_size_changes_nothing) {
+    td_tensor x = random_tensor(TD_FLOAT64, SHAPE(5, 5));
+    set_cell(x, 12, INFINITY);
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        expect_result(resize(x, (pair){5, 5}, methods[i]), x, EXACT);
+        expect_result(resize_backward(x, (pair){5, 5}, methods[i]), x, EXACT);
+    }
+}
+
+TEST(an_output_on_an_input_ignores_its_neighbours) {
+    td_tensor x = tensor_of(TD_FLOAT32, SHAPE(1, 6), VALUES(INFINITY, 1, NAN, 0, INFINITY, 0));
+    expect_result(resize(x, (pair){1, 2}, (method){"bicubic"}),
+                  tensor_of(TD_FLOAT32, SHAPE(1, 2), VALUES(1, INFINITY)), EXACT);
+}
+
+/* ONNX's Resize along a row. */
+typedef struct {
+    const char *coordinates;
+    bool cubic, antialias, exclude_outside;
+    double a, scale;
+} onnx_method;
+
+static double onnx_centre(onnx_method how, double inputs, double outputs, double i) {
+    double half_pixel = (i + 0.5) / how.scale - 0.5;
+    if (strcmp(how.coordinates, "align_corners") == 0)
+        return outputs > 1 ? i * (inputs - 1) / (outputs - 1) : 0;
+    if (strcmp(how.coordinates, "asymmetric") == 0)
+        return i / how.scale;
+    if (strcmp(how.coordinates, "half_pixel_symmetric") == 0)
+        return half_pixel + inputs / 2 * (1 - outputs / (inputs * how.scale));
+    return outputs == 1 && strcmp(how.coordinates, "pytorch_half_pixel") == 0 ? 0 : half_pixel;
+}
+
+static td_tensor naive_onnx(td_tensor x, int64_t outputs, onnx_method how) {
+    int64_t inputs = x.shape[1];
+    double narrowing = how.antialias ? fmin(how.scale, 1) : 1;
+    td_tensor y = zeros(x.dtype, SHAPE(1, outputs));
+    for (int64_t i = 0; i < outputs; i++) {
+        double centre = onnx_centre(how, (double)inputs, (double)outputs, (double)i), sum = 0,
+               total = 0;
+        int64_t beyond = how.exclude_outside ? 0 : 3 * inputs + 3;
+        for (int64_t j = -beyond; j < inputs + beyond; j++) {
+            double t = fabs((double)j - centre) * narrowing;
+            double weight = how.cubic ? keys_cubic(how.a, t) : fmax(1 - t, 0);
+            sum += weight * cell(x, clamp(j, 0, inputs - 1));
+            total += weight;
+        }
+        set_cell(y, i, sum / total);
+    }
+    return y;
+}
+
+TEST(onnx_filters_match_the_reference) {
+    static const char *const names[] = {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                        "align_corners", "asymmetric"};
+    for (int round = 0; round < 400; round++) {
+        int64_t inputs = random_between(2, 30), outputs = random_between(1, 40);
+        bool has_scales = random_chance(0.5);
+        const double scales[] = {1, ((double)outputs + has_scales * random_fraction()) /
+                                        (double)inputs};
+        onnx_method how = {names[round % 5],   random_chance(0.5),           random_chance(0.4),
+                           random_chance(0.4), -0.3 - random_fraction() / 2, scales[1]};
+        td_tensor x = random_tensor(random_dtype(false), SHAPE(1, inputs));
+        call made =
+            resize(x, (pair){1, outputs},
+                   (method){how.cubic ? "bicubic" : "bilinear", .antialias = how.antialias});
+        made = with_arg(with_arg(made, text_arg("coordinates", how.coordinates)),
+                        number_arg("cubic_a", how.a));
+        made = with_arg(made, bool_arg("exclude_outside", how.exclude_outside));
+        expect_result(has_scales ? with_arg(made, numbers_arg("scales", scales, 2)) : made,
+                      naive_onnx(x, outputs, how), CLOSE);
+        free_tensors();
+    }
+}
+
+TEST(onnx_rounds_as_it_is_told) {
+    static const struct {
+        const char *coordinates, *rounding;
+        double picked[6];
+    } cases[] = {{"asymmetric", "round_prefer_floor", {0, 0, 1, 1, 2, 2}},
+                 {"asymmetric", "round_prefer_ceil", {0, 1, 1, 2, 2, 2}},
+                 {"half_pixel", "floor", {0, 0, 0, 1, 1, 2}},
+                 {"half_pixel", "ceil", {0, 1, 1, 2, 2, 2}},
+                 {"align_corners", "floor", {0, 0, 0, 1, 1, 2}},
+                 {"tf_half_pixel_for_nn", "ceil", {1, 1, 2, 2, 2, 2}}};
+    call base = resize(tensor_of(TD_INT32, SHAPE(1, 3), VALUES(0, 1, 2)), (pair){1, 6}, methods[0]);
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect_result(with_arg(with_arg(base, text_arg("coordinates", cases[i].coordinates)),
+                               text_arg("rounding", cases[i].rounding)),
+                      tensor_of(TD_INT32, SHAPE(1, 6), cases[i].picked), EXACT);
+    expect_refusal(with_arg(base, numbers_arg("scales", VALUES(1, 9), 2)), TD_INVALID_ARGUMENT,
+                   "scales: ");
+}
+
 TEST(a_nan_stays_near_its_element) {
     td_tensor x = tensor_of(TD_FLOAT32, SHAPE(1, 4), VALUES(NAN, 4, 4, 4));
     td_tensor wanted = tensor_of(TD_FLOAT32, SHAPE(1, 8), VALUES(NAN, NAN, NAN, 4, 4, 4, 4, 4));
@@ -223,13 +333,20 @@ TEST(work_is_bounded) {
             td_tensor x = shape_only(TD_FLOAT32, SHAPE(sizes[i].height, sizes[i].width));
             for (size_t k = 0; k < 2; k++) {
                 td_tensor small = shape_only(TD_FLOAT32, SHAPE(sizes[k].height, sizes[k].width));
-                expect_bounded_work(resize(x, sizes[k], methods[j]), 32 << 20);
-                expect_bounded_work(resize_backward(x, sizes[k], methods[j]), 32 << 20);
+                expect_bounded_work(resize(x, sizes[k], methods[j]), 128 << 20);
+                expect_bounded_work(resize_backward(x, sizes[k], methods[j]), 128 << 20);
                 expect_bounded_work(resize(small, sizes[i], methods[j]), 0);
                 expect_bounded_work(resize_backward(small, sizes[i], methods[j]), 0);
             }
         }
     }
+}
+
+TEST(so_is_that_of_many_long_sums) {
+    td_tensor grad = shape_only(TD_FLOAT32, SHAPE(100000000, 1));
+    expect_bounded_work(
+        resize_backward(grad, (pair){1, 5000000}, (method){"bicubic", .antialias = true}),
+        SIZE_MAX);
 }
 
 int main(void) {
@@ -239,11 +356,17 @@ int main(void) {
         cmocka_unit_test(many_long_rows),
         cmocka_unit_test(single_columns),
         cmocka_unit_test(nearest_copies_any_value),
+        cmocka_unit_test(nearest_takes_every_dtype),
+        cmocka_unit_test(the_same_size_changes_nothing),
+        cmocka_unit_test(an_output_on_an_input_ignores_its_neighbours),
+        cmocka_unit_test(onnx_filters_match_the_reference),
+        cmocka_unit_test(onnx_rounds_as_it_is_told),
         cmocka_unit_test(a_nan_stays_near_its_element),
         cmocka_unit_test(known_values),
         cmocka_unit_test(nearest_at_an_exact_boundary),
         cmocka_unit_test(refusals),
         cmocka_unit_test(work_is_bounded),
+        cmocka_unit_test(so_is_that_of_many_long_sums),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

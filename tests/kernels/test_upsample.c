@@ -31,6 +31,13 @@ TEST(upsample_matches_the_reference) {
     }
 }
 
+TEST(upsample_takes_every_dtype) {
+    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT16; dtype++) {
+        for (int64_t scale = 2; scale <= 5; scale++)
+            check_upsample(random_tensor(dtype, SHAPE(2, 3, 70)), (pair){2, scale});
+    }
+}
+
 TEST(scales_sweep_across_every_vector_length) {
     for (int64_t scale = 1; scale <= 66; scale++) {
         check_upsample(random_tensor(TD_UINT8, SHAPE(2, 35)), (pair){2, scale});
@@ -109,6 +116,7 @@ TEST(backward_refuses_part_of_a_block) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(upsample_matches_the_reference),
+        cmocka_unit_test(upsample_takes_every_dtype),
         cmocka_unit_test(scales_sweep_across_every_vector_length),
         cmocka_unit_test(upsample_splits_long_rows),
         cmocka_unit_test(many_empty_planes_take_no_time),

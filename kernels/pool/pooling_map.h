@@ -1,0 +1,8 @@
+/* Pooling along one axis, as an axis map. */
+#pragma once
+
+#include "kernels/separable/axis_map.h"
+
+/* From elements to the means of their windows, and its transpose. */
+axis_map pooling_map(const window_axis *axis, bool count_pads);
+axis_map pooling_gradient_map(const window_axis *axis, bool count_pads);

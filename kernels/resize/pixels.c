@@ -1,0 +1,548 @@
+/* The vertical pass treats a row as plain bytes, whatever they stand for. The horizontal pass loads
+ * each tap as four floats, which are a whole pixel, and a transposition then separates the
+ * channels. So the order of the channels, a mirror image and a crop only change the tables. */
+#include "kernels/resize/pixels.h"
+
+#include "kernels/separable/sum_or_max.h"
+#include "kernels/separable/tap_table.h"
+#include "kernels/simd/bytes.h"
+#include "kernels/simd/runs.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_PIXEL_STRIDE = 8,
+    MAX_ROW_BYTES = 8704, /* of the source, under an item */
+    MAX_GROUPS = MAX_TARGETS / LANES,
+    MAX_ENLARGING_TAPS = 8,
+    UNROLLED = 4,
+};
+
+_Static_assert(BLOCK_LANES == PIXEL_BYTES, "a block of lanes holds one pixel");
+
+/* A group of LANES pixels, with a vector for each of their bytes. */
+typedef struct {
+    vec planes[PIXEL_BYTES];
+} pixel_group;
+
+struct pixel_scratch {
+    struct tap_table down, across;
+
+    /* `across`, with the same number of taps for every target. The extra ones weigh nothing. */
+    vec weights[MAX_WEIGHTS / LANES + FEW_TAPS]; /* for each group and tap */
+    int32_t offsets[MAX_TARGETS];                /* of each target's first tap, in `floats` */
+    int64_t tap_count;
+    range span; /* the source columns that are read */
+
+    vec floats[MAX_ROW_BYTES / LANES + 1];
+
+    /* Two caches of source rows: as a reader gives them, and after the horizontal pass. */
+    _Alignas(VECTOR_BYTES) uint8_t read[FEW_TAPS][MAX_ROW_BYTES + 2 * VECTOR_BYTES];
+    pixel_group filtered[MAX_ENLARGING_TAPS][MAX_GROUPS];
+    int64_t read_rows[FEW_TAPS], filtered_rows[MAX_ENLARGING_TAPS];
+};
+
+_Static_assert(sizeof(struct pixel_scratch) <= SCRATCH_BYTES, "the rows fit in scratch");
+
+/* Where a row of one of a pixel's bytes goes. */
+typedef struct {
+    char *y; /* NULL if nowhere */
+    element mean, std;
+} plane_sink;
+
+struct pixel_item {
+    const struct pixel_resizer *resizer;
+    struct pixel_scratch *memory;
+    const void *const *inputs;
+    const uint8_t *x; /* in row 0, the lowest byte that is read */
+    int64_t bytes;    /* that are read of a row */
+    int64_t channels; /* of a planar source */
+    plane_sink sinks[PIXEL_BYTES];
+};
+
+/* Reading. */
+
+ALWAYS_INLINE void interleave_planes(const struct pixel_item *item, const uint8_t *x, uint8_t *to,
+                                     int64_t count) {
+    byte_words pixels = {0};
+    for (int64_t channel = 0; channel < item->channels; channel++) {
+        const uint8_t *from = x + channel * item->resizer->channel_stride;
+        uint8_t few[LANES] = {0};
+        if (count < LANES)
+            from = memcpy(few, from, (size_t)count);
+        pixels |= (byte_words)mask_from_bytes(from) << (8 * channel);
+    }
+    memcpy(to, &pixels, sizeof pixels);
+}
+
+static void read_planes(const struct pixel_item *item, int64_t row, uint8_t *to) {
+    const uint8_t *x = item->x + row * item->resizer->row_stride;
+    int64_t i = 0, count = length_of(item->memory->span);
+    for (; i + LANES <= count; i += LANES)
+        interleave_planes(item, x + i, to + i * PIXEL_BYTES, LANES);
+    if (i < count)
+        interleave_planes(item, x + i, to + i * PIXEL_BYTES, count - i);
+}
+
+static bool is_read_in_place(const struct pixel_resizer *resizer) {
+    return !resizer->read && !resizer->is_planar;
+}
+
+/* It stays valid until a row is read that is max_taps further on. */
+static const uint8_t *source_row(const struct pixel_item *item, int64_t row, int64_t next_row) {
+    const struct pixel_resizer *resizer = item->resizer;
+    struct pixel_scratch *memory = item->memory;
+    if (is_read_in_place(resizer))
+        return item->x + row * resizer->row_stride;
+    int64_t slot = row % resizer->down.max_taps;
+    if (memory->read_rows[slot] != row && resizer->is_planar)
+        read_planes(item, row, memory->read[slot]);
+    else if (memory->read_rows[slot] != row)
+        resizer->read(resizer, &(struct pixel_run){item->inputs, row, next_row, memory->span},
+                      memory->read[slot]);
+    memory->read_rows[slot] = row;
+    return memory->read[slot];
+}
+
+/* The vertical pass, on bytes. */
+
+struct byte_rows {
+    const uint8_t *rows[FEW_TAPS];
+    element weights[FEW_TAPS];
+    int64_t tap_count;
+    int64_t ahead; /* from each row to one that is worth prefetching, in bytes */
+};
+
+ALWAYS_INLINE void filter_byte_vectors(element *restrict to, const struct byte_rows *from,
+                                       int64_t tap_count, int64_t i, int width) {
+    vec totals[UNROLLED];
+    for (int64_t tap = 0; tap < tap_count; tap++) {
+        __builtin_prefetch(from->rows[tap] + i + from->ahead);
+        UNROLL
+        for (int64_t j = 0; j < width; j++) {
+            vec values = vec_from_bytes(from->rows[tap] + i + j * LANES);
+            totals[j] = tap == 0 ? first_tap(false, values, from->weights[0])
+                                 : next_tap(false, totals[j], values, from->weights[tap]);
+        }
+    }
+    UNROLL
+    for (int64_t j = 0; j < width; j++)
+        vec_store(to + i + j * LANES, totals[j]);
+}
+
+ALWAYS_INLINE void filter_bytes_as(element *to, const struct byte_rows *from, int64_t tap_count,
+                                   int64_t count) {
+    int64_t i = 0;
+    for (; i + (int64_t)UNROLLED * LANES <= count; i += (int64_t)UNROLLED * LANES)
+        filter_byte_vectors(to, from, tap_count, i, UNROLLED);
+    for (; i < count; i += LANES)
+        filter_byte_vectors(to, from, tap_count, smaller(i, count - LANES), 1);
+}
+
+static void filter_bytes(element *to, struct byte_rows *from, int64_t count) {
+    uint8_t padded[FEW_TAPS][LANES];
+    for (int64_t tap = 0; count < LANES && tap < from->tap_count; tap++)
+        from->rows[tap] = memcpy(memset(padded[tap], 0, LANES), from->rows[tap], (size_t)count);
+    count = larger(count, LANES);
+    if (from->tap_count == 1)
+        filter_bytes_as(to, from, 1, count);
+    else if (from->tap_count == 2)
+        filter_bytes_as(to, from, 2, count);
+    else if (from->tap_count > 2)
+        filter_bytes_as(to, from, from->tap_count, count);
+}
+
+/* The horizontal pass, on floats. */
+
+#define SAME_IN_BLOCK(lane, number) ((lane) / BLOCK_LANES * BLOCK_LANES + (number))
+
+typedef element pixel
+    __attribute__((vector_size(PIXEL_BYTES * ELEMENT_BYTES), aligned(1), may_alias));
+
+/* Block b of the result is the pixel at offsets[4b]. */
+ALWAYS_INLINE vec load_pixels(const element *row, const int32_t *offsets) {
+#define PIXEL(block) (*(const pixel *)(row + offsets[(ptrdiff_t)(block)*BLOCK_LANES]))
+#define TWO_PIXELS(block) \
+    __builtin_shufflevector(PIXEL(block), PIXEL((block) + 1), LANES_8(LANE_PLUS, 0, 0))
+#if LANES == 4
+    return PIXEL(0);
+#elif LANES == 8
+    return TWO_PIXELS(0);
+#else
+    return __builtin_shufflevector(TWO_PIXELS(0), TWO_PIXELS(2), EACH_LANE(LANE_PLUS, 0));
+#endif
+}
+
+/* Block b of vector v has pixel 4b + v, which the transposition puts in lane 4b + v. */
+ALWAYS_INLINE pixel_group filter_group(const struct pixel_scratch *memory, int64_t group,
+                                       int64_t tap_count, int64_t pixel_stride) {
+    const int32_t *offsets = memory->offsets + group * LANES;
+    const element *row = (const element *)memory->floats;
+    pixel_group totals;
+    for (int64_t tap = 0; tap < tap_count; tap++, row += pixel_stride) {
+        vec all = memory->weights[group * tap_count + tap];
+        vec weights[] = {SHUFFLE(all, all, SAME_IN_BLOCK, 0), SHUFFLE(all, all, SAME_IN_BLOCK, 1),
+                         SHUFFLE(all, all, SAME_IN_BLOCK, 2), SHUFFLE(all, all, SAME_IN_BLOCK, 3)};
+        UNROLL
+        for (int i = 0; i < PIXEL_BYTES; i++) {
+            vec pixels = load_pixels(row, offsets + i);
+            totals.planes[i] =
+                tap == 0 ? pixels * weights[i] : vec_fma(pixels, weights[i], totals.planes[i]);
+        }
+    }
+    vec_transpose_blocks(totals.planes);
+    return totals;
+}
+
+/* Writing. */
+
+ALWAYS_INLINE void store_group(const plane_sink *sinks, bool is_normalized, pixel_group pixels,
+                               int64_t column, int64_t count) {
+    UNROLL
+    for (int i = 0; i < PIXEL_BYTES; i++) {
+        if (!sinks[i].y)
+            continue;
+        if (is_normalized) {
+            vec values = (vec_round_to_byte(pixels.planes[i]) - sinks[i].mean) / sinks[i].std;
+            vec_store_up_to((element *)sinks[i].y + column, values, count);
+        } else {
+            vec_store_bytes((uint8_t *)sinks[i].y + column, pixels.planes[i], count);
+        }
+    }
+}
+
+ALWAYS_INLINE void filter_and_store_as(const struct pixel_item *item, int64_t tap_count,
+                                       bool is_normalized) {
+    const struct pixel_scratch *memory = item->memory;
+    int64_t columns = memory->across.count, stride = item->resizer->pixel_stride;
+    plane_sink sinks[PIXEL_BYTES];
+    memcpy(sinks, item->sinks, sizeof sinks);
+    for (int64_t i = 0; i < columns; i += LANES)
+        store_group(sinks, is_normalized, filter_group(memory, i / LANES, tap_count, stride), i,
+                    columns - i);
+}
+
+static void filter_and_store(const struct pixel_item *item) {
+    int64_t tap_count = item->memory->tap_count;
+    if (tap_count == 1)
+        filter_and_store_as(item, 1, item->resizer->is_normalized);
+    else if (tap_count == 2)
+        filter_and_store_as(item, 2, item->resizer->is_normalized);
+    else if (tap_count > 2)
+        filter_and_store_as(item, tap_count, item->resizer->is_normalized);
+}
+
+/* A row of the result, in either order of the passes. `target` counts in the vertical table. */
+
+static int64_t rows_to_next(const struct tap_table *down, int64_t target) {
+    return down->found[smaller(target + 1, down->count - 1)].first - down->found[target].first;
+}
+
+static void down_then_across(const struct pixel_item *item, int64_t target) {
+    const struct tap_table *down = &item->memory->down;
+    int64_t first = down->first + down->found[target].first, ahead = rows_to_next(down, target);
+    struct byte_rows from;
+    from.tap_count = down->found[target].count;
+    from.ahead = is_read_in_place(item->resizer) ? ahead * item->resizer->row_stride : 0;
+    for (int64_t tap = 0; tap < from.tap_count; tap++) {
+        from.rows[tap] = source_row(item, first + tap, first + tap + ahead);
+        from.weights[tap] = (element)down->weights[target * down->map->max_taps + tap];
+    }
+    filter_bytes((element *)item->memory->floats, &from, item->bytes);
+    filter_and_store(item);
+}
+
+static const pixel_group *filtered_row(const struct pixel_item *item, int64_t row) {
+    struct pixel_scratch *memory = item->memory;
+    int64_t slot = row % item->resizer->down.max_taps, stride = item->resizer->pixel_stride;
+    if (memory->filtered_rows[slot] == row)
+        return memory->filtered[slot];
+    memory->filtered_rows[slot] = row;
+    struct byte_rows from;
+    from.rows[0] = source_row(item, row, row + 1);
+    from.weights[0] = 1;
+    from.tap_count = 1;
+    from.ahead = is_read_in_place(item->resizer) ? item->resizer->row_stride : 0;
+    filter_bytes((element *)memory->floats, &from, item->bytes);
+    for (int64_t group = 0; group * LANES < memory->across.count; group++)
+        memory->filtered[slot][group] =
+            memory->tap_count == 2
+                ? filter_group(memory, group, 2, stride)
+                : filter_group(memory, group, larger(memory->tap_count, 1), stride);
+    return memory->filtered[slot];
+}
+
+static void across_then_down(const struct pixel_item *item, int64_t target) {
+    const struct tap_table *down = &item->memory->down;
+    const pixel_group *rows[MAX_ENLARGING_TAPS];
+    element weights[MAX_ENLARGING_TAPS];
+    int64_t tap_count = 0, columns = item->memory->across.count;
+    do {
+        rows[tap_count] = filtered_row(item, down->first + down->found[target].first + tap_count);
+        weights[tap_count] = (element)down->weights[target * down->map->max_taps + tap_count];
+    } while (++tap_count < down->found[target].count);
+
+    for (int64_t column = 0; column < columns; column += LANES) {
+        pixel_group totals;
+        UNROLL
+        for (int i = 0; i < PIXEL_BYTES; i++)
+            totals.planes[i] = first_tap(false, rows[0][column / LANES].planes[i], weights[0]);
+        for (int64_t tap = 1; tap < tap_count; tap++) {
+            UNROLL
+            for (int i = 0; i < PIXEL_BYTES; i++)
+                totals.planes[i] = next_tap(false, totals.planes[i],
+                                            rows[tap][column / LANES].planes[i], weights[tap]);
+        }
+        store_group(item->sinks, item->resizer->is_normalized, totals, column, columns - column);
+    }
+}
+
+/* Items. */
+
+/* A target with too few taps gets more on whichever side has room in the span. */
+static void prepare_columns(const struct pixel_resizer *resizer, struct pixel_scratch *memory,
+                            range columns) {
+    struct tap_table *table = &memory->across;
+    tap_table_fill(table, &resizer->across, columns, false);
+    memory->span =
+        (range){resizer->read ? table->first / 2 * 2 : table->first, table->first + table->span};
+    int64_t count = 1, stride = resizer->pixel_stride;
+    for (int64_t i = 0; i < table->count; i++)
+        count = larger(count, table->found[i].count);
+    memory->tap_count = count;
+    int64_t lanes = round_up(table->count, LANES);
+    int64_t origin = stride * (stride > 0 ? table->first - memory->span.first : 1 - table->span);
+    memset(memory->weights, 0, (size_t)(lanes * count) * sizeof(element));
+    for (int64_t i = 0; i < table->count; i++) {
+        taps found = table->found[i];
+        int64_t first = smaller(found.first, table->span - count);
+        memory->offsets[i] = (int32_t)(origin + first * stride);
+        element *weights = (element *)&memory->weights[i / LANES * count + found.first - first];
+        for (int64_t tap = 0; tap < found.count; tap++)
+            weights[tap * LANES + i % LANES] =
+                (element)table->weights[i * table->map->max_taps + tap];
+    }
+    for (int64_t i = table->count; i < lanes; i++)
+        memory->offsets[i] = memory->offsets[0];
+}
+
+static int64_t image_offset(const view *source, int64_t image) {
+    int64_t offset = 0;
+    for (int axis = source->tensor.rank - 4; axis >= 0; axis--) {
+        offset += image % source->tensor.shape[axis] * source->strides[axis];
+        image /= source->tensor.shape[axis];
+    }
+    return offset;
+}
+
+/* From the first channel of a pixel in place to its lowest byte. */
+static int64_t lowest_channel(const struct pixel_resizer *resizer) {
+    return smaller((resizer->partition.shape.channels - 1) * resizer->channel_stride, 0);
+}
+
+static void find_source(struct pixel_item *item, const box *outputs) {
+    const struct pixel_resizer *resizer = item->resizer;
+    range span = item->memory->span;
+    item->bytes = length_of(span) * PIXEL_BYTES;
+    item->channels = length_of(outputs->channels);
+    if (resizer->read)
+        return;
+    item->x =
+        (const uint8_t *)item->inputs[0] + image_offset(&resizer->source, outputs->images.first);
+    if (resizer->is_planar) {
+        item->x += outputs->channels.first * resizer->channel_stride + span.first;
+        return;
+    }
+    int64_t stride = resizer->pixel_stride, channels = resizer->partition.shape.channels;
+    item->x += (stride > 0 ? span.first : span.last - 1) * stride + lowest_channel(resizer);
+    item->bytes =
+        (length_of(span) - 1) * llabs(stride) + (channels - 1) * llabs(resizer->channel_stride) + 1;
+}
+
+/* Which of a pixel's bytes holds a channel. */
+static int64_t byte_of(const struct pixel_resizer *resizer, const box *outputs, int64_t channel) {
+    if (is_read_in_place(resizer))
+        return channel * resizer->channel_stride - lowest_channel(resizer);
+    return resizer->is_planar ? channel - outputs->channels.first : channel;
+}
+
+static int64_t result_bytes(const struct pixel_resizer *resizer) {
+    return resizer->is_normalized ? sizeof(element) : 1;
+}
+
+/* Points the sinks at the box's first row and column. */
+static void find_sinks(struct pixel_item *item, const box *outputs, const struct work *work) {
+    const struct pixel_resizer *resizer = item->resizer;
+    const extents *shape = &resizer->partition.shape;
+    int64_t index = partition_offset(&resizer->partition, outputs) - work->output_start;
+    memset(item->sinks, 0, sizeof item->sinks);
+    for (int64_t channel = outputs->channels.first; channel < outputs->channels.last; channel++) {
+        plane_sink *sink = &item->sinks[byte_of(resizer, outputs, channel)];
+        sink->y = (char *)work->output + index * result_bytes(resizer);
+        if (resizer->is_normalized) {
+            sink->mean = number_for_channel(resizer->scaling.mean, channel);
+            sink->std = number_for_channel(resizer->scaling.std, channel);
+        }
+        index += shape->rows * shape->columns;
+    }
+}
+
+static void advance_sinks(struct pixel_item *item, int64_t count) {
+    for (plane_sink *sink = item->sinks; sink < item->sinks + PIXEL_BYTES; sink++) {
+        if (sink->y)
+            sink->y += count * result_bytes(item->resizer);
+    }
+}
+
+/* Also advances the sinks past it. */
+static void write_padding(struct pixel_item *item, int64_t count) {
+    uint8_t value = item->resizer->pad_value;
+    if (count == 0)
+        return;
+    for (const plane_sink *sink = item->sinks; sink < item->sinks + PIXEL_BYTES; sink++) {
+        if (sink->y && item->resizer->is_normalized)
+            fill_run((element *)sink->y, ((element)value - sink->mean) / sink->std, count);
+        else if (sink->y)
+            memset(sink->y, value, (size_t)count);
+    }
+    advance_sinks(item, count);
+}
+
+/* Those of an axis's outputs that are not padding, counted as the map's targets. */
+static range targets_within(range outputs, int64_t before, const axis_map *map) {
+    return overlap_of((range){outputs.first - before, outputs.last - before},
+                      (range){0, map->targets});
+}
+
+static void run_box(struct pixel_item *item, const box *outputs, range rows, range columns) {
+    const struct pixel_resizer *resizer = item->resizer;
+    int64_t width = length_of(outputs->columns);
+    int64_t left = columns.first + resizer->pads.left - outputs->columns.first;
+    for (int64_t row = outputs->rows.first; row < outputs->rows.last; row++) {
+        int64_t target = row - resizer->pads.top - rows.first;
+        if (row > outputs->rows.first)
+            advance_sinks(item, resizer->partition.shape.columns - width);
+        if (target < 0 || target >= length_of(rows) || length_of(columns) == 0) {
+            write_padding(item, width);
+            continue;
+        }
+        write_padding(item, left);
+        if (goes_across_first(&resizer->down))
+            across_then_down(item, target);
+        else
+            down_then_across(item, target);
+        advance_sinks(item, length_of(columns));
+        write_padding(item, width - left - length_of(columns));
+    }
+}
+
+static void run_items(const void *state, const struct work *work) {
+    const struct pixel_resizer *resizer = state;
+    struct pixel_scratch *memory = work->scratch;
+    struct pixel_item item = {resizer, memory, work->inputs};
+    int64_t prepared = -1; /* the first column of the horizontal table */
+    for (int64_t index = work->first; index < work->last; index++) {
+        box outputs = partition_box(&resizer->partition, index);
+        range rows = targets_within(outputs.rows, resizer->pads.top, &resizer->down);
+        range columns = targets_within(outputs.columns, resizer->pads.left, &resizer->across);
+        if (length_of(rows) > 0 && length_of(columns) > 0) {
+            if (prepared != columns.first)
+                prepare_columns(resizer, memory, columns);
+            prepared = columns.first;
+            tap_table_fill(&memory->down, &resizer->down, rows, false);
+            memset(memory->read_rows, -1, sizeof memory->read_rows);
+            memset(memory->filtered_rows, -1, sizeof memory->filtered_rows);
+            find_source(&item, &outputs);
+        }
+        find_sinks(&item, &outputs, work);
+        run_box(&item, &outputs, rows, columns);
+    }
+}
+
+/* Planning. */
+
+static double box_ns(const void *state, const extents *size, int64_t k) {
+    const struct pixel_resizer *resizer = state;
+    const axis_map *down = &resizer->down, *across = &resizer->across;
+    (void)k;
+    double columns = (double)size->columns, rows = (double)size->rows;
+    double span = fmin(columns * across->advance + (double)across->reach, (double)across->sources);
+    double bytes = span * (double)llabs(resizer->pixel_stride);
+    double read_ns = bytes * (is_read_in_place(resizer) ? 0.02 : 0.05) *
+                     fmin(down->advance, (double)down->max_taps);
+    double filter_ns =
+        (0.15 * bytes + 1.2 * columns) * (double)larger(down->max_taps - 1, 1) / LANES +
+        1.5 * columns * (double)across->max_taps / LANES;
+    double row_ns = 30 + tap_table_ns(down, false) + read_ns + filter_ns + 0.3 * columns;
+    /* Consecutive items share the table of columns, so each pays for a part of it. */
+    return 100 + columns * tap_table_ns(across, false) / 8 + rows * row_ns;
+}
+
+static int64_t group_start(const void *state, int64_t group) {
+    return partition_group_offset(&((const struct pixel_resizer *)state)->partition, group);
+}
+
+static int64_t channel_count(const td_tensor *picture) {
+    return picture->rank > 2 ? picture->shape[picture->rank - 3] : 1;
+}
+
+bool has_interleaved_pixels(const view *picture) {
+    int rank = picture->tensor.rank;
+    int64_t channels = channel_count(&picture->tensor), stride = llabs(picture->strides[rank - 1]);
+    int64_t apart = channels > 1 ? llabs(picture->strides[rank - 3]) : 1;
+    return !view_is_row_major(picture) && stride >= 1 && stride <= MAX_PIXEL_STRIDE && apart >= 1 &&
+           channels <= PIXEL_BYTES && apart < PIXEL_BYTES && apart * (channels - 1) < PIXEL_BYTES;
+}
+
+static void choose_source(struct pixel_resizer *resizer, view *source) {
+    int rank = source->tensor.rank;
+    resizer->is_planar = !has_interleaved_pixels(source);
+    if (resizer->is_planar && source->strides[rank - 1] != 1)
+        *source = view_row_major(&source->tensor);
+    resizer->source = *source;
+    resizer->channel_stride = channel_count(&source->tensor) > 1 ? source->strides[rank - 3] : 0;
+    resizer->row_stride = resizer->down.sources > 1 ? source->strides[rank - 2] : 0;
+    if (!resizer->is_planar)
+        resizer->pixel_stride = source->strides[rank - 1];
+}
+
+static int64_t max_columns(const struct pixel_resizer *resizer) {
+    const axis_map *across = &resizer->across;
+    int64_t span = MAX_ROW_BYTES / llabs(resizer->pixel_stride) - PIXEL_BYTES;
+    double fitting = (double)(span - across->reach) / across->advance + 1;
+    int64_t columns = (int64_t)fmin(fitting, (double)tap_table_capacity(across));
+    return columns < LANES ? columns : columns / LANES * LANES;
+}
+
+/* A streamed picture of more than a group would be written a channel at a time, which repeats the
+ * work. Up to this size, it is better computed whole. */
+enum { MAX_UNSTREAMED_BYTES = 32 << 20 };
+
+void plan_pixel_resizer(struct pixel_resizer *resizer, op_plan *plan) {
+    const td_tensor *y = &plan->results[0];
+    if (td_tensor_count(y) == 0)
+        return;
+    resizer->is_normalized = y->dtype == TD_FLOAT32;
+    resizer->pixel_stride = PIXEL_BYTES;
+    if (!resizer->read)
+        choose_source(resizer, &plan->inputs[0]);
+    pair size = plane_size(y);
+    int64_t channels = channel_count(y), picture = channels * size.height * size.width;
+    int64_t columns = max_columns(resizer);
+    partition_spec grid = {
+        .shape = {{td_tensor_count(y) / picture, 1, channels, size.height, size.width}},
+        .max = {{1, 1, PIXEL_BYTES, tap_table_capacity(&resizer->down), columns}},
+        .align = {.channels = PIXEL_BYTES, .columns = smaller(columns, LANES)},
+        .k = 1,
+        .cost = box_ns,
+        .min_item_ns = 5000,
+    };
+    resizer->partition = partition_grid(&grid, resizer, 0);
+    int64_t group_outputs = GROUP_BYTES / result_bytes(resizer);
+    if (plan->streamed && (picture <= group_outputs || td_tensor_bytes(y) > MAX_UNSTREAMED_BYTES)) {
+        partition_for_streaming(&resizer->partition, &grid.align, group_outputs);
+        plan->groups.items = resizer->partition.group_boxes;
+        plan->groups.start = group_start;
+    }
+    plan_phase(plan, run_items, resizer->partition.boxes, resizer->partition.item_ns);
+}

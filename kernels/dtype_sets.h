@@ -19,6 +19,10 @@
     each(TD_INT8, float32, __VA_ARGS__) each(TD_INT16, float32, __VA_ARGS__)       \
     each(TD_UINT16, float32, __VA_ARGS__) each(TD_FLOAT16, float32, __VA_ARGS__)
 
+/* For code that computes on bytes in float32. */
+#define UINT8_PICTURES(each, ...) each(TD_UINT8, float32, __VA_ARGS__)
+#define PICTURES(each, ...) FLOAT32_ONLY(each, __VA_ARGS__) UINT8_PICTURES(each, __VA_ARGS__)
+
 /* For code that only moves elements: one variant for each element size. */
 #define BY_SIZE(each, ...)                                                         \
     each(TD_BOOL8, size1, __VA_ARGS__) each(TD_UINT8, size1, __VA_ARGS__)           \

@@ -103,7 +103,7 @@ static void transmit(td_client *client) {
     if (td_writer_flush(client->dialer.socket, &client->requests, client->state != CONNECTION_UP,
                         timeout_ms ? td_now_ms() + timeout_ms : TD_NEVER))
         return;
-    /* What the daemon sent before it left holds answers, and perhaps its reason. */
+    /* The daemon may have sent responses, or a `fatal` with its reason, before it closed. */
     td_error error;
     lost(client, strerror(errno), &error);
     shutdown(client->dialer.socket, SHUT_RD);
@@ -136,7 +136,7 @@ static int64_t next_due_ms(const td_client *client) {
     return is_starting(client) ? sooner(due_ms, client->connect_due_ms) : due_ms;
 }
 
-/* The program may have been away, with the reply lying in the socket all the while. */
+/* Reads first, since the response may have been waiting in the socket while the caller was busy. */
 static td_request *overdue(td_client *client, int64_t now_ms) {
     for (int reads = 0; reads < MAX_LATE_READS; reads++) {
         if (due_ms_of(oldest_started(client)) > now_ms || !receive(client))
@@ -146,7 +146,8 @@ static td_request *overdue(td_client *client, int64_t now_ms) {
     return due_ms_of(request) <= now_ms ? request : NULL;
 }
 
-/* The daemon may yet read the late request's tensors or send its result, so the connection goes. */
+/* The daemon may yet read the late request's tensors or send its result, so the connection is
+ * closed. */
 static void time_out(td_client *client, td_request *late) {
     td_error error;
     td_error_set(&late->reply.error, TD_TIMED_OUT, "no reply from %s within %d ms",
@@ -224,7 +225,7 @@ td_watch td_watch_of(const td_client *client) {
 
 void td_connection_wait(td_client *client, int64_t until_ms) {
     td_watch watch = td_watch_of(client);
-    /* As unsigned numbers, -1 is the longest. */
+    /* Compared as unsigned, a timeout of -1 is the longest. */
     int timeout_ms = (int)sooner((unsigned)watch.timeout_ms, (unsigned)timeout_until(until_ms));
     struct pollfd target = {.fd = watch.descriptor, .events = watch.events};
     if (poll(&target, 1, timeout_ms) >= 0 || errno == EINTR) {

@@ -49,7 +49,7 @@ bool td_reader_space(td_reader *reader, struct iovec *space, td_error *error) {
     return true;
 }
 
-/* What it gives lasts until the next call. */
+/* The message is valid until the next call. */
 static bool decode(td_reader *reader, const char *bytes, size_t size, td_envelope *message,
                    td_error *error) {
     msgpack_object root;
@@ -84,8 +84,8 @@ static void set_length(char *field, uint32_t length) {
     memcpy(field, &length, sizeof length);
 }
 
-/* The input holds the start of a message that lacks only the end of a long bin. With that bin cut
- * to what has come, it decodes, and so tells where the rest belongs. */
+/* The input holds a whole message but for the end of a long bin. Shortening the bin's length to
+ * what has arrived lets the message be decoded, which tells where the remaining bytes belong. */
 static bool bypass_input(td_reader *reader, td_requests *requests, td_error *error) {
     size_t missing = reader->scanner.payload, present = reader->scanner.length - missing;
     char *bin = reader->input.bytes + reader->input.size - present;

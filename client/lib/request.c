@@ -92,7 +92,7 @@ static uint32_t unused_id(td_requests *requests) {
     return requests->last_id;
 }
 
-/* Field by field, since most of a reply is room for a message. */
+/* Clears field by field, to skip the 500 bytes of the error's message. */
 static void clear_attempt(td_request *request) {
     request->attempt = (td_attempt){0};
     request->reply.error.code = TD_OK;

@@ -54,7 +54,8 @@ static bool read_head(const msgpack_object *map, td_tensor *head, td_error *erro
     return false;
 }
 
-/* Only once a request is all written can the program have its tensors back. */
+/* A response to a partly written request is refused: the writer still needs the caller's tensors.
+ */
 static td_request *find_sent(td_requests *requests, uint64_t id, td_error *error) {
     td_request *request = id <= UINT32_MAX ? td_request_find(requests, (uint32_t)id) : NULL;
     if (request && request->state == REQUEST_SENT)

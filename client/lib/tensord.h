@@ -102,8 +102,7 @@ TD_API td_arg td_list_arg(const char *name, const td_arg *items); /* their names
 TD_API td_arg td_map_arg(const char *name, const td_arg *entries);
 
 /* A view: `tensor->data` points at its first element, and each axis has a stride in elements, which
- * may be 0 or negative. Outside shared memory, all bytes from its lowest to its highest are sent.
- */
+ * may be 0 or negative. Outside shared memory, the gaps between elements are sent too. */
 TD_API td_arg td_strided_arg(const char *name, const td_tensor *tensor, const int64_t *strides);
 
 /* As in TD_INTS_ARG("pads", 1, 2). C only. */
@@ -266,8 +265,8 @@ TD_API td_reply *td_take(td_client *client);
 
 /* Points `tensor->data` at zeroed room for its dtype and shape. On a Unix socket the daemon maps
  * that too, so the tensor, or any part of it, travels by reference, and the daemon can write a
- * result into it. Elsewhere it travels as any other. It waits for the daemon: allocate once,
- * reuse. */
+ * result into it. Elsewhere it travels as any other. It touches each page and waits for the daemon,
+ * so allocate once and reuse. */
 TD_API bool td_alloc(td_client *client, td_tensor *tensor, td_error *error);
 
 /* Gives back a tensor from td_alloc that no request in flight uses, and clears its `data`. */

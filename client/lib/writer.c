@@ -43,7 +43,7 @@ static void add_request(iovec_list *out, const td_request *request) {
     add_iovec(out, request->message.bytes + offset, request->message.size - offset);
 }
 
-/* A descriptor goes with the first byte of a write, so its request starts a batch. */
+/* A descriptor goes with the first byte of a write, so its request starts a new write. */
 static void gather(iovec_list *out, const td_request *request, bool held) {
     out->count = out->size = 0;
     out->skip = request->attempt.written;

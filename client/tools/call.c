@@ -246,7 +246,8 @@ static bool make_args(struct parser *parser, td_error *error) {
                           error))
             return false;
     }
-
+    if (strcmp(step->op, "list") == 0 && step->arg_count == 0)
+        step->args[step->arg_count++] = td_bool_arg("all", true);
     return true;
 }
 

@@ -5,6 +5,8 @@ tensord_include_module(tensord_test_client proto)
 
 tensord_add_tests(tensord_test_client)
 target_link_libraries(test_client_allocation PRIVATE tensord_faults)
+target_compile_definitions(test_client_allocation
+                           PRIVATE SAMPLES="${PROJECT_SOURCE_DIR}/tests/tools/samples/")
 
 add_executable(test_client_abi abi.c)
 target_link_libraries(test_client_abi PRIVATE tensord::tensord tensord_testing ${CMAKE_DL_LIBS})

@@ -49,6 +49,23 @@ static bool run_a_chain(td_client *client) {
     return ran;
 }
 
+/* The model has external data and two outputs. */
+static bool load_and_infer(td_client *client) {
+    td_tensor x = {TD_FLOAT32, 2, {1, 2}, (float[]){1, 10}},
+              ids = {TD_INT64, 1, {1}, &(int64_t){0}};
+    const td_arg *args = TD_ARGS(td_text_arg("model", "m"), td_profile(),
+                                 TD_INPUTS(td_tensor_arg("x", &x), td_tensor_arg("ids:0", &ids)));
+    td_reply *reply = td_load(client, "m", SAMPLES "layer.onnx", NULL, &error)
+                          ? td_query(client, "infer", args, &error)
+                          : NULL;
+    if (!reply)
+        return false;
+    assert_memory_equal(reply->tensor.data, ((float[]){31, 42}), 2 * sizeof(float));
+    assert_memory_equal(td_result_of(reply, "rows")->data, ((float[]){1, 2}), 2 * sizeof(float));
+    assert_int_equal(reply->profile.type, TD_LIST);
+    return true;
+}
+
 static bool send_many_and_cancel_one(td_client *client) {
     uint32_t id = 0;
     for (int i = 0; i < 20; i++) {
@@ -75,7 +92,7 @@ static void fail_each_in_turn(const char *address) {
         plan.doomed++;
         plan.allocations = 0;
         td_client *client = td_connect_with(address, TD_SETTINGS(.token = "unused"), &error);
-        if (!client || !call_each_way(client) || !run_a_chain(client) ||
+        if (!client || !call_each_way(client) || !run_a_chain(client) || !load_and_infer(client) ||
             !send_many_and_cancel_one(client)) {
             assert_true(plan.allocations >= plan.doomed);
             assert_true(error.code == TD_NO_MEMORY || strstr(error.message, "out of memory"));

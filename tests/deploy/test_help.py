@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, run
+from support import PROGRAMS, ROOT, run
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
@@ -50,6 +50,8 @@ def test_bash_completes_flags_operators_arguments_and_values(prefix, start_daemo
     ctl = f"tensorctl --connect {daemon.address}"
     for name in ("public/weights", "public/$(touch${IFS}expanded)"):
         run(*ctl.split(), "put", f"name={name}", "tensor=1", env=env)
+    run(*ctl.split(), "load", "name=layer", f"model={ROOT}/tests/tools/samples/layer.onnx", env=env)
+    Path("cat.onnx").touch()
     Path("cat.png").touch()
     Path("cat.txt").touch()
     for line, wanted in {
@@ -67,6 +69,10 @@ def test_bash_completes_flags_operators_arguments_and_values(prefix, start_daemo
         f"{ctl} pad x=ca": "cat.png",
         f"{ctl} pad x=@": "@public/weights",
         f"{ctl} cast dtype=u": "uint16 uint8",
+        f"{ctl} load model=ca": "cat.onnx",
+        f"{ctl} unload name=l": "layer",
+        f"{ctl} infer model=layer x": "x=",
+        f"{ctl} infer model=layer outputs=r": "rows",
     }.items():
         script = prefix / "share/bash-completion/completions" / line.split()[0]
         offered = run("bash", "-c", f"{{ {COMPLETE} }} 2>/dev/null", "-", script, line, env=env)

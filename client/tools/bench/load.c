@@ -41,7 +41,7 @@ struct loop {
 
 static volatile sig_atomic_t interrupted;
 
-/* What was set before, which may have an unfinished output file to remove. */
+/* The earlier handlers, which may have an unfinished output file to remove. */
 static struct sigaction earlier_sigint, earlier_sigterm;
 
 static void note_interrupt(int number) {
@@ -108,7 +108,7 @@ static void watch(struct loop *loop, struct connection *connection) {
     loop->wake_ns = MIN(loop->wake_ns, connection->wake_ns);
 }
 
-/* A failed write brings replies of its own, hence the loop. */
+/* It loops because a failed write completes requests, whose slots are then free again. */
 static void serve(struct loop *loop, struct connection *connection, short events) {
     bool was_broken = connection->broken;
     td_progress(connection->client, events);

@@ -57,7 +57,8 @@ static void add_node(struct graph *graph, struct value **values, const struct on
     }
 }
 
-/* A model's sums may follow the strides of their inputs, so those must not be the caller's. */
+/* A sum may follow the strides of its input, and those follow the layout that later steps ask for.
+ * With its inputs and outputs row-major, a model has the same bits alone and as a step. */
 static void add_inputs(const struct model *model, struct graph *graph, struct value **values,
                        struct value *const *inputs, const bool *needed) {
     for (size_t i = 0; i < model->description.input_count && !graph_failed(graph); i++) {
@@ -88,8 +89,11 @@ bool model_add(const struct model *model, struct graph *graph, struct value *con
         if (onnx_node_is_needed(node, needed) && (!node->guard || values[node->guard->index]))
             add_node(graph, values, node);
     }
-    for (size_t i = 0; i < count; i++)
-        results[i] = value_of(graph, values, model->outputs[wanted[i]]);
+    for (size_t i = 0; i < count; i++) {
+        graph->origin.label = model->description.outputs[wanted[i]].name;
+        struct value *output = value_of(graph, values, model->outputs[wanted[i]]);
+        results[i] = emit_unary(graph, "contiguous", output);
+    }
     graph->origin = origin;
     return !graph_failed(graph);
 }

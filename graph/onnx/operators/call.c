@@ -177,7 +177,9 @@ bool constant_number(const struct value *value, double *number) {
     return value->tensor.dtype == TD_FLOAT64 && memcpy(number, value->tensor.data, sizeof *number);
 }
 
-void call_pack(struct call *call, pack_function *pack, pair parameters) {
+bool call_pack(struct call *call, pack_function *pack, pair parameters) {
+    if (graph_failed(call->graph))
+        return false;
     struct symbol *weight = call->node->inputs[1];
     struct weight_packing *packing = weight->packings;
     while (packing && (packing->pack != pack || packing->parameters.height != parameters.height ||
@@ -185,12 +187,15 @@ void call_pack(struct call *call, pack_function *pack, pair parameters) {
         packing = packing->next;
     if (!packing) {
         struct value *packed = pack(call->graph, call->inputs[1], parameters);
+        if (call->graph->error.code == TD_INVALID_ARGUMENT)
+            call->graph->error = (td_error){TD_OK};
         if (!packed || !(packing = graph_take(call->graph, 1, sizeof *packing)))
-            return;
+            return false;
         *packing = (struct weight_packing){pack, parameters, packed, weight->packings};
         weight->packings = packing;
     }
     call->inputs[1] = packing->packed;
+    return true;
 }
 
 const td_tensor *call_weight(const struct call *call) {

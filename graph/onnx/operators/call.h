@@ -57,9 +57,11 @@ integers call_axes(struct call *call, integer_list axes, int rank);
 /* The element of a float32 or float64 constant that has only one. False for any other value. */
 bool constant_number(const struct value *value, double *number);
 
-/* Packs input 1 for `prepare`, once for each weight, function and pair of parameters. */
+/* Packs input 1 for `prepare`, once for each weight, function and pair of parameters. Returns false
+ * if it cannot. It is no error for the kernel to decline a weight, such as one with huge filters.
+ */
 typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters);
-void call_pack(struct call *call, pack_function *pack, pair parameters);
+bool call_pack(struct call *call, pack_function *pack, pair parameters);
 
 /* The shape that input 1 had in the file, whether or not it has been packed. */
 const td_tensor *call_weight(const struct call *call);

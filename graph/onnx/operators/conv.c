@@ -62,8 +62,7 @@ static bool prepare_conv(struct call *call) {
     struct onnx_window window;
     if (!is_packable(call, &window))
         return false;
-    call_pack(call, pack_filters, (pair){call_integer(call, "group", 1)});
-    return true;
+    return call_pack(call, pack_filters, (pair){call_integer(call, "group", 1)});
 }
 
 static struct value *lower_conv(struct call *call) {
@@ -113,8 +112,7 @@ static bool prepare_conv_transpose(struct call *call) {
         if (window.dilation[axis] != 1 || window.kernel[axis] % window.stride[axis] != 0)
             return false;
     }
-    call_pack(call, pack_block_filters, (pair){window.stride[0], window.stride[1]});
-    return true;
+    return call_pack(call, pack_block_filters, (pair){window.stride[0], window.stride[1]});
 }
 
 /* Before its pads are cropped, a transposed convolution has this length. */

@@ -11,8 +11,7 @@ static bool prepare_product(struct call *call) {
     if (!b || b->tensor.dtype != TD_FLOAT32 || b->tensor.rank != 2 ||
         td_tensor_count(&b->tensor) == 0)
         return false;
-    call_pack(call, pack_matrix, (pair){call_integer(call, "transB", 0) != 0});
-    return true;
+    return call_pack(call, pack_matrix, (pair){call_integer(call, "transB", 0) != 0});
 }
 
 static struct value *emit_transpose(struct graph *graph, struct value *x) {

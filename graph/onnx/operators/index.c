@@ -1,10 +1,13 @@
 /* The operators that pick elements: by ranges, which makes views, or by indices. */
 #include "graph/onnx/operators/table.h"
 
-/* Both ends count from the end if they are negative, and are then clamped to the axis. */
+/* Both ends count from the end if they are negative, and are then clamped to the axis. As in ONNX
+ * Runtime, the largest integer as `end` means all the way, in either direction. */
 static struct value *emit_range(struct graph *graph, struct value *x, int axis, int64_t start,
                                 int64_t end, int64_t step) {
     int64_t length = x->tensor.shape[axis];
+    if (step < 0 && (end == INT64_MAX || end == INT32_MAX))
+        end = INT64_MIN;
     start += start < 0 ? length : 0;
     end += end < 0 ? length : 0;
     step = clamp(step, -TD_MAX_COUNT, TD_MAX_COUNT);

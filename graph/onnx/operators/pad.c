@@ -27,17 +27,20 @@ static bool read_pads(struct call *call, int rank, axis_pads *pads) {
     return true;
 }
 
-/* Takes what negative pads crop, and leaves those at 0. */
+/* Takes what negative pads crop, and leaves those at 0. Once an axis has no elements left, they
+ * crop the padding of its other side. */
 static struct value *emit_crop(struct call *call, struct value *x, axis_pads *pads) {
     const td_tensor *tensor = &x->tensor;
     for (int axis = 0; axis < tensor->rank; axis++) {
-        int64_t start = larger(-pads->before[axis], 0), end = larger(-pads->after[axis], 0);
-        if (start + end > tensor->shape[axis])
+        int64_t before = pads->before[axis], after = pads->after[axis];
+        int64_t length = tensor->shape[axis] + before + after, start = larger(-before, 0);
+        int64_t kept = larger(tensor->shape[axis] - start - larger(-after, 0), 0);
+        if (length < 0)
             return call_invalid(call, "pads: they crop more than axis %d of %s has", axis,
                                 td_shape_phrase(tensor).string);
-        x = emit_slice(call->graph, x, axis, start, tensor->shape[axis] - start - end, 1);
-        pads->before[axis] += start;
-        pads->after[axis] += end;
+        x = emit_slice(call->graph, x, axis, start, kept, 1);
+        pads->before[axis] = clamp(before, 0, length);
+        pads->after[axis] = length - kept - pads->before[axis];
     }
     return x;
 }

@@ -1,5 +1,4 @@
-/* td_load: reads an ONNX file and its external data into shared memory, and calls `load`. It is
- * written on the public functions. */
+/* td_load: reads an ONNX file and its external data into shared memory, and calls `load`.  */
 #include "client/lib/args.h"
 #include "client/lib/request.h"
 
@@ -111,9 +110,14 @@ static td_reply *load_with_files(td_loader *loader, const td_value *locations, t
 /* Most models are one file and take one request. For the others, a dry run lists what is missing.
  */
 static td_reply *load(td_loader *loader, td_error *error) {
-    td_reply *reply = send_load(loader, (td_arg){0}, error);
-    if (reply || error->code != TD_NOT_FOUND)
+    td_error first;
+    td_reply *reply = send_load(loader, (td_arg){0}, &first);
+    if (reply)
         return reply;
+    if (first.code != TD_NOT_FOUND) {
+        *error = first;
+        return NULL;
+    }
     td_reply *description = send_load(loader, td_dry_run(), error);
     if (description)
         reply = load_with_files(loader, td_member(&description->value, "files"), error);

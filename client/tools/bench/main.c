@@ -97,6 +97,13 @@ static int run_against(struct bench *bench, td_client *client) {
     bench->catalog.client = client;
     if (!workload_parse(&bench->workload, &bench->mix, &bench->catalog, &error))
         return bench->mix.path ? report_failure(&error) : report_call_error(&error);
+    for (size_t i = 0; i < bench->workload.count; i++) {
+        if (bench->workload.calls[i].call.gives_map &&
+            bench->settings.transport == TRANSPORT_STREAM)
+            return report_usage_error(
+                &(td_error){TD_INVALID_ARGUMENT,
+                            "named results cannot be streamed; use --transport inline or shared"});
+    }
     int status = prepare(bench, client) ?: measure(bench);
     if (bench->report.run_count > 0 && bench->settings.json)
         report_json(&bench->report, stdout);

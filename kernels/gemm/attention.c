@@ -13,7 +13,9 @@
 #include <math.h>
 
 enum {
-    KEY_BLOCK = 128, /* its scores stay in L1 */
+    KEY_BLOCK = 128,    /* its scores stay in L1 */
+    PREFETCHED = 4,     /* matrices during a softmax */
+    PREFETCH_ROWS = 16, /* of each at a time */
     MAX_HEAD_SIZE = 4096,
     SPLIT_PRODUCTS = 1 << 21, /* the multiply-adds of one query in one split of the keys */
 };
@@ -46,10 +48,12 @@ static const arg_spec attention_args[] = {
 struct head {
     vec max[NR_VECTORS], sum[NR_VECTORS]; /* of each query's scores and their exponentials so far */
     vec scores[KEY_BLOCK][NR_VECTORS], mask[KEY_BLOCK][NR_VECTORS];
-    vec totals[NR][NC / LANES + 1]; /* the values so far, weighted by those exponentials */
-    vec values[(KEY_BLOCK + 1) * NC / LANES]; /* packed */
-    vec queries[MAX_HEAD_SIZE][NR_VECTORS];   /* transposed and scaled */
-    matrix operands[OPERANDS];                /* the item's part of each */
+    vec totals[NR][NC / LANES];             /* the values so far, weighted by those exponentials */
+    vec values[KEY_BLOCK * NC / LANES];     /* packed */
+    vec queries[MAX_HEAD_SIZE][NR_VECTORS]; /* transposed and scaled */
+    matrix operands[OPERANDS];              /* the item's part of each */
+    matrix next[OPERANDS],
+        result; /* to prefetch: the same of the next head, and this one's result */
     int64_t vectors, totals_stride;
 };
 _Static_assert(sizeof(struct head) <= SCRATCH_BYTES, "a head fits");
@@ -73,61 +77,99 @@ static void start_head(struct head *head, element scale) {
     }
 }
 
-static void add_mask(struct head *head, range keys) {
-    const matrix *whole = &head->operands[MASK];
-    matrix block = transposed(matrix_block(*whole, (range){0, whole->rows}, keys));
-    bool is_per_key = block.column_stride == 0;
-    if (!is_per_key)
-        pack_b(scratch_b((element *)head->mask, block.rows), &block);
-    for (int64_t key = 0; key < block.rows; key++) {
-        vec same = vec_splat(block.data[key * block.row_stride]);
-        for (int64_t j = 0; j < head->vectors; j++)
-            head->scores[key][j] += is_per_key ? same : head->mask[key][j];
+/* A head's rows are short and far apart, so the processor does not prefetch them by itself. They
+ * were often written by another core. */
+static void prefetch_rows(const matrix *whole, range rows) {
+    if (whole->column_stride != 1)
+        return;
+    for (int64_t row = rows.first; row < smaller(rows.last, whole->rows); row++) {
+        for (int64_t column = 0; column < whole->columns; column += LINE_ELEMENTS)
+            __builtin_prefetch(whole->data + row * whole->row_stride + column, 0, 2);
     }
 }
 
-static vec largest_score(const struct head *head, int64_t j, int64_t keys) {
-    vec even = head->max[j], odd = even;
-    for (int64_t key = 0; key < keys; key += 2) {
-        even = vec_max(head->scores[key][j], even);
-        odd = vec_max(head->scores[smaller(key + 1, keys - 1)][j], odd);
+/* Adds the mask to one vector of each key's scores, and gives their maximum. */
+ALWAYS_INLINE vec mask_scores(struct head *head, const matrix *added, int64_t j, int64_t keys) {
+    enum { CHAINS = 2 };
+    vec max[CHAINS] = {head->max[j], head->max[j]};
+    const element *per_key = added && added->column_stride == 0 ? added->data : NULL;
+    int64_t stride = added ? added->row_stride : 0;
+    for (int64_t first = 0; first < keys; first += CHAINS) {
+        UNROLL
+        for (int64_t key = first; key < first + CHAINS; key++) {
+            if (key >= keys)
+                break;
+            vec score = head->scores[key][j];
+            if (added) {
+                score += per_key ? vec_splat(per_key[key * stride]) : head->mask[key][j];
+                head->scores[key][j] = score;
+            }
+            max[key - first] = vec_max(score, max[key - first]);
+        }
     }
-    return vec_max(even, odd);
+    return vec_max(max[0], max[1]);
 }
 
-/* Replaces the scores by their exponentials. Gives the factors that bring each query's earlier
- * terms to its new maximum. */
-static void exponentiate(struct head *head, int64_t keys, element factors[NR]) {
-    for (int64_t j = 0; j < head->vectors; j++) {
-        vec max = largest_score(head, j, keys), sum = {0};
-        for (int64_t key = 0; key < keys; key++) {
+/* Replaces one vector of each key's scores by their exponentials. Gives the factors that bring the
+ * queries' earlier terms to their new maximum. Meanwhile it prefetches its share of `ahead`. */
+static vec exponentiate(struct head *head, int64_t j, int64_t keys, vec max,
+                        const matrix ahead[PREFETCHED]) {
+    vec sum = {0};
+    for (range some = {0, 0}; some.last < keys;) {
+        some = next_block(some, PREFETCH_ROWS, (range){0, keys});
+        for (int64_t i = j; i < PREFETCHED; i += head->vectors)
+            prefetch_rows(&ahead[i], some);
+        for (int64_t key = some.first; key < some.last; key++) {
             head->scores[key][j] = vec_exp_nonpositive(head->scores[key][j] - max);
             sum += head->scores[key][j];
         }
-        vec factor = vec_exp_nonpositive(head->max[j] - max);
-        head->sum[j] = vec_fma(head->sum[j], factor, sum);
-        head->max[j] = max;
-        vec_store(factors + j * LANES, factor);
+    }
+    vec factors = vec_exp_nonpositive(head->max[j] - max);
+    head->sum[j] = vec_fma(head->sum[j], factors, sum);
+    head->max[j] = max;
+    return factors;
+}
+
+static matrix some_rows(matrix whole, range rows) {
+    return matrix_block(whole, rows, (range){0, whole.columns});
+}
+
+static void update_softmax(struct head *head, range keys, bool is_last, element factors[NR]) {
+    const matrix *operands = head->operands, *whole_mask = &operands[MASK];
+    matrix ahead[PREFETCHED] = {some_rows(operands[VALUE], keys), head->next[KEY],
+                                head->next[QUERY], head->result};
+    if (!is_last) {
+        ahead[1] = some_rows(operands[KEY], (range){keys.last, operands[KEY].rows});
+        ahead[2].rows = ahead[3].rows = 0;
+    }
+    matrix added;
+    if (whole_mask->data) {
+        added = transposed(matrix_block(*whole_mask, (range){0, whole_mask->rows}, keys));
+        if (added.column_stride != 0)
+            pack_b(scratch_b((element *)head->mask, added.rows), &added);
+    }
+    for (int64_t j = 0; j < head->vectors; j++) {
+        vec max = whole_mask->data ? mask_scores(head, &added, j, length_of(keys))
+                                   : mask_scores(head, NULL, j, length_of(keys));
+        vec_store(factors + j * LANES, exponentiate(head, j, length_of(keys), max, ahead));
     }
 }
 
-static void attend_to_keys(struct head *head, range keys, bool is_first) {
-    const matrix *operands = head->operands;
-    matrix key = matrix_block(operands[KEY], keys, (range){0, operands[KEY].columns});
-    matrix value = matrix_block(operands[VALUE], keys, (range){0, operands[VALUE].columns});
+static void attend_to_keys(struct head *head, range keys, range all) {
+    matrix key = some_rows(head->operands[KEY], keys),
+           value = some_rows(head->operands[VALUE], keys);
     element *scores = (element *)head->scores, *totals = (element *)head->totals, factors[NR];
-    int64_t queries = operands[QUERY].rows, stride = head->totals_stride;
+    int64_t queries = head->operands[QUERY].rows, stride = head->totals_stride;
+    bool is_first = keys.first == all.first;
     gemm(&(struct gemm){key.rows, head->vectors * LANES, key.columns,
                         .a = {key.data, key.row_stride, key.column_stride},
                         .b = {(element *)head->queries, NR}, .c = scores, .c_stride = NR});
-    if (operands[MASK].data)
-        add_mask(head, keys);
-    exponentiate(head, key.rows, factors);
+    update_softmax(head, keys, keys.last == all.last, factors);
     for (int64_t query = 0; !is_first && query < queries; query++) {
         for (element *at = totals + query * stride; at < totals + (query + 1) * stride; at += LANES)
             vec_store(at, vec_load(at) * factors[query]);
     }
-    gemm_b values = scratch_b((element *)head->values, key.rows);
+    gemm_b values = packed_b((element *)head->values, value.rows, value.columns, 0, 0);
     pack_b(values, &value);
     gemm(&(struct gemm){queries, stride, key.rows, .a = {scores, 1, NR}, .b = values, .c = totals,
                         .c_stride = stride, .accumulate = !is_first});
@@ -178,27 +220,43 @@ static void find_operands(const struct attention *op, const struct work_item *it
     }
 }
 
+static void run_head(const struct attention *op, const struct work_item *item, int64_t offset) {
+    struct head *head = (struct head *)item->scratch;
+    int64_t size = even_block_size(length_of(item->k), KEY_BLOCK);
+    head->result = (matrix){item->output + offset, item->is_final ? length_of(item->box.rows) : 0,
+                            length_of(item->box.columns), item->strides.rows, 1};
+    start_head(head, (element)op->scale);
+    for (range keys = {0, item->k.first}; keys.last < item->k.last;) {
+        keys = next_block(keys, size, item->k);
+        attend_to_keys(head, keys, item->k);
+    }
+    if (item->is_final)
+        store_results(op, head, item->output + offset, item->strides.rows);
+    else
+        store_partials(head, (partial_softmax *)item->output + offset, item->strides.rows);
+}
+
 static void run_attention(const void *state, const struct work_item *item) {
     const struct attention *op = state;
     const box *outputs = &item->box;
+    const extents *shape = &op->split_k.partition.shape;
     struct head *head = (struct head *)item->scratch;
-    int64_t size = even_block_size(length_of(item->k), KEY_BLOCK);
-    for (int64_t image = 0; image < length_of(outputs->images); image++) {
-        for (int64_t group = 0; group < length_of(outputs->groups); group++) {
-            find_operands(op, item,
-                          (outputs->images.first + image) * op->split_k.partition.shape.groups +
-                              outputs->groups.first + group,
-                          head->operands);
-            start_head(head, (element)op->scale);
-            for (range keys = {0, item->k.first}; keys.last < item->k.last;) {
-                keys = next_block(keys, size, item->k);
-                attend_to_keys(head, keys, keys.first == item->k.first);
+    for (int64_t image = outputs->images.first; image < outputs->images.last; image++) {
+        for (int64_t group = outputs->groups.first; group < outputs->groups.last; group++) {
+            int64_t number = image * shape->groups + group;
+            if (group == outputs->groups.first) {
+                find_operands(op, item, number, head->operands);
+                prefetch_rows(&head->operands[QUERY], (range){0, NR});
+                prefetch_rows(&head->operands[KEY],
+                              (range){item->k.first, item->k.first + KEY_BLOCK});
+            } else {
+                memcpy(head->operands, head->next, sizeof head->next);
             }
-            int64_t offset = image * item->strides.images + group * item->strides.groups;
-            if (item->is_final)
-                store_results(op, head, item->output + offset, item->strides.rows);
-            else
-                store_partials(head, (partial_softmax *)item->output + offset, item->strides.rows);
+            find_operands(op, item, smaller(number + 1, shape->images * shape->groups - 1),
+                          head->next);
+            run_head(op, item,
+                     (image - outputs->images.first) * item->strides.images +
+                         (group - outputs->groups.first) * item->strides.groups);
         }
     }
 }

@@ -10,7 +10,7 @@
 enum { PREFETCHES = 3 };
 
 /* Packing prefetches the row of A that is this far ahead. */
-enum { ROWS_AHEAD = 2 };
+enum { ROWS_AHEAD = 4 };
 
 /* Up to FIP_MR rows of A, scaled, for one block of K. */
 struct a_tile {
@@ -306,12 +306,17 @@ static void multiply_panel(struct panel *panel, const element *tiles, int64_t co
 }
 
 /* What is read after the last panel in a block of K. At the very end, it guesses that the thread
- * goes on to the next columns, and after the last ones to other rows. */
+ * goes on to the next columns. After the last of those, a few rows are likely to be all there are,
+ * so the last panel is named again and no bandwidth is wasted. */
 static const element *next_panel(const struct fip_gemm *block, range k) {
     const fip_layout *layout = &block->layout;
     bool is_last = k.last == block->k.last;
     int64_t column = is_last ? block->columns.last % layout->n : block->columns.first;
     int64_t step = is_last ? block->k.first : k.last;
+    if (is_last && column == 0 && block->m <= 3 * (int64_t)FIP_MR) {
+        column = layout->n - 1;
+        step = k.first;
+    }
     return block->packed + fip_panel_offset(*layout, step / layout->kc, column / FIP_NR);
 }
 

@@ -2,11 +2,12 @@
 #include "server/jobs/job.h"
 
 #include "server/base/units.h"
+#include "server/wire/output.h"
 
 #include <string.h>
 
 /* Inline results up to this size share the block of the job's tables. */
-#define SMALL_RESULT_BYTES (4 * KIB)
+#define SMALL_RESULT_BYTES OUTPUT_COPIED_BYTES
 
 static struct budget *budget_of(const struct job *job) {
     return job->context->scope.store->budget;

@@ -140,7 +140,7 @@ void job_fail_for_memory(struct job *job) {
     const struct budget *budget = job->context->scope.store->budget;
     td_error_set(&job->task.error, TD_OVERLOADED,
                  "the request needs %zu bytes of memory, and %zu are free", job_cost(job),
-                 budget->limit - MIN(budget->limit, budget->used));
+                 budget->limit - MIN(budget->limit, budget_used(budget)));
     job->task.failed = true;
     job->task.failed_phase = NO_PHASE;
 }

@@ -47,14 +47,14 @@ size_t budget_cost(size_t bytes) {
     return size < MAPPED_BYTES ? size : align_up(size, (size_t)getpagesize());
 }
 
-/* Only the loop thread writes this count, which spares it a locked instruction. */
-static void set_cached(struct budget *budget, size_t bytes) {
-    atomic_store_explicit(&budget->cached, bytes, memory_order_relaxed);
+/* For a count that only the loop thread writes, which needs no locked instruction. */
+static void set_count(atomic_size_t *count, size_t bytes) {
+    atomic_store_explicit(count, bytes, memory_order_relaxed);
 }
 
 static void uncache(struct budget *budget, struct header *header) {
     list_remove(&header->link);
-    set_cached(budget, budget->cached - header->size);
+    set_count(&budget->cached, budget->cached - header->size);
     ASAN_UNPOISON_MEMORY_REGION(header + 1, header->size - sizeof *header);
 }
 
@@ -78,7 +78,7 @@ static void trim(struct budget *budget) {
 
 /* Evicts, largest first, until the cache leaves room for `size` more bytes or is empty. */
 static void shrink_cache(struct budget *budget, size_t size) {
-    size_t allowed = budget->limit - MIN(budget->limit, budget->used + size);
+    size_t allowed = budget->limit - MIN(budget->limit, budget_used(budget) + size);
     for (size_t i = BUDGET_BINS; i-- > 0 && budget->cached > allowed;) {
         LIST_EACH (link, &budget->bins[i]) {
             if (budget->cached <= allowed)
@@ -100,7 +100,7 @@ void budget_init(struct budget *budget, size_t maximum) {
 }
 
 void budget_destroy(struct budget *budget) {
-    assert(budget->used == 0);
+    assert(budget_used(budget) == 0);
     shrink_cache(budget, budget->limit);
 }
 
@@ -117,7 +117,7 @@ void budget_sweep(struct budget *budget) {
 }
 
 bool budget_has_room(const struct budget *budget, size_t bytes) {
-    return bytes <= budget->limit && budget->used <= budget->limit - bytes;
+    return bytes <= budget->limit && budget_used(budget) <= budget->limit - bytes;
 }
 
 bool budget_make_room(struct budget *budget, size_t bytes) {
@@ -131,7 +131,7 @@ bool budget_make_room(struct budget *budget, size_t bytes) {
 static void *hand_out(struct budget *budget, struct header *header, size_t size) {
     *header = (struct header){.owner = budget, .size = size, .holders = 1};
     list_init(&header->link);
-    budget->used += size;
+    set_count(&budget->held, budget->held + size);
     return header + 1;
 }
 
@@ -168,14 +168,15 @@ static bool charge_on_loop(struct budget *budget, size_t bytes) {
     if (!budget_make_room(budget, bytes))
         return false;
     shrink_cache(budget, bytes);
-    budget->used += bytes;
+    budget->charged += bytes;
     return true;
 }
 
 static bool charge_if_free(struct budget *budget, size_t bytes) {
-    size_t used = budget->used;
-    while (bytes <= budget->limit && used + budget->cached <= budget->limit - bytes) {
-        if (atomic_compare_exchange_weak(&budget->used, &used, used + bytes))
+    size_t charged = budget->charged;
+    while (bytes <= budget->limit &&
+           charged + budget->held + budget->cached <= budget->limit - bytes) {
+        if (atomic_compare_exchange_weak(&budget->charged, &charged, charged + bytes))
             return true;
     }
     return false;
@@ -202,7 +203,7 @@ bool budget_charge(struct budget *budget, size_t bytes) {
 }
 
 void budget_refund(struct budget *budget, size_t bytes) {
-    budget->used -= bytes;
+    budget->charged -= bytes;
 }
 
 void budget_answer_claims(struct budget *budget) {
@@ -236,8 +237,8 @@ void block_release(void *block) {
         return;
     struct header *header = header_of(block);
     struct budget *budget = header->owner;
-    budget->used -= header->size;
-    set_cached(budget, budget->cached + header->size);
+    set_count(&budget->held, budget->held - header->size);
+    set_count(&budget->cached, budget->cached + header->size);
     header->sweep = budget->sweeps;
     list_append(bin_of(budget, header->size), &header->link);
     ASAN_POISON_MEMORY_REGION(block, header->size - sizeof *header);
@@ -262,7 +263,7 @@ static void *remap(struct header *header, size_t size) {
     if (moved == MAP_FAILED)
         return NULL;
     madvise(moved, size, MADV_HUGEPAGE);
-    budget->used -= old_size;
+    set_count(&budget->held, budget->held - old_size);
     return hand_out(budget, moved, size);
 }
 

@@ -16,8 +16,9 @@ enum { BUDGET_BINS = 64 * 8 };
 
 struct budget {
     size_t limit; /* for budget_take: a little under the maximum, which leaves room to overdraw */
-    atomic_size_t used;   /* by blocks that someone holds, and by charges */
-    atomic_size_t cached; /* by blocks that wait to be reused */
+    atomic_size_t held;    /* by blocks that someone holds */
+    atomic_size_t charged; /* by budget_charge */
+    atomic_size_t cached;  /* by blocks that wait to be reused */
 
     /* Releases something that can be made again, or returns false. May be NULL. */
     bool (*reclaim)(void *context);
@@ -37,6 +38,10 @@ struct budget {
     size_t untrimmed; /* given back to malloc since it last gave pages back to the system */
     list bins[BUDGET_BINS];
 };
+
+static inline size_t budget_used(const struct budget *budget) {
+    return budget->held + budget->charged;
+}
 
 void budget_init(struct budget *budget, size_t maximum);
 

@@ -36,7 +36,7 @@ struct skeleton_iterator {
     const struct operand *operand;
 };
 
-static bool next_piece(struct skeleton_iterator *iterator, td_text *piece) {
+static inline bool next_piece(struct skeleton_iterator *iterator, td_text *piece) {
     const struct operand *operand = iterator->operand;
     while (operand && operand->tensor.data.length == 0)
         operand = operand->next;
@@ -49,8 +49,10 @@ static bool next_piece(struct skeleton_iterator *iterator, td_text *piece) {
 }
 
 /* The length of each tensor's data is in the skeleton, so a match has the same structure. */
-static bool matches(const struct recent_request *entry, td_text body) {
-    struct skeleton_iterator iterator = {body, entry->program->operands};
+bool recent_matches(const struct recent_request *entry, td_text bytes) {
+    if (bytes.length < entry->length)
+        return false;
+    struct skeleton_iterator iterator = {{bytes.bytes, entry->length}, entry->program->operands};
     const char *kept = entry->skeleton;
     for (td_text piece; next_piece(&iterator, &piece); kept += piece.length) {
         if (memcmp(piece.bytes, kept, piece.length) != 0)
@@ -62,7 +64,7 @@ static bool matches(const struct recent_request *entry, td_text body) {
 const struct recent_request *recent_find(const struct recent_requests *recent, td_text body) {
     const struct recent_request *set = recent->sets[set_of(body)];
     for (const struct recent_request *entry = set; entry < set + RECENT_WAYS; entry++) {
-        if (entry->program && entry->length == body.length && matches(entry, body))
+        if (entry->program && entry->length == body.length && recent_matches(entry, body))
             return entry;
     }
     return NULL;

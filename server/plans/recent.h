@@ -29,6 +29,9 @@ void recent_clear(struct recent_requests *recent);
 /* `body` is a message from its method's name on. NULL if none matches. */
 const struct recent_request *recent_find(const struct recent_requests *recent, td_text body);
 
+/* Whether these bytes start with a body that matches. */
+bool recent_matches(const struct recent_request *entry, td_text bytes);
+
 /* Keeps the program that was decoded from `body`, if it is small enough and there is memory. */
 void recent_add(struct recent_requests *recent, td_text body, size_t method,
                 struct program *program);

@@ -71,14 +71,27 @@ static bool reserve(struct job *job, bool is_brief, td_error *error) {
 static outcome run_here(struct request *request, td_error *error) {
     struct job *job = request->job;
     struct session *session = request->session;
-    if (!reserve(job, true, error))
-        return REFUSED;
     job_read_message(job, &request->message);
     job->started_ns = request->is_kept || job->options->profile ? uv_hrtime() : request->arrived_ns;
     send_begin(&session->output, request->id, job);
     scheduler_run_here(&session->service->scheduler, job);
     send_chunk(&session->output, request->id, job);
     return conclude(request, error);
+}
+
+/* A small result is copied into the output, so its buffer is free again at once. */
+bool compute_may_repeat(const struct job *job) {
+    const struct program *program = job->key.program;
+    return !job->options->dry_run && program->stores.count == 0 && program->model_count == 0 &&
+           job_plan(job)->packing_count == 0 && job->result_bytes <= OUTPUT_COPIED_BYTES;
+}
+
+bool compute_repeat(struct request *request) {
+    td_error error;
+    if (run_here(request, &error) == ANSWERED)
+        return true;
+    request_refuse(request, &error);
+    return false;
 }
 
 static bool is_brief(const struct job *job) {
@@ -125,7 +138,7 @@ static outcome prepare(struct request *request, td_error *error) {
     if (!request_has_room(request))
         return WAITING;
     if (!request->needs_scheduler)
-        return run_here(request, error);
+        return reserve(job, true, error) ? run_here(request, error) : REFUSED;
     return job_waits_for_slot(job) || reserve(job, false, error) ? PREPARED : REFUSED;
 }
 
@@ -140,7 +153,7 @@ outcome compute_start(struct request *request, struct program *program, td_error
         request->model_counters->requests++;
     }
     outcome result = prepare(request, error);
-    if (result != PREPARED) {
+    if (result == WAITING) {
         job_free(request->job);
         request->job = NULL;
     }

@@ -48,7 +48,7 @@ void describe_stats(msgpack_packer *packer, const struct service *service) {
         {"requests", counters->requests},
         {"errors", counters->errors},
         {"in_flight", counters->in_flight},
-        {"memory_used", service->budget.used},
+        {"memory_used", budget_used(&service->budget)},
         {"memory_cached", service->budget.cached},
         {"stored_bytes", service->store.stored_bytes},
         {"regions", service->regions.count},

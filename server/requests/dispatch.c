@@ -15,7 +15,11 @@ struct reading {
 /* Sets the request's id, method and body. Fails if the connection cannot go on. */
 static bool read_envelope(struct request *request, struct reading *reading, td_error *error) {
     struct service *service = request->session->service;
-    request->body_offset = decode_id(&request->message, &service->zone, &request->id);
+    const struct message *message = &request->message;
+    request->body_offset =
+        message->dropped_length
+            ? 0
+            : decode_id((td_text){message->bytes, message->length}, &request->id);
     reading->recent =
         request->body_offset ? recent_find(&service->recent, request_body(request)) : NULL;
     if (reading->recent) {
@@ -89,6 +93,40 @@ static outcome start_new(struct request *request, const struct method *method,
     return result;
 }
 
+static void count_request(const struct request *request) {
+    struct counters *counters = &request->session->service->counters;
+    counters->requests++;
+    counters->methods[request->method].requests++;
+}
+
+void session_pause(struct session *session) {
+    job_free(session->last_job);
+    session->last_job = NULL;
+}
+
+/* With nothing in flight and nothing in between, no rule of order or of admission can tell it from
+ * the last request, and its names and regions are still the same. */
+size_t session_repeat(struct session *session, td_text bytes, uint64_t arrived_ns) {
+    if (!session->last_job)
+        return 0;
+    const struct recent_request *last = session->last_request;
+    uint32_t id;
+    size_t offset = decode_id(bytes, &id);
+    if (offset == 0 ||
+        !recent_matches(last, (td_text){bytes.bytes + offset, bytes.length - offset}))
+        return 0;
+    struct request request = {.id = id,
+                              .method = last->method,
+                              .session = session,
+                              .message = {bytes.bytes, offset + last->length},
+                              .arrived_ns = arrived_ns,
+                              .job = session->last_job};
+    count_request(&request);
+    if (!compute_repeat(&request))
+        session_pause(session);
+    return request.message.length;
+}
+
 bool session_handle(struct session *session, const struct message *message, uint64_t arrived_ns,
                     td_error *error) {
     struct request request = {.session = session,
@@ -96,13 +134,12 @@ bool session_handle(struct session *session, const struct message *message, uint
                               .descriptor = NO_DESCRIPTOR,
                               .arrived_ns = arrived_ns};
     struct reading reading;
+    session_pause(session);
     if (!read_envelope(&request, &reading, error))
         return false;
     if (reading.envelope.kind == TD_NOTIFICATION)
         return true;
-    struct counters *counters = &session->service->counters;
-    counters->requests++;
-    counters->methods[request.method].requests++;
+    count_request(&request);
     const struct method *method = method_row(request.method);
     if (method->takes_descriptor)
         request.descriptor = descriptors_pop(&session->descriptors);
@@ -111,6 +148,12 @@ bool session_handle(struct session *session, const struct message *message, uint
         result = start_new(&request, method, &reading, error);
     if (result == REFUSED)
         request_refuse(&request, error);
+    if (result == ANSWERED && reading.recent && session_is_idle(session) &&
+        compute_may_repeat(request.job)) {
+        session->last_request = reading.recent;
+        session->last_job = request.job;
+        request.job = NULL;
+    }
     if (result != WAITING && result != PREPARED)
         request_clear(&request);
     return result != FATAL;
@@ -170,6 +213,7 @@ void session_cancel_all(struct session *session, const char *reason) {
 }
 
 void session_end(struct session *session, const td_error *fatal) {
+    session_pause(session);
     if (fatal)
         output_fatal(&session->output, fatal);
     session->output.sealed = session->ended = true;

@@ -47,7 +47,7 @@ static outcome handle_stats(struct request *request, const struct call *call, td
 /* A response overdraws the budget, and only the two lists have no small bound on their length. */
 static bool has_room_to_list(const struct service *service, bool is_short, const char *of,
                              td_error *error) {
-    return is_short || service->budget.used <= service->budget.limit + MIB ||
+    return is_short || budget_used(&service->budget) <= service->budget.limit + MIB ||
            td_fail(error, TD_OVERLOADED, "no memory now for a list of so many %s", of);
 }
 

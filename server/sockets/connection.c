@@ -126,26 +126,38 @@ static void receive(struct connection *connection) {
     note_end(connection, status);
 }
 
+/* TD_SCAN_DONE if it has handled one. */
+static td_scan_status handle_message(struct connection *connection, uint64_t now_ns,
+                                     td_error *error) {
+    struct session *session = &connection->session;
+    struct input *input = &connection->input;
+    size_t repeated = session_repeat(session, input_peek(input), now_ns);
+    if (repeated > 0) {
+        input_skip(input, repeated);
+        return TD_SCAN_DONE;
+    }
+    struct message next;
+    input->scanner.max_bytes = session->authenticated ? session->service->settings->max_message
+                                                      : UNAUTHENTICATED_MESSAGE_BYTES;
+    td_scan_status status = input_next(input, &next, error);
+    return status == TD_SCAN_DONE && !session_handle(session, &next, now_ns, error) ? TD_SCAN_FAILED
+                                                                                    : status;
+}
+
 static bool handle_messages(struct connection *connection, uint64_t until_ns, td_error *error) {
     struct session *session = &connection->session;
-    size_t max_message = session->service->settings->max_message;
     uint64_t now_ns = uv_hrtime();
-    while (input_has_unscanned(&connection->input) && session_takes_messages(session)) {
-        struct message next;
-        connection->input.scanner.max_bytes =
-            session->authenticated ? max_message : UNAUTHENTICATED_MESSAGE_BYTES;
-        td_scan_status status = input_next(&connection->input, &next, error);
-        if (status == TD_SCAN_MORE)
-            break;
-        if (status == TD_SCAN_FAILED || !session_handle(session, &next, now_ns, error))
-            return false;
+    td_scan_status status = TD_SCAN_MORE;
+    while (input_has_unscanned(&connection->input) && session_takes_messages(session) &&
+           (status = handle_message(connection, now_ns, error)) == TD_SCAN_DONE) {
         connection->receiving = (struct progress){0};
         /* A job that has just ended has read the clock. */
         now_ns = session->service->now_ns > now_ns ? session->service->now_ns : uv_hrtime();
         if (now_ns >= until_ns)
             break;
     }
-    return input_park(&connection->input, error);
+    session_pause(session);
+    return status != TD_SCAN_FAILED && input_park(&connection->input, error);
 }
 
 void connection_work(struct connection *connection) {

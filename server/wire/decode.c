@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 bool blame(const char *key, td_error *error) {
     td_error_prefix(error, "%s: ", key);
@@ -51,19 +50,21 @@ bool decode_envelope(const struct message *message, msgpack_zone *zone, td_envel
            td_fail(error, TD_PROTOCOL, "expected a request, got a response");
 }
 
-size_t decode_id(const struct message *message, msgpack_zone *zone, uint32_t *id) {
-    static const char array_of_4_and_request[] = {'\x94', TD_REQUEST};
-    size_t offset = sizeof array_of_4_and_request;
-    msgpack_object object;
-    uint64_t number;
-    if (message->dropped_length || message->length <= offset ||
-        memcmp(message->bytes, array_of_4_and_request, offset) != 0 ||
-        msgpack_unpack(message->bytes, message->length, &offset, zone, &object) !=
-            MSGPACK_UNPACK_EXTRA_BYTES ||
-        !td_read_unsigned(&object, &number) || number > UINT32_MAX)
+size_t decode_id(td_text bytes, uint32_t *id) {
+    enum { ARRAY_OF_4 = 0x94, FIXINT_END = 0x80, UINT_8 = 0xcc, UINT_32 = 0xce, LONGEST = 7 };
+    const uint8_t *start = (const uint8_t *)bytes.bytes;
+    if (bytes.length <= LONGEST || start[0] != ARRAY_OF_4 || start[1] != TD_REQUEST)
         return 0;
-    *id = (uint32_t)number;
-    return offset;
+    *id = start[2];
+    if (start[2] < FIXINT_END)
+        return 3;
+    if (start[2] < UINT_8 || start[2] > UINT_32)
+        return 0;
+    size_t end = 3 + (1U << (start[2] - UINT_8));
+    *id = 0;
+    for (size_t i = 3; i < end; i++)
+        *id = *id << 8 | start[i];
+    return end;
 }
 
 static bool is_absent(const msgpack_object *object) {

@@ -14,9 +14,9 @@
 bool decode_envelope(const struct message *message, msgpack_zone *zone, td_envelope *envelope,
                      td_error *error);
 
-/* Reads the id of a request that starts in the usual way, and nothing after it. Returns the offset
- * of the method's name, or 0 if the message has to go through decode_envelope. */
-size_t decode_id(const struct message *message, msgpack_zone *zone, uint32_t *id);
+/* Reads the id of a request that starts in the usual way, and nothing after it, so the bytes need
+ * not have been scanned. Returns the offset of the method's name, or 0 for any other start. */
+size_t decode_id(td_text bytes, uint32_t *id);
 
 /* Where the client wants bytes to be. */
 typedef struct {

@@ -109,6 +109,14 @@ td_scan_status input_next(struct input *input, struct message *next, td_error *e
     return status;
 }
 
+td_text input_peek(const struct input *input) {
+    return (td_text){base(input) + input->start, input->scanner.finished ? rest(input) : 0};
+}
+
+void input_skip(struct input *input, size_t bytes) {
+    input->scanned = input->start += bytes;
+}
+
 static bool park_in(struct input *input, char *block) {
     if (block)
         move_rest(input, block);
@@ -134,7 +142,7 @@ static bool park_large_part(struct input *input) {
            whole = declared + TAIL_BYTES;
     if (input_cost(declared) > budget->limit)
         return false;
-    bool believed = whole <= BELIEVED_BYTES && budget->used + whole <= budget->limit / 4;
+    bool believed = whole <= BELIEVED_BYTES && budget_used(budget) + whole <= budget->limit / 4;
     size_t least = believed ? whole : MIN(whole, 2 * rest(input));
     return resize(input, MAX(least, rest(input) + rest(input) / 8)) || resize(input, least);
 }

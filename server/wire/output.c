@@ -120,7 +120,7 @@ msgpack_packer *output_notification(struct output *output, const char *name) {
 
 void output_bytes(struct output *output, void *block, const void *data, size_t length) {
     msgpack_pack_bin(&output->packer, length);
-    if (length <= PAGE_BYTES) {
+    if (length <= OUTPUT_COPIED_BYTES) {
         append(output, data, length);
     } else if (!output->sealed) {
         struct page *last = last_page(output);

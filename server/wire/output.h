@@ -9,6 +9,9 @@
 
 #include <sys/uio.h>
 
+/* Up to so many bytes of a tensor are copied after all, and need no block. */
+enum { OUTPUT_COPIED_BYTES = 4096 };
+
 /* Room for a tensor's head, or for `fatal`, that needs no memory from anywhere. */
 typedef struct {
     size_t length;
@@ -41,7 +44,7 @@ msgpack_packer *output_notification(struct output *output, const char *name);
 /* Writes a bin of bytes that lie in `block`. */
 void output_bytes(struct output *output, void *block, const void *data, size_t length);
 
-/* Writes an inline tensor whose elements lie in `block`. That may be NULL for up to 4 KiB. */
+/* Writes an inline tensor whose elements lie in `block`.  */
 void output_tensor(struct output *output, void *block, const td_tensor *tensor, const void *data);
 
 /* Each writes a key of a map, and its value. A NULL text is nil. */

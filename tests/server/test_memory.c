@@ -18,7 +18,7 @@ TEST(a_released_block_is_reused_until_it_has_sat_through_a_sweep) {
     block_release(block);
     budget_sweep(&budget);
     budget_sweep(&budget);
-    assert_int_equal(budget.used + budget.cached, 0);
+    assert_int_equal(budget_used(&budget) + budget.cached, 0);
 }
 
 TEST(the_cache_gives_way_and_only_an_overdraft_passes_the_limit) {
@@ -29,7 +29,7 @@ TEST(the_cache_gives_way_and_only_an_overdraft_passes_the_limit) {
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         block_release(blocks[i]);
     void *large = budget_take(&budget, 15 * MIB);
-    assert_in_range(budget.used + budget.cached, 15 * MIB, 16 * MIB);
+    assert_in_range(budget_used(&budget) + budget.cached, 15 * MIB, 16 * MIB);
     assert_null(budget_take(&budget, MIB));
     assert_null(budget_take(&budget, SIZE_MAX));
     void *extra = budget_overdraw(&budget, 2 * MIB);
@@ -73,7 +73,7 @@ TEST(packings_that_no_job_holds_are_reclaimed) {
     assert_ptr_equal(packing_find(&all, weight, 1), held);
     block_release(held);
     stored_release(weight);
-    assert_int_equal(budget.used, 0);
+    assert_int_equal(budget_used(&budget), 0);
     budget_destroy(&budget);
 }
 

@@ -19,7 +19,7 @@ attribute attribute_of_double(double number) {
 }
 
 td_phrase attribute_phrase(const attribute *given) {
-    td_phrase phrase = {"a tensor"};
+    td_phrase phrase = {"nothing"};
     if (given->kind == ATTRIBUTE_NUMBER)
         snprintf(phrase.string, sizeof phrase.string, "%.15g", given->number);
     else if (given->kind == ATTRIBUTE_BOOL)

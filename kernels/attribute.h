@@ -1,4 +1,4 @@
-/* An argument as a caller gives it, before it is held against an operator's schema. */
+/* An argument that is no tensor, as a caller gives it, before it is held against an operator's schema. */
 #pragma once
 
 #include "proto/tensor.h"
@@ -9,8 +9,6 @@ typedef enum {
     ATTRIBUTE_BOOL,
     ATTRIBUTE_TEXT,
     ATTRIBUTE_LIST,   /* of numbers */
-    ATTRIBUTE_TENSOR, /* one that has passed td_tensor_check; its data may start at any byte */
-    ATTRIBUTE_RESULT, /* the tensor that an earlier step of the same pipeline gives */
     ATTRIBUTE_OTHER,  /* nothing that an operator takes */
 } attribute_kind;
 
@@ -28,9 +26,7 @@ typedef struct {
             size_t count;
             const double *items; /* not owned */
         } list;
-        td_tensor tensor;
-        size_t step;
-        const char *description; /* of a ATTRIBUTE_OTHER, such as "a map" */
+        const char *description; /* of an ATTRIBUTE_OTHER, such as "a map" */
     };
 } attribute;
 

@@ -38,6 +38,4 @@
     each(TD_UINT16, float32, __VA_ARGS__) each(TD_FLOAT16, float32, __VA_ARGS__)   \
     each(TD_FLOAT32, float32, __VA_ARGS__) each(TD_INT32, float32, __VA_ARGS__)    \
     each(TD_FLOAT64, float32, __VA_ARGS__) each(TD_INT64, float32, __VA_ARGS__)
-
-#define ALL_DTYPES(each, ...) FLOATS_AND_UINT8(each, __VA_ARGS__) each(TD_INT64, int64, __VA_ARGS__)
 /* clang-format on */

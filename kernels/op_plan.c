@@ -91,13 +91,3 @@ void plan_tiles(op_plan *plan, tiling tiles) {
         tiles.grain = larger(tiles.grain, grain_for_setup(&tiles, max_elements));
     plan->tiles = tiles;
 }
-
-static void copy_tile(const void *state, const struct tile *tile) {
-    (void)state;
-    memcpy(tile->output, tile->sources[0], tile->bytes);
-}
-
-void plan_copy(op_plan *plan, const td_tensor *source) {
-    double element_ns = 0.05 * (double)td_dtype_size(source->dtype);
-    plan_tiles(plan, (tiling){copy_tile, element_ns, .sources = {source}, .rows = 1, .columns = 1});
-}

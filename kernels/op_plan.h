@@ -164,6 +164,3 @@ void plan_phase(op_plan *plan, phase_function *run, int64_t items, double item_n
 
 /* Comes after the shape. */
 void plan_tiles(op_plan *plan, tiling tiles);
-
-/* Tiles that copy a tensor with as many bytes as the result. */
-void plan_copy(op_plan *plan, const td_tensor *source);

@@ -7,15 +7,12 @@ static bool mismatch(const char *expected, const attribute *given, td_error *err
                    attribute_phrase(given).string);
 }
 
+/* Tensors are a node's inputs, so an attribute in the place of one is always wrong. */
 static bool read_tensor(const arg_spec *spec, const attribute *given, void *field,
                         td_error *error) {
-    if (given->kind != ATTRIBUTE_TENSOR)
-        return mismatch("a tensor", given, error);
-    if (given->tensor.rank < spec->least_rank)
-        return td_fail(error, TD_INVALID_ARGUMENT, "expected %d axes or more, got the shape %s",
-                       spec->least_rank, td_shape_phrase(&given->tensor).string);
-    *(td_tensor *)field = given->tensor;
-    return true;
+    (void)spec;
+    (void)field;
+    return mismatch("a tensor", given, error);
 }
 
 static bool read_integer(const arg_spec *spec, const attribute *given, void *field,

@@ -75,8 +75,8 @@ typedef struct {
 #define TENSOR_ARG(state, field, ...) ARG(state, field, ARG_TENSOR, __VA_ARGS__, REQUIRED)
 #define PLANES_ARG(state, field, summary) TENSOR_ARG(state, field, summary, .least_rank = 2)
 
-/* No operator has more arguments than this, nor more tensors among them. */
-enum { MAX_ARGS = 24, MAX_TENSOR_ARGS = 8 };
+/* No operator has more arguments than this. */
+enum { MAX_ARGS = 24 };
 
 typedef struct {
     const char *summary;

@@ -2,21 +2,24 @@
 
 struct conv_op {
     struct convolution conv;
-    td_tensor x, weight, bias;
+    td_tensor x, weight;
     window_args shape;
     int64_t groups;
     int algorithm;
+    struct epilogue_args epilogue;
 };
 
 static const arg_spec conv_args[] = {
     TENSOR_ARG(struct conv_op, x, "the images, [..., C, H, W]", .least_rank = 3),
     TENSOR_ARG(struct conv_op, weight, "the filters, [O, C/groups, KH, KW]"),
-    ARG(struct conv_op, bias, ARG_TENSOR, "what to add to each output channel, [O]", OPTIONAL),
+    ARG_IN(struct conv_op, epilogue, bias, ARG_TENSOR, "what to add to each output channel, [O]",
+           OPTIONAL),
     STRIDE_ARG(struct conv_op),
     PADS_ARG(struct conv_op),
     DILATION_ARG(struct conv_op),
     GROUPS_ARG(struct conv_op),
     ALGORITHM_ARG(struct conv_op),
+    EPILOGUE_ARGS(struct conv_op),
 };
 
 static bool plan_conv(void *state, op_plan *plan, td_error *error) {
@@ -31,14 +34,16 @@ static bool plan_conv(void *state, op_plan *plan, td_error *error) {
                        " channels of x",
                        td_shape_phrase(&op->weight).string, op->groups, channel_count(&op->x));
     td_tensor channels = {.rank = 1, .shape = {op->weight.shape[0]}};
-    if (op->bias.dtype && !require_shape("bias", &op->bias, &channels, error))
+    if (op->epilogue.bias.dtype && !require_shape("bias", &op->epilogue.bias, &channels, error))
         return false;
     integers axes = {3, {channels.shape[0], shape.window.down.count, shape.window.across.count}};
-    if (!plan_shape(plan, &op->x, op->x.rank - 3, axes, error))
+    if (!plan_shape(plan, &op->x, op->x.rank - 3, axes, error) ||
+        !plan_epilogue(&op->epilogue, plan, INPUT_BIAS, op->x.rank - 3, error))
         return false;
 
     shape.images = td_axes_count(&op->x, 0, op->x.rank - 3);
-    op->conv = (struct convolution){.pass = PASS_FORWARD, .shape = shape, .weight = &op->weight};
+    op->conv = (struct convolution){
+        .pass = PASS_FORWARD, .shape = shape, .weight = &op->weight, .epilogue = &op->epilogue};
     plan_convolution(&op->conv, (conv_algorithm)op->algorithm, plan);
     return true;
 }

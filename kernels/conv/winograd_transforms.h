@@ -12,11 +12,11 @@ enum { POINTS = 6, FEW_POINTS = 4, SHORT_TAPS = 3, LONG_TAPS = 5, SHORT_TILE = 2
 
 static const element POINT_A = 0.625F, POINT_B = 1.5F;
 
-ALWAYS_INLINE vec add_scaled(vec sum, element factor, vec term) {
-    return vec_fma(vec_splat(factor), term, sum);
+ALWAYS_INLINE vec add_scaled(vec sum, element factor, vec addend) {
+    return vec_fma(vec_splat(factor), addend, sum);
 }
 
-/* Cells of the input, as the factors of as many products. */
+/* The input transform, in place. */
 ALWAYS_INLINE void transform_input(vec v[POINTS], int points) {
     const element a = POINT_A, b = POINT_B, aa = a * a, bb = b * b;
     if (points == FEW_POINTS) {
@@ -48,7 +48,7 @@ ALWAYS_INLINE vec every_other_coefficient(const vec v[POINTS], int first, int co
     return sum;
 }
 
-/* The taps of a filter or the cells of a tile, as their polynomial's values at the points. */
+/* The taps of a filter or the pixels of a tile, as their polynomial's values at the points. */
 ALWAYS_INLINE void evaluate(vec v[POINTS], int count, int points) {
     const element a = POINT_A, b = POINT_B;
     vec even_a = every_other_coefficient(v, 0, count, a * a),
@@ -99,14 +99,14 @@ ALWAYS_INLINE void normalise(vec v[POINTS], int points) {
     v[4] *= 1 / (2 * bb * (bb - aa));
 }
 
-ALWAYS_INLINE void load_points(vec v[POINTS], const element *from, int64_t step, int count) {
+ALWAYS_INLINE void load_points(vec v[POINTS], const element *from, int64_t stride, int count) {
     UNROLL
     for (int i = 0; i < count; i++)
-        v[i] = vec_load(from + i * step);
+        v[i] = vec_load(from + i * stride);
 }
 
-ALWAYS_INLINE void store_points(element *to, int64_t step, const vec v[POINTS], int count) {
+ALWAYS_INLINE void store_points(element *to, int64_t stride, const vec v[POINTS], int count) {
     UNROLL
     for (int i = 0; i < count; i++)
-        vec_store(to + i * step, v[i]);
+        vec_store(to + i * stride, v[i]);
 }

@@ -76,14 +76,3 @@ static inline double min_item_ns(const op_plan *plan) {
  * up to three phases, and sets the workspace's size and the groups for streaming. */
 void plan_split_k(struct split_k *split_k, op_plan *plan, const partition_spec *grid,
                   split_k_spec spec) PER_VARIANT(plan_split_k);
-
-#ifdef ELEMENT_IS_FLOAT
-/* The last step of every sum. */
-ALWAYS_INLINE vec vec_finish(vec sum, bool rectify) {
-    return rectify ? vec_relu(vec_plain_nan(sum)) : vec_plain_nan(sum);
-}
-
-ALWAYS_INLINE element element_finish(element sum, bool rectify) {
-    return vec_finish(vec_splat(sum), rectify)[0];
-}
-#endif

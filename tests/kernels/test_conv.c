@@ -52,6 +52,8 @@ TEST(matches_the_reference_on_depthwise_layers) {
     expect_layer(square(1, 2, 1, 1, 300, 3, 1, 1), TD_FLOAT32);
     expect_layer(square(2, 1, 1, 1, 301, 5, 2, 2), TD_FLOAT64);
     expect_layer(square(2, 300, 1, 1, 7, 7, 1, 3), TD_FLOAT32);
+    expect_layer(square(1, 2, 1, 2, 20, 33, 1, 16), TD_FLOAT32);
+    expect_layer((layer_case){1, 2, 1, 1, {2, 700}, {{1, 600}, {1, 1}, {1, 1}}}, TD_FLOAT32);
 }
 
 TEST(matches_the_reference_on_layers_for_winograd) {
@@ -101,30 +103,56 @@ TEST(takes_windows_far_larger_than_the_image) {
     }
 }
 
-/* A call with relu behind it, which the pipeline has the call apply. */
-static void expect_rectified(call made) {
-    td_tensor plain = compute(made), joined;
-    td_tensor wanted = compute(CALL("relu", tensor_arg("x", plain)));
-    call steps[] = {made, CALL("relu", result_arg("x", 0))};
-    td_error error;
-    assert_true(run_calls(steps, 2, isa_best(), RUN_WHOLE, &joined, &error));
-    assert_memory_equal(joined.data, wanted.data, td_tensor_bytes(&wanted));
+static void expect_same_bits(td_tensor got, td_tensor wanted) {
+    assert_memory_equal(got.data, wanted.data, td_tensor_bytes(&wanted));
 }
 
-TEST(rectifies_with_the_same_bits_as_relu) {
+TEST(applies_its_epilogue_with_the_bits_of_separate_operators) {
     const layer_case cases[] = {
         square(2, 1, 40, 7, 9, 3, 2, 1),  square(2, 1, 20, 20, 13, 3, 1, 1),
         square(2, 5, 1, 1, 11, 3, 2, 1),  square(1, 1, 4000, 2, 5, 5, 1, 0),
-        square(40, 1, 2, 3, 30, 2, 1, 0),
+        square(40, 2, 2, 3, 30, 2, 1, 0), square(1, 1, 2, 9, 300, 1, 1, 1),
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, random_tensor);
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        layer_tensors in = make_tensors(&cases[i / 2], TD_FLOAT32, random_tensor);
         set_cell(in.x, 3, NAN);
-        expect_rectified(forward(&cases[i], in));
-        expect_rectified(input_gradient(&cases[i], in));
-        expect_rectified(weight_gradient(&cases[i], in));
+        td_tensor scale = random_tensor(TD_FLOAT32, SHAPE(in.y.shape[1], 1, 1));
+        td_tensor bias = random_tensor(TD_FLOAT32, shape_of(scale));
+        call fused = forward(&cases[i / 2], in);
+        td_tensor y = compute(fused);
+        if (i % 2) {
+            y = compute(CALL("mul", tensor_arg("a", y), tensor_arg("b", scale)));
+            fused = with_arg(fused, tensor_arg("scale", scale));
+        }
+        y = compute(CALL("add", tensor_arg("a", y), tensor_arg("b", bias)));
+        y = compute(CALL("add", tensor_arg("a", y), tensor_arg("b", in.y)));
+        y = compute(CALL(i % 2 ? "silu" : "relu", tensor_arg("x", y)));
+        bias.rank = 1;
+        fused = with_arg(with_arg(fused, tensor_arg("bias", bias)), tensor_arg("residual", in.y));
+        fused = with_arg(fused, text_arg("activation", i % 2 ? "silu" : "relu"));
+        expect_same_bits(compute(fused), y);
+        expect_result(fused, y, LOOSE);
         free_tensors();
     }
+}
+
+/* Small whole numbers have exact sums, which Winograd's transforms would round. */
+TEST(is_exact_with_the_direct_algorithm) {
+    layer_case given = square(2, 1, 16, 16, 16, 3, 1, 1);
+    layer_tensors in = make_tensors(&given, TD_FLOAT32, random_tensor);
+    const td_tensor tensors[] = {in.x, in.weight, in.y};
+    for (size_t t = 0; t < COUNT_OF(tensors); t++) {
+        for (int64_t i = 0; i < td_tensor_count(&tensors[t]); i++)
+            set_cell(tensors[t], i, (double)random_between(-50, 50));
+    }
+    layer_tensors wanted = naive_layer(&given, in);
+    argument direct = text_arg("algorithm", "direct");
+    expect_result(with_arg(forward(&given, in), direct), wanted.y, EXACT);
+    expect_result(with_arg(input_gradient(&given, in), direct), wanted.x, EXACT);
+    expect_result(with_arg(weight_gradient(&given, in), direct), wanted.weight, EXACT);
+    expect_refusal(with_arg(forward(&given, in), text_arg("algorithm", "fft")), TD_INVALID_ARGUMENT,
+                   "direct");
+    free_tensors();
 }
 
 /* Too large for the reference, so the forward pass and each gradient check one another. */
@@ -190,6 +218,7 @@ TEST(bounds_the_work_of_extreme_shapes) {
         square(1, 1, 1, 1, 4096, 300, 1, 0),         square(1, 1, 2, 2, 4096, 2048, 2048, 0),
         square(4, 1, million, 16, 16, 3, 1, 1),      square(4, 1, 16, million, 16, 3, 1, 1),
         square(1, 1, 2, 2, million / 2, 1, 4096, 0), square(million, 1, 0, 1, 1024, 1, 1, 0),
+        square(2, 2, 1, 8, 4096, 128, 1, 0),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, shape_only);
@@ -208,7 +237,8 @@ int main(void) {
         cmocka_unit_test(matches_the_reference_on_layers_for_winograd),
         cmocka_unit_test(matches_the_reference_across_blocks),
         cmocka_unit_test(takes_windows_far_larger_than_the_image),
-        cmocka_unit_test(rectifies_with_the_same_bits_as_relu),
+        cmocka_unit_test(applies_its_epilogue_with_the_bits_of_separate_operators),
+        cmocka_unit_test(is_exact_with_the_direct_algorithm),
         cmocka_unit_test(streams_results_that_are_larger_than_a_span),
         cmocka_unit_test(sums_millions_of_images),
         cmocka_unit_test(refuses_shapes_that_do_not_fit),

@@ -1,25 +1,25 @@
 /* The input's gradient, for any shape: the transposed filters times `grad` gives the patches'
- * gradient, a chunk of positions at a time, which is added to the cells that the patches came from.
- * So neither a stride nor padding costs multiplications by zero.
+ * gradient, a chunk of positions at a time, which is added to the pixels that the patches came
+ * from. So neither a stride nor padding costs multiplications by zero.
  *
  * The taps are taken all at once, unless there are too many or they lie far apart. Then they are
- * taken one by one. A term of the sum is an output channel, in one such turn. */
+ * taken one by one. A step of K is an output channel, in one such pass. */
 #include "kernels/conv/nchw/algorithms.h"
 #include "kernels/conv/nchw/patch_gemm.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
 enum {
-    GOOD_ROWS = BLOCK_ROWS / 2, /* of the patches' gradient */
+    GOOD_ROWS = MC / 2, /* of the patches' gradient */
     MAX_TAPS = 256,
     MAX_PASSES = 1024, /* are added one after the other, before their total goes to the output */
     MAX_HALO = 32,     /* positions that two boxes both compute, along an axis */
-    MAX_COLUMNS = 4 * BLOCK_COLUMNS,
+    MAX_COLUMNS = 4 * NC,
     SLACK = 2 * LANES, /* after a row of totals, since whole vectors are added to it */
     TOTALS_START = SCRATCH_BYTES / ELEMENT_BYTES / 2,
     MAX_TOTALS = TOTALS_START,
 };
-_Static_assert(PATCH_SCRATCH + MAX_TAPS * (BLOCK_COLUMNS + LINE_ELEMENTS) + LANES <= TOTALS_START,
+_Static_assert(PATCH_SCRATCH + MAX_TAPS * (NC + LINE_ELEMENTS) + LANES <= TOTALS_START,
                "a chunk fits");
 _Static_assert((MAX_COLUMNS + SLACK) * GOOD_ROWS <= MAX_TOTALS, "a row of each channel fits");
 
@@ -49,16 +49,16 @@ bool prefers_gathering(const window *fitted) {
            window_pixel_count(fitted) <= 4 * window_position_count(fitted);
 }
 
-/* The chunks lie alike whatever the box is, so each cell's terms come in one order. */
+/* The chunks lie alike whatever the box is, so each pixel's products come in one order. */
 static pair chunk_size(const window *fitted) {
-    int64_t columns = even_block_size(fitted->across.count, BLOCK_COLUMNS);
-    return (pair){even_block_size(fitted->down.count, BLOCK_COLUMNS / columns), columns};
+    int64_t columns = even_block_size(fitted->across.count, NC);
+    return (pair){even_block_size(fitted->down.count, NC / columns), columns};
 }
 
-/* An axis with only `cells`, numbered from 0, and only `count` taps from `first` on. */
-static window_axis narrowed(window_axis axis, range region, int64_t first, int64_t count) {
-    axis.before += region.first - first * axis.dilation;
-    axis.size = length_of(region);
+/* An axis with only `indices`, numbered from 0, and only `count` taps from `first` on. */
+static window_axis narrowed(window_axis axis, range indices, int64_t first, int64_t count) {
+    axis.before += indices.first - first * axis.dilation;
+    axis.size = length_of(indices);
     axis.kernel = count;
     return axis;
 }
@@ -67,14 +67,14 @@ static range positions_that_reach(const window_axis *axis) {
     return (range){window_positions(axis, axis->kernel - 1).first, window_positions(axis, 0).last};
 }
 
-ALWAYS_INLINE void add_vector(element *to, vec terms, int64_t stride) {
+ALWAYS_INLINE void add_vector(element *to, vec addend, int64_t stride) {
     vec zeros = {0};
-    vec_store(to, vec_load(to) + (stride == 1 ? terms : vec_zip_low(terms, zeros)));
+    vec_store(to, vec_load(to) + (stride == 1 ? addend : vec_zip_low(addend, zeros)));
     if (stride == 2)
-        vec_store(to + LANES, vec_load(to + LANES) + vec_zip_high(terms, zeros));
+        vec_store(to + LANES, vec_load(to + LANES) + vec_zip_high(addend, zeros));
 }
 
-/* The zeros that come with the last vector, or between cells, change no total. */
+/* The zeros that come with the last vector, or between pixels, change no total. */
 ALWAYS_INLINE void add_rows(element *to, int64_t to_stride, const element *from,
                             int64_t from_stride, pair size, int64_t stride) {
     int64_t last = stride > 2 ? 0 : (size.width - 1) / LANES * LANES;
@@ -133,7 +133,7 @@ static void add_chunk(const totals *sums, const window *pass, patch_product *pla
     int64_t count = length_of(rows) * length_of(columns);
     plan->source.window = (window){points_of(&pass->down, rows), points_of(&pass->across, columns)};
     plan->output = scratch + PATCH_SCRATCH;
-    plan->strides = (extents){{count, 0, odd_pitch(plan->images * count), length_of(columns), 1}};
+    plan->strides = (extents){{count, 0, odd_stride(plan->images * count), length_of(columns), 1}};
     patch_gemm(plan, scratch);
     window chunk = {axis_part(pass->down, rows), axis_part(pass->across, columns)};
     for (int64_t row = 0; row < pass->down.kernel; row++) {
@@ -157,7 +157,7 @@ static void add_pass(const totals *sums, const window *pass, patch_product *plan
 }
 
 static void add_group(const struct convolution *conv, const struct work_item *item,
-                      const totals *sums, int64_t group, range terms) {
+                      const totals *sums, int64_t group, range k) {
     const conv_shape *shape = &conv->shape;
     const window *fitted = &shape->window;
     const box *region = &item->box;
@@ -173,19 +173,19 @@ static void add_group(const struct convolution *conv, const struct work_item *it
     };
     const element *filters =
         item->packed + (group * shape->in_channels + region->channels.first) * taps * outputs;
-    for (int64_t term = terms.first; term < terms.last;) {
-        int64_t tap = term / outputs, width = fitted->across.kernel;
+    for (int64_t step = k.first; step < k.last;) {
+        int64_t tap = step / outputs, width = fitted->across.kernel;
         window pass = {narrowed(fitted->down, region->rows, tap / width, once.height),
                        narrowed(fitted->across, region->columns, tap % width, once.width)};
         /* A box that is lower than the stride is missed by whole rows of taps. */
         if (length_of(positions_that_reach(&pass.down)) <= 0) {
-            term = (tap / width + 1) * width * outputs;
+            step = (tap / width + 1) * width * outputs;
             continue;
         }
-        plan.k = (range){term % outputs, smaller(outputs, terms.last - tap * outputs)};
+        plan.k = (range){step % outputs, smaller(outputs, k.last - tap * outputs)};
         plan.filters = filters + tap * outputs;
         add_pass(sums, &pass, &plan, item->scratch);
-        term += length_of(plan.k);
+        step += length_of(plan.k);
     }
 }
 
@@ -199,12 +199,11 @@ static void finish_row(element *to, const element *from, int64_t count, bool add
     vec_store_first(to + i, vec_plain_nan(sum), count - i);
 }
 
-static void write_totals(const totals *sums, const struct work_item *item, int64_t group,
-                         range terms) {
+static void write_totals(const totals *sums, const struct work_item *item, int64_t group, range k) {
     const box *region = &item->box;
     const element *from = sums->data;
     element *output = item->output + (group - region->groups.first) * item->strides.groups;
-    bool adds = terms.first > item->k.first;
+    bool adds = k.first > item->k.first;
 
     for (int64_t image = 0; image < length_of(region->images); image++) {
         for (int64_t channel = 0; channel < length_of(region->channels); channel++) {
@@ -224,13 +223,13 @@ static void run_direct_input(const void *state, const struct work_item *item) {
     sums.image_stride = length_of(region->channels) * sums.channel_stride;
     size_t bytes = (size_t)(length_of(region->images) * sums.image_stride) * ELEMENT_BYTES;
     for (int64_t group = region->groups.first; group < region->groups.last; group++) {
-        range terms = {0, item->k.first};
+        range k = {0, item->k.first};
         do {
-            terms = next_block(terms, MAX_PASSES * conv->shape.out_channels, item->k);
+            k = next_block(k, MAX_PASSES * conv->shape.out_channels, item->k);
             memset(sums.data, 0, bytes);
-            add_group(conv, item, &sums, group, terms);
-            write_totals(&sums, item, group, terms);
-        } while (terms.last < item->k.last);
+            add_group(conv, item, &sums, group, k);
+            write_totals(&sums, item, group, k);
+        } while (k.last < item->k.last);
     }
 }
 
@@ -238,14 +237,14 @@ static int64_t positions_for(const window_axis *axis, int64_t region, int64_t ta
     return smaller(divide_up(region + (taps - 1) * axis->dilation, axis->stride), axis->count);
 }
 
-/* The turns among `all` that a box does not pass over. */
+/* The passes among `all` that a box does not skip. */
 static int64_t passes_met(const window *fitted, int64_t rows, int64_t all) {
     const window_axis *down = &fitted->down;
     int64_t tap_rows = capped_product(rows, positions_for(down, 1, down->kernel));
     return smaller(all, capped_product(tap_rows, fitted->across.kernel) + down->kernel);
 }
 
-static double direct_input_ns(const void *state, const extents *size, int64_t depth) {
+static double direct_input_ns(const void *state, const extents *size, int64_t k) {
     const conv_shape *shape = &((const struct convolution *)state)->shape;
     const window *fitted = &shape->window;
     pair once = taps_at_once(fitted), chunk = chunk_size(fitted);
@@ -253,8 +252,8 @@ static double direct_input_ns(const void *state, const extents *size, int64_t de
     int64_t columns = positions_for(&fitted->across, size->columns, once.width);
     extents each = {{size->images, 1, size->channels * once.height * once.width,
                      smaller(rows, chunk.height), smaller(columns, chunk.width)}};
-    int64_t outputs = clamp(depth, 1, larger(shape->out_channels, 1));
-    double chunks = (double)passes_met(fitted, size->rows, divide_up(depth, outputs)) *
+    int64_t outputs = clamp(k, 1, larger(shape->out_channels, 1));
+    double chunks = (double)passes_met(fitted, size->rows, divide_up(k, outputs)) *
                     (double)(rows * columns) / (double)(each.rows * each.columns);
     double adding =
         (double)each.channels *
@@ -270,13 +269,13 @@ void plan_direct_input(struct convolution *conv, op_plan *plan) {
     pair once = taps_at_once(fitted), size = {fitted->down.size, fitted->across.size};
     int64_t channels = clamp(GOOD_ROWS / (once.height * once.width), 1, shape->in_channels);
     int64_t rows = MAX_TOTALS / (channels * (smaller(size.width, MAX_COLUMNS) + SLACK));
-    int64_t images = smaller(BLOCK_COLUMNS / window_position_count(fitted), rows / size.height);
+    int64_t images = smaller(NC / window_position_count(fitted), rows / size.height);
     partition_spec grid = {
         .shape = {{shape->images, shape->groups, shape->in_channels, size.height, size.width}},
         .max = {{larger(images, 1), 0, channels, rows, MAX_COLUMNS}},
-        .align = {.columns = 4 * (int64_t)PANEL_COLUMNS},
+        .align = {.columns = 8 * (int64_t)LANES},
         .k = shape->out_channels * (window_tap_count(fitted) / (once.height * once.width)),
         .cost = direct_input_ns,
     };
-    plan_split_k(&conv->split_k, plan, &grid, (split_k_spec){.run = run_direct_input});
+    plan_nchw_items(conv, plan, &grid, run_direct_input);
 }

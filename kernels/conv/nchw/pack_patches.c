@@ -7,14 +7,14 @@
 /* Coordinates below this fit a lane, even when two are added. */
 enum { NEAR = 1 << 28 };
 
-/* Where each term lies, seen from a window's first tap. */
+/* Where each row of the im2col matrix reads, seen from a window's first tap. */
 typedef struct {
     int64_t count;
-    int64_t planes[BLOCK_DEPTH], rows[BLOCK_DEPTH], columns[BLOCK_DEPTH];
+    int64_t planes[KC], rows[KC], columns[KC];
     /* Only if `is_near`: the three as one offset, and the last two as lanes hold them. */
     bool is_near;
-    int64_t offsets[BLOCK_DEPTH], max_offset;
-    lane_integer lane_rows[BLOCK_DEPTH], lane_columns[BLOCK_DEPTH];
+    int64_t offsets[KC], max_offset;
+    lane_integer lane_rows[KC], lane_columns[KC];
 } offset_table;
 
 /* Positions in one row. Their place is that of the first one's first tap. */
@@ -29,7 +29,7 @@ static bool is_near(const window_axis *axis) {
            capped_product(axis->count + LANES, axis->stride) < NEAR;
 }
 
-/* Counts through the terms in three digits, of which the first has no limit. */
+/* Counts through K as a number of three digits: the channel, and the two axes of the kernel. */
 static void locate_rows(offset_table *table, const patch_source *source, int64_t first) {
     const window *fitted = &source->window;
     int64_t height = fitted->down.kernel, width = fitted->across.kernel;
@@ -48,13 +48,13 @@ static void locate_rows(offset_table *table, const patch_source *source, int64_t
     }
 }
 
-static void list_offsets(offset_table *table, const patch_source *source, range terms) {
+static void list_offsets(offset_table *table, const patch_source *source, range steps) {
     const window *fitted = &source->window;
-    table->count = length_of(terms);
+    table->count = length_of(steps);
 
     table->is_near = is_near(&fitted->down) && is_near(&fitted->across);
     table->max_offset = 0;
-    locate_rows(table, source, terms.first);
+    locate_rows(table, source, steps.first);
     for (int64_t k = 0; table->is_near && k < table->count; k++) {
         table->offsets[k] =
             table->planes[k] + table->rows[k] * fitted->across.size + table->columns[k];
@@ -161,10 +161,10 @@ static void pack_row(const patch_source *source, const offset_table *table, segm
 }
 
 /* Each segment writes whole vectors, and the next one overwrites what was too much. */
-void pack_patches(element *to, const patch_source *source, range terms, range positions) {
+void pack_patches(element *to, const patch_source *source, range steps, range positions) {
     const window *fitted = &source->window;
     offset_table table;
-    list_offsets(&table, source, terms);
+    list_offsets(&table, source, steps);
     int64_t total = length_of(positions), row_stride = patch_stride(total),
             width = fitted->across.count;
     int64_t image = positions.first / window_position_count(fitted);

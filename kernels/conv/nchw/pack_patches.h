@@ -1,4 +1,4 @@
-/* Packs a block of the im2col matrix, which is never whole in memory. Its rows are the terms:
+/* Packs a block of the im2col matrix, which is never whole in memory. Its rows are K:
  * channel, kernel row and kernel column. Its columns are the positions: image, row and column. */
 #pragma once
 
@@ -10,7 +10,7 @@ typedef struct {
     int64_t start;    /* of the first channel of the first image */
     int64_t image_stride;
     window window; /* its pads may be negative */
-    /* If not 0, the terms are in the order of a transposed weight: the taps from last to first, and
+    /* If not 0, K is in the order of a transposed weight: the taps from last to first, and
      * this many channels for each. */
     int64_t flipped_channels;
 } patch_source;
@@ -26,12 +26,12 @@ static inline patch_source patch_source_at(const element *data, const conv_shape
 
 /* The row stride that leaves room for pack_patches to write a vector past the last column. */
 static inline int64_t patch_stride(int64_t columns) {
-    return odd_pitch(columns + LANES);
+    return odd_stride(columns + LANES);
 }
 
-/* At most BLOCK_DEPTH terms, into rows that are patch_pitch apart. */
-void pack_patches(element *to, const patch_source *source, range terms, range positions)
+/* At most KC steps of K, into rows that are patch_stride apart. */
+void pack_patches(element *to, const patch_source *source, range steps, range positions)
     PER_VARIANT(pack_patches);
 
-/* A guess at the time for one term of `rows` rows of `columns` positions. */
+/* Estimates the time for one step of K, for `rows` rows of `columns` positions. */
 double patches_ns(int64_t stride, double rows, int64_t columns) PER_VARIANT(patches_ns);

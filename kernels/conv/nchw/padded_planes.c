@@ -5,7 +5,9 @@
 enum {
     /* With more filters than this to share them, packed patches are quicker. */
     MAX_OUTPUTS = 8,
-    MAX_REACH = 128,
+    /* A filter of more weights than this has so few channels that a GEMM would be thinner still. */
+    MAX_DEEP_WEIGHTS = 1024,
+    FEW_CHANNELS = 4,
     MAX_COLUMNS = 256,
     GOOD_BYTES = 64 << 10,
 };
@@ -21,17 +23,18 @@ static int64_t part_length(const window_axis *across, int64_t spread, int64_t po
 }
 
 static bool suits_stencil(const window_axis *axis, int64_t spread) {
-    return axis->stride <= 2 && spread <= 2 && window_reach(axis) <= MAX_REACH;
+    return axis->stride <= 2 && spread <= 2 && window_reach(axis) <= STENCIL_REACH;
 }
 
 pair stencil_limits(const conv_shape *shape, pair spread) {
     const window_axis *down = &shape->window.down, *across = &shape->window.across;
-    int64_t taps = window_tap_count(&shape->window), terms = shape->in_channels * taps;
-    /* Spread cells are mostly zeros, which cost as much as any others. */
+    int64_t taps = window_tap_count(&shape->window), weights = shape->in_channels * taps;
+    /* Spread pixels are mostly zeros, which cost as much as any others. */
     int64_t waste = smaller(spread.height, 2) * smaller(spread.width, 2);
     if (!suits_stencil(down, spread.height) || !suits_stencil(across, spread.width) ||
-        shape->out_channels * waste > MAX_OUTPUTS || terms > STENCIL_WEIGHTS || terms == 0 ||
-        (taps == 1 && terms > 1))
+        shape->out_channels * waste > MAX_OUTPUTS ||
+        weights > (shape->in_channels <= FEW_CHANNELS ? STENCIL_WEIGHTS : MAX_DEEP_WEIGHTS) ||
+        weights == 0 || (taps == 1 && weights > 1))
         return (pair){0, 0};
     int64_t columns = round_up(even_block_size(across->count, MAX_COLUMNS), LANES);
     int64_t row_bytes = part_length(across, spread.width, columns) * across->stride *
@@ -53,13 +56,11 @@ void prepare_padded_planes(padded_planes *padded, element *data, const window *f
     padded->position_stride = down->stride * row_stride;
     padded->kernel = (pair){down->kernel, across->kernel};
     padded->taps_follow_positions = down->stride == down->dilation;
-    padded->tap_count = 0;
-    for (int64_t row = 0; row < down->kernel; row++) {
-        for (int64_t column = 0; column < across->kernel; column++) {
-            int64_t x = column * across->dilation;
-            padded->taps[padded->tap_count++] =
-                (int32_t)(row * down->dilation * row_stride + (x & shift) * part + (x >> shift));
-        }
+    padded->tap_count = window_tap_count(fitted);
+    padded->tap_row_stride = down->dilation * row_stride;
+    for (int64_t column = 0; column < across->kernel; column++) {
+        int64_t x = column * across->dilation;
+        padded->tap_columns[column] = (int32_t)((x & shift) * part + (x >> shift));
     }
     padded->rows =
         indices_inside(down->before, spread.height, down->size, pixels_under(down, down->count));
@@ -79,7 +80,7 @@ void prepare_padded_planes(padded_planes *padded, element *data, const window *f
     memset(data, 0, (size_t)(planes * padded->plane_stride) * ELEMENT_BYTES);
 }
 
-/* Takes `count` cells, up to `stride` vectors. The zeros after the last fall on padding. */
+/* Takes `count` pixels, up to `stride` vectors. The zeros after the last fall on padding. */
 ALWAYS_INLINE void copy_pixels(element *to, int64_t to_odds, const element *from, int64_t count,
                                int stride, int spread) {
     vec first = vec_load_up_to(from, count), zeros = {0};

@@ -1,7 +1,7 @@
 #include "kernels/conv/nchw/select.h"
 #include "kernels/conv/nchw/algorithms.h"
 
-/* Where each cell stays in its place, a plane is as good as one long row. */
+/* Where each pixel stays in its place, a plane is as good as one long row. */
 static void flatten(window *fitted) {
     if (!is_identity(&fitted->down) || !is_identity(&fitted->across))
         return;
@@ -29,6 +29,7 @@ static bool try_stencil(struct convolution *conv, op_plan *plan) {
 void plan_convolution(struct convolution *conv, conv_algorithm algorithm, op_plan *plan) {
     if (td_tensor_count(&plan->results[0]) == 0)
         return;
+    plan->flops = conv_flops(&conv->shape);
     flatten(&conv->shape.window);
     if ((algorithm == ALGORITHM_AUTO && try_winograd(conv, plan)) || try_stencil(conv, plan))
         return;

@@ -1,15 +1,15 @@
 /* Depthwise convolution and any other with few filters in a group, forward and for the input's
- * gradient. There is no matrix to speak of, so each filter slides over staged planes. */
+ * gradient. There is no matrix to speak of, so each filter slides over padded planes. */
 #include "kernels/conv/nchw/algorithms.h"
 #include "kernels/conv/nchw/padded_planes.h"
 #include "kernels/simd/runs.h"
 
 enum {
-    MAX_SHARING = 3,   /* taps that share their loads */
-    MATRIX_DEPTH = 12, /* the least at which a product is quicker for the input's gradient */
+    MAX_SHARING = 3, /* taps that share their loads */
+    MIN_GEMM_K = 12, /* from here on, a GEMM is quicker for the input's gradient */
 };
 
-/* One filter, over all the staged planes. */
+/* One filter, over all the padded planes. */
 typedef struct {
     const padded_planes *padded;
     int64_t inputs;
@@ -26,7 +26,7 @@ static pair spread_of(const struct convolution *conv) {
 }
 
 /* Adds `count` taps that lie one below the other, as the positions do, and so share their loads. */
-ALWAYS_INLINE void add_taps(vec sums[STENCIL_ROWS], const element *region, int64_t step,
+ALWAYS_INLINE void add_taps(vec sums[STENCIL_ROWS], const element *pixels, int64_t stride,
                             const element *weights, int64_t weight_stride, int count) {
     vec factors[MAX_SHARING];
     UNROLL
@@ -34,7 +34,7 @@ ALWAYS_INLINE void add_taps(vec sums[STENCIL_ROWS], const element *region, int64
         factors[tap] = vec_splat(weights[tap * weight_stride]);
     UNROLL
     for (int row = 0; row < STENCIL_ROWS + count - 1; row++) {
-        vec pixel = vec_load(region + row * step);
+        vec pixel = vec_load(pixels + row * stride);
         UNROLL
         for (int tap = 0; tap < count; tap++) {
             if (row >= tap && row - tap < STENCIL_ROWS)
@@ -43,62 +43,70 @@ ALWAYS_INLINE void add_taps(vec sums[STENCIL_ROWS], const element *region, int64
     }
 }
 
+ALWAYS_INLINE void add_tap_rows(vec sums[STENCIL_ROWS], const stencil *filter, const element *from,
+                                const element *weights, int64_t row, int count) {
+    const padded_planes *padded = filter->padded;
+    int64_t width = padded->kernel.width, sign = filter->tap_stride;
+    from += row * padded->tap_row_stride;
+    weights += row * width * sign;
+    for (int64_t i = 0; i < width; i++)
+        add_taps(sums, from + padded->tap_columns[i], padded->position_stride, weights + i * sign,
+                 width * sign, count);
+}
+
 ALWAYS_INLINE void add_plane(vec sums[STENCIL_ROWS], const stencil *filter, const element *from,
                              const element *weights) {
-    const padded_planes *padded = filter->padded;
-    int64_t step = padded->position_stride, width = padded->kernel.width, sign = filter->tap_stride;
-    int64_t tap = 0, left = padded->taps_follow_positions ? padded->kernel.height : 0;
-    for (; left >= MAX_SHARING; left -= MAX_SHARING, tap += MAX_SHARING * width) {
-        for (int64_t i = tap; i < tap + width; i++)
-            add_taps(sums, from + padded->taps[i], step, weights + i * sign, width * sign,
-                     MAX_SHARING);
+    int64_t row = 0, height = filter->padded->kernel.height;
+    if (filter->padded->taps_follow_positions) {
+        for (; row + MAX_SHARING <= height; row += MAX_SHARING)
+            add_tap_rows(sums, filter, from, weights, row, MAX_SHARING);
+        if (row + 2 == height) {
+            add_tap_rows(sums, filter, from, weights, row, 2);
+            return;
+        }
     }
-    if (left == 2) {
-        for (int64_t i = tap; i < tap + width; i++)
-            add_taps(sums, from + padded->taps[i], step, weights + i * sign, width * sign, 2);
-        return;
-    }
-    for (; tap < padded->tap_count; tap++)
-        add_taps(sums, from + padded->taps[tap], step, weights + tap * sign, 0, 1);
+    for (; row < height; row++)
+        add_tap_rows(sums, filter, from, weights, row, 1);
 }
 
 /* Computes a vector in each of STENCIL_ROWS rows, and stores `size` of that. Inlined, it has gcc
  * prepare addresses for all its paths anew for each filter. */
 static __attribute__((noinline)) void sum_column(const stencil *filter, const element *from,
-                                                 element *to, int64_t step, pair size) {
+                                                 element *to, int64_t stride, pair size) {
     vec sums[STENCIL_ROWS];
     UNROLL
     for (int row = 0; row < STENCIL_ROWS; row++)
-        sums[row] = vec_splat(filter->bias);
+        sums[row] = vec_splat(0);
     for (int64_t input = 0; input < filter->inputs; input++)
         add_plane(sums, filter, from + input * filter->padded->plane_stride,
                   filter->weights + input * filter->input_stride);
 
+    element bias = filter->bias;
     if (size.height >= STENCIL_ROWS && size.width >= LANES) {
         UNROLL
         for (int row = 0; row < STENCIL_ROWS; row++) {
-            __builtin_prefetch(to + (row + STENCIL_ROWS) * step, 1);
-            vec_store(to + row * step, vec_plain_nan(sums[row]));
+            __builtin_prefetch(to + (row + STENCIL_ROWS) * stride, 1);
+            vec_store(to + row * stride, vec_plain_nan(sums[row] + bias));
         }
         return;
     }
     vec finished[STENCIL_ROWS];
     UNROLL
     for (int row = 0; row < STENCIL_ROWS; row++)
-        finished[row] = vec_plain_nan(sums[row]);
+        finished[row] = vec_plain_nan(sums[row] + bias);
     for (int64_t row = 0; row < smaller(size.height, STENCIL_ROWS); row++)
-        copy_run(to + row * step, (element *)&finished[row], smaller(size.width, LANES));
+        copy_run(to + row * stride, (element *)&finished[row], smaller(size.width, LANES));
 }
 
 /* The last vector of a row overlaps the one before it. */
-static void slide(const stencil *filter, element *output, int64_t step, pair size,
+static void slide(const stencil *filter, element *output, int64_t stride, pair size,
                   lookahead *next) {
     for (int64_t first = 0; first < size.height; first += STENCIL_ROWS) {
         const element *from = filter->padded->data + first * filter->padded->position_stride;
         for (int64_t column = 0; column < size.width; column += LANES) {
             int64_t x = larger(smaller(column, size.width - LANES), 0);
             look_ahead(next);
-            sum_column(filter, from + x, output + first * step + x, step,
+            sum_column(filter, from + x, output + first * stride + x, stride,
                        (pair){size.height - first, size.width});
         }
     }
@@ -126,7 +134,7 @@ static void run_filters(const struct convolution *conv, const struct work_item *
     }
 }
 
-/* The next group's planes, still without their place. Empty unless whole rows are staged. */
+/* The next group's planes, still without their place. Empty unless whole rows are padded. */
 static lookahead plan_lookahead(const padded_planes *padded, const box *region, int64_t inputs,
                                 int64_t plane) {
     if (length_of(padded->columns) < padded->width)
@@ -144,8 +152,7 @@ static void run_stencil(const void *state, const struct work_item *item) {
     const struct convolution *conv = state;
     const box *region = &item->box;
     conv_shape shape = as_forward(conv);
-    window fitted = {axis_part(shape.window.down, region->rows),
-                     axis_part(shape.window.across, region->columns)};
+    window fitted = window_part(&shape.window, region->rows, region->columns);
     padded_planes padded;
     prepare_padded_planes(&padded, item->scratch, &fitted, spread_of(conv), shape.in_channels);
     const element *source = item->inputs[INPUT_IMAGES];
@@ -166,8 +173,8 @@ static void run_stencil(const void *state, const struct work_item *item) {
     }
 }
 
-static double box_ns(const void *state, const extents *size, int64_t depth) {
-    (void)depth;
+static double box_ns(const void *state, const extents *size, int64_t k) {
+    (void)k;
     conv_shape shape = as_forward(state);
     pair positions = {size->rows, size->columns};
     return stencil_ns(&shape.window, positions, shape.in_channels, 0) +
@@ -177,18 +184,18 @@ static double box_ns(const void *state, const extents *size, int64_t depth) {
 
 bool plan_stencil(struct convolution *conv, op_plan *plan) {
     conv_shape shape = as_forward(conv);
-    pair most = stencil_limits(&shape, spread_of(conv)), size = window_counts(&shape.window);
+    pair max = stencil_limits(&shape, spread_of(conv)), size = window_counts(&shape.window);
     /* The input's gradient has a row of its matrix for each tap, so few channels are enough. */
-    bool has_matrix = conv->pass == PASS_INPUT_GRADIENT && shape.in_channels >= MATRIX_DEPTH;
-    if (most.height == 0 || has_matrix)
+    bool has_matrix = conv->pass == PASS_INPUT_GRADIENT && shape.in_channels >= MIN_GEMM_K;
+    if (max.height == 0 || has_matrix)
         return false;
     partition_spec grid = {
         .shape = {{shape.images, shape.groups, shape.out_channels, size.height, size.width}},
-        .max = {.rows = most.height, .columns = most.width},
+        .max = {.rows = max.height, .columns = max.width},
         .align = {.rows = STENCIL_ROWS, .columns = LANES},
         .k = 1, /* a stencil's sums are too short to split */
         .cost = box_ns,
     };
-    plan_split_k(&conv->split_k, plan, &grid, (split_k_spec){.run = run_stencil});
+    plan_nchw_items(conv, plan, &grid, run_stencil);
     return true;
 }

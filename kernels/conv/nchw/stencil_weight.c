@@ -1,18 +1,20 @@
-/* The weight's gradient, where a group has few filters: each tap of staged planes times `grad`.
- * A term of the sum is a band, which is as many positions of one image as are staged at a time. */
+/* The weight's gradient, where a group has few filters: each tap of padded planes times `grad`.
+ * A step of K is a band, which is as many positions of one image as are padded at a time. */
 #include "kernels/conv/nchw/algorithms.h"
 #include "kernels/conv/nchw/padded_planes.h"
 #include "kernels/simd/shuffle.h"
 
 enum { TAPS_AT_ONCE = 9, MAX_BANDS = 1024 /* are added one after the other */ };
 
+_Static_assert(PADDED_BYTES + STENCIL_WEIGHTS * VECTOR_BYTES <= SCRATCH_BYTES, "the totals fit");
+
 typedef struct {
     pair size, counts;
 } banding;
 
 static banding bands_of(const conv_shape *shape) {
-    pair most = stencil_limits(shape, (pair){1, 1}), whole = window_counts(&shape->window);
-    pair size = {even_block_size(whole.height, most.height), smaller(whole.width, most.width)};
+    pair max = stencil_limits(shape, (pair){1, 1}), whole = window_counts(&shape->window);
+    pair size = {even_block_size(whole.height, max.height), smaller(whole.width, max.width)};
     return (banding){size,
                      {divide_up(whole.height, size.height), divide_up(whole.width, size.width)}};
 }
@@ -22,10 +24,15 @@ static void add_taps(vec *totals, const padded_planes *padded, const element *pi
                      const matrix *grad) {
     int64_t count = smaller(padded->tap_count - first, TAPS_AT_ONCE), taps[TAPS_AT_ONCE];
     int64_t rest = grad->columns % LANES, whole = grad->columns - rest;
+    int64_t tap_row = first / padded->kernel.width, tap_column = first % padded->kernel.width;
     vec sums[TAPS_AT_ONCE];
     UNROLL
     for (int i = 0; i < TAPS_AT_ONCE; i++) {
-        taps[i] = padded->taps[first + smaller(i, count - 1)];
+        taps[i] = tap_row * padded->tap_row_stride + padded->tap_columns[tap_column];
+        if (i + 1 < count && ++tap_column == padded->kernel.width) {
+            tap_column = 0;
+            tap_row++;
+        }
         sums[i] = vec_splat(0);
     }
     for (int64_t row = 0; row < grad->rows; row++, pixels += padded->position_stride) {
@@ -38,7 +45,7 @@ static void add_taps(vec *totals, const padded_planes *padded, const element *pi
         }
         if (rest == 0)
             continue;
-        /* A cell past the last position may be infinite, which a factor of 0 would not cancel. */
+        /* A pixel past the last position may be infinite, which a factor of 0 would not cancel. */
         vec factor = vec_load_first(factors + whole, rest);
         UNROLL
         for (int i = 0; i < TAPS_AT_ONCE; i++) {
@@ -75,24 +82,23 @@ static void add_band(const struct convolution *conv, const struct work_item *ite
     }
 }
 
-/* The same band of all the images comes first, since those share a stage. */
+/* The same band of all the images comes first, since those share their padding. */
 static void sum_group(const struct convolution *conv, const struct work_item *item, int64_t group,
                       vec *totals) {
     const conv_shape *shape = &conv->shape;
     banding bands = bands_of(shape);
     pair whole = window_counts(&shape->window);
     matrix plane = {item->inputs[INPUT_GRAD], whole.height, whole.width, whole.width, 1};
-    for (int64_t term = item->k.first; term < item->k.last;) {
-        int64_t band = term / shape->images;
+    for (int64_t step = item->k.first; step < item->k.last;) {
+        int64_t band = step / shape->images;
         range rows = block_of(band / bands.counts.width, bands.size.height, whole.height);
         range columns = block_of(band % bands.counts.width, bands.size.width, whole.width);
-        window fitted = {axis_part(shape->window.down, rows),
-                         axis_part(shape->window.across, columns)};
+        window fitted = window_part(&shape->window, rows, columns);
         padded_planes padded;
         prepare_padded_planes(&padded, item->scratch, &fitted, (pair){1, 1},
                               length_of(item->box.rows));
-        for (; term < smaller((band + 1) * shape->images, item->k.last); term++)
-            add_band(conv, item, &padded, (term - band * shape->images) * shape->groups + group,
+        for (; step < smaller((band + 1) * shape->images, item->k.last); step++)
+            add_band(conv, item, &padded, (step - band * shape->images) * shape->groups + group,
                      matrix_block(plane, rows, columns), totals);
     }
 }
@@ -113,12 +119,12 @@ static void run_stencil_weight(const void *state, const struct work_item *item) 
     }
 }
 
-static double box_ns(const void *state, const extents *size, int64_t depth) {
+static double box_ns(const void *state, const extents *size, int64_t k) {
     const double setup_ns = 150, total_ns = 2;
     const conv_shape *shape = &((const struct convolution *)state)->shape;
     double band_ns = stencil_ns(&shape->window, bands_of(shape).size, size->rows, size->channels);
     double totals = (double)(size->channels * size->rows * size->columns);
-    return (double)size->groups * ((double)depth * band_ns + totals * total_ns + setup_ns);
+    return (double)size->groups * ((double)k * band_ns + totals * total_ns + setup_ns);
 }
 
 bool plan_stencil_weight(struct convolution *conv, op_plan *plan) {
@@ -129,11 +135,12 @@ bool plan_stencil_weight(struct convolution *conv, op_plan *plan) {
     pair bands = bands_of(shape).counts;
     partition_spec grid = {
         .shape = {{1, shape->groups, shape->out_channels, shape->in_channels, taps}},
+        .max = {.channels = STENCIL_WEIGHTS / filter_size(shape)},
         .align = {.columns = taps},
         .k = shape->images * bands.height * bands.width,
         .max_k = MAX_BANDS,
         .cost = box_ns,
     };
-    plan_split_k(&conv->split_k, plan, &grid, (split_k_spec){.run = run_stencil_weight});
+    plan_nchw_items(conv, plan, &grid, run_stencil_weight);
     return true;
 }

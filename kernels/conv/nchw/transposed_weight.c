@@ -1,12 +1,12 @@
-/* The form of a weight for the input's gradient: in each group, a row for each input channel and
+/* A weight packed for the input's gradient: in each group, a row for each input channel and
  * tap, which holds the output channels. */
 #include "kernels/conv/nchw/algorithms.h"
 
 enum { SIDE = 64 }; /* of the square that is an item */
 
 static matrix transposed_group(const conv_shape *shape) {
-    int64_t terms = shape->in_channels * window_tap_count(&shape->window);
-    return (matrix){NULL, terms, shape->out_channels, 1, terms};
+    int64_t weights = shape->in_channels * window_tap_count(&shape->window);
+    return (matrix){NULL, weights, shape->out_channels, 1, weights};
 }
 
 static void pack_weight(const void *state, const struct work *work) {

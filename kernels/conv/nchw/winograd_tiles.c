@@ -2,11 +2,12 @@
 
 #include "kernels/simd/shuffle.h"
 
-/* Half of each cache line of a run's spectra waits in the first-level cache for the next vector of
+/* Half of each cache line of a run's transformed tiles waits in the L1 for the next vector of
  * channels, so runs are short. */
 enum { RUN_TILES = 8, RUN_COLUMNS = (RUN_TILES - 1) * LONG_TILE + POINTS };
 
-/* A run's cells, with channels in the lanes. A row has room for a square that starts at its end. */
+/* A run's pixels, with channels in the lanes. A row has room for a square that starts at its end.
+ */
 enum { BAND_STRIDE = RUN_COLUMNS + LANES };
 typedef vec band[POINTS][BAND_STRIDE];
 
@@ -14,7 +15,7 @@ typedef vec band[POINTS][BAND_STRIDE];
 typedef struct {
     int64_t tiles, columns;
     element *image;
-    int64_t row, column; /* of the first cell */
+    int64_t row, column; /* of the first pixel */
     range inside;        /* the run's columns that are in the plane */
 } tile_run;
 
@@ -33,14 +34,14 @@ static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, 
 }
 
 /* Lanes past the last channel repeat it. */
-ALWAYS_INLINE void load_square(vec *to, const element *from, int64_t step, int64_t channels,
-                               int64_t count) {
+ALWAYS_INLINE void load_square(vec *to, const element *from, int64_t channel_stride,
+                               int64_t channels, int64_t count) {
     vec square[LANES];
     UNROLL
     for (int i = 0; i < LANES; i++) {
         square[i] = vec_load_up_to(from, count);
-        __builtin_prefetch(from + LANES * step);
-        from += i + 1 < channels ? step : 0;
+        __builtin_prefetch(from + LANES * channel_stride);
+        from += i + 1 < channels ? channel_stride : 0;
     }
     vec_transpose(square);
     UNROLL
@@ -48,15 +49,16 @@ ALWAYS_INLINE void load_square(vec *to, const element *from, int64_t step, int64
         to[i] = square[i];
 }
 
-static void load_row(vec *to, const element *from, int64_t step, int64_t channels, int64_t count) {
+static void load_row(vec *to, const element *from, int64_t channel_stride, int64_t channels,
+                     int64_t count) {
     if (count < LANES || channels < LANES) {
         for (int64_t x = 0; x < count; x += LANES)
-            load_square(to + x, from + x, step, channels, smaller(count - x, LANES));
+            load_square(to + x, from + x, channel_stride, channels, smaller(count - x, LANES));
         return;
     }
     for (int64_t next = 0; next < count; next += LANES) {
         int64_t x = smaller(next, count - LANES);
-        load_square(to + x, from + x, step, LANES, LANES);
+        load_square(to + x, from + x, channel_stride, LANES, LANES);
     }
 }
 
@@ -77,10 +79,10 @@ static void load_band(band pixels, const tiled_planes *from, const tile_run *run
     }
 }
 
-ALWAYS_INLINE void to_points(element *to, int64_t to_stride, const vec *from, int64_t step,
+ALWAYS_INLINE void to_points(element *to, int64_t to_stride, const vec *from, int64_t from_stride,
                              int side, int points) {
     vec v[POINTS];
-    load_points(v, (const element *)from, step * LANES, side);
+    load_points(v, (const element *)from, from_stride * LANES, side);
     if (side == points)
         transform_input(v, points);
     else
@@ -92,7 +94,7 @@ ALWAYS_INLINE void to_points(element *to, int64_t to_stride, const vec *from, in
 ALWAYS_INLINE void transform_tiles(point_matrices to, const tiled_planes *from, range tiles,
                                    int side, int points) {
     band pixels;
-    int64_t step = from->grid.tile;
+    int64_t tile = from->grid.tile;
     for (int64_t first = tiles.first; first < tiles.last;) {
         tile_run run = run_at(from, first, tiles.last, side);
         for (int64_t channel = 0; channel < from->channels; channel += LANES) {
@@ -103,7 +105,7 @@ ALWAYS_INLINE void transform_tiles(point_matrices to, const tiled_planes *from, 
             for (int64_t i = 0; i < points; i++) {
                 element *row = to.data + i * points * to.point_stride + channel;
                 for (int64_t t = 0; t < run.tiles; t++)
-                    to_points(row + t * to.row_stride, to.point_stride, &pixels[i][t * step], 1,
+                    to_points(row + t * to.row_stride, to.point_stride, &pixels[i][t * tile], 1,
                               side, points);
             }
         }
@@ -133,13 +135,14 @@ ALWAYS_INLINE void transposed_square(vec square[LANES], const vec *from) {
     vec_transpose(square);
 }
 
-static void store_row(element *to, int64_t step, const vec *from, int64_t channels, int64_t count) {
+static void store_row(element *to, int64_t channel_stride, const vec *from, int64_t channels,
+                      int64_t count) {
     if (count < LANES || channels < LANES) {
         for (int64_t x = 0; x < count; x += LANES) {
             vec square[LANES];
             transposed_square(square, from + x);
             for (int64_t i = 0; i < smaller(channels, LANES); i++)
-                vec_store_first(to + i * step + x, square[i], smaller(count - x, LANES));
+                vec_store_first(to + i * channel_stride + x, square[i], smaller(count - x, LANES));
         }
         return;
     }
@@ -149,8 +152,8 @@ static void store_row(element *to, int64_t step, const vec *from, int64_t channe
         transposed_square(square, from + x);
         UNROLL
         for (int i = 0; i < LANES; i++) {
-            __builtin_prefetch(to + (i + LANES) * step + x, 1);
-            vec_store(to + i * step + x, square[i]);
+            __builtin_prefetch(to + (i + LANES) * channel_stride + x, 1);
+            vec_store(to + i * channel_stride + x, square[i]);
         }
     }
 }

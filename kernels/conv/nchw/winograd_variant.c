@@ -3,7 +3,7 @@
 enum {
     /* With fewer, the time goes to the transforms. */
     MIN_CHANNELS = 8,
-    /* With fewer, it goes to reading the filters' spectra, which are larger than the filters. */
+    /* With fewer, it goes to reading the transformed filters, which are larger than the filters. */
     MIN_TILES = 8,
 };
 

@@ -1,4 +1,4 @@
-/* Which of Winograd's schemes serves a convolution, if any does. */
+/* Which of Winograd's variants serves a convolution, if any does. */
 #pragma once
 
 #include "kernels/conv/nchw/convolution.h"

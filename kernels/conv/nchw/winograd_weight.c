@@ -1,5 +1,5 @@
 /* The weight's gradient by Winograd's F(3x3, 4x4) and F(5x5, 2x2). At each of 36 points, the
- * spectra of `grad` times those of `x` is a matrix product that sums over the tiles. */
+ * transformed `grad` times the transformed `x` is a GEMM that sums over the tiles. */
 #include "kernels/conv/nchw/algorithms.h"
 #include "kernels/conv/nchw/winograd_tiles.h"
 
@@ -10,7 +10,7 @@ enum {
     FACTOR_SCRATCH = MAX_POINTS * (MAX_TILES * BOX_STRIDE + LINE_ELEMENTS),
 };
 _Static_assert((SUMS_SCRATCH + 2 * FACTOR_SCRATCH) * ELEMENT_BYTES <= SCRATCH_BYTES,
-               "three sets of spectra fit");
+               "A, B and the sums fit");
 
 /* Writes the filters of up to a vector of input channels. */
 ALWAYS_INLINE void transform_to_filters(element *to, const element *from, int64_t point_stride,
@@ -44,7 +44,7 @@ static tiled_planes planes_of(const struct convolution *conv, const element *dat
     return planes;
 }
 
-/* Returns the gradient's spectra, with a row for each output and a column for each input. */
+/* Returns the transformed gradient, with a row for each output and a column for each input. */
 static point_matrices sum_tiles(const struct convolution *conv, const struct work_item *item,
                                 int64_t group) {
     const conv_shape *shape = &conv->shape;
@@ -53,21 +53,23 @@ static point_matrices sum_tiles(const struct convolution *conv, const struct wor
     tiled_planes grad =
         planes_of(conv, item->inputs[INPUT_GRAD], &reversed, group, item->box.channels);
     x.origin = (pair){-shape->window.down.before, -shape->window.across.before};
-    int64_t step = even_block_size(length_of(item->k), MAX_TILES);
+    int64_t block_tiles = even_block_size(length_of(item->k), MAX_TILES);
     point_matrices sums = point_matrices_at(item->scratch, grad.channels, x.channels);
-    point_matrices left = point_matrices_at(sums.data + SUMS_SCRATCH, step, grad.channels);
-    point_matrices right = point_matrices_at(left.data + FACTOR_SCRATCH, step, x.channels);
-    for (int64_t first = item->k.first; first < item->k.last; first += step) {
-        range tiles = {first, smaller(first + step, item->k.last)};
-        transform_gradient_tiles(&left, &grad, tiles);
-        transform_input_tiles(&right, &x, tiles);
+    point_matrices grad_tiles =
+        point_matrices_at(sums.data + SUMS_SCRATCH, block_tiles, grad.channels);
+    point_matrices x_tiles =
+        point_matrices_at(grad_tiles.data + FACTOR_SCRATCH, block_tiles, x.channels);
+    for (int64_t first = item->k.first; first < item->k.last; first += block_tiles) {
+        range tiles = {first, smaller(first + block_tiles, item->k.last)};
+        transform_gradient_tiles(&grad_tiles, &grad, tiles);
+        transform_input_tiles(&x_tiles, &x, tiles);
         for (int64_t point = 0; point < MAX_POINTS; point++)
-            multiply(&(product){
+            gemm(&(struct gemm){
                 grad.channels, round_up(x.channels, LANES), length_of(tiles),
-                .left = {left.data + point * left.point_stride, 1, left.row_stride},
-                .right = {right.data + point * right.point_stride, right.row_stride, PANEL_COLUMNS},
-                .sums = sums.data + point * sums.point_stride, .sums_step = sums.row_stride,
-                .adds = first > item->k.first});
+                .a = {grad_tiles.data + point * grad_tiles.point_stride, 1, grad_tiles.row_stride},
+                .b = {x_tiles.data + point * x_tiles.point_stride, x_tiles.row_stride, NR},
+                .c = sums.data + point * sums.point_stride, .c_stride = sums.row_stride,
+                .accumulate = first > item->k.first});
     }
     return sums;
 }
@@ -96,11 +98,11 @@ static void run_winograd_weight(const void *state, const struct work_item *item)
     }
 }
 
-static double winograd_weight_ns(const void *state, const extents *size, int64_t depth) {
+static double winograd_weight_ns(const void *state, const extents *size, int64_t k) {
     (void)state;
     return (double)size->groups *
-           (MAX_POINTS * multiply_ns(size->channels, size->rows, depth) +
-            (double)depth * (transform_ns(size->channels) + transform_ns(size->rows)) +
+           (MAX_POINTS * gemm_ns(size->channels, size->rows, k) +
+            (double)k * (transform_ns(size->channels) + transform_ns(size->rows)) +
             (double)size->channels * transform_ns(size->rows));
 }
 
@@ -113,10 +115,10 @@ bool plan_winograd_weight(struct convolution *conv, op_plan *plan) {
     partition_spec grid = {
         .shape = {{1, shape->groups, shape->out_channels, shape->in_channels, taps}},
         .max = {.channels = BOX_CHANNELS, .rows = BOX_CHANNELS},
-        .align = {.channels = LANES, .rows = PANEL_COLUMNS, .columns = taps},
+        .align = {.channels = LANES, .rows = 2 * (int64_t)LANES, .columns = taps},
         .k = shape->images * tiles.height * tiles.width,
         .cost = winograd_weight_ns,
     };
-    plan_split_k(&conv->split_k, plan, &grid, (split_k_spec){.run = run_winograd_weight});
+    plan_nchw_items(conv, plan, &grid, run_winograd_weight);
     return true;
 }

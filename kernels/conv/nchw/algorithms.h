@@ -11,11 +11,11 @@ bool plan_stencil(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_sten
 bool plan_stencil_weight(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_stencil_weight);
 
 /* These take any shape. */
-void plan_direct(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct);
+void plan_direct_forward(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct_forward);
 void plan_direct_input(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct_input);
 void plan_direct_weight(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct_weight);
 
-/* Whether plan_direct is better for the input's gradient than plan_direct_input is. */
+/* Whether plan_direct_forward is better for the input's gradient than plan_direct_input is. */
 bool prefers_gathering(const window *fitted) PER_VARIANT(prefers_gathering);
 
 /* Comes before either of those two for the input's gradient. */

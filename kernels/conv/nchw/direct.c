@@ -34,7 +34,7 @@ static double direct_ns(const void *state, const extents *size, int64_t k) {
     return patch_gemm_ns(size, k, conv->shape.window.across.stride);
 }
 
-void plan_direct(struct convolution *conv, op_plan *plan) {
+void plan_direct_forward(struct convolution *conv, op_plan *plan) {
     conv_shape shape = as_forward(conv);
     pair size = window_counts(&shape.window);
     int64_t columns = smaller(size.width, NC);

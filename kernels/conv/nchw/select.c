@@ -38,7 +38,7 @@ void plan_convolution(struct convolution *conv, conv_algorithm algorithm, op_pla
     if (conv->pass == PASS_WEIGHT_GRADIENT)
         plan_direct_weight(conv, plan);
     else if (conv->pass == PASS_FORWARD || prefers_gathering(&conv->shape.window))
-        plan_direct(conv, plan);
+        plan_direct_forward(conv, plan);
     else
         plan_direct_input(conv, plan);
 }

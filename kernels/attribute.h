@@ -1,4 +1,5 @@
-/* An argument that is no tensor, as a caller gives it, before it is held against an operator's schema. */
+/* An argument that is no tensor, as a caller gives it, before it is held against an operator's
+ * schema. */
 #pragma once
 
 #include "proto/tensor.h"
@@ -8,8 +9,8 @@ typedef enum {
     ATTRIBUTE_NUMBER,
     ATTRIBUTE_BOOL,
     ATTRIBUTE_TEXT,
-    ATTRIBUTE_LIST,   /* of numbers */
-    ATTRIBUTE_OTHER,  /* nothing that an operator takes */
+    ATTRIBUTE_LIST,  /* of numbers */
+    ATTRIBUTE_OTHER, /* nothing that an operator takes */
 } attribute_kind;
 
 /* Numbers are doubles, which hold every integer within the limits exactly. */

@@ -1,5 +1,5 @@
-/* Measures the processor's multiply-add peak, and matmul's share of it. The two take turns, so a
- * change of clock speed or a busy neighbour weighs on both. */
+/* Measures the processor's multiply-add peak, and the shares of it that matmul and linear reach.
+ * They take turns, so a change of clock speed or a busy neighbour weighs on all. */
 #include "tests/bench/chains.h"
 #include "tests/bench/workload.h"
 
@@ -7,7 +7,7 @@
 #include <omp.h>
 #include <stdio.h>
 
-enum { M = 512, K = 1024, N = 1024, ROUNDS = 30, CHAIN_STEPS = 4000000 };
+enum { M = 512, K = 1024, N = 1024, PRODUCTS = 2, ROUNDS = 30, CHAIN_STEPS = 4000000 };
 
 static chains_function *const chains[ISA_COUNT] = {
 #ifdef HAVE_BASELINE
@@ -28,30 +28,39 @@ static double peak_gflops(int threads) {
     return operations / (omp_get_wtime() - start) * 1e-9;
 }
 
-static double matmul_gflops(const workload *work, int threads) {
+static double product_gflops(const workload *work, int threads) {
     double start = omp_get_wtime();
     workload_run(work, threads);
     return 2.0 * M * K * N / (omp_get_wtime() - start) * 1e-9;
 }
 
-static void print_row(const workload *work, int threads) {
-    double peak = 0, matmul = 0;
+static void print_row(const workload works[PRODUCTS], int threads) {
+    double peak = 0, best[PRODUCTS] = {0};
     for (int round = 0; round < ROUNDS; round++) {
         peak = fmax(peak, peak_gflops(threads));
-        matmul = fmax(matmul, matmul_gflops(work, threads));
+        for (int i = 0; i < PRODUCTS; i++)
+            best[i] = fmax(best[i], product_gflops(&works[i], threads));
     }
-    printf("%7d%10.1f%10.1f%9.0f%%\n", threads, peak, matmul, 100 * matmul / peak);
+    printf("%7d%10.1f", threads, peak);
+    for (int i = 0; i < PRODUCTS; i++)
+        printf("%10.1f%9.0f%%", best[i], 100 * best[i] / peak);
+    printf("\n");
 }
 
 int main(void) {
-    char calls[64];
-    snprintf(calls, sizeof calls, "matmul a=%dx%d b=%dx%d", M, K, K, N);
-    workload work;
-    workload_make(&work, calls, isa_best());
-    printf("%s, float32 on %s: GFLOP/s, the best of %d\n", calls, isa_name(isa_best()), ROUNDS);
-    printf("%7s%10s%10s%10s\n", "threads", "peak", "matmul", "share");
-    print_row(&work, 1);
+    char calls[PRODUCTS][96];
+    snprintf(calls[0], sizeof calls[0], "matmul a=%dx%d b=%dx%d", M, K, K, N);
+    snprintf(calls[1], sizeof calls[1], "linear x=%dx%d weight=%dx%d:packed columns=%d in_model", M,
+             K, K, N, N);
+    workload works[PRODUCTS];
+    for (int i = 0; i < PRODUCTS; i++)
+        workload_make(&works[i], calls[i], isa_best());
+    printf("%dx%dx%d, float32 on %s: GFLOP/s, the best of %d\n", M, K, N, isa_name(isa_best()),
+           ROUNDS);
+    printf("%7s%10s%10s%10s%10s%10s\n", "threads", "peak", "matmul", "share", "linear", "share");
+    print_row(works, 1);
     if (omp_get_max_threads() > 1)
-        print_row(&work, omp_get_max_threads());
-    workload_free(&work);
+        print_row(works, omp_get_max_threads());
+    for (int i = 0; i < PRODUCTS; i++)
+        workload_free(&works[i]);
 }

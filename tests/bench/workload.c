@@ -1,6 +1,7 @@
 #include "tests/bench/workload.h"
 
 #include "graph/compile.h"
+#include "graph/fold.h"
 
 #include <err.h>
 #include <math.h>
@@ -60,12 +61,19 @@ static struct value *parse_tensor(workload *work, struct graph *graph, char *tex
     for (int i = 0; i < tensor.rank; i++)
         tensor.shape[i] = llrint(shape.list.items[i]);
     bool is_nhwc = text && strcmp(text, "nhwc") == 0 && tensor.rank >= 3;
+    bool is_packed = text && strcmp(text, "packed") == 0;
     td_error error;
-    require(!text || is_nhwc || td_dtype_parse(td_text_of(text), &tensor.dtype, &error), &error);
+    require(!text || is_nhwc || is_packed ||
+                td_dtype_parse(td_text_of(text), &tensor.dtype, &error),
+            &error);
     require(td_tensor_check(&tensor, &error), &error);
     tensor.data = add_buffer(work, td_tensor_bytes(&tensor), false);
     work->moved_bytes += td_tensor_bytes(&tensor);
     randomise(&tensor);
+    if (is_packed) {
+        graph->fold_bytes = SIZE_MAX;
+        return graph_op(graph, "pack_matrix", ARGS(WITH_VALUE("b", graph_literal(graph, &tensor))));
+    }
     if (is_weight)
         return graph_literal(graph, &tensor);
     work->inputs[graph->input_count] = tensor.data;

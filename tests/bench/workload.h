@@ -18,8 +18,8 @@ typedef struct {
 } workload;
 
 /* `calls` is what follows the name. An argument called `weight` is packed ahead, as a stored tensor
- * is. A shape that ends in `:nhwc` is channels-last, and the word `in_model` makes a step part of a
- * model. */
+ * is. A shape that ends in `:nhwc` is channels-last, one that ends in `:packed` is a weight for
+ * `linear`, and the word `in_model` makes a step part of a model. */
 void workload_make(workload *work, const char *calls, isa set);
 
 void workload_run(const workload *work, int threads);

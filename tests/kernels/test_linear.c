@@ -73,6 +73,8 @@ TEST(takes_any_leading_axes) {
 TEST(matches_the_reference_across_blocks) {
     expect_random_linear(SHAPE(9, 769), 70);
     expect_random_linear(SHAPE(2, 1600), 130);
+    expect_random_linear(SHAPE(27, 800), 40);
+    expect_random_linear(SHAPE(95, 50), 100);
     expect_random_linear(SHAPE(400, 50), 40);
     expect_random_linear(SHAPE(17, 96), 600);
     expect_random_linear(SHAPE(2, 33000), 3);
@@ -111,6 +113,18 @@ TEST(keeps_its_digits_whatever_the_sizes_of_rows_features_and_columns) {
     free_tensors();
 }
 
+TEST(keeps_its_digits_beside_outliers_and_offsets) {
+    enum { K = 768 };
+    td_tensor x = random_tensor(TD_FLOAT32, SHAPE(3, K)),
+              b = random_tensor(TD_FLOAT32, SHAPE(K, 64));
+    for (int64_t k = 0; k < K; k++) {
+        set_cell(x, k, cell(x, k) + 100);
+        set_cell(x, K + k, k >= K - 48 && k % 4 == 0 ? 800 : cell(x, K + k));
+    }
+    expect_linear(linear_of(x), b, naive_linear(x, b), CLOSE);
+    free_tensors();
+}
+
 TEST(keeps_infinities_and_nan_in_their_rows_and_columns) {
     enum { M = 11, K = 100, N = 70 };
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(M, K)),
@@ -134,7 +148,7 @@ TEST(gives_exact_zeros_for_zero_rows_and_columns) {
 }
 
 TEST(gives_a_row_the_same_bits_in_any_batch) {
-    td_tensor x = random_tensor(TD_FLOAT32, SHAPE(21, 800));
+    td_tensor x = random_tensor(TD_FLOAT32, SHAPE(29, 800));
     td_tensor b = random_tensor(TD_FLOAT32, SHAPE(800, 100));
     set_cell(x, 5, INFINITY);
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
@@ -163,6 +177,7 @@ TEST(bounds_the_work_of_extreme_shapes) {
         argument algorithm = text_arg("algorithm", algorithms[i % 2]);
         call pack =
             CALL("pack_matrix", tensor_arg("b", shape_only(TD_FLOAT32, SHAPE(k, n))), algorithm);
+        expect_bounded_work(pack, SIZE_MAX);
         struct plan *plan = plan_calls(&pack, 1, (compile_options){0});
         expect_bounded_work(CALL("linear", tensor_arg("x", shape_only(TD_FLOAT32, SHAPE(m, k))),
                                  tensor_arg("weight", plan->outputs[0]), integer_arg("columns", n),
@@ -178,6 +193,7 @@ int main(void) {
         cmocka_unit_test(takes_any_leading_axes),
         cmocka_unit_test(matches_the_reference_across_blocks),
         cmocka_unit_test(keeps_its_digits_whatever_the_sizes_of_rows_features_and_columns),
+        cmocka_unit_test(keeps_its_digits_beside_outliers_and_offsets),
         cmocka_unit_test(keeps_infinities_and_nan_in_their_rows_and_columns),
         cmocka_unit_test(gives_exact_zeros_for_zero_rows_and_columns),
         cmocka_unit_test(gives_a_row_the_same_bits_in_any_batch),

@@ -6,6 +6,7 @@
 #include "kernels/separable/sum_or_max.h"
 #include "kernels/separable/tap_table.h"
 #include "kernels/simd/bytes.h"
+#include "kernels/simd/load_blocks.h"
 #include "kernels/simd/runs.h"
 
 #include <stdlib.h>
@@ -62,26 +63,28 @@ struct pixel_item {
 
 /* Reading. */
 
-ALWAYS_INLINE void interleave_planes(const struct pixel_item *item, const uint8_t *x, uint8_t *to,
-                                     int64_t count) {
-    byte_words pixels = {0};
-    for (int64_t channel = 0; channel < item->channels; channel++) {
-        const uint8_t *from = x + channel * item->resizer->channel_stride;
-        uint8_t few[LANES] = {0};
+/* Spare bytes repeat the last plane. */
+static void read_planes(const struct pixel_item *item, int64_t row, int64_t next_row, uint8_t *to) {
+    const struct pixel_resizer *resizer = item->resizer;
+    int64_t count = length_of(item->memory->span), ahead = (next_row - row) * resizer->row_stride;
+    const uint8_t *planes[PIXEL_BYTES];
+    uint8_t padded[PIXEL_BYTES][LANES] = {0};
+    for (int i = 0; i < PIXEL_BYTES; i++) {
+        planes[i] = item->x + row * resizer->row_stride +
+                    smaller(i, item->channels - 1) * resizer->channel_stride;
         if (count < LANES)
-            from = memcpy(few, from, (size_t)count);
-        pixels |= (byte_words)mask_from_bytes(from) << (8 * channel);
+            planes[i] = memcpy(padded[i], planes[i], (size_t)count);
     }
-    memcpy(to, &pixels, sizeof pixels);
-}
-
-static void read_planes(const struct pixel_item *item, int64_t row, uint8_t *to) {
-    const uint8_t *x = item->x + row * item->resizer->row_stride;
-    int64_t i = 0, count = length_of(item->memory->span);
-    for (; i + LANES <= count; i += LANES)
-        interleave_planes(item, x + i, to + i * PIXEL_BYTES, LANES);
-    if (i < count)
-        interleave_planes(item, x + i, to + i * PIXEL_BYTES, count - i);
+    for (int64_t next = 0; next < count; next += LANES) {
+        int64_t column = clamp(count - LANES, 0, next);
+        byte_words pixels = {0};
+        UNROLL
+        for (int i = 0; i < PIXEL_BYTES; i++) {
+            __builtin_prefetch(planes[i] + column + ahead);
+            pixels |= (byte_words)mask_from_bytes(planes[i] + column) << (8 * i);
+        }
+        memcpy(to + column * PIXEL_BYTES, &pixels, sizeof pixels);
+    }
 }
 
 static bool is_read_in_place(const struct pixel_resizer *resizer) {
@@ -96,7 +99,7 @@ static const uint8_t *source_row(const struct pixel_item *item, int64_t row, int
         return item->x + row * resizer->row_stride;
     int64_t slot = row % resizer->down.max_taps;
     if (memory->read_rows[slot] != row && resizer->is_planar)
-        read_planes(item, row, memory->read[slot]);
+        read_planes(item, row, next_row, memory->read[slot]);
     else if (memory->read_rows[slot] != row)
         resizer->read(resizer, &(struct pixel_run){item->inputs, row, next_row, memory->span},
                       memory->read[slot]);
@@ -156,39 +159,27 @@ static void filter_bytes(element *to, struct byte_rows *from, int64_t count) {
 
 #define SAME_IN_BLOCK(lane, number) ((lane) / BLOCK_LANES * BLOCK_LANES + (number))
 
-typedef element pixel
-    __attribute__((vector_size(PIXEL_BYTES * ELEMENT_BYTES), aligned(1), may_alias));
-
-/* Block b of the result is the pixel at offsets[4b]. */
-ALWAYS_INLINE vec load_pixels(const element *row, const int32_t *offsets) {
-#define PIXEL(block) (*(const pixel *)(row + offsets[(ptrdiff_t)(block)*BLOCK_LANES]))
-#define TWO_PIXELS(block) \
-    __builtin_shufflevector(PIXEL(block), PIXEL((block) + 1), LANES_8(LANE_PLUS, 0, 0))
-#if LANES == 4
-    return PIXEL(0);
-#elif LANES == 8
-    return TWO_PIXELS(0);
-#else
-    return __builtin_shufflevector(TWO_PIXELS(0), TWO_PIXELS(2), EACH_LANE(LANE_PLUS, 0));
-#endif
+ALWAYS_INLINE vec spread_in_blocks(vec v, int lane) {
+    return lane == 0   ? SHUFFLE(v, v, SAME_IN_BLOCK, 0)
+           : lane == 1 ? SHUFFLE(v, v, SAME_IN_BLOCK, 1)
+           : lane == 2 ? SHUFFLE(v, v, SAME_IN_BLOCK, 2)
+                       : SHUFFLE(v, v, SAME_IN_BLOCK, 3);
 }
 
-/* Block b of vector v has pixel 4b + v, which the transposition puts in lane 4b + v. */
-ALWAYS_INLINE pixel_group filter_group(const struct pixel_scratch *memory, int64_t group,
+/* Block b of vector i has pixel 4b + i, which the transposition puts in lane 4b + i. */
+ALWAYS_INLINE pixel_group filter_group(const struct pixel_scratch *memory, int64_t column,
                                        int64_t tap_count, int64_t pixel_stride) {
-    const int32_t *offsets = memory->offsets + group * LANES;
-    const element *row = (const element *)memory->floats;
+    const vec *weights = memory->weights + (uint64_t)column / LANES * (uint64_t)tap_count;
     pixel_group totals;
-    for (int64_t tap = 0; tap < tap_count; tap++, row += pixel_stride) {
-        vec all = memory->weights[group * tap_count + tap];
-        vec weights[] = {SHUFFLE(all, all, SAME_IN_BLOCK, 0), SHUFFLE(all, all, SAME_IN_BLOCK, 1),
-                         SHUFFLE(all, all, SAME_IN_BLOCK, 2), SHUFFLE(all, all, SAME_IN_BLOCK, 3)};
-        UNROLL
-        for (int i = 0; i < PIXEL_BYTES; i++) {
-            vec pixels = load_pixels(row, offsets + i);
-            totals.planes[i] =
-                tap == 0 ? pixels * weights[i] : vec_fma(pixels, weights[i], totals.planes[i]);
-        }
+    UNROLL
+    for (int i = 0; i < PIXEL_BYTES; i++) {
+        const element *row = (const element *)memory->floats;
+        const int32_t *offsets = memory->offsets + column + i;
+        vec total = vec_load_blocks(row, offsets, BLOCK_LANES) * spread_in_blocks(weights[0], i);
+        for (int64_t tap = 1; tap < tap_count; tap++)
+            total = vec_fma(vec_load_blocks(row += pixel_stride, offsets, BLOCK_LANES),
+                            spread_in_blocks(weights[tap], i), total);
+        totals.planes[i] = total;
     }
     vec_transpose_blocks(totals.planes);
     return totals;
@@ -218,17 +209,18 @@ ALWAYS_INLINE void filter_and_store_as(const struct pixel_item *item, int64_t ta
     plane_sink sinks[PIXEL_BYTES];
     memcpy(sinks, item->sinks, sizeof sinks);
     for (int64_t i = 0; i < columns; i += LANES)
-        store_group(sinks, is_normalized, filter_group(memory, i / LANES, tap_count, stride), i,
+        store_group(sinks, is_normalized, filter_group(memory, i, tap_count, stride), i,
                     columns - i);
 }
 
-static void filter_and_store(const struct pixel_item *item) {
+/* Inlined, its loops would lose their registers to those around them. */
+__attribute__((noinline)) static void filter_and_store(const struct pixel_item *item) {
     int64_t tap_count = item->memory->tap_count;
     if (tap_count == 1)
         filter_and_store_as(item, 1, item->resizer->is_normalized);
     else if (tap_count == 2)
         filter_and_store_as(item, 2, item->resizer->is_normalized);
-    else if (tap_count > 2)
+    else
         filter_and_store_as(item, tap_count, item->resizer->is_normalized);
 }
 
@@ -266,9 +258,8 @@ static const pixel_group *filtered_row(const struct pixel_item *item, int64_t ro
     filter_bytes((element *)memory->floats, &from, item->bytes);
     for (int64_t group = 0; group * LANES < memory->across.count; group++)
         memory->filtered[slot][group] =
-            memory->tap_count == 2
-                ? filter_group(memory, group, 2, stride)
-                : filter_group(memory, group, larger(memory->tap_count, 1), stride);
+            memory->tap_count == 2 ? filter_group(memory, group * LANES, 2, stride)
+                                   : filter_group(memory, group * LANES, memory->tap_count, stride);
     return memory->filtered[slot];
 }
 

@@ -148,6 +148,32 @@ static void weigh_inputs(const axis_map *map, range targets, const taps *found,
     }
 }
 
+/* Plain bilinear resizing is the usual case, and its tables are much of the time for a small
+ * picture. Beyond an edge it gives the edge element, so it is enough to move the centre there. */
+static inline double centre_inside(const resize_axis *axis, int64_t output) {
+    double centre = centre_of(axis, output), last = (double)(axis->inputs - 1);
+    centre = centre > 0 ? centre : 0;
+    return centre < last ? centre : last;
+}
+
+static void find_two_inputs(const axis_map *map, range targets, taps *found) {
+    const resize_axis axis = map->resize;
+    for (int64_t output = targets.first; output < targets.last; output++) {
+        double centre = centre_inside(&axis, output);
+        *found++ = (taps){(int64_t)centre, 1 + (centre > (double)(int64_t)centre)};
+    }
+}
+
+static void weigh_two_inputs(const axis_map *map, range targets, const taps *found,
+                             double *restrict weights) {
+    for (int64_t output = targets.first; output < targets.last; output++, found++) {
+        double distance = fabs(centre_inside(&map->resize, output) - (double)found->first);
+        weights[found->count > 1] = distance;
+        weights[0] = 1 - distance;
+        weights += map->max_taps;
+    }
+}
+
 /* The inverse of centre_of. */
 static inline double output_at(const resize_axis *axis, double centre) {
     return ((centre + axis->lag) * axis->run - axis->lead) / axis->rise;
@@ -269,6 +295,10 @@ axis_map resize_map(const resize_args *how, int64_t inputs, int64_t outputs, dou
                          .resize = rounded_axis(how, inputs, outputs, scale)};
     else
         map.resize = filtered_axis(how, inputs, outputs, scale);
+    if (map.resize.piece_count == 1 && map.resize.narrowing == 1) {
+        map.find = find_two_inputs;
+        map.weigh = weigh_two_inputs;
+    }
     return with_taps_within(map, map.resize.rise / map.resize.run, 2 * map.resize.radius);
 }
 

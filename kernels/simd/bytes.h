@@ -51,6 +51,10 @@ ALWAYS_INLINE lane_bytes vec_to_bytes(vec v) {
     lane_bytes bytes;
     memcpy(&bytes, &packed, sizeof bytes);
     return bytes;
+#elif defined HAS_MASK_REGISTERS
+    typedef char builtin_bytes __attribute__((vector_size(LANES)));
+    return (lane_bytes)__builtin_ia32_pmovdb512_mask((builtin_vector)vec_to_low_bytes(v),
+                                                     (builtin_bytes){0}, UINT16_MAX);
 #else
     typedef uint16_t lane_halves __attribute__((vector_size(2 * LANES)));
     return __builtin_convertvector(__builtin_convertvector(vec_to_low_bytes(v), lane_halves),

@@ -11,10 +11,10 @@ enum { NEAR = 1 << 28 };
 typedef struct {
     int64_t count;
     int64_t planes[KC], rows[KC], columns[KC];
-    /* Only if `is_near`: the three as one offset, and the last two as lanes hold them. */
+    /* Only if `is_near`: the three as one offset, and the columns as lanes hold them. */
     bool is_near;
     int64_t offsets[KC], max_offset;
-    lane_integer lane_rows[KC], lane_columns[KC];
+    lane_integer lane_columns[KC];
 } offset_table;
 
 /* Positions in one row. Their place is that of the first one's first tap. */
@@ -59,7 +59,7 @@ static void list_offsets(offset_table *table, const patch_source *source, range 
         table->offsets[k] =
             table->planes[k] + table->rows[k] * fitted->across.size + table->columns[k];
         table->max_offset = larger(table->max_offset, table->offsets[k]);
-        table->lane_rows[k] = (lane_integer)table->rows[k];
+
         table->lane_columns[k] = (lane_integer)table->columns[k];
     }
 }
@@ -90,7 +90,7 @@ ALWAYS_INLINE vec load_every(const element *from, int64_t stride) {
     return vec_load_strided(from, stride);
 }
 
-/* Padding is read too, as whatever lies there in the tensor, and then masked. */
+/* Padding at the sides is read too, as whatever lies there in the tensor, and then masked. */
 ALWAYS_INLINE void pack_masked(const patch_source *source, const offset_table *table,
                                const segment *at, int64_t stride) {
     const window *fitted = &source->window;
@@ -98,19 +98,22 @@ ALWAYS_INLINE void pack_masked(const patch_source *source, const offset_table *t
     int64_t start = at->image_start + at->row * fitted->across.size + at->column;
     int64_t limit = source->elements - LANES * stride, row_stride = at->row_stride,
             count = table->count;
-    mask rows = mask_splat((lane_integer)at->row);
+
     mask columns = lane_numbers() * (lane_integer)stride + (lane_integer)at->column;
-    lane_integer height = (lane_integer)fitted->down.size,
-                 width = (lane_integer)fitted->across.size;
+    lane_integer width = (lane_integer)fitted->across.size;
     element *to = at->to;
     for (int64_t k = 0; k < count; k++, to += row_stride) {
-        int64_t offset = start + table->offsets[k];
+        int64_t offset = start + table->offsets[k], row = at->row + table->rows[k];
+        if (row < 0 || row >= fitted->down.size) {
+            vec_store(to, vec_splat(0));
+            continue;
+        }
         if (offset < 0 || offset > limit) {
             gather_row(source, table, at, k);
             continue;
         }
-        mask row = rows + table->lane_rows[k], column = columns + table->lane_columns[k];
-        mask inside = (mask)(row < height) & (mask)(column < width) & (mask)((row | column) >= 0);
+        mask column = columns + table->lane_columns[k];
+        mask inside = (mask)(column < width) & (mask)(column >= 0);
         vec_store(to, (vec)((mask)load_every(data + offset, stride) & inside));
     }
 }

@@ -1,4 +1,4 @@
-/* td_load: reads an ONNX file and its external data into shared memory, and calls `load`.  */
+/* td_load: reads an ONNX file and its external data into shared memory, and calls `load`. */
 #include "client/lib/args.h"
 #include "client/lib/request.h"
 

@@ -8,6 +8,10 @@ set(TENSORD_VECTOR_FLAGS "" CACHE STRING "More compiler flags for vector code")
 set(TENSORD_MICRO_KERNEL_FLAGS "" CACHE STRING "And more for the micro-kernel")
 set_source_files_properties(gemm/fip.c gemm/gemm.c
                             PROPERTIES COMPILE_OPTIONS "${TENSORD_MICRO_KERNEL_FLAGS}")
+# On x86, gcc does not otherwise interleave the unrolled copies of a polynomial.
+set_source_files_properties(
+  elementwise/unary.c PROPERTIES COMPILE_OPTIONS
+                                 "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;--param=sched-pressure-algorithm=2>")
 option(TENSORD_LOWER_AVX512 "Build the 64-byte kernels from AVX2 instructions, to test them" OFF)
 
 set(baseline_options -DVECTOR_BYTES=16)

@@ -142,7 +142,7 @@ static bool plan_binary(binary *op, const arg_spec *parameter, compiled_loop loo
     TENSOR_ARG(binary, field, summary, .strided = true, .broadcasts = true)
 
 #define DEFINE_BINARY(name, gives_bools, cost, expression, summary, ...)                   \
-    DEFINE_LOOP(name, a, 2, gives_bools, expression)                                       \
+    DEFINE_LOOP(name, a, 2, cost, gives_bools, expression)                                 \
     static const arg_spec name##_args[] = {OPERAND(a, "the first operand"),                \
                                            OPERAND(b, "the second operand"), __VA_ARGS__}; \
     static bool plan_##name##_operator(void *state, op_plan *plan, td_error *error) {      \

@@ -85,7 +85,7 @@ ALWAYS_INLINE bool within_reach(const element *x) {
 
 /* Makes `copy` the group in float64, and returns true, if that is the quicker way to a float. */
 ALWAYS_INLINE bool convert_by_counting(double *copy, const element *x) {
-#ifdef ELEMENT_IS_INT64
+#if defined ELEMENT_IS_INT64 && !defined __AVX512DQ__
     if (!within_reach(x))
         return false;
     for (int i = 0; i < GROUP; i++)

@@ -76,41 +76,88 @@ ALWAYS_INLINE void store_bools(uint8_t *to, mask where, int64_t count) {
         memcpy(to, bytes, (size_t)count);
 }
 
-/* Up to a vector from a place in an input, where `left` columns remain. */
-ALWAYS_INLINE vec load_input(block_input input, int64_t row, int64_t column, int64_t left) {
-    return vec_load_up_to((const element *)input.data + input_offset(input, row, column), left);
+/* A place in a row of an input. */
+typedef struct {
+    const element *at;
+    int64_t step; /* to the next vector */
+} cursor;
+
+ALWAYS_INLINE cursor start_of_row(block_input input, int64_t row) {
+    return (cursor){(const element *)input.data + row * input.row_stride,
+                    input.repeats ? 0 : LANES};
 }
 
-/* The last vector of a row goes through the same code as the others. A second copy of the function
- * would double the time to compile it, and might keep the other one of two NaNs. */
-ALWAYS_INLINE void map_block(const struct block *block, vector_function *function, int arity,
-                             bool gives_bools) {
+/* The next vector, or as much of it as the `left` columns hold. */
+ALWAYS_INLINE vec take_vector(cursor *from, int64_t left) {
+    vec x = vec_load_up_to(from->at, left);
+    from->at += left >= LANES ? from->step : 0;
+    return x;
+}
+
+typedef struct {
+    vector_function *function;
+    int arity, cost;
+    bool gives_bools;
+} loop_spec;
+
+/* A polynomial is a long chain of dependent instructions, so several vectors are computed side by
+ * side. A function that costs more than this is not worth as many copies of its code. */
+enum { UNROLLED_VECTORS = 4, COSTLIEST_UNROLLED = 39, CHEAPEST_POLYNOMIAL = 13 };
+
+/* Computes `count` vectors, of which the last has `lanes` lanes at most. */
+ALWAYS_INLINE void map_vectors(loop_spec spec, const struct parameters *parameters, char *output,
+                               cursor *a, cursor *b, int count, int64_t lanes) {
+    vec y[UNROLLED_VECTORS];
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        y[i] = spec.function(take_vector(a, lanes), take_vector(b, lanes), parameters);
+#ifdef ELEMENT_IS_FLOAT
+        /* Which of two NaNs survives an instruction may differ between the copies of the code. */
+        if (spec.cost >= CHEAPEST_POLYNOMIAL)
+            y[i] = vec_plain_nan(y[i]);
+#endif
+    }
+    UNROLL
+    for (int64_t i = 0; i < count; i++) {
+        if (spec.gives_bools)
+            store_bools((uint8_t *)output + i * LANES, (mask)y[i], lanes);
+        else
+            vec_store_up_to((element *)output + i * LANES, y[i], lanes);
+    }
+}
+
+ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
     const struct parameters parameters = {vec_splat(element_of(block->alpha)),
                                           vec_splat(element_of(block->beta)), block->alpha,
                                           block->alpha == 1};
-    const block_input a = block->inputs[0], b = block->inputs[arity - 1];
-    const int64_t rows = block->rows, columns = block->columns, stride = block->output_stride;
-    void *output = block->output;
-    for (int64_t row = 0; row < rows; row++) {
-        for (int64_t column = 0; column < columns; column += LANES) {
-            int64_t left = columns - column, at = row * stride + column;
-            vec y = function(load_input(a, row, column, left), load_input(b, row, column, left),
-                             &parameters);
-            if (gives_bools)
-                store_bools((uint8_t *)output + at, (mask)y, left);
-            else
-                vec_store_up_to((element *)output + at, y, left);
+    const block_input first = block->inputs[0], second = block->inputs[spec.arity - 1];
+    const int64_t bytes = spec.gives_bools ? 1 : ELEMENT_BYTES, unrolled = UNROLLED_VECTORS * LANES;
+    const int64_t columns = block->columns, row_bytes = block->output_stride * bytes;
+    char *const start = block->output;
+    for (int64_t row = 0, rows = block->rows; row < rows; row++) {
+        cursor a = start_of_row(first, row), b = start_of_row(second, row);
+        char *output = start + row * row_bytes;
+        int64_t left = columns;
+        for (; spec.cost <= COSTLIEST_UNROLLED && left >= unrolled; left -= unrolled) {
+            map_vectors(spec, &parameters, output, &a, &b, UNROLLED_VECTORS, LANES);
+            output += unrolled * bytes;
         }
+        for (; left > LANES - 1 && spec.cost < CHEAPEST_POLYNOMIAL; left -= LANES) {
+            map_vectors(spec, &parameters, output, &a, &b, 1, LANES);
+            output += LANES * bytes;
+        }
+        for (int64_t done = 0; done < left; done += LANES)
+            map_vectors(spec, &parameters, output + done * bytes, &a, &b, 1, left - done);
     }
 }
 
 /* Defines NAME_block. The expression may use `first`, `b`, `alpha`, `beta` and `parameters`. */
-#define DEFINE_LOOP(name, first, arity, gives_bools, ...)                                    \
+#define DEFINE_LOOP(name, first, arity, cost, gives_bools, ...)                              \
     ALWAYS_INLINE vec name##_vector(vec first, vec b, const struct parameters *parameters) { \
         vec alpha = parameters->alpha, beta = parameters->beta;                              \
         (void)b, (void)alpha, (void)beta;                                                    \
         return (vec)(__VA_ARGS__);                                                           \
     }                                                                                        \
     static void name##_block(const struct block *block) {                                    \
-        map_block(block, name##_vector, arity, gives_bools);                                 \
+        map_block(block, (loop_spec){name##_vector, arity, cost, gives_bools});              \
     }

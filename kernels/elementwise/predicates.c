@@ -23,7 +23,7 @@ static bool plan_predicate(predicate *op, block_function *loop, op_plan *plan, t
 
 #ifdef ELEMENT_IS_FLOAT
 
-DEFINE_LOOP(isnan, x, 1, true, ~mask_numbers(x))
+DEFINE_LOOP(isnan, x, 1, 3, true, ~mask_numbers(x))
 
 static bool plan_isnan(void *state, op_plan *plan, td_error *error) {
     return plan_predicate(state, isnan_block, plan, error);
@@ -37,7 +37,7 @@ static const arg_spec isinf_args[] = {
     ARG(predicate, positive, ARG_BOOL, "whether plus infinity counts", .fallback = true),
 };
 
-DEFINE_LOOP(isinf, x, 1, true, (x == alpha) | (x == beta))
+DEFINE_LOOP(isinf, x, 1, 3, true, (x == alpha) | (x == beta))
 
 /* Nothing equals NaN. */
 static bool plan_isinf(void *state, op_plan *plan, td_error *error) {
@@ -51,7 +51,7 @@ DEFINE_OPERATOR(isinf, predicate, isinf_args, plan_isinf, "Whether each value is
 
 #elif defined ELEMENT_IS_UINT8
 
-DEFINE_LOOP(logical_not, x, 1, true, x == 0)
+DEFINE_LOOP(logical_not, x, 1, 3, true, x == 0)
 
 static bool plan_logical_not(void *state, op_plan *plan, td_error *error) {
     return plan_predicate(state, logical_not_block, plan, error);

@@ -12,7 +12,7 @@ static const arg_spec relu_backward_args[] = {
     TENSOR_ARG(relu_backward, grad, "the gradient of relu's result", .strided = true),
 };
 
-DEFINE_LOOP(relu_backward, x, 2, false, vec_keep(~(mask)(x <= 0), b))
+DEFINE_LOOP(relu_backward, x, 2, 2, false, vec_keep(~(mask)(x <= 0), b))
 
 static bool plan_relu_backward(void *state, op_plan *plan, td_error *error) {
     relu_backward *op = state;

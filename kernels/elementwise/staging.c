@@ -1,32 +1,51 @@
 #include "kernels/elementwise/staging.h"
 
-#include <string.h>
+#include "kernels/simd/simd.h"
 
-/* The widest vector that every instruction set has. */
-typedef uint64_t two_words __attribute__((vector_size(16)));
+typedef uint32_t words32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t words64 __attribute__((vector_size(VECTOR_BYTES)));
 
-#define SPECIALISED static inline __attribute__((always_inline))
-
-/* A row's last store may run into the next row, which is written afterwards. */
-SPECIALISED void fill_row(char *to, const char *from, int64_t columns, size_t bytes) {
+/* An element in every place of a vector. */
+ALWAYS_INLINE words32 load_repeated(const char *from, size_t bytes) {
     uint64_t word = 0;
     memcpy(&word, from, bytes);
-    word *= UINT64_MAX / (UINT64_MAX >> (64 - 8 * bytes));
-    two_words copies = {word, word};
-    char *end = to + (size_t)columns * bytes;
-    do {
-        memcpy(to, &copies, sizeof copies);
-        to += sizeof copies;
-    } while (to < end);
+    if (bytes == 8)
+        return (words32)((words64){0} + word);
+    return (words32){0} + (uint32_t)word * (bytes == 1 ? 0x01010101U : bytes == 2 ? 0x10001U : 1);
 }
 
-SPECIALISED void copy_rows(strided_rows to, strided_rows from, int64_t rows, int64_t columns,
-                           size_t bytes) {
+/* One store of `width` bytes for each row. It may run into the next row, which is written later. */
+ALWAYS_INLINE void fill_short_rows(char *to, int64_t row_bytes, strided_rows from, int64_t rows,
+                                   size_t bytes, size_t width) {
+#pragma GCC unroll 4
+    for (int64_t row = 0; row < rows; row++) {
+        words32 copies = load_repeated(from.data + row * from.row_stride * (int64_t)bytes, bytes);
+        memcpy(to + row * row_bytes, &copies, width);
+    }
+}
+
+ALWAYS_INLINE void fill_rows(char *to, int64_t row_bytes, strided_rows from, int64_t rows,
+                             size_t bytes) {
+    if (row_bytes <= 16) {
+        fill_short_rows(to, row_bytes, from, rows, bytes, 16);
+    } else if (row_bytes <= VECTOR_BYTES) {
+        fill_short_rows(to, row_bytes, from, rows, bytes, VECTOR_BYTES);
+    } else {
+        for (int64_t row = 0; row < rows; row++, to += row_bytes) {
+            words32 copies =
+                load_repeated(from.data + row * from.row_stride * (int64_t)bytes, bytes);
+            for (int64_t i = 0; i < row_bytes; i += VECTOR_BYTES)
+                memcpy(to + i, &copies, VECTOR_BYTES);
+        }
+    }
+}
+
+/* Only a buffer is ever the target of a source that repeats. */
+ALWAYS_INLINE void copy_rows(strided_rows to, strided_rows from, int64_t rows, int64_t columns,
+                             size_t bytes) {
     const int64_t size = (int64_t)bytes;
     if (from.column_stride == 0) {
-        for (int64_t row = 0; row < rows; row++)
-            fill_row(to.data + row * to.row_stride * size, from.data + row * from.row_stride * size,
-                     columns, bytes);
+        fill_rows(to.data, columns * size, from, rows, bytes);
         return;
     }
     for (int64_t row = 0; row < rows; row++) {

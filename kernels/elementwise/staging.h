@@ -1,11 +1,10 @@
 /* Copies between strided operands and the dense buffers that an elementwise loop can work on.
- * Elements have 1, 2, 4 or 8 bytes, and strides count elements. */
+ * Elements have 1, 2, 4 or 8 bytes, and strides count elements. A buffer needs room for a vector
+ * after its last element. */
 #pragma once
 
 #include "kernels/geometry/iterator.h"
-
-/* A buffer needs this much room after its last element. */
-enum { WIDEST_VECTOR_BYTES = 64 };
+#include "kernels/simd/linkage.h"
 
 typedef struct {
     char *data;
@@ -13,10 +12,10 @@ typedef struct {
 } strided_rows;
 
 void gather_rows(char *buffer, strided_rows from, int64_t rows, int64_t columns,
-                 int64_t element_bytes);
+                 int64_t element_bytes) PER_ISA(gather_rows);
 
 void scatter_rows(strided_rows to, const char *buffer, int64_t rows, int64_t columns,
-                  int64_t element_bytes);
+                  int64_t element_bytes) PER_ISA(scatter_rows);
 
 /* One operand of an iterator. */
 typedef struct {
@@ -26,4 +25,5 @@ typedef struct {
 } gather_source;
 
 /* Gathers `steps` steps along `axis`, with all the axes inside it. Returns the end of the copy. */
-char *gather_axes(char *buffer, const char *from, gather_source source, int axis, int64_t steps);
+char *gather_axes(char *buffer, const char *from, gather_source source, int axis, int64_t steps)
+    PER_ISA(gather_axes);

@@ -11,8 +11,9 @@ enum {
     STAGED_ELEMENTS = 1024, /* of a block with copied operands, so that they stay in L1 */
     LONGEST_PERIOD = 8192,  /* a copy that serves many blocks may be this long */
     MAX_REPEATED_ROWS = 64,
+    CACHE_LINE_BYTES = 64,
     /* The odd number of cache lines keeps the operands' buffers in different cache sets. */
-    BUFFER_BYTES = LONGEST_PERIOD * sizeof(double) + 5 * WIDEST_VECTOR_BYTES,
+    BUFFER_BYTES = LONGEST_PERIOD * sizeof(double) + 5 * CACHE_LINE_BYTES,
 };
 
 _Static_assert(ITERATOR_OPERANDS == 1 + MAX_ELEMENTWISE_INPUTS, "the result and the inputs fit");
@@ -61,7 +62,7 @@ static block_input stage_input(const struct span *span, int operand, int64_t off
         return (block_input){from.data, from.row_stride};
     int64_t bytes = span->elementwise->element_bytes[operand];
     bool repeats = from.column_stride == 0 && !span->elementwise->expands_repeats;
-    int64_t columns = repeats ? WIDEST_VECTOR_BYTES / bytes : block->columns;
+    int64_t columns = repeats ? VECTOR_BYTES / bytes : block->columns;
     char *buffer = buffer_of(span, operand);
     gather_rows(buffer, from, from.row_stride ? block->rows : 1, columns, bytes);
     return (block_input){buffer, from.row_stride ? columns : 0, repeats};
@@ -288,7 +289,7 @@ static double guess_element_ns(const struct elementwise *elementwise, int cost) 
 
 static void plan_items(op_plan *plan, struct elementwise *elementwise, double element_ns) {
     enum { ITEM_NS = 1500 };
-    int64_t grain = round_up((int64_t)(ITEM_NS / element_ns) + 1, WIDEST_VECTOR_BYTES);
+    int64_t grain = round_up((int64_t)(ITEM_NS / element_ns) + 1, CACHE_LINE_BYTES);
     int64_t row = elementwise->axes[0].length;
     elementwise->grain = row > 0 && row < grain ? grain - grain % row : grain;
     plan->strided_result = true;

@@ -31,10 +31,10 @@ typedef struct {
 #define ALPHA(...) PARAMETER(alpha, __VA_ARGS__)
 #define BETA(...) PARAMETER(beta, __VA_ARGS__)
 
-#define UNARY(name, dtypes, cost, expression, summary, ...)                                        \
-    IF_BUILT_FOR(                                                                                  \
-        dtypes, DEFINE_LOOP(name, x, 1, false, expression) static const arg_spec name##_args[] = { \
-                    TENSOR_ARG(unary, x, "the values", .strided = true), __VA_ARGS__};)
+#define UNARY(name, dtypes, cost, expression, summary, ...)                              \
+    IF_BUILT_FOR(dtypes, DEFINE_LOOP(name, x, 1, cost, false,                            \
+                                     expression) static const arg_spec name##_args[] = { \
+                             TENSOR_ARG(unary, x, "the values", .strided = true), __VA_ARGS__};)
 #include "kernels/elementwise/unary.def"
 #undef UNARY
 

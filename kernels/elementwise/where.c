@@ -14,32 +14,41 @@ static const arg_spec where_args[] = {
     TENSOR_ARG(where, b, "the values where it is false", .strided = true, .broadcasts = true),
 };
 
-ALWAYS_INLINE mask load_condition(block_input condition, int64_t row, int64_t column,
-                                  int64_t left) {
-    const uint8_t *from = (const uint8_t *)condition.data + input_offset(condition, row, column);
-    uint8_t padded[LANES];
-    if (left < LANES)
-        from = memcpy(memset(padded, 0, LANES), from, (size_t)left);
-    lane_integer lanes[LANES];
-    for (int lane = 0; lane < LANES; lane++)
-        lanes[lane] = (lane_integer)from[lane];
-    mask bytes;
-    memcpy(&bytes, lanes, sizeof bytes);
-    return (mask)(bytes != 0);
+/* The condition is widened a group at a time, which compilers do well for whole vectors of bytes.
+ */
+enum { GROUP = VECTOR_BYTES };
+
+ALWAYS_INLINE void select_group(element *output, const uint8_t *condition, cursor *a, cursor *b,
+                                int64_t count, bool of_bools) {
+    lane_integer lanes[GROUP];
+    for (int i = 0; i < GROUP; i++)
+        lanes[i] = (lane_integer)condition[i];
+    for (int64_t i = 0; i < count; i += LANES) {
+        mask flags;
+        memcpy(&flags, lanes + i, sizeof flags);
+        vec y =
+            vec_select((mask)(flags != 0), take_vector(a, count - i), take_vector(b, count - i));
+        vec_store_up_to(output + i, of_bools ? vec_min(y, vec_splat(1)) : y, count - i);
+    }
 }
 
 static void where_block(const struct block *block) {
-    const block_input condition = block->inputs[0], a = block->inputs[1], b = block->inputs[2];
-    const int64_t columns = block->columns;
+    const block_input condition = block->inputs[0];
+    const int64_t columns = block->columns, rest = columns % GROUP;
     const bool of_bools = ELEMENT_BYTES == 1 && ((const where *)block->state)->a.dtype == TD_BOOL8;
+    uint8_t padded[GROUP] = {0};
     for (int64_t row = 0; row < block->rows; row++) {
         element *output = (element *)block->output + row * block->output_stride;
-        for (int64_t column = 0; column < columns; column += LANES) {
-            int64_t left = columns - column;
-            vec y = vec_select(load_condition(condition, row, column, left),
-                               load_input(a, row, column, left), load_input(b, row, column, left));
-            vec_store_up_to(output + column, of_bools ? vec_min(y, vec_splat(1)) : y, left);
-        }
+        const uint8_t *flags = condition.data;
+        cursor a = start_of_row(block->inputs[1], row), b = start_of_row(block->inputs[2], row);
+        int64_t column = 0;
+        for (; column < columns - rest; column += GROUP)
+            select_group(output + column, flags + input_offset(condition, row, column), &a, &b,
+                         GROUP, of_bools);
+        if (rest == 0)
+            continue;
+        memcpy(padded, flags + input_offset(condition, row, column), (size_t)rest);
+        select_group(output + column, padded, &a, &b, rest, of_bools);
     }
 }
 

@@ -4,12 +4,16 @@
 #include "kernels/simd/log.h"
 #include "kernels/simd/wide.h"
 
-/* In place, as wide vectors are not passed by value. */
-ALWAYS_INLINE void wide_horner(wide_vec *x, const double *coefficients, int count) {
-    wide_vec sum = *x * coefficients[count - 1] + coefficients[count - 2];
+/* In place, as wide vectors are not passed by value. Terms are paired to shorten the dependencies.
+ */
+ALWAYS_INLINE void wide_polynomial(wide_vec *x, const double *coefficients, int count) {
+    int last = (count - 1) / 2 * 2;
+    wide_vec square = *x * *x;
+    wide_vec sum =
+        (last + 1 < count ? *x * coefficients[last + 1] : (wide_vec){0}) + coefficients[last];
     UNROLL
-    for (int power = count - 3; power >= 0; power--)
-        sum = sum * *x + coefficients[power];
+    for (int power = last - 2; power >= 0; power -= 2)
+        sum = sum * square + (*x * coefficients[power + 1] + coefficients[power]);
     *x = sum;
 }
 
@@ -21,12 +25,12 @@ ALWAYS_INLINE vec pow_of_size(vec x, vec y) {
     vec k = vec_select((mask)(x == 0), vec_splat(-ELEMENT_INFINITY), parts.k);
     k = vec_select((mask)(x < ELEMENT_INFINITY), k, x);
     wide_vec f = WIDEN(parts.f), s = f / (f + 2), series = s * s;
-    wide_horner(&series, COEFFICIENTS(log_float64));
+    wide_polynomial(&series, COEFFICIENTS(log_float64));
     wide_vec log2_x = (f + s * (s * s * series - f)) * LOG2_E + WIDEN(k);
     wide_vec exponent = WIDEN(vec_min(vec_splat(huge), vec_max(vec_splat(-huge), y))) * log2_x;
     wide_vec n = ROUND_WIDE(exponent), r = exponent - n;
     series = r;
-    wide_horner(&series, COEFFICIENTS(exp2_float64));
+    wide_polynomial(&series, COEFFICIENTS(exp2_float64));
     vec whole = NARROW(n), power = vec_ldexp(NARROW(series * r + 1), whole);
     power = vec_select((mask)(whole > limit), vec_splat(ELEMENT_INFINITY), power);
     return vec_keep(~(mask)(whole < -limit), power);

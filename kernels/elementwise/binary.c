@@ -31,7 +31,14 @@ ALWAYS_INLINE vec scaled_sum(vec a, vec b, const struct parameters *parameters) 
     b = clear_beside_nan(b, a);
     if (__builtin_expect(parameters->alpha_is_one, true))
         return a + b;
-    return NARROW(WIDEN(a) + parameters->exact_alpha * WIDEN(b));
+    /* gcc would broadcast a number to a wide vector lane by lane, through memory. */
+    typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+    doubles scale = parameters->exact_alpha - (doubles){0};
+    union {
+        doubles halves[2];
+        wide_vec whole;
+    } scales = {{scale, scale}};
+    return NARROW(WIDEN(a) + scales.whole * WIDEN(b));
 }
 
 ALWAYS_INLINE vec difference(vec a, vec b) {
@@ -126,7 +133,8 @@ typedef struct {
 static bool plan_binary(binary *op, const arg_spec *parameter, compiled_loop loop, op_plan *plan,
                         td_error *error) {
     double alpha = op->elementwise.alpha;
-    if (parameter && FLOAT_OR_INTEGER(false, isnan(alpha) || (double)element_of(alpha) != alpha))
+    bool is_held = !isnan(alpha) && (double)element_of(alpha) == alpha;
+    if (parameter && !is_held && FLOAT_OR_INTEGER(false, true))
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "%s: expected a whole number that %s holds, got %g", parameter->name,
                        td_dtype_name(op->a.dtype), alpha);

@@ -101,7 +101,8 @@ typedef struct {
 } loop_spec;
 
 /* A polynomial is a long chain of dependent instructions, so several vectors are computed side by
- * side. A function that costs more than this is not worth as many copies of its code. */
+ * side. A function that costs more than this is not worth as many copies of its code. A binary
+ * one is bound by memory anyway. */
 enum { UNROLLED_VECTORS = 4, COSTLIEST_UNROLLED = 39, CHEAPEST_POLYNOMIAL = 13 };
 
 /* Computes `count` vectors, of which the last has `lanes` lanes at most. */
@@ -131,18 +132,20 @@ ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
                                           vec_splat(element_of(block->beta)), block->alpha,
                                           block->alpha == 1};
     const block_input first = block->inputs[0], second = block->inputs[spec.arity - 1];
-    const int64_t bytes = spec.gives_bools ? 1 : ELEMENT_BYTES, unrolled = UNROLLED_VECTORS * LANES;
+    const int64_t bytes = spec.gives_bools ? 1 : (int64_t)sizeof(element);
+    const int64_t unrolled = (int64_t)UNROLLED_VECTORS * LANES;
     const int64_t columns = block->columns, row_bytes = block->output_stride * bytes;
+    const bool unrolls = spec.arity == 1 && spec.cost <= COSTLIEST_UNROLLED;
     char *const start = block->output;
     for (int64_t row = 0, rows = block->rows; row < rows; row++) {
         cursor a = start_of_row(first, row), b = start_of_row(second, row);
         char *output = start + row * row_bytes;
         int64_t left = columns;
-        for (; spec.cost <= COSTLIEST_UNROLLED && left >= unrolled; left -= unrolled) {
+        for (; unrolls && left >= unrolled; left -= unrolled) {
             map_vectors(spec, &parameters, output, &a, &b, UNROLLED_VECTORS, LANES);
             output += unrolled * bytes;
         }
-        for (; left > LANES - 1 && spec.cost < CHEAPEST_POLYNOMIAL; left -= LANES) {
+        for (; left >= LANES && spec.cost < CHEAPEST_POLYNOMIAL; left -= LANES) {
             map_vectors(spec, &parameters, output, &a, &b, 1, LANES);
             output += LANES * bytes;
         }

@@ -12,8 +12,9 @@ enum {
     LONGEST_PERIOD = 8192,  /* a copy that serves many blocks may be this long */
     MAX_REPEATED_ROWS = 64,
     CACHE_LINE_BYTES = 64,
-    /* The odd number of cache lines keeps the operands' buffers in different cache sets. */
-    BUFFER_BYTES = LONGEST_PERIOD * sizeof(double) + 5 * CACHE_LINE_BYTES,
+    /* An element has up to 8 bytes. The odd cache lines keep the operands' buffers in different
+       cache sets. */
+    BUFFER_BYTES = LONGEST_PERIOD * 8 + 5 * CACHE_LINE_BYTES,
 };
 
 _Static_assert(ITERATOR_OPERANDS == 1 + MAX_ELEMENTWISE_INPUTS, "the result and the inputs fit");

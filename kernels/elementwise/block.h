@@ -13,12 +13,8 @@ enum { MAX_ELEMENTWISE_INPUTS = 8 };
 typedef struct {
     const void *data;
     int64_t row_stride;
-    bool repeats; /* a row is one value throughout, and `data` has a vector of it for each row */
+    bool repeats; /* a row is one value throughout, and `data` has it only once */
 } block_input;
-
-static inline int64_t input_offset(block_input input, int64_t row, int64_t column) {
-    return row * input.row_stride + (column & ((int64_t)input.repeats - 1));
-}
 
 /* The output may be an input, but may not overlap one in any other way. */
 struct block {

@@ -56,9 +56,9 @@ static void run_piece(const elementwise_chain *op, const struct block *piece, bl
 static void chain_block(const struct block *block) {
     const elementwise_chain *op = block->state;
     block_input values[MAX_VALUES];
-    vec constants[MAX_CHAIN_INSTRUCTIONS];
+    float constants[MAX_CHAIN_INSTRUCTIONS];
     for (int i = 0; i < op->count; i++) {
-        constants[i] = vec_splat((element)op->instructions[i].alpha);
+        constants[i] = (float)op->instructions[i].alpha;
         values[op->tensors.count + (size_t)i] = (block_input){&constants[i], .repeats = true};
     }
     struct block piece = *block;
@@ -70,8 +70,8 @@ static void chain_block(const struct block *block) {
             piece.output = (element *)block->output + row * block->output_stride + column;
             for (size_t i = 0; i < op->tensors.count; i++) {
                 values[i] = block->inputs[i];
-                values[i].data =
-                    (const element *)values[i].data + input_offset(values[i], row, column);
+                values[i].data = (const element *)values[i].data + row * values[i].row_stride +
+                                 (values[i].repeats ? 0 : column);
             }
             run_piece(op, &piece, values);
         }

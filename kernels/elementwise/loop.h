@@ -82,9 +82,13 @@ typedef struct {
     int64_t step; /* to the next vector */
 } cursor;
 
-ALWAYS_INLINE cursor start_of_row(block_input input, int64_t row) {
-    return (cursor){(const element *)input.data + row * input.row_stride,
-                    input.repeats ? 0 : LANES};
+/* A row that repeats one value is read from `spare`, again and again. */
+ALWAYS_INLINE cursor start_of_row(block_input input, int64_t row, vec *spare) {
+    const element *first = (const element *)input.data + row * input.row_stride;
+    if (!input.repeats)
+        return (cursor){first, LANES};
+    *spare = vec_splat(*first);
+    return (cursor){(const element *)spare, 0};
 }
 
 /* The next vector, or as much of it as the `left` columns hold. */
@@ -138,7 +142,8 @@ ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
     const bool unrolls = spec.arity == 1 && spec.cost <= COSTLIEST_UNROLLED;
     char *const start = block->output;
     for (int64_t row = 0, rows = block->rows; row < rows; row++) {
-        cursor a = start_of_row(first, row), b = start_of_row(second, row);
+        vec spares[2];
+        cursor a = start_of_row(first, row, &spares[0]), b = start_of_row(second, row, &spares[1]);
         char *output = start + row * row_bytes;
         int64_t left = columns;
         for (; unrolls && left >= unrolled; left -= unrolled) {

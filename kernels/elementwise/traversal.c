@@ -10,7 +10,6 @@
 enum {
     STAGED_ELEMENTS = 1024, /* of a block with copied operands, so that they stay in L1 */
     LONGEST_PERIOD = 8192,  /* a copy that serves many blocks may be this long */
-    MAX_REPEATED_ROWS = 64,
     CACHE_LINE_BYTES = 64,
     /* An element has up to 8 bytes. The odd cache lines keep the operands' buffers in different
        cache sets. */
@@ -56,30 +55,28 @@ static strided_rows rows_of(const struct span *span, int operand, int64_t offset
                           axes[0].strides[operand]};
 }
 
+static bool needs_staging(const struct span *span, int operand) {
+    int64_t stride = span->traversal->iterator.axes[0].strides[operand];
+    return stride == 0 ? span->elementwise->expands_repeats : stride != 1;
+}
+
 static block_input stage_input(const struct span *span, int operand, int64_t offset,
                                const struct block *block) {
     strided_rows from = rows_of(span, operand, offset);
-    if (from.column_stride == 1)
-        return (block_input){from.data, from.row_stride};
-    int64_t bytes = span->elementwise->element_bytes[operand];
-    bool repeats = from.column_stride == 0 && !span->elementwise->expands_repeats;
-    int64_t columns = repeats ? VECTOR_BYTES / bytes : block->columns;
+    if (!needs_staging(span, operand))
+        return (block_input){from.data, from.row_stride, from.column_stride == 0};
     char *buffer = buffer_of(span, operand);
-    gather_rows(buffer, from, from.row_stride ? block->rows : 1, columns, bytes);
-    return (block_input){buffer, from.row_stride ? columns : 0, repeats};
+    gather_rows(buffer, from, from.row_stride ? block->rows : 1, block->columns,
+                span->elementwise->element_bytes[operand]);
+    return (block_input){buffer, from.row_stride ? block->columns : 0};
 }
 
 static int64_t max_block_elements(const struct span *span) {
-    const iterator_axis *axes = span->traversal->iterator.axes;
-    int64_t most = span->count;
     for (int i = 0; i < span->elementwise->operands; i++) {
-        int64_t stride = axes[0].strides[i];
-        if (stride == 0 && !span->elementwise->expands_repeats)
-            most = axes[1].strides[i] ? smaller(most, MAX_REPEATED_ROWS * axes[0].length) : most;
-        else if (stride != 1)
-            most = smaller(most, STAGED_ELEMENTS);
+        if (needs_staging(span, i))
+            return STAGED_ELEMENTS;
     }
-    return most;
+    return span->count;
 }
 
 static void run_long_rows(const struct span *span) {

@@ -39,15 +39,20 @@ static void where_block(const struct block *block) {
     uint8_t padded[GROUP] = {0};
     for (int64_t row = 0; row < block->rows; row++) {
         element *output = (element *)block->output + row * block->output_stride;
-        const uint8_t *flags = condition.data;
-        cursor a = start_of_row(block->inputs[1], row), b = start_of_row(block->inputs[2], row);
+        const uint8_t *flags = (const uint8_t *)condition.data + row * condition.row_stride;
+        vec spares[2];
+        cursor a = start_of_row(block->inputs[1], row, &spares[0]);
+        cursor b = start_of_row(block->inputs[2], row, &spares[1]);
+        if (condition.repeats)
+            memset(padded, *flags, GROUP);
         int64_t column = 0;
         for (; column < columns - rest; column += GROUP)
-            select_group(output + column, flags + input_offset(condition, row, column), &a, &b,
+            select_group(output + column, condition.repeats ? padded : flags + column, &a, &b,
                          GROUP, of_bools);
         if (rest == 0)
             continue;
-        memcpy(padded, flags + input_offset(condition, row, column), (size_t)rest);
+        if (!condition.repeats)
+            memcpy(padded, flags + column, (size_t)rest);
         select_group(output + column, padded, &a, &b, rest, of_bools);
     }
 }

@@ -132,7 +132,7 @@ typedef struct {
 
 static bool plan_binary(binary *op, const arg_spec *parameter, compiled_loop loop, op_plan *plan,
                         td_error *error) {
-    double alpha = op->elementwise.alpha;
+    double alpha = op->elementwise.alpha = parameter ? op->elementwise.alpha : 1;
     bool is_held = !isnan(alpha) && (double)element_of(alpha) == alpha;
     if (parameter && !is_held && FLOAT_OR_INTEGER(false, true))
         return td_fail(error, TD_INVALID_ARGUMENT,

@@ -22,7 +22,7 @@ struct block {
     void *output;
     int64_t output_stride;
     const block_input *inputs;
-    double alpha, beta; /* the function's parameters */
+    double alpha, beta; /* the function's parameters; a binary one without any gets an alpha of 1 */
     const void *state;  /* the operator's; NULL in an epilogue */
     void *scratch;      /* half of the thread's; NULL in an epilogue */
 };

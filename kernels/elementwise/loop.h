@@ -1,6 +1,7 @@
 /* The loop over a block, for the files that instantiate it with their vector expressions. */
 #pragma once
 
+#include "kernels/counts.h"
 #include "kernels/dtype_sets.h"
 #include "kernels/elementwise/block.h"
 #include "kernels/simd/arithmetic.h"
@@ -78,23 +79,23 @@ ALWAYS_INLINE void store_bools(uint8_t *to, mask where, int64_t count) {
 
 /* A place in a row of an input. */
 typedef struct {
+    vec first; /* the row's first element, in every lane */
     const element *at;
-    int64_t step; /* to the next vector */
+    bool repeats;
 } cursor;
 
-/* A row that repeats one value is read from `spare`, again and again. */
-ALWAYS_INLINE cursor start_of_row(block_input input, int64_t row, vec *spare) {
-    const element *first = (const element *)input.data + row * input.row_stride;
-    if (!input.repeats)
-        return (cursor){first, LANES};
-    *spare = vec_splat(*first);
-    return (cursor){(const element *)spare, 0};
+ALWAYS_INLINE void start_row(cursor *from, block_input input, int64_t row) {
+    from->at = (const element *)input.data + row * input.row_stride;
+    from->first = vec_splat(*from->at);
+    from->repeats = input.repeats;
 }
 
 /* The next vector, or as much of it as the `left` columns hold. */
 ALWAYS_INLINE vec take_vector(cursor *from, int64_t left) {
+    if (from->repeats)
+        return from->first;
     vec x = vec_load_up_to(from->at, left);
-    from->at += left >= LANES ? from->step : 0;
+    from->at += smaller(left, LANES);
     return x;
 }
 
@@ -131,19 +132,19 @@ ALWAYS_INLINE void map_vectors(loop_spec spec, const struct parameters *paramete
     }
 }
 
-ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
+ALWAYS_INLINE void map_rows(const struct block *block, loop_spec spec, block_input first,
+                            block_input second, bool alpha_is_one, bool unrolls) {
     const struct parameters parameters = {vec_splat(element_of(block->alpha)),
                                           vec_splat(element_of(block->beta)), block->alpha,
-                                          block->alpha == 1};
-    const block_input first = block->inputs[0], second = block->inputs[spec.arity - 1];
+                                          alpha_is_one};
     const int64_t bytes = spec.gives_bools ? 1 : (int64_t)sizeof(element);
     const int64_t unrolled = (int64_t)UNROLLED_VECTORS * LANES;
     const int64_t columns = block->columns, row_bytes = block->output_stride * bytes;
-    const bool unrolls = spec.arity == 1 && spec.cost <= COSTLIEST_UNROLLED;
     char *const start = block->output;
     for (int64_t row = 0, rows = block->rows; row < rows; row++) {
-        vec spares[2];
-        cursor a = start_of_row(first, row, &spares[0]), b = start_of_row(second, row, &spares[1]);
+        cursor a, b;
+        start_row(&a, first, row);
+        start_row(&b, second, row);
         char *output = start + row * row_bytes;
         int64_t left = columns;
         for (; unrolls && left >= unrolled; left -= unrolled) {
@@ -157,6 +158,23 @@ ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
         for (int64_t done = 0; done < left; done += LANES)
             map_vectors(spec, &parameters, output + done * bytes, &a, &b, 1, left - done);
     }
+}
+
+/* Tests inside the loop would slow a cheap function down, so the usual cases get their own copy. */
+ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
+    const block_input a = block->inputs[0], b = block->inputs[spec.arity - 1];
+    const block_input dense_a = {a.data, a.row_stride, false};
+    bool is_cheap = FLOAT_OR_INTEGER(spec.cost < CHEAPEST_POLYNOMIAL, false) && !spec.gives_bools;
+    bool is_usual = is_cheap && spec.arity == 2 && !a.repeats;
+    if (spec.arity == 1 && spec.cost <= COSTLIEST_UNROLLED && !a.repeats)
+        map_rows(block, spec, dense_a, dense_a, false, true);
+    else if (is_usual && b.repeats && block->alpha == 1)
+        map_rows(block, spec, dense_a, (block_input){b.data, b.row_stride, true}, true, false);
+    else if (is_usual && !b.repeats)
+        map_rows(block, spec, dense_a, (block_input){b.data, b.row_stride, false},
+                 block->alpha == 1, false);
+    else
+        map_rows(block, spec, a, b, block->alpha == 1, false);
 }
 
 /* Defines NAME_block. The expression may use `first`, `b`, `alpha`, `beta` and `parameters`. */

@@ -40,9 +40,9 @@ static void where_block(const struct block *block) {
     for (int64_t row = 0; row < block->rows; row++) {
         element *output = (element *)block->output + row * block->output_stride;
         const uint8_t *flags = (const uint8_t *)condition.data + row * condition.row_stride;
-        vec spares[2];
-        cursor a = start_of_row(block->inputs[1], row, &spares[0]);
-        cursor b = start_of_row(block->inputs[2], row, &spares[1]);
+        cursor a, b;
+        start_row(&a, block->inputs[1], row);
+        start_row(&b, block->inputs[2], row);
         if (condition.repeats)
             memset(padded, *flags, GROUP);
         int64_t column = 0;

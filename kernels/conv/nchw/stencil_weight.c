@@ -19,12 +19,13 @@ static banding bands_of(const conv_shape *shape) {
                      {divide_up(whole.height, size.height), divide_up(whole.width, size.width)}};
 }
 
-/* Adds to the totals of some taps from `first` on. Past the last tap, it takes that one again. */
-static void add_taps(vec *totals, const padded_planes *padded, const element *pixels, int64_t first,
+/* Adds to the totals of the first few of some taps. Past the last, it takes that one again. */
+static void add_taps(vec *totals, const padded_planes *padded, const element *pixels, range wanted,
                      const matrix *grad) {
-    int64_t count = smaller(padded->tap_count - first, TAPS_AT_ONCE), taps[TAPS_AT_ONCE];
+    int64_t count = smaller(length_of(wanted), TAPS_AT_ONCE), taps[TAPS_AT_ONCE];
     int64_t rest = grad->columns % LANES, whole = grad->columns - rest;
-    int64_t tap_row = first / padded->kernel.width, tap_column = first % padded->kernel.width;
+    int64_t tap_row = wanted.first / padded->kernel.width;
+    int64_t tap_column = wanted.first % padded->kernel.width;
     vec sums[TAPS_AT_ONCE];
     UNROLL
     for (int i = 0; i < TAPS_AT_ONCE; i++) {
@@ -56,7 +57,7 @@ static void add_taps(vec *totals, const padded_planes *padded, const element *pi
     UNROLL
     for (int i = 0; i < TAPS_AT_ONCE; i++) {
         if (i < count)
-            totals[first + i] += sums[i];
+            totals[i] += sums[i];
     }
 }
 
@@ -65,6 +66,7 @@ static void add_band(const struct convolution *conv, const struct work_item *ite
                      const padded_planes *padded, int64_t plane, matrix grad, vec *totals) {
     const conv_shape *shape = &conv->shape;
     const box *region = &item->box;
+    range taps = region->columns;
     int64_t inputs = length_of(region->rows), positions = window_position_count(&shape->window);
     for (int64_t input = 0; input < inputs; input++) {
         int64_t channel = plane * shape->in_channels + region->rows.first + input;
@@ -74,9 +76,11 @@ static void add_band(const struct convolution *conv, const struct work_item *ite
     }
     grad.data += (plane * shape->out_channels + region->channels.first) * positions;
     for (int64_t output = 0; output < length_of(region->channels); output++) {
-        for (int64_t input = 0; input < inputs; input++, totals += padded->tap_count) {
-            for (int64_t tap = 0; tap < padded->tap_count; tap += TAPS_AT_ONCE)
-                add_taps(totals, padded, padded->data + input * padded->plane_stride, tap, &grad);
+        for (int64_t input = 0; input < inputs; input++, totals += length_of(taps)) {
+            for (int64_t tap = taps.first; tap < taps.last; tap += TAPS_AT_ONCE)
+                add_taps(totals + (tap - taps.first), padded,
+                         padded->data + input * padded->plane_stride, (range){tap, taps.last},
+                         &grad);
         }
         grad.data += positions;
     }
@@ -106,7 +110,7 @@ static void sum_group(const struct convolution *conv, const struct work_item *it
 static void run_stencil_weight(const void *state, const struct work_item *item) {
     const box *region = &item->box;
     int64_t outputs = length_of(region->channels);
-    int64_t count = length_of(region->rows) * length_of(region->columns);
+    int64_t taps = length_of(region->columns), count = length_of(region->rows) * taps;
     vec *totals = (vec *)(item->scratch + PADDED_BYTES / ELEMENT_BYTES);
     for (int64_t group = region->groups.first; group < region->groups.last; group++) {
         memset(totals, 0, (size_t)(outputs * count) * sizeof *totals);
@@ -114,7 +118,8 @@ static void run_stencil_weight(const void *state, const struct work_item *item) 
         element *to = item->output + (group - region->groups.first) * item->strides.groups;
         for (int64_t output = 0; output < outputs; output++, to += item->strides.channels) {
             for (int64_t i = 0; i < count; i++)
-                to[i] = vec_plain_nan(vec_splat(vec_sum(totals[output * count + i])))[0];
+                to[i / taps * item->strides.rows + i % taps] =
+                    vec_plain_nan(vec_splat(vec_sum(totals[output * count + i])))[0];
         }
     }
 }
@@ -123,6 +128,7 @@ static double box_ns(const void *state, const extents *size, int64_t k) {
     const double setup_ns = 150, total_ns = 2;
     const conv_shape *shape = &((const struct convolution *)state)->shape;
     double band_ns = stencil_ns(&shape->window, bands_of(shape).size, size->rows, size->channels);
+    band_ns *= (double)size->columns / (double)window_tap_count(&shape->window);
     double totals = (double)(size->channels * size->rows * size->columns);
     return (double)size->groups * ((double)k * band_ns + totals * total_ns + setup_ns);
 }
@@ -136,7 +142,7 @@ bool plan_stencil_weight(struct convolution *conv, op_plan *plan) {
     partition_spec grid = {
         .shape = {{1, shape->groups, shape->out_channels, shape->in_channels, taps}},
         .max = {.channels = STENCIL_WEIGHTS / filter_size(shape)},
-        .align = {.columns = taps},
+        .align = {.columns = 8 * (int64_t)TAPS_AT_ONCE},
         .k = shape->images * bands.height * bands.width,
         .max_k = MAX_BANDS,
         .cost = box_ns,

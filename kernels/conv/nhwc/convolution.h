@@ -7,6 +7,8 @@
 #include "kernels/conv/nhwc/packed_filters.h"
 #include "kernels/partition/partition.h"
 
+#include <math.h>
+
 enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS };
 
 /* One box of the result, and the addresses of the whole operands. */
@@ -73,10 +75,11 @@ static inline bool is_inside(int64_t index, int64_t size) {
 enum { ITEM_SETUP_NS = 150 };
 
 /* Estimates a GEMM within an item. Each item fetches its part of A and of B anew, and prefetching
- * hides only some of that. */
+ * hides only some of that. A model's weights do not stay in cache, so B may set the pace. */
 static inline double product_ns(int64_t m, int64_t n, int64_t k) {
-    const double fma_ns = 0.15, fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6;
-    double vectors = (double)divide_up(n, LANES), rows = (double)larger(m, 3);
-    return (double)k * (rows * vectors * fma_ns + (double)(m + n) * fetch_ns) +
-           (double)m * vectors * store_ns;
+    const double fma_ns = 0.15, fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6,
+                 memory_ns = 0.035 * ELEMENT_BYTES;
+    double vectors = (double)divide_up(n, LANES), rows = (double)m;
+    double step_ns = fmax(rows * vectors * fma_ns, (double)n * memory_ns);
+    return (double)k * (step_ns + (double)(m + n) * fetch_ns) + (double)m * vectors * store_ns;
 }

@@ -177,12 +177,6 @@ static int64_t max_tiles(const conv_shape *shape, int variant, bool shares_input
     return tiles;
 }
 
-/* A model's weights come from memory, meanwhile but not quite unnoticed. */
-static double with_weights_ns(double arithmetic_ns, int64_t bytes) {
-    double memory_ns = 0.03 * (double)bytes;
-    return (arithmetic_ns > memory_ns ? arithmetic_ns : memory_ns) + memory_ns / 4;
-}
-
 static bool has_taps_of(const window_axis *axis, const struct winograd_variant *variant) {
     return axis->kernel == variant->taps && axis->stride == variant->stride &&
            axis->dilation == 1 && larger(axis->before, axis->after) <= MAX_PADDING;
@@ -191,9 +185,7 @@ static bool has_taps_of(const window_axis *axis, const struct winograd_variant *
 /* Returns the quickest variant, or -1 if none is clearly quicker than the plain algorithm. */
 static int choose_variant(const conv_shape *shape) {
     int64_t filters = shape->out_channels, k = filter_size(shape);
-    double best_ns =
-        0.9 * with_weights_ns(product_ns(output_pixels(shape), filters, k),
-                              packed_filters_size(shape) / shape->groups * ELEMENT_BYTES);
+    double best_ns = 0.9 * product_ns(output_pixels(shape), filters, k);
     int best = -1;
     for (int variant = 0; variant < VARIANT_COUNT && shape->in_channels >= MIN_CHANNELS;
          variant++) {
@@ -202,9 +194,8 @@ static int choose_variant(const conv_shape *shape) {
             max_tiles(shape, variant, false) == 0)
             continue;
         int64_t tiles = tile_count(shape, variant);
-        double ns = with_weights_ns(box_ns(shape, variant, tiles, filters) +
-                                        (double)tiles * transform_ns(variant, shape->in_channels),
-                                    filter_bytes(shape, variant) / shape->groups);
+        double ns = box_ns(shape, variant, tiles, filters) +
+                    (double)tiles * transform_ns(variant, shape->in_channels);
         if (ns < best_ns) {
             best_ns = ns;
             best = variant;

@@ -46,6 +46,7 @@ if(TENSORD_DAEMON)
   list(TRANSFORM allocators PREPEND "LINKER:--wrap=")
   target_link_options(tensord_faults INTERFACE ${allocators})
 
+  add_subdirectory(onnx)
   add_subdirectory(proto)
   add_subdirectory(server)
 endif()

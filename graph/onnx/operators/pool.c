@@ -2,6 +2,17 @@
 #include "graph/onnx/operators/table.h"
 #include "graph/onnx/operators/window.h"
 
+/* A kernel that is longer than the padded axis by less than a stride still gives one window, in
+ * ONNX Runtime and in Paddle. It covers the whole axis. */
+static void shorten_kernel(struct onnx_window *window, const struct value *x) {
+    for (int axis = 0; x && axis < 2; axis++) {
+        int64_t length = window->before[axis] + x->tensor.shape[2 + axis] + window->after[axis];
+        int64_t excess = window->kernel[axis] - length;
+        if (window->dilation[axis] == 1 && excess > 0 && excess < window->stride[axis])
+            window->kernel[axis] = length;
+    }
+}
+
 static struct value *lower_pool(struct call *call) {
     struct onnx_window window;
     if (!window_read(call, call_list(call, "kernel_shape"), &window))
@@ -9,13 +20,16 @@ static struct value *lower_pool(struct call *call) {
     const char *kernel = call->node->op->kernel;
     struct value *x = window_slide_over(call, &window, call->inputs[0]);
     bool ceil_mode = call_integer(call, "ceil_mode", 0) && window.auto_pad < PAD_SAME_UPPER;
+    bool counts_padding = call_integer(call, "count_include_pad", 0) != 0;
+    if (!counts_padding)
+        shorten_kernel(&window, x);
     node_arg args[] = {
         WITH_VALUE("x", x),
         WITH_PAIR("kernel", window.kernel),
         WITH_WINDOW(&window),
         WITH_BOOL("ceil_mode", ceil_mode),
         WITH_BOOL("empty_windows", true),
-        WITH_BOOL("count_include_pad", call_integer(call, "count_include_pad", 0) != 0),
+        WITH_BOOL("count_include_pad", counts_padding),
     };
     size_t count = sizeof args / sizeof *args - (strcmp(kernel, "max_pool") == 0);
     return window_output(call->graph, &window, graph_op(call->graph, kernel, args, count));

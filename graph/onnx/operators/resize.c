@@ -120,7 +120,11 @@ static struct value *emit_by_planes(struct call *call, struct value *x, axis_tar
         if (axes.height >= 0)
             targets[axes.height].scale = 1;
     }
-    return emit_cast(graph, x, call->node->dtype);
+    if (!x || x->tensor.dtype == call->node->dtype)
+        return x;
+    /* Unlike ONNX's Cast, this rounds and clamps. */
+    return graph_op(graph, "cast",
+                    ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(call->node->dtype))));
 }
 
 static struct value *lower_resize(struct call *call) {

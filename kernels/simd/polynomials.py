@@ -1,6 +1,6 @@
 """Fits the polynomials of the vector math functions. It needs mpmath.
 
-    python3 kernels/simd/polynomials.py | clang-format >kernels/simd/polynomials.h
+python3 kernels/simd/polynomials.py | clang-format >kernels/simd/polynomials.h
 """
 
 from collections.abc import Callable

@@ -44,7 +44,7 @@ static call random_call(size_t step, integers shape) {
 
 /* The other passes are off, as some change bits within a model. */
 static void expect_same_bits(const call *calls, size_t count) {
-    td_tensor apart[MAX_RESULTS], joined[MAX_RESULTS];
+    td_tensor apart[MAX_RESULTS] = {0}, joined[MAX_RESULTS] = {0};
     td_error error;
     for (isa set = ISA_BASELINE; set < ISA_COUNT; set++) {
         if (!isa_available(set))

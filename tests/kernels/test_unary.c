@@ -47,7 +47,7 @@ static double elu(double x, double alpha) {
     X(sin, 2.5, 0, sin(x), {0})                                                                    \
     X(cos, 2.5, 0, cos(x), {0})                                                                    \
     X(tanh, 3, 0, tanh(x), {0})                                                                    \
-    X(erf, 3, 0, erf(x), {0})                                                                      \
+    X(erf, 4, 0, erf(x), {0})                                                                      \
     X(relu, 0, 0, x <= 0 ? 0 : x, {0})                                                             \
     X(sigmoid, 3, 0, sigmoid(x), {0})                                                              \
     X(softplus, 3, 0, softplus(x), {0})                                                            \

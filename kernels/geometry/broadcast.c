@@ -68,18 +68,3 @@ view broadcast_view(const view *source, const td_tensor *result) {
     }
     return wide;
 }
-
-struct iterator broadcast_iterator(const td_tensor *result, const td_tensor *a,
-                                   const td_tensor *b) {
-    struct iterator iterator = iterator_start();
-    int64_t a_stride = 1, b_stride = 1;
-    for (int axis = 0; axis < result->rank; axis++) {
-        int64_t of_a = length_from_end(a, axis), of_b = length_from_end(b, axis);
-        iterator_extend(&iterator,
-                        (iterator_axis){length_from_end(result, axis),
-                                        {of_a == 1 ? 0 : a_stride, of_b == 1 ? 0 : b_stride}});
-        a_stride *= of_a;
-        b_stride *= of_b;
-    }
-    return iterator;
-}

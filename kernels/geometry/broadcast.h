@@ -19,6 +19,3 @@ bool align_bias(const char *name, const td_tensor *bias, const td_tensor *x, td_
 /* `source` with the shape of `result`, to which it broadcasts. Axes that repeat get a stride of 0.
  */
 view broadcast_view(const view *source, const td_tensor *result);
-
-/* An iterator over `result`, with two operands that broadcast to it. */
-struct iterator broadcast_iterator(const td_tensor *result, const td_tensor *a, const td_tensor *b);

@@ -203,7 +203,7 @@ static bool plan_linear(void *state, op_plan *plan, td_error *error) {
         op->row_axis--;
     op->m = td_tensor_count(&plan->results[0]) / op->columns;
     plan->flops = 2 * (double)op->m * (double)op->columns * (double)op->k;
-    plan->strided_result = true;
+    plan->strided_result = op->columns > 1; /* or another axis is the one with a stride of 1 */
     plan_items(op, plan);
     return true;
 }

@@ -9,7 +9,7 @@ static char letter_of(const char *signature, size_t index) {
     size_t length = signature_length(signature);
     if (index < length)
         return signature[index];
-    return signature[length] == '*' ? signature[length - 1] : '\0';
+    return signature[signature[length] == '*' ? length - 1 : length];
 }
 
 static bool expect_dtype(bool fits, size_t index, const char *expected, td_dtype given,

@@ -55,12 +55,3 @@ bool loader_spend(struct loader *loader, size_t items, size_t bytes) {
     loader->effort_left -= effort;
     return !loader_stopped(loader);
 }
-
-bool loader_lacks_memory(struct loader *loader) {
-    return td_fail(loader->error, TD_OVERLOADED, "there is not enough memory to load the model");
-}
-
-bool loader_too_deep(struct loader *loader) {
-    return td_fail(loader->error, TD_TOO_LARGE,
-                   "the model's branches and functions are nested more than %d deep", MAX_NESTING);
-}

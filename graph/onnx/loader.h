@@ -52,9 +52,14 @@ bool loader_stopped(struct loader *loader);
 bool loader_count_node(struct loader *loader, size_t *count);
 bool loader_spend(struct loader *loader, size_t items, size_t bytes);
 
-/* These two set the error, and return false. */
-bool loader_lacks_memory(struct loader *loader);
-bool loader_too_deep(struct loader *loader);
+static inline bool loader_lacks_memory(struct loader *loader) {
+    return td_fail(loader->error, TD_OVERLOADED, "there is not enough memory to load the model");
+}
+
+static inline bool loader_too_deep(struct loader *loader) {
+    return td_fail(loader->error, TD_TOO_LARGE,
+                   "the model's branches and functions are nested more than %d deep", MAX_NESTING);
+}
 
 static inline td_text text_of_bytes(ProtobufCBinaryData bytes) {
     return (td_text){bytes.len ? (const char *)bytes.data : "", bytes.len};

@@ -71,7 +71,7 @@ static bool read_field(cursor *input, wire_field *field) {
 }
 
 static bool reserve(struct copier *copier, size_t bytes) {
-    if (bytes <= copier->capacity - copier->size)
+    if (copier->bytes && bytes <= copier->capacity - copier->size)
         return true;
     if (bytes > MAX_COPY_BYTES - copier->size)
         return td_fail(copier->loader->error, TD_TOO_LARGE,

@@ -93,7 +93,7 @@ bool inference_run(struct inference *inference, const struct model *model) {
         return false;
     for (size_t i = 0; i < plan->step_count; i++)
         td_list_append(&inference->steps, plan->summaries[i].op);
-    bool ran = inference->longest_ns && plan->estimate_ns > inference->longest_ns
+    bool ran = inference->longest_ns > 0 && plan->estimate_ns > inference->longest_ns
                    ? td_fail(&inference->error, TD_TOO_LARGE, "it would take too long")
                    : execute(inference, plan);
     plan_destroy(plan);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LENGTH_BYTES = 4, MAX_ELEMENTS = 1 << 24, MAX_DEPTH = 100 };
+enum { LENGTH_BYTES = 4, MAX_ELEMENTS = 1 << 22, MAX_DEPTH = 100 };
 
 /* The field numbers of ONNX's messages. */
 enum { MODEL_VERSION = 1, MODEL_GRAPH = 7, MODEL_OPSET, MODEL_METADATA = 14, MODEL_FUNCTION = 25 };

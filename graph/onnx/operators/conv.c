@@ -201,7 +201,7 @@ static struct value *emit_by_gradient(struct call *call, const struct onnx_windo
 
 static struct value *lower_conv_transpose(struct call *call) {
     struct onnx_window window;
-    int64_t size[2];
+    int64_t size[2] = {0, 0};
     if (!read_window(call, &window))
         return NULL;
     struct value *x = window_input(call, &window, call->inputs[0]);

@@ -25,17 +25,17 @@ enum {
 typedef struct {
     const char *name;
     onnx_attribute_type type;
-    const char *const *choices; /* the texts that are supported; the first is the default */
     bool required;
     bool per_axis; /* a list with an item for each spatial axis, of which two are supported */
     bool fixed;    /* an integer of which only `value` is supported */
     int64_t value;
-    float fallback; /* of an activation's parameter */
+    float fallback;             /* of an activation's parameter */
+    const char *const *choices; /* the texts that are supported; the first is the default */
 } onnx_attribute_spec;
 
 /* clang-format off */
 #define ATTRIBUTES(...) ((const onnx_attribute_spec[]){__VA_ARGS__, {NULL}})
-#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
 /* clang-format on */
 
 /* A signature has a letter for each tensor, and `*` lets the last one repeat. An input in lower

@@ -19,7 +19,6 @@ static bool read_pads(struct call *call, int rank, axis_pads *pads) {
             return graph_fail(call->graph, TD_TOO_LARGE, "pads: %" PRId64 " is beyond 2^40",
                               list.items[i]);
     }
-    *pads = (axis_pads){0};
     for (int i = 0; i < axes.count; i++) {
         pads->before[axes.items[i]] = list.items[i];
         pads->after[axes.items[i]] = list.items[axes.count + i];
@@ -65,7 +64,7 @@ static struct value *emit_by_concat(struct graph *graph, struct value *x, const 
 static struct value *lower_pad(struct call *call) {
     struct graph *graph = call->graph;
     int rank = call->inputs[0]->tensor.rank;
-    axis_pads pads;
+    axis_pads pads = {0};
     if (!read_pads(call, rank, &pads))
         return NULL;
     struct value *x = emit_crop(call, call->inputs[0], &pads), *fill = call->inputs[2];

@@ -73,7 +73,7 @@ static bool is_global(const window_axis *axis) {
     return axis->kernel == axis->size && axis->dilation == 1 && axis->before + axis->after == 0;
 }
 
-bool is_global_window(const window *fitted) {
+static bool is_global_window(const window *fitted) {
     return is_global(&fitted->down) && is_global(&fitted->across);
 }
 

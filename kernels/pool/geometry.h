@@ -27,8 +27,6 @@ bool require_no_empty_window(const window *fitted, td_error *error);
 bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *fitted,
                     td_error *error);
 
-bool is_global_window(const window *fitted);
-
 /* Sees a plane as a single row, which fills vectors better, if it is one window or one column. */
 void flatten_window(window *fitted);
 

@@ -6,7 +6,3 @@
 /* For a flattened window of at least a vector. The state starts with a struct separable. */
 void global_pooling_tile(const void *state, const struct tile *tile)
     PER_VARIANT(global_pooling_tile);
-
-/* Plans the mean of channels-last planes, or returns false if the input does not suit it. */
-bool try_nhwc_global_mean(struct separable *filter, op_plan *plan)
-    PER_VARIANT(try_nhwc_global_mean);

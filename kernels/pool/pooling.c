@@ -38,16 +38,6 @@ static void set_maps(struct pooling *op, const window *fitted) {
     op->filter.across = pooling_map(&fitted->across, op->count_include_pad);
 }
 
-static bool try_nhwc(struct pooling *op, const window *fitted, op_plan *plan) {
-    set_maps(op, fitted);
-#ifdef ELEMENT_IS_FLOAT
-    if (op->filter.how == FILTER_MEAN && is_global_window(fitted) &&
-        try_nhwc_global_mean(&op->filter, plan))
-        return true;
-#endif
-    return try_nhwc_filter(&op->filter, plan);
-}
-
 static void plan_nchw(struct pooling *op, window fitted, op_plan *plan) {
     require_row_major(plan);
     flatten_window(&fitted);
@@ -75,7 +65,8 @@ bool plan_pooling(struct pooling *op, filter_kind how, op_plan *plan, td_error *
     op->filter.source = &op->x;
     plan->flops = (double)td_tensor_count(&plan->results[0]) *
                   (double)(window_most_taps(&fitted.down) * window_most_taps(&fitted.across));
-    if (has_empty_window(&fitted) || !try_nhwc(op, &fitted, plan))
+    set_maps(op, &fitted);
+    if (has_empty_window(&fitted) || !try_nhwc_filter(&op->filter, plan))
         plan_nchw(op, fitted, plan);
     return true;
 }

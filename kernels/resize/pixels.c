@@ -7,7 +7,7 @@
 #include "kernels/separable/tap_table.h"
 #include "kernels/simd/bytes.h"
 #include "kernels/simd/load_blocks.h"
-#include "kernels/simd/runs.h"
+#include "kernels/simd/nontemporal.h"
 
 #include <stdlib.h>
 
@@ -49,6 +49,7 @@ _Static_assert(sizeof(struct pixel_scratch) <= SCRATCH_BYTES, "the rows fit in s
 typedef struct {
     char *y; /* NULL if nowhere */
     element mean, std;
+    bool is_nontemporal; /* then all stores of floats are whole, aligned vectors */
 } plane_sink;
 
 struct pixel_item {
@@ -187,6 +188,13 @@ ALWAYS_INLINE pixel_group filter_group(const struct pixel_scratch *memory, int64
 
 /* Writing. */
 
+ALWAYS_INLINE void store_floats(const plane_sink *sink, int64_t column, vec values, int64_t count) {
+    if (sink->is_nontemporal)
+        vec_store_nontemporal((element *)sink->y + column, values);
+    else
+        vec_store_up_to((element *)sink->y + column, values, count);
+}
+
 ALWAYS_INLINE void store_group(const plane_sink *sinks, bool is_normalized, pixel_group pixels,
                                int64_t column, int64_t count) {
     UNROLL
@@ -195,7 +203,7 @@ ALWAYS_INLINE void store_group(const plane_sink *sinks, bool is_normalized, pixe
             continue;
         if (is_normalized) {
             vec values = (vec_round_to_byte(pixels.planes[i]) - sinks[i].mean) / sinks[i].std;
-            vec_store_up_to((element *)sinks[i].y + column, values, count);
+            store_floats(&sinks[i], column, values, count);
         } else {
             vec_store_bytes((uint8_t *)sinks[i].y + column, pixels.planes[i], count);
         }
@@ -373,6 +381,8 @@ static void find_sinks(struct pixel_item *item, const box *outputs, const struct
         if (resizer->is_normalized) {
             sink->mean = number_for_channel(resizer->scaling.mean, channel);
             sink->std = number_for_channel(resizer->scaling.std, channel);
+            sink->is_nontemporal =
+                resizer->is_nontemporal && (uintptr_t)sink->y % VECTOR_BYTES == 0;
         }
         index += shape->rows * shape->columns;
     }
@@ -391,10 +401,13 @@ static void write_padding(struct pixel_item *item, int64_t count) {
     if (count == 0)
         return;
     for (const plane_sink *sink = item->sinks; sink < item->sinks + PIXEL_BYTES; sink++) {
-        if (sink->y && item->resizer->is_normalized)
-            fill_run((element *)sink->y, ((element)value - sink->mean) / sink->std, count);
-        else if (sink->y)
+        if (sink->y && item->resizer->is_normalized) {
+            vec values = (vec_splat(value) - sink->mean) / sink->std;
+            for (int64_t column = 0; column < count; column += LANES)
+                store_floats(sink, column, values, count - column);
+        } else if (sink->y) {
             memset(sink->y, value, (size_t)count);
+        }
     }
     advance_sinks(item, count);
 }
@@ -448,6 +461,8 @@ static void run_items(const void *state, const struct work *work) {
         find_sinks(&item, &outputs, work);
         run_box(&item, &outputs, rows, columns);
     }
+    if (resizer->is_nontemporal)
+        finish_nontemporal_stores();
 }
 
 /* Planning. */
@@ -505,6 +520,15 @@ static int64_t max_columns(const struct pixel_resizer *resizer) {
     return columns < LANES ? columns : columns / LANES * LANES;
 }
 
+/* It does for a large result that no later step reads, if it can be written in whole lines. */
+static bool pays_to_bypass_caches(const struct pixel_resizer *resizer, const op_plan *plan) {
+    enum { MIN_BYTES = 8 << 20, LINE_ELEMENTS = 64 / ELEMENT_BYTES };
+    int64_t widths = resizer->pads.left | resizer->across.targets | resizer->pads.right |
+                     resizer->partition.size.columns;
+    return plan->row_major && !plan->streamed && widths % LINE_ELEMENTS == 0 &&
+           td_tensor_bytes(&plan->results[0]) >= MIN_BYTES;
+}
+
 /* A streamed picture of more than a group would be written a channel at a time, which repeats the
  * work. Up to this size, it is better computed whole. */
 enum { MAX_UNSTREAMED_BYTES = 32 << 20 };
@@ -529,6 +553,7 @@ void plan_pixel_resizer(struct pixel_resizer *resizer, op_plan *plan) {
         .min_item_ns = 5000,
     };
     resizer->partition = partition_grid(&grid, resizer, 0);
+    resizer->is_nontemporal = pays_to_bypass_caches(resizer, plan);
     int64_t group_outputs = GROUP_BYTES / result_bytes(resizer);
     if (plan->streamed && (picture <= group_outputs || td_tensor_bytes(y) > MAX_UNSTREAMED_BYTES)) {
         partition_for_streaming(&resizer->partition, &grid.align, group_outputs);

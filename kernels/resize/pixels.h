@@ -44,7 +44,7 @@ struct pixel_resizer {
     /* plan_pixel_resizer fills in the rest. */
     view source;
     int64_t channel_stride, row_stride, pixel_stride;
-    bool is_planar, is_normalized;
+    bool is_planar, is_normalized, is_nontemporal;
     struct partition partition;
 };
 

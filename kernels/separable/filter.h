@@ -20,8 +20,7 @@ struct separable {
     };
     axis_map down, across;
     filter_kind how;
-    const td_tensor *source;     /* the operator's first input */
-    nhwc_strides source_strides; /* for a channels-last source, with split_k */
+    const td_tensor *source; /* the operator's first input */
 };
 
 /* Known to be false for uint8, whose builds then have no loops for means. */

@@ -286,6 +286,19 @@ TEST(a_letterbox_is_one_step) {
     free_tensors();
 }
 
+TEST(a_large_result_has_the_same_bits) {
+    struct picture picture;
+    random_interleaved(&picture, 4, (pair){9, 11});
+    const call calls[] = {
+        CALL("resize", view_of("x", &picture),
+             pair_arg("size", (pair){1024 / picture.copy.shape[1], 480})),
+        CALL("pad", result_arg("x", 0), pair_arg("pads", (pair){3, 16})),
+        normalize(result_arg("x", 1), 1),
+    };
+    expect_same_bits(calls, calls, COUNT_OF(calls));
+    free_tensors();
+}
+
 TEST(each_crop_of_a_batch_is_one_step) {
     td_tensor x = random_tensor(TD_UINT8, SHAPE(1, 3, 20, 30));
     for (int axis = 0; axis < 4; axis++) {
@@ -329,6 +342,7 @@ int main(void) {
         cmocka_unit_test(so_does_one_of_many_items),
         cmocka_unit_test(fused_steps_give_the_bits_of_separate_ones),
         cmocka_unit_test(a_letterbox_is_one_step),
+        cmocka_unit_test(a_large_result_has_the_same_bits),
         cmocka_unit_test(each_crop_of_a_batch_is_one_step),
         cmocka_unit_test(work_is_bounded),
     };

@@ -204,9 +204,9 @@ void prepare_patch_sums(struct patch_sums *op) {
     const window_axis *across = op->transposed ? &matrix->sliding.across : &matrix->grids.across;
     op->spacing = across->stride;
     op->addend_ns = (op->transposed ? 0.06 : 0.025) * ELEMENT_BYTES + 2.0 / (double)across->count;
-    /* With so many addends an item is a few elements, and each addend is a grid and a cache miss.
-     */
-    if (op->max_addends > MANY_ADDENDS)
+    /* With many addends, an item is narrow. If it is narrower than a few of a grid's strides, each
+     * addend costs a grid and a cache miss. */
+    if (op->max_addends > 1 && capped_product(op->max_addends, op->spacing) > MANY_ADDENDS)
         op->addend_ns += GRID_NS;
     op->element_ns = (double)op->max_addends * op->addend_ns + 0.06 * ELEMENT_BYTES;
 }

@@ -190,7 +190,9 @@ static double search_lanes_ns(const window *fitted, int64_t band) {
         return INFINITY;
     int64_t rows =
         smaller((band - 1) * smaller(down->stride, down->size) + window_reach(down), down->size);
-    double row_ns = (double)across->kernel * (across->stride <= 2 ? 1 : 0.3 * lanes);
+    /* Each tap waits for the one before, which shows once rows are too long to overlap. */
+    double tap_ns = across->stride > 2 ? 0.3 * lanes : across->kernel > 8 ? 3 : 1;
+    double row_ns = (double)across->kernel * tap_ns;
     return 1 + ((double)rows / (double)band * row_ns + (double)down->kernel) /
                    (double)smaller(across->count, LANES);
 }

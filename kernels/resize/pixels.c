@@ -520,12 +520,13 @@ static int64_t max_columns(const struct pixel_resizer *resizer) {
     return columns < LANES ? columns : columns / LANES * LANES;
 }
 
-/* It does for a large result that no later step reads, if it can be written in whole lines. */
+/* It does for a result that would not stay in them, if it can be written in whole lines. A streamed
+ * one is read again at once. */
 static bool pays_to_bypass_caches(const struct pixel_resizer *resizer, const op_plan *plan) {
     enum { MIN_BYTES = 8 << 20, LINE_ELEMENTS = 64 / ELEMENT_BYTES };
     int64_t widths = resizer->pads.left | resizer->across.targets | resizer->pads.right |
                      resizer->partition.size.columns;
-    return plan->row_major && !plan->streamed && widths % LINE_ELEMENTS == 0 &&
+    return !plan->streamed && widths % LINE_ELEMENTS == 0 &&
            td_tensor_bytes(&plan->results[0]) >= MIN_BYTES;
 }
 

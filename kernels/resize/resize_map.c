@@ -252,10 +252,12 @@ static resize_axis filtered_axis(const resize_args *how, int64_t inputs, int64_t
 
 static resize_axis rounded_axis(const resize_args *how, int64_t inputs, int64_t outputs,
                                 double scale) {
-    static const double biases[] = {[ROUND_PREFER_FLOOR] = -0.5,
-                                    [ROUND_PREFER_CEIL] = 0.5,
-                                    [ROUND_FLOOR] = 0,
-                                    [ROUND_CEIL] = 0};
+    /* A centre that rounding has moved off a half still counts as a tie. */
+    const double half = 0.5 + 1e-6;
+    const double biases[] = {[ROUND_PREFER_FLOOR] = -half,
+                             [ROUND_PREFER_CEIL] = half,
+                             [ROUND_FLOOR] = 0,
+                             [ROUND_CEIL] = 0};
     resize_axis axis = {inputs,
                         outputs,
                         .rise = 1,

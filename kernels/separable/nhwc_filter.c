@@ -12,69 +12,91 @@ struct nhwc_scratch {
 
 _Static_assert(sizeof(struct nhwc_scratch) <= SCRATCH_BYTES, "a row fits in scratch");
 
-/* The taps of one target: runs of elements that are `stride` apart. */
-typedef struct {
-    const element *first;
-    int64_t stride, count;
-    const double *weights;
-} tap_runs;
+/* One pass over a row of pixels. The taps of a pixel are `tap_stride` apart in `from`. */
+struct pixel_pass {
+    const struct tap_table *table;
+    int64_t target; /* of the vertical pass, whose pixels all have the same taps */
+    const element *from;
+    element *to;
+    int64_t pixels, from_stride, to_stride, tap_stride;
+};
 
-/* Writes `width` vectors, of which the last has `lanes`. */
-ALWAYS_INLINE void filter_vectors(bool maximum, element *to, tap_runs from, int width,
-                                  int64_t lanes) {
+/* These are compile-time constants in each copy of the loops. */
+typedef struct {
+    bool maximum, vertical;
+    int width; /* in vectors */
+} specialization;
+
+/* Only the last vector may have fewer than LANES `lanes`. */
+ALWAYS_INLINE void filter_pixel(specialization kind, element *to, const element *from,
+                                int64_t tap_stride, const double *weights, int64_t count,
+                                int64_t lanes) {
     vec totals[UNROLLED];
-    UNROLL
-    for (int64_t i = 0; i < width; i++)
-        totals[i] = first_tap(maximum, vec_load_up_to(from.first + i * LANES, lanes),
-                              maximum ? 1 : (element)from.weights[0]);
-    for (int64_t tap = 1; tap < from.count; tap++) {
-        from.first += from.stride;
+    for (int64_t tap = 0; tap == 0 || tap < count; tap++, from += tap_stride) {
+        element weight = kind.maximum ? 1 : (element)weights[tap];
         UNROLL
-        for (int64_t i = 0; i < width; i++)
-            totals[i] = next_tap(maximum, totals[i], vec_load_up_to(from.first + i * LANES, lanes),
-                                 maximum ? 1 : (element)from.weights[tap]);
+        for (int64_t i = 0; i < kind.width; i++) {
+            vec values = vec_load_up_to(from + i * LANES, i + 1 < kind.width ? LANES : lanes);
+            totals[i] = tap == 0 ? first_tap(kind.maximum, values, weight)
+                                 : next_tap(kind.maximum, totals[i], values, weight);
+        }
     }
     UNROLL
-    for (int64_t i = 0; i < width; i++)
-        vec_store_up_to(to + i * LANES, maximum ? totals[i] : vec_plain_nan(totals[i]), lanes);
+    for (int64_t i = 0; i < kind.width; i++)
+        vec_store_up_to(to + i * LANES,
+                        kind.maximum || kind.vertical ? totals[i] : vec_plain_nan(totals[i]),
+                        i + 1 < kind.width ? LANES : lanes);
 }
 
-ALWAYS_INLINE void filter_run(bool maximum, element *to, tap_runs from, int64_t length) {
-    const int64_t block = (int64_t)UNROLLED * LANES;
-    for (; length >= block; length -= block, to += block, from.first += block)
-        filter_vectors(maximum, to, from, UNROLLED, LANES);
-    for (; length >= LANES; length -= LANES, to += LANES, from.first += LANES)
-        filter_vectors(maximum, to, from, 1, LANES);
-    if (length > 0)
-        filter_vectors(maximum, to, from, 1, length);
+ALWAYS_INLINE void filter_pixels(specialization kind, struct pixel_pass pass, int64_t channel,
+                                 int64_t lanes) {
+    const int64_t max_taps = pass.table->map->max_taps;
+    taps found = pass.table->found[pass.target];
+    for (int64_t i = 0; i < pass.pixels; i++) {
+        if (!kind.vertical)
+            found = pass.table->found[i];
+        const double *weights = pass.table->weights + (kind.vertical ? pass.target : i) * max_taps;
+        const element *from =
+            pass.from + (kind.vertical ? i : found.first) * pass.from_stride + channel;
+        element *to = pass.to + i * pass.to_stride + channel;
+        if (found.count == 2)
+            filter_pixel(kind, to, from, pass.tap_stride, weights, 2, lanes);
+        else
+            filter_pixel(kind, to, from, pass.tap_stride, weights, found.count, lanes);
+    }
+}
+
+/* The loop over pixels is the inner one, since a pixel may be as short as one vector. */
+ALWAYS_INLINE void run_pass(bool maximum, bool vertical, struct pixel_pass pass, int64_t channels) {
+    int64_t done = 0;
+    for (; channels - done >= (int64_t)UNROLLED * LANES; done += (int64_t)UNROLLED * LANES)
+        filter_pixels((specialization){maximum, vertical, UNROLLED}, pass, done, LANES);
+    for (; channels - done > LANES; done += 2L * LANES)
+        filter_pixels((specialization){maximum, vertical, 2}, pass, done, channels - done - LANES);
+    if (done < channels)
+        filter_pixels((specialization){maximum, vertical, 1}, pass, done, channels - done);
 }
 
 /* A single tap has no stride, and its map's may be too large to multiply. */
-ALWAYS_INLINE tap_runs runs_of(const struct tap_table *table, int64_t target, const element *source,
-                               int64_t stride) {
-    taps found = table->found[target];
-    return (tap_runs){source + found.first * stride,
-                      smaller(table->map->tap_stride, table->map->sources) * stride, found.count,
-                      table->weights + target * table->map->max_taps};
+static int64_t tap_stride_of(const axis_map *map) {
+    return smaller(map->tap_stride, map->sources);
 }
 
 ALWAYS_INLINE void filter_rows(bool maximum, const struct nhwc_item *item) {
     struct nhwc_scratch *memory = item->scratch;
     const struct tap_table *down = &memory->down, *across = &memory->across;
-    const nhwc_strides x_strides = item->x_strides, y_strides = item->y_strides;
-    const int64_t channels = item->channels;
-    const element *x =
-        (const element *)item->x + down->first * x_strides.row + across->first * x_strides.pixel;
-    /* Where pixels follow one another without a gap, a whole row is one run. */
-    int64_t runs = x_strides.pixel == channels ? 1 : across->span;
-    int64_t length = across->span * channels / runs;
-    for (int64_t row = 0; row < down->count; row++) {
-        tap_runs rows = runs_of(down, row, x, x_strides.row);
-        for (int64_t run = 0; run < runs; run++, rows.first += x_strides.pixel)
-            filter_run(maximum, memory->row + run * length, rows, length);
-        element *y = (element *)item->y + row * y_strides.row;
-        for (int64_t column = 0; column < across->count; column++, y += y_strides.pixel)
-            filter_run(maximum, y, runs_of(across, column, memory->row, channels), channels);
+    const nhwc_strides x = item->x_strides, y = item->y_strides;
+    const int64_t channels = item->channels, stride = round_up(channels, LANES);
+    struct pixel_pass vertical = {
+        down, .to = memory->row, across->span, x.pixel, stride, tap_stride_of(down->map) * x.row};
+    struct pixel_pass horizontal = {
+        across,        0,      memory->row, item->y,
+        across->count, stride, y.pixel,     tap_stride_of(across->map) * stride};
+    for (; vertical.target < down->count; vertical.target++, horizontal.to += y.row) {
+        int64_t row = down->first + down->found[vertical.target].first;
+        vertical.from = (const element *)item->x + row * x.row + across->first * x.pixel;
+        run_pass(maximum, true, vertical, channels);
+        run_pass(maximum, false, horizontal, channels);
     }
 }
 

@@ -27,7 +27,8 @@ void plan_separable(struct separable *filter, op_plan *plan) {
                            has_few_taps(&filter->down, &filter->across);
     lay_columns_flat(filter);
     int64_t tile_rows = rows_in_tile(filter), box_rows = rows_in_box(filter);
-    bool has_long_rows = 2 * tile_rows <= box_rows;
+    double table_ns = passes_column_ns(filter) * (double)filter->across.targets;
+    bool has_long_rows = 2 * tile_rows <= box_rows || table_ns > 2 * LONGEST_TILES_NS;
     int64_t rows = has_long_rows ? box_rows : tile_rows;
     /* The two ways round differently, so a sample's must not depend on the batch. */
     double passes_ns = element_ns_in(filter, plan->batch_invariant ? MAX_BOX_ROWS : rows);
@@ -37,8 +38,7 @@ void plan_separable(struct separable *filter, op_plan *plan) {
     else if (has_long_rows)
         plan_long_rows(filter, plan);
     else
-        plan_tiles(plan,
-                   (tiling){passes_tile, element_ns_in(filter, rows), .sources = {filter->source},
-                            .rows = filter->down.targets, .columns = filter->across.targets,
-                            .setup_ns = passes_column_ns(filter) * (double)filter->across.targets});
+        plan_tiles(plan, (tiling){passes_tile, element_ns_in(filter, rows),
+                                  .sources = {filter->source}, .rows = filter->down.targets,
+                                  .columns = filter->across.targets, .setup_ns = table_ns});
 }

@@ -17,8 +17,16 @@ ALWAYS_INLINE vec with_nan(vec v, mask where) {
     return (vec)((mask)v | where);
 }
 
+/* With mask registers that is two instructions, which gcc does not find by itself. */
 ALWAYS_INLINE vec max_or_nan(vec a, vec b) {
+#if defined X86 && defined HAS_MASK_REGISTERS && !defined __clang__ && ELEMENT_BYTES == 4
+    enum { ORDERED = 7 };
+    lane_bits numbers = __builtin_ia32_cmpps512_mask(a, b, ORDERED, UINT16_MAX, CURRENT_ROUNDING);
+    return __builtin_ia32_maxps512_mask(a, b, (vec)mask_splat(-1), (short)numbers,
+                                        CURRENT_ROUNDING);
+#else
     return with_nan(vec_max(a, b), mask_unordered(a, b));
+#endif
 }
 
 ALWAYS_INLINE element padding_in(bool sum) {

@@ -24,6 +24,7 @@ struct value {
     size_t uses;                 /* by nodes and outputs, kept up to date for the passes */
     struct value *replacement;   /* a pass's; see graph/passes/pass.h */
     struct node *last_reader;    /* with node.earlier_reader, a list that a pass makes */
+    struct node *first_concat;   /* the first that starts with it, as a pass has seen */
     struct placement *placement; /* the planner's */
     struct value *next_held;     /* the next input, or the next constant */
 };

@@ -86,6 +86,37 @@ TEST(epilogues_reach_through_reshapes) {
     expect_steps(depth_to_space_block, "conv_nhwc copy");
 }
 
+static struct value *joined(struct graph *graph, struct value *const *values, size_t count) {
+    return graph_op(graph, "concat",
+                    ARGS(WITH_VALUES("tensors", values, count), WITH_INTEGER("axis", 1)));
+}
+
+static struct value *dense_block(struct graph *graph) {
+    struct value *features[4] = {conv(graph, input(graph, SHAPE(2, 3, 6, 5)), 8, 3)};
+    for (size_t i = 1; i < COUNT_OF(features); i++)
+        features[i] = conv(graph, joined(graph, features, i), 8, 1);
+    return pooled(graph, joined(graph, features, COUNT_OF(features)));
+}
+
+static struct value *channels(struct graph *graph, struct value *x, int64_t start, int64_t stop) {
+    return graph_op(graph, "slice",
+                    ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", 1), WITH_INTEGER("start", start),
+                         WITH_INTEGER("stop", stop)));
+}
+
+static struct value *split_block(struct graph *graph) {
+    struct value *x = conv(graph, input(graph, SHAPE(2, 3, 6, 5)), 16, 3);
+    struct value *parts[3] = {channels(graph, x, 0, 8), channels(graph, x, 8, 16)};
+    parts[2] = conv(graph, parts[1], 8, 3);
+    return pooled(graph, joined(graph, parts, COUNT_OF(parts)));
+}
+
+TEST(splits_and_concats_of_channels_copy_nothing) {
+    assert_string_equal(steps_after_passes(dense_block),
+                        "conv_nhwc conv_nhwc conv_nhwc conv_nhwc mean");
+    assert_string_equal(steps_after_passes(split_block), "conv_nhwc conv_nhwc mean");
+}
+
 static struct value *nearly_gelu(struct graph *graph) {
     struct value *x = input(graph, SHAPE(40));
     struct value *gate = unary(graph, "erf", binary(graph, "mul", x, scalar(graph, 0.71)));
@@ -171,6 +202,7 @@ int main(void) {
         cmocka_unit_test(batch_norms_residuals_and_activations_are_epilogues),
         cmocka_unit_test(epilogues_reach_through_permutes),
         cmocka_unit_test(epilogues_reach_through_reshapes),
+        cmocka_unit_test(splits_and_concats_of_channels_copy_nothing),
         cmocka_unit_test(another_constant_is_another_function),
         cmocka_unit_test(a_random_model_gives_the_same_with_every_pass_on_and_off),
     };

@@ -1,5 +1,7 @@
 #include "kernels/operator.h"
 
+#include <stdlib.h>
+
 typedef struct {
     td_tensor x;
     integers shape;
@@ -34,6 +36,33 @@ static bool find_strides(const view *source, const td_tensor *result, int64_t *s
     return true;
 }
 
+static bool starts_an_axis(const td_tensor *tensor, int64_t elements_before) {
+    for (int axis = 0; axis <= tensor->rank; axis++) {
+        if (td_axes_count(tensor, 0, axis) == elements_before)
+            return true;
+    }
+    return false;
+}
+
+/* A dense layout in which the axes that the reshape merges are neighbours. Each such group keeps
+ * its place in the source's order, so a shuffle of NHWC channels stays NHWC. */
+static view mergeable_layout(const view *source, const td_tensor *result) {
+    const td_tensor *x = &source->tensor;
+    view order = *source;
+    for (int first = 0, last; first < x->rank; first = last) {
+        int64_t least = TD_MAX_COUNT;
+        for (last = first; last == first || !starts_an_axis(result, td_axes_count(x, 0, last));
+             last++) {
+            if (x->shape[last] > 1)
+                least = smaller(least, larger(llabs(source->strides[last]), 1));
+        }
+        /* These only sort the axes: by group, and within one in row-major order. */
+        for (int axis = first; axis < last; axis++)
+            order.strides[axis] = least * TD_MAX_RANK + (TD_MAX_RANK - 1 - axis);
+    }
+    return view_dense_like(x, &order);
+}
+
 static bool plan_reshape(void *state, op_plan *plan, td_error *error) {
     reshape *op = state;
     int64_t count = td_tensor_count(&op->x), known = 1, *unknown = NULL;
@@ -56,8 +85,10 @@ static bool plan_reshape(void *state, op_plan *plan, td_error *error) {
     if (!plan_shape(plan, &op->x, 0, op->shape, error))
         return false;
     if (!find_strides(&plan->inputs[0], &plan->results[0], plan->strides)) {
-        plan->inputs[0] = view_row_major(&op->x);
-        memcpy(plan->strides, view_row_major(&plan->results[0]).strides, sizeof plan->strides);
+        plan->inputs[0] = plan->row_major || count == 0
+                              ? view_row_major(&op->x)
+                              : mergeable_layout(&plan->inputs[0], &plan->results[0]);
+        find_strides(&plan->inputs[0], &plan->results[0], plan->strides);
     }
     plan->is_view = true;
     return true;

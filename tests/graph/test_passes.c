@@ -111,6 +111,16 @@ static struct value *split_block(struct graph *graph) {
     return pooled(graph, joined(graph, parts, COUNT_OF(parts)));
 }
 
+static struct value *shuffled_block(struct graph *graph) {
+    struct value *x = conv(graph, input(graph, SHAPE(2, 3, 6, 5)), 16, 3);
+    x = permute(graph, reshape(graph, x, SHAPE(2, 2, 8, 6, 5)), SHAPE(0, 2, 1, 3, 4));
+    return pooled(graph, conv(graph, reshape(graph, x, SHAPE(2, 16, 6, 5)), 8, 1));
+}
+
+TEST(a_shuffle_of_channels_is_one_copy) {
+    assert_string_equal(steps_after_passes(shuffled_block), "conv_nhwc copy conv_nhwc mean");
+}
+
 TEST(splits_and_concats_of_channels_copy_nothing) {
     assert_string_equal(steps_after_passes(dense_block),
                         "conv_nhwc conv_nhwc conv_nhwc conv_nhwc mean");
@@ -203,6 +213,7 @@ int main(void) {
         cmocka_unit_test(epilogues_reach_through_permutes),
         cmocka_unit_test(epilogues_reach_through_reshapes),
         cmocka_unit_test(splits_and_concats_of_channels_copy_nothing),
+        cmocka_unit_test(a_shuffle_of_channels_is_one_copy),
         cmocka_unit_test(another_constant_is_another_function),
         cmocka_unit_test(a_random_model_gives_the_same_with_every_pass_on_and_off),
     };

@@ -25,7 +25,8 @@ static bool plan_yuv_to_rgb(void *state, op_plan *plan, td_error *error) {
     if (!yuv_prepare(&op->frame, plan->inputs, error) ||
         !plan_shape(plan, y, 0, (integers){3, {3, y->shape[0], y->shape[1]}}, error))
         return false;
-    plan_tiles(plan, (tiling){yuv_to_rgb_tile, 1.6 / LANES + 40 / (double)larger(y->shape[1], 1)});
+    plan_tiles(plan,
+               (tiling){yuv_to_rgb_tile, 6.4 / VECTOR_BYTES + 40 / (double)larger(y->shape[1], 1)});
     return true;
 }
 

@@ -75,7 +75,8 @@ static void sum_chunks(const rectangle *from, const element *base, const rectang
     }
 }
 
-/* Does the items that `work` has, if any. Returns how many its level has in all. */
+/* Does the items that `work` has; it has none, and no inputs, while planning. Returns how many its
+ * level has in all. */
 static int64_t run_level(const struct copy_gradient *op, const struct work *work, int64_t *used) {
     int64_t items = 0;
     *used = 0;
@@ -90,7 +91,7 @@ static int64_t run_level(const struct copy_gradient *op, const struct work *work
                            smaller(from.sums.across.count, MAX_ADDENDS);
             range wanted = {larger(work->first - items, 0) * each,
                             smaller((work->last - items) * each, count)};
-            if (wanted.first < wanted.last)
+            if (work->inputs && wanted.first < wanted.last)
                 sum_chunks(&from, level == 0 ? work->inputs[0] : work->workspace, &to,
                            work->workspace, wanted);
             items += divide_up(count, each);

@@ -470,6 +470,7 @@ static void run_items(const void *state, const struct work *work) {
 static double box_ns(const void *state, const extents *size, int64_t k) {
     const struct pixel_resizer *resizer = state;
     const axis_map *down = &resizer->down, *across = &resizer->across;
+    const int lanes = LANES;
     (void)k;
     double columns = (double)size->columns, rows = (double)size->rows;
     double span = fmin(columns * across->advance + (double)across->reach, (double)across->sources);
@@ -477,8 +478,8 @@ static double box_ns(const void *state, const extents *size, int64_t k) {
     double read_ns = bytes * (is_read_in_place(resizer) ? 0.02 : 0.05) *
                      fmin(down->advance, (double)down->max_taps);
     double filter_ns =
-        (0.15 * bytes + 1.2 * columns) * (double)larger(down->max_taps - 1, 1) / LANES +
-        1.5 * columns * (double)across->max_taps / LANES;
+        (0.15 * bytes + 1.2 * columns) * (double)larger(down->max_taps - 1, 1) / lanes +
+        1.5 * columns * (double)across->max_taps / lanes;
     double row_ns = 30 + tap_table_ns(down, false) + read_ns + filter_ns + 0.3 * columns;
     /* Consecutive items share the table of columns, so each pays for a part of it. */
     return 100 + columns * tap_table_ns(across, false) / 8 + rows * row_ns;

@@ -284,7 +284,7 @@ static double box_ns(const void *state, const extents *size, int64_t k) {
 }
 
 /* Targets are also split if there are too few of them to keep every thread busy. */
-void plan_direct(struct separable *filter, op_plan *plan) {
+void plan_direct_filter(struct separable *filter, op_plan *plan) {
     enum { MAX_TARGET_NS = 1000000, LONG_TARGET_NS = 20000, FEW_TARGETS = 64 };
     const axis_map *down = &filter->down, *across = &filter->across;
     int64_t area = down->targets * across->targets;

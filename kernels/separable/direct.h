@@ -7,4 +7,4 @@
 double direct_element_ns(const struct separable *filter) PER_VARIANT(direct_element_ns);
 
 /* Plans tiles, or split-K over the taps where a target is too long for one item. */
-void plan_direct(struct separable *filter, op_plan *plan) PER_VARIANT(plan_direct);
+void plan_direct_filter(struct separable *filter, op_plan *plan) PER_VARIANT(plan_direct_filter);

@@ -121,7 +121,7 @@ bool try_nhwc_filter(struct separable *filter, op_plan *plan) {
     /* A box of one column reads all of its reach, which the time must cover where that is long. */
     double span = fmax(fmin(across->advance, MAX_SPAN), (double)across->reach / 8);
     double loads = (double)(down->max_taps + 1) * span + (double)(across->max_taps + 1);
-    nhwc_spec spec = {filter_item, .element_ns = 0.3 * loads / LANES, .pixel_ns = 2 + span,
+    nhwc_spec spec = {filter_item, .element_ns = 1.2 * loads / VECTOR_BYTES, .pixel_ns = 2 + span,
                       .table_ns = tap_table_ns(down, filter->how == FILTER_MAX),
                       .max_columns =
                           (int64_t)fmin((double)(MAX_SPAN - 1 - across->reach) / across->advance,

@@ -34,7 +34,7 @@ void plan_separable(struct separable *filter, op_plan *plan) {
     double passes_ns = element_ns_in(filter, plan->batch_invariant ? MAX_BOX_ROWS : rows);
 
     if (passes_ns >= direct_element_ns(filter) && !must_use_passes)
-        plan_direct(filter, plan);
+        plan_direct_filter(filter, plan);
     else if (has_long_rows)
         plan_long_rows(filter, plan);
     else

@@ -136,14 +136,6 @@ void fip_pack_a(element *to, const struct fip_gemm *block, int64_t tile) {
 
 /* The micro-kernel. */
 
-/* Holds a vector in a register at this point. Left to itself, gcc reorders the steps until they
- * need more registers than there are. */
-#if defined __x86_64__ && (VECTOR_BYTES < 64 || defined HAS_MASK_REGISTERS)
-#define PIN(v) __asm__ volatile("" : "+v"(v))
-#else
-#define PIN(v) (void)(v)
-#endif
-
 ALWAYS_INLINE void load_row(vec row[FIP_NR_VECTORS], const element *b) {
     UNROLL
     for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {

@@ -27,6 +27,7 @@ ALWAYS_INLINE void rank_one_update(vec *sums, register_tile tile, const element 
     FOR_EACH_VECTOR (tile) {
         vec *sum = &sums[i * tile.vectors + j];
         *sum = vec_fma(vec_splat(a[i][a_offset]), b_row[j], *sum);
+        PIN(*sum);
     }
 }
 
@@ -52,11 +53,21 @@ ALWAYS_INLINE void take_steps(vec *sums, register_tile tile, const element *cons
     }
 }
 
+/* Asks for the lines of C while the sums are computed. If a row starts within a line, the tile to
+ * its left has fetched that one. */
+ALWAYS_INLINE void prefetch_tile(const element *c, int64_t stride, register_tile tile) {
+    FOR_EACH_VECTOR (tile) {
+        if ((tile.vectors - 1 - j) * LANES % LINE_ELEMENTS == 0)
+            __builtin_prefetch(c + (tile.row + i) * stride + tile.column + (j + 1) * LANES - 1, 1);
+    }
+}
+
 ALWAYS_INLINE void multiply_tile(const struct gemm *block, struct micro_tiles *at,
                                  register_tile tile) {
     vec sums[MR * NR_VECTORS];
     FOR_EACH_VECTOR (tile)
         sums[i * tile.vectors + j] = vec_splat(0);
+    prefetch_tile(block->c, block->c_stride, tile);
     const element *a[TALL_MR], *b = at->b, *const *table = block->a_rows;
     int64_t a_stride = table ? 1 : block->a.k_stride, b_stride = at->b_stride;
     int64_t next_a = block->cold_a && tile.column == 0 ? tile.rows * block->a.row_stride : 0;

@@ -7,6 +7,7 @@
 enum {
     THIN = 8,
     VERY_THIN = 3,
+    TINY_K = 16,
     STREAMS = 16, /* rows of a B in place that the processor can prefetch at once */
     IN_PLACE_NC = 8 * NC,
     MAX_K_BLOCKS = 2048, /* are added one after the other, in one split */
@@ -21,6 +22,7 @@ _Static_assert((B_SCRATCH + 2 * MC * KC) * ELEMENT_BYTES <= SCRATCH_BYTES, "A an
 static const int64_t k_block_sizes[] = {[METHOD_PACKED] = KC,
                                         [METHOD_IN_PLACE] = STREAMS,
                                         [METHOD_AXPY] = AXPY_K,
+                                        [METHOD_TINY] = TINY_K,
                                         [METHOD_DOTS] = DOTS_K};
 
 /* The methods. Each takes a block that has all but its B, and one block of K. */
@@ -118,6 +120,22 @@ static void multiply_pair(const struct batched_gemm *batch, const struct work_it
     } while (k.last < item->k.last);
 }
 
+static void multiply_tiny(const struct work_item *item, const matrix operands[2],
+                          const struct gemm *block, const struct epilogue *epilogue) {
+    const matrix *a = &operands[0], *b = &operands[1];
+    const element *a_row = a->data + item->box.rows.first * a->row_stride;
+    for (int64_t row = 0; row < block->m; row++, a_row += a->row_stride) {
+        vec sum = {0};
+        for (int64_t k = item->k.first; k < item->k.last; k++)
+            sum = vec_fma(vec_splat(a_row[k * a->column_stride]),
+                          vec_load_first(b->data + k * b->row_stride, block->n), sum);
+        store_tile(block->c, block->c_stride, false, epilogue,
+                   (register_tile){row, 0, 1, 1, block->n}, &sum);
+    }
+    if (epilogue && epilogue->args->has_tail)
+        epilogue_tail(epilogue, block->c, block->c_stride, block->m, block->n);
+}
+
 /* The residual is row-major, like the result. */
 static struct epilogue item_epilogue(const struct batched_gemm *batch,
                                      const struct work_item *item) {
@@ -140,7 +158,10 @@ static void run_item(const void *state, const struct work_item *item) {
     for (int64_t rest = length_of(item->box.images); rest > 0; rest--) {
         for (int i = 0; i < 2; i++)
             operands[i ^ batch->is_swapped].data = (const element *)item->inputs[i] + at.offsets[i];
-        multiply_pair(batch, item, operands, &block, item->is_final ? &epilogue : NULL);
+        if (batch->method == METHOD_TINY)
+            multiply_tiny(item, operands, &block, item->is_final ? &epilogue : NULL);
+        else
+            multiply_pair(batch, item, operands, &block, item->is_final ? &epilogue : NULL);
         iterator_advance(&batch->iterator, &at, 0, 1);
         block.c += item->strides.images;
         epilogue = epilogue_skip(epilogue, 0, item->strides.images);
@@ -209,6 +230,8 @@ static gemm_method choose_method(const struct batched_gemm *batch, int64_t m, in
                                       : n <= LANES / 2 && k >= 8 * (int64_t)LANES;
     if (a->column_stride == 1 && is_thin)
         return METHOD_DOTS;
+    if (b->column_stride == 1 && m <= THIN && n <= LANES && k <= TINY_K)
+        return METHOD_TINY;
     if (b->column_stride != 1 || n < LANES)
         return METHOD_PACKED;
     if (m <= VERY_THIN && k > STREAMS)

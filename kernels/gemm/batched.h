@@ -10,6 +10,7 @@ typedef enum {
     METHOD_PACKED,   /* B is packed, block by block or else beforehand */
     METHOD_IN_PLACE, /* too few rows use B to pay for that */
     METHOD_AXPY,     /* in place too, for fewer rows still */
+    METHOD_TINY,     /* a row of the result is one vector, and a call of `gemm` would dwarf it */
     METHOD_DOTS,     /* one operand is thin, and the other runs along K */
 } gemm_method;
 

@@ -1,6 +1,7 @@
 #include "kernels/gemm/epilogue.h"
 
 #include "kernels/gemm/views.h"
+#include "kernels/simd/exp.h"
 
 #include <math.h>
 
@@ -65,13 +66,39 @@ bool plan_epilogue(struct epilogue_args *args, op_plan *plan, int first_input, i
     if (args->residual.dtype)
         plan_residual(args, plan, channel_axis);
     plan_steps(args);
+    args->has_quick_silu = plan->in_model && args->activation == UNARY_silu && ELEMENT_BYTES == 4;
     return true;
+}
+
+/* Half the instructions of the operator. Its relative error grows with -x, to about 5e-6 where the
+ * result is under 1e-30. At the upper limit the power is infinite, which gives a zero. */
+ALWAYS_INLINE vec quick_silu(vec x) {
+    vec exponent = vec_min(vec_splat(128), vec_max(vec_splat(-64), x * (element)-LOG2_E));
+    return x / (vec_exp2_normal(exponent) + 1);
+}
+
+static void apply_quick_silu(element *block, int64_t stride, int64_t rows, int64_t columns) {
+    int64_t rest = columns % LANES, whole = columns - rest;
+    for (; rows > 0; rows--, block += stride) {
+        for (int64_t column = 0; column < whole; column += LANES)
+            vec_store(block + column, quick_silu(vec_load(block + column)));
+        if (rest > 0)
+            vec_store_first(block + whole, quick_silu(vec_load_first(block + whole, rest)), rest);
+    }
 }
 
 void epilogue_tail(const struct epilogue *epilogue, element *block, int64_t stride, int64_t rows,
                    int64_t columns) {
     const struct epilogue_args *args = epilogue->args;
-    if (activates_in_tail(args))
+    /* As one row, narrow rows fill the vectors, and no load waits for the row above to be stored.
+     */
+    if (stride == columns && (!args->residual_last || epilogue->residual_stride == columns)) {
+        columns *= rows;
+        rows = 1;
+    }
+    if (args->has_quick_silu)
+        apply_quick_silu(block, stride, rows, columns);
+    else if (activates_in_tail(args))
         activate(&(activation){args->activation, args->alpha, args->beta}, block, stride, rows,
                  columns);
     if (!has_post_step(args) && !args->residual_last)

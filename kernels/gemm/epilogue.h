@@ -25,6 +25,7 @@ struct epilogue_args {
     enum { HEAD_LINEAR, HEAD_RELU, HEAD_CLIP } head;
     element low, high;
     bool has_tail;
+    bool has_quick_silu; /* within a model, where its last bits may differ from the operator's */
 };
 
 /* Rows of a schema. The bias, the scale and the residual must be consecutive among the tensors. An

@@ -7,6 +7,9 @@ enum {
     BLOCK_OF_ROWS = MR * TALL_MR,
     PREFETCH_INTERVAL = 16, /* in steps of K */
     K_UNROLL = 4,
+    /* With a K this short, memory is more than a tile's time away. */
+    SHORT_K = 64,
+    ROWS_AHEAD = 24,
 };
 
 /* One call of the micro-kernel: some tiles of equal height, one below the other, in one panel. */
@@ -62,15 +65,23 @@ ALWAYS_INLINE void prefetch_tile(const element *c, int64_t stride, register_tile
     }
 }
 
+ALWAYS_INLINE void prefetch_outputs(const struct gemm *block, register_tile tile) {
+    tile.row += block->cold_c && block->k <= SHORT_K ? ROWS_AHEAD : 0;
+    prefetch_tile(block->c, block->c_stride, tile);
+    if (block->cold_c && block->epilogue && block->epilogue->residual)
+        prefetch_tile(block->epilogue->residual, block->epilogue->residual_stride, tile);
+}
+
 ALWAYS_INLINE void multiply_tile(const struct gemm *block, struct micro_tiles *at,
                                  register_tile tile) {
     vec sums[MR * NR_VECTORS];
     FOR_EACH_VECTOR (tile)
         sums[i * tile.vectors + j] = vec_splat(0);
-    prefetch_tile(block->c, block->c_stride, tile);
+    prefetch_outputs(block, tile);
     const element *a[TALL_MR], *b = at->b, *const *table = block->a_rows;
     int64_t a_stride = table ? 1 : block->a.k_stride, b_stride = at->b_stride;
-    int64_t next_a = block->cold_a && tile.column == 0 ? tile.rows * block->a.row_stride : 0;
+    int64_t rows_ahead = block->k <= SHORT_K ? ROWS_AHEAD : tile.rows;
+    int64_t next_a = block->cold_a && tile.column == 0 ? rows_ahead * block->a.row_stride : 0;
     int64_t interval = next_a || at->ahead.rest.rows > 0 ? PREFETCH_INTERVAL : block->k;
     for (int64_t tap = 0; tap < (table ? block->taps : 1); tap++) {
         UNROLL

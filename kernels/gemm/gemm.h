@@ -47,6 +47,7 @@ struct gemm {
     bool accumulate;                 /* the product is added to what C holds */
     const struct epilogue *epilogue; /* placed at C's first element; NULL to store plain sums */
     bool cold_a;                     /* A has a k_stride of 1, and is worth prefetching */
+    bool cold_c;                     /* so are C and the residual, which go on below the block */
     matrix prefetch;                 /* what the caller reads next, to be fetched meanwhile */
 };
 

@@ -115,6 +115,10 @@ TEST(matches_the_reference_on_narrow_groups) {
     for (size_t i = 0; i < 4 * COUNT_OF(widths); i++)
         expect_layer(with_random_window(
             (layer_case){1, random_between(2, 11), widths[i / 4][0], widths[i / 4][1]}));
+    for (int64_t width = 2; width <= 8; width *= 2) {
+        expect_layer(square(1, 9, width, width, 16, 3, 1, 1));
+        expect_layer(square(1, 11, width, width, 15, 3, 2, 1));
+    }
 }
 
 TEST(matches_the_reference_on_layers_for_winograd) {

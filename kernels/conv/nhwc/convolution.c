@@ -2,6 +2,7 @@
 
 enum {
     MIN_ITEM_NS = 3000,
+    REPEATED_WORK_PENALTY = 2,
     /* Up to this many pixels, a thread should rather have half of the weights than half of them. */
     FEW_PIXELS = 100,
 };
@@ -22,12 +23,17 @@ static extents in_order(const struct nhwc_conv *conv, const extents *named) {
     return ordered;
 }
 
+/* The partitioner allows for a whole item's wait at the end of a phase, and so would repeat a fifth
+ * of the work to halve that. Items of one size leave less of a wait, so this counts repeated work
+ * three times. */
 static double ordered_ns(const void *state, const extents *ordered, int64_t k) {
     const struct nhwc_conv *conv = state;
     extents named;
     for (int axis = 0; axis < BOX_AXES; axis++)
         named.axes[axis_order(conv)[axis]] = ordered->axes[axis];
-    return conv->cost(state, &named, k);
+    double ns = conv->cost(state, &named, k);
+    double boxes = (double)extents_volume(&conv->partition.shape) / (double)extents_volume(ordered);
+    return boxes > 2 ? ns + REPEATED_WORK_PENALTY * fmax(ns - conv->whole_ns / boxes, 0) : ns;
 }
 
 /* The stride of an axis of length 1 means nothing. */
@@ -63,6 +69,8 @@ void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run,
     partition_spec ordered = {in_order(conv, &grid.shape), in_order(conv, &grid.max),
                               in_order(conv, &grid.align), .k = 1,
                               .cost = ordered_ns,          .min_item_ns = MIN_ITEM_NS};
+    conv->partition.shape = ordered.shape;
+    conv->whole_ns = grid.cost(conv, &grid.shape, 1);
     conv->partition = partition_grid(&ordered, conv, ELEMENT_BYTES);
     plan_phase(plan, run_items, conv->partition.boxes, conv->partition.item_ns);
 }

@@ -34,6 +34,7 @@ struct nhwc_conv {
     /* Set by plan_nhwc_items. */
     nhwc_function *run;
     cost_function *cost;
+    double whole_ns; /* of the grid as a single box */
     struct partition partition;
     bool channels_outermost;
 

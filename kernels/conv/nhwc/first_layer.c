@@ -22,16 +22,22 @@ static vec load_padded(const element *row, int64_t first, int64_t width) {
     return vec_load(padded);
 }
 
+ALWAYS_INLINE vec load_and_look_ahead(const element *from, int64_t ahead) {
+    __builtin_prefetch(from + ahead, 0, 2);
+    return vec_load(from);
+}
+
 /* Transposes up to LANES rows, of which those in the padding are NULL. Whole vectors are stored, so
  * this overwrites the start of each next column. */
 static void transpose_rows(element *band, int64_t height, const element *const rows[LANES],
-                           range columns, int64_t width) {
+                           range columns, int64_t width, int64_t next_row) {
     for (int64_t column = columns.first; column < columns.last; column += LANES) {
         vec square[LANES];
         if (column >= 0 && column + LANES <= width) {
             UNROLL
             for (int i = 0; i < LANES; i++)
-                square[i] = rows[i] ? vec_load(rows[i] + column) : vec_splat(0);
+                square[i] =
+                    rows[i] ? load_and_look_ahead(rows[i] + column, next_row) : vec_splat(0);
         } else {
             vec padded[LANES];
             for (int i = 0; i < LANES; i++)
@@ -54,6 +60,7 @@ static void fill_band(const struct nhwc_conv *conv, element *band, const element
     int64_t channels = conv->shape.in_channels, height = down->kernel * channels;
     range columns = {window_index(across, positions.first, 0),
                      window_index(across, positions.last - 1, across->kernel)};
+    int64_t next_row = smaller(down->stride, down->size) * conv->x_strides.rows;
     for (int64_t first = (height - 1) / LANES * LANES; first >= 0; first -= LANES) {
         const element *rows[LANES] = {0};
         int64_t tap = first / channels, channel = first % channels;
@@ -64,7 +71,7 @@ static void fill_band(const struct nhwc_conv *conv, element *band, const element
             channel = channel + 1 == channels ? 0 : channel + 1;
             tap += channel == 0;
         }
-        transpose_rows(band + first, height, rows, columns, across->size);
+        transpose_rows(band + first, height, rows, columns, across->size, next_row);
     }
 }
 
@@ -88,7 +95,7 @@ static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, 
                             .a = {band, patch_stride(shape), 1},
                             .b = filters_as_b(shape, item->weight, 0, filters),
                             .c = item->y + pixel * item->y_stride + filters.first,
-                            .c_stride = item->y_stride, .epilogue = &epilogue});
+                            .c_stride = item->y_stride, .epilogue = &epilogue, .cold_c = true});
     }
 }
 

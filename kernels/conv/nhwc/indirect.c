@@ -100,7 +100,7 @@ static void run_group(const struct nhwc_conv *conv, const struct nhwc_item *item
     range pixels = item->box.columns, channels = item->box.channels;
     int64_t all_k = filter_size(shape);
     const element *weight = item->weight + panel_offset(shape, group, 0, all_k);
-    struct gemm block = {.m = length_of(pixels), .c_stride = item->y_stride};
+    struct gemm block = {.m = length_of(pixels), .c_stride = item->y_stride, .cold_c = true};
     k_block k = first_k_block(shape);
     int64_t width = larger(B_BLOCK / length_of(b_rows(shape, k)) / NR, 1) * NR;
     for (; length_of(k.taps) > 0; k = next_k_block(shape, k), block.accumulate = true) {

@@ -2,7 +2,7 @@
 
 #include "kernels/conv/winograd_transforms.h"
 
-enum { MAX_POINTS = 9, MAX_TILE = 4, EVEN_POINTS = 5 };
+enum { MAX_POINTS = 9, MAX_TILE = 4, EVEN_POINTS = 5, TILES_AHEAD = 3 };
 
 /* Calls a body with its variant as a constant. */
 #define WITH_VARIANT(variant, body, ...)                     \
@@ -108,11 +108,14 @@ ALWAYS_INLINE void transform_input_tile(struct winograd_variant variant, element
                                         bool is_whole) {
     vec half[MAX_POINTS][MAX_POINTS], v[MAX_POINTS];
     const element *row = from->data;
+    const int step = variant.tile * variant.stride;
     for (int64_t i = 0; i < variant.points; i++, row += from->row_stride) {
         range inside = i >= from->rows.first && i < from->rows.last ? from->columns : (range){0, 0};
         UNROLL
         for (int64_t j = 0; j < variant.points; j++) {
             const element *pixel = row + j * from->pixel_stride;
+            if (is_whole && i >= variant.points - step && j >= variant.points - step)
+                __builtin_prefetch(pixel + TILES_AHEAD * step * from->pixel_stride, 0, 2);
             v[j] = is_whole                               ? vec_load(pixel)
                    : j >= inside.first && j < inside.last ? vec_load_up_to(pixel, from->lanes)
                                                           : vec_splat(0);
@@ -188,6 +191,9 @@ ALWAYS_INLINE void transform_output_tile(struct winograd_variant variant,
             epilogue_head(&item->epilogue,
                           (register_tile){to.pixel, to.channel, variant.tile, 1, LANES}, v);
             store_points(y, stride, v, variant.tile);
+            UNROLL
+            for (int64_t j = 0; j < variant.tile; j++)
+                __builtin_prefetch(y + (TILES_AHEAD * variant.tile + j) * stride, 1);
             continue;
         }
         store_points((element *)half[i], LANES, v, variant.tile);

@@ -113,18 +113,18 @@ bool node_takes(const struct node *node, const char *name) {
     return place_of(node, td_text_of(name)) < operator_schema(node->op)->count;
 }
 
-static node_arg named_arg(const struct node *node, const char *name) {
+node_arg node_argument(const struct node *node, const char *name) {
     size_t place = place_of(node, td_text_of(name));
     return place < operator_schema(node->op)->count ? own_arg(node, place) : (node_arg){0};
 }
 
 bool node_has(const struct node *node, const char *name) {
-    node_arg arg = named_arg(node, name);
+    node_arg arg = node_argument(node, name);
     return arg.value || arg.values || arg.attribute.kind != ATTRIBUTE_NONE;
 }
 
 struct value *node_input(const struct node *node, const char *name) {
-    return named_arg(node, name).value;
+    return node_argument(node, name).value;
 }
 
 attribute node_attribute(const struct node *node, const char *name) {

@@ -46,6 +46,9 @@ struct node *sole_producer(const struct value *value, const char *op);
 bool node_takes(const struct node *node, const char *name);
 bool node_has(const struct node *node, const char *name);
 
+/* An argument as the node has it, to be given to another. It is all zeros if there is no such. */
+node_arg node_argument(const struct node *node, const char *name);
+
 /* NULL if it is absent. */
 struct value *node_input(const struct node *node, const char *name);
 

@@ -52,18 +52,9 @@ static void select_algorithm(struct nhwc_conv *conv, op_plan *plan) {
 static bool plan_conv_nhwc(void *state, op_plan *plan, td_error *error) {
     struct conv_nhwc *op = state;
     conv_shape shape;
-    if (!find_shape(op, &shape, error))
+    if (!find_shape(op, &shape, error) || !plan_nhwc_result(&shape, &op->epilogue, plan, error))
         return false;
-    integers axes = {3, {op->filters, shape.window.down.count, shape.window.across.count}};
-    if (!plan_shape(plan, &op->x, 1, axes, error))
-        return false;
-    view result = view_channels_last(&plan->results[0]);
-    memcpy(plan->strides, result.strides, sizeof plan->strides);
-    plan->strided_result = op->filters > 1;
     plan->flops = conv_flops(&shape);
-    if (!plan_epilogue(&op->epilogue, plan, INPUT_BIAS, 1, error))
-        return false;
-
     op->conv = (struct nhwc_conv){shape, .weight = &op->weight, .epilogue = &op->epilogue};
     if (shape.images > 0)
         select_algorithm(&op->conv, plan);

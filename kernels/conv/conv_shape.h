@@ -92,6 +92,11 @@ static inline bool is_identity(const window_axis *axis) {
     return axis->kernel == 1 && axis->stride == 1 && axis->before == 0 && axis->after == 0;
 }
 
+static inline window identity_window(pair size) {
+    return (window){{size.height, 1, 1, 1, 0, 0, size.height},
+                    {size.width, 1, 1, 1, 0, 0, size.width}};
+}
+
 /* An axis whose only positions are `positions`, numbered from 0. */
 static inline window_axis axis_part(window_axis axis, range positions) {
     axis.before -= positions.first * axis.stride;

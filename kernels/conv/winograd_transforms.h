@@ -6,7 +6,7 @@
  * leave out B and -B. */
 #pragma once
 
-#include "kernels/simd/simd.h"
+#include "kernels/simd/pin.h"
 
 enum { POINTS = 6, FEW_POINTS = 4, SHORT_TAPS = 3, LONG_TAPS = 5, SHORT_TILE = 2, LONG_TILE = 4 };
 
@@ -101,8 +101,10 @@ ALWAYS_INLINE void normalise(vec v[POINTS], int points) {
 
 ALWAYS_INLINE void load_points(vec v[POINTS], const element *from, int64_t stride, int count) {
     UNROLL
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         v[i] = vec_load(from + i * stride);
+        PIN(v[i]);
+    }
 }
 
 ALWAYS_INLINE void store_points(element *to, int64_t stride, const vec v[POINTS], int count) {

@@ -1,5 +1,6 @@
 #include "kernels/gemm/fip.h"
 
+#include "kernels/simd/pin.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 

@@ -1,8 +1,7 @@
 #include "kernels/gemm/gemm.h"
 
 enum {
-    /* A panel of fewer vectors than NR has takes this many rows at a time, to fill the pipes. */
-    TALL_MR = 8,
+
     /* These rows of A meet each panel of B in turn, while the panel stays in L1 if K is short. */
     BLOCK_OF_ROWS = MR * TALL_MR,
     PREFETCH_INTERVAL = 16, /* in steps of K */
@@ -127,7 +126,7 @@ static micro_kernel_function *const kernels[NR_VECTORS][TALL_MR] = {EACH_KERNEL(
 static void multiply_panel(const struct gemm *block, struct micro_tiles *at, range rows,
                            int64_t vectors) {
     micro_kernel_function *const *by_height = kernels[vectors - 1];
-    int64_t height = by_height[TALL_MR - 1] ? TALL_MR : MR;
+    int64_t height = tile_height(vectors * LANES);
     int64_t rest = height == MR ? length_of(rows) % MR : length_of(rows) % TALL_MR;
     if (rest > 0 && rest <= 2 && rest < length_of(rows))
         rest += height;
@@ -166,8 +165,7 @@ void gemm(const struct gemm *block) {
     struct micro_tiles at; /* Clearing all of it would show in a stack of tiny matrices. */
     at.ahead.rest.rows = 0;
     if (block->prefetch.rows > 0) {
-        int64_t tiles =
-            divide_up(block->n, NR) * divide_up(block->m, block->n > NR / 2 ? MR : TALL_MR);
+        int64_t tiles = divide_up(block->n, NR) * divide_up(block->m, tile_height(block->n));
         int64_t turns = divide_up(block->k, PREFETCH_INTERVAL) * (block->a_rows ? block->taps : 1);
         at.ahead = lookahead_over(block->prefetch, tiles * turns);
     }

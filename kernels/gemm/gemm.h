@@ -10,6 +10,7 @@
 
 enum {
     MR = 6,
+    TALL_MR = 8,
     /* The accumulators take three quarters of the vector registers. */
     NR_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
     NR = NR_VECTORS * LANES,
@@ -55,7 +56,12 @@ struct gemm {
  * NaN it gives may depend on the block, unless there is an epilogue. */
 void gemm(const struct gemm *block) PER_VARIANT(gemm);
 
-/* Estimates the nanoseconds for that. */
+/* The rows of a tile. A narrow B takes more of them, to have enough sums to fill the pipes. */
+static inline int64_t tile_height(int64_t n) {
+    return n > NR / 2 ? MR : TALL_MR;
+}
+
+/* Estimates the nanoseconds for a GEMM. */
 double gemm_ns(int64_t m, int64_t n, int64_t k) PER_VARIANT(gemm_ns);
 
 /* Holds a vector in a register at this point. Left to itself, gcc reorders unrolled steps until

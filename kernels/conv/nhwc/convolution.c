@@ -3,7 +3,7 @@
 enum {
     MIN_ITEM_NS = 3000,
     REPEATED_WORK_PENALTY = 2,
-    /* Up to this many pixels, a thread should rather have half of the weights than half of them. */
+    /* With no more pixels than this, the threads divide the weights rather than the pixels. */
     FEW_PIXELS = 100,
 };
 
@@ -23,14 +23,19 @@ static extents in_order(const struct nhwc_conv *conv, const extents *named) {
     return ordered;
 }
 
+static extents by_name(const struct nhwc_conv *conv, const extents *ordered) {
+    extents named;
+    for (int axis = 0; axis < BOX_AXES; axis++)
+        named.axes[axis_order(conv)[axis]] = ordered->axes[axis];
+    return named;
+}
+
 /* The partitioner allows for a whole item's wait at the end of a phase, and so would repeat a fifth
  * of the work to halve that. Items of one size leave less of a wait, so this counts repeated work
  * three times. */
 static double ordered_ns(const void *state, const extents *ordered, int64_t k) {
     const struct nhwc_conv *conv = state;
-    extents named;
-    for (int axis = 0; axis < BOX_AXES; axis++)
-        named.axes[axis_order(conv)[axis]] = ordered->axes[axis];
+    extents named = by_name(conv, ordered);
     double ns = conv->cost(state, &named, k);
     double boxes = (double)extents_volume(&conv->partition.shape) / (double)extents_volume(ordered);
     return boxes > 2 ? ns + REPEATED_WORK_PENALTY * fmax(ns - conv->whole_ns / boxes, 0) : ns;
@@ -57,10 +62,22 @@ static void run_items(const void *state, const struct work *work) {
     }
 }
 
+bool plan_nhwc_result(const conv_shape *shape, struct epilogue_args *epilogue, op_plan *plan,
+                      td_error *error) {
+    int64_t filters = shape->groups * shape->out_channels;
+    integers axes = {3, {filters, shape->window.down.count, shape->window.across.count}};
+    if (!plan_shape(plan, &plan->inputs[INPUT_X].tensor, 1, axes, error))
+        return false;
+    view result = view_channels_last(&plan->results[0]);
+    memcpy(plan->strides, result.strides, sizeof plan->strides);
+    plan->strided_result = filters > 1;
+    return plan_epilogue(epilogue, plan, INPUT_BIAS, 1, error);
+}
+
 void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run,
                      partition_spec grid) {
     /* The partitioner only halves boxes, so an even number of them now is even in the end. */
-    if (grid.max.columns > 0 && grid.shape.columns > grid.max.columns)
+    if (grid.max.columns > 0 && grid.align.columns <= 1 && grid.shape.columns > grid.max.columns)
         grid.max.columns = divide_up(grid.shape.columns,
                                      round_up(divide_up(grid.shape.columns, grid.max.columns), 2));
     conv->run = run;
@@ -72,7 +89,8 @@ void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run,
     conv->partition.shape = ordered.shape;
     conv->whole_ns = grid.cost(conv, &grid.shape, 1);
     conv->partition = partition_grid(&ordered, conv, ELEMENT_BYTES);
-    plan_phase(plan, run_items, conv->partition.boxes, conv->partition.item_ns);
+    extents size = by_name(conv, &conv->partition.size);
+    plan_phase(plan, run_items, conv->partition.boxes, grid.cost(conv, &size, 1));
 }
 
 void take_input(struct nhwc_conv *conv, op_plan *plan, int axis, view layout) {

@@ -43,6 +43,10 @@ struct nhwc_conv {
     bool shares_input;
 };
 
+/* Gives the result its shape and its channels-last layout, and checks the epilogue. */
+bool plan_nhwc_result(const conv_shape *shape, struct epilogue_args *epilogue, op_plan *plan,
+                      td_error *error) PER_VARIANT(plan_nhwc_result);
+
 /* Plans the last phase. An algorithm that sees the pixels as one sequence puts it on `columns`. */
 void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run, partition_spec grid)
     PER_VARIANT(plan_nhwc_items);
@@ -71,6 +75,11 @@ static inline int64_t output_pixel(const conv_shape *shape, int64_t image, int64
 
 static inline bool is_inside(int64_t index, int64_t size) {
     return (uint64_t)index < (uint64_t)size;
+}
+
+/* Boxes hold whole tiles of the GEMM, unless there are so few that equal boxes matter more. */
+static inline int64_t row_alignment(int64_t rows, int64_t filters) {
+    return rows > 64 * (int64_t)MR ? tile_height(filters) : 1;
 }
 
 enum { ITEM_SETUP_NS = 150 };

@@ -1,4 +1,5 @@
 #include "kernels/conv/nhwc/depthwise_block.h"
+#include "kernels/simd/pin.h"
 #include "kernels/simd/shuffle.h"
 
 enum {
@@ -38,6 +39,7 @@ ALWAYS_INLINE void add_row(vec sums[PIXELS], const element *x, int64_t x_stride,
             (column >= span - taps / 2 && column >= inside.last))
             continue;
         vec pixel = sources ? vec_permute(vec_load(x), *sources) : vec_load(x);
+        PIN(pixel);
         UNROLL
         for (int i = 0; i < PIXELS; i++) {
             int tap = column - i * stride;

@@ -129,7 +129,7 @@ static void run_group(const struct nhwc_conv *conv, const struct nhwc_item *item
     }
 }
 
-static void run_indirect(const struct nhwc_conv *conv, const struct nhwc_item *item) {
+void run_indirect(const struct nhwc_conv *conv, const struct nhwc_item *item) {
     for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++)
         run_group(conv, item, group);
 }
@@ -139,7 +139,7 @@ static double indirect_ns(const void *state, const extents *size, int64_t unused
     const conv_shape *shape = &((const struct nhwc_conv *)state)->shape;
     double taps = (double)window_tap_count(&shape->window);
     return (double)size->groups * (product_ns(size->columns, size->channels, filter_size(shape)) +
-                                   (taps - 1) * (20 + (double)size->columns / 2)) +
+                                   (taps - 1) * (10 + (double)size->columns / 2)) +
            ITEM_SETUP_NS;
 }
 
@@ -148,11 +148,14 @@ void plan_indirect(struct nhwc_conv *conv, op_plan *plan) {
     take_nhwc_input(conv, plan);
     int64_t pixels = output_pixels(shape);
     bool one_block = b_rows(shape, first_k_block(shape)).last == filter_size(shape);
-    int64_t max_pixels = one_block ? MAX_PIXELS : MAX_SUMS / smaller(shape->out_channels, NC);
-    plan_nhwc_items(conv, plan, run_indirect,
-                    (partition_spec){.shape = {{1, shape->groups, shape->out_channels, 1, pixels}},
-                                     .max = {.channels = one_block ? 0 : NC,
-                                             .columns = smaller(max_pixels, MAX_PIXELS)},
-                                     .align = {.channels = NR},
-                                     .cost = indirect_ns});
+    int64_t max_pixels =
+        one_block ? MAX_PIXELS : smaller(MAX_SUMS / smaller(shape->out_channels, NC), MAX_PIXELS);
+    max_pixels -= max_pixels % tile_height(shape->out_channels);
+    plan_nhwc_items(
+        conv, plan, run_indirect,
+        (partition_spec){
+            .shape = {{1, shape->groups, shape->out_channels, 1, pixels}},
+            .max = {.channels = one_block ? 0 : NC, .columns = max_pixels},
+            .align = {.channels = NR, .columns = row_alignment(pixels, shape->out_channels)},
+            .cost = indirect_ns});
 }

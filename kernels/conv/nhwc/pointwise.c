@@ -1,4 +1,6 @@
-/* A 1x1 convolution whose filters are packed for the fast inner product. */
+/* 1x1 convolutions. Those whose filters are packed for the fast inner product are computed here. */
+#include "kernels/conv/nhwc/pointwise.h"
+
 #include "kernels/conv/nhwc/algorithms.h"
 #include "kernels/simd/runs.h"
 
@@ -62,4 +64,24 @@ void plan_pointwise(struct nhwc_conv *conv, op_plan *plan) {
                          .max = {.columns = smaller(FIP_MC, MAX_GATHERED / shape->in_channels)},
                          .align = {.channels = FIP_NR},
                          .cost = pointwise_ns});
+}
+
+void pointwise_block(const struct pointwise_block *block) {
+    struct nhwc_conv conv = {*block->shape, .x_strides.columns = block->x_stride};
+    conv.shape.images = 1;
+    /* With a width of 1, the stride between columns would mean nothing. */
+    conv.shape.window = identity_window((pair){1, larger(block->pixels, 2)});
+    struct nhwc_item item = {{.groups = {0, 1}, .channels = {0, conv.shape.out_channels}},
+                             block->x,
+                             block->weight,
+                             block->y,
+                             block->y_stride,
+                             block->epilogue,
+                             block->work};
+    bool by_fip = is_fip(&conv.shape);
+    int64_t size = by_fip ? even_block_size(block->pixels, FIP_MC) : block->pixels;
+    while (item.box.columns.last < block->pixels) {
+        item.box.columns = next_block(item.box.columns, size, (range){0, block->pixels});
+        (by_fip ? run_pointwise : run_indirect)(&conv, &item);
+    }
 }

@@ -165,8 +165,8 @@ static double winograd_ns(const void *state, const extents *size, int64_t unused
 static int64_t max_tiles(const conv_shape *shape, int variant, bool shares_input) {
     int64_t channels = shares_input ? 0 : shape->in_channels, width = panel_width(shape, 0);
     int64_t filters = filter_bytes(shape, variant) / shape->groups;
-    int64_t tiles = MAX_TILES;
-    for (; tiles > 0; tiles -= MR) {
+    int64_t tiles = MAX_TILES, step = tile_height(shape->out_channels);
+    for (; tiles > 0; tiles -= step) {
         int64_t bytes =
             (matrices_size(variant, tiles, channels) + matrices_size(variant, tiles, width)) *
             ELEMENT_BYTES;
@@ -243,9 +243,10 @@ bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) {
     }
     plan_nhwc_items(
         conv, plan, run_winograd,
-        (partition_spec){.shape = {{1, shape->groups, shape->out_channels, 1, tiles}},
-                         .max = {.columns = max_tiles(shape, variant, conv->shares_input)},
-                         .align = {.channels = NR},
-                         .cost = winograd_ns});
+        (partition_spec){
+            .shape = {{1, shape->groups, shape->out_channels, 1, tiles}},
+            .max = {.columns = max_tiles(shape, variant, conv->shares_input)},
+            .align = {.channels = NR, .columns = row_alignment(tiles, shape->out_channels)},
+            .cost = winograd_ns});
     return true;
 }

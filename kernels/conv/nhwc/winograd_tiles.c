@@ -1,6 +1,7 @@
 #include "kernels/conv/nhwc/winograd_tiles.h"
 
 #include "kernels/conv/winograd_transforms.h"
+#include "kernels/simd/pin.h"
 
 enum { MAX_POINTS = 9, MAX_TILE = 4, EVEN_POINTS = 5, TILES_AHEAD = 3 };
 
@@ -119,6 +120,7 @@ ALWAYS_INLINE void transform_input_tile(struct winograd_variant variant, element
             v[j] = is_whole                               ? vec_load(pixel)
                    : j >= inside.first && j < inside.last ? vec_load_up_to(pixel, from->lanes)
                                                           : vec_splat(0);
+            PIN(v[j]);
         }
         input_axis(variant, v);
         store_points((element *)&half[0][i], (int64_t)MAX_POINTS * LANES, v, variant.points);

@@ -1,0 +1,127 @@
+/* Fuses a depthwise convolution with the 1x1 convolutions around it, where the tensors between them
+ * would not stay in L2. It changes no bit, so it may depend on the batch size. */
+#include "graph/passes/pass.h"
+
+#include <math.h>
+
+enum { MIN_BYTES = 3 << 19 };
+
+static const char *const epilogue_names[] = {"bias",       "scale",      "residual",
+                                             "activation", "alpha",      "beta",
+                                             "post_scale", "post_shift", "residual_last"};
+
+/* Whether each number of an argument, or of its default, is `number`. */
+static bool is_all(const struct node *node, const char *name, double number) {
+    attribute given = node_attribute(node, name);
+    if (given.kind != ATTRIBUTE_LIST)
+        return node_number(node, name) == number;
+    for (size_t i = 0; i < given.list.count; i++) {
+        if (given.list.items[i] != number)
+            return false;
+    }
+    return true;
+}
+
+static bool is_pointwise(const struct node *node) {
+    return node && node_is(node, "conv_nhwc") && is_all(node, "kernel", 1) &&
+           is_all(node, "stride", 1) && is_all(node, "pads", 0) && is_all(node, "groups", 1);
+}
+
+static bool is_depthwise(const struct node *node) {
+    if (!node || !node_is(node, "conv_nhwc"))
+        return false;
+    double channels = (double)node->inputs[0]->tensor.shape[1];
+    return is_all(node, "groups", channels) && is_all(node, "filters", channels) &&
+           is_all(node, "dilation", 1);
+}
+
+static bool is_large(const struct value *value) {
+    return td_tensor_bytes(&value->tensor) >= MIN_BYTES;
+}
+
+/* Whether its epilogue is a bias and an activation at most. */
+static bool has_short_epilogue(const struct node *node) {
+    return !node_input(node, "scale") && !node_input(node, "residual") &&
+           is_all(node, "post_scale", 1) && is_all(node, "post_shift", 0);
+}
+
+static bool same_parameter(double a, double b) {
+    return a == b || (isnan(a) && isnan(b));
+}
+
+/* Whether a block's last activation is that of its expansion. */
+static bool has_one_activation(const struct node *block) {
+    return same_parameter(node_number(block, "alpha"), node_number(block, "inner_alpha")) &&
+           same_parameter(node_number(block, "beta"), node_number(block, "inner_beta")) &&
+           td_text_compare(node_attribute(block, "activation").text,
+                           node_attribute(block, "inner_activation").text) == 0;
+}
+
+static node_arg renamed_arg(const struct node *node, const char *name, const char *new_name) {
+    node_arg arg = node_argument(node, name);
+    arg.name = td_text_of(new_name);
+    return arg;
+}
+
+/* The nodes that make up a block. `depthwise` may be a block that has no projection yet. */
+struct block {
+    const struct node *first, *depthwise, *last;
+    node_arg expand_weight, expand_bias, inner_bias, project_weight;
+};
+
+static struct value *add_block(struct graph *graph, const struct block *block) {
+    node_arg args[MAX_ARGS] = {
+        node_argument(block->first, "x"),
+        node_argument(block->depthwise, "weight"),
+        node_argument(block->depthwise, "kernel"),
+        node_argument(block->depthwise, "stride"),
+        node_argument(block->depthwise, "pads"),
+        renamed_arg(block->depthwise, "filters", "channels"),
+        node_argument(block->last, "filters"),
+        renamed_arg(block->first, "activation", "inner_activation"),
+        renamed_arg(block->first, "alpha", "inner_alpha"),
+        renamed_arg(block->first, "beta", "inner_beta"),
+    };
+    size_t count = 0;
+    while (args[count].name.length > 0)
+        count++;
+    const node_arg tensors[] = {block->expand_weight, block->expand_bias, block->inner_bias,
+                                block->project_weight};
+    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++) {
+        if (tensors[i].value)
+            args[count++] = tensors[i];
+    }
+    for (size_t i = 0; i < sizeof epilogue_names / sizeof *epilogue_names; i++)
+        args[count++] = node_argument(block->last, epilogue_names[i]);
+    return try_op(graph, "inverted_residual", args, count);
+}
+
+static struct value *fuse_expansion(struct graph *graph, const struct node *depthwise) {
+    const struct node *expand = sole_producer(depthwise->inputs[0], "conv_nhwc");
+    if (!is_pointwise(expand) || !has_short_epilogue(expand) || !is_large(expand->results[0]))
+        return NULL;
+    return add_block(graph, &(struct block){expand, depthwise, depthwise,
+                                            renamed_arg(expand, "weight", "expand_weight"),
+                                            renamed_arg(expand, "bias", "expand_bias")});
+}
+
+static struct value *fuse_projection(struct graph *graph, const struct node *project) {
+    const struct node *block = sole_producer(project->inputs[0], "inverted_residual");
+    const struct node *before = block ? block : sole_producer(project->inputs[0], "conv_nhwc");
+    bool suits = block ? !node_input(block, "project_weight") && has_one_activation(block)
+                       : is_depthwise(before) && is_large(before->results[0]);
+    if (!suits || !has_short_epilogue(before))
+        return NULL;
+    return add_block(graph, &(struct block){before, before, project,
+                                            node_argument(before, "expand_weight"),
+                                            node_argument(before, "expand_bias"),
+                                            renamed_arg(before, "bias", "inner_bias"),
+                                            renamed_arg(project, "weight", "project_weight")});
+}
+
+void inverted_residual_pass(struct graph *graph, struct node *node) {
+    if (is_depthwise(node))
+        replace_value(graph, node->results[0], fuse_expansion(graph, node));
+    else if (is_pointwise(node))
+        replace_value(graph, node->results[0], fuse_projection(graph, node));
+}

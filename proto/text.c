@@ -68,8 +68,19 @@ bool td_text_is_utf8(td_text text) {
     return true;
 }
 
+/* Control characters, and those that are invisible, break a line or reorder the text around them.
+ */
 static bool is_control(uint32_t point) {
-    return point < 0x20 || (point >= 0x7f && point < 0xa0) || point == 0x2028 || point == 0x2029;
+    static const uint32_t ranges[][2] = {
+        {0, 0x1f},        {0x7f, 0x9f},     {0xad, 0xad},       {0x61c, 0x61c},
+        {0x180e, 0x180e}, {0x200b, 0x200f}, {0x2028, 0x202e},   {0x2060, 0x206f},
+        {0xfeff, 0xfeff}, {0xfff9, 0xfffb}, {0xe0000, 0xe007f},
+    };
+    for (size_t i = 0; i < sizeof ranges / sizeof *ranges && point >= ranges[i][0]; i++) {
+        if (point <= ranges[i][1])
+            return true;
+    }
+    return false;
 }
 
 size_t td_escape(td_text text, char *string, size_t capacity) {

@@ -28,6 +28,12 @@ TEST(only_strict_utf8_passes) {
 
 TEST(quoted_text_is_one_short_line) {
     assert_string_equal(td_quote(td_text_of("ö\n\x1b\xff")).string, "\"ö\\x0a\\x1b\\xff\"");
+    /* A right-to-left override, an isolate, a zero-width space and a tag; but Hebrew stays. */
+    const char hidden[] = {'\xe2', '\x80', '\xae', '\xe2', '\x81', '\xa6', '\xe2',
+                           '\x80', '\x8b', '\xf3', '\xa0', '\x81', '\x81'};
+    assert_string_equal(td_quote((td_text){hidden, sizeof hidden}).string,
+                        "\"\\xe2\\x80\\xae\\xe2\\x81\\xa6\\xe2\\x80\\x8b\\xf3\\xa0\\x81\\x81\"");
+    assert_string_equal(td_quote(td_text_of("\u05d0")).string, "\"\u05d0\"");
     char endless[1000] = {0};
     assert_contains(td_quote((td_text){endless, sizeof endless}).string, "\\x00...\"");
 }

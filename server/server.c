@@ -247,7 +247,14 @@ static bool start(struct server *server, const struct settings *settings, td_err
     connections_init(&server->connections, server->service);
     server->folder =
         (struct model_folder){&server->service->registry, settings, on_models_read, server};
-    return start_handles(server, error) && endpoints_inherit(endpoints, error) &&
+    if (!start_handles(server, error))
+        return false;
+    /* libuv aborts if it cannot create the threads that read them, so no socket file is made yet.
+     */
+    server->folder.has_read = settings->model_path_count + settings->batch_limit_count == 0;
+    if (!server->folder.has_read)
+        folder_read(&server->folder);
+    return endpoints_inherit(endpoints, error) &&
            (!settings->metrics.is_tcp || monitor_start(&server->monitor, server->service, error)) &&
            open_endpoints(endpoints, settings, error);
 }
@@ -255,12 +262,8 @@ static bool start(struct server *server, const struct settings *settings, td_err
 /* Until the models are loaded, clients that connect wait in the sockets' backlog. */
 static void run_loop(void *context) {
     struct server *server = context;
-    const struct settings *settings = server->service->settings;
-    server->folder.has_read = settings->model_path_count + settings->batch_limit_count == 0;
     if (server->folder.has_read)
         on_models_read(server, NULL);
-    else
-        folder_read(&server->folder);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     if (server->failure.code == TD_OK)
         log_event(LOG_INFO, "stopped");
@@ -284,6 +287,7 @@ static void stop(struct server *server) {
     for (size_t i = 0; i < LENGTH_OF(handled_signals); i++)
         sigaddset(&late, handled_signals[i]);
     pthread_sigmask(SIG_BLOCK, &late, NULL);
+    folder_stop(&server->folder);
     listener_stop(&server->listener);
     monitor_stop(&server->monitor);
     if (server->service)

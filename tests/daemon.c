@@ -62,7 +62,7 @@ static void await_listeners(const test_daemon *daemon) {
     fail_msg("the daemon does not listen");
 }
 
-static void launch(test_daemon *daemon, const char *const *flags) {
+void daemon_spawn(test_daemon *daemon, const char *const *flags) {
     const char *words[MAX_WORDS] = {getenv("TENSORD") ?: TENSORD_PROGRAM, "--listen",
                                     daemon->address};
     size_t count = 3;
@@ -86,6 +86,10 @@ static void launch(test_daemon *daemon, const char *const *flags) {
         perror(words[0]);
         _exit(127);
     }
+}
+
+static void launch(test_daemon *daemon, const char *const *flags) {
+    daemon_spawn(daemon, flags);
     await_listeners(daemon);
 }
 

@@ -26,6 +26,9 @@ test_daemon daemon_start_with_token(const char *file_text, const char *const *fl
 /* Makes its folder and its addresses, for a test that starts the process itself. */
 test_daemon daemon_prepare(int port);
 
+/* Starts the process of a prepared one, and does not wait for it to listen. */
+void daemon_spawn(test_daemon *daemon, const char *const *flags);
+
 /* Sends SIGTERM, then daemon_wait. */
 void daemon_stop(test_daemon *daemon);
 

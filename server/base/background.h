@@ -2,7 +2,16 @@
  * model. It runs on libuv's own threads, so it holds up neither the loop nor the thread pool. */
 #pragma once
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <uv.h>
+
+/* Enough for any kernel. */
+#define THREAD_STACK_BYTES ((size_t)2 << 20)
 
 /* As uv_queue_work: `run` is called on another thread, and then `done` on the loop's. */
 void background_start(uv_loop_t *loop, uv_work_t *work, uv_work_cb run, uv_after_work_cb done);
+
+/* As pthread_create, for a thread with a lasting job of its own. It takes no signals, and has a
+ * stack of THREAD_STACK_BYTES. */
+bool background_thread_start(pthread_t *thread, void *(*run)(void *), void *context);

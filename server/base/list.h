@@ -39,6 +39,11 @@ static inline void list_append(list *head, list *link) {
 
 /* Moves every member of `from` to the end of `head`. */
 static inline void list_append_all(list *head, list *from) {
-    while (!list_is_empty(from))
-        list_append(head, from->next);
+    if (list_is_empty(from))
+        return;
+    from->next->previous = head->previous;
+    from->previous->next = head;
+    head->previous->next = from->next;
+    head->previous = from->previous;
+    list_init(from);
 }

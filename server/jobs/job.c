@@ -162,9 +162,8 @@ bool job_commit(struct job *job, td_error *error) {
             job->sources[i].stored->read_before = true;
     }
     const struct scope *scope = &job->context->scope;
-    return program->stores.count == 0 ||
-           store_publish(scope->store, scope->own_names, job->buffers.stores, program->stores.count,
-                         error);
+    store_publish(scope->store, scope->own_names, job->buffers.stores, program->stores.count);
+    return true;
 }
 
 void job_free(struct job *job) {

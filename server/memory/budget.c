@@ -1,18 +1,26 @@
 #include "server/memory/budget.h"
 
+#include "server/base/disposal.h"
 #include "server/memory/pages.h"
+#include "server/memory/slab.h"
 
 #include <assert.h>
-#include <malloc.h>
 #include <stdalign.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define MAPPED_BYTES (128 * KIB) /* from here up, a block is a mapping of its own */
-#define TRIM_BYTES (4 * MIB)
+#define MAPPED_BYTES MAX_SLOT_BYTES /* from here up, a block is a mapping of its own */
 #define BEYOND_ANY_LIMIT ((size_t)1 << 51)
+
+/* Slabs in ordinary use waste a little. So much of that is not charged. */
+#define FREE_WASTE_BYTES (4 * MIB)
+
+/* These bound how long the loop thread spends on emptying the cache, or on growing a block. */
+#define MAX_SMALL_BIN_BYTES (16 * MIB)
+#define MAX_SMALL_BIN_COUNT 1024
+#define MAX_UNMAPPED_BYTES (128 * MIB)
+#define MAX_COPIED_BYTES (64 * MIB)
 
 enum { CANDIDATES = 8 };
 
@@ -20,8 +28,9 @@ struct header {
     alignas(BLOCK_ALIGNMENT) struct budget *owner;
     size_t size; /* with this header */
     size_t holders;
-    list link;      /* in a bin, while cached */
-    unsigned sweep; /* how many there had been when it was cached */
+    struct slab *slab; /* NULL for a mapping of its own */
+    list link;         /* in a bin, while cached */
+    unsigned sweep;    /* how many there had been when it was cached */
 };
 
 /* Another thread's charge, which waits for the loop thread to make room. */
@@ -35,16 +44,22 @@ static struct header *header_of(const void *block) {
     return (struct header *)block - 1;
 }
 
+static size_t log2_floor(size_t size) {
+    return 63 - (size_t)__builtin_clzll(size);
+}
+
 /* Eight bins for each power of two, so that reuse wastes an eighth at most. */
-static list *bin_of(struct budget *budget, size_t size) {
-    size_t power = 63 - (size_t)__builtin_clzll(size);
+static struct bin *bin_of(struct budget *budget, size_t size) {
+    size_t power = log2_floor(size);
     return &budget->bins[power * 8 + (size >> (power - 3) & 7)];
 }
 
 size_t budget_cost(size_t bytes) {
-    size_t size =
-        align_up(sizeof(struct header) + MIN(bytes, BEYOND_ANY_LIMIT), sizeof(struct header));
-    return size < MAPPED_BYTES ? size : align_up(size, (size_t)getpagesize());
+    size_t size = align_up(sizeof(struct header) + MIN(bytes, BEYOND_ANY_LIMIT), BLOCK_ALIGNMENT);
+    if (size >= MAPPED_BYTES)
+        return align_up(size, (size_t)getpagesize());
+    size_t below_step = ((size_t)1 << (log2_floor(size) - 3)) - 1; /* between two bins */
+    return MAX(MIN_SLOT_BYTES, (size + below_step) & ~below_step);
 }
 
 /* For a count that only the loop thread writes, which needs no locked instruction. */
@@ -54,39 +69,50 @@ static void set_count(atomic_size_t *count, size_t bytes) {
 
 static void uncache(struct budget *budget, struct header *header) {
     list_remove(&header->link);
+    bin_of(budget, header->size)->cached_count--;
     set_count(&budget->cached, budget->cached - header->size);
     ASAN_UNPOISON_MEMORY_REGION(header + 1, header->size - sizeof *header);
 }
 
-static void evict(struct budget *budget, struct header *header) {
+static void charge_waste(struct budget *budget) {
+    size_t due = budget->wasted - MIN(budget->wasted, FREE_WASTE_BYTES);
+    if (due != budget->charged_waste)
+        budget->charged += due - budget->charged_waste;
+    budget->charged_waste = due;
+}
+
+static void free_small(struct budget *budget, struct header *header) {
+    slab_release(&bin_of(budget, header->size)->open_slabs, header->slab, header, &budget->wasted);
+    charge_waste(budget);
+}
+
+/* This thread unmaps up to `quota` bytes itself, so that they are gone before others are mapped. */
+static void evict(struct budget *budget, struct header *header, size_t *quota) {
     uncache(budget, header);
-    if (header->size >= MAPPED_BYTES) {
+    if (header->slab) {
+        free_small(budget, header);
+    } else if (header->size <= *quota) {
+        *quota -= header->size;
         munmap(header, header->size);
-        return;
+    } else {
+        dispose_of_mapping(header, header->size);
     }
-    budget->untrimmed += header->size;
-    free(header);
 }
 
-/* Resident memory follows the budget only if malloc does not sit on what it gets back. */
-static void trim(struct budget *budget) {
-    if (budget->untrimmed < TRIM_BYTES)
-        return;
-    malloc_trim(0);
-    budget->untrimmed = 0;
-}
-
-/* Evicts, largest first, until the cache leaves room for `size` more bytes or is empty. */
+/* Evicts, largest first, until the cache leaves room for `size` more bytes or is empty. What awaits
+ * disposal is in no count, so it must not pile up. */
 static void shrink_cache(struct budget *budget, size_t size) {
     size_t allowed = budget->limit - MIN(budget->limit, budget_used(budget) + size);
+    if (budget->cached <= allowed)
+        return;
+    size_t quota = disposal_is_busy() ? SIZE_MAX : MAX_UNMAPPED_BYTES;
     for (size_t i = BUDGET_BINS; i-- > 0 && budget->cached > allowed;) {
-        LIST_EACH (link, &budget->bins[i]) {
+        LIST_EACH (link, &budget->bins[i].cached) {
             if (budget->cached <= allowed)
                 break;
-            evict(budget, CONTAINER_OF(link, struct header, link));
+            evict(budget, CONTAINER_OF(link, struct header, link), &quota);
         }
     }
-    trim(budget);
 }
 
 void budget_init(struct budget *budget, size_t maximum) {
@@ -95,25 +121,27 @@ void budget_init(struct budget *budget, size_t maximum) {
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .answered = PTHREAD_COND_INITIALIZER};
     list_init(&budget->claims);
-    for (size_t i = 0; i < BUDGET_BINS; i++)
-        list_init(&budget->bins[i]);
+    for (size_t i = 0; i < BUDGET_BINS; i++) {
+        list_init(&budget->bins[i].cached);
+        list_init(&budget->bins[i].open_slabs);
+    }
 }
 
 void budget_destroy(struct budget *budget) {
-    assert(budget_used(budget) == 0);
     shrink_cache(budget, budget->limit);
+    assert(budget_used(budget) == 0 && budget->wasted == 0);
 }
 
 void budget_sweep(struct budget *budget) {
+    size_t quota = MAX_UNMAPPED_BYTES;
     for (size_t i = 0; i < BUDGET_BINS; i++) {
-        LIST_EACH (link, &budget->bins[i]) {
+        LIST_EACH (link, &budget->bins[i].cached) {
             struct header *header = CONTAINER_OF(link, struct header, link);
             if (header->sweep != budget->sweeps)
-                evict(budget, header);
+                evict(budget, header, &quota);
         }
     }
     budget->sweeps++;
-    trim(budget);
 }
 
 bool budget_has_room(const struct budget *budget, size_t bytes) {
@@ -128,8 +156,9 @@ bool budget_make_room(struct budget *budget, size_t bytes) {
     return true;
 }
 
-static void *hand_out(struct budget *budget, struct header *header, size_t size) {
-    *header = (struct header){.owner = budget, .size = size, .holders = 1};
+static void *hand_out(struct budget *budget, struct header *header, size_t size,
+                      struct slab *slab) {
+    *header = (struct header){.owner = budget, .size = size, .holders = 1, .slab = slab};
     list_init(&header->link);
     set_count(&budget->held, budget->held + size);
     return header + 1;
@@ -137,13 +166,13 @@ static void *hand_out(struct budget *budget, struct header *header, size_t size)
 
 /* Looks at the newest first: they are the likeliest to be in the processor's cache. */
 static void *reuse(struct budget *budget, size_t size) {
-    list *bin = bin_of(budget, size), *link = bin->previous;
+    list *bin = &bin_of(budget, size)->cached, *link = bin->previous;
     for (int i = 0; i < CANDIDATES && link != bin; i++, link = link->previous) {
         struct header *header = CONTAINER_OF(link, struct header, link);
         if (header->size == size ||
             (header->size > size && budget_has_room(budget, header->size))) {
             uncache(budget, header);
-            return hand_out(budget, header, header->size);
+            return hand_out(budget, header, header->size, header->slab);
         }
     }
     return NULL;
@@ -155,9 +184,12 @@ void *budget_overdraw(struct budget *budget, size_t bytes) {
     if (block)
         return block;
     shrink_cache(budget, size);
-    struct header *header =
-        size < MAPPED_BYTES ? aligned_alloc(alignof(struct header), size) : pages_map(size);
-    return header ? hand_out(budget, header, size) : NULL;
+    struct slab *slab = NULL;
+    struct header *header = size < MAPPED_BYTES ? slab_take(&bin_of(budget, size)->open_slabs, size,
+                                                            &slab, &budget->wasted)
+                                                : pages_map(size);
+    charge_waste(budget);
+    return header ? hand_out(budget, header, size, slab) : NULL;
 }
 
 void *budget_take(struct budget *budget, size_t bytes) {
@@ -238,9 +270,16 @@ void block_release(void *block) {
     struct header *header = header_of(block);
     struct budget *budget = header->owner;
     set_count(&budget->held, budget->held - header->size);
+    struct bin *bin = bin_of(budget, header->size);
+    if (header->slab && (bin->cached_count == MAX_SMALL_BIN_COUNT ||
+                         bin->cached_count * header->size >= MAX_SMALL_BIN_BYTES)) {
+        free_small(budget, header);
+        return;
+    }
+    bin->cached_count++;
     set_count(&budget->cached, budget->cached + header->size);
     header->sweep = budget->sweeps;
-    list_append(bin_of(budget, header->size), &header->link);
+    list_append(&bin->cached, &header->link);
     ASAN_POISON_MEMORY_REGION(block, header->size - sizeof *header);
 }
 
@@ -264,7 +303,7 @@ static void *remap(struct header *header, size_t size) {
         return NULL;
     madvise(moved, size, MADV_HUGEPAGE);
     set_count(&budget->held, budget->held - old_size);
-    return hand_out(budget, moved, size);
+    return hand_out(budget, moved, size, NULL);
 }
 
 void *block_grow(void *block, size_t kept, size_t bytes) {
@@ -273,7 +312,8 @@ void *block_grow(void *block, size_t kept, size_t bytes) {
     assert(header->holders == 1);
     if (size <= header->size)
         return block;
-    void *larger = budget_has_room(header->owner, size) ? reuse(header->owner, size) : NULL;
+    bool may_copy = kept <= MAX_COPIED_BYTES && budget_has_room(header->owner, size);
+    void *larger = may_copy ? reuse(header->owner, size) : NULL;
     if (!larger && header->size >= MAPPED_BYTES)
         return remap(header, size);
     if (!larger && !(larger = budget_take(header->owner, bytes)))

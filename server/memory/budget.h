@@ -14,10 +14,17 @@
 
 enum { BUDGET_BINS = 64 * 8 };
 
+/* The blocks of about one size. Small blocks in a bin have exactly the same size. */
+struct bin {
+    list cached;
+    size_t cached_count;
+    list open_slabs;
+};
+
 struct budget {
     size_t limit; /* for budget_take: a little under the maximum, which leaves room to overdraw */
     atomic_size_t held;    /* by blocks that someone holds */
-    atomic_size_t charged; /* by budget_charge */
+    atomic_size_t charged; /* by budget_charge, and for the holes between small blocks */
     atomic_size_t cached;  /* by blocks that wait to be reused */
 
     /* Releases something that can be made again, or returns false. May be NULL. */
@@ -35,8 +42,8 @@ struct budget {
     bool closed;
 
     unsigned sweeps;
-    size_t untrimmed; /* given back to malloc since it last gave pages back to the system */
-    list bins[BUDGET_BINS];
+    size_t wasted, charged_waste; /* by the slabs; and how much of that is in `charged` */
+    struct bin bins[BUDGET_BINS];
 };
 
 static inline size_t budget_used(const struct budget *budget) {

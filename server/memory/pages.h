@@ -5,7 +5,9 @@
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
+#define RED_ZONE_BYTES 64 /* between blocks, so that an overrun is seen */
 #else
+#define RED_ZONE_BYTES 0
 #define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
 #define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
 #endif

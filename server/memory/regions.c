@@ -1,5 +1,6 @@
 #include "server/memory/regions.h"
 
+#include "server/base/disposal.h"
 #include "server/base/units.h"
 
 #include <errno.h>
@@ -11,7 +12,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
-#include <unistd.h>
+
+/* A region takes only address space of the daemon's, and this is a quarter of that. */
+#define MAX_BYTES_IN_ALL ((size_t)1 << 45)
 
 bool descriptors_push(descriptor_queue *queue, int descriptor, td_error *error) {
     if (queue->count < MAX_DESCRIPTORS) {
@@ -19,7 +22,7 @@ bool descriptors_push(descriptor_queue *queue, int descriptor, td_error *error) 
         return true;
     }
     if (descriptor >= 0)
-        close(descriptor);
+        dispose_of_descriptor(descriptor);
     return td_fail(error, TD_PROTOCOL, "more than %d descriptors are waiting for an attach",
                    MAX_DESCRIPTORS);
 }
@@ -36,7 +39,7 @@ void descriptors_clear(descriptor_queue *queue) {
     while (queue->count > 0) {
         int descriptor = descriptors_pop(queue);
         if (descriptor >= 0)
-            close(descriptor);
+            dispose_of_descriptor(descriptor);
     }
 }
 
@@ -56,13 +59,25 @@ static bool check_file(int descriptor, struct stat *status, td_error *error) {
     return status->st_size > 0 || td_fail(error, TD_INVALID_ARGUMENT, "the memfd is empty");
 }
 
+static size_t attached_bytes(const struct region_table *regions) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < MAX_REGIONS; i++)
+        bytes += regions->slots[i] ? regions->slots[i]->size : 0;
+    return bytes;
+}
+
+/* An empty memfd costs its client nothing, so the RAM is a limit for each connection, not for all.
+ */
 static bool find_room(const struct region_table *regions, size_t size, unsigned *slot,
                       td_error *error) {
     const region_totals *totals = regions->totals;
-    if (size > totals->max_bytes)
+    if (size > totals->max_bytes_each)
         return td_fail(error, TD_TOO_LARGE, "a region of %zu bytes is larger than the RAM, %zu",
-                       size, totals->max_bytes);
-    if (totals->count == MAX_REGIONS_IN_ALL || size > totals->max_bytes - totals->bytes)
+                       size, totals->max_bytes_each);
+    if (size > totals->max_bytes_each - attached_bytes(regions))
+        return td_fail(error, TD_OVERLOADED, "a connection's regions may not exceed the RAM, %zu",
+                       totals->max_bytes_each);
+    if (totals->count == MAX_REGIONS_IN_ALL || size > MAX_BYTES_IN_ALL - totals->bytes)
         return td_fail(error, TD_OVERLOADED, "the daemon has %zu regions of %zu bytes already",
                        totals->count, totals->bytes);
     for (*slot = 0; *slot < MAX_REGIONS; ++*slot) {
@@ -108,7 +123,7 @@ void regions_detach(struct region_table *regions, const struct region *region) {
     struct region **slot = &regions->slots[region->slot];
     regions->totals->count--;
     regions->totals->bytes -= region->size;
-    munmap(region->data, region->size);
+    dispose_of_mapping(region->data, region->size);
     free(*slot);
     *slot = NULL;
 }

@@ -28,7 +28,8 @@ void descriptors_clear(descriptor_queue *queue);
 
 /* Over all connections. */
 typedef struct {
-    size_t count, bytes, max_bytes;
+    size_t count, bytes;
+    size_t max_bytes_each; /* of one connection's regions */
 } region_totals;
 
 struct region {

@@ -2,16 +2,15 @@
 
 #include "server/base/units.h"
 
-#include <search.h>
 #include <string.h>
-
-/* Stands, in the budget, for the node that tsearch allocates. */
-enum { TREE_NODE_BYTES = 48 };
 
 int compare_texts(const void *left, const void *right) {
     return td_text_compare(*(const td_text *)left, *(const td_text *)right);
 }
-_Static_assert(offsetof(struct stored_tensor, name) == 0, "a name alone serves as a key");
+
+static struct stored_tensor *stored_of(struct name_entry *entry) {
+    return entry ? CONTAINER_OF(entry, struct stored_tensor, name) : NULL;
+}
 
 static struct name_table *table_of(struct store *store, struct name_table *own, td_text name) {
     return td_name_is_public(name) ? &store->public_names : own;
@@ -34,11 +33,11 @@ void store_init(struct store *store, struct budget *budget) {
 }
 
 void store_destroy(struct store *store) {
-    store_clear(store, &store->public_names);
+    store_drop_some(store, &store->public_names, SIZE_MAX);
 }
 
 static size_t data_offset(td_text name) {
-    return align_up(sizeof(struct stored_tensor) + name.length + TREE_NODE_BYTES, BLOCK_ALIGNMENT);
+    return align_up(sizeof(struct stored_tensor) + name.length, BLOCK_ALIGNMENT);
 }
 
 size_t stored_cost(td_text name, const td_tensor *head) {
@@ -50,9 +49,10 @@ struct stored_tensor *stored_new(struct store *store, td_text name, const td_ten
         budget_take(store->budget, data_offset(name) + td_tensor_bytes(head));
     if (!made)
         return NULL;
-    *made = (struct stored_tensor){.name = {memcpy(made + 1, name.bytes, name.length), name.length},
-                                   .tensor = *head,
-                                   .holders = 1};
+    *made = (struct stored_tensor){
+        .name.text = {memcpy(made + 1, name.bytes, name.length), name.length},
+        .tensor = *head,
+        .holders = 1};
     made->tensor.data = (char *)made + data_offset(name);
     list_init(&made->packings);
     return made;
@@ -73,22 +73,21 @@ void stored_release(struct stored_tensor *stored) {
 
 struct stored_tensor *store_find(struct store *store, struct name_table *own, td_text name,
                                  td_error *error) {
-    struct stored_tensor **slot = tfind(&name, &table_of(store, own, name)->root, compare_texts);
-    if (!slot)
+    struct stored_tensor *stored = stored_of(names_find(table_of(store, own, name), name));
+    if (!stored)
         td_error_set(error, TD_NOT_FOUND, "no tensor has the name %s", td_quote(name).string);
-    return slot ? *slot : NULL;
+    return stored;
 }
 
-static void forget(struct store *store, struct name_table *names, struct stored_tensor *stored) {
-    names->count--;
-    store->stored_bytes -= td_tensor_bytes(&stored->tensor);
-    stored_release(stored);
+struct stored_tensor *stored_after(const struct name_table *names, td_text name) {
+    return stored_of(names_first_after(names, name));
 }
 
 static void remove_name(struct store *store, struct name_table *names,
                         struct stored_tensor *stored) {
-    tdelete(stored, &names->root, compare_texts);
-    forget(store, names, stored);
+    names_remove(names, &stored->name);
+    store->stored_bytes -= td_tensor_bytes(&stored->tensor);
+    stored_release(stored);
 }
 
 bool store_drop(struct store *store, struct name_table *own, td_text name, td_error *error) {
@@ -98,64 +97,26 @@ bool store_drop(struct store *store, struct name_table *own, td_text name, td_er
     return stored;
 }
 
-void store_clear(struct store *store, struct name_table *own) {
-    while (own->root)
-        remove_name(store, own, *(struct stored_tensor **)own->root);
+void store_drop_some(struct store *store, struct name_table *own, size_t count) {
+    for (; count > 0 && own->count > 0; count--)
+        remove_name(store, own, stored_after(own, td_text_of("")));
 }
 
-/* Takes back the nodes that were made for new names. */
-static void withdraw(struct store *store, struct name_table *own,
-                     struct stored_tensor *const *entries, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (!entries[i])
-            continue;
-        void **root = &table_of(store, own, entries[i]->name)->root;
-        struct stored_tensor **slot = tfind(entries[i], root, compare_texts);
-        if (slot && *slot == entries[i])
-            tdelete(entries[i], root, compare_texts);
-    }
-}
-
-static void take_name(struct store *store, struct name_table *names, struct stored_tensor *stored) {
-    struct stored_tensor **slot = tfind(stored, &names->root, compare_texts);
-    if (*slot != stored)
-        forget(store, names, *slot);
-    *slot = stored_retain(stored);
-    names->count++;
+static void publish(struct store *store, struct name_table *names, struct stored_tensor *stored) {
+    struct stored_tensor *replaced = stored_of(names_find(names, stored->name.text));
+    stored_retain(stored);
+    if (replaced)
+        remove_name(store, names, replaced);
+    names_insert(names, &stored->name);
     store->stored_bytes += td_tensor_bytes(&stored->tensor);
 }
 
-/* Only making a node can fail, so all are made before any value is replaced. */
-bool store_publish(struct store *store, struct name_table *own,
-                   struct stored_tensor *const *entries, size_t count, td_error *error) {
-    for (size_t i = 0; i < count; i++) {
-        if (entries[i] &&
-            !tsearch(entries[i], &table_of(store, own, entries[i]->name)->root, compare_texts)) {
-            withdraw(store, own, entries, i);
-            return td_fail(error, TD_OVERLOADED, "no memory for another name");
-        }
-    }
+void store_publish(struct store *store, struct name_table *own,
+                   struct stored_tensor *const *entries, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (entries[i])
-            take_name(store, table_of(store, own, entries[i]->name), entries[i]);
+            publish(store, table_of(store, own, entries[i]->name.text), entries[i]);
     }
-    return true;
-}
-
-typedef struct {
-    void (*visit)(const struct stored_tensor *, void *);
-    void *context;
-} visitor;
-
-static void visit_node(const void *node, VISIT when, void *context) {
-    const visitor *walk = context;
-    if (when == postorder || when == leaf)
-        walk->visit(*(struct stored_tensor *const *)node, walk->context);
-}
-
-void names_each(const struct name_table *names, void (*visit)(const struct stored_tensor *, void *),
-                void *context) {
-    twalk_r(names->root, visit_node, &(visitor){visit, context});
 }
 
 struct packing *packing_find(struct store *store, struct stored_tensor *stored, uint64_t key) {

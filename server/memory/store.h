@@ -6,14 +6,9 @@
 
 #include "proto/tensor.h"
 #include "server/memory/budget.h"
+#include "server/memory/names.h"
 
 enum { MAX_NAME_BYTES = 255 };
-
-/* A search tree of stored tensors, which no choice of names makes slow. Zeroed, it is empty. */
-struct name_table {
-    void *root;
-    size_t count;
-};
 
 struct store {
     struct budget *budget;
@@ -24,7 +19,7 @@ struct store {
 
 /* It is a block, which holds its name and its elements too. */
 struct stored_tensor {
-    td_text name;
+    struct name_entry name;
     td_tensor tensor;
     size_t holders;
     bool read_before; /* by a job that has ended, so its packings are likely to be wanted again */
@@ -60,15 +55,15 @@ struct stored_tensor *store_find(struct store *store, struct name_table *own, td
                                  td_error *error);
 bool store_drop(struct store *store, struct name_table *own, td_text name, td_error *error);
 
-/* Gives every tensor its name, or, without memory for that, none. It skips NULLs. */
-bool store_publish(struct store *store, struct name_table *own,
-                   struct stored_tensor *const *entries, size_t count, td_error *error);
+/* Gives every tensor its name, in place of any that had it. It skips NULLs. */
+void store_publish(struct store *store, struct name_table *own,
+                   struct stored_tensor *const *entries, size_t count);
 
-void store_clear(struct store *store, struct name_table *own);
+/* Drops up to `count` names. */
+void store_drop_some(struct store *store, struct name_table *own, size_t count);
 
-/* In the order of their names. */
-void names_each(const struct name_table *names, void (*visit)(const struct stored_tensor *, void *),
-                void *context);
+/* The tensor whose name follows `name` in order, or NULL. The first follows the empty name. */
+struct stored_tensor *stored_after(const struct name_table *names, td_text name);
 
 /* NULL if it has none with that key. */
 struct packing *packing_find(struct store *store, struct stored_tensor *stored, uint64_t key);

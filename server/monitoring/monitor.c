@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_SCRAPERS = 256, IDLE_SECONDS = 10 };
+enum { IDLE_SECONDS = 10 };
 
 static unsigned write_page(FILE *text, const struct service *service, const char *verb,
                            const char *path) {
@@ -59,6 +59,33 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *scraper, con
     return queued;
 }
 
+static void forget(struct monitor *monitor, const struct MHD_Connection *scraper) {
+    size_t kept = 0;
+    for (size_t i = 0; i < monitor->scraper_count; i++) {
+        if (monitor->scrapers[i] != scraper)
+            monitor->scrapers[kept++] = monitor->scrapers[i];
+    }
+    monitor->scraper_count = kept;
+}
+
+/* libmicrohttpd has no call to close a connection, but does so once its socket is shut down. */
+static void on_connection(void *context, struct MHD_Connection *scraper, void **state,
+                          enum MHD_ConnectionNotificationCode event) {
+    (void)state;
+    struct monitor *monitor = context;
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+        forget(monitor, scraper);
+        return;
+    }
+    if (monitor->scraper_count == MAX_SCRAPERS) {
+        struct MHD_Connection *oldest = monitor->scrapers[0];
+        shutdown(MHD_get_connection_info(oldest, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+                 SHUT_RDWR);
+        forget(monitor, oldest);
+    }
+    monitor->scrapers[monitor->scraper_count++] = scraper;
+}
+
 static void run_http(uv_timer_t *timer) {
     struct monitor *monitor = timer->data;
     MHD_run(monitor->http);
@@ -90,10 +117,11 @@ static void on_scraper(void *context, int socket, bool is_tcp, bool has_room) {
 
 static bool start_http(struct monitor *monitor) {
     uv_loop_t *loop = monitor->service->loop;
-    struct MHD_Daemon *http =
-        MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, monitor,
-                         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_SCRAPERS,
-                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    struct MHD_Daemon *http = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, monitor,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, monitor, MHD_OPTION_CONNECTION_LIMIT,
+        2U * MAX_SCRAPERS, /* with those being closed */
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
     if (!http)
         return false;
     int events = MHD_get_daemon_info(http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;

@@ -144,38 +144,6 @@ void describe_operators(msgpack_packer *packer) {
     }
 }
 
-/* Without a packer, it only counts. */
-typedef struct {
-    msgpack_packer *packer;
-    bool all;
-    size_t count;
-} name_lister;
-
-/* The released Python client fails on a dtype that came after int64. */
-static void list_stored(const struct stored_tensor *stored, void *context) {
-    name_lister *lister = context;
-    if (!lister->all && stored->tensor.dtype > TD_INT64)
-        return;
-    lister->count++;
-    if (lister->packer) {
-        td_write_text(lister->packer, stored->name);
-        td_write_tensor_head(lister->packer, &stored->tensor, 0);
-    }
-}
-
-void describe_names(msgpack_packer *packer, const struct name_table *own,
-                    const struct name_table *public_names, bool all) {
-    name_lister lister = {.all = all, .count = all ? own->count + public_names->count : 0};
-    if (!all) {
-        names_each(own, list_stored, &lister);
-        names_each(public_names, list_stored, &lister);
-    }
-    msgpack_pack_map(packer, lister.count);
-    lister.packer = packer;
-    names_each(own, list_stored, &lister);
-    names_each(public_names, list_stored, &lister);
-}
-
 static void describe_port(msgpack_packer *packer, const model_port *port) {
     msgpack_pack_map(packer, 3);
     write_text_entry(packer, "name", port->name);

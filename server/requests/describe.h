@@ -6,8 +6,6 @@
 void describe_daemon(msgpack_packer *packer, const struct service *service);
 void describe_stats(msgpack_packer *packer, const struct service *service);
 void describe_operators(msgpack_packer *packer);
-void describe_names(msgpack_packer *packer, const struct name_table *own,
-                    const struct name_table *public_names, bool all);
 void describe_model(msgpack_packer *packer, const struct loaded_model *loaded, bool with_files);
 void describe_models(msgpack_packer *packer, const struct registry *registry);
 void describe_region(msgpack_packer *packer, const struct region *region);

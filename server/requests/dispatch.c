@@ -5,6 +5,9 @@
 
 #include <assert.h>
 
+/* A session that has ended drops its names over as many turns as that takes. */
+enum { NAMES_A_TURN = 1024 };
+
 /* A message, decoded as far as it has to be: one that repeats a recent request has its program. */
 struct reading {
     const struct recent_request *recent;
@@ -186,6 +189,8 @@ static void start_waiting(struct request *request) {
 }
 
 void session_advance(struct session *session, uint64_t until_ns) {
+    if (session->ended)
+        store_drop_some(&session->service->store, &session->names, NAMES_A_TURN);
     LIST_EACH (link, &session->running) {
         if (compute_can_resume(request_at(link)))
             compute_resume(request_at(link));
@@ -202,7 +207,7 @@ bool session_can_advance(const struct session *session) {
         if (compute_can_resume(request_at(link)))
             return true;
     }
-    return next_to_start(session);
+    return next_to_start(session) || (session->ended && session->names.count > 0);
 }
 
 void session_cancel_all(struct session *session, const char *reason) {
@@ -219,12 +224,13 @@ void session_end(struct session *session, const td_error *fatal) {
     session->output.sealed = session->ended = true;
     session_cancel_all(session, "the connection has ended");
     descriptors_clear(&session->descriptors);
-    store_clear(&session->service->store, &session->names);
+    store_drop_some(&session->service->store, &session->names, NAMES_A_TURN);
 }
 
 void session_destroy(struct session *session) {
     assert(session_is_idle(session));
     session_end(session, NULL);
+    store_drop_some(&session->service->store, &session->names, SIZE_MAX);
     output_clear(&session->output);
     regions_clear(&session->regions);
     list_remove(&session->due_link);

@@ -3,6 +3,7 @@
 #include "server/base/units.h"
 #include "server/requests/compute.h"
 #include "server/requests/describe.h"
+#include "server/requests/list.h"
 #include "server/requests/load.h"
 
 static bool no_argument(const struct call *call, td_error *error) {
@@ -44,33 +45,16 @@ static outcome handle_stats(struct request *request, const struct call *call, td
     return ANSWERED;
 }
 
-/* A response overdraws the budget, and only the two lists have no small bound on their length. */
-static bool has_room_to_list(const struct service *service, bool is_short, const char *of,
-                             td_error *error) {
-    return is_short || budget_used(&service->budget) <= service->budget.limit + MIB ||
-           td_fail(error, TD_OVERLOADED, "no memory now for a list of so many %s", of);
-}
-
-static outcome handle_list(struct request *request, const struct call *call, td_error *error) {
-    enum { FEW_NAMES = 64 };
-    const struct session *session = request->session;
-    const struct name_table *public_names = &session->service->store.public_names;
-    const msgpack_object *field;
-    bool all = false;
-    if (!decode_only_argument(call, "all", &field, error) ||
-        !decode_flag(field, "all", &all, error) ||
-        !has_room_to_list(session->service, session->names.count + public_names->count <= FEW_NAMES,
-                          "names", error))
-        return REFUSED;
-    describe_names(request_answer(request), &session->names, public_names, all);
-    return ANSWERED;
-}
-
+/* A response overdraws the budget, and this one has no small bound on its length. */
 static outcome handle_models(struct request *request, const struct call *call, td_error *error) {
     const struct service *service = request->session->service;
-    if (!no_argument(call, error) ||
-        !has_room_to_list(service, service->registry.count == 0, "models", error))
+    if (!no_argument(call, error))
         return REFUSED;
+    if (service->registry.count > 0 &&
+        budget_used(&service->budget) > service->budget.limit + MIB) {
+        td_error_set(error, TD_OVERLOADED, "no memory now for a list of so many models");
+        return REFUSED;
+    }
     describe_models(request_answer(request), &service->registry);
     return ANSWERED;
 }

@@ -1,10 +1,10 @@
 #include "server/requests/request.h"
 
+#include "server/base/disposal.h"
 #include "server/base/units.h"
 
 #include <search.h>
 #include <string.h>
-#include <unistd.h>
 
 /* So much may wait on each connection when memory is full, so that a `drop` can. */
 #define ALLOWANCE_BYTES (16 * KIB)
@@ -187,7 +187,11 @@ void request_clear(struct request *request) {
     job_free(request->job);
     cached_plan_release(request->awaited);
     if (request->descriptor >= 0)
-        close(request->descriptor);
+        dispose_of_descriptor(request->descriptor);
+    if (request->draft)
+        output_clear(request->draft);
+    block_release(request->draft);
+    block_release(request->cursor);
 }
 
 static void release_timer(uv_handle_t *timer) {

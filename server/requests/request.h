@@ -33,6 +33,10 @@ struct request {
     struct cached_plan *awaited; /* held, and with it the models that it was planned for */
     struct waiter waiter;
 
+    /* Blocks, or NULL: the entries that a `list` has packed so far, and its place in the names. */
+    struct output *draft;
+    struct list_cursor *cursor;
+
     struct job *job;
     request_stopper *stop; /* NULL until it runs */
     bool holds_back;       /* the session's later requests */
@@ -47,7 +51,7 @@ struct request {
 typedef enum {
     ANSWERED, /* its response is in the output */
     REFUSED,  /* with an error, for the caller to send */
-    WAITING,  /* nothing was done; it is to be tried again */
+    WAITING,  /* it has changed nothing yet, and is to be tried again */
     PREPARED, /* it has a job, for the caller to launch */
     STARTED,  /* it was kept, and is running now */
     FATAL,    /* with an error that ends the connection */

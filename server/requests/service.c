@@ -18,7 +18,7 @@ static bool reclaim(void *context) {
 static void init_parts(struct service *service, const struct settings *settings, uv_loop_t *loop) {
     service->settings = settings;
     service->loop = loop;
-    service->regions.max_bytes = machine_ram_bytes();
+    service->regions.max_bytes_each = machine_ram_bytes();
     service->max_unsent = MIN(settings->max_memory / 8, 64 * MIB);
     list_init(&service->due);
     list_init(&service->loads);

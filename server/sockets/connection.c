@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define TURN_NS (200 * MICROSECOND)
 
@@ -69,7 +68,7 @@ void connection_close(struct connection *connection) {
     input_clear(&connection->input);
     uv_timer_stop(&connection->timer);
     uv_close((uv_handle_t *)&connection->poll, on_handle_closed);
-    close(connection->socket);
+    socket_close(connection->socket);
 }
 
 void connection_begin_closing(struct connection *connection, const td_error *fatal) {

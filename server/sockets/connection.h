@@ -35,6 +35,7 @@ struct connection {
     size_t backlog_read;
 
     struct progress receiving, sending;
+    uint64_t tick_ns; /* when `timer` is due */
     uint64_t state_since_ns, heard_ns, alive_ns, silence_ns;
 };
 

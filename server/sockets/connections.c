@@ -57,6 +57,8 @@ static void settle(struct connections *connections, struct connection *connectio
         if (session_can_advance(session) ||
             (input_has_unscanned(&connection->input) && session_takes_messages(session)))
             session_wake(session);
+    } else if (session_can_advance(session)) {
+        session_wake(session);
     } else if (session_is_idle(session)) {
         connection_free(connection);
         connections->count--;

@@ -3,10 +3,15 @@
 #include "server/base/log.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
+
+#define LOCK_SUFFIX ".tensord-lock"
 
 enum { STREAM_SOCKET = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC };
 
@@ -46,7 +51,7 @@ static bool clear_path(const td_address *address, td_error *error) {
 }
 
 /* Nobody can connect before `listen`, by when the file has its mode. */
-static bool open_unix(struct endpoints *endpoints, const td_address *address, td_error *error) {
+static bool listen_unix(struct endpoints *endpoints, const td_address *address, td_error *error) {
     const char *path = address->local.sun_path;
     if (!clear_path(address, error))
         return false;
@@ -65,6 +70,30 @@ static bool open_unix(struct endpoints *endpoints, const td_address *address, td
     made->file = status.st_ino;
     return (chmod(path, endpoints->socket_mode) == 0 && listen(listening, SOMAXCONN) == 0) ||
            cannot_listen(address, strerror(errno), error);
+}
+
+/* Its holder removes a lock file, so a lock counts only if the file is still at its path. */
+static bool has_locked(int lock, const char *path) {
+    struct stat held, present;
+    return flock(lock, LOCK_EX | LOCK_NB) == 0 && fstat(lock, &held) == 0 &&
+           lstat(path, &present) == 0 && held.st_ino == present.st_ino;
+}
+
+/* Between `bind` and `listen` a socket looks dead, and two daemons may both find an old one dead.
+ * So a lock file beside it lets only one of them try at a time. */
+static bool open_unix(struct endpoints *endpoints, const td_address *address, td_error *error) {
+    char path[sizeof address->local.sun_path + sizeof LOCK_SUFFIX];
+    snprintf(path, sizeof path, "%s" LOCK_SUFFIX, address->local.sun_path);
+    int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (lock < 0)
+        return cannot_listen(address, strerror(errno), error);
+    bool locked = has_locked(lock, path);
+    bool opened = locked ? listen_unix(endpoints, address, error)
+                         : cannot_listen(address, "another daemon is starting there", error);
+    if (locked)
+        unlink(path);
+    close(lock);
+    return opened;
 }
 
 static bool is_loopback(const struct sockaddr *address) {

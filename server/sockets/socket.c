@@ -1,5 +1,6 @@
 #include "server/sockets/socket.h"
 
+#include "server/base/disposal.h"
 #include "server/base/units.h"
 
 #include <errno.h>
@@ -7,11 +8,13 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum {
     KEEPALIVE_IDLE_SECONDS = 60,
@@ -81,7 +84,11 @@ socket_status socket_receive(int socket, struct iovec room, size_t *bytes,
 }
 
 socket_status socket_discard(int socket, struct iovec room, size_t *bytes) {
-    return status_of(recv(socket, room.iov_base, room.iov_len, 0), bytes);
+    descriptor_queue descriptors = {0};
+    td_error too_many;
+    socket_status status = socket_receive(socket, room, bytes, &descriptors, &too_many);
+    descriptors_clear(&descriptors);
+    return status == SOCKET_FATAL ? SOCKET_OK : status;
 }
 
 socket_status socket_send(int socket, struct output *output, size_t *bytes) {
@@ -106,4 +113,15 @@ bool socket_has_unacknowledged(int socket) {
 bool socket_has_unread(int socket) {
     int bytes = 0;
     return ioctl(socket, SIOCINQ, &bytes) == 0 && bytes > 0;
+}
+
+bool socket_has_hung_up(int socket) {
+    return poll(&(struct pollfd){.fd = socket}, 1, 0) > 0;
+}
+
+void socket_close(int socket) {
+    if (socket_has_unread(socket))
+        dispose_of_descriptor(socket);
+    else
+        close(socket);
 }

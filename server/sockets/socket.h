@@ -31,3 +31,10 @@ bool socket_send_fatal(int socket, const td_error *error);
 bool socket_has_unacknowledged(int socket);
 
 bool socket_has_unread(int socket);
+
+/* Whether the peer has closed it altogether, and not only stopped sending. */
+bool socket_has_hung_up(int socket);
+
+/* Closes it. Unread descriptors go with it, which may take long, so that is left to another thread.
+ */
+void socket_close(int socket);

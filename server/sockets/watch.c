@@ -23,7 +23,7 @@ static void note_progress(struct progress *transfer, bool is_under_way) {
 static bool has_stalled(const struct connection *connection, const struct progress *transfer,
                         uint64_t now_ns) {
     return transfer->since_ns != 0 &&
-           now_ns - transfer->since_ns > connection->session.service->settings->stall_timeout_ns;
+           now_ns > transfer->since_ns + connection->session.service->settings->stall_timeout_ns;
 }
 
 /* Without reading, only a write can show that a TCP client is gone. */
@@ -41,9 +41,15 @@ static void probe(struct connection *connection, uint64_t now_ns) {
 }
 
 static bool has_lingered(const struct connection *connection, uint64_t now_ns) {
-    bool settled = now_ns - connection->heard_ns > connection->silence_ns &&
+    bool settled = now_ns > connection->heard_ns + connection->silence_ns &&
                    !(connection->is_tcp && socket_has_unacknowledged(connection->socket));
     return settled || now_ns - connection->state_since_ns > LINGER_NS;
+}
+
+/* A read or a write shows a hang-up. libuv reports none unless it is waiting for one of those. */
+static bool is_gone(const struct connection *connection) {
+    return connection->state != CLOSED && connection->watched == 0 &&
+           socket_has_hung_up(connection->socket);
 }
 
 static uint64_t tick_ms(const struct connection *connection) {
@@ -51,8 +57,22 @@ static uint64_t tick_ms(const struct connection *connection) {
     return connection->state == OPEN ? MIN(TICK_MS, stall_ms / 4 + 1) : LINGER_TICK_MS;
 }
 
+/* A tick is late by as long as the daemon was paused or busy. No client could make progress in that
+ * time, so it counts towards no timeout. */
+static void discount_delay(struct connection *connection, uint64_t now_ns) {
+    uint64_t delay_ns = now_ns - MIN(now_ns, connection->tick_ns);
+    uint64_t *starts_ns[] = {&connection->receiving.since_ns, &connection->sending.since_ns,
+                             &connection->state_since_ns, &connection->heard_ns};
+    for (size_t i = 0; i < LENGTH_OF(starts_ns); i++) {
+        if (*starts_ns[i] != 0)
+            *starts_ns[i] = MIN(now_ns, *starts_ns[i] + delay_ns);
+    }
+}
+
 static void on_tick(uv_timer_t *timer) {
     struct connection *connection = timer->data;
+    uint64_t now_ns = uv_hrtime();
+    discount_delay(connection, now_ns);
     /* A socket is reported writable only when most of its buffer is free, so a slow reader's
      * progress shows only in a write that is tried regardless. */
     connection->blocked = false;
@@ -60,9 +80,9 @@ static void on_tick(uv_timer_t *timer) {
     note_progress(&connection->sending,
                   connection->session.output.unsent > 0 || connection->session.output.starved);
     session_wake(&connection->session);
-    uint64_t now_ns = uv_hrtime();
     bool deaf = has_stalled(connection, &connection->sending, now_ns);
-    if (connection->state == LINGERING && has_lingered(connection, now_ns)) {
+    if (is_gone(connection) ||
+        (connection->state == LINGERING && has_lingered(connection, now_ns))) {
         connection_close(connection);
     } else if (connection->state != CLOSED &&
                (deaf || has_stalled(connection, &connection->receiving, now_ns))) {
@@ -82,7 +102,7 @@ static void on_tick(uv_timer_t *timer) {
 
 static void on_poll(uv_poll_t *poll, int status, int events) {
     struct connection *connection = poll->data;
-    if (status < 0 || (events & UV_PRIORITIZED)) {
+    if (status < 0) {
         connection_close(connection);
         return;
     }
@@ -91,14 +111,17 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
     session_wake(&connection->session);
 }
 
-/* libuv reports a hang-up as whichever events are being watched. Urgent data, which no client
- * sends, stands in when there is no other. */
 static void watch_socket(struct connection *connection, bool reads, bool writes) {
     int events = (reads ? UV_READABLE : 0) | (writes ? UV_WRITABLE : 0);
-    events = events ? events : UV_PRIORITIZED;
-    if (events != connection->watched)
-        uv_poll_start(&connection->poll, events, on_poll);
+    if (events == connection->watched)
+        return;
     connection->watched = events;
+    if (events)
+        uv_poll_start(&connection->poll, events, on_poll);
+    else
+        uv_poll_stop(&connection->poll);
+    if (is_gone(connection))
+        connection_close(connection);
 }
 
 static void watch_time(struct connection *connection, bool has_part, bool has_output) {
@@ -109,10 +132,12 @@ static void watch_time(struct connection *connection, bool has_part, bool has_ou
         connection->alive_ns = probes ? uv_hrtime() + ALIVE_NS : 0;
 
     if (connection->state == OPEN && connection->session.authenticated && !has_part &&
-        !has_output && !probes)
+        !has_output && !probes && connection->watched != 0) {
         uv_timer_stop(&connection->timer);
-    else if (!uv_is_active((uv_handle_t *)&connection->timer))
+    } else if (!uv_is_active((uv_handle_t *)&connection->timer)) {
+        connection->tick_ns = uv_hrtime() + tick_ms(connection) * MILLISECOND;
         uv_timer_start(&connection->timer, on_tick, tick_ms(connection), 0);
+    }
 }
 
 bool connection_watch(struct connection *connection) {
@@ -123,6 +148,7 @@ bool connection_watch(struct connection *connection) {
     bool has_moved = (has_part && connection->receiving.bytes >= TRANSFER_BYTES) ||
                      (has_output && connection->sending.bytes >= TRANSFER_BYTES);
     watch_socket(connection, reads, has_output);
-    watch_time(connection, has_part, has_output);
+    if (connection->state != CLOSED)
+        watch_time(connection, has_part, has_output);
     return has_moved;
 }

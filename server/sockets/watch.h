@@ -4,6 +4,6 @@
 
 #include "server/sockets/connection.h"
 
-/* At the end of each turn of a connection that is not closed. Returns whether a large message has
- * just moved on, in either direction, without being complete. */
+/* At the end of each turn of a connection that is not closed; it may close it. Returns whether a
+ * large message has just moved on, in either direction, without being complete. */
 bool connection_watch(struct connection *connection);

@@ -1,5 +1,7 @@
 #include "server/threads/pool.h"
 
+#include "server/base/background.h"
+#include "server/base/log.h"
 #include "server/base/units.h"
 
 #include <errno.h>
@@ -229,6 +231,48 @@ static void stop_workers(struct thread_pool *pool) {
     pthread_mutex_unlock(&pool->lock);
 }
 
+typedef struct {
+    struct thread_pool *pool;
+    int thread;
+} worker;
+
+static void *run_worker(void *context) {
+    const worker *self = context;
+    work_until_stopped(self->pool, self->thread);
+    return NULL;
+}
+
+static size_t own_stack_bytes(void) {
+    pthread_attr_t attributes;
+    size_t bytes = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstacksize(&attributes, &bytes);
+        pthread_attr_destroy(&attributes);
+    }
+    return bytes;
+}
+
+/* OMP_STACKSIZE may have been set for another program, and OpenMP reads it before main. A thread
+ * whose stack is too small for the kernels has another work in its place. */
+static void work_on_a_large_stack(worker self) {
+    pthread_t substitute;
+    if (own_stack_bytes() >= THREAD_STACK_BYTES)
+        run_worker(&self);
+    else if (background_thread_start(&substitute, run_worker, &self))
+        pthread_join(substitute, NULL);
+    else
+        log_event(LOG_ERROR, "thread %d does not compute: OMP_STACKSIZE is too small", self.thread);
+}
+
+int pool_create_threads(int wanted) {
+    int given = 1;
+    omp_set_dynamic(false);
+#pragma omp parallel num_threads(wanted)
+    if (omp_get_thread_num() == 0)
+        given = omp_get_num_threads();
+    return given;
+}
+
 void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context) {
     omp_set_dynamic(false);
 #pragma omp parallel num_threads(pool->threads)
@@ -236,7 +280,7 @@ void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context) {
         loop(context);
         stop_workers(pool);
     } else {
-        work_until_stopped(pool, omp_get_thread_num());
+        work_on_a_large_stack((worker){pool, omp_get_thread_num()});
     }
 }
 

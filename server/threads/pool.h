@@ -40,6 +40,10 @@ struct thread_pool {
     bool loop_sleeps;
 };
 
+/* Has OpenMP create the threads, which it keeps for pool_run, and returns how many it gave. OpenMP
+ * ends the process if the system refuses one, so call this before there is anything to clean up. */
+int pool_create_threads(int wanted);
+
 bool pool_init(struct thread_pool *pool, int threads, td_error *error);
 void pool_destroy(struct thread_pool *pool);
 

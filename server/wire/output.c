@@ -144,6 +144,21 @@ void output_tensor(struct output *output, void *block, const td_tensor *tensor, 
     output_bytes(output, block, data, td_tensor_bytes(tensor));
 }
 
+/* A short one is copied, so that many short responses still share pages. */
+void output_append(struct output *output, struct output *draft) {
+    if (draft->unsent > PAGE_BYTES && !output->sealed) {
+        list_append_all(&output->pages, &draft->pages);
+        output->unsent += draft->unsent;
+    } else if (draft->unsent > 0) {
+        append(output, last_page(draft)->bytes, last_page(draft)->length);
+    }
+    output_clear(draft);
+}
+
+size_t output_cost(const struct output *draft) {
+    return align_up(draft->unsent, PAGE_BYTES) / PAGE_BYTES * budget_cost(sizeof(struct page));
+}
+
 void write_text_entry(msgpack_packer *packer, const char *key, const char *text) {
     td_write_string(packer, key);
     if (text)

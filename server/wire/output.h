@@ -47,6 +47,12 @@ void output_bytes(struct output *output, void *block, const void *data, size_t l
 /* Writes an inline tensor whose elements lie in `block`.  */
 void output_tensor(struct output *output, void *block, const td_tensor *tensor, const void *data);
 
+/* Moves what has been packed into `draft`, an output that is never sent, to the end of `output`. */
+void output_append(struct output *output, struct output *draft);
+
+/* What a draft holds of the budget. */
+size_t output_cost(const struct output *draft);
+
 /* Each writes a key of a map, and its value. A NULL text is nil. */
 void write_text_entry(msgpack_packer *packer, const char *key, const char *text);
 void write_count_entry(msgpack_packer *packer, const char *key, uint64_t count);

@@ -56,6 +56,7 @@ TEST(unread_lists_of_names_do_not_pile_up_beyond_the_budget) {
         raw_send(deaf[i] = raw_open(&daemon), "[0 1 list []]");
     while (raw_stat(owner, "requests") < before + COUNT_OF(deaf) + asked)
         asked++;
+    raw_await_stat(owner, "in_flight", 0);
     assert_in_range(raw_stat(owner, "memory_used"), 4 << 20, 8 << 20);
     assert_starts(raw_call(owner, "list []"), "[overloaded");
     for (size_t i = 0; i < COUNT_OF(deaf); i++)

@@ -1,9 +1,13 @@
-/* The budget, and the packings that it reclaims. */
+/* The budget, the table of names, and the packings that the budget reclaims. */
 #include "server/base/units.h"
 #include "server/memory/store.h"
 #include "tests/testing.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static struct budget budget;
 
@@ -52,6 +56,84 @@ TEST(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget) {
     budget_destroy(&budget);
 }
 
+static int compare_addresses(const void *left, const void *right) {
+    uintptr_t a = *(const uintptr_t *)left, b = *(const uintptr_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Of the pages that these addresses lie on, those that are in memory. It sorts the addresses. */
+static size_t resident_bytes(char **addresses, size_t count) {
+    size_t page_bytes = (size_t)getpagesize(), bytes = 0;
+    qsort(addresses, count, sizeof *addresses, compare_addresses);
+    char *last_page = NULL;
+    for (size_t i = 0; i < count; i++) {
+        char *page = addresses[i] - (uintptr_t)addresses[i] % page_bytes;
+        unsigned char is_resident;
+        if (page != last_page && mincore(page, page_bytes, &is_resident) == 0)
+            bytes += is_resident & 1 ? page_bytes : 0;
+        last_page = page;
+    }
+    return bytes;
+}
+
+/* Each round fills the budget with blocks too large for the holes that the last one left. */
+TEST(small_blocks_and_the_holes_between_them_stay_within_the_budget) {
+    enum { MOST = 1 << 19 };
+    static char *kept[MOST], *filled[MOST], *touched[MOST];
+    size_t kept_count = 0, touched_count = 0;
+    budget_init(&budget, 32 * MIB);
+    for (size_t bytes = 200; bytes < 100 * KIB; bytes = 2 * bytes + 100) {
+        size_t count = 0;
+        while ((filled[count] = budget_take(&budget, bytes))) {
+            for (size_t at = 0; at < bytes; at += 2 * KIB)
+                *(touched[touched_count++] = filled[count] + at) = 1;
+            count++;
+        }
+        assert_in_range(resident_bytes(touched, touched_count), 24 * MIB, (32 + 4) * MIB);
+        for (size_t i = 0; i < count; i++) {
+            if (i % 20 == 0)
+                kept[kept_count++] = filled[i];
+            else
+                block_release(filled[i]);
+        }
+    }
+    for (size_t i = 0; i < kept_count; i++) {
+        assert_int_equal(*kept[i], 1);
+        block_release(kept[i]);
+    }
+    budget_destroy(&budget);
+    assert_int_equal(resident_bytes(touched, touched_count), 0);
+}
+
+static size_t depth_of(const struct name_entry *entry) {
+    if (!entry)
+        return 0;
+    size_t left = depth_of(entry->left), right = depth_of(entry->right);
+    return 1 + MAX(left, right);
+}
+
+TEST(a_table_of_names_stays_sorted_and_shallow) {
+    enum { COUNT = 10000 };
+    static struct name_entry entries[COUNT];
+    static char texts[COUNT][8];
+    struct name_table names = {0};
+    for (int i = 0; i < COUNT; i++) {
+        snprintf(texts[i], sizeof texts[i], "%04d", i);
+        entries[i].text = td_text_of(texts[i]);
+        names_insert(&names, &entries[i]);
+    }
+    assert_in_range(depth_of(names.root), 14, 60);
+    for (int i = 1; i < COUNT; i += 2)
+        names_remove(&names, &entries[i]);
+    assert_int_equal(names.count, COUNT / 2);
+    for (int i = 0; i < COUNT; i++) {
+        int next = i + 2 - i % 2;
+        assert_ptr_equal(names_find(&names, entries[i].text), i % 2 ? NULL : &entries[i]);
+        assert_ptr_equal(names_first_after(&names, entries[i].text),
+                         next < COUNT ? &entries[next] : NULL);
+    }
+}
+
 static bool reclaim(void *store) {
     return store_reclaim(store);
 }
@@ -82,6 +164,8 @@ int main(void) {
         cmocka_unit_test(a_released_block_is_reused_until_it_has_sat_through_a_sweep),
         cmocka_unit_test(the_cache_gives_way_and_only_an_overdraft_passes_the_limit),
         cmocka_unit_test(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget),
+        cmocka_unit_test(small_blocks_and_the_holes_between_them_stay_within_the_budget),
+        cmocka_unit_test(a_table_of_names_stays_sorted_and_shallow),
         cmocka_unit_test(packings_that_no_job_holds_are_reclaimed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

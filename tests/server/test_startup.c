@@ -7,6 +7,7 @@
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static struct settings settings;
@@ -99,6 +100,42 @@ TEST(only_a_dead_socket_is_replaced_and_only_its_own_is_removed) {
     assert_int_equal(access("socket", F_OK), 0);
 }
 
+/* The child waits for `go` to be closed, reports, and keeps its socket until `done` is. */
+static void compete_for_socket(const int go[2], const int done[2], int reports) {
+    if (fork() != 0)
+        return;
+    static struct endpoints set = {.socket_mode = 0600};
+    char outcome;
+    close(go[1]);
+    close(done[1]);
+    bool released = read(go[0], &outcome, 1) == 0;
+    outcome = (char)open_at(&set, "unix:contested");
+    _exit(released && write(reports, &outcome, 1) == 1 && read(done[0], &outcome, 1) == 0 ? 0 : 1);
+}
+
+/* From the second round on, they find the last winner's dead socket. */
+TEST(of_daemons_that_start_together_one_gets_the_socket) {
+    enum { ROUNDS = 100, RIVALS = 4 };
+    for (int round = 0; round < ROUNDS; round++) {
+        int go[2], done[2], reports[2], winners = 0;
+        assert_int_equal(pipe(go) | pipe(done) | pipe(reports), 0);
+        for (int i = 0; i < RIVALS; i++)
+            compete_for_socket(go, done, reports[1]);
+        close(go[1]);
+        for (int i = 0; i < RIVALS; i++) {
+            char outcome = 0;
+            assert_int_equal(read(reports[0], &outcome, 1), 1);
+            winners += outcome;
+        }
+        const int ends[] = {go[0], done[0], done[1], reports[0], reports[1]};
+        for (size_t i = 0; i < COUNT_OF(ends); i++)
+            close(ends[i]);
+        while (wait(NULL) > 0)
+            continue;
+        assert_int_equal(winners, 1);
+    }
+}
+
 TEST(a_port_in_use_is_refused) {
     static struct endpoints set;
     char text[32];
@@ -138,6 +175,7 @@ int main(void) {
         cmocka_unit_test(a_wrong_command_line_is_told_from_other_failures),
         cmocka_unit_test(the_tightest_cgroup_limit_holds_in_either_version),
         cmocka_unit_test(only_a_dead_socket_is_replaced_and_only_its_own_is_removed),
+        cmocka_unit_test(of_daemons_that_start_together_one_gets_the_socket),
         cmocka_unit_test(a_port_in_use_is_refused),
         cmocka_unit_test(without_a_token_only_loopback_is_served),
     };

@@ -154,6 +154,14 @@ static void only_so_many_sealed_memfds_attach(void **state) {
     raw_expect(*state, "[2 fatal [protocol");
 }
 
+static void regions_as_large_as_the_ram_deny_only_their_own_connection(void **state) {
+    raw *other = raw_open(&common_daemon);
+    attach(*state, make_memfd(sysconf(_SC_PHYS_PAGES) * getpagesize(), F_SEAL_SHRINK), "nil");
+    attach(*state, make_memfd(8, F_SEAL_SHRINK), "[overloaded");
+    attach(other, make_memfd(1 << 20, F_SEAL_SHRINK), "nil");
+    raw_close(other);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CLIENT_TEST(only_public_names_are_shared_and_outlive_their_connection),
@@ -164,6 +172,7 @@ int main(void) {
         CLIENT_TEST(shared_memory_is_read_and_written_within_its_bounds),
         CLIENT_TEST(detach_waits_for_the_requests_before_it),
         CLIENT_TEST(only_so_many_sealed_memfds_attach),
+        CLIENT_TEST(regions_as_large_as_the_ram_deny_only_their_own_connection),
     };
     return cmocka_run_group_tests(tests, start_common_daemon, stop_common_daemon);
 }

@@ -19,6 +19,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_definitions(_GNU_SOURCE TENSORD_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes
                     -Wno-missing-field-initializers)
+# Integer constants are unnamed enums here, and take part in any arithmetic.
+add_compile_options("$<$<C_COMPILER_ID:Clang>:-Wno-enum-float-conversion;-Wno-enum-enum-conversion>")
 
 # Lets TARGET, and whatever links it, write #include "MODULE/header.h". Each module is reached
 # through a folder that holds nothing else, so an include against the arrows fails to compile.

@@ -7,6 +7,10 @@
 #define FOLD_NS 2e7
 #define FOLD_NS_PER_BYTE 20.0
 
+/* Once a graph's folding has taken this long, only shape arithmetic and the like is folded. */
+#define GRAPH_FOLD_NS 5e9
+#define TRIVIAL_FOLD_NS 1e4
+
 /* False if an input is no constant. */
 static bool count_constant_bytes(const struct node *node, size_t *bytes) {
     *bytes = 0;
@@ -46,9 +50,14 @@ static bool fold(struct graph *graph, struct node *node, struct value **results)
         return true;
     }
     struct plan *plan = plan_nodes(graph, node, node->next, results, node->result_count, false);
-    bool is_quick = plan && plan->estimate_ns <= FOLD_NS + FOLD_NS_PER_BYTE * (double)input_bytes;
-    if (is_quick)
+    double allowed_ns = graph->folded_ns < GRAPH_FOLD_NS
+                            ? FOLD_NS + FOLD_NS_PER_BYTE * (double)input_bytes
+                            : TRIVIAL_FOLD_NS;
+    bool is_quick = plan && plan->estimate_ns <= allowed_ns;
+    if (is_quick) {
+        graph->folded_ns += plan->estimate_ns;
         compute(graph, plan, results);
+    }
     plan_destroy(plan);
     return is_quick;
 }

@@ -66,6 +66,7 @@ struct graph {
     size_t output_count;
 
     size_t fold_bytes; /* see graph/fold.h */
+    double folded_ns;  /* an estimate of all folding so far */
     void *scratch;     /* taken on first use */
 };
 

@@ -68,7 +68,9 @@ ALWAYS_INLINE vec vec_trunc(vec x) {
 }
 
 ALWAYS_INLINE vec vec_sqrt(vec x) {
-#if defined X86_WIDTH
+#if __has_builtin(__builtin_elementwise_sqrt)
+    return __builtin_elementwise_sqrt(x);
+#elif defined X86_WIDTH
     return X86(sqrt, X86_WIDTH)(x);
 #elif defined HAS_MASK_REGISTERS && !defined __clang__
     return X86(sqrt, 512_mask)(x, x, -1, CURRENT_ROUNDING);

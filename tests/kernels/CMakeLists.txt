@@ -20,3 +20,9 @@ file(GLOB references CONFIGURE_DEPENDS reference_*.c)
 target_sources(tensord_test_kernels PRIVATE ${references})
 
 tensord_add_tests(tensord_test_kernels)
+
+# If two objects of an archive define one name, the linker takes either without a word.
+add_test(NAME kernels/unique_symbols
+         COMMAND sh -c "names=$(\"$0\" -g --defined-only \"$1\" | awk '$2 ~ /^[BDRT]$/ {print $3}') &&
+                        test -n \"$names\" && ! echo \"$names\" | sort | uniq -d | grep ."
+                 ${CMAKE_NM} $<TARGET_FILE:tensord_kernels>)

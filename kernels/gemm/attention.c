@@ -16,8 +16,9 @@ enum {
     KEY_BLOCK = 128,    /* its scores stay in L1 */
     PREFETCHED = 4,     /* matrices during a softmax */
     PREFETCH_ROWS = 16, /* of each at a time */
+    ENOUGH_ITEMS = 12,
     MAX_HEAD_SIZE = 4096,
-    SPLIT_PRODUCTS = 1 << 21, /* the multiply-adds of one query in one split of the keys */
+    SPLIT_PRODUCTS = 1 << 20, /* the multiply-adds of one query in one split of the keys */
 };
 
 enum { QUERY, KEY, VALUE, MASK, OPERANDS };
@@ -399,10 +400,12 @@ static bool plan_attention(void *state, op_plan *plan, td_error *error) {
     int64_t count = td_tensor_count(&leading);
     int64_t heads = leading.rank > 0 ? leading.shape[leading.rank - 1] : 1;
     int64_t split_keys = SPLIT_PRODUCTS / (key->columns + clamp(columns, 2 * (int64_t)LANES, NC));
+    /* Narrow blocks of queries are slower, so they are used only to occupy more threads. */
+    bool is_plenty = count * divide_up(queries, NR) >= ENOUGH_ITEMS;
     partition_spec grid = {
         .shape = {{count / heads, heads, 1, queries, columns}},
         .max = {.rows = NR, .columns = NC},
-        .align = {.rows = LANES, .columns = NR},
+        .align = {.rows = is_plenty ? NR : LANES, .columns = NR},
         .k = key->rows,
         .splits = larger(divide_up(key->rows, split_keys), 1),
         .cost = attention_ns,

@@ -10,8 +10,17 @@
 /* Prefetches for every three steps of K. With two tiles of A, they cover the next panel. */
 enum { PREFETCHES = 3 };
 
+/* The epilogue's tail waits for this many columns, as its loops are faster on long rows. */
+enum { TAIL_COLUMNS = 256 };
+
 /* Packing prefetches the row of A that is this far ahead. */
 enum { ROWS_AHEAD = 4 };
+
+enum {
+    TILE_GROUP = FIP_MR * FIP_GROUP, /* the elements of one group in a tile of A */
+    TILE_KC = FIP_MR * FIP_KC,
+    THREE_ROWS = 3 * FIP_NR, /* of B */
+};
 
 /* Up to FIP_MR rows of A, scaled, for one block of K. */
 struct a_tile {
@@ -21,8 +30,7 @@ struct a_tile {
     unsigned unscaled;          /* a bit for each row that is too large, too small or not finite */
     alignas(64) element data[]; /* [group][FIP_MR][FIP_GROUP] */
 };
-_Static_assert(FIP_MC / FIP_MR * (sizeof(struct a_tile) / ELEMENT_BYTES + FIP_MR * FIP_KC) <=
-                   FIP_SCRATCH,
+_Static_assert(FIP_MC / FIP_MR * (sizeof(struct a_tile) / ELEMENT_BYTES + TILE_KC) <= FIP_SCRATCH,
                "a block of A fits");
 
 static int64_t tile_elements(const fip_layout *layout) {
@@ -48,7 +56,7 @@ ALWAYS_INLINE bool copy_row(element *to, const element *a, int64_t ahead, const 
                             int64_t k, element *squares, element *pairs) {
     vec square_sums[3] = {0}, pair_sums = {0};
     mask any = {0};
-    for (; k >= FIP_GROUP; k -= FIP_GROUP, to += FIP_MR * FIP_GROUP) {
+    for (; k >= FIP_GROUP; k -= FIP_GROUP, to += TILE_GROUP) {
         vec v[3];
         UNROLL
         for (int64_t i = 0; i < 3; i++, a += LANES, factors += LANES) {
@@ -109,7 +117,7 @@ static void pack_tile(struct a_tile *tile, const struct fip_gemm *block, int64_t
         tile->offsets[i] = -pairs * factors[i] * factors[i];
         tile->unscaled |= (unsigned)(any && !in_range) << i;
     }
-    for (int64_t rest = length; rest > 0; rest -= FIP_GROUP, to += FIP_MR * FIP_GROUP) {
+    for (int64_t rest = length; rest > 0; rest -= FIP_GROUP, to += TILE_GROUP) {
         for (int64_t i = 0; i < tile->rows; i++) {
             UNROLL
             for (int64_t j = 0; j < FIP_GROUP; j += LANES) {
@@ -170,19 +178,19 @@ ALWAYS_INLINE void three_steps(vec *sums, int rows, const element *a, const elem
     load_row(b0, b);
     load_row(b1, b + FIP_NR);
     if (alternates)
-        load_row(b2, b + 2 * FIP_NR);
+        load_row(b2, b + 2 * (int64_t)FIP_NR);
     UNROLL
     for (int64_t i = 0; i < rows; i++) {
         paired_step(sums + i * FIP_NR_VECTORS, a + i * FIP_GROUP, b0, b1);
         if (alternates)
-            plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * LANES], b2);
+            plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * (int64_t)LANES], b2);
     }
     if (alternates)
         return;
-    load_row(b2, b + 2 * FIP_NR);
+    load_row(b2, b + 2 * (int64_t)FIP_NR);
     UNROLL
     for (int64_t i = 0; i < rows; i++)
-        plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * LANES], b2);
+        plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * (int64_t)LANES], b2);
 }
 
 ALWAYS_INLINE void prefetch_outputs(const struct panel *panel, int64_t row, int rows) {
@@ -204,12 +212,12 @@ ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile
     FOR_EACH_VECTOR (tile)
         sums[i * FIP_NR_VECTORS + j] = a_tile->offsets[i] + vec_load(panel->b + j * LANES);
     prefetch_outputs(panel, tile.row, rows);
-    const element *a = a_tile->data, *b = panel->b + FIP_HEADER_ROWS * FIP_NR;
+    const element *a = a_tile->data, *b = panel->b + FIP_HEADER;
     const char *prefetch = panel->prefetch;
     int64_t rest = panel->k, step = panel->prefetch_step;
-    for (; rest >= FIP_GROUP; rest -= FIP_GROUP, a += FIP_MR * FIP_GROUP - LANES) {
+    for (; rest >= FIP_GROUP; rest -= FIP_GROUP, a += TILE_GROUP - LANES) {
 #pragma GCC unroll 1
-        for (const element *end = a + LANES; a < end; a++, b += 3 * FIP_NR) {
+        for (const element *end = a + LANES; a < end; a++, b += THREE_ROWS) {
             three_steps(sums, rows, a, b);
             UNROLL
             for (int64_t i = 0; i < PREFETCHES; i++)
@@ -258,7 +266,7 @@ static void plain_row(vec sums[FIP_NR_VECTORS], const struct panel *panel, const
         vec sum = {0};
         for (int64_t k = 0; k < panel->k; k++)
             sum =
-                vec_fma(vec_splat(a[k / FIP_GROUP * FIP_MR * FIP_GROUP + k % FIP_GROUP]),
+                vec_fma(vec_splat(a[k / FIP_GROUP * TILE_GROUP + k % FIP_GROUP]),
                         vec_load(b + (FIP_HEADER_ROWS + fip_row_place(k, panel->k)) * FIP_NR), sum);
         sums[j] = sum * vec_load(b + FIP_NR) * scale;
     }
@@ -306,7 +314,7 @@ static const element *next_panel(const struct fip_gemm *block, range k) {
     bool is_last = k.last == block->k.last;
     int64_t column = is_last ? block->columns.last % layout->n : block->columns.first;
     int64_t step = is_last ? block->k.first : k.last;
-    if (is_last && column == 0 && block->m <= 3 * (int64_t)FIP_MR) {
+    if (is_last && column == 0 && block->m <= FIP_FEW_ROWS) {
         column = layout->n - 1;
         step = k.first;
     }
@@ -326,7 +334,8 @@ static void multiply_block(const struct fip_gemm *block, const element *tiles, i
         .c_stride = block->c_stride,
         .accumulate = k.first > block->k.first,
         .epilogue = is_last && block->epilogue ? &epilogue : NULL,
-        .prefetch_step = smaller(divide_up(3 * FIP_NR * ELEMENT_BYTES, count * PREFETCHES), 64)};
+        .prefetch_step =
+            smaller(divide_up(THREE_ROWS * (int64_t)ELEMENT_BYTES, count * PREFETCHES), 64)};
     for (int64_t column = 0; column < n; column += FIP_NR, panel.b += size) {
         panel.columns = smaller(n - column, FIP_NR);
         panel.c = block->c + column;
@@ -336,8 +345,11 @@ static void multiply_block(const struct fip_gemm *block, const element *tiles, i
         if (panel.epilogue)
             epilogue = epilogue_at(*block->epilogue, 0, column);
         multiply_panel(&panel, tiles, count, tile_elements(layout));
-        if (panel.epilogue && epilogue.args->has_tail)
-            epilogue_tail(&epilogue, panel.c, panel.c_stride, block->m, panel.columns);
+        int64_t end = column + panel.columns, start = column / TAIL_COLUMNS * TAIL_COLUMNS;
+        if (panel.epilogue && epilogue.args->has_tail && (end == n || end % TAIL_COLUMNS == 0)) {
+            epilogue = epilogue_at(*block->epilogue, 0, start);
+            epilogue_tail(&epilogue, block->c + start, panel.c_stride, block->m, end - start);
+        }
     }
 }
 
@@ -355,10 +367,11 @@ void fip_gemm(const struct fip_gemm *block) {
 }
 
 double fip_gemm_ns(int64_t m, int64_t n, int64_t k) {
-    const double step_ns = 0.1, a_vector_ns = 1.5, b_vector_ns = 0.3, call_ns = 100;
-    double vectors = (double)divide_up(n, LANES), rows = (double)larger(m, 2 * FIP_MR);
-    return (double)k *
-               (vectors * (rows * step_ns + b_vector_ns) + (double)m * a_vector_ns / LANES) +
+    enum { MEMORY_BOUND_ROWS = 16 }; /* fewer take no less time */
+    const double step_ns = 0.1, a_element_ns = 1.5 * ELEMENT_BYTES / VECTOR_BYTES,
+                 b_vector_ns = 0.3, call_ns = 100;
+    double vectors = (double)divide_up(n, LANES), rows = (double)larger(m, MEMORY_BOUND_ROWS);
+    return (double)k * (vectors * (rows * step_ns + b_vector_ns) + (double)m * a_element_ns) +
            call_ns;
 }
 

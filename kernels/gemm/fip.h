@@ -23,8 +23,10 @@ enum {
     FIP_GROUP = 3 * LANES,
     FIP_KC = 768,
     FIP_MC = 128,
+    FIP_FEW_ROWS = 24,   /* up to which reading the weights sets the pace */
     FIP_MAX_N = 1 << 18, /* keeps the scaling of a row of B within one work item */
     FIP_HEADER_ROWS = 2, /* of a panel: minus the sum of b0 b1, and the columns' scales */
+    FIP_HEADER = FIP_HEADER_ROWS * FIP_NR,
     FIP_SCRATCH = FIP_MC * (FIP_KC + LINE_ELEMENTS),
 };
 

@@ -56,7 +56,7 @@ static void find_row_scales(element *scales, const matrix *b) {
 
 /* Scales one vector's columns of a panel, and writes their header. False if one is not finite. */
 static bool scale_columns(element *header, int64_t rows) {
-    element *b = header + FIP_HEADER_ROWS * FIP_NR;
+    element *b = header + FIP_HEADER;
     double squares[LANES] = {0}, pairs[LANES] = {0};
     for (int64_t k = 0; k < rows; k++)
         add_products(squares, vec_load(b + k * FIP_NR), vec_load(b + k * FIP_NR));

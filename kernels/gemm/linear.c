@@ -15,7 +15,6 @@ enum {
 
 /* The items of the fast inner product; see choose_fip_items. */
 enum {
-    FEW_ROWS = 24,
     MANY_ROWS = 96,
     MIN_FIP_MC = 36,
     MIN_ROW_BLOCKS = 16, /* before they get any higher than that */
@@ -149,7 +148,7 @@ static void choose_fip_items(struct linear *op, op_plan *plan, partition_spec *g
         grid->max.rows = grid->align.rows = divide_up(op->m, round_up(divide_up(op->m, rows), 2));
         grid->max.columns = FIP_NC;
         grid->min_item_ns = LONG_ITEM_NS;
-    } else if (op->m > FEW_ROWS && grid->splits == 1 && op->m * op->k <= MAX_SHARED_ELEMENTS &&
+    } else if (op->m > FIP_FEW_ROWS && grid->splits == 1 && op->m * op->k <= MAX_SHARED_ELEMENTS &&
                !plan->streamed) {
         op->shares_rows = true;
         grid->max.columns = FIP_NR * divide_up(MIN_SHARED_ELEMENTS, op->m * op->k);

@@ -111,7 +111,7 @@ TEST(applies_an_epilogue_along_either_axis) {
     for (size_t round = 0; round < 8 * COUNT_OF(sizes); round++) {
         const int64_t *size = sizes[round / 8];
         operands given = random_operands(SHAPE(2), SHAPE(random_between(1, 2)), size[0], size[1],
-                                         size[2], round % 4);
+                                         size[2], (int)(round % 4));
         td_tensor wanted = naive_matmul(given, SHAPE(2, size[0], size[2]));
         int axis = round & 4 ? -2 : -1;
         call made = with_arg(matmul_of(given), integer_arg("bias_axis", axis));
@@ -127,7 +127,7 @@ TEST(gives_a_sample_the_same_bits_in_any_batch) {
         const int64_t *size = sizes[round / 4];
         integers none = {0}, batch = round & 1 ? SHAPE(10) : none;
         expect_batch_invariant(matmul_of(
-            random_operands(batch, none, round & 1 ? 2 : 10, size[0], size[1], round & 2)));
+            random_operands(batch, none, round & 1 ? 2 : 10, size[0], size[1], (int)(round & 2))));
         free_tensors();
     }
 }

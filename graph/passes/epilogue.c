@@ -8,6 +8,8 @@
 #include "graph/passes/channel_vector.h"
 #include "graph/passes/expressions.h"
 
+#include <math.h>
+
 enum { MOST_VIEWS = 4 };
 
 /* The operators that have an epilogue, with their channel axis counted from the end. */
@@ -111,11 +113,25 @@ static struct value *fuse_bias(struct graph *graph, const struct host *host, str
                       ARGS(WITH_VALUE("bias", merged(graph, "add", bias, vector))));
 }
 
+/* Whether it is a constant that may be multiplied into a bias. With an infinity, as from a division
+ * by 0, sum * factor + bias * factor may be NaN where (sum + bias) * factor is not. */
+static bool is_finite_constant(const struct value *factor) {
+    if (!factor->constant || factor->tensor.dtype != TD_FLOAT32)
+        return false;
+    const float *numbers = factor->tensor.data;
+    for (int64_t i = 0, count = td_tensor_count(&factor->tensor); i < count; i++) {
+        if (!isfinite(numbers[i]))
+            return false;
+    }
+    return true;
+}
+
 static struct value *fuse_scale(struct graph *graph, const struct host *host,
                                 struct value *vector) {
     struct value *bias = node_input(host->node, "bias"),
                  *scale = node_input(host->node, host->scale);
-    if (!host->may_reorder || node_has(host->node, "residual"))
+    if (!host->may_reorder || node_has(host->node, "residual") ||
+        (bias && !is_finite_constant(vector)))
         return NULL;
     const node_arg args[] = {
         WITH_VALUE(host->scale, merged(graph, "mul", scale, vector)),
@@ -181,8 +197,12 @@ static struct value *fuse(struct graph *graph, const struct host *host, const st
         return NULL;
     if (node_has(host->node, "activation") && read_affine(node, &form))
         return fuse_after_activation(graph, host, form);
-    struct value *fresh = fuse_vector(graph, host, node, side);
-    bool adds_tensor = (is_plain_add(node) || node_is(node, "bias_add")) &&
+    /* For one sample, a variable may have the shape of a bias, and a constant that of the result.
+     * Neither has in a batch, which must be fused alike to have the same bits. */
+    bool is_constant = operand->constant, any_role = !node->origin.batch_invariant;
+    struct value *fresh = any_role || is_constant ? fuse_vector(graph, host, node, side) : NULL;
+    bool adds_tensor = (any_role || !is_constant) &&
+                       (is_plain_add(node) || node_is(node, "bias_add")) &&
                        td_same_shape(&operand->tensor, result);
     return !fresh && adds_tensor ? fuse_residual(graph, host, operand) : fresh;
 }

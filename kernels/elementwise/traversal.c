@@ -224,18 +224,20 @@ static void run_items(const void *state, const struct work *work) {
 
 /* Planning. */
 
-static int64_t distinct_elements(const view *input) {
+static int64_t distinct_elements(const view *input, int first_axis) {
     int64_t count = 1;
-    for (int axis = 0; axis < input->tensor.rank; axis++)
+    for (int axis = first_axis; axis < input->tensor.rank; axis++)
         count *= input->strides[axis] ? input->tensor.shape[axis] : 1;
     return count;
 }
 
-/* The layout of the largest input, and of the first among equals. */
+/* The layout of the largest input, and of the first among equals. The order of later sums follows
+ * the layout, so with batch_invariant the number of samples has no say. */
 static view choose_layout(const op_plan *plan, const view *inputs) {
     const view *largest = inputs;
+    int first_axis = plan->batch_invariant;
     for (size_t i = 1; i < plan->input_count; i++) {
-        if (distinct_elements(&inputs[i]) > distinct_elements(largest))
+        if (distinct_elements(&inputs[i], first_axis) > distinct_elements(largest, first_axis))
             largest = &inputs[i];
     }
     if (plan->row_major || plan->streamed)
@@ -250,7 +252,7 @@ static bool is_transposed(const view *input, int row_axis) {
     for (int axis = 0; axis < input->tensor.rank; axis++)
         transposed |= input->tensor.shape[axis] > 1 && input->strides[axis] == 1 &&
                       llabs(input->strides[row_axis]) > 1;
-    return transposed && distinct_elements(input) >= 4 * (int64_t)STAGED_ELEMENTS;
+    return transposed && distinct_elements(input, 0) >= 4 * (int64_t)STAGED_ELEMENTS;
 }
 
 static void list_axes(op_plan *plan, struct elementwise *elementwise, const view *result,
@@ -263,7 +265,7 @@ static void list_axes(op_plan *plan, struct elementwise *elementwise, const view
     }
     for (size_t i = 0; i < plan->input_count; i++) {
         if (td_same_shape(&plan->inputs[i].tensor, &result->tensor) &&
-            distinct_elements(&inputs[i]) == elementwise->count &&
+            distinct_elements(&inputs[i], 0) == elementwise->count &&
             is_transposed(&inputs[i], elementwise->axis_numbers[0])) {
             memcpy(inputs[i].strides, result->strides, sizeof result->strides);
             plan->inputs[i] = inputs[i];

@@ -1,12 +1,14 @@
 #include "server/server.h"
 
 #include "server/base/units.h"
+#include "server/memory/heap.h"
 #include "server/models/folder.h"
 #include "server/monitoring/monitor.h"
 #include "server/requests/dispatch.h"
 #include "server/requests/methods.h"
 #include "server/sockets/connections.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -101,6 +103,7 @@ static void go_on_draining(struct server *server) {
 static void on_sweep(uv_timer_t *timer) {
     struct server *server = timer->loop->data;
     budget_sweep(&server->service->budget);
+    heaps_trim();
 }
 
 static void stay_awake(uv_idle_t *idle) {
@@ -299,6 +302,8 @@ static void stop(struct server *server) {
 
 bool server_run(const struct settings *settings, td_error *error) {
     signal(SIGPIPE, SIG_IGN);
+    /* This is the default. Unless it is set, malloc raises it, and keeps up to 64 MiB a thread. */
+    mallopt(M_TRIM_THRESHOLD, 128 * KIB);
     raise_descriptor_limit(settings);
     struct server server = {0};
     int status = uv_loop_init(&server.loop);

@@ -3,6 +3,7 @@
 #include "server/base/background.h"
 #include "server/base/units.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,8 +13,8 @@
 /* A waiting descriptor still counts against the process's limit, so fewer of those may wait. */
 enum { MAX_WAITING = 16384, MAX_WAITING_FOR_DESCRIPTOR = 256 };
 
-/* A descriptor if `data` is NULL. */
 typedef struct {
+    enum { MAPPING, DESCRIPTOR, FREE_PAGES } kind;
     char *data;
     size_t bytes;
     int descriptor;
@@ -26,8 +27,10 @@ static size_t waiting_count;
 static bool has_thread, is_working;
 
 static void give_back(resource unwanted) {
-    if (!unwanted.data)
+    if (unwanted.kind == DESCRIPTOR)
         close(unwanted.descriptor);
+    if (unwanted.kind == FREE_PAGES)
+        malloc_trim(0);
     for (size_t at = 0; at < unwanted.bytes; at += PIECE_BYTES)
         munmap(unwanted.data + at, MIN(PIECE_BYTES, unwanted.bytes - at));
 }
@@ -64,11 +67,15 @@ static void dispose_of(resource unwanted, size_t max_waiting) {
 }
 
 void dispose_of_mapping(void *data, size_t bytes) {
-    dispose_of((resource){.data = data, .bytes = bytes}, MAX_WAITING);
+    dispose_of((resource){MAPPING, .data = data, .bytes = bytes}, MAX_WAITING);
 }
 
 void dispose_of_descriptor(int descriptor) {
-    dispose_of((resource){.descriptor = descriptor}, MAX_WAITING_FOR_DESCRIPTOR);
+    dispose_of((resource){DESCRIPTOR, .descriptor = descriptor}, MAX_WAITING_FOR_DESCRIPTOR);
+}
+
+void dispose_of_free_pages(void) {
+    dispose_of((resource){FREE_PAGES}, MAX_WAITING);
 }
 
 bool disposal_is_busy(void) {

@@ -1,5 +1,6 @@
 #include "server/memory/heap.h"
 
+#include "server/base/disposal.h"
 #include "server/memory/pages.h"
 
 #include <assert.h>
@@ -12,6 +13,12 @@
 
 /* Every block in a segment is large, so this many never run out in one of the usual size. */
 enum { SEGMENT_BLOCKS = SEGMENT_BYTES / LARGE_BLOCK_BYTES };
+
+/* malloc keeps freed pages, which the budget no longer counts. So many bytes may be freed before it
+ * is made to give them back. */
+#define MAX_FREED_BYTES (16 * MIB)
+
+static atomic_size_t freed_bytes;
 
 /* Offsets in a segment. */
 typedef struct {
@@ -167,6 +174,13 @@ static void release(struct allocator *allocator, void *block, size_t bytes) {
         return;
     heap_allocator.release(&heap_allocator, block, bytes);
     refund(heap, small_cost(bytes));
+    if ((freed_bytes += small_cost(bytes)) > MAX_FREED_BYTES)
+        heaps_trim();
+}
+
+void heaps_trim(void) {
+    if (atomic_exchange(&freed_bytes, 0) > 0)
+        dispose_of_free_pages();
 }
 
 void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, bool huge_pages) {

@@ -26,5 +26,8 @@ void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, 
 /* Every block has been released. */
 void heap_destroy(struct heap *heap);
 
+/* Has malloc return to the system what any heap has freed since the last call. It does not wait. */
+void heaps_trim(void);
+
 /* Turns `overloaded` into `too_large` if a retry cannot help. `what` is the message's subject. */
 void heap_explain(const struct heap *heap, const char *what, td_error *error);

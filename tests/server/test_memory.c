@@ -1,5 +1,7 @@
 /* The budget, the table of names, and the packings that the budget reclaims. */
+#include "server/base/disposal.h"
 #include "server/base/units.h"
+#include "server/memory/heap.h"
 #include "server/memory/store.h"
 #include "tests/testing.h"
 
@@ -105,6 +107,35 @@ TEST(small_blocks_and_the_holes_between_them_stay_within_the_budget) {
     assert_int_equal(resident_bytes(touched, touched_count), 0);
 }
 
+/* The blocks that stay keep malloc from shrinking its heap by itself. */
+TEST(a_heap_gives_its_freed_pages_back) {
+    enum { COUNT = 1000, BYTES = 64 * KIB, KEPT_EVERY = 50 };
+    static char *blocks[COUNT], *middles[COUNT];
+#ifdef __SANITIZE_ADDRESS__
+    skip(); /* It has a malloc of its own. */
+#endif
+    struct heap heap;
+    budget_init(&budget, 128 * MIB);
+    heap_init(&heap, &budget, 0, false);
+    for (size_t i = 0; i < COUNT; i++) {
+        assert_non_null(blocks[i] = heap.allocator.take(&heap.allocator, BYTES));
+        *(middles[i] = blocks[i] + BYTES / 2) = 1;
+    }
+    for (size_t i = 1; i <= COUNT; i++) {
+        if (i % KEPT_EVERY)
+            heap.allocator.release(&heap.allocator, blocks[i - 1], BYTES);
+    }
+    heaps_trim();
+    while (disposal_is_busy())
+        usleep(1000);
+    assert_in_range(resident_bytes(middles, COUNT) / (size_t)getpagesize(), COUNT / KEPT_EVERY,
+                    COUNT / 4);
+    for (size_t i = KEPT_EVERY; i <= COUNT; i += KEPT_EVERY)
+        heap.allocator.release(&heap.allocator, blocks[i - 1], BYTES);
+    heap_destroy(&heap);
+    budget_destroy(&budget);
+}
+
 static size_t depth_of(const struct name_entry *entry) {
     if (!entry)
         return 0;
@@ -165,6 +196,7 @@ int main(void) {
         cmocka_unit_test(the_cache_gives_way_and_only_an_overdraft_passes_the_limit),
         cmocka_unit_test(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget),
         cmocka_unit_test(small_blocks_and_the_holes_between_them_stay_within_the_budget),
+        cmocka_unit_test(a_heap_gives_its_freed_pages_back),
         cmocka_unit_test(a_table_of_names_stays_sorted_and_shallow),
         cmocka_unit_test(packings_that_no_job_holds_are_reclaimed),
     };

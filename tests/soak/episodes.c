@@ -5,8 +5,7 @@
 
 enum { MAX_BATCH = 24, UPDATES = 10, CHANNELS = 16, LONG_STEPS = 400 };
 
-/* Another client may have filled the memory, so `overloaded` is always a fair answer. */
-static bool has_succeeded(const td_error *got, td_code excused) {
+bool has_succeeded(const td_error *got, td_code excused) {
     if (got->code == TD_OVERLOADED)
         scores->overloaded++;
     else if (got->code != TD_OK && got->code != excused)
@@ -130,9 +129,9 @@ static void count_updates(td_client *client) {
     }
 }
 
-/* All clients use one public model, and replace it. Its bias cancels its weight, so a result is 0
- * unless it mixes two versions. */
-static void share_a_model(td_client *client) {
+/* All clients use one stored weight and bias, and replace them. The bias cancels the weight, so a
+ * result is 0 unless it mixes two versions. */
+static void share_weights(td_client *client) {
     static float elements[CHANNELS * 40 * 40], biases[CHANNELS];
     td_tensor weight = {TD_FLOAT32, 4, {CHANNELS, CHANNELS, 3, 3}, elements};
     td_tensor bias = {TD_FLOAT32, 1, {CHANNELS}, biases};
@@ -227,8 +226,9 @@ static void fill_the_memory(td_client *client) {
 
 void visit(const char *address) {
     static void (*const episodes[])(td_client *) = {
-        pad_a_batch,   pad_a_batch,   pad_a_batch,          count_updates,
-        share_a_model, share_a_model, interrupt_a_long_run, rewrite_shared_memory,
+        pad_a_batch,        pad_a_batch,         pad_a_batch,          count_updates,
+        share_weights,      share_weights,       use_a_public_model,   use_a_public_model,
+        use_a_public_model, use_a_private_model, interrupt_a_long_run, rewrite_shared_memory,
     };
     td_client *client =
         connect_to(address, TD_SETTINGS(.token = TOKEN, .reply_timeout_ms = PATIENCE_MS));

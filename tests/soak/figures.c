@@ -13,7 +13,7 @@ enum { SAMPLES = 1000, CONNECTIONS = 4000, BUDGET_MIB = 256, IDLE_SECONDS = 5 };
 #define QUIET "--log-level", "error"
 
 static void time_small_requests(td_client *client, const char *when) {
-    histogram waits = {0};
+    struct histogram waits = {0};
     td_tensor x = new_plane(8, 8);
     for (size_t i = 0; i < SAMPLES; i++) {
         usleep((useconds_t)random_between(500, 1500));

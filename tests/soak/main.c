@@ -1,6 +1,7 @@
 /* Keeps a daemon busy with good and bad clients for a given time, on loopback. It fails on a wrong
  * or missing response, or if the daemon's memory and descriptors do not end where they began. */
 #include "tests/soak/footprint.h"
+#include "tests/soak/models.h"
 #include "tests/soak/soak.h"
 
 #include <signal.h>
@@ -15,8 +16,9 @@ typedef enum { STEADY, DOOMED, STALLING } role;
 static const role roles[] = {STEADY, STEADY, STEADY, DOOMED, DOOMED, STALLING, STALLING};
 enum { CLIENTS = COUNT_OF(roles) };
 
-/* What is touched once and stays: 3 MiB of scratch for each of three threads, and small tables. */
-enum { SETTLED_KIB = (3 * 3 + 3) << 10 };
+/* What is touched once and stays: 3 MiB of scratch for each of three threads, 4 MiB of kept plans,
+ * 2 MiB of kept requests, and small tables. */
+enum { SETTLED_KIB = (3 * 3 + 4 + 2 + 3) << 10 };
 
 /* A sanitizer keeps memory of its own, and finds leaks itself. */
 extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
@@ -47,6 +49,19 @@ static void reap(pid_t client, int expected_status) {
     assert_int_equal(status, expected_status);
 }
 
+static td_client *connect_observer(void) {
+    return connect_to(served.address, TD_SETTINGS(.reply_timeout_ms = PATIENCE_MS));
+}
+
+/* The daemon keeps a killed client's model, and those would fill its memory. */
+static void unload_model_of(pid_t client) {
+    td_client *observer = connect_observer();
+    model_name name = private_model_of(client);
+    td_release(observer,
+               td_query(observer, "unload", TD_ARGS(td_text_arg("name", name.text)), NULL));
+    td_close(observer);
+}
+
 /* Returns how many it killed. */
 static long run_clients(long seconds) {
     pid_t clients[CLIENTS];
@@ -56,10 +71,13 @@ static long run_clients(long seconds) {
     for (time_t end = time(NULL) + seconds; time(NULL) < end;) {
         usleep((useconds_t)random_between(0, 50000));
         assert_true(waitpid(-1, NULL, WNOHANG) == 0); /* nobody has failed, the daemon included */
+        if (random_chance(0.1))
+            serve_from_folder(served.pid, (int)random_between(0, VERSIONS));
         int64_t i = random_between(0, CLIENTS - 1);
         if (roles[i] == DOOMED) {
             kill(clients[i], SIGKILL);
             reap(clients[i], SIGKILL);
+            unload_model_of(clients[i]);
             clients[i] = start_client(DOOMED);
             killed++;
         }
@@ -70,12 +88,24 @@ static long run_clients(long seconds) {
     return killed;
 }
 
+static void unload_all(td_client *observer) {
+    serve_from_folder(served.pid, 0);
+    td_reply *models = td_query(observer, "models", NULL, &error);
+    assert_ok(models);
+    for (size_t i = 0; i < models->value.count; i++) {
+        const td_arg *name = TD_ARGS(td_text_arg("name", models->value.items[i].key));
+        td_release(observer, td_query(observer, "unload", name, NULL));
+    }
+    td_release(observer, models);
+}
+
 static footprint measure_at_rest(void) {
-    td_client *observer = connect_to(served.address, TD_SETTINGS(.reply_timeout_ms = PATIENCE_MS));
+    td_client *observer = connect_observer();
     await_figure(observer, "connections", 1, 1);
+    unload_all(observer);
     td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/weight")), NULL, NULL);
     td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/bias")), NULL, NULL);
-    static const char *const holdings[] = {"in_flight", "stored_bytes", "regions"};
+    static const char *const holdings[] = {"models", "in_flight", "stored_bytes", "regions"};
     for (size_t i = 0; i < COUNT_OF(holdings); i++)
         await_figure(observer, holdings[i], 0, 0);
     await_figure(observer, "memory_used", 0, OBSERVER_BYTES);
@@ -83,6 +113,24 @@ static footprint measure_at_rest(void) {
     footprint found = footprint_of(served.pid);
     td_close(observer);
     return found;
+}
+
+/* A soak in which something never happened has not tested it. */
+static void report_scores(long killed) {
+    td_client *observer = connect_observer();
+    int64_t inferences = daemon_figure(observer, "inferences");
+    int64_t batches = daemon_figure(observer, "batches");
+    td_close(observer);
+    printf("%ld results verified, %ld overloaded, %ld cancelled or timed out\n"
+           "%ld models loaded, %ld refused, %ld unloaded; %jd inferences in %jd batches\n"
+           "%ld clients killed, %ld stalled, %ld rewrote their tensors\n",
+           scores->verified + scores->inferred, scores->overloaded, scores->ended_early,
+           scores->loads, scores->refused_loads, scores->unloads, inferences, batches, killed,
+           scores->stalled, scores->rewritten);
+    fflush(stdout);
+    assert_true(scores->verified && scores->ended_early && scores->stalled && scores->rewritten);
+    assert_true(scores->inferred && scores->loads && scores->refused_loads && scores->unloads);
+    assert_true(batches < inferences);
 }
 
 int main(int count, char **words) {
@@ -97,23 +145,22 @@ int main(int count, char **words) {
     setenv("TSAN_OPTIONS", "halt_on_error=1:ignore_noninstrumented_modules=1", false);
     scores = mmap(NULL, sizeof *scores, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(scores != MAP_FAILED);
+    const char *folder = models_prepare(), *batching = FOLDER_MODEL "=8";
     served = daemon_start_with_token(TOKEN "\n",
                                      DAEMON_FLAGS("--threads", "3", "--max-memory", "64M",
-                                                  "--stall-timeout", "3", "--log-level", "error"));
+                                                  "--stall-timeout", "3", "--log-level", "error",
+                                                  "--models", folder, "--max-batch", batching));
 
     footprint before = measure_at_rest();
     long killed = run_clients(seconds);
     footprint after = measure_at_rest();
+    report_scores(killed);
     daemon_stop(&served);
+    models_clean_up();
 
-    printf("%ld results verified, %ld overloaded, %ld cancelled or timed out\n"
-           "%ld clients killed, %ld stalled, %ld rewrote their tensors\n"
-           "descriptors: %zu, then %zu; resident KiB: %ld, then %ld\n",
-           scores->verified, scores->overloaded, scores->ended_early, killed, scores->stalled,
-           scores->rewritten, before.descriptors, after.descriptors, before.resident_kib,
-           after.resident_kib);
+    printf("descriptors: %zu, then %zu; resident KiB: %ld, then %ld\n", before.descriptors,
+           after.descriptors, before.resident_kib, after.resident_kib);
     fflush(stdout);
-    assert_true(scores->verified && scores->ended_early && scores->stalled && scores->rewritten);
     assert_int_equal(after.descriptors, before.descriptors);
     assert_true(__sanitizer_print_stack_trace ||
                 after.resident_kib <= before.resident_kib + SETTLED_KIB);

@@ -11,9 +11,26 @@
 typedef struct {
     atomic_bool stop;
     atomic_long verified, overloaded, ended_early, rewritten, stalled;
+    atomic_long inferred, loads, refused_loads, unloads;
 } scoreboard;
 
 extern scoreboard *scores;
+
+/* Fails on any error but `excused` and `overloaded`, which is always a fair answer, since another
+ * client may have filled the memory. */
+bool has_succeeded(const td_error *got, td_code excused);
+
+/* A model that all clients use and change. Each result must come from a single version. */
+void use_a_public_model(td_client *client);
+
+/* A model that only this process uses. Each result must come from the version last loaded. */
+void use_a_private_model(td_client *client);
+
+typedef struct {
+    char text[24];
+} model_name;
+
+model_name private_model_of(pid_t process);
 
 /* Connects, does some of everything that a client may do, and leaves. */
 void visit(const char *address);

@@ -145,80 +145,104 @@ void fip_pack_a(element *to, const struct fip_gemm *block, int64_t tile) {
 
 /* The micro-kernel. */
 
-ALWAYS_INLINE void load_row(vec row[FIP_NR_VECTORS], const element *b) {
+/* Where the rows of a tile of A are, for each vector of B. There is a pointer into the middle of
+ * each half of the tile, so that the offsets fit in one byte of an instruction. */
+enum { HALF_MR = FIP_MR / 2, HALF_TILE = TILE_GROUP / 2 };
+typedef struct {
+    const element *middle[FIP_NR_VECTORS][2];
+} a_cursor;
+
+ALWAYS_INLINE a_cursor cursor_at(const element *a, bool embeds) {
+    a_cursor cursor;
     UNROLL
-    for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {
+    for (int64_t half = 0; half < 2; half++) {
+        const element *middle = a + half * HALF_TILE + HALF_TILE / 2;
+        if (embeds)
+            HIDE(middle);
+        cursor.middle[0][half] = middle;
+        if (embeds)
+            HIDE(middle);
+        cursor.middle[1][half] = middle;
+    }
+    return cursor;
+}
+
+/* `step` is 0 or 1 for a pair, and 2 for the plain step. */
+ALWAYS_INLINE vec broadcast_a(const a_cursor *a, int64_t row, int64_t step, int64_t vector) {
+    return vec_splat(
+        a->middle[vector][row / HALF_MR][row % HALF_MR * FIP_GROUP + step * LANES - HALF_TILE / 2]);
+}
+
+ALWAYS_INLINE void load_row(vec row[FIP_NR_VECTORS], const element *b, int vectors) {
+    UNROLL
+    for (int64_t j = 0; j < vectors; j++) {
         row[j] = vec_load(b + j * LANES);
         PIN(row[j]);
     }
 }
 
-ALWAYS_INLINE void plain_step(vec *sums, element a, const vec b[FIP_NR_VECTORS]) {
-    UNROLL
-    for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {
-        sums[j] = vec_fma(vec_splat(a), b[j], sums[j]);
-        PIN(sums[j]);
-    }
+ALWAYS_INLINE void multiply_add(vec *sum, vec a, vec b) {
+    *sum = vec_fma(a, b, *sum);
+    PIN(*sum);
 }
 
-ALWAYS_INLINE void paired_step(vec *sums, const element *a, const vec b0[FIP_NR_VECTORS],
-                               const vec b1[FIP_NR_VECTORS]) {
-    vec a0 = vec_splat(a[0]), a1 = vec_splat(a[LANES]);
-    UNROLL
-    for (int64_t j = 0; j < FIP_NR_VECTORS; j++) {
-        sums[j] = vec_fma(a0 + b1[j], a1 + b0[j], sums[j]);
-        PIN(sums[j]);
-    }
+ALWAYS_INLINE void plain_step(vec *sums, register_tile tile, const a_cursor *a, int64_t step,
+                              const element *b) {
+    vec b_row[FIP_NR_VECTORS];
+    load_row(b_row, b, tile.vectors);
+    FOR_EACH_VECTOR (tile)
+        multiply_add(&sums[i * tile.vectors + j], broadcast_a(a, i, step, j), b_row[j]);
 }
 
 /* With 32 registers the two kinds of step alternate, which spreads them evenly over the pipes. */
-ALWAYS_INLINE void three_steps(vec *sums, int rows, const element *a, const element *b) {
+ALWAYS_INLINE void three_steps(vec *sums, register_tile tile, const a_cursor *a, const element *b) {
     const bool alternates = VECTOR_BYTES == 64;
     vec b0[FIP_NR_VECTORS], b1[FIP_NR_VECTORS], b2[FIP_NR_VECTORS];
-    load_row(b0, b);
-    load_row(b1, b + FIP_NR);
+    load_row(b0, b, tile.vectors);
+    load_row(b1, b + FIP_NR, tile.vectors);
     if (alternates)
-        load_row(b2, b + 2 * (int64_t)FIP_NR);
+        load_row(b2, b + 2 * (int64_t)FIP_NR, tile.vectors);
+    /* The plain step follows one row behind, so that it does not wait for its sum. */
     UNROLL
-    for (int64_t i = 0; i < rows; i++) {
-        paired_step(sums + i * FIP_NR_VECTORS, a + i * FIP_GROUP, b0, b1);
-        if (alternates)
-            plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * (int64_t)LANES], b2);
+    for (int64_t i = 0; i <= tile.rows; i++) {
+        UNROLL
+        for (int64_t j = 0; j < tile.vectors; j++) {
+            if (i < tile.rows)
+                multiply_add(&sums[i * tile.vectors + j], broadcast_a(a, i, 0, j) + b1[j],
+                             broadcast_a(a, i, 1, j) + b0[j]);
+            if (alternates && i > 0)
+                multiply_add(&sums[(i - 1) * tile.vectors + j], broadcast_a(a, i - 1, 2, j), b2[j]);
+        }
     }
-    if (alternates)
-        return;
-    load_row(b2, b + 2 * (int64_t)FIP_NR);
-    UNROLL
-    for (int64_t i = 0; i < rows; i++)
-        plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP + 2 * (int64_t)LANES], b2);
+    if (!alternates)
+        plain_step(sums, tile, a, 2, b + 2 * (int64_t)FIP_NR);
 }
 
-ALWAYS_INLINE void prefetch_outputs(const struct panel *panel, int64_t row, int rows) {
+ALWAYS_INLINE void prefetch_outputs(const struct panel *panel, register_tile tile) {
     const struct epilogue *epilogue = panel->epilogue;
     UNROLL
-    for (int64_t i = row; i < row + rows; i++) {
-        prefetch_bytes(panel->c + i * panel->c_stride, FIP_NR * ELEMENT_BYTES);
+    for (int64_t i = tile.row; i < tile.row + tile.rows; i++) {
+        prefetch_bytes(panel->c + i * panel->c_stride, tile.vectors * VECTOR_BYTES);
         if (epilogue && epilogue->residual)
             prefetch_bytes(epilogue->residual + i * epilogue->residual_stride,
-                           FIP_NR * ELEMENT_BYTES);
+                           tile.vectors * VECTOR_BYTES);
     }
 }
 
-/* Takes a whole panel. */
-ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile, int64_t row,
-                                int rows) {
-    register_tile tile = {row, 0, rows, FIP_NR_VECTORS, LANES};
+ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile,
+                                register_tile tile, bool embeds) {
     vec sums[FIP_MR * FIP_NR_VECTORS];
     FOR_EACH_VECTOR (tile)
-        sums[i * FIP_NR_VECTORS + j] = a_tile->offsets[i] + vec_load(panel->b + j * LANES);
-    prefetch_outputs(panel, tile.row, rows);
+        sums[i * tile.vectors + j] = a_tile->offsets[i] + vec_load(panel->b + j * LANES);
+    prefetch_outputs(panel, tile);
     const element *a = a_tile->data, *b = panel->b + FIP_HEADER;
     const char *prefetch = panel->prefetch;
     int64_t rest = panel->k, step = panel->prefetch_step;
     for (; rest >= FIP_GROUP; rest -= FIP_GROUP, a += TILE_GROUP - LANES) {
 #pragma GCC unroll 1
         for (const element *end = a + LANES; a < end; a++, b += THREE_ROWS) {
-            three_steps(sums, rows, a, b);
+            a_cursor cursor = cursor_at(a, embeds);
+            three_steps(sums, tile, &cursor, b);
             UNROLL
             for (int64_t i = 0; i < PREFETCHES; i++)
                 __builtin_prefetch(prefetch + i * step, 0, 2);
@@ -227,14 +251,11 @@ ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile
     }
     panel->prefetch = prefetch;
     for (; rest > 0; rest--, a++, b += FIP_NR) {
-        vec b_row[FIP_NR_VECTORS];
-        load_row(b_row, b);
-        UNROLL
-        for (int64_t i = 0; i < rows; i++)
-            plain_step(sums + i * FIP_NR_VECTORS, a[i * FIP_GROUP], b_row);
+        a_cursor cursor = cursor_at(a, embeds);
+        plain_step(sums, tile, &cursor, 0, b);
     }
     FOR_EACH_VECTOR (tile) {
-        vec *sum = &sums[i * FIP_NR_VECTORS + j];
+        vec *sum = &sums[i * tile.vectors + j];
         *sum = *sum * vec_load(panel->b + FIP_NR + j * LANES) * a_tile->scales[i];
     }
     store_tile(panel->c, panel->c_stride, panel->accumulate, panel->epilogue, tile, sums);
@@ -242,19 +263,43 @@ ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile
 
 typedef void micro_kernel_function(struct panel *panel, const struct a_tile *tile, int64_t row);
 
-#define DEFINE_KERNEL(rows)                                                                  \
-    static void kernel_##rows(struct panel *panel, const struct a_tile *tile, int64_t row) { \
-        micro_kernel(panel, tile, row, rows);                                                \
+#define DEFINE_KERNEL(rows, name, vectors, embeds)                                           \
+    static void name##_##rows(struct panel *panel, const struct a_tile *tile, int64_t row) { \
+        int64_t lanes = panel->columns - ((vectors)-1) * (int64_t)LANES;                     \
+        micro_kernel(panel, tile, (register_tile){row, 0, rows, vectors, lanes}, embeds);    \
     }
-#define LIST_KERNEL(rows) kernel_##rows,
+#define LIST_KERNEL(rows, name, vectors, embeds) name##_##rows,
+#define UP_TO_4(f, ...) f(1, __VA_ARGS__) f(2, __VA_ARGS__) f(3, __VA_ARGS__) f(4, __VA_ARGS__)
+#define FROM_5(f, ...) f(5, __VA_ARGS__) f(6, __VA_ARGS__) f(7, __VA_ARGS__) f(8, __VA_ARGS__)
 #if VECTOR_BYTES == 64
-#define EACH_KERNEL(f) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8)
+#define EACH_HEIGHT(...) UP_TO_4(__VA_ARGS__) FROM_5(__VA_ARGS__)
 #else
-#define EACH_KERNEL(f) f(1) f(2) f(3) f(4)
+#define EACH_HEIGHT UP_TO_4
 #endif
+#define DEFINE_KERNELS(name, vectors, embeds)            \
+    EACH_HEIGHT(DEFINE_KERNEL, name, vectors, embeds)    \
+    static micro_kernel_function *const name[FIP_MR] = { \
+        EACH_HEIGHT(LIST_KERNEL, name, vectors, embeds)}
 
-EACH_KERNEL(DEFINE_KERNEL)
-static micro_kernel_function *const kernels[FIP_MR] = {EACH_KERNEL(LIST_KERNEL)};
+DEFINE_KERNELS(narrow_kernels, 1, false);
+DEFINE_KERNELS(wide_kernels, FIP_NR_VECTORS, false);
+DEFINE_KERNELS(embedding_kernels, FIP_NR_VECTORS, true);
+
+/* On Zen 4, a broadcast to a 64-byte register occupies a pipe that the arithmetic needs, but one
+ * that is embedded in an instruction does not. So A is loaded anew for each vector of B. Zen 5 has
+ * twice the arithmetic for its loads, and cannot afford that. The bits are the same either way. */
+static bool embeds_a(void) {
+#ifdef HAS_MASK_REGISTERS
+    return __builtin_cpu_is("amdfam19h");
+#else
+    return false;
+#endif
+}
+
+/* The kernels for a panel, by the height of the tile. */
+static micro_kernel_function *const *kernels_for(int64_t columns) {
+    return columns <= LANES ? narrow_kernels : embeds_a() ? embedding_kernels : wide_kernels;
+}
 
 /* The exceptions. */
 
@@ -272,13 +317,13 @@ static void plain_row(vec sums[FIP_NR_VECTORS], const struct panel *panel, const
     }
 }
 
-/* Goes through a buffer: for a narrow last panel, and for values that cannot be scaled. */
+/* Goes through a buffer, for values that cannot be scaled. */
 static void multiply_buffered(const struct panel *panel, const struct a_tile *tile,
                               bool is_finite) {
     vec buffer[FIP_MR][FIP_NR_VECTORS];
-    kernels[tile->rows - 1](&(struct panel){panel->b, panel->k, FIP_NR, (element *)buffer, FIP_NR,
-                                            .prefetch = panel->prefetch},
-                            tile, 0);
+    wide_kernels[tile->rows - 1](&(struct panel){panel->b, panel->k, FIP_NR, (element *)buffer,
+                                                 FIP_NR, .prefetch = panel->prefetch},
+                                 tile, 0);
     for (int64_t i = 0; i < tile->rows; i++) {
         if (!is_finite || tile->unscaled >> i & 1)
             plain_row(buffer[i], panel, tile->data + i * FIP_GROUP, tile->scales[i]);
@@ -297,9 +342,10 @@ static void multiply_panel(struct panel *panel, const element *tiles, int64_t co
                            int64_t stride) {
     /* Packing marks a panel with a weight that is not finite by a NaN in its header. */
     bool is_finite = !isnan(panel->b[0]);
+    micro_kernel_function *const *kernels = kernels_for(panel->columns);
     for (int64_t i = 0; i < count; i++) {
         const struct a_tile *tile = (const struct a_tile *)(tiles + i * stride);
-        if (is_finite && !tile->unscaled && panel->columns == FIP_NR)
+        if (is_finite && !tile->unscaled)
             kernels[tile->rows - 1](panel, tile, tile->row);
         else
             multiply_buffered(panel, tile, is_finite);

@@ -1,5 +1,7 @@
 #include "kernels/gemm/gemm.h"
 
+#include "kernels/simd/pin.h"
+
 enum {
 
     /* These rows of A meet each panel of B in turn, while the panel stays in L1 if K is short. */

@@ -64,14 +64,6 @@ static inline int64_t tile_height(int64_t n) {
 /* Estimates the nanoseconds for a GEMM. */
 double gemm_ns(int64_t m, int64_t n, int64_t k) PER_VARIANT(gemm_ns);
 
-/* Holds a vector in a register at this point. Left to itself, gcc reorders unrolled steps until
- * they need more registers than there are. */
-#if defined __x86_64__ && (VECTOR_BYTES < 64 || defined HAS_MASK_REGISTERS)
-#define PIN(v) __asm__ volatile("" : "+v"(v))
-#else
-#define PIN(v) (void)(v)
-#endif
-
 /* The least odd number of cache lines that holds a row. Rows that far apart share no cache set. */
 static inline int64_t odd_stride(int64_t count) {
     return (divide_up(count, LINE_ELEMENTS) | 1) * LINE_ELEMENTS;

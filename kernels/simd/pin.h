@@ -1,4 +1,4 @@
-/* A hint for the innermost loops, where the choice of instructions decides the speed. */
+/* Hints for the innermost loops, where the choice of instructions decides the speed. */
 #pragma once
 
 #include "kernels/simd/simd.h"
@@ -10,3 +10,6 @@
 #else
 #define PIN(v) (void)(v)
 #endif
+
+/* Makes the compiler forget a pointer's value, so that it merges no loads through it with others. */
+#define HIDE(pointer) __asm__("" : "+r"(pointer))

@@ -62,13 +62,25 @@ static void unload_model_of(pid_t client) {
     td_close(observer);
 }
 
-/* Returns how many it killed. */
+/* A soak in which something never happened has not tested it. */
+static bool has_seen_everything(void) {
+    td_client *observer = connect_observer();
+    int64_t inferences = daemon_figure(observer, "inferences"); /* first, since both grow */
+    bool has_merged = daemon_figure(observer, "batches") < inferences;
+    td_close(observer);
+    return has_merged && scores->verified && scores->ended_early && scores->stalled &&
+           scores->rewritten && scores->inferred && scores->loads && scores->refused_loads &&
+           scores->unloads;
+}
+
+/* Returns how many it killed. A short soak on a slow machine goes on for longer. */
 static long run_clients(long seconds) {
     pid_t clients[CLIENTS];
     for (size_t i = 0; i < CLIENTS; i++)
         clients[i] = start_client(roles[i]);
     long killed = 0;
-    for (time_t end = time(NULL) + seconds; time(NULL) < end;) {
+    for (time_t end = time(NULL) + seconds; time(NULL) < end || !has_seen_everything();) {
+        assert_true(time(NULL) < end + PATIENCE_MS / 1000);
         usleep((useconds_t)random_between(0, 50000));
         assert_true(waitpid(-1, NULL, WNOHANG) == 0); /* nobody has failed, the daemon included */
         if (random_chance(0.1))
@@ -115,7 +127,6 @@ static footprint measure_at_rest(void) {
     return found;
 }
 
-/* A soak in which something never happened has not tested it. */
 static void report_scores(long killed) {
     td_client *observer = connect_observer();
     int64_t inferences = daemon_figure(observer, "inferences");
@@ -127,10 +138,6 @@ static void report_scores(long killed) {
            scores->verified + scores->inferred, scores->overloaded, scores->ended_early,
            scores->loads, scores->refused_loads, scores->unloads, inferences, batches, killed,
            scores->stalled, scores->rewritten);
-    fflush(stdout);
-    assert_true(scores->verified && scores->ended_early && scores->stalled && scores->rewritten);
-    assert_true(scores->inferred && scores->loads && scores->refused_loads && scores->unloads);
-    assert_true(batches < inferences);
 }
 
 int main(int count, char **words) {

@@ -2,6 +2,9 @@
 
 #include "kernels/separable/sum_or_max.h"
 #include "kernels/separable/tap_table.h"
+#include "kernels/simd/arithmetic.h"
+
+#include <float.h>
 
 enum { MAX_TAPS = MAX_WEIGHTS / NHWC_MAX_COLUMNS, MAX_SPAN = 1024, UNROLLED = 4 };
 
@@ -23,9 +26,24 @@ struct pixel_pass {
 
 /* These are compile-time constants in each copy of the loops. */
 typedef struct {
-    bool maximum, vertical;
+    bool maximum, mean, vertical;
     int width; /* in vectors */
 } specialization;
+
+/* The rounded weights of a mean may add up to more than 1. So half of it is computed, which cannot
+ * overflow, and kept within range as it is doubled. */
+ALWAYS_INLINE vec double_mean(vec half) {
+    const vec most = vec_splat(FLT_MAX / 2), size = vec_abs(half);
+    mask overshoots = (size > most) & (size <= FLT_MAX);
+    return 2 * vec_select(overshoots, vec_copysign(most, half), half);
+}
+
+static void halve_weights(struct tap_table *table) {
+    for (int64_t i = 0; i < table->count; i++) {
+        for (int64_t tap = 0; tap < table->found[i].count; tap++)
+            table->weights[i * table->map->max_taps + tap] /= 2;
+    }
+}
 
 /* Only the last vector may have fewer than LANES `lanes`. */
 ALWAYS_INLINE void filter_pixel(specialization kind, element *to, const element *from,
@@ -42,10 +60,12 @@ ALWAYS_INLINE void filter_pixel(specialization kind, element *to, const element 
         }
     }
     UNROLL
-    for (int64_t i = 0; i < kind.width; i++)
+    for (int64_t i = 0; i < kind.width; i++) {
+        vec total = kind.mean && !kind.vertical ? double_mean(totals[i]) : totals[i];
         vec_store_up_to(to + i * LANES,
-                        kind.maximum || kind.vertical ? totals[i] : vec_plain_nan(totals[i]),
+                        kind.maximum || kind.vertical ? total : vec_plain_nan(total),
                         i + 1 < kind.width ? LANES : lanes);
+    }
 }
 
 ALWAYS_INLINE void filter_pixels(specialization kind, struct pixel_pass pass, int64_t channel,
@@ -67,14 +87,17 @@ ALWAYS_INLINE void filter_pixels(specialization kind, struct pixel_pass pass, in
 }
 
 /* The loop over pixels is the inner one, since a pixel may be as short as one vector. */
-ALWAYS_INLINE void run_pass(bool maximum, bool vertical, struct pixel_pass pass, int64_t channels) {
+ALWAYS_INLINE void run_pass(filter_kind how, bool vertical, struct pixel_pass pass,
+                            int64_t channels) {
+    const bool maximum = how == FILTER_MAX, mean = how == FILTER_MEAN;
     int64_t done = 0;
     for (; channels - done >= (int64_t)UNROLLED * LANES; done += (int64_t)UNROLLED * LANES)
-        filter_pixels((specialization){maximum, vertical, UNROLLED}, pass, done, LANES);
+        filter_pixels((specialization){maximum, mean, vertical, UNROLLED}, pass, done, LANES);
     for (; channels - done > LANES; done += 2L * LANES)
-        filter_pixels((specialization){maximum, vertical, 2}, pass, done, channels - done - LANES);
+        filter_pixels((specialization){maximum, mean, vertical, 2}, pass, done,
+                      channels - done - LANES);
     if (done < channels)
-        filter_pixels((specialization){maximum, vertical, 1}, pass, done, channels - done);
+        filter_pixels((specialization){maximum, mean, vertical, 1}, pass, done, channels - done);
 }
 
 /* A single tap has no stride, and its map's may be too large to multiply. */
@@ -82,7 +105,7 @@ static int64_t tap_stride_of(const axis_map *map) {
     return smaller(map->tap_stride, map->sources);
 }
 
-ALWAYS_INLINE void filter_rows(bool maximum, const struct nhwc_item *item) {
+ALWAYS_INLINE void filter_rows(filter_kind how, const struct nhwc_item *item) {
     struct nhwc_scratch *memory = item->scratch;
     const struct tap_table *down = &memory->down, *across = &memory->across;
     const nhwc_strides x = item->x_strides, y = item->y_strides;
@@ -95,8 +118,8 @@ ALWAYS_INLINE void filter_rows(bool maximum, const struct nhwc_item *item) {
     for (; vertical.target < down->count; vertical.target++, horizontal.to += y.row) {
         int64_t row = down->first + down->found[vertical.target].first;
         vertical.from = (const element *)item->x + row * x.row + across->first * x.pixel;
-        run_pass(maximum, true, vertical, channels);
-        run_pass(maximum, false, horizontal, channels);
+        run_pass(how, true, vertical, channels);
+        run_pass(how, false, horizontal, channels);
     }
 }
 
@@ -107,10 +130,14 @@ static void filter_item(const void *state, const struct nhwc_item *item) {
     tap_table_fill(&memory->down, &filter->down, item->rows, maximum);
     if (!item->same_columns)
         tap_table_fill(&memory->across, &filter->across, item->columns, maximum);
-    if (maximum)
-        filter_rows(true, item);
-    else
-        filter_rows(false, item);
+    if (maximum) {
+        filter_rows(FILTER_MAX, item);
+    } else if (filter->how == FILTER_MEAN) {
+        halve_weights(&memory->down);
+        filter_rows(FILTER_MEAN, item);
+    } else {
+        filter_rows(FILTER_WEIGHTED, item);
+    }
 }
 
 bool try_nhwc_filter(struct separable *filter, op_plan *plan) {

@@ -3,6 +3,9 @@
 #include "tests/kernels/reference_pooling.h"
 #include "tests/kernels/runner.h"
 
+#include <float.h>
+#include <math.h>
+
 static td_tensor random_images(td_dtype dtype) {
     int64_t channels = random_chance(0.9) ? random_between(7, 70) : random_between(250, 300);
     return sometimes_awkward(random_tensor(
@@ -44,6 +47,19 @@ TEST(global_pools) {
         check(CALL("avg_pool", x), CLOSE);
         check(CALL("max_pool", x), EXACT);
         free_tensors();
+    }
+}
+
+TEST(a_mean_of_the_largest_float_does_not_overflow) {
+    const double extremes[] = {FLT_MAX, -FLT_MAX, INFINITY};
+    for (size_t i = 0; i < COUNT_OF(extremes); i++) {
+        for (int64_t side = 2; side <= 14; side++) {
+            argument x = tensor_arg("x", filled(TD_FLOAT32, SHAPE(1, 16, 14, 14), extremes[i]));
+            td_tensor means = filled(TD_FLOAT32, SHAPE(1, 16, 14 / side, 14 / side), extremes[i]);
+            expect_result(in_model(CALL("avg_pool", x, number_arg("kernel", (double)side))), means,
+                          CLOSE);
+            free_tensors();
+        }
     }
 }
 
@@ -104,6 +120,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pools),
         cmocka_unit_test(global_pools),
+        cmocka_unit_test(a_mean_of_the_largest_float_does_not_overflow),
         cmocka_unit_test(resizes),
         cmocka_unit_test(pads),
         cmocka_unit_test(no_input_is_copied),

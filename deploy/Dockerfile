@@ -24,9 +24,11 @@ RUN --mount=from=build,source=/source/build/package,target=/packages \
     && install -d -o 65532 -g 65532 /run/tensord
 USER 65532:65532
 EXPOSE 7470 7471
-HEALTHCHECK CMD ["tensorctl", "--timeout", "5", "ping"]
+# The daemon answers once its models are loaded.
+HEALTHCHECK --start-period=10m CMD ["tensorctl", "--timeout", "5", "ping"]
 ENTRYPOINT ["tensord"]
 CMD ["--listen", "unix:/run/tensord/tensord.sock", \
      "--listen", "tcp:0.0.0.0:7470", \
+     "--models", "/var/lib/tensord/models", \
      "--token-file", "/run/secrets/tensord/token", \
      "--metrics", "tcp:0.0.0.0:7471"]

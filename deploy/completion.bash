@@ -87,6 +87,8 @@ _tensord() {
     _tensord_offer "$cur" < <(printf '%s\n' baseline avx2 avx512)
   elif [[ $prev == --log-level ]]; then
     _tensord_offer "$cur" < <(printf '%s\n' error warning info debug)
+  elif [[ $prev == --models ]]; then
+    _filedir onnx
   elif [[ $(_tensord_value_name "$prev") ]]; then
     [[ $(_tensord_value_name "$prev") == FILE ]] && _filedir
   elif [[ $cur == -* || ${1##*/} == tensord ]]; then

@@ -1,4 +1,4 @@
-# Daemons for the whole cluster, at tcp:tensord:7470. It needs the Secret of secret.yaml.
+# Daemons for the whole cluster, at tcp:tensord:7470. It needs secret.yaml and models.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,12 +24,14 @@ spec:
           image: tensord:0.1.0
           args:
             - --listen=tcp:0.0.0.0:7470
+            - --models=/var/lib/tensord/models
             - --token-file=/run/secrets/tensord/token
             - --metrics=tcp:0.0.0.0:7471
             - --drain-timeout=30
           ports:
             - {name: requests, containerPort: 7470}
             - {name: metrics, containerPort: 7471}
+          # While the models load, it is live but not ready.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -49,9 +51,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: token, mountPath: /run/secrets/tensord, readOnly: true}
+            - {name: models, mountPath: /var/lib/tensord/models, readOnly: true}
       volumes:
         - name: token
           secret: {secretName: tensord, defaultMode: 0440}
+        - name: models
+          persistentVolumeClaim: {claimName: tensord-models, readOnly: true}
 ---
 apiVersion: v1
 kind: Service

@@ -1,5 +1,5 @@
 # A daemon for one pod, on a Unix socket, so that tensors travel through shared memory. The socket
-# is where clients look by default. Needs Kubernetes 1.29 or later.
+# is where clients look by default. It needs models.yaml, and Kubernetes 1.29 or later.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -18,10 +18,12 @@ spec:
       args:
         - --listen=unix:/run/tensord/tensord.sock
         - --socket-mode=0660
+        - --models=/var/lib/tensord/models
+      # It answers once the models are loaded.
       startupProbe:
         exec: {command: [tensorctl, ping]}
         periodSeconds: 1
-        failureThreshold: 30
+        failureThreshold: 600
       livenessProbe:
         exec: {command: [tensorctl, ping]}
         timeoutSeconds: 5
@@ -34,6 +36,7 @@ spec:
         capabilities: {drop: [ALL]}
       volumeMounts:
         - {name: socket, mountPath: /run/tensord}
+        - {name: models, mountPath: /var/lib/tensord/models, readOnly: true}
   containers:
     # Your application goes here.
     - name: application
@@ -51,3 +54,5 @@ spec:
   volumes:
     - name: socket
       emptyDir: {}
+    - name: models
+      persistentVolumeClaim: {claimName: tensord-models, readOnly: true}

@@ -3,7 +3,7 @@
 set(CPACK_GENERATOR DEB)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_PACKAGE_CONTACT "The tensord maintainers" CACHE STRING "The packages' Maintainer field")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "tensor operators as a service")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "ONNX models and tensor operators as a service")
 set(CPACK_SET_DESTDIR ON)
 set(CPACK_INSTALL_PREFIX /usr)
 set(CPACK_STRIP_FILES ON)
@@ -18,7 +18,7 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_DAEMON_PACKAGE_NAME tensord)
 set(CPACK_DEBIAN_DAEMON_DESCRIPTION "The daemon, and its systemd units.")
 set(CPACK_DEBIAN_DAEMON_PACKAGE_DEPENDS
-    "init-system-helpers, systemd-standalone-sysusers | systemd")
+    "init-system-helpers, procps, systemd-standalone-sysusers | systemd")
 set(CPACK_DEBIAN_DAEMON_PACKAGE_RECOMMENDS tensord-tools)
 set(CPACK_DEBIAN_DAEMON_PACKAGE_CONTROL_EXTRA
     ${CMAKE_CURRENT_LIST_DIR}/postinst ${CMAKE_CURRENT_LIST_DIR}/prerm

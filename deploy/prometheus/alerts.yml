@@ -27,6 +27,16 @@ groups:
         annotations:
           summary: "Requests wait over 100 ms on {{ $labels.instance }}: add cores or daemons."
 
+      # Any error counts here: a new version of a model may refuse the inputs that clients send.
+      - alert: TensordModelFailing
+        expr: >
+          rate(tensord_model_errors_total{model!=""}[5m])
+          / rate(tensord_model_requests_total[5m]) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of requests for {{ $labels.model }} fail on {{ $labels.instance }}."
+
       - alert: TensordMemoryNearlyFull
         expr: tensord_memory_used_bytes / tensord_memory_limit_bytes > 0.9
         for: 10m

@@ -11,6 +11,8 @@ tests:
       - {series: 'tensord_queue_seconds_bucket{instance="sick", le="0.1"}', values: 0+900x20}
       - {series: 'tensord_queue_seconds_bucket{instance="sick", le="1"}', values: 0+1000x20}
       - {series: 'tensord_queue_seconds_bucket{instance="sick", le="+Inf"}', values: 0+1000x20}
+      - {series: 'tensord_model_requests_total{instance="sick", model="means"}', values: 0+100x20}
+      - {series: 'tensord_model_errors_total{instance="sick", model="means"}', values: 0+6x20}
       - {series: 'tensord_memory_used_bytes{instance="sick"}', values: 95x20}
       - {series: 'tensord_memory_limit_bytes{instance="sick"}', values: 100x20}
       - {series: 'tensord_connections{instance="sick"}', values: 95x20}
@@ -23,6 +25,10 @@ tests:
       - {series: 'tensord_queue_seconds_bucket{instance="well", le="0.1"}', values: 0+995x20}
       - {series: 'tensord_queue_seconds_bucket{instance="well", le="1"}', values: 0+1000x20}
       - {series: 'tensord_queue_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x20}
+      - {series: 'tensord_model_requests_total{instance="well", model="means"}', values: 0+100x20}
+      - {series: 'tensord_model_errors_total{instance="well", model="means"}', values: 0+4x20}
+      - {series: 'tensord_model_requests_total{instance="well", model=""}', values: 0+100x20}
+      - {series: 'tensord_model_errors_total{instance="well", model=""}', values: 0+50x20}
       - {series: 'tensord_memory_used_bytes{instance="well"}', values: 85x20}
       - {series: 'tensord_memory_limit_bytes{instance="well"}', values: 100x20}
       - {series: 'tensord_connections{instance="well"}', values: 85x20}
@@ -31,4 +37,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 19m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 5}
+          - {labels: '{instance="sick"}', value: 6}

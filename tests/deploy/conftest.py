@@ -72,14 +72,15 @@ def prefix(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def in_own_machine():
-    """Runs a script with a network, a /run and processes of its own, so that it can use the
-    real ports and paths."""
+    """Runs a script with a network, a /run, a /var/lib and processes of its own, so that it can use
+    the real ports and paths."""
     unshare = ["unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork", "--kill-child"]
     if subprocess.run([*unshare, "true"], check=False).returncode != 0:
         pytest.skip("this user may not make namespaces")
 
     def run_script(script, *arguments):
-        setup = "ip link set lo up; mount -t tmpfs tmpfs /run; unset TENSORD_ADDRESS"
+        setup = """ip link set lo up; unset TENSORD_ADDRESS
+        mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/lib"""
         env = {"XDG_RUNTIME_DIR": "/run", "PATH": f"{BIN}:{os.environ['PATH']}"}
         return run(*unshare, "bash", "-ec", f"{setup}\n{script}", "script", *arguments, env=env)
 

@@ -2,6 +2,8 @@
 
 import http.client
 import os
+import re
+import shutil
 import socket
 import subprocess
 import time
@@ -13,7 +15,9 @@ DEPLOY = ROOT / "deploy"
 BUILD = ROOT / "build/release"
 BIN = BUILD / "bin"
 PROGRAMS = ("tensord", "tensorctl", "tensord-bench")
+SAMPLES = ROOT / "tests/tools/samples"
 TOKEN = "open-sesame"
+INFER = "infer model=means pixels=2x3x8x8"
 
 
 def run(*command, status=0, env=None, **options) -> str:
@@ -81,6 +85,27 @@ def rewrite(source: Path, folder: Path, replacements: dict[str, str]) -> Path:
     assert "192.0.2." not in text
     (folder / source.name).write_text(text)
     return folder / source.name
+
+
+def model_folder(path: Path) -> Path:
+    """Makes a folder with the model "means", which averages each channel of `pixels`."""
+    path.mkdir(parents=True)
+    shutil.copy(SAMPLES / "means.onnx", path)
+    return path
+
+
+def settings(unit: Path, key: str) -> list[str]:
+    return re.findall(rf"^{key}=(.*)$", unit.read_text(), re.MULTILINE)
+
+
+def commit_project(folder: Path) -> str:
+    """Copies the project into a new git repository, and returns its URL."""
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns("build", "*.egg-info", ".*"))
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    run(*git, "init", "--initial-branch=main")
+    run(*git, "add", ".")
+    run(*git, "commit", "--no-gpg-sign", "--message=Everything")
+    return folder.as_uri()
 
 
 @dataclass

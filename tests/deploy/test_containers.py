@@ -6,12 +6,14 @@ import shlex
 import sys
 
 import yaml
-from support import DEPLOY, TOKEN, run
+from support import DEPLOY, INFER, SAMPLES, TOKEN, run
 
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
+MODELS = "/var/lib/tensord/models"
 
 # Starts the daemon with the script's arguments, after the mounts that a container would have.
-SERVE = f"""mkdir -p /run/tensord /run/secrets/tensord
+SERVE = f"""mkdir -p /run/tensord /run/secrets/tensord {MODELS}
+cp {shlex.quote(str(SAMPLES))}/means.onnx {MODELS}
 printf {TOKEN} > /run/secrets/tensord/token
 tensord "$@" &
 """
@@ -25,6 +27,18 @@ def instruction(name):
 def manifest(file, kind):
     documents = yaml.safe_load_all((DEPLOY / "kubernetes" / file).read_text())
     return next(document for document in documents if document["kind"] == kind)
+
+
+def source_of(pod, container, path):
+    """The volume that the container has at this path, which it may only read."""
+    [mount] = [each for each in container["volumeMounts"] if each["mountPath"] == path]
+    assert mount["readOnly"]
+    return next(each for each in pod["volumes"] if each["name"] == mount["name"])
+
+
+def assert_mounts_the_models(pod, container):
+    claim = manifest("models.yaml", "PersistentVolumeClaim")["metadata"]["name"]
+    assert source_of(pod, container, MODELS)["persistentVolumeClaim"]["claimName"] == claim
 
 
 def until(command):
@@ -49,33 +63,37 @@ def test_the_linters_pass():
 def test_the_image_serves_with_its_default_flags(in_own_machine):
     port, metrics_port = instruction("EXPOSE").split()
     script = (
-        until(json.loads(instruction("HEALTHCHECK").removeprefix("CMD")))
+        until(json.loads(instruction("HEALTHCHECK").partition("CMD")[2]))
         + until(http_get(metrics_port, "/readyz"))
-        + f"tensorctl --connect tcp:127.0.0.1:{port} relu x=3"
+        + f"tensorctl --connect tcp:127.0.0.1:{port} {INFER}"
     )
-    assert "float32 [3]" in in_own_machine(SERVE + script + STOP, *json.loads(instruction("CMD")))
+    assert "float32 [2, 3]" in in_own_machine(SERVE + script + STOP, *json.loads(instruction("CMD")))
 
 
 def test_the_deployment_serves_and_passes_its_probes(in_own_machine):
     pod = manifest("deployment.yaml", "Deployment")["spec"]["template"]["spec"]
-    [container], [volume] = pod["containers"], pod["volumes"]
-    [mount] = container["volumeMounts"]
+    [container] = pod["containers"]
+    assert_mounts_the_models(pod, container)
+    folder = "/run/secrets/tensord"
+    volume = source_of(pod, container, folder)
     secret = manifest("secret.yaml", "Secret")
     assert volume["secret"]["secretName"] == secret["metadata"]["name"]
     assert (
-        f"--token-file={mount['mountPath']}/{next(iter(secret['stringData']))}" in container["args"]
+        f"--token-file={folder}/{next(iter(secret['stringData']))}" in container["args"]
     )
 
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     probes = [container[name]["httpGet"] for name in ("readinessProbe", "livenessProbe")]
     [served] = manifest("deployment.yaml", "Service")["spec"]["ports"]
     script = "".join(until(http_get(ports[probe["port"]], probe["path"])) for probe in probes)
-    script += f"tensorctl --connect tcp:127.0.0.1:{ports[served['targetPort']]} relu x=3"
-    assert "float32 [3]" in in_own_machine(SERVE + script + STOP, *container["args"])
+    script += f"tensorctl --connect tcp:127.0.0.1:{ports[served['targetPort']]} {INFER}"
+    assert "float32 [2, 3]" in in_own_machine(SERVE + script + STOP, *container["args"])
 
 
 def test_the_sidecar_serves_its_application(in_own_machine):
     pod = manifest("sidecar.yaml", "Pod")["spec"]
     [sidecar], [application] = pod["initContainers"], pod["containers"]
-    script = until(sidecar["startupProbe"]["exec"]["command"]) + shlex.join(application["command"])
+    assert_mounts_the_models(pod, sidecar)
+    script = until(sidecar["startupProbe"]["exec"]["command"]) + f"tensorctl {INFER}\n"
+    script += shlex.join(application["command"])
     assert "shared transport" in in_own_machine(SERVE + script + STOP, *sidecar["args"])

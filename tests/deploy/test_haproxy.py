@@ -6,14 +6,16 @@ import signal
 import subprocess
 
 import pytest
-from support import BIN, DEPLOY, accepts, eventually, free_port, rewrite, run
+from support import BIN, DEPLOY, INFER, accepts, eventually, free_port, model_folder, rewrite, run
 
 CONNECTIONS = 6
+POOL = "max_pool x=4x32x32 kernel=2"
 
 
 @pytest.fixture
-def daemons(start_daemon):
-    return [start_daemon("--threads=1") for _ in range(3)]
+def daemons(start_daemon, tmp_path):
+    folders = [model_folder(tmp_path / name) for name in ("one", "two", "three")]
+    return [start_daemon("--threads=1", f"--models={folder}") for folder in folders]
 
 
 @pytest.fixture
@@ -38,14 +40,14 @@ def await_load(daemon):
     eventually(lambda: -daemon.stat("requests") + daemon.stat("requests") > 10)
 
 
-def lose_two_under_load(daemons, port, start, *flags):
+def lose_two_under_load(daemons, port, start, call, *flags):
     """Returns the load tool's report."""
     load = f"--connections {CONNECTIONS} --depth 4 --duration 120 --warmup 0 --json"
     bench = start(
         BIN / "tensord-bench",
         f"--connect=tcp:127.0.0.1:{port}",
         *flags,
-        *f"{load} max_pool x=4x32x32 kernel=2".split(),
+        *f"{load} {call}".split(),
         stdout=subprocess.PIPE,
     )
     drained, killed, survivor = daemons
@@ -62,16 +64,17 @@ def lose_two_under_load(daemons, port, start, *flags):
     return json.loads(bench.communicate(timeout=60)[0])
 
 
-@pytest.mark.parametrize("transport", ["inline", "stream"])
-def test_with_retries_no_request_fails(daemons, start_balancer, start, transport):
+@pytest.mark.parametrize(("call", "transport"), [(POOL, "inline"), (POOL, "stream"), (INFER, "inline")])
+def test_with_retries_no_request_fails(daemons, start_balancer, start, call, transport):
     flags = ["--retries=8", f"--transport={transport}"]
-    report = lose_two_under_load(daemons, start_balancer(), start, *flags)
+    report = lose_two_under_load(daemons, start_balancer(), start, call, *flags)
     assert (report["errors"], report["failures"]) == (0, {})
     assert report["retries"] > 0
+    assert (daemons[-1].stat("inferences") > 0) == (call == INFER)
 
 
 def test_without_retries_every_failure_is_a_clear_error(daemons, start_balancer, start):
-    report = lose_two_under_load(daemons, start_balancer(), start)
+    report = lose_two_under_load(daemons, start_balancer(), start, POOL)
     assert 0 < report["errors"] < report["requests"]
     assert set(report["failures"]) <= {"disconnected", "shutting_down"}
 

@@ -57,6 +57,8 @@ def test_bash_completes_flags_operators_arguments_and_values(prefix, start_daemo
     for line, wanted in {
         "tensord --max-me": "--max-memory --max-message",
         "tensord --token-file cat.t": "cat.txt",
+        "tensord --models cat": "cat.onnx",
+        "tensord --max-b": "--max-batch",
         "tensord --log-level d": "debug",
         "tensord-bench --transport s": "shared stream",
         "tensord-bench --rate ": "",

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, run
+from support import ROOT, commit_project, run
 
 EXAMPLE = ROOT / "client/examples/first.c"
 
@@ -69,18 +69,13 @@ def test_the_example_builds_with_find_package(prefix, start_daemon, target):
 
 
 def test_the_example_builds_with_fetch_content_and_msgpack_alone(tmp_path, start_daemon):
-    shutil.copytree(ROOT, "origin", ignore=shutil.ignore_patterns("build", ".*"))
-    git = ["git", "-C", "origin", "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    run(*git, "init", "--initial-branch=main")
-    run(*git, "add", ".")
-    run(*git, "commit", "--no-gpg-sign", "--message=Everything")
-
+    url = commit_project(tmp_path / "origin")
     Path("visible").mkdir()
     for name in re.findall(r"^(msgpack(?:-c)?) ", run("pkg-config", "--list-all"), re.MULTILINE):
         shutil.copy(run("pkg-config", "--path", name).strip(), "visible")
     program = build_with_cmake(
         f"""include(FetchContent)
-        FetchContent_Declare(tensord GIT_REPOSITORY file://{tmp_path}/origin GIT_TAG main)
+        FetchContent_Declare(tensord GIT_REPOSITORY {url} GIT_TAG main)
         FetchContent_MakeAvailable(tensord)""",
         "tensord::tensord",
         "-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON",

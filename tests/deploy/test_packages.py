@@ -1,12 +1,14 @@
 """The Debian packages, unpacked into a scratch folder."""
 
 import re
+import shlex
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, PROGRAMS, ROOT, run
+from support import BUILD, PROGRAMS, ROOT, SAMPLES, commit_project, run, settings
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +40,55 @@ def test_the_unpacked_programs_do_the_main_job(root, start_daemon):
         run(root / "usr/bin/tensorctl", "--connect", daemon.address, *call.split())
     assert picture_size("big.png") == tuple(2 * (side + 16) for side in picture_size("cat.png"))
     assert Path("again.npy").read_bytes() == Path("cat.npy").read_bytes()
+
+
+# It runs as systemd would run it, but from the unpacked files.
+SERVICE = """{prepare}
+cp {samples}/means.onnx /var/lib/tensord/models
+systemd-socket-activate --listen {socket} {start} &
+MAINPID=$!
+until [[ -S {socket} ]]; do kill -0 $MAINPID; sleep 0.02; done
+"""
+
+FIRST_CLIENT = """import numpy as np, tensord
+assert "/site/" in tensord.__file__
+pixels = np.arange(3 * 64, dtype=np.float32).reshape(1, 3, 8, 8)
+with tensord.connect() as client:
+    print(client.infer("means", {"pixels": pixels})["means"].tolist())
+"""
+
+SECOND_CLIENT = """import time, tensord
+with tensord.connect() as client:
+    while list(client.models()) != ["layer"]:
+        time.sleep(0.02)
+    print(client.infer("layer", {"x": [[1, 1]], "ids:0": [0]})["y"].tolist())
+"""
+
+
+def test_the_service_serves_its_folder_to_python_from_git(root, tmp_path, in_own_machine):
+    url = f"git+{commit_project(tmp_path / 'origin')}#subdirectory=client/python"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target=site", url)
+    shutil.rmtree("origin")
+
+    unit = root / "usr/lib/systemd/system/tensord.service"
+    [prepare], [start], [reload] = (
+        settings(unit, key) for key in ("ExecStartPre", "ExecStart", "ExecReload")
+    )
+    [socket] = settings(unit.with_suffix(".socket"), "ListenStream")
+    samples = shlex.quote(str(SAMPLES))
+    script = SERVICE.format(
+        prepare=prepare.removeprefix("+"), samples=samples, socket=socket, start=f"root{start}"
+    )
+    script += f"""export PYTHONPATH=$PWD/site
+    "$1" -c "$2"
+    rm /var/lib/tensord/models/means.onnx
+    cp {samples}/layer.* /var/lib/tensord/models
+    {reload}
+    "$1" -c "$3"
+    kill $MAINPID; wait $MAINPID"""
+    lines = in_own_machine(script, sys.executable, FIRST_CLIENT, SECOND_CLIENT).splitlines()
+    assert "[[31.5, 95.5, 159.5]]" in lines
+    assert "[[4.0, 6.0]]" in lines
 
 
 def test_every_library_that_a_package_loads_is_a_dependency(packages, root):
@@ -80,6 +131,9 @@ def test_the_scripts_make_the_user_and_enable_the_service(packages, root):
     run("fakeroot", "scripts/postinst", "configure", env=env)
     assert (root / "etc/passwd").read_text().startswith("tensord:")
     assert link.is_symlink()
+    model = root / "var/lib/tensord/models/mine.onnx"
+    model.touch()
     run("scripts/prerm", "remove", env=env)
     run("scripts/postrm", "purge", env=env)
     assert not link.is_symlink()
+    assert model.exists()

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from urllib.parse import urlencode
 
-from support import BIN, DEPLOY, eventually, fetch, free_port, rewrite, run
+from support import BIN, DEPLOY, INFER, eventually, fetch, free_port, model_folder, rewrite, run
 
 ALERTS = DEPLOY / "prometheus/alerts.yml"
 
@@ -17,7 +17,8 @@ def test_the_alerts_fire_when_they_should():
 
 
 def test_prometheus_scrapes_a_loaded_daemon(start, start_daemon, tmp_path):
-    daemon, port = start_daemon(), free_port()
+    daemon, port = start_daemon("--models", model_folder(tmp_path / "models")), free_port()
+    run(BIN / "tensorctl", "--connect", daemon.address, *INFER.split())
     load = "--rate 200 --duration 120 max_pool x=64x64x64 kernel=2"
     start(BIN / "tensord-bench", "--connect", daemon.address, *load.split())
     run(BIN / "tensorctl", "--connect", daemon.address, "max_pool", "x=2x2", "kernel=9", status=1)
@@ -43,6 +44,7 @@ def test_prometheus_scrapes_a_loaded_daemon(start, start_daemon, tmp_path):
     assert query('up{job="tensord"} == 1')
     assert query("histogram_quantile(0.5, rate(tensord_compute_seconds_bucket[1m])) > 0")
     assert query('tensord_errors_total{code="invalid_argument"} == 1')
+    assert query('tensord_model_requests_total{model="means"} == 1')
     for name in re.findall(r"tensord_\w+", ALERTS.read_text()):
         assert query(name), f"an alert reads {name}, which the daemon does not have"
     run("promtool", "check", "metrics", input=fetch(daemon.metrics_port, "/metrics")[1])

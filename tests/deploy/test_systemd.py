@@ -6,13 +6,9 @@ import signal
 import socket
 from pathlib import Path
 
-from support import BIN, DEPLOY, eventually, fetch, free_port, run
+from support import BIN, DEPLOY, INFER, eventually, fetch, free_port, model_folder, run, settings
 
 SERVICE = DEPLOY / "systemd/tensord.service"
-
-
-def settings(unit, key):
-    return re.findall(rf"^{key}=(.*)$", unit.read_text(), re.MULTILINE)
 
 
 def test_the_installed_units_verify(prefix):
@@ -25,6 +21,27 @@ def test_the_installed_units_verify(prefix):
 def test_the_service_is_rated_ok():
     report = run("systemd-analyze", "security", "--offline=true", "--threshold=20", SERVICE)
     assert re.search(r"Overall exposure level.* (OK|SAFE|PERFECT)", report)
+
+
+def test_the_log_can_name_a_clients_user():
+    assert settings(SERVICE, "PrivateUsers") == []
+
+
+def test_it_is_live_but_not_ready_until_its_models_are_loaded(start, sockets, tmp_path):
+    """strace holds up the opening of the model's file, until it is killed."""
+    folder, port, address = model_folder(tmp_path / "models"), free_port(), f"unix:{sockets}/socket"
+    hold = ["-P", folder / "means.onnx", "--inject=openat:delay_enter=600s", "-o", "trace"]
+    flags = [f"--listen={address}", f"--metrics=tcp:127.0.0.1:{port}", f"--models={folder}"]
+    daemon = start("strace", "--daemonize", "-f", *hold, BIN / "tensord", *flags)
+    eventually(lambda: fetch(port, "/healthz")[0] == 200 and (sockets / "socket").exists())
+    tracer = re.search(r"TracerPid:\s+([1-9]\d*)", Path(f"/proc/{daemon.pid}/status").read_text())
+    try:
+        early = start(BIN / "tensorctl", "--connect", address, *INFER.split())
+        assert fetch(port, "/readyz")[0] == 503
+    finally:
+        os.kill(int(tracer[1]), signal.SIGKILL)
+    assert early.wait(60) == 0
+    assert fetch(port, "/readyz")[0] == 200
 
 
 def test_activation_readiness_and_stopping(start, sockets):
@@ -71,16 +88,19 @@ def expand(names):
     return calls
 
 
-def test_a_working_daemon_keeps_to_the_units_system_calls(start, sockets):
+def test_a_working_daemon_keeps_to_the_units_system_calls(start, sockets, tmp_path):
     allowed, denied = settings(SERVICE, "SystemCallFilter")
     permitted = expand(allowed.split()) - expand(denied.removeprefix("~").split())
     port, address = free_port(), f"unix:{sockets}/socket"
     flags = [f"--listen={address}", f"--metrics=tcp:127.0.0.1:{port}"]
+    flags += ["--models", model_folder(tmp_path / "models")]
     daemon = start("strace", "--daemonize", "-f", "-o", "trace", BIN / "tensord", *flags)
     eventually(lambda: fetch(port, "/readyz")[0] == 200)
     for transport in ("inline", "stream", "shared"):
         load = f"--requests 3 --transport {transport} pad x=8x512x512 pads=1"
         run(BIN / "tensord-bench", "--connect", address, *load.split())
+    daemon.send_signal(signal.SIGHUP)
+    run(BIN / "tensorctl", "--connect", address, *INFER.split())
     fetch(port, "/metrics")
     os.kill(daemon.pid, signal.SIGTERM)
     assert daemon.wait(60) == 0

@@ -174,7 +174,7 @@ static void release(struct allocator *allocator, void *block, size_t bytes) {
         return;
     heap_allocator.release(&heap_allocator, block, bytes);
     refund(heap, small_cost(bytes));
-    if ((freed_bytes += small_cost(bytes)) > MAX_FREED_BYTES)
+    if (atomic_fetch_add(&freed_bytes, small_cost(bytes)) > MAX_FREED_BYTES)
         heaps_trim();
 }
 

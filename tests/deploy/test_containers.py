@@ -67,7 +67,9 @@ def test_the_image_serves_with_its_default_flags(in_own_machine):
         + until(http_get(metrics_port, "/readyz"))
         + f"tensorctl --connect tcp:127.0.0.1:{port} {INFER}"
     )
-    assert "float32 [2, 3]" in in_own_machine(SERVE + script + STOP, *json.loads(instruction("CMD")))
+    assert "float32 [2, 3]" in in_own_machine(
+        SERVE + script + STOP, *json.loads(instruction("CMD"))
+    )
 
 
 def test_the_deployment_serves_and_passes_its_probes(in_own_machine):
@@ -78,9 +80,7 @@ def test_the_deployment_serves_and_passes_its_probes(in_own_machine):
     volume = source_of(pod, container, folder)
     secret = manifest("secret.yaml", "Secret")
     assert volume["secret"]["secretName"] == secret["metadata"]["name"]
-    assert (
-        f"--token-file={folder}/{next(iter(secret['stringData']))}" in container["args"]
-    )
+    assert f"--token-file={folder}/{next(iter(secret['stringData']))}" in container["args"]
 
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     probes = [container[name]["httpGet"] for name in ("readinessProbe", "livenessProbe")]

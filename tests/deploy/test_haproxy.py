@@ -64,7 +64,9 @@ def lose_two_under_load(daemons, port, start, call, *flags):
     return json.loads(bench.communicate(timeout=60)[0])
 
 
-@pytest.mark.parametrize(("call", "transport"), [(POOL, "inline"), (POOL, "stream"), (INFER, "inline")])
+@pytest.mark.parametrize(
+    ("call", "transport"), [(POOL, "inline"), (POOL, "stream"), (INFER, "inline")]
+)
 def test_with_retries_no_request_fails(daemons, start_balancer, start, call, transport):
     flags = ["--retries=8", f"--transport={transport}"]
     report = lose_two_under_load(daemons, start_balancer(), start, call, *flags)

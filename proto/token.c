@@ -1,5 +1,6 @@
 #include "proto/token.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -41,4 +42,9 @@ bool td_token_read(const char *path, char token[TD_MAX_TOKEN_BYTES + 1], td_erro
     memcpy(token, line, length);
     token[length] = '\0';
     return true;
+}
+
+bool td_token_has_outer_blank(td_text token) {
+    return token.length > 0 && (isblank((unsigned char)token.bytes[0]) ||
+                                isblank((unsigned char)token.bytes[token.length - 1]));
 }

@@ -30,6 +30,14 @@ TEST(every_editor_saves_the_same_token) {
         assert_string_equal(token_in(td_text_of(files[i])), "open sesame");
 }
 
+TEST(a_blank_at_either_end_counts_and_is_noticed) {
+    assert_string_equal(token_in(BYTES(" open sesame\t\r\n")), " open sesame\t");
+    assert_true(td_token_has_outer_blank(BYTES("open sesame ")));
+    assert_true(td_token_has_outer_blank(BYTES("\topen sesame")));
+    assert_false(td_token_has_outer_blank(BYTES("open sesame")));
+    assert_false(td_token_has_outer_blank(BYTES("")));
+}
+
 TEST(a_file_without_a_token_says_why) {
     assert_contains(token_in(BYTES("")), "holds no token");
     assert_contains(token_in(BYTES("\xef\xbb\xbf\nlate\n")), "holds no token");
@@ -48,6 +56,7 @@ TEST(a_long_token_is_refused_rather_than_cut) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_editor_saves_the_same_token),
+        cmocka_unit_test(a_blank_at_either_end_counts_and_is_noticed),
         cmocka_unit_test(a_file_without_a_token_says_why),
         cmocka_unit_test(a_long_token_is_refused_rather_than_cut),
     };

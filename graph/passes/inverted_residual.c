@@ -1,10 +1,14 @@
-/* Fuses a depthwise convolution with the 1x1 convolutions around it, where the tensors between them
- * would not stay in L2. It changes no bit, so it may depend on the batch size. */
+/* Fuses a depthwise convolution with the 1x1 convolutions around it, so that the wide tensors
+ * between them stay in one core's L2. It changes no bit, so it may depend on the batch size. */
 #include "graph/passes/pass.h"
 
 #include <math.h>
 
-enum { MIN_BYTES = 3 << 19 };
+enum {
+    MIN_BYTES = 128 << 10,
+    MIN_ROWS = 12, /* with fewer, threads that divide the rows would repeat too many of them */
+    MAX_WEIGHT_BYTES = 384 << 10, /* of a 1x1 convolution, since each band reads them all */
+};
 
 static const char *const epilogue_names[] = {"bias",       "scale",      "residual",
                                              "activation", "alpha",      "beta",
@@ -22,8 +26,9 @@ static bool is_all(const struct node *node, const char *name, double number) {
     return true;
 }
 
-static bool is_pointwise(const struct node *node) {
+static bool is_small_pointwise(const struct node *node) {
     return node && node_is(node, "conv_nhwc") && is_all(node, "kernel", 1) &&
+           td_tensor_bytes(&node_input(node, "weight")->tensor) <= MAX_WEIGHT_BYTES &&
            is_all(node, "stride", 1) && is_all(node, "pads", 0) && is_all(node, "groups", 1);
 }
 
@@ -35,8 +40,10 @@ static bool is_depthwise(const struct node *node) {
            is_all(node, "dilation", 1);
 }
 
-static bool is_large(const struct value *value) {
-    return td_tensor_bytes(&value->tensor) >= MIN_BYTES;
+static bool is_large(const struct node *depthwise) {
+    const td_tensor *result = &depthwise->results[0]->tensor;
+    return td_tensor_bytes(&depthwise->inputs[0]->tensor) >= MIN_BYTES &&
+           result->shape[0] * result->shape[2] >= MIN_ROWS;
 }
 
 /* Whether its epilogue is a bias and an activation at most. */
@@ -98,7 +105,7 @@ static struct value *add_block(struct graph *graph, const struct block *block) {
 
 static struct value *fuse_expansion(struct graph *graph, const struct node *depthwise) {
     const struct node *expand = sole_producer(depthwise->inputs[0], "conv_nhwc");
-    if (!is_pointwise(expand) || !has_short_epilogue(expand) || !is_large(expand->results[0]))
+    if (!is_small_pointwise(expand) || !has_short_epilogue(expand) || !is_large(depthwise))
         return NULL;
     return add_block(graph, &(struct block){expand, depthwise, depthwise,
                                             renamed_arg(expand, "weight", "expand_weight"),
@@ -109,7 +116,7 @@ static struct value *fuse_projection(struct graph *graph, const struct node *pro
     const struct node *block = sole_producer(project->inputs[0], "inverted_residual");
     const struct node *before = block ? block : sole_producer(project->inputs[0], "conv_nhwc");
     bool suits = block ? !node_input(block, "project_weight") && has_one_activation(block)
-                       : is_depthwise(before) && is_large(before->results[0]);
+                       : is_depthwise(before) && is_large(before);
     if (!suits || !has_short_epilogue(before))
         return NULL;
     return add_block(graph, &(struct block){before, before, project,
@@ -122,6 +129,6 @@ static struct value *fuse_projection(struct graph *graph, const struct node *pro
 void inverted_residual_pass(struct graph *graph, struct node *node) {
     if (is_depthwise(node))
         replace_value(graph, node->results[0], fuse_expansion(graph, node));
-    else if (is_pointwise(node))
+    else if (is_small_pointwise(node))
         replace_value(graph, node->results[0], fuse_projection(graph, node));
 }

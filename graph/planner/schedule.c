@@ -1,5 +1,7 @@
 #include "graph/planner/schedule.h"
 
+#include "graph/planner/offsets.h"
+
 #include <string.h>
 
 /* A plane's way through all the fused steps is one item, and items must stay short. */
@@ -62,47 +64,6 @@ static void fuse_planes(struct step *step) {
     }
 }
 
-static size_t end_of(const struct buffer *buffer) {
-    return buffer->offset + (size_t)round_up((int64_t)buffer->bytes, BLOCK_ALIGNMENT);
-}
-
-/* Puts a buffer into the first gap that is wide enough. `live` is sorted by offset, and buffers
- * that were last used before step `now` leave it on the way. */
-static void first_fit(struct buffer **live, struct buffer *buffer, size_t now) {
-    while (*live) {
-        struct buffer *other = *live;
-        if (other->last_use->index < now) {
-            *live = other->next;
-        } else if (other->offset >= end_of(buffer)) {
-            break;
-        } else {
-            buffer->offset = end_of(other);
-            live = &other->next;
-        }
-    }
-    buffer->next = *live;
-    *live = buffer;
-}
-
-static size_t lay_out_arena(struct step *step) {
-    struct buffer *live = NULL;
-    size_t arena_bytes = 0;
-    for (; step; step = step->next) {
-        const operand written[] = {step->results[0], step->results[1], step->workspace,
-                                   step->packed};
-        for (size_t i = 0; i < sizeof written / sizeof *written; i++) {
-            struct buffer *buffer = written[i].buffer;
-            /* Both results may lie in one concat. */
-            if (!buffer || buffer->storage != IN_ARENA || buffer->first_use != step ||
-                (i == 1 && buffer == written[0].buffer))
-                continue;
-            first_fit(&live, buffer, step->first_fused->index);
-            arena_bytes = end_of(buffer) > arena_bytes ? end_of(buffer) : arena_bytes;
-        }
-    }
-    return arena_bytes;
-}
-
 static void add_phase(struct plan *plan, const struct step *step, int number, int64_t items,
                       double item_ns) {
     plan->phases[plan->phase_count++] =
@@ -148,7 +109,7 @@ void schedule_steps(struct builder *builder) {
     if (!plan->phases || !plan->summaries || !plan->steps)
         return;
     fuse_planes(builder->first);
-    plan->arena_bytes = lay_out_arena(builder->first);
+    plan->arena_bytes = assign_offsets(builder);
     for (struct step *step = builder->first; step; step = step->next) {
         plan->steps[step->index] = step;
         plan->summaries[step->index] = summarize(builder, step);

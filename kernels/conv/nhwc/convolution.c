@@ -7,10 +7,11 @@ enum {
     FEW_PIXELS = 100,
 };
 
+enum { IMAGES, GROUPS, CHANNELS, ROWS, COLUMNS };
+
 /* The grid's axes, from the outermost to the innermost. A thread takes consecutive items, so with
  * the pixels outermost it finds in its own L2 the pixels that it wrote in the step before. */
 static const int *axis_order(const struct nhwc_conv *conv) {
-    enum { IMAGES, GROUPS, CHANNELS, ROWS, COLUMNS };
     static const int orders[2][BOX_AXES] = {{IMAGES, ROWS, COLUMNS, GROUPS, CHANNELS},
                                             {GROUPS, CHANNELS, IMAGES, ROWS, COLUMNS}};
     return orders[conv->channels_outermost];
@@ -74,6 +75,16 @@ bool plan_nhwc_result(const conv_shape *shape, struct epilogue_args *epilogue, o
     return plan_epilogue(epilogue, plan, INPUT_BIAS, 1, error);
 }
 
+/* Makes sure that the outermost axis of pixels is cut, so that neighbouring steps agree on which
+ * thread has which pixels. */
+static void cut_pixels(partition_spec *grid) {
+    int axis = grid->shape.images > 1 ? IMAGES : grid->shape.rows > 1 ? ROWS : COLUMNS;
+    int64_t half =
+        round_up(divide_up(grid->shape.axes[axis], 2), larger(grid->align.axes[axis], 1));
+    if (grid->max.axes[axis] == 0 || grid->max.axes[axis] > half)
+        grid->max.axes[axis] = half;
+}
+
 void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run,
                      partition_spec grid) {
     /* The partitioner only halves boxes, so an even number of them now is even in the end. */
@@ -83,6 +94,8 @@ void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run,
     conv->run = run;
     conv->cost = grid.cost;
     conv->channels_outermost = conv->shares_input || output_pixels(&conv->shape) <= FEW_PIXELS;
+    if (!conv->channels_outermost)
+        cut_pixels(&grid);
     partition_spec ordered = {in_order(conv, &grid.shape), in_order(conv, &grid.max),
                               in_order(conv, &grid.align), .k = 1,
                               .cost = ordered_ns,          .min_item_ns = MIN_ITEM_NS};

@@ -57,6 +57,7 @@ struct job {
     enum { JOB_IDLE, JOB_QUEUED, JOB_IN_POOL, JOB_MERGED, JOB_FINISHED } state;
     list link;
     uint64_t turn, started_ns;
+    uint64_t short_since_ns; /* when its memory was first refused; 0 if it never was */
     bool has_slot, stays_alone;
     int size_class;
     struct job *batch;   /* that it is merged into */

@@ -80,7 +80,6 @@ static void take_slot(struct scheduler *scheduler, struct job *job, size_t reque
     struct size_class *size_class = &scheduler->classes[job->size_class];
     list_append(&size_class->running, &job->link);
     size_class->running_count++;
-    scheduler->slots_in_use++;
     scheduler->turn = MAX(scheduler->turn, job->turn);
     job->has_slot = true;
     count_execution(scheduler, job, requests);
@@ -90,7 +89,6 @@ static void take_slot(struct scheduler *scheduler, struct job *job, size_t reque
 static void free_slot(struct scheduler *scheduler, struct job *job) {
     list_remove(&job->link);
     scheduler->classes[job->size_class].running_count--;
-    scheduler->slots_in_use--;
     scheduler->has_news = true;
     job->has_slot = false;
 }
@@ -143,6 +141,19 @@ static bool runs_model(struct size_class *size_class, const struct loaded_model 
     return false;
 }
 
+/* A job whose memory is refused waits for the executions that are running at that moment, and for
+ * no later ones, since there may be no end of those. */
+static bool may_wait_for_memory(struct scheduler *scheduler, struct job *job) {
+    job->short_since_ns = job->short_since_ns ? job->short_since_ns : uv_hrtime();
+    for (size_t i = 0; i < SIZE_CLASSES; i++) {
+        LIST_EACH (link, &scheduler->classes[i].running) {
+            if (job_at(link)->started_ns <= job->short_since_ns)
+                return true;
+        }
+    }
+    return false;
+}
+
 /* False if the first job of the class has to wait for one that is running. */
 static bool start_first(struct scheduler *scheduler, struct size_class *size_class) {
     struct job *lead = job_at(size_class->queued.next);
@@ -159,7 +170,7 @@ static bool start_first(struct scheduler *scheduler, struct size_class *size_cla
     }
     if (job_reserve(lead)) {
         take_slot(scheduler, lead, 1);
-    } else if (scheduler->slots_in_use == 0) {
+    } else if (!may_wait_for_memory(scheduler, lead)) {
         job_fail_for_memory(lead);
         finish(scheduler, lead);
     }

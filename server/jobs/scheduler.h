@@ -27,7 +27,6 @@ struct scheduler {
     struct job_context batch_context;
     struct size_class classes[SIZE_CLASSES];
     uint64_t turn; /* of the job that started last */
-    size_t slots_in_use;
     bool has_news; /* a job has come or a slot is free since the last dispatch */
     list finished;
     uint64_t inferences, batches;

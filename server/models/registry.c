@@ -13,6 +13,7 @@ _Static_assert(offsetof(struct loaded_model, settings.name) == 0, "a name alone 
 void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set) {
     *registry = (struct registry){.loop = loop, .budget = budget, .isa = set};
     list_init(&registry->models);
+    event_init(&registry->freed);
     list_init(&registry->counters);
     list_init(&registry->of_clients.link);
     list_append(&registry->counters, &registry->of_clients.link);
@@ -81,12 +82,17 @@ static void run_freeing(uv_work_t *work) {
 
 static void after_freeing(uv_work_t *work, int status) {
     (void)status;
-    free_entry(CONTAINER_OF(work, struct loaded_model, freeing));
+    struct loaded_model *loaded = CONTAINER_OF(work, struct loaded_model, freeing);
+    loaded->registry->freeing_count--;
+    event_signal(&loaded->registry->freed);
+    free_entry(loaded);
 }
 
 void loaded_model_release(struct loaded_model *loaded) {
-    if (loaded && --loaded->references == 0)
-        background_start(loaded->registry->loop, &loaded->freeing, run_freeing, after_freeing);
+    if (!loaded || --loaded->references > 0)
+        return;
+    loaded->registry->freeing_count++;
+    background_start(loaded->registry->loop, &loaded->freeing, run_freeing, after_freeing);
 }
 
 struct loaded_model *registry_find(struct registry *registry, td_text name, td_error *error) {

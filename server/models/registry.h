@@ -7,6 +7,7 @@
 
 #include "graph/onnx/model.h"
 #include "server/base/background.h"
+#include "server/base/event.h"
 #include "server/base/histogram.h"
 #include "server/memory/heap.h"
 #include "server/memory/store.h"
@@ -54,6 +55,8 @@ struct registry {
     void *root;  /* a search tree, by name */
     list models; /* least recently used first */
     size_t count;
+    size_t freeing_count; /* models whose memory a background thread is giving back */
+    struct event freed;
     struct model_counters of_clients;
     list counters; /* that, and those of the folder's models */
 };

@@ -22,6 +22,7 @@ struct load {
     struct request *request;
     struct registry *registry;
     model_settings settings;
+    bool replaces;
     model_source source;
     model_file *files;
     struct source *sources; /* of the files, and of the model */
@@ -113,6 +114,7 @@ static struct load *load_new(struct request *request, const load_arguments *argu
     load->request = request;
     load->registry = &service->registry;
     load->settings = arguments->settings;
+    load->replaces = arguments->replaces;
     load->settings.held_elsewhere = block_capacity(request->message.block);
     load->files = (model_file *)(load + 1);
     load->sources = (struct source *)(load->files + count);
@@ -128,10 +130,16 @@ static void run_load(uv_work_t *work) {
     load->loaded = loaded_model_new(load->registry, &load->settings, &load->source, &load->error);
 }
 
-static bool publish(struct load *load) {
-    return load->source.dry_run ||
-           (registry_check_access(load->registry, load->settings.name, &load->error) &&
-            registry_publish(load->registry, load->loaded, &load->error));
+/* Returns the model to describe, or NULL. Another load may have taken the name in the meantime. */
+static const struct loaded_model *publish(struct load *load) {
+    if (!load->loaded || load->source.dry_run)
+        return load->loaded;
+    const struct loaded_model *present = registry_find(load->registry, load->settings.name, NULL);
+    if (present && !load->replaces)
+        return present;
+    bool is_published = registry_check_access(load->registry, load->settings.name, &load->error) &&
+                        registry_publish(load->registry, load->loaded, &load->error);
+    return is_published ? load->loaded : NULL;
 }
 
 static void after_load(uv_work_t *work, int status) {
@@ -145,8 +153,9 @@ static void after_load(uv_work_t *work, int status) {
     if (request->ending != TD_OK) {
         request_end_early(request);
     } else {
-        if (load->loaded && publish(load))
-            describe_model(request_answer(request), load->loaded, load->source.dry_run);
+        const struct loaded_model *loaded = publish(load);
+        if (loaded)
+            describe_model(request_answer(request), loaded, load->source.dry_run);
         else
             request_refuse(request, &load->error);
         request_free(request);
@@ -190,6 +199,9 @@ outcome handle_load(struct request *request, const struct call *call, td_error *
     if (!request->is_kept || service->load_count == MAX_LOADS ||
         (keeps && is_being_loaded(service, name)))
         return request_await(request, &service->load_ended);
+    /* The memory of a model that was just unloaded may be the room for this one. */
+    if (service->registry.freeing_count > 0)
+        return request_await(request, &service->registry.freed);
 
     struct load *load = load_new(request, &arguments, error);
     if (!load)

@@ -9,7 +9,6 @@
 #include "server/sockets/connections.h"
 
 #include <malloc.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
@@ -118,9 +117,8 @@ static bool should_poll(struct server *server, bool served, uint64_t start_ns) {
     }
     if (!server->expects_more || server->service->settings->threads == 1)
         return false;
-    if (!served)
-        sched_yield();
-    return start_ns < server->served_ns + POLL_NS;
+    return start_ns < server->served_ns + POLL_NS &&
+           (served || placement_yield_loop(&server->service->pool.placement));
 }
 
 /* A large message moves one socket buffer a turn. So that it does not wait for a slice each time,
@@ -130,7 +128,7 @@ static bool help_pool(struct server *server) {
     uint64_t start_ns = uv_hrtime();
     if (start_ns - server->slice_end_ns < server->slice_ns &&
         start_ns - server->connections.transfer_ns < server->slice_ns / 4) {
-        sched_yield();
+        placement_yield_loop(&service->pool.placement);
         return false;
     }
     if (!pool_help(&service->pool, !list_is_empty(&service->due)))

@@ -11,7 +11,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 #include <uv.h>
 
 #define SLICE_NS (300 * MICROSECOND)
@@ -24,13 +23,12 @@
 enum { PAUSES_PER_YIELD = 32 };
 
 static size_t scratch_bytes(const struct thread_pool *pool) {
-    return (size_t)pool->threads * PLAN_SCRATCH_BYTES;
+    return (size_t)pool->threads * (PLAN_SCRATCH_BYTES + sizeof(struct thread_state));
 }
 
 bool pool_init(struct thread_pool *pool, int threads, td_error *error) {
     /* The lock is held for less time than it takes to fall asleep on it. */
     *pool = (struct thread_pool){.threads = threads,
-                                 .loop_processor = -1,
                                  .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                  .woken = PTHREAD_COND_INITIALIZER};
     list_init(&pool->queues);
@@ -41,6 +39,8 @@ bool pool_init(struct thread_pool *pool, int threads, td_error *error) {
         return td_fail(error, TD_NO_MEMORY, "no memory for %d threads: %s", threads,
                        strerror(errno));
     madvise(pool->scratch, scratch_bytes(pool), MADV_HUGEPAGE);
+    void *states = pool->scratch + (size_t)threads * PLAN_SCRATCH_BYTES;
+    placement_init(&pool->placement, states, threads);
     return true;
 }
 
@@ -160,14 +160,17 @@ static void take_turn(struct thread_pool *pool, int thread, uint64_t until_ns) {
     pthread_mutex_unlock(&pool->lock);
     if (!task)
         return;
+    placement_set_needed(&pool->placement, thread, true);
     task_status status = task_work(task, &turn);
     pthread_mutex_lock(&pool->lock);
     unlock_and_wake(pool, leave(pool, task, &turn, status));
+    placement_set_needed(&pool->placement, thread, false);
 }
 
 /* True when there is work; false at `until_ns`, or when `enough` is set. It yields, since the
  * thread that it waits for, or the client, may be waiting for this very core. */
-static bool spin(const struct thread_pool *pool, const atomic_bool *enough, uint64_t until_ns) {
+static bool spin(struct thread_pool *pool, int thread, const atomic_bool *enough,
+                 uint64_t until_ns) {
     while (uv_hrtime() < until_ns) {
         for (int i = 0; i < PAUSES_PER_YIELD; i++) {
             if (*enough)
@@ -176,29 +179,20 @@ static bool spin(const struct thread_pool *pool, const atomic_bool *enough, uint
                 return true;
             pause_processor();
         }
-        sched_yield();
+        if (placement_lend_processor(&pool->placement, thread, pool->any_finished) || thread != 0)
+            sched_yield();
+        else
+            placement_yield_loop(&pool->placement);
     }
     return false;
-}
-
-/* Linux may wake a thread on its waker's processor while another idles, and leave the two there
- * for seconds, which halves the speed of short jobs. Where this fails, that is all that is lost. */
-static void step_aside(const struct thread_pool *pool) {
-    int taken = pool->loop_processor;
-    cpu_set_t allowed;
-    if (sched_getcpu() != taken || sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0 ||
-        CPU_COUNT(&allowed) < pool->threads)
-        return;
-    CPU_CLR((size_t)taken, &allowed);
-    sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 /* A slice ends only between items. What one runs over is added to the next, so that a task of long
  * items gets no more time than the task whose turn follows. */
 static void work_while_there_is_any(struct thread_pool *pool, int thread) {
     uint64_t overrun_ns = 0;
-    while (spin(pool, &pool->stopping, uv_hrtime() + SPIN_NS)) {
-        step_aside(pool);
+    while (spin(pool, thread, &pool->stopping, uv_hrtime() + SPIN_NS)) {
+        placement_step_aside(&pool->placement);
         uint64_t until_ns = uv_hrtime() + SLICE_NS + overrun_ns;
         take_turn(pool, thread, until_ns);
         uint64_t now_ns = uv_hrtime();
@@ -211,8 +205,9 @@ static void work_until_stopped(struct thread_pool *pool, int thread) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL); /* Signals are the loop thread's. */
+    placement_enter(&pool->placement, thread);
     while (!pool->stopping) {
-        step_aside(pool);
+        placement_step_aside(&pool->placement);
         work_while_there_is_any(pool, thread);
         pthread_mutex_lock(&pool->lock);
         if (!pool->offered && !pool->stopping) {
@@ -277,6 +272,7 @@ void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context) {
     omp_set_dynamic(false);
 #pragma omp parallel num_threads(pool->threads)
     if (omp_get_thread_num() == 0) {
+        placement_enter(&pool->placement, 0);
         loop(context);
         stop_workers(pool);
     } else {
@@ -292,7 +288,7 @@ void pool_submit(struct thread_pool *pool, struct client_queue *queue, struct ta
     task->ended = false;
     list_init(&task->link);
     pool->submitted++;
-    pool->loop_processor = sched_getcpu();
+    placement_note_loop(&pool->placement);
     pthread_mutex_lock(&pool->lock);
     pool->loop_sleeps = false;
     pool->changes++;
@@ -306,9 +302,9 @@ bool pool_help(struct thread_pool *pool, bool in_a_hurry) {
     if (pool->submitted == 0)
         return false;
     bool worked = false;
-    pool->loop_processor = sched_getcpu();
+    placement_note_loop(&pool->placement);
     uint64_t until_ns = uv_hrtime() + SLICE_NS;
-    while ((pool->offered || !in_a_hurry) && spin(pool, &pool->any_finished, until_ns)) {
+    while ((pool->offered || !in_a_hurry) && spin(pool, 0, &pool->any_finished, until_ns)) {
         take_turn(pool, 0, until_ns);
         worked = true;
     }

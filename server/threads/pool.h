@@ -11,6 +11,7 @@
  * Every function here is for the loop thread. */
 #pragma once
 
+#include "server/threads/placement.h"
 #include "server/threads/task.h"
 
 /* The tasks of one connection. */
@@ -25,14 +26,14 @@ struct thread_pool {
     atomic_int offered;  /* the tasks in client queues */
     atomic_uint changes; /* counts what should make a working thread choose again */
     atomic_bool any_finished, stopping;
-    atomic_int loop_processor; /* where the loop thread last had work; needs no lock */
 
     int threads;
-    char *scratch;
+    char *scratch; /* each thread's, and then their states */
     void (*wake_loop)(void *context); /* called on any thread; may be NULL without pool_run */
     void *wake_context;
     pthread_cond_t woken;
     size_t submitted; /* and not yet collected; the loop thread's own */
+    struct placement placement;
 
     pthread_mutex_t lock; /* over the rest, the client queues, and the pool's fields of tasks */
     list queues, finished;

@@ -28,6 +28,7 @@ typedef struct {
     int64_t start; /* the number of its first item in the sequence */
 } task_position;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): `done` has a cache line to itself */
 struct task {
     alignas(BLOCK_ALIGNMENT) _Atomic int64_t done;
 

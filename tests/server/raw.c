@@ -40,9 +40,7 @@ void raw_write(raw *client, const void *bytes, size_t length) {
     assert_int_equal(send(client->socket, bytes, length, MSG_NOSIGNAL), length);
 }
 
-/* Lasts until the next call. */
-__attribute__((format(printf, 1, 0))) static const char *formatted(const char *format,
-                                                                   va_list arguments) {
+const char *formatted(const char *format, va_list arguments) {
     static char *text;
     free(text);
     assert_true(vasprintf(&text, format, arguments) >= 0);
@@ -120,6 +118,12 @@ void raw_expect(raw *client, const char *format, ...) {
     va_end(arguments);
 }
 
+const char *raw_outcome(raw *client, int id) {
+    raw_expect(client, "[1 %d ", id);
+    const msgpack_object *items = client->last.data.via.array.ptr;
+    return notation_show(&items[items[2].type == MSGPACK_OBJECT_NIL ? 3 : 2]);
+}
+
 const char *raw_call(raw *client, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -127,9 +131,18 @@ const char *raw_call(raw *client, const char *format, ...) {
     va_end(arguments);
     raw_send(client, "[0 0 %s]", call);
     free(call);
-    raw_expect(client, "[1 0 ");
-    const msgpack_object *items = client->last.data.via.array.ptr;
-    return notation_show(&items[items[2].type == MSGPACK_OBJECT_NIL ? 3 : 2]);
+    return raw_outcome(client, 0);
+}
+
+const char *http_fetch(int port, const char *request) {
+    static char page[1 << 16];
+    raw *scraper = raw_open_tcp(port);
+    dprintf(scraper->socket, "%s HTTP/1.0\r\n\r\n", request);
+    ssize_t length = recv(scraper->socket, page, sizeof page - 1, MSG_WAITALL);
+    assert_true(length > 0);
+    page[length] = '\0';
+    raw_close(scraper);
+    return page;
 }
 
 uint64_t raw_stat(raw *client, const char *key) {

@@ -26,6 +26,9 @@ raw *raw_open(const test_daemon *daemon);
 raw *raw_open_tcp(int port);
 void raw_close(raw *client);
 
+/* As vsprintf. The text lasts until the next call. */
+__attribute__((format(printf, 1, 0))) const char *formatted(const char *format, va_list arguments);
+
 void raw_write(raw *client, const void *bytes, size_t length);
 
 /* Sends any number of messages in one write. */
@@ -41,8 +44,14 @@ const char *raw_receive(raw *client);
 /* The next message starts with this. */
 void raw_expect(raw *client, const char *format, ...) RAW_PRINTF(2);
 
+/* The next message is the response with this id. Gives its result, or its error. */
+const char *raw_outcome(raw *client, int id);
+
 /* Sends "METHOD PARAMS" with the id 0, and gives the result, or the error. */
 const char *raw_call(raw *client, const char *format, ...) RAW_PRINTF(2);
+
+/* Sends a request such as "GET /metrics", and gives the whole response. */
+const char *http_fetch(int port, const char *request);
 
 void assert_starts(const char *text, const char *start);
 

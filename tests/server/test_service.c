@@ -54,17 +54,6 @@ TEST(tcp_needs_the_token_and_unix_needs_the_mode) {
     daemon_stop(&daemon);
 }
 
-static const char *fetch(int port, const char *request) {
-    static char page[1 << 16];
-    raw *scraper = raw_open_tcp(port);
-    dprintf(scraper->socket, "%s HTTP/1.0\r\n\r\n", request);
-    ssize_t length = recv(scraper->socket, page, sizeof page - 1, MSG_WAITALL);
-    assert_true(length > 0);
-    page[length] = '\0';
-    raw_close(scraper);
-    return page;
-}
-
 static test_daemon start_monitored(int port, const char *drain_timeout) {
     char address[32];
     snprintf(address, sizeof address, "tcp:127.0.0.1:%d", port);
@@ -79,14 +68,14 @@ TEST(metrics_count_by_method_and_hold_no_text_of_a_client) {
     for (int i = 0; i < 40; i++)
         raw_call(client, "pad [" PAD_TINY "]");
     raw_call(client, "forged []");
-    const char *page = fetch(port, "GET /metrics");
+    const char *page = http_fetch(port, "GET /metrics");
     assert_contains(page, "\ntensord_requests_total{method=\"pad\"} 40\n");
     assert_contains(page, "\ntensord_errors_total{method=\"unknown\",code=\"unknown_method\"} 1\n");
     assert_contains(page, "\ntensord_compute_seconds_bucket{le=\"+Inf\"} 40\n");
     assert_null(strstr(page, "forged"));
-    assert_contains(fetch(port, "GET /readyz"), " 200 ");
-    assert_contains(fetch(port, "GET /other"), " 404 ");
-    assert_contains(fetch(port, "DELETE /metrics"), " 405 ");
+    assert_contains(http_fetch(port, "GET /readyz"), " 200 ");
+    assert_contains(http_fetch(port, "GET /other"), " 404 ");
+    assert_contains(http_fetch(port, "DELETE /metrics"), " 405 ");
     raw_close(slow_scraper);
     raw_close(client);
     daemon_stop(&daemon);
@@ -100,10 +89,10 @@ TEST(a_drain_delivers_what_is_in_flight_and_refuses_the_rest) {
     raw_expect(busy, "[2 begin");
     assert_string_equal(raw_call(idle, "ping []"), "pong");
     kill(daemon.pid, SIGINT);
-    while (strstr(fetch(port, "GET /readyz"), " 200 "))
+    while (strstr(http_fetch(port, "GET /readyz"), " 200 "))
         usleep(1000);
-    assert_contains(fetch(port, "GET /readyz"), " 503 ");
-    assert_contains(fetch(port, "GET /healthz"), " 200 ");
+    assert_contains(http_fetch(port, "GET /readyz"), " 503 ");
+    assert_contains(http_fetch(port, "GET /healthz"), " 200 ");
     assert_int_equal(access(daemon.path, F_OK), -1);
     assert_starts(raw_call(idle, "ping []"), "[shutting_down");
     const char *next;

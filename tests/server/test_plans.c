@@ -1,0 +1,222 @@
+/* The plan cache, and the models' share of the memory budget. */
+#include "server/base/units.h"
+#include "server/requests/dispatch.h"
+#include "tests/server/stepped.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DRY_INFER "infer [{model %s inputs {x {dtype float32 shape [%d 2]}}} {dry_run true}]"
+
+/* It holds about 1 MiB. */
+#define HEAVY "input x float32[batch:1, 2]; const w float32[2, 131072]; y = MatMul(x, w); output y"
+
+static void plan_for(const char *name, int rows) {
+    assert_starts(peer_call(peers, DRY_INFER, name, rows), "{y");
+}
+
+TEST(clients_share_one_plan_for_each_shape_wherever_their_tensors_lie) {
+    stepped_start(64 * MIB);
+    peer_load(peers, "m", NEGATOR, "");
+    peer_call(peers, "put [{name public/x tensor " ROW "}]");
+    peer_send(&peers[0], "[0 1 infer [{model m inputs {x " ROW "}}]]");
+    peer_send(&peers[1], "[0 1 infer [{model m inputs {x public/x}}]]");
+    assert_int_equal(service->plans.pending_count, 1);
+    for (int i = 0; i < 2; i++) {
+        step_until_idle(&peers[i]);
+        assert_string_equal(raw_outcome(&peers[i].inbox, 1), "{y " NEGATED_ROW "}");
+    }
+    assert_int_equal(service->plans.with_models.count, 1);
+    plan_for("m", 2);
+    assert_int_equal(service->plans.with_models.count, 2);
+    assert_starts(peer_call(peers, "infer [{model m inputs {x " TINY "}}]"), "[invalid_argument");
+    assert_int_equal(service->plans.with_models.count, 2);
+    peer_call(peers, "unload [{name m}]");
+    assert_int_equal(service->plans.with_models.count, 0);
+}
+
+TEST(a_request_may_be_cancelled_while_it_is_planned) {
+    stepped_start(64 * MIB);
+    peer_load(peers, "m", NEGATOR, "");
+    peer_send(peers, "[0 1 infer [{model m inputs {x " ROW "}}]]");
+    peer_send(peers, "[0 2 cancel [{id 1}]]");
+    raw_expect(&peers->inbox, "[1 2 nil true]");
+    raw_expect(&peers->inbox, "[1 1 [cancelled");
+    peer_send(peers, "[0 3 unload [{name m}]]");
+    raw_expect(&peers->inbox, "[1 3 nil nil]");
+    finish_background_work();
+    assert_int_equal(budget_used(&service->budget), 0);
+}
+
+TEST(a_request_that_is_being_planned_keeps_its_model) {
+    stepped_start(64 * MIB);
+    peer_load(peers, "m", NEGATOR, "");
+    peer_send(&peers[0], "[0 1 infer [{model m inputs {x " ROW "}}]]");
+    peer_send(&peers[1], "[0 1 unload [{name m}]]");
+    step_until_idle(peers);
+    assert_string_equal(raw_outcome(&peers->inbox, 1), "{y " NEGATED_ROW "}");
+    assert_int_equal(service->plans.with_models.count, 0);
+}
+
+TEST(plans_without_a_model_are_bounded) {
+    stepped_start(64 * MIB);
+    enum { SHAPES = 3000 };
+    for (int length = 1; length <= SHAPES; length++)
+        assert_starts(
+            peer_call(peers, "relu [{x {dtype float32 shape [%d]}} {dry_run true}]", length),
+            "{dtype");
+    assert_in_range(service->plans.plain.count, 100, SHAPES - 1);
+    assert_in_range(service->plans.plain.bytes, 2 * MIB, 4 * MIB);
+    assert_int_equal(budget_used(&service->budget), 0);
+}
+
+/* Loads a model of so many steps that each of its plans is large, and returns the size of one. */
+static size_t load_long_model(void) {
+    enum { NODES = 500 };
+    char *script;
+    size_t length;
+    FILE *text = open_memstream(&script, &length);
+    fputs("input x float32[batch:1, 2]; h0 = Neg(x);", text);
+    for (int i = 0; i < NODES; i++)
+        fprintf(text, "h%d = Softmax(h%d);", i + 1, i);
+    fprintf(text, "y = Neg(h%d); output y", NODES);
+    fclose(text);
+    assert_starts(peer_load(peers, "m", script, ""), "{inputs");
+    free(script);
+    plan_for("m", 1);
+    return service->plans.with_models.bytes;
+}
+
+TEST(plans_with_a_model_are_bounded_and_the_least_recently_used_go_first) {
+    stepped_start(1024 * MIB);
+    int last = 3 + (int)(32 * MIB / load_long_model());
+    for (int rows = 2; rows <= last; rows++) {
+        plan_for("m", rows);
+        plan_for("m", 1);
+    }
+    assert_in_range(service->plans.with_models.bytes, 24 * MIB, 32 * MIB);
+    peer_send(peers, "[0 1 " DRY_INFER "]", "m", 1);
+    peer_send(peers, "[0 2 " DRY_INFER "]", "m", last);
+    assert_int_equal(service->plans.pending_count, 0);
+    peer_send(peers, "[0 3 " DRY_INFER "]", "m", 2);
+    assert_int_equal(service->plans.pending_count, 1);
+}
+
+TEST(idle_plans_give_way_when_memory_is_needed) {
+    stepped_start(64 * MIB);
+    size_t plan_bytes = load_long_model();
+    plan_for("m", 2);
+    size_t filler = service->budget.limit - budget_used(&service->budget) + plan_bytes / 2;
+    assert_true(budget_charge(&service->budget, filler));
+    assert_int_equal(service->plans.with_models.count, 1);
+    assert_true(budget_charge(&service->budget, plan_bytes));
+    assert_int_equal(service->plans.with_models.count, 0);
+    assert_starts(peer_call(peers, DRY_INFER, "m", 3), "[overloaded");
+    budget_refund(&service->budget, filler + plan_bytes);
+    plan_for("m", 3);
+}
+
+static void store_heavy_file(size_t max_memory) {
+    stepped_start(max_memory);
+    assert_starts(peer_call(peers, "put [{name public/f tensor %s}]", model_tensor(HEAVY)), "{");
+}
+
+static const char *load_heavy(int number, const char *more) {
+    return peer_call(peers, "load [{name m%d model public/f %s}]", number, more);
+}
+
+static void fill_with_models(void) {
+    int count = 0;
+    while (*load_heavy(count, "") == '{')
+        count++;
+    assert_in_range(count, 2, 15);
+    assert_starts(load_heavy(count, ""), "[overloaded");
+}
+
+TEST(an_evictable_model_goes_when_it_is_the_least_recently_used) {
+    store_heavy_file(16 * MIB);
+    load_heavy(0, "");
+    for (int i = 1; i < 20; i++) {
+        assert_starts(load_heavy(i, "evictable true"), "{inputs");
+        plan_for("m1", 1);
+    }
+    const char *models = peer_call(peers, "models []");
+    assert_contains(models, "m0 {");
+    assert_contains(models, "m1 {");
+    assert_contains(models, "m19 {");
+    assert_null(strstr(models, "m2 {"));
+}
+
+TEST(a_load_gets_the_memory_of_an_unload_before_it) {
+    store_heavy_file(16 * MIB);
+    fill_with_models();
+    peer_send(peers, "[0 1 unload [{name m0}]]");
+    peer_send(peers, "[0 2 load [{name m0 model public/f}]]");
+    session_advance(&peers->session, UINT64_MAX);
+    assert_int_equal(service->load_count, 0);
+    step_until_idle(peers);
+    raw_expect(&peers->inbox, "[1 1 nil nil]");
+    raw_expect(&peers->inbox, "[1 2 nil {inputs");
+}
+
+TEST(a_model_that_can_never_fit_is_too_large) {
+    stepped_start(3 * MIB / 2);
+    assert_starts(peer_load(peers, "m", HEAVY, ""), "[too_large");
+    assert_int_equal(budget_used(&service->budget), 0);
+}
+
+TEST(workers_that_start_together_load_one_copy) {
+    store_heavy_file(64 * MIB);
+    for (int i = 0; i < PEERS; i++) {
+        peer_send(&peers[i], "[0 1 load [{name m model public/f replace false max_batch %d}]]",
+                  i + 2);
+        session_advance(&peers[i].session, UINT64_MAX);
+    }
+    assert_int_equal(service->load_count, 1);
+    finish_background_work();
+    for (int i = 0; i < PEERS; i++)
+        assert_contains(raw_outcome(&peers[i].inbox, 1), "max_batch 2 ");
+}
+
+/* Whichever of the two ends first, the one that replaces is the one that stays. */
+TEST(a_load_that_must_not_replace_yields_to_one_that_ends_before_it) {
+    store_heavy_file(64 * MIB);
+    peer_send(&peers[0], "[0 1 load [{name m model public/f replace false}]]");
+    peer_send(&peers[1], "[0 1 load [{name m model %s}]]", model_tensor(NEGATOR));
+    finish_background_work();
+    assert_string_equal(peer_call(&peers[2], "infer [{model m inputs {x " ROW "}}]"),
+                        "{y " NEGATED_ROW "}");
+}
+
+TEST(a_load_that_is_cancelled_changes_nothing) {
+    store_heavy_file(64 * MIB);
+    size_t before = budget_used(&service->budget);
+    peer_send(peers, "[0 1 load [{name m model public/f}]]");
+    session_advance(&peers->session, UINT64_MAX);
+    assert_int_equal(service->load_count, 1);
+    peer_send(peers, "[0 2 cancel [{id 1}]]");
+    finish_background_work();
+    raw_expect(&peers->inbox, "[1 2 nil true]");
+    raw_expect(&peers->inbox, "[1 1 [cancelled");
+    assert_int_equal(service->registry.count, 0);
+    assert_int_equal(budget_used(&service->budget), before);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        STEPPED_TEST(clients_share_one_plan_for_each_shape_wherever_their_tensors_lie),
+        STEPPED_TEST(a_request_may_be_cancelled_while_it_is_planned),
+        STEPPED_TEST(a_request_that_is_being_planned_keeps_its_model),
+        STEPPED_TEST(plans_without_a_model_are_bounded),
+        STEPPED_TEST(plans_with_a_model_are_bounded_and_the_least_recently_used_go_first),
+        STEPPED_TEST(idle_plans_give_way_when_memory_is_needed),
+        STEPPED_TEST(an_evictable_model_goes_when_it_is_the_least_recently_used),
+        STEPPED_TEST(a_load_gets_the_memory_of_an_unload_before_it),
+        STEPPED_TEST(a_model_that_can_never_fit_is_too_large),
+        STEPPED_TEST(workers_that_start_together_load_one_copy),
+        STEPPED_TEST(a_load_that_must_not_replace_yields_to_one_that_ends_before_it),
+        STEPPED_TEST(a_load_that_is_cancelled_changes_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

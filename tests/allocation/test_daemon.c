@@ -4,6 +4,7 @@
 #include "server/server.h"
 #include "tests/client/support.h"
 #include "tests/faults.h"
+#include "tests/server/models.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -45,11 +46,18 @@ ssize_t __wrap_send(int socket, const void *bytes, size_t size, int flags) {
     return -1;
 }
 
+/* What a client does, and the --max-memory that the daemon has for it. */
+typedef struct {
+    bool (*play)(td_client *client);
+    char *max_memory;
+} scenario;
+
 /* The daemon. */
 
-static _Noreturn void serve(test_daemon *daemon) {
-    char *words[] = {"tensord",      "--listen", daemon->address, "--metrics", daemon->tcp_address,
-                     "--max-memory", "4M",       "--threads",     "2"};
+static _Noreturn void serve(test_daemon *daemon, const scenario *chosen) {
+    char *words[] = {"tensord",          "--listen",          daemon->address,
+                     "--metrics",        daemon->tcp_address, "--max-memory",
+                     chosen->max_memory, "--threads",         "2"};
     static struct settings settings;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signal(SIGSEGV, SIG_DFL); /* cmocka's handler would go on with the tests */
@@ -62,11 +70,11 @@ static _Noreturn void serve(test_daemon *daemon) {
                                        : EXIT_FAILURE);
 }
 
-static bool start(test_daemon *daemon) {
+static bool start(test_daemon *daemon, const scenario *chosen) {
     *daemon = daemon_prepare(free_port());
     fflush(NULL);
     if ((daemon->pid = fork()) == 0)
-        serve(daemon);
+        serve(daemon, chosen);
     for (int status; access(daemon->path, F_OK) != 0; usleep(200)) {
         if (waitpid(daemon->pid, &status, WNOHANG) != 0) {
             assert_true(WIFEXITED(status) && WEXITSTATUS(status) == COULD_NOT_START);
@@ -161,6 +169,45 @@ static bool pipeline_behind_a_store(td_client *client) {
     return works;
 }
 
+static bool use_operators(td_client *client) {
+    return call_each_way(client) && reuse_a_weight(client) && store_two_names(client) &&
+           pipeline_behind_a_store(client) && repeat_a_call(client);
+}
+
+static char model_path[] = "/tmp/tensord-test-XXXXXX";
+
+#define EMBED(ids) TD_ARGS(td_text_arg("model", "m"), TD_INPUTS(td_tensor_arg("ids", ids)))
+
+/* The requests arrive together, so they merge once there is a plan for that. Whichever way they
+ * run, they must give the same bits as the first that ever succeeded. */
+static bool infer_together(td_client *client) {
+    static float expected[8];
+    static bool is_known;
+    td_tensor ids = {TD_INT64, 2, {1, 1}, &(int64_t){7}};
+    bool works = true;
+    for (int i = 0; works && i < 4; i++)
+        works = td_send(client, "infer", EMBED(&ids), NULL, &error);
+    for (td_reply *reply; (reply = td_receive(client, -1)); td_release(client, reply)) {
+        if (works && reply->error.code != TD_OK)
+            error = reply->error;
+        works &= reply->error.code == TD_OK;
+        if (reply->error.code != TD_OK)
+            continue;
+        if (!is_known)
+            memcpy(expected, reply->tensor.data, sizeof expected);
+        is_known = true;
+        assert_memory_equal(reply->tensor.data, expected, sizeof expected);
+    }
+    return works;
+}
+
+static bool use_a_model(td_client *client) {
+    bool works = td_load(client, "m", model_path, TD_ARGS(td_int_arg("max_batch", 4)), &error);
+    for (int round = 0; works && round < 4; round++)
+        works = infer_together(client);
+    return works && td_query(client, "models", NULL, &error);
+}
+
 /* It gets the page, or no answer at all. */
 static void scrape(const test_daemon *daemon) {
     static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
@@ -191,22 +238,26 @@ static td_client *connect_patiently(const test_daemon *daemon) {
 static void assert_recovers(const test_daemon *daemon) {
     plan->doomed = 0;
     td_client *client = connect_patiently(daemon);
+    td_query(client, "unload", TD_ARGS(td_text_arg("name", "m")), NULL);
     await_figure(client, "memory_used", 0, OBSERVER_BYTES);
     assert_ok(pads(client, "pad", PAD(&medium), &medium));
     td_close(client);
 }
 
+static const scenario operators = {use_operators, "4M"}, a_model = {use_a_model, "16M"};
+
 /* Counts an error in `refusals`. False if the doomed allocation never came. */
-static bool use(const test_daemon *daemon, int *refusals) {
+static bool use(const test_daemon *daemon, const scenario *chosen, int *refusals) {
     td_client *client = connect_patiently(daemon);
-    bool works = call_each_way(client) && reuse_a_weight(client) && store_two_names(client) &&
-                 pipeline_behind_a_store(client) && repeat_a_call(client);
+    bool works = chosen->play(client);
     td_close(client);
     scrape(daemon);
     bool has_failed = plan->allocations >= plan->doomed;
-    /* td_free reports nothing: if it meets a `fatal`, the next call finds the connection lost. */
+    /* If td_free meets a `fatal`, or td_load does while it tries to share memory, it is the next
+     * request that finds the connection lost. */
     bool is_clear = error.code == TD_OVERLOADED ||
-                    (error.code == TD_DISCONNECTED && strstr(error.message, "no memory"));
+                    (error.code == TD_DISCONNECTED &&
+                     (strstr(error.message, "no memory") || strstr(error.message, "no room")));
     if (!works && !(has_failed && is_clear))
         fail_msg("allocation %ld: %s: %s", plan->doomed, td_code_name(error.code), error.message);
     *refusals += !works;
@@ -214,14 +265,14 @@ static bool use(const test_daemon *daemon, int *refusals) {
     return has_failed;
 }
 
-TEST(a_new_daemon_survives_each_refusal_by_the_system) {
+static void fail_each_system_call(const scenario *chosen) {
     int refusals = 0, false_starts = 0;
     fails_blocks = false;
     for (long doomed = 1, goes_on = true; goes_on; doomed++) {
         *plan = (fault_plan){.doomed = doomed};
         test_daemon daemon;
-        if (start(&daemon)) {
-            goes_on = use(&daemon, &refusals);
+        if (start(&daemon, chosen)) {
+            goes_on = use(&daemon, chosen, &refusals);
             daemon_stop(&daemon);
         } else {
             false_starts++;
@@ -231,29 +282,36 @@ TEST(a_new_daemon_survives_each_refusal_by_the_system) {
     assert_true(false_starts >= 4 && refusals >= 20);
 }
 
-static void fail_each_block(bool lasting) {
+TEST(a_new_daemon_survives_each_refusal_by_the_system) {
+    fail_each_system_call(&operators);
+    fail_each_system_call(&a_model);
+}
+
+static void fail_each_block(const scenario *chosen, bool lasting) {
     int refusals = 0;
     fails_blocks = true;
     *plan = (fault_plan){0};
     test_daemon daemon;
-    assert_true(start(&daemon));
+    assert_true(start(&daemon, chosen));
     long doomed = 0;
     do {
         plan->allocations = 0;
         plan->lasting = lasting;
         plan->doomed = ++doomed;
-    } while (use(&daemon, &refusals));
+    } while (use(&daemon, chosen, &refusals));
     daemon_stop(&daemon);
     print_message("%ld allocations, %d refusals\n", doomed, refusals);
     assert_true(refusals >= 50);
 }
 
 TEST(each_block_may_be_refused) {
-    fail_each_block(false);
+    fail_each_block(&operators, false);
+    fail_each_block(&a_model, false);
 }
 
 TEST(memory_may_run_out_at_each_block_and_stay_out) {
-    fail_each_block(true);
+    fail_each_block(&operators, true);
+    fail_each_block(&a_model, true);
 }
 
 int main(void) {
@@ -266,5 +324,9 @@ int main(void) {
     small = new_plane(4, 4);
     medium = new_plane(100, 100);
     large = new_plane(1100, 1000); /* over a quarter of the budget, so that its block grows */
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    close(mkstemp(model_path));
+    write_model(model_path, EMBEDDER);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    unlink(model_path);
+    return failures;
 }

@@ -19,7 +19,8 @@ function(add_fuzzer name)
 endfunction()
 
 add_fuzzer(operators LIBRARIES tensord_fuzz_calls)
-add_fuzzer(requests SOURCES mutate.c call_seeds.c LIBRARIES tensord_fuzz_calls tensord_server)
+add_fuzzer(requests SOURCES mutate.c call_seeds.c
+           LIBRARIES tensord_fuzz_calls tensord_server tensord_test_models)
 add_fuzzer(responses SOURCES mutate.c LIBRARIES tensord_client tensord_proto tensord_types)
 add_fuzzer(npy SOURCES ../../client/tools/npy.c ../../client/tools/elements.c
            LIBRARIES tensord_types m)

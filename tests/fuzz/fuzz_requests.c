@@ -7,13 +7,17 @@
 #include "server/requests/methods.h"
 #include "tests/fuzz/call_seeds.h"
 #include "tests/fuzz/target.h"
+#include "tests/server/models.h"
 
 #include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { REGION_BYTES = 256 << 10, TURNS = 12 };
+enum { REGION_BYTES = 256 << 10, TURNS = 16 };
 
 typedef struct {
     struct session session;
@@ -39,12 +43,22 @@ static void hear(client *peer, const uint8_t *bytes, size_t size) {
     }
 }
 
+/* Loading and planning end within the turn that starts them, so that an input always takes the same
+ * way, however slow the background threads are. */
+static void finish_background_work(struct service *service) {
+    do {
+        budget_answer_claims(&service->budget);
+        uv_run(&loop, UV_RUN_NOWAIT);
+    } while (service->load_count + service->plans.pending_count + service->registry.freeing_count >
+                 0 &&
+             sched_yield() == 0);
+}
+
 static void take_turn(client *peer) {
     struct session *served = &peer->session;
-    session_advance(served, 0);
-    budget_answer_claims(&served->service->budget);
+    session_advance(served, uv_hrtime() + MILLISECOND);
     scheduler_dispatch(&served->service->scheduler);
-    uv_run(&loop, UV_RUN_NOWAIT);
+    finish_background_work(served->service);
     pool_help(&served->service->pool, true);
     sessions_collect(served->service);
     while (served->output.unsent > 0) {
@@ -148,6 +162,43 @@ static const char *const conversations[] = {
     FIVE(FIVE(PAD)),
 };
 
+#define INFER_ARGS "{model: m, inputs: {x: " ROW "}}"
+#define WIDE_X "{dtype: float32, shape: [1, 128], region: 1, offset: 0}"
+#define INFER_WIDE(id) "[0, " #id ", infer, [{model: m, inputs: {x: " WIDE_X "}}]]"
+
+/* Each loads a script's model with those arguments, and goes on with those requests. */
+static const struct {
+    const char *script, *arguments, *requests;
+} model_conversations[] = {
+    {NEGATOR, "name: m, evictable: true",
+     "[0, 1, infer, [" INFER_ARGS ", {profile: true}]] [0, 2, models, []]"
+     "[0, 3, infer, [" INFER_ARGS ", {out: {region: 1, offset: 8}}]] [0, 4, unload, [{name: m}]]"},
+    {EXTERNAL_SCALER,
+     "name: m, replace: false, files: {w.bin: {dtype: uint8, shape: [8], data: *8}}",
+     "[0, 1, infer, [{model: m, outputs: [y], inputs: {x: {dtype: float32, shape: [3, 2],"
+     "strides: [0, -1], offset: 4, data: *8}}}, {timeout_ms: 1000}]] [0, 2, cancel, [{id: 1}]]"},
+    {"input x float32[batch:1, 2]; y = Neg(x); z = Softmax(x); output y; output z", "name: m",
+     "[0, 1, run, [{steps: [{op: infer, args: " INFER_ARGS ", as: [y, z], store: [nil, s]},"
+     "{op: topk, args: {x: z, k: 1}, as: [v, i]}], outputs: [i, y]}]]"},
+    {"input x float32[batch:1, 128]; const w float32[128, 128]; a = MatMul(x, w); b = MatMul(a, w);"
+     "c = MatMul(b, w); d = MatMul(c, w); e = MatMul(d, w); y = MatMul(e, w); output y",
+     "name: m, max_batch: 2",
+     INFER_WIDE(1) INFER_WIDE(2) INFER_WIDE(3) INFER_WIDE(4) INFER_WIDE(5) INFER_WIDE(6)
+         INFER_WIDE(7)},
+};
+
+static void add_model_seeds(void) {
+    for (size_t i = 0; i < LENGTH_OF(model_conversations); i++) {
+        char *text;
+        REQUIRE(asprintf(&text, "[0, 9, load, [{%s, model: %s}]] %s",
+                         model_conversations[i].arguments,
+                         model_tensor(model_conversations[i].script),
+                         model_conversations[i].requests) > 0);
+        add_seed_notation(text);
+        free(text);
+    }
+}
+
 void set_up_target(void) {
     prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L); /* clearing one takes longer than most inputs do */
     settings_init(&settings);
@@ -159,5 +210,6 @@ void set_up_target(void) {
             fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
     for (size_t i = 0; i < LENGTH_OF(conversations); i++)
         add_seed_notation(conversations[i]);
+    add_model_seeds();
     add_call_seeds();
 }

@@ -15,9 +15,9 @@ enum { MAX_WAITING = 16384, MAX_WAITING_FOR_DESCRIPTOR = 256 };
 
 typedef struct {
     enum { MAPPING, DESCRIPTOR, FREE_PAGES } kind;
+    int descriptor;
     char *data;
     size_t bytes;
-    int descriptor;
 } resource;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -150,7 +150,7 @@ void use_a_public_model(td_client *client) {
 
 model_name private_model_of(pid_t process) {
     model_name name;
-    snprintf(name.text, sizeof name.text, "of %d", process);
+    snprintf(name.text, sizeof name.text, PRIVATE_PREFIX "%d", process);
     return name;
 }
 

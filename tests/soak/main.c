@@ -53,12 +53,26 @@ static td_client *connect_observer(void) {
     return connect_to(served.address, TD_SETTINGS(.reply_timeout_ms = PATIENCE_MS));
 }
 
-/* The daemon keeps a killed client's model, and those would fill its memory. */
-static void unload_model_of(pid_t client) {
+static bool is_in_use(const char *model, const pid_t clients[CLIENTS]) {
+    for (size_t i = 0; i < CLIENTS; i++) {
+        if (strcmp(model, private_model_of(clients[i]).text) == 0)
+            return true;
+    }
+    return strncmp(model, PRIVATE_PREFIX, strlen(PRIVATE_PREFIX)) != 0;
+}
+
+/* The daemon keeps a killed client's model, even one whose load ends after the kill, and those
+ * would fill its memory. With NULL for `clients`, this unloads all that clients have loaded. */
+static void unload_unused_models(const pid_t clients[CLIENTS]) {
     td_client *observer = connect_observer();
-    model_name name = private_model_of(client);
-    td_release(observer,
-               td_query(observer, "unload", TD_ARGS(td_text_arg("name", name.text)), NULL));
+    td_reply *models = td_query(observer, "models", NULL, &error);
+    assert_true(models || (clients && error.code == TD_OVERLOADED));
+    for (size_t i = 0; models && i < models->value.count; i++) {
+        const char *name = models->value.items[i].key;
+        if (!clients || !is_in_use(name, clients))
+            td_call(observer, "unload", TD_ARGS(td_text_arg("name", name)), NULL, NULL);
+    }
+    td_release(observer, models);
     td_close(observer);
 }
 
@@ -89,8 +103,8 @@ static long run_clients(long seconds) {
         if (roles[i] == DOOMED) {
             kill(clients[i], SIGKILL);
             reap(clients[i], SIGKILL);
-            unload_model_of(clients[i]);
             clients[i] = start_client(DOOMED);
+            unload_unused_models(clients);
             killed++;
         }
     }
@@ -100,21 +114,12 @@ static long run_clients(long seconds) {
     return killed;
 }
 
-static void unload_all(td_client *observer) {
-    serve_from_folder(served.pid, 0);
-    td_reply *models = td_query(observer, "models", NULL, &error);
-    assert_ok(models);
-    for (size_t i = 0; i < models->value.count; i++) {
-        const td_arg *name = TD_ARGS(td_text_arg("name", models->value.items[i].key));
-        td_release(observer, td_query(observer, "unload", name, NULL));
-    }
-    td_release(observer, models);
-}
-
 static footprint measure_at_rest(void) {
     td_client *observer = connect_observer();
     await_figure(observer, "connections", 1, 1);
-    unload_all(observer);
+    serve_from_folder(served.pid, 0);
+    unload_unused_models(NULL);
+    await_figure(observer, "connections", 1, 1);
     td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/weight")), NULL, NULL);
     td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/bias")), NULL, NULL);
     static const char *const holdings[] = {"models", "in_flight", "stored_bytes", "regions"};

@@ -30,6 +30,8 @@ typedef struct {
     char text[24];
 } model_name;
 
+#define PRIVATE_PREFIX "of "
+
 model_name private_model_of(pid_t process);
 
 /* Connects, does some of everything that a client may do, and leaves. */

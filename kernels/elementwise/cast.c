@@ -70,7 +70,7 @@ typedef union {
 
 #if ELEMENT_BYTES == 8 || defined ELEMENT_IS_FLOAT
 /* Whether a group can be converted in that way. NaN cannot. */
-ALWAYS_INLINE bool within_reach(const element *x) {
+__attribute__((unused)) ALWAYS_INLINE bool within_reach(const element *x) {
     mask all = mask_splat(-1);
     UNROLL
     for (int i = 0; i < GROUP; i += LANES) {

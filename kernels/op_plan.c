@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-/* An item of tiles is the largest of planes, rows and cells that takes under LONGEST_NS, and enough
- * of them to take SHORTEST_NS. */
+/* An item of tiles is the largest of planes, rows and elements that takes under LONGEST_NS, and
+ * enough of them to take SHORTEST_NS. */
 enum { SHORTEST_NS = 2000, LONGEST_NS = 40000 };
 
 pair plane_size(const td_tensor *tensor) {

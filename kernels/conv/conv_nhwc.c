@@ -3,7 +3,7 @@
 
 struct conv_nhwc {
     struct nhwc_conv conv;
-    td_tensor x, weight;
+    td_tensor x, weight, gate;
     int64_t filters;
     window_args shape;
     int64_t groups;
@@ -24,6 +24,7 @@ static const arg_spec conv_nhwc_args[] = {
 
     EPILOGUE_BIAS_ARG(struct conv_nhwc),
     EPILOGUE_ARGS(struct conv_nhwc),
+    ARG(struct conv_nhwc, gate, ARG_TENSOR, "factors of x, [N, C, 1, 1]", OPTIONAL),
 };
 
 static bool find_shape(const struct conv_nhwc *op, conv_shape *shape, td_error *error) {
@@ -40,8 +41,20 @@ static bool find_shape(const struct conv_nhwc *op, conv_shape *shape, td_error *
     return require_shape("weight", &op->weight, &packed, error);
 }
 
-static void select_algorithm(struct nhwc_conv *conv, op_plan *plan) {
-    if (is_depthwise(&conv->shape))
+static bool check_gate(const td_tensor *gate, const conv_shape *shape, td_error *error) {
+    if (!gate->dtype)
+        return true;
+    if (shape->groups > 1 || !is_identity(&shape->window.down) ||
+        !is_identity(&shape->window.across))
+        return td_fail(error, TD_INVALID_ARGUMENT, "gate: expected a plain 1x1 convolution");
+    td_tensor factors = {.rank = 4, .shape = {shape->images, shape->in_channels, 1, 1}};
+    return require_shape("gate", gate, &factors, error);
+}
+
+static void select_algorithm(struct nhwc_conv *conv, bool has_gate, op_plan *plan) {
+    if (has_gate)
+        plan_gated(conv, plan);
+    else if (is_depthwise(&conv->shape))
         plan_depthwise(conv, plan);
     else if (is_fip(&conv->shape))
         plan_pointwise(conv, plan);
@@ -52,12 +65,13 @@ static void select_algorithm(struct nhwc_conv *conv, op_plan *plan) {
 static bool plan_conv_nhwc(void *state, op_plan *plan, td_error *error) {
     struct conv_nhwc *op = state;
     conv_shape shape;
-    if (!find_shape(op, &shape, error) || !plan_nhwc_result(&shape, &op->epilogue, plan, error))
+    if (!find_shape(op, &shape, error) || !check_gate(&op->gate, &shape, error) ||
+        !plan_nhwc_result(&shape, &op->epilogue, plan, error))
         return false;
     plan->flops = conv_flops(&shape);
     op->conv = (struct nhwc_conv){shape, .weight = &op->weight, .epilogue = &op->epilogue};
     if (shape.images > 0)
-        select_algorithm(&op->conv, plan);
+        select_algorithm(&op->conv, op->gate.dtype, plan);
     return true;
 }
 

@@ -13,12 +13,12 @@ typedef struct {
 } lookahead;
 
 /* Finishes within `turns`, unless there are more rows than that. */
-static inline lookahead lookahead_over(matrix cells, int64_t turns) {
+static inline lookahead lookahead_over(matrix block, int64_t turns) {
     enum { LEAST_SHARE = 4 * LINE_ELEMENTS }; /* pays for a turn */
-    if (cells.rows <= 0 || cells.columns <= 0)
+    if (block.rows <= 0 || block.columns <= 0)
         return (lookahead){0};
-    int64_t share = divide_up(cells.columns, larger(turns / cells.rows, 1));
-    return (lookahead){cells, 0, larger(share, LEAST_SHARE)};
+    int64_t share = divide_up(block.columns, larger(turns / block.rows, 1));
+    return (lookahead){block, 0, larger(share, LEAST_SHARE)};
 }
 
 /* Goes on at the same pace, to other rows of the same length. */

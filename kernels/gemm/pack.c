@@ -5,17 +5,17 @@
 
 enum { ROWS_AHEAD = 4 };
 
-static void copy_columns(element *to, int64_t pitch, const matrix *from) {
+static void copy_columns(element *to, int64_t stride, const matrix *from) {
     transpose(
-        &(transposition){to, from->data, pitch, from->column_stride, from->rows, from->columns});
+        &(transposition){to, from->data, stride, from->column_stride, from->rows, from->columns});
 }
 
-void copy_matrix(element *to, int64_t pitch, const matrix *from) {
+void copy_matrix(element *to, int64_t stride, const matrix *from) {
     if (from->column_stride != 1 && from->row_stride == 1) {
-        copy_columns(to, pitch, from);
+        copy_columns(to, stride, from);
         return;
     }
-    for (int64_t row = 0; row < from->rows; row++, to += pitch) {
+    for (int64_t row = 0; row < from->rows; row++, to += stride) {
         const element *source = from->data + row * from->row_stride;
         if (from->column_stride == 1) {
             copy_run(to, source, from->columns);

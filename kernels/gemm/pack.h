@@ -9,8 +9,8 @@
 /* A guess at the time to pack a vector's worth from memory. */
 static const double PACK_VECTOR_NS = 0.06 * VECTOR_BYTES;
 
-/* Copies to rows that are `pitch` apart. */
-void copy_matrix(element *to, int64_t pitch, const matrix *from) PER_VARIANT(copy_matrix);
+/* Copies to rows that are `stride` apart. */
+void copy_matrix(element *to, int64_t stride, const matrix *from) PER_VARIANT(copy_matrix);
 
 static inline int64_t packed_b_elements(int64_t k, int64_t n) {
     return capped_product(k, round_up(n, LANES));

@@ -75,7 +75,7 @@ ALWAYS_INLINE bool transpose_pixels(transposition copy, int channels) {
     return false;
 }
 
-/* Cell by cell, with the longer side in the inner loop. */
+/* Element by element, with the longer side in the inner loop. */
 static void transpose_thin(transposition copy) {
     if (copy.columns >= copy.rows)
         copy_block((block_target){copy.to, copy.to_stride, 1},

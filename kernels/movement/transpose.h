@@ -10,5 +10,5 @@ typedef struct {
     int64_t to_stride, from_stride, rows, columns;
 } transposition;
 
-/* The two share no cell, and nothing outside them is touched. */
+/* The two share no element, and nothing outside them is touched. */
 void transpose(const transposition *copy) PER_VARIANT(transpose);

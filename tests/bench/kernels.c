@@ -17,7 +17,7 @@ static const double ROUND_SECONDS = 0.03;
 
 /* A workload, or else a copy. */
 typedef struct {
-    const workload *work;
+    const struct workload *workload;
     char *from, *to;
     size_t bytes;
     int threads;
@@ -25,8 +25,8 @@ typedef struct {
 } contender;
 
 static void run(const contender *turn) {
-    if (turn->work) {
-        workload_run(turn->work, turn->threads);
+    if (turn->workload) {
+        workload_run(turn->workload, turn->threads);
         return;
     }
     size_t share = turn->bytes / (size_t)turn->threads;
@@ -58,16 +58,16 @@ static double median_ms(const contender *turn) {
 /* Prints a row, and returns the time of the best instruction set on all threads over the copy's. */
 static double measure(const char *name, const char *calls) {
     isa sets[] = {ISA_BASELINE, isa_best()};
-    workload works[2];
+    struct workload workloads[2];
     contender turns[COLUMNS];
     size_t count = 0;
     int all = omp_get_max_threads();
     for (size_t i = !isa_available(ISA_BASELINE); i < 2; i++) {
-        workload_make(&works[i], calls, sets[i]);
-        turns[count++] = (contender){&works[i], .threads = 1};
-        turns[count++] = (contender){&works[i], .threads = all};
+        workload_make(&workloads[i], calls, sets[i]);
+        turns[count++] = (contender){&workloads[i], .threads = 1};
+        turns[count++] = (contender){&workloads[i], .threads = all};
     }
-    size_t bytes = works[1].moved_bytes / 2;
+    size_t bytes = workloads[1].moved_bytes / 2;
     char *from = allocate_touched(bytes, false), *to = allocate_touched(bytes, false);
     turns[count++] = (contender){NULL, from, to, bytes, all};
 
@@ -83,7 +83,7 @@ static double measure(const char *name, const char *calls) {
     printf("%8.2f\n", ratio);
 
     for (size_t i = !isa_available(ISA_BASELINE); i < 2; i++)
-        workload_free(&works[i]);
+        workload_free(&workloads[i]);
     free(from);
     free(to);
     return ratio;
@@ -92,14 +92,14 @@ static double measure(const char *name, const char *calls) {
 typedef struct {
     double log_sum;
     int rows;
-} tally;
+} log_mean;
 
-static void add_row(tally *total, const char *name, const char *calls) {
+static void add_row(log_mean *total, const char *name, const char *calls) {
     total->log_sum += log(measure(name, calls));
     total->rows++;
 }
 
-static void measure_listed(tally *total, const char *wanted) {
+static void measure_listed(log_mean *total, const char *wanted) {
     FILE *file = fopen(WORKLOADS, "r");
     if (!file)
         err(1, "%s", WORKLOADS);
@@ -125,7 +125,7 @@ int main(int argc, char **argv) {
     int all = omp_get_max_threads();
     printf("%-26s%9s/1 %9s/%-2d%9s/1 %9s/%-2d%9s/%-2d%8s\n", "median ms; threads after /",
            "baseline", "baseline", all, best, best, all, "memcpy", all, "ratio");
-    tally total = {0};
+    log_mean total = {0};
     if (argc == 1)
         measure_listed(&total, "core");
     for (int i = 1; i < argc; i++) {

@@ -28,18 +28,18 @@ static double peak_gflops(int threads) {
     return operations / (omp_get_wtime() - start) * 1e-9;
 }
 
-static double product_gflops(const workload *work, int threads) {
+static double product_gflops(const struct workload *workload, int threads) {
     double start = omp_get_wtime();
-    workload_run(work, threads);
+    workload_run(workload, threads);
     return 2.0 * M * K * N / (omp_get_wtime() - start) * 1e-9;
 }
 
-static void print_row(const workload works[PRODUCTS], int threads) {
+static void print_row(const struct workload workloads[PRODUCTS], int threads) {
     double peak = 0, best[PRODUCTS] = {0};
     for (int round = 0; round < ROUNDS; round++) {
         peak = fmax(peak, peak_gflops(threads));
         for (int i = 0; i < PRODUCTS; i++)
-            best[i] = fmax(best[i], product_gflops(&works[i], threads));
+            best[i] = fmax(best[i], product_gflops(&workloads[i], threads));
     }
     printf("%7d%10.1f", threads, peak);
     for (int i = 0; i < PRODUCTS; i++)
@@ -52,15 +52,15 @@ int main(void) {
     snprintf(calls[0], sizeof calls[0], "matmul a=%dx%d b=%dx%d", M, K, K, N);
     snprintf(calls[1], sizeof calls[1], "linear x=%dx%d weight=%dx%d:packed columns=%d in_model", M,
              K, K, N, N);
-    workload works[PRODUCTS];
+    struct workload workloads[PRODUCTS];
     for (int i = 0; i < PRODUCTS; i++)
-        workload_make(&works[i], calls[i], isa_best());
+        workload_make(&workloads[i], calls[i], isa_best());
     printf("%dx%dx%d, float32 on %s: GFLOP/s, the best of %d\n", M, K, N, isa_name(isa_best()),
            ROUNDS);
     printf("%7s%10s%10s%10s%10s%10s\n", "threads", "peak", "matmul", "share", "linear", "share");
-    print_row(works, 1);
+    print_row(workloads, 1);
     if (omp_get_max_threads() > 1)
-        print_row(works, omp_get_max_threads());
+        print_row(workloads, omp_get_max_threads());
     for (int i = 0; i < PRODUCTS; i++)
-        workload_free(&works[i]);
+        workload_free(&workloads[i]);
 }

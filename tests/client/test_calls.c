@@ -82,10 +82,11 @@ TEST(a_callback_gets_each_chunk) {
     free(got.copy.data);
 }
 
-static td_tensor one_cell = {TD_UINT8, 2, {1, 1}, "x"};
+static td_tensor one_element = {TD_UINT8, 2, {1, 1}, "x"};
 
 /* 640 GB, which no test waits for. */
-#define ENDLESS(...) TD_ARGS(td_tensor_arg("x", &one_cell), td_int_arg("pads", 400000), __VA_ARGS__)
+#define ENDLESS(...) \
+    TD_ARGS(td_tensor_arg("x", &one_element), td_int_arg("pads", 400000), __VA_ARGS__)
 
 TEST(an_endless_stream_ends_by_callback_cancel_or_deadline) {
     collector got = {.wanted_chunks = 2};

@@ -64,7 +64,7 @@ static struct value *make_input(struct graph *graph, const td_tensor *tensor,
     for (int64_t i = 0; bytes <= SMALL_BYTES && i < length_of(extent); i++) {
         int64_t number = i * 7 % 11;
         number = is_float ? number - 4 : all.dtype == TD_UINT8 ? number * 25 : number / 8;
-        set_cell(all, i, (double)number);
+        set_element(all, i, (double)number);
     }
     trial->inputs[graph->input_count] = (char *)all.data - extent.first * size;
     return graph_input(graph, tensor, strides);

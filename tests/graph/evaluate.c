@@ -118,11 +118,11 @@ static void expect_close(td_tensor got, td_tensor wanted, const char *left_out) 
     assert_true(td_same_shape(&got, &wanted));
     double largest = 1;
     for (int64_t i = 0; i < td_tensor_count(&got); i++)
-        largest = fmax(largest, fabs(cell(wanted, i)));
+        largest = fmax(largest, fabs(get_element(wanted, i)));
     for (int64_t i = 0; i < td_tensor_count(&got); i++) {
-        if (!(fabs(cell(got, i) - cell(wanted, i)) <= 2e-4 * largest))
-            fail_msg("%s, without %s: got %g, wanted %g", steps, left_out, cell(got, i),
-                     cell(wanted, i));
+        if (!(fabs(get_element(got, i) - get_element(wanted, i)) <= 2e-4 * largest))
+            fail_msg("%s, without %s: got %g, wanted %g", steps, left_out, get_element(got, i),
+                     get_element(wanted, i));
     }
 }
 

@@ -1,4 +1,4 @@
-/* A depthwise convolution is fused with its neighbours where that pays, and keeps their bits. */
+/* Depthwise convolutions and gates are fused with their neighbours, and keep their bits. */
 #include "tests/kernels/harness.h"
 #include "tests/kernels/runner.h"
 
@@ -106,12 +106,42 @@ TEST(leaves_small_tensors_and_long_rows_apart) {
     }
 }
 
+static void add_gate(struct chain *chain, integers shape) {
+    argument x = chain->x;
+    x.name = td_text_of("b");
+    chain->calls[chain->count] =
+        in_model(CALL("mul", tensor_arg("a", random_tensor(TD_FLOAT32, shape)), x));
+    chain->x = result_arg("x", chain->count++);
+}
+
+TEST(fuses_a_gate_with_a_projection) {
+    const int64_t channels[] = {3, 40, 250}, filters[] = {1, 70, 130};
+    for (int64_t i = 0; i < 9; i++) {
+        struct chain chain = chain_from(SHAPE(1 + i % 2, channels[i % 3], 1 + 4 * i, 23));
+        add_gate(&chain, SHAPE(1 + i % 2, chain.channels, 1, 1));
+        add_conv(&chain, filters[i / 3], 1, "silu");
+        expect_fusion(&chain, 1);
+    }
+}
+
+TEST(leaves_other_products_apart) {
+    struct chain chain = chain_from(SHAPE(1, 8, 8, 8));
+    add_gate(&chain, SHAPE(1, 1, 8, 1));
+    add_conv(&chain, 8, 1, "none");
+    add_conv(&chain, 8, 1, "relu");
+    add_gate(&chain, SHAPE(1, 8, 1, 1));
+    add_conv(&chain, 8, 3, "none");
+    expect_fusion(&chain, 5);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fuses_a_whole_block),
         cmocka_unit_test(fuses_wide_blocks_and_rows_of_padding),
         cmocka_unit_test(fuses_a_projection_alone),
         cmocka_unit_test(leaves_out_a_projection_after_another_activation),
+        cmocka_unit_test(fuses_a_gate_with_a_projection),
+        cmocka_unit_test(leaves_other_products_apart),
         cmocka_unit_test(leaves_small_tensors_and_long_rows_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

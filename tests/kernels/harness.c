@@ -23,8 +23,8 @@ static double allowed_error(td_tensor wanted, double tolerance) {
         return 1;
     double largest = 1;
     for (int64_t i = 0, count = td_tensor_count(&wanted); i < count; i++) {
-        if (isfinite(cell(wanted, i)) && fabs(cell(wanted, i)) > largest)
-            largest = fabs(cell(wanted, i));
+        if (isfinite(get_element(wanted, i)) && fabs(get_element(wanted, i)) > largest)
+            largest = fabs(get_element(wanted, i));
     }
     return largest * (wanted.dtype == TD_FLOAT64 ? 1e-11 : tolerance);
 }
@@ -36,7 +36,7 @@ static void compare(const call *made, run_options options, td_tensor got, td_ten
                  td_shape_phrase(&got).string, td_dtype_name(wanted.dtype),
                  td_shape_phrase(&wanted).string);
     for (int64_t i = 0, count = td_tensor_count(&got); i < count; i++) {
-        double a = cell(got, i), b = cell(wanted, i);
+        double a = get_element(got, i), b = get_element(wanted, i);
         bool same = got.dtype == TD_INT64 ? ((int64_t *)got.data)[i] == ((int64_t *)wanted.data)[i]
                                           : a == b || (isnan(a) && isnan(b));
         if (!same && !(fabs(a - b) < allowed + (got.dtype == TD_UINT8 ? allowed / 2 : 0)))
@@ -54,8 +54,8 @@ static void compare_bits(const call *made, run_options options, td_tensor other,
     while (((char *)whole.data)[at] == ((char *)other.data)[at])
         at++;
     fail_msg("%s on %s: element %zu is %.17g whole, but %.17g %s", describe_call(made),
-             isa_name(options.set), at / size, cell(whole, (int64_t)(at / size)),
-             cell(other, (int64_t)(at / size)), manner_names[options.manner]);
+             isa_name(options.set), at / size, get_element(whole, (int64_t)(at / size)),
+             get_element(other, (int64_t)(at / size)), manner_names[options.manner]);
 }
 
 static void expect_on_every_manner(const call *made, isa set, const td_tensor *wanted,

@@ -29,7 +29,7 @@ call with_layer(call made, const layer_case *given) {
 static td_tensor converted(td_tensor tensor, td_dtype dtype) {
     td_tensor copy = zeros(dtype, shape_of(tensor));
     for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++)
-        set_cell(copy, i, cell(tensor, i));
+        set_element(copy, i, get_element(tensor, i));
     return copy;
 }
 

@@ -45,9 +45,10 @@ call with_random_epilogue(call base, td_tensor sums, int channel_axis) {
     bool residual_last = random_chance(0.3);
     for (int64_t i = 0, count = td_tensor_count(&sums); i < count; i++) {
         int64_t channel = i / inner % channels;
-        double y = cell(sums, i) * cell(scale, channel) + cell(bias, channel);
-        y = activated(activation, residual_last ? y : y + cell(residual, i));
-        set_cell(sums, i, y * post_scale + post_shift + (residual_last ? cell(residual, i) : 0));
+        double y = get_element(sums, i) * get_element(scale, channel) + get_element(bias, channel);
+        y = activated(activation, residual_last ? y : y + get_element(residual, i));
+        set_element(sums, i,
+                    y * post_scale + post_shift + (residual_last ? get_element(residual, i) : 0));
     }
     const argument more[] = {
         text_arg("activation", activations[activation]),

@@ -19,6 +19,6 @@ td_tensor random_numbers(td_dtype dtype, integers shape) {
     if (dtype == TD_FLOAT32 || dtype == TD_FLOAT64)
         return random_chance(0.5) ? sometimes_awkward(x) : x;
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-        set_cell(x, i, cell(x, i) - 128);
+        set_element(x, i, get_element(x, i) - 128);
     return x;
 }

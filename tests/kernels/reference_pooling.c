@@ -97,7 +97,7 @@ static int64_t naive_argmax(td_tensor x, place at) {
     pair tap = {0};
     int64_t best = next_input(&at, &tap);
     for (int64_t i = best; i >= 0; i = next_input(&at, &tap)) {
-        if (cell(x, i) > cell(x, best) || isnan(cell(x, i)))
+        if (get_element(x, i) > get_element(x, best) || isnan(get_element(x, i)))
             best = i;
     }
     return best;
@@ -121,7 +121,7 @@ td_tensor naive_max_pool(td_tensor x, pooling how) {
     pair size = plane_size(&x), pooled = naive_pooled_size(size, how);
     td_tensor y = zeros(x.dtype, shape_with_planes(x, pooled));
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++)
-        set_cell(y, i, cell(x, naive_argmax(x, place_of(size, pooled, how, i))));
+        set_element(y, i, get_element(x, naive_argmax(x, place_of(size, pooled, how, i))));
     return y;
 }
 
@@ -129,7 +129,7 @@ td_tensor naive_max_pool_backward(td_tensor x, td_tensor grad, pooling how) {
     td_tensor sums = zeros(TD_FLOAT64, shape_of(x));
     for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {
         int64_t best = naive_argmax(x, place_of(plane_size(&x), plane_size(&grad), how, i));
-        set_cell(sums, best, cell(sums, best) + cell(grad, i));
+        set_element(sums, best, get_element(sums, best) + get_element(grad, i));
     }
     return rounded_to(x.dtype, sums);
 }
@@ -142,8 +142,8 @@ td_tensor naive_avg_pool(td_tensor x, pooling how) {
         pair tap = {0};
         double sum = 0;
         for (int64_t j; (j = next_input(&at, &tap)) >= 0;)
-            sum += cell(x, j);
-        set_cell(y, i, sum / naive_divisor(at, how));
+            sum += get_element(x, j);
+        set_element(y, i, sum / naive_divisor(at, how));
     }
     return y;
 }
@@ -153,9 +153,9 @@ td_tensor naive_avg_pool_backward(td_tensor grad, pair size, pooling how) {
     for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {
         place at = place_of(size, plane_size(&grad), how, i);
         pair tap = {0};
-        double share = cell(grad, i) / naive_divisor(at, how);
+        double share = get_element(grad, i) / naive_divisor(at, how);
         for (int64_t j; (j = next_input(&at, &tap)) >= 0;)
-            set_cell(sums, j, cell(sums, j) + share);
+            set_element(sums, j, get_element(sums, j) + share);
     }
     return rounded_to(grad.dtype, sums);
 }

@@ -39,14 +39,14 @@ td_tensor zeros(td_dtype dtype, integers shape) {
 td_tensor filled(td_dtype dtype, integers shape, double number) {
     td_tensor tensor = zeros(dtype, shape);
     for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++)
-        set_cell(tensor, i, number);
+        set_element(tensor, i, number);
     return tensor;
 }
 
 td_tensor tensor_of(td_dtype dtype, integers shape, const double *numbers) {
     td_tensor tensor = zeros(dtype, shape);
     for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++)
-        set_cell(tensor, i, numbers[i]);
+        set_element(tensor, i, numbers[i]);
     return tensor;
 }
 
@@ -59,7 +59,7 @@ td_tensor random_tensor(td_dtype dtype, integers shape) {
     for (int64_t i = 0, count = td_tensor_count(&tensor); i < count; i++) {
         double fraction = random_fraction();
         double values = dtype == TD_BOOL8 ? 2 : dtype == TD_INT8 ? 128 : 256;
-        set_cell(tensor, i, is_float(dtype) ? 4 * fraction - 2 : floor(values * fraction));
+        set_element(tensor, i, is_float(dtype) ? 4 * fraction - 2 : floor(values * fraction));
     }
     return tensor;
 }
@@ -86,12 +86,12 @@ td_tensor sometimes_awkward(td_tensor tensor) {
         return tensor;
     int64_t count = td_tensor_count(&tensor);
     for (int64_t i = 0; i < count; i++)
-        set_cell(tensor, i, round(cell(tensor, i)));
+        set_element(tensor, i, round(get_element(tensor, i)));
     for (size_t kind = 0; kind < COUNT_OF(specials); kind++) {
         double share = shares[random_between(0, COUNT_OF(shares) - 1)];
         for (int64_t i = 0; i < count; i++) {
             if (random_chance(share))
-                set_cell(tensor, i, specials[kind]);
+                set_element(tensor, i, specials[kind]);
         }
     }
     return tensor;
@@ -135,7 +135,7 @@ static uint16_t double_to_half(double number) {
     X(TD_INT64, int64_t)
 /* clang-format on */
 
-double cell(td_tensor tensor, int64_t index) {
+double get_element(td_tensor tensor, int64_t index) {
 #define READ(name, type)        \
     if (tensor.dtype == (name)) \
         return (double)((const type *)tensor.data)[index];
@@ -143,7 +143,7 @@ double cell(td_tensor tensor, int64_t index) {
     return half_to_double(((const uint16_t *)tensor.data)[index]);
 }
 
-void set_cell(td_tensor tensor, int64_t index, double number) {
+void set_element(td_tensor tensor, int64_t index, double number) {
 #define WRITE(name, type)       \
     if (tensor.dtype == (name)) \
         ((type *)tensor.data)[index] = (type)number;
@@ -156,6 +156,6 @@ double dot(td_tensor a, td_tensor b) {
     assert_true(td_same_shape(&a, &b));
     double sum = 0;
     for (int64_t i = 0, count = td_tensor_count(&a); i < count; i++)
-        sum += cell(a, i) * cell(b, i);
+        sum += get_element(a, i) * get_element(b, i);
     return sum;
 }

@@ -32,8 +32,8 @@ integers shape_of(td_tensor tensor);
 /* The shape of `tensor`, with planes of another size. */
 integers shape_with_planes(td_tensor tensor, pair size);
 
-double cell(td_tensor tensor, int64_t index);
-void set_cell(td_tensor tensor, int64_t index, double number);
+double get_element(td_tensor tensor, int64_t index);
+void set_element(td_tensor tensor, int64_t index, double number);
 double dot(td_tensor a, td_tensor b);
 
 void free_tensors(void);

@@ -26,7 +26,7 @@ static double element_at(const td_tensor *tensor, int64_t image, int64_t head, i
         int64_t length = tensor->shape[axis];
         offset = offset * length + (length == 1 ? 0 : index[4 - tensor->rank + axis]);
     }
-    return cell(*tensor, offset);
+    return get_element(*tensor, offset);
 }
 
 /* Fills `weights` with one query's softmax. */
@@ -65,7 +65,7 @@ static td_tensor naive_attention(operands given) {
             double sum = 0;
             for (int64_t key = 0; key < keys; key++)
                 sum += weights[key] * element_at(&given.value, image, head, key, column);
-            set_cell(result, row * columns + column, sum);
+            set_element(result, row * columns + column, sum);
         }
     }
     return result;
@@ -131,9 +131,9 @@ TEST(shares_keys_and_values_between_heads) {
 static void expect_masking(int64_t keys, int64_t size, double hidden) {
     operands given = random_operands(TD_FLOAT32, (pair){1, 1}, 4, keys, size, 5);
     given.mask = filled(TD_FLOAT32, SHAPE(4, keys), hidden);
-    set_cell(given.mask, 2 * keys - 1, 0);
-    set_cell(given.mask, 2 * keys, 0);
-    set_cell(given.mask, 3 * keys + 1, NAN);
+    set_element(given.mask, 2 * keys - 1, 0);
+    set_element(given.mask, 2 * keys, 0);
+    set_element(given.mask, 3 * keys + 1, NAN);
     expect_attention(given);
     given.zero_nan = true;
     expect_attention(given);

@@ -10,9 +10,9 @@ static td_tensor naive_backward(td_tensor grad, double scale, td_tensor accumula
     td_tensor y = zeros(grad.dtype, shape);
     long double *sums = test_calloc((size_t)td_tensor_count(&y) + 1, sizeof *sums);
     for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++)
-        sums[broadcast_index(shape, grad_shape, i)] += cell(grad, i);
+        sums[broadcast_index(shape, grad_shape, i)] += get_element(grad, i);
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++)
-        set_cell(y, i, cell(accumulate, i) + scale * (double)sums[i]);
+        set_element(y, i, get_element(accumulate, i) + scale * (double)sums[i]);
     test_free(sums);
     return y;
 }
@@ -75,8 +75,8 @@ TEST(a_bias_of_lower_rank) {
 /* A running float32 sum of ones stops at 2^24. */
 TEST(long_sums_do_not_stall) {
     td_tensor ones = filled(TD_FLOAT32, SHAPE(10000000, 2), 1);
-    assert_true(cell(compute(backward(ones, SHAPE(1))), 0) == 20000000);
-    assert_true(cell(compute(backward(ones, SHAPE(2))), 1) == 10000000);
+    assert_true(get_element(compute(backward(ones, SHAPE(1))), 0) == 20000000);
+    assert_true(get_element(compute(backward(ones, SHAPE(2))), 1) == 10000000);
     free_tensors();
 }
 

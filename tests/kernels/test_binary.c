@@ -62,7 +62,7 @@ static integers common_shape(integers a, integers b) {
 }
 
 static double broadcast_element(td_tensor tensor, td_tensor result, int64_t index) {
-    return cell(tensor, broadcast_index(shape_of(tensor), shape_of(result), index));
+    return get_element(tensor, broadcast_index(shape_of(tensor), shape_of(result), index));
 }
 
 /* An integer division by 0 gives 0. */
@@ -70,7 +70,8 @@ static td_tensor naive_as(td_dtype dtype, td_tensor a, td_tensor b, formula *ref
     td_tensor y = zeros(dtype, common_shape(shape_of(a), shape_of(b)));
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
         double value = reference(broadcast_element(a, y, i), broadcast_element(b, y, i));
-        set_cell(y, i, dtype == TD_FLOAT32 || dtype == TD_FLOAT64 || isfinite(value) ? value : 0);
+        set_element(y, i,
+                    dtype == TD_FLOAT32 || dtype == TD_FLOAT64 || isfinite(value) ? value : 0);
     }
     return y;
 }
@@ -92,9 +93,9 @@ static td_tensor random_operand(td_dtype dtype, integers shape) {
     td_tensor x = random_tensor(dtype, random_chance(0.3) ? shape : random_broadcastable(shape));
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++) {
         if (dtype == TD_INT32 || dtype == TD_INT64)
-            set_cell(x, i, (double)random_between(-20, 20));
+            set_element(x, i, (double)random_between(-20, 20));
         else if (dtype == TD_BOOL8)
-            set_cell(x, i, cell(x, i) * (double)random_between(1, 255));
+            set_element(x, i, get_element(x, i) * (double)random_between(1, 255));
     }
     return sometimes_awkward(x);
 }
@@ -141,7 +142,7 @@ TEST(where_matches_the_reference) {
             zeros(dtype, common_shape(shape_of(condition), common_shape(shape_of(a), shape_of(b))));
         for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
             double value = broadcast_element(broadcast_element(condition, y, i) != 0 ? a : b, y, i);
-            set_cell(y, i, dtype == TD_BOOL8 ? value != 0 : value);
+            set_element(y, i, dtype == TD_BOOL8 ? value != 0 : value);
         }
         expect_result(
             sometimes_in_model(with_arg(binary("where", a, b), tensor_arg("condition", condition))),
@@ -204,7 +205,7 @@ static void expect_accurate_powers(td_tensor a, td_tensor b) {
     td_tensor got = compute(binary("pow", a, b)), exact = naive_as(TD_FLOAT64, a, b, pow_formula);
     bool single = a.dtype == TD_FLOAT32;
     for (int64_t i = 0, count = td_tensor_count(&got); i < count; i++) {
-        double y = cell(got, i), wanted = cell(exact, i);
+        double y = get_element(got, i), wanted = get_element(exact, i);
         double size = fmax(fabs(wanted), single ? FLT_MIN : DBL_MIN);
         double allowed = single ? ldexp(1.5, ilogb(size) - 23) : 3e-13 * size;
         bool same = isnan(wanted) ? isnan(y)
@@ -224,7 +225,7 @@ TEST(powers_over_the_whole_range) {
     for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT64; dtype++) {
         td_tensor row = zeros(dtype, SHAPE(2 * COUNT_OF(edges))), column = row;
         for (int64_t i = 0; i < row.shape[0]; i++)
-            set_cell(row, i, i % 2 ? -edges[i / 2] : edges[i / 2]);
+            set_element(row, i, i % 2 ? -edges[i / 2] : edges[i / 2]);
         column.shape[column.rank++] = 1;
         expect_accurate_powers(row, column);
         expect_accurate_powers(column, row);
@@ -233,8 +234,9 @@ TEST(powers_over_the_whole_range) {
         int64_t reach = dtype == TD_FLOAT32 ? 150 : 1075;
         for (int64_t i = 0; i < a.shape[0]; i++) {
             int exponent = i % 2 ? 0 : (int)random_between(-reach, reach);
-            set_cell(a, i, ldexp(0.5 + random_fraction(), exponent));
-            set_cell(b, i, (2 * random_fraction() - 1) * (double)reach / log2(cell(a, i)));
+            set_element(a, i, ldexp(0.5 + random_fraction(), exponent));
+            set_element(b, i,
+                        (2 * random_fraction() - 1) * (double)reach / log2(get_element(a, i)));
         }
         expect_accurate_powers(a, b);
     }

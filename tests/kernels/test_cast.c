@@ -29,7 +29,8 @@ static long double naive_integer(long double x, td_dtype from, td_dtype to, bool
 static td_tensor naive_cast(td_tensor x, td_dtype dtype, bool truncate) {
     td_tensor y = zeros(dtype, shape_of(x));
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++) {
-        long double exact = x.dtype == TD_INT64 ? (long double)((int64_t *)x.data)[i] : cell(x, i);
+        long double exact =
+            x.dtype == TD_INT64 ? (long double)((int64_t *)x.data)[i] : get_element(x, i);
         if (x.dtype == TD_BOOL8 || dtype == TD_BOOL8)
             exact = exact != 0;
         if (is_integer(dtype))
@@ -39,7 +40,7 @@ static td_tensor naive_cast(td_tensor x, td_dtype dtype, bool truncate) {
         else if (dtype == TD_INT64)
             ((int64_t *)y.data)[i] = (int64_t)exact;
         else
-            set_cell(y, i, (double)exact);
+            set_element(y, i, (double)exact);
     }
     return y;
 }
@@ -62,7 +63,7 @@ TEST(matches_the_reference) {
         for (size_t i = 0; i < td_tensor_bytes(&x); i++)
             ((uint8_t *)x.data)[i] = random_chance(0.3) ? 0 : (uint8_t)random_bits();
         for (int64_t i = 0; is_float && round < 30 && i < td_tensor_count(&x); i++)
-            set_cell(x, i, (double)random_between(-1200, 1200) / 4);
+            set_element(x, i, (double)random_between(-1200, 1200) / 4);
         expect_every_cast(x);
     }
 }
@@ -73,8 +74,8 @@ TEST(every_float16_and_the_ties_between_them) {
     for (int i = 0; i < 1 << 16; i++)
         ((uint16_t *)halves.data)[i] = (uint16_t)i;
     for (int i = 0; i < 0x7c00; i++) {
-        double middle = (cell(halves, i) + fmin(cell(halves, i + 1), 65536)) / 2;
-        set_cell(ties, i, middle * (1 + 0x1p-40 * (double)random_between(-1, 1)));
+        double middle = (get_element(halves, i) + fmin(get_element(halves, i + 1), 65536)) / 2;
+        set_element(ties, i, middle * (1 + 0x1p-40 * (double)random_between(-1, 1)));
     }
     td_tensor singles = naive_cast(halves, TD_FLOAT32, false);
     expect_result(cast(halves, TD_FLOAT32), singles, EXACT);
@@ -96,7 +97,7 @@ TEST(floats_at_the_edges) {
     for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT64; dtype++) {
         td_tensor x = random_tensor(dtype, SHAPE(2 * COUNT_OF(edges), 128));
         for (int64_t i = 0; i < x.shape[0]; i++)
-            set_cell(x, 128 * i + random_between(0, 63), i % 2 ? edges[i / 2] : -edges[i / 2]);
+            set_element(x, 128 * i + random_between(0, 63), i % 2 ? edges[i / 2] : -edges[i / 2]);
         expect_every_cast(x);
     }
 }

@@ -27,7 +27,8 @@ static void expect_layer(layer_case given, td_dtype dtype) {
         made = with_arg(made, tensor_arg("bias", bias));
         int64_t plane = td_axes_count(&in.y, 2, 4);
         for (int64_t i = 0, count = td_tensor_count(&in.y); i < count; i++)
-            set_cell(wanted.y, i, cell(wanted.y, i) + cell(bias, i / plane % in.y.shape[1]));
+            set_element(wanted.y, i,
+                        get_element(wanted.y, i) + get_element(bias, i / plane % in.y.shape[1]));
     }
     expect_result(made, wanted.y, LOOSE / 2);
     expect_result(input_gradient(&given, in), wanted.x, LOOSE / 2);
@@ -115,7 +116,7 @@ TEST(applies_its_epilogue_with_the_bits_of_separate_operators) {
     };
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         layer_tensors in = make_tensors(&cases[i / 2], TD_FLOAT32, random_tensor);
-        set_cell(in.x, 3, NAN);
+        set_element(in.x, 3, NAN);
         td_tensor scale = random_tensor(TD_FLOAT32, SHAPE(in.y.shape[1], 1, 1));
         td_tensor bias = random_tensor(TD_FLOAT32, shape_of(scale));
         call fused = forward(&cases[i / 2], in);
@@ -143,7 +144,7 @@ TEST(is_exact_with_the_direct_algorithm) {
     const td_tensor tensors[] = {in.x, in.weight, in.y};
     for (size_t t = 0; t < COUNT_OF(tensors); t++) {
         for (int64_t i = 0; i < td_tensor_count(&tensors[t]); i++)
-            set_cell(tensors[t], i, (double)random_between(-50, 50));
+            set_element(tensors[t], i, (double)random_between(-50, 50));
     }
     layer_tensors wanted = naive_layer(&given, in);
     argument direct = text_arg("algorithm", "direct");
@@ -177,7 +178,7 @@ TEST(sums_millions_of_images) {
     layer_case given = square(4300000, 1, 1, 1, 1, 1, 1, 0);
     td_tensor threes = filled(TD_FLOAT32, SHAPE(given.images, 1, 1, 1), 3);
     td_tensor sum = compute(weight_gradient(&given, (layer_tensors){.x = threes, .y = threes}));
-    assert_true(fabs(cell(sum, 0) - 9 * (double)given.images) <= 4);
+    assert_true(fabs(get_element(sum, 0) - 9 * (double)given.images) <= 4);
     free_tensors();
 }
 

@@ -22,11 +22,12 @@ static call with_random_epilogue(call made, td_tensor y) {
     bool is_last = has_residual && random_chance(0.5);
     int64_t activation = random_between(0, 2), plane = td_axes_count(&y, 2, 4);
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
-        double addend = has_residual ? cell(residual, i) : 0;
-        double sum = cell(y, i) + (has_bias ? cell(bias, i / plane % y.shape[1]) : 0) +
+        double addend = has_residual ? get_element(residual, i) : 0;
+        double sum = get_element(y, i) +
+                     (has_bias ? get_element(bias, i / plane % y.shape[1]) : 0) +
                      (is_last ? 0 : addend);
         double results[] = {sum, fmax(sum, 0), sum / (1 + exp(-sum))};
-        set_cell(y, i, results[activation] + (is_last ? addend : 0));
+        set_element(y, i, results[activation] + (is_last ? addend : 0));
     }
     if (has_bias)
         made = with_arg(made, tensor_arg("bias", bias));

@@ -17,8 +17,8 @@ static void expect_cumsum(td_tensor x, int axis, int flags) {
         double sum = 0;
         for (int64_t i = 0; i < line.length; i++) {
             int64_t at = line.first + (reverse ? line.length - 1 - i : i) * line.stride;
-            set_cell(y, at, exclusive ? sum : sum + cell(x, at));
-            sum += cell(x, at);
+            set_element(y, at, exclusive ? sum : sum + get_element(x, at));
+            sum += get_element(x, at);
         }
     }
     call made = with_arg(cumsum(x, axis), bool_arg("exclusive", exclusive));
@@ -45,7 +45,8 @@ TEST(lines_of_several_chunks) {
 
 TEST(the_error_does_not_grow) {
     td_tensor x = filled(TD_FLOAT32, SHAPE(3000000), 0.1);
-    assert_true(fabs(cell(compute(cumsum(x, 0)), 2999999) / cell(x, 0) / 3000000 - 1) < 1e-5);
+    assert_true(
+        fabs(get_element(compute(cumsum(x, 0)), 2999999) / get_element(x, 0) / 3000000 - 1) < 1e-5);
     free_tensors();
 }
 

@@ -17,7 +17,8 @@ static void check_normalize(td_tensor x, argument given) {
     td_tensor y = zeros(TD_FLOAT32, shape_of(x));
     for (int64_t i = 0; i < td_tensor_count(&x); i++) {
         int64_t channel = i / area % channels;
-        set_cell(y, i, ((float)cell(x, i) - (float)means[channel]) / (float)stds[channel]);
+        set_element(y, i,
+                    ((float)get_element(x, i) - (float)means[channel]) / (float)stds[channel]);
     }
     expect_result(normalize(given, channels), y, EXACT);
 }
@@ -65,7 +66,7 @@ static void fill_picture(struct picture *picture, integers shape, const uint8_t 
         int64_t offset = 0, rest = i;
         for (int axis = shape.count - 1; axis >= 0; rest /= shape.items[axis--])
             offset += rest % shape.items[axis] * picture->strides[axis];
-        set_cell(picture->copy, i, first[offset]);
+        set_element(picture->copy, i, first[offset]);
     }
 }
 
@@ -112,14 +113,14 @@ static td_tensor naive_rgb(const struct picture planes[3], bool is_709, bool ful
     td_tensor rgb = zeros(TD_UINT8, SHAPE(3, size.height, size.width));
     for (int64_t i = 0; i < area; i++) {
         int64_t sample = i / size.width / 2 * divide_up(size.width, 2) + i % size.width / 2;
-        double y =
-            full_range ? cell(planes[0].copy, i) : (cell(planes[0].copy, i) - 16) * 255 / 219;
+        double y = full_range ? get_element(planes[0].copy, i)
+                              : (get_element(planes[0].copy, i) - 16) * 255 / 219;
         double gain = full_range ? 1 : 255.0 / 224;
-        double r = y + 2 * (1 - red) * (cell(planes[2].copy, sample) - 128) * gain;
-        double b = y + 2 * (1 - blue) * (cell(planes[1].copy, sample) - 128) * gain;
+        double r = y + 2 * (1 - red) * (get_element(planes[2].copy, sample) - 128) * gain;
+        double b = y + 2 * (1 - blue) * (get_element(planes[1].copy, sample) - 128) * gain;
         const double exact[] = {r, (y - red * r - blue * b) / (1 - red - blue), b};
         for (int channel = 0; channel < 3; channel++)
-            set_cell(rgb, channel * area + i, fmin(fmax(nearbyint(exact[channel]), 0), 255));
+            set_element(rgb, channel * area + i, fmin(fmax(nearbyint(exact[channel]), 0), 255));
     }
     return rgb;
 }

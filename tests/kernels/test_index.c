@@ -28,13 +28,13 @@ static td_tensor random_indices(integers shape, td_tensor x, int first, int dept
     td_tensor indices = zeros(index_dtype(), shape);
     for (int64_t i = 0; i < td_tensor_count(&indices); i++) {
         int64_t length = x.shape[first + i % depth];
-        set_cell(indices, i, (double)random_between(-length, length - 1));
+        set_element(indices, i, (double)random_between(-length, length - 1));
     }
     return indices;
 }
 
 static int64_t index_at(td_tensor indices, int64_t at, int64_t length) {
-    return ((int64_t)cell(indices, at) + length) % length;
+    return ((int64_t)get_element(indices, at) + length) % length;
 }
 
 /* The offset in x, within one batch, that a tuple points to. */
@@ -67,8 +67,9 @@ TEST(gather_matches_the_reference) {
         int64_t inner = td_axes_count(&x, axis + 1, x.rank), picks = td_tensor_count(&indices);
         for (int64_t i = 0; i < td_tensor_count(&y); i++) {
             int64_t index = index_at(indices, i / inner % picks, x.shape[axis]);
-            set_cell(y, i,
-                     cell(x, (i / inner / picks * x.shape[axis] + index) * inner + i % inner));
+            set_element(
+                y, i,
+                get_element(x, (i / inner / picks * x.shape[axis] + index) * inner + i % inner));
         }
         expect_result(with_arg(indexed("gather", x, indices),
                                integer_arg("axis", round % 2 ? axis : axis - x.rank)),
@@ -92,7 +93,7 @@ TEST(gather_elements_matches_the_reference) {
                 offset = offset * x.shape[along] +
                          (along == axis ? index_at(indices, i, x.shape[axis]) : own);
             }
-            set_cell(y, i, cell(x, offset));
+            set_element(y, i, get_element(x, offset));
         }
         expect_result(with_arg(indexed("gather_elements", x, indices), integer_arg("axis", axis)),
                       y, EXACT);
@@ -122,9 +123,10 @@ TEST(gather_nd_matches_the_reference) {
         int64_t slice = td_axes_count(&y, indices.rank - 1, y.rank);
         for (int64_t i = 0; i < td_tensor_count(&y); i++) {
             int64_t batch = i / td_axes_count(&y, shared, y.rank);
-            set_cell(y, i,
-                     cell(x, batch * td_axes_count(&x, shared, x.rank) +
-                                 tuple_offset(x, shared, indices, i / slice) + i % slice));
+            set_element(y, i,
+                        get_element(x, batch * td_axes_count(&x, shared, x.rank) +
+                                           tuple_offset(x, shared, indices, i / slice) +
+                                           i % slice));
         }
         expect_result(with_arg(indexed("gather_nd", x, indices), integer_arg("batch_dims", shared)),
                       y, EXACT);
@@ -136,9 +138,9 @@ static void expect_scatter(td_tensor x, td_tensor indices, td_tensor updates) {
     td_tensor y = zeros(x.dtype, shape_of(x));
     int64_t slice = td_axes_count(&updates, indices.rank - 1, updates.rank);
     for (int64_t i = 0; i < td_tensor_count(&y); i++)
-        set_cell(y, i, cell(x, i));
+        set_element(y, i, get_element(x, i));
     for (int64_t i = 0; i < td_tensor_count(&updates); i++)
-        set_cell(y, tuple_offset(x, 0, indices, i / slice) + i % slice, cell(updates, i));
+        set_element(y, tuple_offset(x, 0, indices, i / slice) + i % slice, get_element(updates, i));
     expect_result(scatter_nd(x, indices, updates), y, EXACT);
     free_tensors();
 }
@@ -166,7 +168,7 @@ TEST(triangles_match_the_reference) {
         bool upper = round % 2;
         for (int64_t i = 0; i < td_tensor_count(&x); i++) {
             int64_t own = i % width - i / width % height;
-            set_cell(y, i, (upper ? own >= diagonal : own <= diagonal) ? cell(x, i) : 0);
+            set_element(y, i, (upper ? own >= diagonal : own <= diagonal) ? get_element(x, i) : 0);
         }
         expect_result(
             CALL(upper ? "triu" : "tril", tensor_arg("x", x), integer_arg("diagonal", diagonal)), y,

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { SIDE = 400, CELLS = SIDE * SIDE, BINS = 10, IN_EACH_BIN = CELLS / BINS };
+enum { SIDE = 400, ELEMENTS = SIDE * SIDE, BINS = 10, IN_EACH_BIN = ELEMENTS / BINS };
 
 static call init(integers shape, td_dtype dtype, int64_t seed) {
     return CALL("init_uniform", list_arg("shape", shape), text_arg("dtype", td_dtype_name(dtype)),
@@ -12,10 +12,10 @@ static call init(integers shape, td_dtype dtype, int64_t seed) {
 static void expect_uniform(td_tensor x, double bound) {
     int bins[BINS] = {0};
     double largest = 0;
-    for (int64_t i = 0; i < CELLS; i++) {
-        assert_true(fabs(cell(x, i)) < bound);
-        largest = fmax(largest, fabs(cell(x, i)));
-        bins[(int)((cell(x, i) / bound + 1) / 2 * BINS)]++;
+    for (int64_t i = 0; i < ELEMENTS; i++) {
+        assert_true(fabs(get_element(x, i)) < bound);
+        largest = fmax(largest, fabs(get_element(x, i)));
+        bins[(int)((get_element(x, i) / bound + 1) / 2 * BINS)]++;
     }
     assert_true(largest > 0.999 * bound);
     for (int i = 0; i < BINS; i++)
@@ -24,8 +24,8 @@ static void expect_uniform(td_tensor x, double bound) {
 
 static void expect_unrelated(td_tensor a, td_tensor b, int64_t shift) {
     double sum = 0;
-    for (int64_t i = 0; i < CELLS; i++)
-        sum += cell(a, i) * cell(b, (i + shift) % CELLS);
+    for (int64_t i = 0; i < ELEMENTS; i++)
+        sum += get_element(a, i) * get_element(b, (i + shift) % ELEMENTS);
     assert_true(fabs(sum) < 0.012 * dot(a, a));
 }
 
@@ -35,7 +35,7 @@ TEST(values_are_uniform_and_unrelated) {
         td_tensor x = compute(first), other = compute(init(SHAPE(SIDE, SIDE), dtype, 1));
         expect_uniform(x, 1.0 / SIDE);
         expect_uniform(compute(with_arg(first, number_arg("stdv", 2))), 2 * sqrt(3));
-        for (int64_t shift = 1; shift < CELLS; shift *= 2) {
+        for (int64_t shift = 1; shift < ELEMENTS; shift *= 2) {
             expect_unrelated(x, x, shift);
             expect_unrelated(x, other, shift / 2);
             expect_unrelated(other, x, shift);

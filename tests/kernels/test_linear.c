@@ -16,7 +16,7 @@ static td_tensor naive_linear(td_tensor x, td_tensor b) {
         double sum = 0;
         for (int64_t step = 0, row = i / n, column = i % n; step < k; step++)
             sum += (double)xs[row * k + step] * bs[step * n + column];
-        set_cell(result, i, sum);
+        set_element(result, i, sum);
     }
     return result;
 }
@@ -84,14 +84,14 @@ TEST(matches_the_reference_across_blocks) {
 static void scale_along(td_tensor matrix, int axis, td_tensor factors, int power) {
     for (int64_t i = 0, count = td_tensor_count(&matrix); i < count; i++) {
         int64_t index = axis == 0 ? i / matrix.shape[1] : i % matrix.shape[1];
-        set_cell(matrix, i, cell(matrix, i) * pow(cell(factors, index), power));
+        set_element(matrix, i, get_element(matrix, i) * pow(get_element(factors, index), power));
     }
 }
 
 static td_tensor random_magnitudes(int64_t count, double decades) {
     td_tensor factors = random_tensor(TD_FLOAT64, SHAPE(count));
     for (int64_t i = 0; i < count; i++)
-        set_cell(factors, i, pow(10, cell(factors, i) / 2 * decades));
+        set_element(factors, i, pow(10, get_element(factors, i) / 2 * decades));
     return factors;
 }
 
@@ -109,7 +109,7 @@ TEST(keeps_its_digits_whatever_the_sizes_of_rows_features_and_columns) {
     scale_along(got, 0, rows, -1);
     scale_along(got, 1, columns, -1);
     for (int64_t i = 0; i < td_tensor_count(&got); i++)
-        assert_true(fabs(cell(got, i) - cell(wanted, i)) < CLOSE * sqrt(K) * 4);
+        assert_true(fabs(get_element(got, i) - get_element(wanted, i)) < CLOSE * sqrt(K) * 4);
     free_tensors();
 }
 
@@ -118,8 +118,8 @@ TEST(keeps_its_digits_beside_outliers_and_offsets) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(3, K)),
               b = random_tensor(TD_FLOAT32, SHAPE(K, 64));
     for (int64_t k = 0; k < K; k++) {
-        set_cell(x, k, cell(x, k) + 100);
-        set_cell(x, K + k, k >= K - 48 && k % 4 == 0 ? 800 : cell(x, K + k));
+        set_element(x, k, get_element(x, k) + 100);
+        set_element(x, K + k, k >= K - 48 && k % 4 == 0 ? 800 : get_element(x, K + k));
     }
     expect_linear(linear_of(x), b, naive_linear(x, b), CLOSE);
     free_tensors();
@@ -129,11 +129,11 @@ TEST(keeps_infinities_and_nan_in_their_rows_and_columns) {
     enum { M = 11, K = 100, N = 70 };
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(M, K)),
               b = random_tensor(TD_FLOAT32, SHAPE(K, N));
-    set_cell(x, 2 * K + 1, INFINITY);
-    set_cell(x, 9 * K + 99, NAN);
+    set_element(x, 2 * K + 1, INFINITY);
+    set_element(x, 9 * K + 99, NAN);
     expect_linear(linear_of(x), b, naive_linear(x, b), CLOSE);
-    set_cell(b, 3 * N + 40, -INFINITY);
-    set_cell(b, 20 * N + 69, NAN);
+    set_element(b, 3 * N + 40, -INFINITY);
+    set_element(b, 20 * N + 69, NAN);
     expect_linear(linear_of(x), b, naive_linear(x, b), CLOSE);
     free_tensors();
 }
@@ -150,7 +150,7 @@ TEST(gives_exact_zeros_for_zero_rows_and_columns) {
 TEST(gives_a_row_the_same_bits_in_any_batch) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(29, 800));
     td_tensor b = random_tensor(TD_FLOAT32, SHAPE(800, 100));
-    set_cell(x, 5, INFINITY);
+    set_element(x, 5, INFINITY);
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
         expect_batch_invariant(with_weights(linear_of(x), b, algorithms[i], isa_best()));
     free_tensors();

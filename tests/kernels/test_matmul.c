@@ -34,9 +34,9 @@ static td_tensor naive_matmul(operands given, integers shape) {
         int64_t b = matrix_start(given.b, result, at / (m * n)), j = at % n;
         double sum = 0;
         for (int64_t k = 0; k < inner; k++)
-            sum += cell(given.a, a + (given.transpose_a ? k * m + i : i * inner + k)) *
-                   cell(given.b, b + (given.transpose_b ? j * inner + k : k * n + j));
-        set_cell(result, at, sum);
+            sum += get_element(given.a, a + (given.transpose_a ? k * m + i : i * inner + k)) *
+                   get_element(given.b, b + (given.transpose_b ? j * inner + k : k * n + j));
+        set_element(result, at, sum);
     }
     return result;
 }

@@ -19,14 +19,16 @@ static td_tensor naive_norm(td_tensor x, norm_shape shape, td_tensor weight, td_
         int64_t end = first + shape.length, weights = td_tensor_count(&weight);
         double sum = 0, squares = 0;
         for (int64_t i = first; i < end && shape.centres; i++)
-            sum += cell(x, i);
+            sum += get_element(x, i);
         double mean = sum / (double)shape.length;
         for (int64_t i = first; i < end; i++)
-            squares += (cell(x, i) - mean) * (cell(x, i) - mean);
+            squares += (get_element(x, i) - mean) * (get_element(x, i) - mean);
         double deviation = sqrt(squares / (double)shape.length + EPS);
         for (int64_t i = first; i < end; i++) {
             int64_t at = i / shape.repeats % weights;
-            set_cell(y, i, (cell(x, i) - mean) / deviation * cell(weight, at) + cell(bias, at));
+            set_element(y, i,
+                        (get_element(x, i) - mean) / deviation * get_element(weight, at) +
+                            get_element(bias, at));
         }
     }
     return y;
@@ -100,7 +102,7 @@ TEST(lines_longer_than_the_cache) {
 static td_tensor far_from_zero(integers shape) {
     td_tensor x = random_tensor(TD_FLOAT32, shape);
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-        set_cell(x, i, cell(x, i) + 100000);
+        set_element(x, i, get_element(x, i) + 100000);
     return x;
 }
 
@@ -113,8 +115,8 @@ TEST(a_large_mean_costs_no_digits) {
 
 TEST(a_nan_spoils_only_its_line) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(20, 21));
-    set_cell(x, 30, NAN);
-    set_cell(x, 63, INFINITY);
+    set_element(x, 30, NAN);
+    set_element(x, 63, INFINITY);
     expect_layer_norm(x, 1, true);
 }
 
@@ -133,8 +135,9 @@ TEST(across_the_channels_of_nchw) {
         td_tensor stored = random_tensor(TD_FLOAT32, SHAPE(3, pixels, channels));
         td_tensor x = zeros(TD_FLOAT32, shape_of(stored));
         for (int64_t i = 0, size = pixels * channels; i < 3 * size; i++)
-            set_cell(x, i,
-                     cell(stored, i / size * size + i % channels * pixels + i % size / channels));
+            set_element(
+                x, i,
+                get_element(stored, i / size * size + i % channels * pixels + i % size / channels));
         expect_norm(in_model(CALL("layer_norm", view_arg("x", stored, strides))), x,
                     (norm_shape){channels, 1, true, SHAPE(channels)});
     }

@@ -42,7 +42,7 @@ static void check_pad(td_tensor x, sides pads, int mode) {
     td_tensor y = zeros(x.dtype, shape_with_planes(x, padded_size(plane_size(&x), pads)));
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
         int64_t source = naive_index(i, plane_size(&x), pads, mode);
-        set_cell(y, i, source < 0 ? 1 : cell(x, source));
+        set_element(y, i, source < 0 ? 1 : get_element(x, source));
     }
     expect_result(with_arg(pad_call(x, pads, mode), number_arg("value", 1)), y, EXACT);
     free_tensors();
@@ -178,7 +178,7 @@ static void check_backward(td_tensor x, sides pads, int mode, bool awkward) {
     for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {
         int64_t source = naive_index(i, plane_size(&x), pads, mode);
         if (source >= 0)
-            set_cell(sums, source, cell(sums, source) + cell(grad, i));
+            set_element(sums, source, get_element(sums, source) + get_element(grad, i));
     }
     expect_result(backward_call(grad, pads, mode), tensor_of(x.dtype, shape_of(x), sums.data),
                   mode == CONSTANT ? EXACT : CLOSE);

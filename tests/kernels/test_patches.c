@@ -59,7 +59,9 @@ static td_tensor naive_sources(td_tensor x, window_args shape, bool rows) {
 static void check_im2col(td_tensor x, window_args shape, bool rows, td_tensor sources) {
     td_tensor cols = zeros(x.dtype, shape_of(sources));
     for (int64_t i = 0, count = td_tensor_count(&cols); i < count; i++)
-        set_cell(cols, i, cell(sources, i) < 0 ? 0 : cell(x, (int64_t)cell(sources, i)));
+        set_element(cols, i,
+                    get_element(sources, i) < 0 ? 0
+                                                : get_element(x, (int64_t)get_element(sources, i)));
     expect_result(im2col_call(x, shape, rows), cols, EXACT);
 }
 
@@ -73,9 +75,9 @@ static void check_col2im(td_tensor x, window_args shape, bool rows, td_tensor so
     integers axes = x.rank > 2 ? shape_of(x) : SHAPE(1, size.height, size.width);
     td_tensor sums = zeros(TD_FLOAT64, axes);
     for (int64_t i = 0, count = td_tensor_count(&cols); i < count; i++) {
-        int64_t source = (int64_t)cell(sources, i);
+        int64_t source = (int64_t)get_element(sources, i);
         if (source >= 0)
-            set_cell(sums, source, cell(sums, source) + cell(cols, i));
+            set_element(sums, source, get_element(sums, source) + get_element(cols, i));
     }
     expect_result(col2im_call(cols, size, shape, rows), tensor_of(x.dtype, axes, sums.data), CLOSE);
 }

@@ -131,7 +131,7 @@ TEST(global_pooling) {
 TEST(a_nan_in_any_lane_wins) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(67, 3, 67));
     for (int64_t i = 0; i < 67; i++)
-        set_cell(x, (i * 3 + i % 3) * 67 + i, NAN);
+        set_element(x, (i * 3 + i % 3) * 67 + i, NAN);
     for (int64_t kernel = 2; kernel <= 3; kernel++) {
         check_pooling(x, square_pooling(kernel, 1, 0));
         check_pooling(x, square_pooling(kernel, 2, 0));

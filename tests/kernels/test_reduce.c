@@ -32,14 +32,14 @@ static td_tensor naive_reduce(kind which, td_tensor x, integers axes) {
     double *total = totals.data;
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++) {
         int64_t at = broadcast_index(shape, whole, i);
-        total[at] = combine(which, total[at], cell(x, i));
+        total[at] = combine(which, total[at], get_element(x, i));
     }
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
         int64_t size = td_tensor_count(&x) / count;
         double value = which == MEAN      ? total[i] / (double)size
                        : which == L2_NORM ? sqrt(total[i])
                                           : total[i];
-        set_cell(y, i, x.dtype == TD_FLOAT32 || x.dtype == TD_FLOAT64 ? value : trunc(value));
+        set_element(y, i, x.dtype == TD_FLOAT32 || x.dtype == TD_FLOAT64 ? value : trunc(value));
     }
     return y;
 }
@@ -61,7 +61,7 @@ static td_tensor without_axes(td_tensor y, integers axes) {
 static td_tensor random_factors(td_dtype dtype, integers shape) {
     td_tensor x = zeros(dtype, shape);
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-        set_cell(x, i, random_chance(8.0 / (double)count) ? 2 : random_chance(0.5) ? 1 : -1);
+        set_element(x, i, random_chance(8.0 / (double)count) ? 2 : random_chance(0.5) ? 1 : -1);
     return x;
 }
 
@@ -121,7 +121,7 @@ TEST(booleans) {
         integers axes = SHAPE(random_between(0, 1));
         td_tensor x = zeros(TD_BOOL8, SHAPE(random_between(1, 150), random_between(1, 150)));
         for (int64_t i = 0; i < td_tensor_count(&x); i++)
-            set_cell(x, i, random_chance(0.01) == (which == AMAX));
+            set_element(x, i, random_chance(0.01) == (which == AMAX));
         td_tensor y = without_axes(naive_reduce(which, x, axes), axes);
         for (int64_t i = 0; i < td_tensor_count(&x); i++)
             ((uint8_t *)x.data)[i] *= (uint8_t)random_between(1, 255);
@@ -134,8 +134,10 @@ TEST(booleans) {
 
 TEST(the_error_of_a_sum_does_not_grow) {
     td_tensor x = filled(TD_FLOAT32, SHAPE(2000000, 2), 0.1);
-    assert_true(fabs(cell(compute(reduce(MEAN, x, SHAPE(0))), 1) / cell(x, 0) - 1) < 2e-6);
-    assert_true(fabs(cell(compute(reduce(MEAN, x, SHAPE(0, 1))), 0) / cell(x, 0) - 1) < 2e-6);
+    assert_true(fabs(get_element(compute(reduce(MEAN, x, SHAPE(0))), 1) / get_element(x, 0) - 1) <
+                2e-6);
+    assert_true(
+        fabs(get_element(compute(reduce(MEAN, x, SHAPE(0, 1))), 0) / get_element(x, 0) - 1) < 2e-6);
     free_tensors();
 }
 

@@ -6,7 +6,7 @@ TEST(the_gradient_passes_where_relu_does) {
                   y = zeros(x.dtype, shape_of(x));
         td_tensor grad = sometimes_awkward(random_tensor(x.dtype, shape_of(x)));
         for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-            set_cell(y, i, cell(x, i) <= 0 ? 0 : cell(grad, i));
+            set_element(y, i, get_element(x, i) <= 0 ? 0 : get_element(grad, i));
         expect_result(CALL("relu_backward", tensor_arg("x", x), tensor_arg("grad", grad)), y,
                       EXACT);
         free_tensors();

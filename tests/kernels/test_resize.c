@@ -87,7 +87,8 @@ static td_tensor naive_pass(td_tensor from, int64_t length, method how, bool bac
             double *column = sums + row / size.height * length * size.height + row % size.height;
             for (int64_t input = inside.first; input < inside.last; input++)
                 column[(backward ? input : output) * size.height] +=
-                    weights[input] * cell(from, row * size.width + (backward ? output : input));
+                    weights[input] *
+                    get_element(from, row * size.width + (backward ? output : input));
         }
     }
     return to;
@@ -97,7 +98,7 @@ static td_tensor naive_resize(td_tensor from, pair size, method how, bool backwa
     td_tensor sums =
         naive_pass(naive_pass(from, size.width, how, backward), size.height, how, backward);
     for (int64_t i = 0; from.dtype == TD_UINT8 && i < td_tensor_count(&sums); i++)
-        set_cell(sums, i, fmin(fmax(nearbyint(cell(sums, i)), 0), 255));
+        set_element(sums, i, fmin(fmax(nearbyint(get_element(sums, i)), 0), 255));
     return tensor_of(from.dtype, shape_of(sums), sums.data);
 }
 
@@ -183,7 +184,7 @@ TEST(nearest_takes_every_dtype) {
 
 TEST(the_same_size_changes_nothing) {
     td_tensor x = random_tensor(TD_FLOAT64, SHAPE(5, 5));
-    set_cell(x, 12, INFINITY);
+    set_element(x, 12, INFINITY);
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         expect_result(resize(x, (pair){5, 5}, methods[i]), x, EXACT);
         expect_result(resize_backward(x, (pair){5, 5}, methods[i]), x, EXACT);
@@ -225,10 +226,10 @@ static td_tensor naive_onnx(td_tensor x, int64_t outputs, onnx_method how) {
         for (int64_t j = -beyond; j < inputs + beyond; j++) {
             double t = fabs((double)j - centre) * narrowing;
             double weight = how.cubic ? keys_cubic(how.a, t) : fmax(1 - t, 0);
-            sum += weight * cell(x, clamp(j, 0, inputs - 1));
+            sum += weight * get_element(x, clamp(j, 0, inputs - 1));
             total += weight;
         }
-        set_cell(y, i, sum / total);
+        set_element(y, i, sum / total);
     }
     return y;
 }
@@ -285,9 +286,9 @@ TEST(a_nan_stays_near_its_element) {
 static void expect_row(td_dtype dtype, integers from, integers to, method how) {
     td_tensor x = zeros(dtype, SHAPE(1, from.count)), wanted = zeros(dtype, SHAPE(1, to.count));
     for (int i = 0; i < from.count; i++)
-        set_cell(x, i, (double)from.items[i]);
+        set_element(x, i, (double)from.items[i]);
     for (int i = 0; i < to.count; i++)
-        set_cell(wanted, i, (double)to.items[i]);
+        set_element(wanted, i, (double)to.items[i]);
     expect_result(resize(x, (pair){1, to.count}, how), wanted, dtype == TD_UINT8 ? EXACT : CLOSE);
 }
 
@@ -306,8 +307,9 @@ TEST(known_values) {
 TEST(nearest_at_an_exact_boundary) {
     td_tensor ramp = zeros(TD_UINT8, SHAPE(1, 128));
     for (int i = 0; i < 128; i++)
-        set_cell(ramp, i, i);
-    assert_true(cell(compute(resize(ramp, (pair){1, 160}, (method){"nearest_exact"})), 127) == 102);
+        set_element(ramp, i, i);
+    assert_true(
+        get_element(compute(resize(ramp, (pair){1, 160}, (method){"nearest_exact"})), 127) == 102);
 }
 
 TEST(refusals) {

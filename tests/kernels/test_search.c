@@ -31,10 +31,10 @@ static void expect_argmax(td_tensor x, int axis) {
         tensor_line line = line_at(x, axis, number);
         double best = -INFINITY;
         for (int64_t i = 0; i < line.length; i++) {
-            double value = cell(x, line.first + i * line.stride) * (largest ? 1 : -1);
+            double value = get_element(x, line.first + i * line.stride) * (largest ? 1 : -1);
             if (compare_values(value, best) >= (last ? 0 : 1)) {
                 best = value;
-                set_cell(y, number, (double)i);
+                set_element(y, number, (double)i);
             }
         }
     }
@@ -64,11 +64,11 @@ static void expect_topk(td_tensor x, int64_t k, int axis, bool largest) {
     for (int64_t number = 0; number < line_count(x, axis); number++) {
         tensor_line from = line_at(x, axis, number), to = line_at(values, axis, number);
         for (int64_t i = 0; i < from.length; i++)
-            entries[i] = (entry){cell(x, from.first + i * from.stride), i, largest ? 1 : -1};
+            entries[i] = (entry){get_element(x, from.first + i * from.stride), i, largest ? 1 : -1};
         qsort(entries, (size_t)from.length, sizeof *entries, by_rank);
         for (int64_t i = 0; i < k; i++) {
-            set_cell(values, to.first + i * to.stride, entries[i].value);
-            set_cell(indices, to.first + i * to.stride, (double)entries[i].index);
+            set_element(values, to.first + i * to.stride, entries[i].value);
+            set_element(indices, to.first + i * to.stride, (double)entries[i].index);
         }
     }
     test_free(entries);

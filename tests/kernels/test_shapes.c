@@ -36,7 +36,7 @@ static void expect_permutation(td_dtype dtype, integers shape, integers axes) {
         int64_t source = 0, rest = i;
         for (int axis = y.rank - 1; axis >= 0; rest /= y.shape[axis--])
             source += rest % y.shape[axis] * strides[axis];
-        set_cell(y, i, cell(x, source));
+        set_element(y, i, get_element(x, source));
     }
     expect_result(permute(x, axes), y, EXACT);
     free_tensors();
@@ -48,7 +48,7 @@ static td_tensor naive_slice(td_tensor x, int axis, int64_t start, int64_t stop)
     td_tensor y = zeros(x.dtype, shape);
     int64_t inner = td_axes_count(&x, axis + 1, x.rank), row = (stop - start) * inner;
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++)
-        set_cell(y, i, cell(x, (i / row * x.shape[axis] + start) * inner + i % row));
+        set_element(y, i, get_element(x, (i / row * x.shape[axis] + start) * inner + i % row));
     return y;
 }
 

@@ -19,12 +19,12 @@ static td_tensor naive_log_softmax(td_tensor x, int axis) {
         int64_t first = line / inner * length * inner + line % inner, end = first + length * inner;
         double maximum = -INFINITY, sum = 0;
         for (int64_t i = first; i < end; i += inner)
-            maximum = fmax(maximum, cell(x, i));
+            maximum = fmax(maximum, get_element(x, i));
         for (int64_t i = first; i < end; i += inner)
-            sum += exp(cell(x, i) - maximum);
+            sum += exp(get_element(x, i) - maximum);
         double log_sum = log(sum);
         for (int64_t i = first; i < end; i += inner)
-            set_cell(y, i, cell(x, i) - maximum - log_sum);
+            set_element(y, i, get_element(x, i) - maximum - log_sum);
     }
     return y;
 }
@@ -33,7 +33,7 @@ static void expect_softmax(td_tensor x, int axis) {
     td_tensor logs = naive_log_softmax(x, axis), y = zeros(x.dtype, shape_of(x));
     bool takes_log = random_chance(0.3);
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-        set_cell(y, i, takes_log ? cell(logs, i) : exp(cell(logs, i)));
+        set_element(y, i, takes_log ? get_element(logs, i) : exp(get_element(logs, i)));
     call made = softmax(x, random_chance(0.5) ? axis : axis - x.rank);
     made.op = takes_log ? "log_softmax" : "softmax";
     expect_result(random_chance(0.5) ? in_model(made) : made, y, CLOSE);
@@ -43,14 +43,14 @@ static void expect_softmax(td_tensor x, int axis) {
 static td_tensor random_logits(td_dtype dtype, integers shape, double scale) {
     td_tensor x = random_tensor(dtype, shape);
     for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-        set_cell(x, i, cell(x, i) * scale);
+        set_element(x, i, get_element(x, i) * scale);
     return x;
 }
 
 static td_tensor random_labels(int64_t rows, int64_t classes) {
     td_tensor labels = zeros(TD_INT64, SHAPE(rows));
     for (int64_t i = 0; i < rows; i++)
-        set_cell(labels, i, (double)random_between(0, classes - 1));
+        set_element(labels, i, (double)random_between(0, classes - 1));
     return labels;
 }
 
@@ -60,9 +60,9 @@ static void expect_loss_and_gradient(td_tensor x) {
     td_tensor gradient = zeros(x.dtype, shape_of(x));
     double total = 0;
     for (int64_t i = 0; i < rows * classes; i++) {
-        bool chosen = i % classes == (int64_t)cell(labels, i / classes);
-        total -= chosen ? cell(logs, i) : 0;
-        set_cell(gradient, i, (exp(cell(logs, i)) - chosen) / (double)rows);
+        bool chosen = i % classes == (int64_t)get_element(labels, i / classes);
+        total -= chosen ? get_element(logs, i) : 0;
+        set_element(gradient, i, (exp(get_element(logs, i)) - chosen) / (double)rows);
     }
     expect_result(labelled("cross_entropy", x, labels),
                   filled(x.dtype, (integers){0}, total / (double)rows), CLOSE);
@@ -88,7 +88,7 @@ TEST(lines_longer_than_a_block) {
     expect_softmax(random_logits(TD_FLOAT64, SHAPE(2, 30000, 3), 3), 1);
     expect_softmax(random_logits(TD_FLOAT32, SHAPE(2, 5000, 3), 3), 1);
     td_tensor masked = filled(TD_FLOAT64, SHAPE(140000), -INFINITY);
-    set_cell(masked, 70000, -5000);
+    set_element(masked, 70000, -5000);
     expect_softmax(masked, 0);
 }
 
@@ -102,10 +102,10 @@ TEST(small_probabilities_keep_their_digits) {
     for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT64; dtype++) {
         td_tensor x = zeros(dtype, SHAPE(5000, 2));
         for (int64_t row = 0; row < 5000; row++)
-            set_cell(x, 2 * row, random_fraction() * (dtype == TD_FLOAT32 ? -86 : -700));
+            set_element(x, 2 * row, random_fraction() * (dtype == TD_FLOAT32 ? -86 : -700));
         td_tensor y = compute(softmax(x, 1));
         for (int64_t i = 0; i < 10000; i += 2)
-            assert_true(fabs(cell(y, i) * (1 + exp(-cell(x, i))) - 1) <
+            assert_true(fabs(get_element(y, i) * (1 + exp(-get_element(x, i))) - 1) <
                         (dtype == TD_FLOAT32 ? 6e-7 : 2e-15));
     }
 }
@@ -131,8 +131,8 @@ TEST(a_confident_prediction_keeps_its_digits) {
         td_tensor x = tensor_of(TD_FLOAT32, SHAPE(1, 3), VALUES(1, 1 + margin, 1));
         td_tensor labels = filled(TD_INT64, SHAPE(1), 1);
         double others = 2 * exp(-margin);
-        double loss = cell(compute(labelled("cross_entropy", x, labels)), 0);
-        double slope = cell(compute(labelled("cross_entropy_backward", x, labels)), 1);
+        double loss = get_element(compute(labelled("cross_entropy", x, labels)), 0);
+        double slope = get_element(compute(labelled("cross_entropy_backward", x, labels)), 1);
         assert_true(fabs(loss / log1p(others) - 1) < 1e-6);
         assert_true(fabs(slope * (1 + others) / others + 1) < 1e-6);
     }
@@ -143,13 +143,14 @@ TEST(the_gradient_matches_finite_differences) {
     td_tensor x = random_tensor(TD_FLOAT64, SHAPE(3, 5)), labels = random_labels(3, 5);
     td_tensor gradient = compute(labelled("cross_entropy_backward", x, labels));
     for (int64_t i = 0; i < 15; i++) {
-        double middle = cell(x, i), slope = 0;
+        double middle = get_element(x, i), slope = 0;
         for (int sign = -1; sign <= 1; sign += 2) {
-            set_cell(x, i, middle + sign * step);
-            slope += sign * cell(compute(labelled("cross_entropy", x, labels)), 0) / (2 * step);
+            set_element(x, i, middle + sign * step);
+            slope +=
+                sign * get_element(compute(labelled("cross_entropy", x, labels)), 0) / (2 * step);
         }
-        set_cell(x, i, middle);
-        assert_true(fabs(slope - cell(gradient, i)) < 1e-8);
+        set_element(x, i, middle);
+        assert_true(fabs(slope - get_element(gradient, i)) < 1e-8);
     }
 }
 

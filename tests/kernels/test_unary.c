@@ -112,7 +112,7 @@ TEST(match_the_reference_in_every_layout) {
                                              beta = random_chance(0.5) ? 0.25 : 1.25));
         td_tensor y = zeros(x.dtype, shape_of(x));
         for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++)
-            set_cell(y, i, function->reference(cell(x, i), alpha, beta));
+            set_element(y, i, function->reference(get_element(x, i), alpha, beta));
         expect_result(random_chance(0.5) ? in_model(made) : made, y, CLOSE);
         free_tensors();
     }
@@ -136,9 +136,9 @@ static double expect_accuracy(const struct function *function, td_tensor x, doub
     td_tensor exact = zeros(TD_FLOAT64, shape_of(x)), y;
     int64_t count = td_tensor_count(&x);
     for (int64_t i = 0; i < count; i++)
-        set_cell(
-            exact, i,
-            function->reference(cell(x, i), function->defaults.alpha, function->defaults.beta));
+        set_element(exact, i,
+                    function->reference(get_element(x, i), function->defaults.alpha,
+                                        function->defaults.beta));
     double largest = 0;
     call made = unary(function->name, x);
     for (isa set = ISA_BASELINE; set < ISA_COUNT; set++) {
@@ -146,11 +146,11 @@ static double expect_accuracy(const struct function *function, td_tensor x, doub
             continue;
         assert_true(run_calls(&made, 1, set, RUN_WHOLE, &y, &(td_error){0}));
         for (int64_t i = 0; i < count; i++) {
-            double error =
-                error_of(cell(y, i), cell(exact, i), function->least(cell(x, i)), x.dtype);
+            double error = error_of(get_element(y, i), get_element(exact, i),
+                                    function->least(get_element(x, i)), x.dtype);
             if (!(error <= allowed))
-                fail_msg("%s(%a) on %s is %a, not %a: %g ULP", function->name, cell(x, i),
-                         isa_name(set), cell(y, i), cell(exact, i), error);
+                fail_msg("%s(%a) on %s is %a, not %a: %g ULP", function->name, get_element(x, i),
+                         isa_name(set), get_element(y, i), get_element(exact, i), error);
             largest = fmax(largest, error);
         }
     }
@@ -182,8 +182,8 @@ TEST(errors_in_float64) {
     td_tensor x = zeros(TD_FLOAT64, SHAPE(6000));
     for (int64_t i = 0; i < x.shape[0]; i += 3) {
         ((uint64_t *)x.data)[i] = random_bits();
-        set_cell(x, i + 1, 20 * random_fraction() - 10);
-        set_cell(x, i + 2, ldexp(random_fraction() - 0.5, (int)random_between(-20, 24)));
+        set_element(x, i + 1, 20 * random_fraction() - 10);
+        set_element(x, i + 2, ldexp(random_fraction() - 0.5, (int)random_between(-20, 24)));
     }
     for (const struct function *f = functions; f < functions + COUNT_OF(functions); f++) {
         double largest = expect_accuracy(f, x, allowed_in_float64(f));
@@ -200,7 +200,7 @@ TEST(values_at_the_edges) {
     for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT64; dtype++) {
         td_tensor x = zeros(dtype, SHAPE(2 * COUNT_OF(edges)));
         for (int64_t i = 0; i < x.shape[0]; i++)
-            set_cell(x, i, i % 2 ? -edges[i / 2] : edges[i / 2]);
+            set_element(x, i, i % 2 ? -edges[i / 2] : edges[i / 2]);
         for (const struct function *f = functions; f < functions + COUNT_OF(functions); f++)
             expect_accuracy(f, x, dtype == TD_FLOAT32 ? f->ulps : allowed_in_float64(f));
     }
@@ -238,10 +238,11 @@ TEST(predicates) {
         td_tensor opposites = zeros(TD_BOOL8, shape_of(x));
         bool negative = round & 1, positive = round & 2;
         for (int64_t i = 0, count = td_tensor_count(&x); i < count; i++) {
-            set_cell(nans, i, isnan(cell(x, i)) != 0);
-            set_cell(infinities, i, isinf(cell(x, i)) && (cell(x, i) < 0 ? negative : positive));
-            set_cell(opposites, i, cell(flags, i) == 0);
-            set_cell(flags, i, cell(flags, i) * (double)random_between(1, 255));
+            set_element(nans, i, isnan(get_element(x, i)) != 0);
+            set_element(infinities, i,
+                        isinf(get_element(x, i)) && (get_element(x, i) < 0 ? negative : positive));
+            set_element(opposites, i, get_element(flags, i) == 0);
+            set_element(flags, i, get_element(flags, i) * (double)random_between(1, 255));
         }
         expect_result(unary("isnan", x), nans, EXACT);
         expect_result(CALL("isinf", tensor_arg("x", x), bool_arg("negative", negative),

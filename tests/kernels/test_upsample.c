@@ -19,7 +19,7 @@ static call upsample_call(td_tensor x, pair scale) {
 static void check_upsample(td_tensor x, pair scale) {
     td_tensor y = zeros(x.dtype, enlarged_shape(x, scale));
     for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++)
-        set_cell(y, i, cell(x, naive_index(i, x, scale)));
+        set_element(y, i, get_element(x, naive_index(i, x, scale)));
     expect_result(upsample_call(x, scale), y, EXACT);
     free_tensors();
 }
@@ -76,7 +76,7 @@ static void check_backward(td_tensor x, pair scale, bool awkward) {
     td_tensor sums = zeros(TD_FLOAT64, shape_of(x));
     for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {
         int64_t source = naive_index(i, x, scale);
-        set_cell(sums, source, cell(sums, source) + cell(grad, i));
+        set_element(sums, source, get_element(sums, source) + get_element(grad, i));
     }
     expect_result(backward_call(grad, scale), tensor_of(x.dtype, shape_of(x), sums.data), CLOSE);
     free_tensors();
@@ -104,7 +104,7 @@ TEST(long_sums_do_not_stall) {
     int64_t count = (1 << 24) + 2;
     td_tensor sum =
         compute(backward_call(filled(TD_FLOAT32, SHAPE(count, 1), 1), (pair){count, 1}));
-    assert_int_equal((int64_t)cell(sum, 0), count);
+    assert_int_equal((int64_t)get_element(sum, 0), count);
     free_tensors();
 }
 

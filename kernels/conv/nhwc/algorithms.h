@@ -8,6 +8,9 @@
 void plan_depthwise(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_depthwise);
 void plan_pointwise(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_pointwise);
 
+/* A 1x1 convolution of x times a gate. */
+void plan_gated(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_gated);
+
 bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_first_layer);
 bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_nhwc_winograd);
 void plan_indirect(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_indirect);

@@ -78,6 +78,8 @@ void pointwise_block(const struct pointwise_block *block) {
                              block->y_stride,
                              block->epilogue,
                              block->work};
+    if (length_of(block->filters) > 0)
+        item.box.channels = block->filters;
     bool by_fip = is_fip(&conv.shape);
     int64_t size = by_fip ? even_block_size(block->pixels, FIP_MC) : block->pixels;
     while (item.box.columns.last < block->pixels) {

@@ -16,6 +16,7 @@ struct pointwise_block {
     int64_t y_stride;
     struct epilogue epilogue; /* placed at `y` */
     const struct work *work;
+    range filters; /* optional; they start with a panel */
 };
 
 /* Gives the bits that conv_nhwc gives. */

@@ -32,8 +32,9 @@ const operator_row operator_table[] = {
 const size_t operator_count = sizeof operator_table / sizeof *operator_table;
 
 const operator_row *operator_find(td_text name) {
-    for (size_t i = 0; i < operator_count; i++) {
-        if (td_text_is(name, operator_table[i].name))
+    for (size_t i = 0; name.length > 0 && i < operator_count; i++) {
+        const char *known = operator_table[i].name;
+        if (*known == *name.bytes && td_text_is(name, known))
             return &operator_table[i];
     }
     return NULL;

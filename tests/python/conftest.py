@@ -1,14 +1,15 @@
 """Daemons for the tests: the real one, $TENSORD, and one that follows a script."""
 
 import os
+import signal
 import socket
 import subprocess
 import tempfile
 import threading
 import time
+import traceback
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgpack
 import pytest
@@ -22,30 +23,83 @@ def accepts(family, address):
         return probe.connect_ex(address) == 0
 
 
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "ignore:.*multi-threaded:DeprecationWarning")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def in_child(action):
+    """Forks, and expects the action to return there."""
+    if (child := os.fork()) == 0:
+        try:
+            action()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def slow_pipeline(client):
+    """Takes minutes, and little memory."""
+    steps = client.pipeline()
+    x = steps.init_uniform(shape=(2048, 2048))
+    for _ in range(4000):
+        x = steps.matmul(x, x)
+    steps.sum(x)
+    return steps
+
+
+class Daemon:
+    def __init__(self, folder, flags):
+        self._path, self._port = f"{folder}/socket", free_port()
+        self.unix, self.tcp = f"unix:{self._path}", f"tcp:127.0.0.1:{self._port}"
+        self._command = [PROGRAM, "--listen", self.unix, "--listen", self.tcp, *flags]
+
+    def start(self):
+        self.process = subprocess.Popen(self._command)
+        eventually(self._is_up)
+
+    def _is_up(self):
+        assert self.process.poll() is None
+        tcp = ("127.0.0.1", self._port)
+        return accepts(socket.AF_UNIX, self._path) and accepts(socket.AF_INET, tcp)
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        assert self.process.wait() in (0, -signal.SIGKILL)
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        self.start()
+
+
 @contextmanager
 def running_daemon(*flags):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/socket"
-        unix, tcp = f"unix:{path}", f"tcp:127.0.0.1:{port}"
-        with subprocess.Popen([PROGRAM, "--listen", unix, "--listen", tcp, *flags]) as process:
-            try:
-                while not (
-                    accepts(socket.AF_UNIX, path) and accepts(socket.AF_INET, ("127.0.0.1", port))
-                ):
-                    assert process.poll() is None
-                    time.sleep(0.005)
-                yield SimpleNamespace(unix=unix, tcp=tcp)
-            finally:
-                process.terminate()
-        assert process.returncode == 0
+        daemon = Daemon(folder, flags)
+        try:
+            daemon.start()
+            yield daemon
+        finally:
+            daemon.stop()
 
 
 @pytest.fixture(scope="session")
 def daemon():
-    with running_daemon() as addresses:
-        yield addresses
+    with running_daemon() as running:
+        yield running
 
 
 @pytest.fixture
@@ -86,13 +140,15 @@ def play(listener, scripts, hang_up):
 def mock_client():
     with ExitStack() as stack:
 
-        def start(*script, then=(), hang_up=False, timeout=60):
+        def start(*script, then=(), hang_up=False, timeout=60, retries=0):
             path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/socket"
             listener = socket.create_server(path, family=socket.AF_UNIX)
             args = (listener, [script, then], hang_up)
             thread = threading.Thread(target=play, args=args, daemon=True)
             thread.start()
             stack.callback(thread.join)
-            return stack.enter_context(tensord.connect(f"unix:{path}", timeout=timeout))
+            return stack.enter_context(
+                tensord.connect(f"unix:{path}", timeout=timeout, retries=retries)
+            )
 
         yield start

@@ -1,6 +1,9 @@
 """Getting in, and daemons that are absent, silent, dying or talking nonsense."""
 
 import signal
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -72,6 +75,7 @@ def test_a_new_operator_works_even_if_chunks_split_elements(mock_client):
     [
         ("overloaded", tensord.Overloaded),
         ("cancelled", tensord.Cancelled),
+        ("unsupported", tensord.Unsupported),
         ("shutting_down", tensord.ShuttingDown),
         ("from_the_future", tensord.Error),
     ],
@@ -141,3 +145,38 @@ def test_an_interrupt_reaches_the_caller(mock_client):
         signal.setitimer(signal.ITIMER_REAL, 0.05)
         client.novel(X)
     signal.signal(signal.SIGALRM, previous)
+
+
+SIGPIPE_PROGRAM = """
+import signal, sys, tensord
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+client = tensord.connect(sys.argv[1])
+print(flush=True), input()
+try:
+    client.empty(1)
+except tensord.Disconnected:
+    sys.exit(7)
+"""
+
+
+def test_passing_memory_to_a_dead_daemon_raises_no_signal(start_daemon):
+    daemon = start_daemon()
+    command = [sys.executable, "-c", SIGPIPE_PROGRAM, daemon.unix]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        daemon.stop(signal.SIGKILL)
+        program.communicate(b"\n")
+    assert program.returncode == 7
+
+
+def test_a_tcp_host_that_takes_nothing_is_given_up(start_daemon):
+    daemon = start_daemon()
+    with tensord.connect(daemon.tcp, host_timeout=0.3, timeout=60) as client:
+        probing = client._transport._connections[0]._socket
+        assert probing.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 1
+        daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(tensord.Disconnected, match="timed out"):
+                client.relu(np.ones(4 << 20))
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)

@@ -2,11 +2,13 @@
 
 import gc
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensord
+from conftest import eventually, in_child
 from numpy.testing import assert_array_equal
 
 random = np.random.default_rng(2)
@@ -32,9 +34,24 @@ def test_a_result_never_spills_from_out(client):
     assert (room[:2] == 7).all()
 
 
-def test_only_packed_parts_of_shared_memory_go_by_reference(local):
-    x = local.empty((4, 4))
-    assert [local.is_shared(a) for a in (x, x[1:], x.T, x.copy())] == [True, True, False, False]
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[1:],
+        lambda x: x[..., ::-1].transpose(2, 0, 1),
+        lambda x: x[90:10:-3, 5:60, 1],
+        lambda x: np.broadcast_to(x[7], (4, 90, 3)),
+    ],
+)
+def test_a_view_of_shared_memory_goes_by_reference(local, view):
+    x = local.empty((100, 90, 3))
+    x[...] = random.random(x.shape)
+    before = local.stats()["received_bytes"]
+    assert_array_equal(local.neg(view(x)), -view(x))
+    assert local.stats()["received_bytes"] - before < 1000
+    assert local.is_shared(view(x))
+    assert not local.is_shared(view(x.copy()))
+    assert not local.is_shared(view(x.view(">f4")))
 
 
 def test_big_arrays_avoid_the_socket(start_daemon):
@@ -66,7 +83,6 @@ def test_a_repeated_call_follows_a_stored_tensor_that_changes(start_daemon):
             assert y.flags.writeable
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 def test_a_forked_child_keeps_a_result_that_its_parent_drops(local):
     x = random.random((400, 400))
     y = local.relu(x)
@@ -122,3 +138,73 @@ def test_spare_regions_make_way_for_other_sizes(local):
     small = [local.empty(10) for _ in range(48)]
     del small
     assert local.is_shared(local.relu(np.ones((400, 400))))
+
+
+def test_a_wrong_out_stores_nothing(client):
+    client.put("w", np.zeros(4, np.float32))
+    steps = client.pipeline()
+    steps.add("w", 1, store="w")
+    for out in (np.zeros(5, np.float32), client.empty(5), client.empty(4, np.int32)):
+        with pytest.raises(tensord.InvalidArgument, match="out"):
+            steps.run(out=out)
+    assert steps.run(out=client.empty(4)).tolist() == [1] * 4
+
+
+def test_results_and_staging_memory_are_given_back_without_another_call(start_daemon):
+    address = start_daemon().unix
+    with tensord.connect(address) as client, tensord.connect(address) as other:
+        results = [client.relu(np.ones(10 << 20, np.float32)) for _ in range(2)]
+        assert other.stats()["region_bytes"] >= 120 << 20
+        before = mapped_regions()
+        del results
+        eventually(lambda: other.stats()["region_bytes"] == 0)
+        assert mapped_regions() == before - 3
+
+
+@pytest.mark.parametrize("closes", [True, False])
+def test_a_result_that_outlives_its_client_holds_no_descriptor(daemon, closes):
+    gc.collect()
+    kept, before = [], len(os.listdir("/proc/self/fd"))
+    for i in range(10):
+        client = tensord.connect(daemon.unix)
+        kept += [client.relu(np.full(1 << 16, i, np.float32)), client.empty(1)]
+        if closes:
+            client.close()
+    del client
+    assert len(os.listdir("/proc/self/fd")) == before
+    assert [y[-1] for y in kept[::2]] == list(range(10))
+
+
+def test_the_client_touches_shared_pages_before_the_daemon_does(local):
+    x = local.empty(8 << 20, np.uint8)
+    status = Path("/proc/self/smaps").read_text().split(f"{x.ctypes.data:x}-")[1].split()
+    assert int(status[status.index("Rss:") + 1]) == 8 << 10
+
+
+@pytest.mark.parametrize("closes", [True, False])
+def test_after_a_fork_only_what_was_asked_to_be_shared_is(local, closes):
+    results, asked = [local.relu(np.ones(count)) for count in (5, 100_000)], local.empty(1)
+    asked[0] = 1
+    if closes:
+        local.close()
+
+    def overwrite():
+        for array in (*results, asked):
+            assert (array == 1).all()
+            array[...] = 2
+
+    in_child(overwrite)
+    assert [array.max() for array in (*results, asked)] == [1, 1, 2]
+    if not closes:
+        results[1] += 2
+        assert (local.neg(results[1]) == -3).all()
+
+
+def test_freeing_arrays_and_streams_runs_no_code_that_could_swallow_an_interrupt(local):
+    x = np.ones(100_000)
+    dropped = [local.relu(x), local.empty(3), local.relu(x, stream=True)]
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append((event, frame.f_code.co_name)))
+    del dropped[:]
+    sys.setprofile(None)
+    assert [name for event, name in events if event == "call"] == []

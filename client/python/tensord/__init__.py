@@ -1,10 +1,13 @@
 """A NumPy client for tensord.
 
 with tensord.connect() as client:
+    model = client.load("resnet50.onnx")
+    outputs = model(pixels)
     y = client.pad(x, pads=1, mode="replicate")
 """
 
-from ._client import Client, Pipeline, connect
+from ._async_client import AsyncClient, connect_async
+from ._client import Client, connect
 from ._errors import (
     Cancelled,
     DeadlineExceeded,
@@ -19,22 +22,52 @@ from ._errors import (
     TooLarge,
     Unauthenticated,
     UnknownMethod,
+    Unsupported,
 )
-from ._stream import Stream
-from ._tensors import Head, Step, Stored
+from ._models import Model, Port
+from ._onnx_header import ModelMetadata
+from ._operators import Step
+from ._pipeline import Pipeline
+from ._session import InferenceSession, NodeArg
+from ._session_types import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    IOBinding,
+    OrtValue,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from ._stream import AsyncStream, Stream
+from ._tensors import Head, Stored
 
 __all__ = [
+    "AsyncClient",
+    "AsyncStream",
     "Cancelled",
     "Client",
     "DeadlineExceeded",
     "Disconnected",
     "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
     "Head",
+    "IOBinding",
+    "InferenceSession",
     "InvalidArgument",
+    "Model",
+    "ModelMetadata",
+    "NodeArg",
     "NotFound",
+    "OrtValue",
     "Overloaded",
     "Pipeline",
+    "Port",
     "ProtocolError",
+    "RunOptions",
+    "SessionOptions",
     "ShuttingDown",
     "Step",
     "Stored",
@@ -43,5 +76,10 @@ __all__ = [
     "TooLarge",
     "Unauthenticated",
     "UnknownMethod",
+    "Unsupported",
     "connect",
+    "connect_async",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
 ]

@@ -1,6 +1,7 @@
 """Finding the daemon and its token, by the same rules as libtensord."""
 
 import codecs
+import math
 import os
 import re
 import socket
@@ -11,6 +12,8 @@ from ._errors import Disconnected, InvalidArgument, TimedOut
 
 _SYSTEM_SOCKET = "/run/tensord/tensord.sock"
 _MAX_TOKEN_BYTES = 4000
+_MAX_PROBE_SECONDS = 60
+_MAX_MILLISECONDS = 2**31 - 1
 _TCP = re.compile(r"tcp:(?:\[([^][]+)\]|([^][:]+)):([0-9]{1,5})")
 
 
@@ -74,19 +77,26 @@ def _dial_unix(path: str, timeout: float) -> socket.socket:
     return sock
 
 
-def _dial_tcp(host: str, port: int, timeout: float) -> socket.socket:
+def _dial_tcp(host: str, port: int, timeout: float, host_timeout: float) -> socket.socket:
+    # A host that vanishes sends no reset. Keepalive probes make an idle connection expect
+    # acknowledgements, and the user timeout bounds the wait for any acknowledgement.
+    limit_ms = math.ceil(min(1000 * host_timeout, _MAX_MILLISECONDS))
+    probe_seconds = min(max(limit_ms // 3000, 1), _MAX_PROBE_SECONDS)
     sock = socket.create_connection((host, port), timeout)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, probe_seconds)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, probe_seconds)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limit_ms)
     return sock
 
 
-def dial(address: str, timeout: float) -> socket.socket:
+def dial(address: str, timeout: float, host_timeout: float) -> socket.socket:
     try:
         if address.startswith("unix:") and (path := address.removeprefix("unix:")):
             return _dial_unix(path, timeout)
         if (tcp := _TCP.fullmatch(address)) and 0 < int(tcp[3]) < 65536:
-            return _dial_tcp(tcp[1] or tcp[2], int(tcp[3]), timeout)
+            return _dial_tcp(tcp[1] or tcp[2], int(tcp[3]), timeout, host_timeout)
     except (TimeoutError, BlockingIOError):
         raise TimedOut(f"cannot connect to {address} within {timeout} s") from None
     except OSError as cause:

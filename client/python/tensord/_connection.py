@@ -1,35 +1,58 @@
-"""Requests and the messages that answer them, over one socket."""
+"""Requests and the messages that answer them, over one socket.
 
-import math
+All of the client's logic is written once, as coroutines. They wait only through a Connection and a
+Runtime, of which there are two kinds: `_blocking` blocks the thread, so that a coroutine ends
+without ever suspending, and `_nonblocking` suspends it in an asyncio loop.
+"""
+
+import itertools
 import os
-import select
 import socket
-import threading
-import time
+import struct
+import weakref
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import msgpack
 
-from ._errors import Disconnected, Error, InvalidArgument, ProtocolError, TimedOut, from_wire
+from ._errors import (
+    Cancelled,
+    Disconnected,
+    Error,
+    InvalidArgument,
+    ProtocolError,
+    TimedOut,
+    TooLarge,
+    from_wire,
+)
 from ._tensors import Head, parse_head
+
+T = TypeVar("T")
 
 _READ_BYTES = 256 << 10
 _MAX_MESSAGE_BYTES = 5 << 30  # the longest bin, and its envelope
 _MAX_ITEMS = 1 << 20
-_MAX_POLL_SECONDS = 3600
+_MAX_KEPT_BUFFER_BYTES = 16 << 20
+_MAX_BACKLOG_BYTES = 128 << 20
 
 
-def pack(value: Any, encode: Callable[[Any], Any] | None) -> msgpack.Packer:
+def pack(value: Any, encode: Callable[[Any], Any] | None) -> memoryview:
     """`encode` is asked for whatever msgpack does not know."""
     packer = msgpack.Packer(default=encode, autoreset=False)
     try:
         packer.pack(value)
     except (OverflowError, ValueError) as cause:
         raise InvalidArgument(str(cause)) from cause
-    return packer
+    return packer.getbuffer()
+
+
+def _new_unpacker() -> msgpack.Unpacker:
+    return msgpack.Unpacker(
+        max_buffer_size=_MAX_MESSAGE_BYTES, max_array_len=_MAX_ITEMS, max_map_len=_MAX_ITEMS
+    )
 
 
 class Exchange:
@@ -39,196 +62,310 @@ class Exchange:
         self.id = request_id
         self.keep = keep  # the shared memory that the daemon may use until its response
         self.inbox: deque[tuple[str, Any]] = deque()  # "begin", "chunk", "result" or "error"
-        self.abandoned = False
+        self.wakers: list[Callable[[], object]] = []
+        self.profile: list[dict[str, Any]] = []
+        self.ended = self.abandoned = False
+        # For a stream that the caller reads at its own pace. The counts are in bytes.
+        self.reader: weakref.ref[Any] | None = None
+        self.size = self.received = self.consumed = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return self.ended or (bool(self.inbox) and not self.abandoned)
 
 
-class Connection:
-    """Threads take turns. Whatever interrupts a transfer closes it, since a message may be cut."""
+class Connection(ABC):
+    """Any number of requests may be in flight. A failure of the socket ends them all."""
 
     def __init__(self, sock: socket.socket, timeout: float | None) -> None:
         sock.setblocking(False)
         self.is_local = sock.family == socket.AF_UNIX
         self.timeout = timeout
         self.closed: str | None = None  # the reason
+        self.closed_by_daemon = False  # otherwise it may still be writing to shared memory
+        self.draining = False
         self._socket = sock
-        self._poll = select.poll()
         self._buffer = memoryview(bytearray(_READ_BYTES))
-        self._unpacker = msgpack.Unpacker(
-            max_buffer_size=_MAX_MESSAGE_BYTES, max_array_len=_MAX_ITEMS, max_map_len=_MAX_ITEMS
-        )
+        self._unpacker, self._fed_bytes = _new_unpacker(), 0
         self._exchanges: dict[int, Exchange] = {}
-        self._to_cancel: deque[Exchange] = deque()
-        self._last_id = 0
-        self._lock = threading.Lock()
+        self._streams: list[Exchange] = []
+        self._deferred: deque[tuple[str, dict[str, Any]]] = deque()
+        self._ids = itertools.count(1)
         self._process = os.getpid()
 
-    def close(self, reason: str = "the client was closed") -> None:
-        self.closed = self.closed or reason
-        if self._process == os.getpid():
-            with suppress(OSError):  # wakes a thread that is waiting
-                self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
+    @abstractmethod
+    async def _write(self, data: memoryview, descriptor: int | None) -> None:
+        """Sends a whole message. A failure closes the connection."""
+
+    @abstractmethod
+    async def _wait(self, exchange: Exchange) -> None:
+        """Returns once the exchange is ready."""
+
+    @abstractmethod
+    def _release_socket(self) -> None: ...
+
+    @property
+    def is_usable(self) -> bool:
+        return not self.closed and not self.draining and self._process == os.getpid()
 
     def check(self) -> None:
-        """Comes before taking a lock, which a forked child may have inherited locked."""
         if self._process != os.getpid():
-            raise Disconnected("a client does not survive a fork: connect in the child")
+            raise Disconnected(
+                "a client without retries does not survive a fork: connect in the child"
+            )
         if self.closed:
             raise Disconnected(f"the connection is closed: {self.closed}")
 
-    def send(
+    def close(self, error: Error | None = None, *, by_daemon: bool = False) -> None:
+        """Requests in flight end with the error."""
+        if self.closed:
+            return
+        error = error or Disconnected("the client was closed")
+        self.closed_by_daemon, self.closed = by_daemon, str(error) or error.code
+        if self._process != os.getpid():  # the socket is still the parent's
+            self._socket.close()
+            return
+        for exchange in list(self._exchanges.values()):
+            self._deliver(exchange, "error", from_wire(error.code, str(error)))
+        with suppress(OSError):  # wakes a thread that is waiting
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._release_socket()
+
+    def drain(self) -> None:
+        """Takes no more requests, and closes after the last response."""
+        self.draining = True
+        if all(exchange.abandoned for exchange in list(self._exchanges.values())):
+            self.close(Disconnected("the daemon is shutting down"))
+
+    async def send(
         self,
         method: str,
         params: list[Any],
         *,
         encode: Callable[[Any], Any] | None = None,
         keep: object = None,
-        descriptors: Sequence[int] = (),
+        descriptor: int | None = None,
     ) -> Exchange:
         self.check()
-        with self._lock:
-            exchange = Exchange(self._new_id(), keep)
-            packer = pack([0, exchange.id, method, params], encode)
-            self._transfer(self._start, exchange, packer.getbuffer(), descriptors)
+        if self._deferred or self._streams:
+            await self.flush()
+        exchange = Exchange(self._new_id(), keep)
+        await self._start(exchange, pack([0, exchange.id, method, params], encode), descriptor)
         return exchange
 
-    def receive(self, exchange: Exchange) -> tuple[str, Any]:
+    async def receive(self, exchange: Exchange) -> tuple[str, Any]:
         """The request's next message. An error response is raised."""
         if not exchange.inbox:
-            self.check()
-            with self._lock:
-                self._transfer(self._await, exchange)
+            if self._process != os.getpid():
+                self.check()
+            await self._wait(exchange)
+        if not exchange.inbox:
+            raise Cancelled("the request was given up")
         kind, body = exchange.inbox.popleft()
-        if kind == "error":
+        if kind != "error":
+            return kind, body
+        try:
             raise body
-        return kind, body
+        finally:
+            del body  # a cycle through the traceback would keep the callers' arrays
 
-    def result(self, exchange: Exchange) -> Any:
-        kind, body = self.receive(exchange)
+    async def result(self, exchange: Exchange) -> Any:
+        kind, body = await self.receive(exchange)
         if kind != "result":
             raise self.nonsense("a stream that was not asked for")
         return body
 
-    def call(self, method: str, **args: Any) -> Any:
-        return self.result(self.send(method, [args]))
+    async def call(self, method: str, **args: Any) -> Any:
+        return await self.result(await self.send(method, [args]))
+
+    def defer(self, method: str, **args: Any) -> None:
+        """Queues a request whose response does not matter, for the next `send` or `flush`."""
+        self._deferred.append((method, args))
 
     def abandon(self, exchange: Exchange) -> None:
-        """Cancels a request and drops its messages. Safe in the garbage collector."""
+        """Drops a request's later messages, and defers its cancellation."""
+        if not exchange.abandoned and not exchange.ended:
+            self.defer("cancel", id=exchange.id)
         exchange.abandoned = True
-        exchange.inbox.clear()
-        if exchange.id not in self._exchanges or self.closed or self._process != os.getpid():
-            return
-        self._to_cancel.append(exchange)
-        if self._lock.acquire(blocking=False):  # else the next request does it
+
+    async def flush(self) -> None:
+        """Sends what was deferred, and cancels the streams that were dropped."""
+        for exchange in list(self._streams):
+            if exchange.ended:
+                with suppress(ValueError):  # another thread was faster
+                    self._streams.remove(exchange)
+            elif exchange.reader and exchange.reader() is None:
+                exchange.inbox.clear()
+                self.abandon(exchange)
+        while self._deferred:
             try:
-                with suppress(Error):
-                    self._transfer(self._cancel_abandoned)
-            finally:
-                self._lock.release()
+                method, args = self._deferred.popleft()
+            except IndexError:  # another thread was faster
+                return
+            exchange = Exchange(self._new_id(), None)
+            exchange.abandoned = True
+            await self._start(exchange, pack([0, exchange.id, method, [args]], None), None)
+
+    async def settle(self) -> None:
+        """Reads abandoned streams to their end: the daemon drops a client that leaves output."""
+        if not self.closed and self._process == os.getpid():
+            await self.flush()
+            for exchange in list(self._streams):
+                if exchange.abandoned:
+                    await self._wait(exchange)
+
+    def watch(self, exchange: Exchange, reader: object, size: int) -> None:
+        """Bounds what a stream buffers, and cancels it once its reader is gone."""
+        exchange.reader, exchange.size = weakref.ref(reader), size
+        self._streams.append(exchange)
+
+    @property
+    def has_stream(self) -> bool:
+        return any(not exchange.ended for exchange in list(self._streams))
+
+    @property
+    def has_long_stream(self) -> bool:
+        """Whether waiting for another response here could overfill a stream's backlog."""
+        return bool(self._streams) and any(
+            exchange.size - exchange.consumed > _MAX_BACKLOG_BYTES
+            and not (exchange.ended or exchange.abandoned)
+            and exchange.reader
+            and exchange.reader() is not None
+            for exchange in list(self._streams)
+        )
 
     def read_head(self, value: Any) -> Head:
         if head := parse_head(value):
             return head
         raise self.nonsense("no tensor where one was due")
 
+    def read_map(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, dict):
+            return value
+        raise self.nonsense("no map where one was due")
+
     def nonsense(self, what: str) -> ProtocolError:
         error = ProtocolError(f"the daemon sent {what}")
-        self.close(str(error))
+        self.close(error)
         return error
 
+    def _time_out(self) -> TimedOut:
+        """The daemon may yet use the late request's memory, so the connection is closed."""
+        message = f"no reply within {self.timeout} s"
+        self.close(Disconnected(f"a request had {message}"))
+        return TimedOut(message)
+
     def _new_id(self) -> int:
-        while True:
-            self._last_id = (self._last_id + 1) % (1 << 32)
-            if self._last_id not in self._exchanges:
-                return self._last_id
+        while (request_id := next(self._ids) % (1 << 32)) in self._exchanges:
+            pass
+        return request_id
 
-    def _transfer(self, action: Callable[..., None], *args: Any) -> None:
-        """Gives the action its deadline. The lock is held."""
-        try:
-            action(math.inf if self.timeout is None else time.monotonic() + self.timeout, *args)
-        except BaseException as cause:
-            # Once another thread has closed the socket, polling it is a ValueError.
-            lost = isinstance(cause, OSError) or (self.closed and isinstance(cause, ValueError))
-            self.close(str(cause) or type(cause).__name__)
-            if lost and not isinstance(cause, Error):
-                raise Disconnected(f"lost the connection: {self.closed}") from cause
-            raise
-
-    def _start(
-        self, deadline: float, exchange: Exchange, data: memoryview, descriptors: Sequence[int]
-    ) -> None:
-        self._cancel_abandoned(deadline)
+    async def _start(self, exchange: Exchange, data: memoryview, descriptor: int | None) -> None:
         self._exchanges[exchange.id] = exchange
-        self._write(data, deadline, descriptors)
+        if self.closed:  # another thread may have closed it without seeing this exchange
+            self._exchanges.pop(exchange.id, None)
+            self.check()
+        await self._write(data, descriptor)
 
-    def _await(self, deadline: float, exchange: Exchange) -> None:
-        while not exchange.inbox:
-            self._wait(select.POLLIN, deadline)
+    def _write_some(self, data: memoryview, descriptor: int | None) -> int:
+        """How many bytes are done with, which is 0 if the socket is full."""
+        try:
+            if descriptor is None:
+                return self._socket.send(data, socket.MSG_NOSIGNAL)
+            # socket.send_fds ignores its flags, so it could raise SIGPIPE.
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))
+            return self._socket.sendmsg([data], [rights], socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            return 0
+        except (BrokenPipeError, ConnectionResetError):
+            pass  # reading then finds the daemon's reason, or the end of its output
+        except OSError as cause:
+            self.close(Disconnected(f"lost the connection: {cause}"))
+        return len(data)
 
-    def _cancel_abandoned(self, deadline: float) -> None:
-        """Reads them to their end, since the daemon drops a client that leaves output unread."""
-        while self._to_cancel:
-            victim, cancel = self._to_cancel.popleft(), Exchange(self._new_id(), None)
-            self._exchanges[cancel.id] = cancel
-            request = msgpack.packb([0, cancel.id, "cancel", [{"id": victim.id}]])
-            self._write(memoryview(request), deadline, ())
-            while victim.id in self._exchanges or cancel.id in self._exchanges:
-                self._wait(select.POLLIN, deadline)
-
-    def _write(self, data: memoryview, deadline: float, descriptors: Sequence[int]) -> None:
-        while data:
-            try:
-                if descriptors:
-                    sent = socket.send_fds(self._socket, [data], descriptors, socket.MSG_NOSIGNAL)
-                else:
-                    sent = self._socket.send(data, socket.MSG_NOSIGNAL)
-                data, descriptors = data[sent:], ()
-            except BlockingIOError:
-                self._wait(select.POLLIN | select.POLLOUT, deadline)
-            except ConnectionError:
-                while True:  # to the daemon's reason, or to the end of its input; both raise
-                    self._read()
-
-    def _wait(self, events: int, deadline: float) -> None:
-        """Reads what has come, also for a caller that waits to write."""
-        self._poll.register(self._socket, events)
-        if (left := deadline - time.monotonic()) <= 0:
-            raise TimedOut(f"no reply within {self.timeout} s")
-        for _, happened in self._poll.poll(1000 * min(left, _MAX_POLL_SECONDS)):
-            if happened & ~select.POLLOUT:
-                self._read()
-
-    def _read(self) -> None:
-        if not (size := self._socket.recv_into(self._buffer)):
-            raise Disconnected("the daemon closed the connection")
+    def _read_some(self) -> None:
+        """Delivers what has come. Only one thread at a time may call it."""
+        try:
+            size = self._socket.recv_into(self._buffer)
+        except BlockingIOError:
+            return
+        except OSError as cause:
+            self.close(Disconnected(f"lost the connection: {cause}"), by_daemon=True)
+            return
+        if not size:
+            self.close(Disconnected("the daemon closed the connection"), by_daemon=True)
+            return
+        self._fed_bytes += size
         try:
             self._unpacker.feed(self._buffer[:size])
-            messages = list(self._unpacker)
+            messages = [(message, self._unpacker.tell()) for message in self._unpacker]
         except (ValueError, TypeError, msgpack.UnpackException) as cause:
-            raise self.nonsense(f"malformed MessagePack: {cause!r}") from cause
-        for message in messages:
-            self._route(message)
+            self.nonsense(f"malformed MessagePack: {cause!r}")
+            return
+        for message, end in messages:
+            if not self.closed:
+                self._route(message)
+            if end == self._fed_bytes > _MAX_KEPT_BUFFER_BYTES:  # its buffer never shrinks
+                self._unpacker, self._fed_bytes = _new_unpacker(), 0
+        if self.draining:
+            self.drain()
 
     def _route(self, message: Any) -> None:
+        kind: str
+        body: Any
         match message:
-            case [1, int(request_id), None, result]:
-                self._deliver(request_id, "result", result)
+            case [1, int(request_id), None, body]:
+                kind = "result"
             case [1, int(request_id), [str(code), str(text), *_], _]:
-                self._deliver(request_id, "error", from_wire(code, text))
-            case [2, "begin" | "chunk" as kind, [int(request_id), *body]]:
-                self._deliver(request_id, kind, body)
-            case [2, "fatal", [str(code), str(text), *_]]:
-                raise from_wire(code, text)
-            case [2, str(name), _] if name not in ("begin", "chunk", "fatal"):
+                kind, body = "error", from_wire(code, text)
+            case [2, "begin" | "chunk" | "profile" as kind, [int(request_id), *body]]:
                 pass
+            case [2, "fatal", [str(code), str(text), *_]]:
+                self.close(from_wire(code, text))
+                return
+            case [2, str(name), _] if name not in ("begin", "chunk", "profile", "fatal"):
+                return
             case _:
-                raise self.nonsense("something other than MessagePack-RPC")
-
-    def _deliver(self, request_id: int, kind: str, body: Any) -> None:
+                self.nonsense("something other than MessagePack-RPC")
+                return
         if not (exchange := self._exchanges.get(request_id)):
-            raise self.nonsense(f"an answer to the request {request_id}, which is not in flight")
-        if kind in ("result", "error"):
-            del self._exchanges[request_id]
-            exchange.keep = None
+            self.nonsense(f"an answer to the request {request_id}, which is not in flight")
+        elif kind == "profile":
+            exchange.profile = body[0] if body else []
+        elif kind != "chunk" or self._has_room(exchange, body):
+            self._deliver(exchange, kind, body)
+
+    def _has_room(self, exchange: Exchange, chunk: list[Any]) -> bool:
+        exchange.received += sum(len(item) for item in chunk if isinstance(item, bytes))
+        backlog = exchange.received - exchange.consumed
+        if exchange.reader and backlog > _MAX_BACKLOG_BYTES and not exchange.abandoned:
+            error = TooLarge(
+                f"other calls left more than {_MAX_BACKLOG_BYTES >> 20} MiB of this stream unread: "
+                "make those that store or use private names on another client"
+            )
+            self._deliver(exchange, "overflow", error)
+            self.abandon(exchange)
+        return not exchange.abandoned
+
+    def _deliver(self, exchange: Exchange, kind: str, body: Any) -> None:
         if not exchange.abandoned:
             exchange.inbox.append((kind, body))
+        if kind in ("result", "error"):
+            self._exchanges.pop(exchange.id, None)
+            exchange.keep, exchange.ended = None, True
+        for wake in tuple(exchange.wakers):
+            wake()
+
+
+class Runtime(Protocol):
+    """How a client waits."""
+
+    def connection(self, sock: socket.socket, timeout: float | None) -> Connection: ...
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        """Calls a function that blocks."""
+
+    def spawn(self, task: Coroutine[Any, Any, None]) -> None:
+        """Runs a coroutine in the background."""

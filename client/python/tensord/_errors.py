@@ -20,9 +20,15 @@ class UnknownMethod(Error, AttributeError):
 
 
 class NotFound(Error, LookupError):
-    """No stored tensor has that name."""
+    """No stored tensor or model has that name, or a model's external data is missing."""
 
     code = "not_found"
+
+
+class Unsupported(Error):
+    """The model needs something that the daemon lacks. The message lists it."""
+
+    code = "unsupported"
 
 
 class TooLarge(Error):

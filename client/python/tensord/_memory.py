@@ -1,65 +1,136 @@
 """Memory that the daemon maps too.
 
-An array keeps its block alive, and the block its region, so an array outlasts its client. A region
-whose arrays are all gone is kept for the next, since fresh pages cost more than most operators.
+An array keeps its block alive, and the block its mapping, so an array outlasts its client. A region
+whose arrays are all gone is kept for a while as a spare, since fresh pages cost more than most
+operators. No Python code runs when an array is freed: a Ctrl-C there would be swallowed.
 """
 
 import ctypes
+import enum
 import fcntl
 import mmap
 import os
 import threading
+import time
 import weakref
 from collections import deque
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ._connection import Connection
 from ._errors import Overloaded, TooLarge
-from ._tensors import Array, address_of, is_packed
+from ._tensors import Array, address_of, align, is_native
 
 # Some builds of Python lack these names, and os.memfd_create.
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
+_MAP_FIXED, _MAP_POPULATE = 0x10, 0x8000
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 
-_ALIGNMENT = 64
-_OWN_REGIONS = 48  # of a connection's 64; later arrays are packed into the rest
-_LEAST_PACKED_BYTES = 4 << 20
+_MAX_REGION_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
+_MIN_PACKED_BYTES = 4 << 20
 _MAX_SPARE_BYTES = 512 << 20
+_IDLE_SPARE_BYTES = 32 << 20  # what stays of the spares that have not been used for a while
+_IDLE_SECONDS = 2
 
-Place = dict[str, int]  # `region` and `offset`, as they travel
-
-_forks = 0
-
-
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
+_lock = threading.RLock()  # for all clients' regions, so that a fork finds them consistent
+_memories: set["SharedMemory"] = set()
 
 
-os.register_at_fork(before=_count_fork)
+class Use(enum.Enum):
+    EXPLICIT = enum.auto()  # the caller asked for shared memory
+    RESULT = enum.auto()  # the caller takes it for an ordinary array
+    STAGING = enum.auto()  # it lasts for one request
 
 
-@dataclass(eq=False)
-class _Region:
-    number: int
-    memory: Array
-    address: int
-    used: int = 0  # up to the end of the last block
-    blocks: int = 0
-    packed: bool = False
-    forks: int = 0  # before its first block; a later child may still read its arrays
+# Of a connection's 64 regions, staging always finds some. Explicit arrays are packed into the rest.
+_MAX_REGIONS = {Use.EXPLICIT: 48, Use.RESULT: 48, Use.STAGING: 56}
 
 
-_Freed = deque[weakref.ref[_Region]]  # weak, or a closed client's last array would keep them all
+class Region:
+    """A memfd and its mapping."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.use = size, Use.STAGING
+        self.numbers: dict[Connection, int] = {}  # where it is attached
+        self.used = 0  # up to the end of the last block
+        self.blocks = 0
+        self.freed_at = 0.0
+        self.is_packed = False
+        self.is_inherited = False  # a forked child may still read its arrays
+        self.is_private = False  # the daemon no longer sees what this process writes
+        self.is_being_written = False  # no response has said that the daemon is done with it
+        # mmap.mmap of the memfd would hold a descriptor for as long as an array lives. So it only
+        # reserves the addresses, and unmaps them in the end.
+        self.mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        self.address = address_of(np.frombuffer(self.mapping, np.uint8))
+        self.descriptor = _libc.memfd_create(b"tensord", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+        if self.descriptor < 0:
+            raise _last_error()
+        try:
+            os.ftruncate(self.descriptor, size)
+            fcntl.fcntl(self.descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
+            # Whoever touches a page first pays for it, and that should not be the daemon's cgroup.
+            self._map(mmap.MAP_SHARED | _MAP_POPULATE)
+        except BaseException:
+            os.close(self.descriptor)
+            raise
+
+    async def number_on(self, connection: Connection) -> int | None:
+        """Attaches it if need be. None if the daemon has no room for it."""
+        if (number := self.numbers.get(connection)) is not None:
+            return number
+        if not connection.is_local or self.descriptor < 0:
+            return None
+        exchange = await connection.send("attach", [], keep=self, descriptor=self.descriptor)
+        try:
+            number = connection.read_map(await connection.result(exchange)).get("region")
+        except (Overloaded, TooLarge):
+            connection.check()
+            return None
+        if not isinstance(number, int):
+            raise connection.nonsense("no region for an `attach`")
+        with _lock:
+            self.numbers = {other: n for other, n in self.numbers.items() if not other.closed}
+            if self.descriptor < 0 or self.numbers.setdefault(connection, number) != number:
+                connection.defer("detach", region=number)  # another caller was faster
+            return self.numbers.get(connection)
+
+    def unshare_result(self) -> None:
+        """Makes a result's pages copy-on-write, so that a fork treats it like any other array."""
+        if self.blocks and self.use is Use.RESULT and not self.is_private:
+            self._map(mmap.MAP_PRIVATE)
+            self.is_private = True
+
+    def release(self) -> None:
+        """Ends the sharing. Its arrays stay valid."""
+        self.unshare_result()
+        descriptor, self.descriptor = self.descriptor, -1
+        os.close(descriptor)
+        for connection, number in self.numbers.items():
+            connection.defer("detach", region=number)
+        self.numbers = {}
+
+    def _map(self, flags: int) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        address = _libc.mmap(
+            self.address, self.size, access, flags | _MAP_FIXED, self.descriptor, 0
+        )
+        if address != self.address:
+            raise _last_error()
+
+
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 class _Block:
     """The base of one array and all its views."""
 
-    def __init__(self, region: _Region, offset: int, size: int, freed: _Freed) -> None:
-        self.region, self.reference, self.freed = region, weakref.ref(region), freed
+    def __init__(self, region: Region, offset: int, size: int) -> None:
+        self.mapping = region.mapping
         self.__array_interface__ = {
             "version": 3,
             "shape": (size,),
@@ -67,107 +138,162 @@ class _Block:
             "data": (region.address + offset, False),
         }
 
-    def __del__(self) -> None:
-        self.freed.append(self.reference)  # no more than this is safe in the garbage collector
+
+class Placed(NamedTuple):
+    """An array in a region. The offset is that of its first element, in bytes."""
+
+    array: Array
+    region: Region
+    offset: int
 
 
 class SharedMemory:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._regions: list[_Region] = []  # least recently used first
-        self._freed: _Freed = deque()
-        self._lock = threading.Lock()
+    """One client's regions. Each is attached to a connection when a request first needs it."""
 
-    def close(self) -> None:
-        self._regions = []
+    def __init__(self) -> None:
+        self._regions: list[Region] = []  # replaced and never changed, so reading needs no lock
+        self._blocks: dict[weakref.ref[_Block], Region] = {}
+        self._freed: deque[weakref.ref[_Block]] = deque()
 
-    def allocate(self, size: int, *, may_pack: bool = False) -> tuple[Array, Place] | None:
+    @property
+    def may_shrink(self) -> bool:
+        """Whether `trim` could have work to do, now or once arrays are freed."""
+        return sum(region.size for region in self._regions) > _IDLE_SPARE_BYTES
+
+    def allocate(self, size: int, use: Use) -> Placed | None:
         """So many unspecified bytes, or None if no memory can be shared."""
-        self._connection.check()
-        if not self._connection.is_local or size == 0:
+        if not 0 < size <= _MAX_REGION_BYTES:
             return None
-        with self._lock:
+        with _lock:
             self._collect()
-            region = self._own_region(size) or (self._packed_region(size) if may_pack else None)
-            if not region:
+            if region := self._spare_for(size) or self._packed_for(size, use):
+                return self._take(region, size, use)
+            if not (region_size := self._make_way(size, use)):
                 return None
-            if not region.blocks:
-                region.forks = _forks
-            offset = _align(region.used)
-            region.used = offset + size
-            region.blocks += 1
-            self._regions = [*(other for other in self._regions if other is not region), region]
-        room = np.asarray(_Block(region, offset, size, self._freed))
-        return room, {"region": region.number, "offset": offset}
+        try:
+            region = Region(region_size)  # slow, so other threads go on meanwhile
+        except OSError:  # with no descriptor or memory to spare, the socket still works
+            return None
+        with _lock:
+            region.is_packed = use is Use.EXPLICIT and len(self._regions) >= _MAX_REGIONS[use]
+            self._regions = [*self._regions, region]
+            _memories.add(self)
+            return self._take(region, size, use)
 
-    def locate(self, array: Array) -> Place | None:
+    def locate(self, array: Array) -> Placed | None:
         """Where the daemon finds an array, if it does."""
-        if array.base is None or not self._regions or not is_packed(array):
+        if array.base is None or not self._regions or not array.size or not is_native(array):
             return None
         address = address_of(array)
-        for region in reversed(self._regions):
-            if 0 <= (offset := address - region.address) < region.memory.size:
-                return {"region": region.number, "offset": offset}
+        for region in self._regions:
+            if 0 <= (offset := address - region.address) < region.size:
+                return None if region.is_private else Placed(array, region, offset)
         return None
 
-    def _spares(self) -> list[_Region]:
-        return [region for region in self._regions if not region.blocks]
+    def trim(self, idle_seconds: float = _IDLE_SECONDS, keep: int = _IDLE_SPARE_BYTES) -> None:
+        """Releases the spares that have been idle for so long, but for `keep` bytes of them."""
+        with _lock:
+            self._collect()
+            self._release_spares(time.monotonic() - idle_seconds, keep)
+
+    def close(self) -> None:
+        with _lock:
+            _memories.discard(self)
+            for region in self._regions:
+                self._release(region)
+            self._blocks.clear()
+            self._freed.clear()
+
+    def _take(self, region: Region, size: int, use: Use) -> Placed:
+        offset = align(region.used)
+        region.use, region.used = use, offset + size
+        region.blocks += 1
+        block = _Block(region, offset, size)
+        self._blocks[weakref.ref(block, self._freed.append)] = region
+        return Placed(np.asarray(block), region, offset)
 
     def _collect(self) -> None:
+        if not self._freed:
+            return
+        now = time.monotonic()
         while self._freed:
-            if not (region := self._freed.popleft()()):
+            if not (region := self._blocks.pop(self._freed.popleft(), None)):
                 continue
             region.blocks -= 1
             if not region.blocks:
-                region.used, region.packed = 0, False
-                if region.forks != _forks:
-                    self._detach(region)
-        spares = self._spares()
-        while sum(region.memory.size for region in spares) > _MAX_SPARE_BYTES:
-            self._detach(spares.pop(0))
+                region.used, region.is_packed, region.freed_at = 0, False, now
+                if region.is_inherited or region.is_being_written:
+                    self._release(region)
+        if sum(region.size for region in self._regions if not region.blocks) > _MAX_SPARE_BYTES:
+            self._release_spares(now, _MAX_SPARE_BYTES)
 
-    def _own_region(self, size: int) -> _Region | None:
-        spares = self._spares()
-        for region in reversed(spares):
-            if size <= region.memory.size <= max(2 * size, mmap.PAGESIZE):
-                return region
-        while spares and len(self._regions) >= _OWN_REGIONS:
-            self._detach(spares.pop(0))
-        return self._attach(size) if len(self._regions) < _OWN_REGIONS else None
+    def _spares(self) -> list[Region]:
+        """The most recently used comes first."""
+        spares = [region for region in self._regions if not region.blocks]
+        return sorted(spares, key=lambda region: -region.freed_at)
 
-    def _packed_region(self, size: int) -> _Region | None:
+    def _spare_for(self, size: int) -> Region | None:
+        largest, best = max(2 * size, mmap.PAGESIZE), None
         for region in self._regions:
-            if region.packed and _align(region.used) + size <= region.memory.size:
+            fits = not region.blocks and size <= region.size <= largest
+            if fits and (not best or region.freed_at > best.freed_at):  # likelier to be in cache
+                best = region
+        return best
+
+    def _packed_for(self, size: int, use: Use) -> Region | None:
+        for region in self._regions if use is Use.EXPLICIT else ():
+            if region.is_packed and align(region.used) + size <= region.size:
                 return region
+        return None
+
+    def _make_way(self, size: int, use: Use) -> int:
+        """The size of a new region for so many bytes, or 0 if there may be none."""
+        spares = self._spares()
+        while spares and len(self._regions) >= _MAX_REGIONS[use]:
+            self._release(spares.pop())
+        if len(self._regions) < _MAX_REGIONS[use]:
+            # Up to an eighth more lets a region serve a run of growing tensors.
+            unit = 1 if use is Use.EXPLICIT else 1 << max(size.bit_length() - 4, 0)
+            return -(-size // unit) * unit
+        if use is not Use.EXPLICIT:
+            return 0
         # Each doubles the total, so that a few hold any number of arrays.
-        total = sum(region.memory.size for region in self._regions)
-        if new := self._attach(max(size, total, _LEAST_PACKED_BYTES)):
-            new.packed = True
-        return new
+        total = sum(region.size for region in self._regions if region.is_packed)
+        return max(size, min(total, _MAX_REGION_BYTES), _MIN_PACKED_BYTES)
 
-    def _attach(self, size: int) -> _Region | None:
-        descriptor = _libc.memfd_create(b"tensord", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
-        if descriptor < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        try:
-            os.ftruncate(descriptor, size)
-            fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
-            memory = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
-            exchange = self._connection.send("attach", [], descriptors=[descriptor])
-            attached = self._connection.result(exchange)
-        except (Overloaded, TooLarge):
-            return None
-        finally:
-            os.close(descriptor)
-        match attached:
-            case {"region": int(number)}:
-                return _Region(number, memory, address_of(memory))
-        raise self._connection.nonsense("no region for an `attach`")
+    def _release_spares(self, freed_by: float, keep: int) -> None:
+        for region in self._spares():
+            if region.size <= keep:
+                keep -= region.size
+            elif region.freed_at <= freed_by:
+                self._release(region)
 
-    def _detach(self, region: _Region) -> None:
-        self._regions = [other for other in self._regions if other is not region]
-        self._connection.call("detach", region=region.number)
+    def _release(self, region: Region) -> None:
+        if region in self._regions:
+            self._regions = [other for other in self._regions if other is not region]
+            region.release()
+
+    def _prepare_fork(self) -> None:
+        self._collect()
+        for region in self._regions:
+            if region.blocks and region.use is not Use.STAGING:
+                region.is_inherited = True
+                if not region.is_being_written:
+                    region.unshare_result()
 
 
-def _align(offset: int) -> int:
-    return -(-offset // _ALIGNMENT) * _ALIGNMENT
+def _before_fork() -> None:
+    _lock.acquire()
+    for memory in list(_memories):
+        memory._prepare_fork()
+
+
+def _after_fork_in_child() -> None:
+    _lock.release()
+    for memory in list(_memories):
+        memory.close()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_lock.release, after_in_child=_after_fork_in_child
+)

@@ -2,14 +2,58 @@
 
 import difflib
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ._errors import InvalidArgument, ProtocolError, UnknownMethod
-from ._tensors import Head, Step, Stored, as_array
+from ._request import Call
+from ._tensors import Head, Stored, as_array
+
+
+@dataclass(frozen=True)
+class Step:
+    """A result of a pipeline's step, for its later steps.
+
+    Of several results, it stands for the first. `step["name"]` is any, and unpacking gives all.
+    """
+
+    name: str
+    pipeline: object = field(repr=False)
+    results: Mapping[str, "Step"] = field(default_factory=dict, repr=False, compare=False)
+
+    def __getitem__(self, name: str) -> "Step":
+        if name not in self.results:
+            known = list(self.results) or "none: give `infer` a Model, or `outputs`"
+            raise KeyError(f"no result is named {name!r}; the step's names are {known}")
+        return self.results[name]
+
+    def __iter__(self) -> Iterator["Step"]:
+        return iter(self.results.values() or [self])
+
+
+def add_tensor(call: Call, key: str, value: Any, pipeline: object = None) -> Any:
+    """Notes a tensor argument in a call, and returns what stands for it in the `args`."""
+    if isinstance(value, Step):
+        if value.pipeline is not pipeline:
+            raise InvalidArgument(f"{key}: a step's result exists only in its own pipeline")
+        return value.name
+    if isinstance(value, (str, Stored)):
+        call.uses_private_name |= not name_of(value).startswith("public/")
+        return name_of(value)
+    if isinstance(value, Head):
+        return value
+    try:
+        call.arrays.append(array := as_array(value))
+    except InvalidArgument as cause:
+        raise InvalidArgument(f"{key}: {cause}") from None
+    return array
+
+
+def name_of(tensor: str | Stored) -> str:
+    return tensor.name if isinstance(tensor, Stored) else tensor
 
 
 @dataclass(frozen=True)
@@ -17,36 +61,43 @@ class Operator:
     name: str
     arguments: tuple[str, ...]
     tensors: frozenset[str]
+    tensor_lists: frozenset[str]
+    broadcasts: frozenset[str]  # the tensors for which a number may stand
+    results: tuple[str, ...]  # their names, if there are several
     help: str
     signature: inspect.Signature | None
 
-    def bind(
-        self, values: tuple[Any, ...], named: dict[str, Any], pipeline: object
-    ) -> dict[str, Any]:
-        """The `args` of a request, with arrays for tensors. The daemon checks the rest."""
+    def bind(self, values: tuple[Any, ...], named: dict[str, Any], pipeline: object) -> Call:
+        """Sorts the arguments into tensors and others. The daemon checks the rest."""
         if len(values) > len(self.arguments):
             raise TypeError(
                 f"{self.name}() takes {len(self.arguments)} arguments, got {len(values)}"
             )
-        args = dict(zip(self.arguments, values, strict=False))
-        if twice := args.keys() & named.keys():
+        given = dict(zip(self.arguments, values, strict=False))
+        if twice := given.keys() & named.keys():
             raise TypeError(f"{self.name}() got two values for {min(twice)!r}")
-        return {
-            key: tensor_argument(key, value, pipeline) if key in self.tensors else _plain(value)
-            for key, value in (args | named).items()
-            if value is not None
-        }
+        given |= named
+        numbers = self._numbers(given)
+        call = Call(self.name, {}, gives_map=bool(self.results))
+        for key, value in given.items():
+            if value is None:
+                continue
+            if key in self.tensor_lists:
+                if isinstance(value, str) or not np.iterable(value):
+                    raise InvalidArgument(f"{key}: expected a list of tensors, got {value!r:.80}")
+                call.args[key] = [add_tensor(call, key, item, pipeline) for item in value]
+            elif key in self.tensors and key not in numbers:
+                call.args[key] = add_tensor(call, key, value, pipeline)
+            else:
+                call.args[key] = _plain(value)
+        return call
 
-
-def tensor_argument(key: str, value: Any, pipeline: object = None) -> Any:
-    if isinstance(value, Step) and value.pipeline is not pipeline:
-        raise InvalidArgument(f"{key}: a step's result exists only in its own pipeline")
-    if isinstance(value, (Step, Stored)):
-        return value.name
-    try:
-        return value if isinstance(value, (str, Head)) else as_array(value)
-    except InvalidArgument as cause:
-        raise InvalidArgument(f"{key}: {cause}") from None
+    def _numbers(self, given: dict[str, Any]) -> list[str]:
+        """The tensors that travel as numbers, to take another's dtype. That needs another."""
+        numbers = [key for key in self.broadcasts if type(given.get(key)) in (int, float)]
+        if numbers and all(given.get(key) is None for key in self.tensors.difference(numbers)):
+            return []
+        return numbers
 
 
 def _plain(value: Any) -> Any:
@@ -62,18 +113,19 @@ def _plain(value: Any) -> Any:
 def _signature(args: list[dict[str, Any]]) -> inspect.Signature | None:
     """None where Python could not declare it, as with a required argument after an optional one."""
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    # A list of tensors stands in place of the single ones, so those may be left out.
+    has_list = any(arg["type"] == "tensors" for arg in args)
     try:
-        return inspect.Signature(
-            [
-                *(
-                    inspect.Parameter(
-                        a["name"], kind, default=empty if a["required"] else a.get("default")
-                    )
-                    for a in args
-                ),
-                inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD),
-            ]
-        )
+        parameters = [
+            inspect.Parameter(
+                arg["name"],
+                kind,
+                default=empty if arg["required"] and not has_list else arg.get("default"),
+            )
+            for arg in args
+        ]
+        options = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
+        return inspect.Signature([*parameters, options])
     except ValueError:
         return None
 
@@ -85,6 +137,9 @@ def _read_operator(name: str, entry: dict[str, Any]) -> Operator:
         name,
         tuple(arg["name"] for arg in args),
         frozenset(arg["name"] for arg in args if arg["type"] == "tensor"),
+        frozenset(arg["name"] for arg in args if arg["type"] == "tensors"),
+        frozenset(arg["name"] for arg in args if arg.get("broadcasts")),
+        tuple(entry.get("results", ())),
         "\n".join([entry["summary"], "", *lines]),
         _signature(args),
     )

@@ -1,21 +1,24 @@
 """Tensors as the daemon describes them, and arrays as it takes them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ._errors import InvalidArgument
 
 Array = NDArray[Any]
 
-DTYPES = {dtype.name: dtype for dtype in map(np.dtype, ("<f4", "<f8", "u1", "<i8"))}
+_CODES = ("<f4", "<f8", "<f2", "i1", "<i2", "<i4", "<i8", "u1", "<u2", "?")
+DTYPES = {dtype.name: dtype for dtype in map(np.dtype, _CODES)}
 _NAMES = {each: name for name, dtype in DTYPES.items() for each in (dtype, dtype.newbyteorder())}
 _WIRE_DTYPES = frozenset(DTYPES.values())
 _MAX_RANK, _MAX_COUNT = 8, 1 << 40
+_MIN_SPAN_BYTES = 16 << 10
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
@@ -44,14 +47,6 @@ class Stored(Head):
     name: str
 
 
-@dataclass(frozen=True)
-class Step:
-    """The result of a pipeline's step, for its later steps."""
-
-    name: str
-    pipeline: object = field(repr=False)
-
-
 @lru_cache(maxsize=1024, typed=True)
 def _head(dtype: str, *axes: Any) -> Head | None:
     whole = len(axes) <= _MAX_RANK and all(type(axis) is int and axis >= 0 for axis in axes)
@@ -78,18 +73,47 @@ def as_array(value: Any) -> Array:
     return array
 
 
-def is_packed(array: Array) -> bool:
-    """Whether its memory is as the protocol lays elements out."""
-    flags = array.flags
-    return flags.c_contiguous and flags.aligned and array.dtype in _WIRE_DTYPES
+def is_native(array: Array) -> bool:
+    """Whether the daemon can read its elements where they lie, given their strides."""
+    return array.flags.aligned and array.dtype in _WIRE_DTYPES
+
+
+def is_dense(array: Array) -> bool:
+    return array.flags.c_contiguous and is_native(array)
+
+
+def element_strides(array: Array) -> list[int]:
+    return [stride // array.itemsize for stride in array.strides]
+
+
+def span_of(array: Array) -> tuple[Array, int] | None:
+    """A view's memory from its lowest to its highest element, and its first element's byte offset.
+
+    Copying that is far faster than gathering a transposed or mirrored view. None where gathering
+    is better, or is the only way.
+    """
+    if array.flags.c_contiguous or array.nbytes < _MIN_SPAN_BYTES or not is_native(array):
+        return None
+    extents = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    size = sum(map(abs, extents)) + array.itemsize
+    if size > 2 * array.nbytes:
+        return None
+    rising = array[tuple(slice(None, None, -1 if extent < 0 else 1) for extent in extents)]
+    span = as_strided(rising, (size // array.itemsize,), (array.itemsize,))
+    return span, -sum(extent for extent in extents if extent < 0)
 
 
 def bytes_of(array: Array) -> memoryview:
-    """The elements as they travel: the array's own memory, if it is packed."""
-    packed = np.asarray(array, DTYPES[dtype_name(array.dtype)], order="C")
-    return packed.data.cast("B") if packed.size else memoryview(b"")
+    """The elements in row-major order: the array's own memory, if it is dense."""
+    dense = np.asarray(array, DTYPES[dtype_name(array.dtype)], order="C")
+    return dense.data.cast("B") if dense.size else memoryview(b"")
 
 
 def address_of(array: Array) -> int:
     address: int = array.__array_interface__["data"][0]
     return address
+
+
+def align(offset: int) -> int:
+    """Tensors that share a buffer start at multiples of 64 bytes."""
+    return (offset + 63) & -64

@@ -1,154 +1,198 @@
-"""Chooses how each tensor of a request travels, and how its result comes back."""
+"""A client's connections and shared memory, and the rules for repeating a request."""
 
+import itertools
+import os
+import random
+import weakref
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
+from ._address import default_address, dial, find_token
+from ._connection import Connection, Runtime, T
+from ._errors import Disconnected, Error, InvalidArgument, Overloaded, ShuttingDown, TimedOut
+from ._memory import SharedMemory
 
-from ._connection import Connection, Exchange, pack
-from ._errors import InvalidArgument, Overloaded, TooLarge
-from ._memory import Place, SharedMemory
-from ._stream import Stream, collect
-from ._tensors import DTYPES, Array, Head, as_array, bytes_of, describe, dtype_name
+_MAX_BACKOFF_SECONDS = 2
+_MAX_DOUBLINGS = 16
+_UPKEEP_SECONDS = 0.5
 
-# From here on, a copy through shared memory beats the socket.
-_BIG_BYTES = 128 << 10
-_MAX_SIZES = 4096
+_jitter = random.SystemRandom()  # neither shared with forked workers, nor the program's seeded one
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `connect`."""
+
+    address: str | None = None
+    token: str | None = None
+    token_file: str | os.PathLike[str] | None = None
+    timeout: float | None = None
+    connect_timeout: float = 10
+    host_timeout: float = 30
+    retries: int = 0
+    backoff: float = 0.02
+    retry_shared: bool = False
+
+    def __post_init__(self) -> None:
+        for key in ("host_timeout", "retries", "backoff"):
+            if not getattr(self, key) >= 0:
+                raise InvalidArgument(f"{key}: expected 0 or more, got {getattr(self, key)}")
 
 
 class Transport:
-    """What a client's requests share."""
+    """What a client's requests share. Its threads or tasks may use it at once."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self.memory = SharedMemory(connection)
+    def __init__(self, settings: Settings, runtime: Runtime) -> None:
+        self.settings, self.runtime = settings, runtime
+        self.address = settings.address
+        self.memory = SharedMemory()
         # The bytes of earlier results, by the hash of their call without its elements. They save
-        # a dry run, but are only a guess, since a stored input may have been replaced.
+        # a dry run, but are only a guess, since a stored input or a model may have been replaced.
         self.sizes: dict[int, int] = {}
+        # Private names belong to the first that is usable. Later ones avoid long streams.
+        self._connections: list[Connection] = []
+        self._upkeep_process: int | None = None
+        self._finalizer = weakref.finalize(self, _close, self._connections, self.memory)
+        self._finalizer.atexit = False
 
+    @property
+    def is_local(self) -> bool:
+        return not (self.address or "").startswith("tcp:")
 
-def arrays_in(args: dict[str, Any]) -> list[Array]:
-    return [value for value in args.values() if isinstance(value, np.ndarray)]
+    @property
+    def is_connected(self) -> bool:
+        return any(connection.is_usable for connection in self._connections[:1])
 
+    def close(self) -> None:
+        self._finalizer()
 
-class Request:
-    """One call of an operator, `run`, `get` or `put`. `inputs` are the arrays in `args`."""
-
-    def __init__(
+    async def perform(
         self,
-        transport: Transport,
-        method: str,
-        args: dict[str, Any],
-        inputs: list[Array],
-        options: dict[str, Any],
-    ) -> None:
-        self._connection, self._memory = transport.connection, transport.memory
-        self._sizes = transport.sizes
-        self._method, self._args, self._inputs, self._options = method, args, inputs, options
+        action: Callable[[Connection], Awaitable[T]],
+        *,
+        stateless: bool,
+        may_repeat: Callable[[Connection], bool] | None = None,
+    ) -> T:
+        """Gives the action a connection, and repeats it by the settings.
 
-    def dry_run(self) -> Head:
-        params = [self._args, self._options | {"dry_run": True}]
-        exchange = self._connection.send(self._method, params, encode=_encode_head)
-        return self._connection.read_head(self._connection.result(exchange))
+        A stateless action changes nothing in the daemon and uses no private name, so any
+        connection will do. Only such an action is repeated, and `may_repeat` can forbid even that.
+        """
+        for retries in itertools.count():
+            connection = None
+            try:
+                connection = self._find(stateless) or await self._open(stateless)
+                return await action(connection)
+            except (Disconnected, TimedOut, Overloaded, ShuttingDown) as error:
+                if connection and self.settings.retries and isinstance(error, ShuttingDown):
+                    connection.drain()
+                if retries >= self.settings.retries or not stateless or not self._finalizer.alive:
+                    raise
+                if connection and isinstance(error, TimedOut):
+                    raise
+                if connection and may_repeat and not may_repeat(connection):
+                    raise
+            await self.runtime.sleep(self._backoff(retries))
+        raise AssertionError("the count has no end")
 
-    def head(self, keep: object = None, **options: Any) -> Head:
-        """Runs a request whose elements go elsewhere."""
-        return self._connection.read_head(self._connection.result(self._send(options, keep)))
+    async def call(self, method: str, stateless: bool, **args: Any) -> Any:
+        return await self.perform(lambda to: to.call(method, **args), stateless=stateless)
 
-    def stream(self) -> Stream:
-        return Stream(self._connection, self._send({"stream": True}, None))
+    async def query(self, method: str) -> dict[str, Any]:
+        async def ask(connection: Connection) -> dict[str, Any]:
+            return connection.read_map(await connection.call(method))
 
-    def array(self) -> Array:
-        outline = hash(pack([self._method, self._args], _encode_head).bytes())
-        size = self._sizes.get(outline)
-        if size is None and self._connection.is_local and self._may_be_big():
-            size = self.dry_run().nbytes
-        result = None if size is None else self._guessing(size)
-        if result is None:
-            result = collect(self.stream())
-        if len(self._sizes) >= _MAX_SIZES:
-            self._sizes.clear()
-        self._sizes[outline] = result.nbytes
-        return result
+        return await self.perform(ask, stateless=True)
 
-    def into(self, out: Any) -> None:
-        target = as_array(out)
-        if not target.flags.writeable or (target.base is None and target is not out):
-            raise InvalidArgument("out: expected an array that can be written to")
-        if (place := self._memory.locate(target)) and not self._reads(target):
-            _check_fit(self._write(target, place), target)
-        else:
-            result = self.array()
-            _check_fit(result, target)
-            target[...] = result
+    def start_upkeep(self) -> None:
+        """While there are streams or much memory, frees what the caller drops between calls."""
+        if self._upkeep_process != os.getpid() and self._needs_upkeep():
+            self._upkeep_process = os.getpid()
+            self.runtime.spawn(_keep_up(weakref.ref(self), self.runtime))
 
-    def _may_be_big(self) -> bool:
-        return not self._inputs or sum(x.nbytes for x in self._inputs) >= _BIG_BYTES
-
-    def _guessing(self, size: int) -> Array | None:
-        """The result, whatever its size. None if the guess is of no use; nothing was done then."""
-        try:
-            return self._inline() if size < _BIG_BYTES else self._shared(size)
-        except (InvalidArgument, Overloaded, TooLarge):
-            if self._connection.closed:
-                raise
-            return None
-
-    def _shared(self, size: int) -> Array | None:
-        if not (shared := self._memory.allocate(size)):
-            return None
-        room, place = shared
-        written = self._write(room, place)
-        if written.nbytes > size:
-            raise self._connection.nonsense("a result that is longer than its `out`")
-        return np.ndarray(written.shape, written.dtype, room)
-
-    def _inline(self) -> Array:
-        result = self._connection.result(self._send({}, None))
-        head, data = self._connection.read_head(result), result.get("data")
-        if not isinstance(data, bytes) or len(data) != head.nbytes:
-            raise self._connection.nonsense("a tensor without its elements")
-        return np.ndarray(head.shape, head.dtype, data).copy()
-
-    def _write(self, target: Array, place: Place) -> Head:
-        return self.head(target, out=place | {"size": target.nbytes})
-
-    def _reads(self, target: Array) -> bool:
-        return any(np.may_share_memory(target, x) for x in self._inputs)
-
-    def _send(self, options: dict[str, Any], keep: object) -> Exchange:
-        kept = [keep, self._inputs]
-        tensors: dict[int, dict[str, Any]] = {}
-        for x in self._inputs:
-            if id(x) not in tensors:
-                tensors[id(x)] = describe(x) | self._elements(x, kept)
-
-        def encode(value: Any) -> dict[str, Any]:
-            if isinstance(value, Head):
-                raise InvalidArgument("a Head has no elements, so it serves only in a dry run")
-            return tensors.get(id(value)) or _encode_head(value)
-
-        params = [self._args, self._options | options]
-        return self._connection.send(self._method, params, encode=encode, keep=kept)
-
-    def _elements(self, x: Array, kept: list[object]) -> dict[str, Any]:
-        if place := self._memory.locate(x):
-            return place
-        if x.nbytes >= _BIG_BYTES and (shared := self._memory.allocate(x.nbytes)):
-            room, place = shared
-            np.ndarray(x.shape, DTYPES[dtype_name(x.dtype)], room)[...] = x
-            kept.append(room)
-            return place
-        return {"data": bytes_of(x)}
-
-
-def _encode_head(value: Any) -> dict[str, Any]:
-    if isinstance(value, (np.ndarray, Head)):
-        return describe(value)
-    raise InvalidArgument(f"cannot send {value!r:.80}")
-
-
-def _check_fit(result: Array | Head, out: Array) -> None:
-    if describe(result) != describe(out):
-        raise InvalidArgument(
-            f"out: the result is {result.dtype} {result.shape}, got {out.dtype} {out.shape}"
+    def _needs_upkeep(self) -> bool:
+        return self.memory.may_shrink or any(
+            connection.is_usable and connection.has_stream for connection in self._connections[:]
         )
+
+    async def tidy(self, **limits: Any) -> None:
+        """Gives back spare memory, within the limits of `trim`, and ends dropped streams."""
+        self.memory.trim(**limits)
+        for connection in self._connections[:]:
+            with suppress(Error):  # the next request finds the connection closed
+                await connection.settle()
+
+    def _backoff(self, retries: int) -> float:
+        first = self.settings.backoff
+        seconds = min(first * (1 << min(retries, _MAX_DOUBLINGS)), max(first, _MAX_BACKOFF_SECONDS))
+        return seconds * _jitter.uniform(0.75, 1.25)
+
+    def _find(self, stateless: bool) -> Connection | None:
+        connections = self._connections[:]
+        if connections and not self.settings.retries:
+            connections[0].check()
+        for connection in connections:
+            if connection.is_usable and not (stateless and connection.has_long_stream):
+                return connection
+        return None
+
+    async def _open(self, stateless: bool) -> Connection:
+        if not self._finalizer.alive:
+            raise Disconnected("the connection is closed: the client was closed")
+        connection = await self._dial()
+        if not self._finalizer.alive:
+            connection.close()
+            connection.check()
+        # Without retries the first stays, to report why it was closed.
+        for old in self._connections[0 if self.settings.retries else 1 :]:
+            if not old.is_usable and (old.closed or not old.draining):
+                old.close()
+                with suppress(ValueError):  # another thread was faster
+                    self._connections.remove(old)
+        self._connections.append(connection)
+        chosen = self._find(stateless) or connection
+        if chosen is not connection:  # another caller connected meanwhile
+            connection.drain()
+        return chosen
+
+    async def _dial(self) -> Connection:
+        settings = self.settings
+        # The default is looked up once, so that a restart cannot lead to another daemon.
+        address = self.address = default_address() if self.address is None else self.address
+        sock = await self.runtime.offload(
+            partial(dial, address, settings.connect_timeout, settings.host_timeout)
+        )
+        connection = self.runtime.connection(sock, settings.connect_timeout)
+        try:
+            if not connection.is_local:
+                token = find_token(settings.token, settings.token_file)
+                # A ping shows that there is a daemon behind a balancer that has accepted.
+                await (connection.call("auth", token=token) if token else connection.call("ping"))
+        except BaseException:
+            connection.close()
+            raise
+        connection.timeout = settings.timeout
+        return connection
+
+
+def _close(connections: list[Connection], memory: SharedMemory) -> None:
+    for connection in connections[:]:
+        connection.close()
+    memory.close()
+
+
+async def _keep_up(reference: weakref.ref[Transport], runtime: Runtime) -> None:
+    """Holds the transport weakly, so that a client that is dropped still closes."""
+    while True:
+        await runtime.sleep(_UPKEEP_SECONDS)
+        if not (transport := reference()):
+            return
+        await transport.tidy()
+        if not transport._needs_upkeep():
+            transport._upkeep_process = None
+            transport.start_upkeep()  # for what another thread began meanwhile
+            return
+        del transport

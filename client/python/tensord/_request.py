@@ -1,0 +1,332 @@
+"""Chooses how each tensor of a request travels, and how its results come back."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ._connection import Connection, Exchange, T, pack
+from ._errors import Error, InvalidArgument, Overloaded, TooLarge
+from ._memory import Placed, Use
+from ._stream import AsyncStream, collect, read_begin
+from ._tensors import (
+    DTYPES,
+    Array,
+    Head,
+    align,
+    as_array,
+    bytes_of,
+    describe,
+    dtype_name,
+    element_strides,
+    is_dense,
+    span_of,
+)
+from ._transport import Transport
+
+# From here on, a copy through shared memory beats the socket.
+BIG_BYTES = 128 << 10
+_MAX_SIZES = 4096
+
+ONLY = ""  # the key of the result of a call that gives one tensor and no map
+
+
+@dataclass
+class Call:
+    """A method with tensors in its arguments or its result."""
+
+    method: str
+    args: dict[str, Any]
+    arrays: list[Array] = field(default_factory=list)  # those in `args`
+    gives_map: bool = False
+    stores: bool = False
+    uses_private_name: bool = False
+
+
+class Request:
+    """One call with its options. Each public method performs it, with retries, in its own way."""
+
+    def __init__(self, transport: Transport, call: Call, options: dict[str, Any]) -> None:
+        self._transport, self._memory = transport, transport.memory
+        self._call, self._options = call, options
+        self._reads_explicit_memory = self._writes_in_place = False
+        self._exchange: Exchange | None = None
+
+    @property
+    def profile(self) -> list[dict[str, Any]]:
+        return self._exchange.profile if self._exchange else []
+
+    async def heads(self) -> dict[str, Head]:
+        """Makes a dry run."""
+        return await self._perform(self._dry_run)
+
+    async def head(self) -> Head:
+        """For a request whose elements stay in the daemon."""
+
+        async def action(connection: Connection) -> Head:
+            return connection.read_head(await self._result(connection, {}))
+
+        return await self._perform(action)
+
+    async def map(self) -> dict[str, Any]:
+        """For a request that gives no tensor."""
+
+        async def action(connection: Connection) -> dict[str, Any]:
+            return connection.read_map(await self._result(connection, {}))
+
+        return await self._perform(action)
+
+    async def stream(self) -> AsyncStream:
+        async def action(connection: Connection) -> AsyncStream:
+            exchange = await self._send(connection, {"stream": True})
+            head = await read_begin(connection, exchange)
+            return AsyncStream(connection, exchange, head, self._transport)
+
+        stream = await self._perform(action)
+        self._transport.start_upkeep()
+        return stream
+
+    async def arrays(self) -> dict[str, Array]:
+        return await self._perform(self._arrays)
+
+    async def into(self, outs: Mapping[str, Any] | list[Any]) -> dict[str, Any]:
+        """Fills arrays that are given by name, or in the results' order. Returns them by name."""
+        given = list(outs.values() if isinstance(outs, Mapping) else outs)
+        targets = [_writable(out) for out in given]
+
+        def check(results: Mapping[str, Array | Head]) -> list[str]:
+            names = list(outs if isinstance(outs, Mapping) else results)
+            if len(targets) != len(results) or set(names) != results.keys():
+                raise InvalidArgument(f"out: expected an array for each of {list(results)}")
+            for name, target in zip(names, targets, strict=True):
+                _check_fit(results[name], target)
+            return names
+
+        async def action(connection: Connection) -> list[str]:
+            if self._call.stores:  # afterwards it would be too late to refuse
+                check(await self._dry_run(connection))
+            if len(targets) == 1 and (written := await self._in_place(connection, targets[0])):
+                return check({name: connection.read_head(part) for name, part in written.items()})
+            results = await self._arrays(connection)
+            for name, target in zip(names := check(results), targets, strict=True):
+                target[...] = results[name]
+            return names
+
+        return dict(zip(await self._perform(action), given, strict=True))
+
+    def _perform(self, action: Callable[[Connection], Awaitable[T]]) -> Awaitable[T]:
+        stateless = not self._call.stores and not self._call.uses_private_name
+        return self._transport.perform(action, stateless=stateless, may_repeat=self._may_repeat)
+
+    def _may_repeat(self, connection: Connection) -> bool:
+        """Memory that the client chose by itself is no obstacle: each attempt has its own."""
+        if self._writes_in_place and connection.closed and not connection.closed_by_daemon:
+            return False
+        shares = self._reads_explicit_memory or self._writes_in_place
+        return self._transport.settings.retry_shared or not shares
+
+    # Results.
+
+    def _parts(self, connection: Connection, result: Any) -> dict[str, Any]:
+        return connection.read_map(result) if self._call.gives_map else {ONLY: result}
+
+    async def _dry_run(self, connection: Connection) -> dict[str, Head]:
+        options = self._options | {"dry_run": True, "profile": None}
+        params = [self._call.args, options]
+        exchange = await connection.send(self._call.method, params, encode=_encode_head)
+        parts = self._parts(connection, await connection.result(exchange))
+        return {name: connection.read_head(part) for name, part in parts.items()}
+
+    async def _measure(self, connection: Connection) -> int:
+        return _total_bytes((await self._dry_run(connection)).values())
+
+    async def _arrays(self, connection: Connection) -> dict[str, Array]:
+        call, sizes = self._call, self._transport.sizes
+        if call.gives_map and not connection.is_local:
+            return await self._inline(connection)
+        outline = hash(bytes(pack([call.method, call.args], _encode_outline)))
+        size = sizes.get(outline)
+        if size is None and connection.is_local and self._may_be_big():
+            size = await self._measure(connection)
+        results = None if size is None else await self._guessing(connection, size)
+        if results is None:
+            exchange = await self._send(connection, {"stream": True})
+            results = {ONLY: await collect(connection, exchange)}
+        if len(sizes) >= _MAX_SIZES:
+            sizes.clear()
+        sizes[outline] = _total_bytes(results.values())
+        return results
+
+    def _may_be_big(self) -> bool:
+        arrays = self._call.arrays
+        return self._call.gives_map or not arrays or sum(x.nbytes for x in arrays) >= BIG_BYTES
+
+    async def _guessing(self, connection: Connection, size: int) -> dict[str, Array] | None:
+        """The results, whatever their size. None if nothing was done, and a stream must serve."""
+        try:
+            return await self._sized(connection, size)
+        except (InvalidArgument, Overloaded, TooLarge):
+            if connection.closed:
+                raise
+            if not self._call.gives_map:
+                return None
+            if (true_size := await self._measure(connection)) == size:
+                raise
+        return await self._sized(connection, true_size)
+
+    async def _sized(self, connection: Connection, size: int) -> dict[str, Array] | None:
+        if size < BIG_BYTES:
+            return await self._inline(connection)
+        for use in (Use.RESULT, Use.STAGING):  # staging, if the caller keeps too many results
+            if room := await allocate(self._transport, connection, size, use):
+                return await self._shared(connection, *room)
+        return await self._inline(connection) if self._call.gives_map else None
+
+    async def _inline(self, connection: Connection) -> dict[str, Array]:
+        results = {}
+        for name, part in self._parts(connection, await self._result(connection, {})).items():
+            head, data = connection.read_head(part), part.get("data")
+            if not isinstance(data, bytes) or len(data) != head.nbytes:
+                raise connection.nonsense("a tensor without its elements")
+            results[name] = np.ndarray(head.shape, head.dtype, data).copy()
+        return results
+
+    async def _shared(self, connection: Connection, room: Placed, number: int) -> dict[str, Array]:
+        room.region.is_being_written = True
+        try:
+            parts = await self._write(connection, room, number)
+        except Error:
+            room.region.is_being_written = bool(connection.closed)
+            raise
+        room.region.is_being_written = False
+        results, offset = {}, 0
+        for name, part in parts.items():
+            head = connection.read_head(part)
+            if offset + head.nbytes > room.array.size and head.nbytes:
+                raise connection.nonsense("a result that is longer than its `out`")
+            view = np.ndarray(head.shape, head.dtype, room.array, offset if head.nbytes else 0)
+            # A small result is copied, so that keeping it does not keep the big ones.
+            is_kept = room.region.use is Use.RESULT and view.nbytes >= BIG_BYTES
+            results[name] = view if is_kept else view.copy()
+            offset = align(offset + head.nbytes)
+        return results
+
+    async def _in_place(self, connection: Connection, target: Array) -> dict[str, Any] | None:
+        """None if the daemon cannot write there."""
+        if not is_dense(target) or not (room := self._memory.locate(target)):
+            return None
+        if any(np.may_share_memory(target, x) for x in self._call.arrays):
+            return None
+        if (number := await room.region.number_on(connection)) is None:
+            return None
+        self._writes_in_place = True
+        return await self._write(connection, room, number)
+
+    async def _write(self, connection: Connection, room: Placed, number: int) -> dict[str, Any]:
+        out = {"region": number, "offset": room.offset, "size": room.array.nbytes}
+        return self._parts(connection, await self._result(connection, {"out": out}, room))
+
+    # Inputs.
+
+    async def _result(
+        self, connection: Connection, options: dict[str, Any], keep: object = None
+    ) -> Any:
+        return await connection.result(await self._send(connection, options, keep))
+
+    async def _send(
+        self, connection: Connection, options: dict[str, Any], keep: object = None
+    ) -> Exchange:
+        tensors, staging = await self._tensors(connection)
+
+        def encode(value: Any) -> dict[str, Any]:
+            if isinstance(value, Head):
+                raise InvalidArgument("a Head has no elements, so it serves only in a dry run")
+            return tensors.get(id(value)) or _encode_head(value)
+
+        call = self._call
+        params = [call.args, self._options | options]
+        kept = (keep, staging, call.arrays)
+        self._exchange = await connection.send(call.method, params, encode=encode, keep=kept)
+        return self._exchange
+
+    async def _tensors(self, connection: Connection) -> tuple[dict[int, dict[str, Any]], object]:
+        """Each array as it travels, by its id, and the memory that copies were made in."""
+        tensors: dict[int, dict[str, Any]] = {}
+        copies: list[tuple[dict[str, Any], Array]] = []
+        for x in self._call.arrays:
+            if id(x) in tensors:
+                continue
+            tensor = tensors[id(x)] = describe(x)
+            if place := self._memory.locate(x):
+                self._reads_explicit_memory |= place.region.use is Use.EXPLICIT
+            if place and (number := await place.region.number_on(connection)) is not None:
+                tensor.update(region=number, offset=place.offset)
+                if not x.flags.c_contiguous:
+                    tensor["strides"] = element_strides(x)
+            elif span := span_of(x):
+                tensor.update(strides=element_strides(x), offset=span[1])
+                copies.append((tensor, span[0]))
+            else:
+                copies.append((tensor, x))
+        return tensors, await self._copy(connection, copies)
+
+    async def _copy(
+        self, connection: Connection, copies: list[tuple[dict[str, Any], Array]]
+    ) -> object:
+        """Completes the tensors with their elements: all in one staging block, or all inline."""
+        size = _total_bytes(x for _, x in copies)
+        staging, offset = None, 0
+        if size >= BIG_BYTES:
+            staging = await allocate(self._transport, connection, size, Use.STAGING)
+        for tensor, x in copies:
+            if staging and x.size:
+                room, number = staging
+                np.ndarray(x.shape, DTYPES[dtype_name(x.dtype)], room.array, offset)[...] = x
+                tensor.update(region=number, offset=room.offset + offset + tensor.get("offset", 0))
+                offset = align(offset + x.nbytes)
+            else:
+                tensor["data"] = bytes_of(x)
+        return staging
+
+
+async def allocate(
+    transport: Transport, connection: Connection, size: int, use: Use
+) -> tuple[Placed, int] | None:
+    """Bytes that the daemon has mapped, and their region's number."""
+    if not connection.is_local or not (room := transport.memory.allocate(size, use)):
+        return None
+    transport.start_upkeep()
+    number = await room.region.number_on(connection)
+    return None if number is None else (room, number)
+
+
+def _total_bytes(tensors: Iterable[Array | Head]) -> int:
+    size = 0
+    for tensor in tensors:
+        size = align(size) + tensor.nbytes
+    return size
+
+
+def _encode_head(value: Any) -> dict[str, Any]:
+    if isinstance(value, (np.ndarray, Head)):
+        return describe(value)
+    raise InvalidArgument(f"cannot send {value!r:.80}")
+
+
+def _encode_outline(value: Any) -> Any:
+    return (value.dtype.num, value.shape) if type(value) is np.ndarray else _encode_head(value)
+
+
+def _writable(out: Any) -> Array:
+    target = as_array(out)
+    if not target.flags.writeable or (target.base is None and target is not out):
+        raise InvalidArgument("out: expected an array that can be written to")
+    return target
+
+
+def _check_fit(result: Array | Head, out: Array) -> None:
+    if describe(result) != describe(out):
+        raise InvalidArgument(
+            f"out: the result is {result.dtype} {result.shape}, got {out.dtype} {out.shape}"
+        )

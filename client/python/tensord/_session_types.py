@@ -1,0 +1,208 @@
+"""The names that programs use around an InferenceSession, for `import tensord as ort`.
+
+A session takes ONNX Runtime's own objects in their place too.
+"""
+
+import ctypes
+import enum
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._errors import InvalidArgument, Unsupported
+from ._tensors import Array, address_of
+
+# Programs compare with this name to learn where their tensors are, and the daemon's are on the CPU.
+PROVIDER = "CPUExecutionProvider"
+
+
+def get_available_providers() -> list[str]:
+    return [PROVIDER]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Has no effect, since the client logs nothing."""
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass
+class SessionOptions:
+    """Any attribute may be set, but only the two for profiling have an effect."""
+
+    enable_profiling: bool = False
+    profile_file_prefix: str = "tensord_profile"
+    intra_op_num_threads: int = 0
+    inter_op_num_threads: int = 0
+    graph_optimization_level: int = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: int = ExecutionMode.ORT_SEQUENTIAL
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._entries[key]
+
+
+@dataclass
+class RunOptions:
+    """Any attribute may be set. A run that starts while `terminate` is set raises Cancelled."""
+
+    terminate: bool = False
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return self._entries[key]
+
+
+def _check_device(device_type: str) -> None:
+    if device_type != "cpu":
+        raise Unsupported(f"expected the device 'cpu', got {device_type!r}")
+
+
+class OrtValue:
+    """An array."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0
+    ) -> "OrtValue":
+        _check_device(device_type)
+        return cls(numpy_obj)
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls,
+        shape: Sequence[int],
+        element_type: DTypeLike,
+        device_type: str = "cpu",
+        device_id: int = 0,
+    ) -> "OrtValue":
+        return cls.ortvalue_from_numpy(np.empty(shape, element_type), device_type)
+
+    def numpy(self) -> Array:
+        return self._array
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_ptr(self) -> int:
+        return address_of(self._array)
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def update_inplace(self, np_arr: Array) -> None:
+        self._array[...] = np_arr
+
+
+def _array_at(address: int, dtype: DTypeLike, shape: Sequence[int]) -> Array:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)))
+
+
+class IOBinding:
+    """The inputs and outputs of `run_with_iobinding`."""
+
+    def __init__(self) -> None:
+        self._inputs: dict[str, Any] = {}
+        self._targets: dict[str, Array | None] = {}
+        self._results: list[Array] = []
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        self._inputs[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
+        self._inputs[name] = ortvalue
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: DTypeLike,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        _check_device(device_type)
+        self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: DTypeLike | None = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        _check_device(device_type)
+        if buffer_ptr is None:
+            self._targets[name] = None
+        elif element_type is None or shape is None:
+            raise InvalidArgument(f"{name}: a buffer needs an element_type and a shape")
+        else:
+            self._targets[name] = _array_at(buffer_ptr, element_type, shape)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
+        self._targets[name] = ortvalue.numpy()
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs = {}
+
+    def clear_binding_outputs(self) -> None:
+        self._targets, self._results = {}, []
+
+    def get_outputs(self) -> list[OrtValue]:
+        return [OrtValue(result) for result in self._results]
+
+    def copy_outputs_to_cpu(self) -> list[Array]:
+        return [result.copy() for result in self._results]
+
+    def synchronize_inputs(self) -> None:
+        """Has no effect, since a run ends before it returns."""
+
+    synchronize_outputs = synchronize_inputs
+
+    def _run(self, run: Callable[[list[str], dict[str, Any]], list[Array]]) -> None:
+        if not self._targets:
+            raise InvalidArgument("no output is bound")
+        self._results = run(list(self._targets), self._inputs)
+        for (name, target), result in zip(self._targets.items(), self._results, strict=True):
+            if target is None:
+                continue
+            if (target.dtype, target.shape) != (result.dtype, result.shape):
+                raise InvalidArgument(
+                    f"{name}: the output is {result.dtype} {result.shape}, "
+                    f"but {target.dtype} {target.shape} is bound"
+                )
+            target[...] = result

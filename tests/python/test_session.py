@@ -1,0 +1,187 @@
+"""InferenceSession. The expected descriptions are those that ONNX Runtime 1.32 gives."""
+
+import json
+import pickle
+import queue
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import tensord
+from conftest import in_child
+from graphs import assert_agree, layer, rows
+from numpy.testing import assert_array_equal
+
+MODEL, COMPUTE = layer()
+
+
+@pytest.fixture
+def own(start_daemon, monkeypatch):
+    daemon = start_daemon()
+    monkeypatch.setenv("TENSORD_ADDRESS", daemon.unix)
+    return daemon
+
+
+@pytest.fixture(params=["unix", "tcp"])
+def session(daemon, request):
+    return tensord.InferenceSession(
+        MODEL.SerializeToString(), address=getattr(daemon, request.param)
+    )
+
+
+def check(session, count, compute=COMPUTE):
+    scores, best = session.run(None, {"x": rows(count)})
+    assert_agree({"scores": scores, "best": best}, compute(rows(count)))
+
+
+def test_it_describes_the_model(own, tmp_path):
+    proto = layer()[0]
+    proto.producer_name, proto.domain, proto.model_version = "maker", "org.example", 300
+    proto.doc_string, proto.graph.doc_string = "A layer.", "Its graph."
+    onnx.helper.set_model_props(proto, {"stride": "32"})
+    onnx.save(proto, tmp_path / "layer.onnx")
+    options = tensord.SessionOptions()
+    options.log_severity_level = 3
+    providers = ["CUDAExecutionProvider", ("CPUExecutionProvider", {})]
+    session = tensord.InferenceSession(tmp_path / "layer.onnx", options, providers, None, other=1)
+    assert session.get_inputs() == [tensord.NodeArg("x", "tensor(float)", ["batch", 40])]
+    assert [(y.name, y.shape) for y in session.get_outputs()] == [
+        ("scores", ["batch", 30]),
+        ("best", [None]),
+    ]
+    assert session.get_modelmeta() == tensord.ModelMetadata(
+        {"stride": "32"}, "maker", "org.example", 300, "A layer.", "example", "Its graph."
+    )
+    assert session.get_providers() == tensord.get_available_providers() == ["CPUExecutionProvider"]
+    assert session.get_session_options() is options
+
+
+def test_it_takes_what_onnx_runtime_takes(session):
+    x = rows(2)
+    scores, best = session.run([], {"x": x}, tensord.RunOptions())
+    value = tensord.OrtValue.ortvalue_from_numpy(x)
+    for given in (x.tolist(), list(x.astype("f8")), np.asfortranarray(x), value):
+        got = session.run(output_names=("best", "scores", "best"), input_feed={"x": given})
+        for y, expected in zip(got, (best, scores, best), strict=True):
+            assert_array_equal(y, expected, strict=True)
+    assert_array_equal(session.run_with_ort_values(["best"], {"x": value})[0].numpy(), best)
+    assert session.run(None, {"x": rows(0)})[0].shape == (0, 30)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "complaint"),
+    [
+        ((None, {}), ValueError, "x"),
+        ((None, {"x": rows(1), "y": rows(1)}), ValueError, "y"),
+        ((None, {"x": rows(1).astype("f8")}), ValueError, "float64"),
+        ((None, {"x": [[1], [2, 3]]}), ValueError, "x: "),
+        ((None, {"x": "a name"}), ValueError, "x: "),
+        ((["worst"], {"x": rows(1)}), ValueError, "worst"),
+        (("best", {"x": rows(1)}), TypeError, "list"),
+        (
+            (None, {"x": rows(1)}, tensord.RunOptions(terminate=True)),
+            tensord.Cancelled,
+            "terminate",
+        ),
+    ],
+)
+def test_a_mistake_is_named_and_harmless(session, arguments, kind, complaint):
+    with pytest.raises(kind, match=complaint):
+        session.run(*arguments)
+    check(session, 1)
+
+
+def test_results_are_ordinary_arrays(session):
+    x = rows(2000)
+    kept = [session.run(["scores"], {"x": x})[0] for _ in range(70)]
+    expected = kept[0].copy()
+    for i, y in enumerate(kept):
+        y += i
+    del session
+    for i, y in enumerate(pickle.loads(pickle.dumps(kept))):
+        assert_array_equal(y, expected + i)
+
+
+def test_io_binding_and_callbacks(session):
+    x, best = rows(3), np.empty(3, np.float32)
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, x.dtype, x.shape, x.ctypes.data)
+    binding.bind_output("scores")
+    binding.bind_output("best", "cpu", 0, best.dtype, best.shape, best.ctypes.data)
+    session.run_with_iobinding(binding)
+    assert_agree({"scores": binding.copy_outputs_to_cpu()[0], "best": best}, COMPUTE(x))
+    binding.bind_cpu_input("x", rows(1))
+    with pytest.raises(ValueError, match="is bound"):
+        session.run_with_iobinding(binding)
+
+    answers = queue.SimpleQueue()
+    session.run_async(["best"], {"x": x}, lambda *answer: answers.put(answer), "mine")
+    (got,), user_data, error = answers.get(timeout=60)
+    assert (got.tolist(), user_data, error) == (best.tolist(), "mine", "")
+
+
+def test_profiling_writes_a_trace(own, tmp_path):
+    options = tensord.SessionOptions(enable_profiling=True, profile_file_prefix=f"{tmp_path}/p")
+    session = tensord.InferenceSession(MODEL.SerializeToString(), options)
+    check(session, 1)
+    events = json.loads(Path(session.end_profiling()).read_text())
+    assert "amax" in [event["args"]["op_name"] for event in events]
+
+
+def test_threads_and_a_forked_child_share_a_session(session):
+    with ThreadPoolExecutor(6) as pool:
+        results = pool.map(lambda count: check(session, count), [1, 2, 2000] * 30)
+        in_child(lambda: check(session, 2000))
+        assert len(list(results)) == 90
+
+
+def test_sessions_share_a_model_by_its_whole_content(own, tmp_path):
+    for seed, name in ((1, "a"), (1, "b"), (2, "c")):
+        (tmp_path / name).mkdir()
+        proto, compute = layer(seed)
+        onnx.save(proto, tmp_path / name / "m.onnx", save_as_external_data=True, location="w")
+        check(tensord.InferenceSession(tmp_path / name / "m.onnx"), 2, compute)
+    with tensord.connect() as client:
+        assert len(client.models()) == 2
+
+
+def test_it_loads_again_what_the_daemon_has_lost_even_if_the_files_are_gone(own, tmp_path):
+    onnx.save(layer()[0], tmp_path / "m.onnx", save_as_external_data=True, location="w")
+    session = tensord.InferenceSession(str(tmp_path / "m.onnx"), max_batch=4)
+    for file in tmp_path.iterdir():
+        file.unlink()
+    check(session, 2000)
+    own.restart(signal.SIGKILL)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda count: check(session, count), [1, 2000] * 4))
+    with tensord.connect() as client:
+        (model,) = client.models().values()
+        assert model.max_batch == 4
+        client.unload(model)
+    check(session, 1)
+
+
+def test_it_never_switches_to_a_file_that_was_overwritten(own, tmp_path):
+    onnx.save(MODEL, tmp_path / "m.onnx")
+    session = tensord.InferenceSession(tmp_path / "m.onnx")
+    onnx.save(layer(1)[0], tmp_path / "m.onnx")
+    check(session, 1)
+    own.restart()
+    with pytest.raises(tensord.InvalidArgument, match="overwritten"):
+        check(session, 1)
+
+
+def test_more_sessions_than_fit_in_the_daemon_take_turns(start_daemon):
+    address = start_daemon("--max-memory", "48M").unix
+    layers = [layer(seed, 50_000) for seed in range(7)]
+    sessions = [tensord.InferenceSession(p.SerializeToString(), address=address) for p, _ in layers]
+    for session, (_, compute) in zip(sessions, layers, strict=True):
+        check(session, 1, compute)
+
+
+def test_no_daemon_is_a_quick_error(tmp_path):
+    with pytest.raises(tensord.Disconnected, match="cannot connect"):
+        tensord.InferenceSession(b"", address=f"unix:{tmp_path}/absent")

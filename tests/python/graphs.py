@@ -24,7 +24,12 @@ def layer(seed=0, width=30):
     ]
     outputs = {"scores": ["batch", width], "best": [None]}
     model = model_of(nodes, {"x": ["batch", 40]}, outputs, {"weight": weight})
-    return model, lambda x: {"scores": x @ weight, "best": (x @ weight).max(1)}
+
+    def compute(x):
+        scores = np.einsum("ij,jk", x, weight)  # OpenBLAS deadlocks if another thread forks
+        return {"scores": scores, "best": scores.max(1)}
+
+    return model, compute
 
 
 def rows(count):

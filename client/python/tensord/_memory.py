@@ -166,7 +166,7 @@ class SharedMemory:
             return None
         with _lock:
             self._collect()
-            if region := self._spare_for(size) or self._packed_for(size, use):
+            if region := self._spare_for(size, use) or self._packed_for(size, use):
                 return self._take(region, size, use)
             if not (region_size := self._make_way(size, use)):
                 return None
@@ -232,7 +232,9 @@ class SharedMemory:
         spares = [region for region in self._regions if not region.blocks]
         return sorted(spares, key=lambda region: -region.freed_at)
 
-    def _spare_for(self, size: int) -> Region | None:
+    def _spare_for(self, size: int, use: Use) -> Region | None:
+        if use is not Use.STAGING and len(self._regions) > _MAX_REGIONS[use]:
+            return None  # an array that is kept would take the region from staging for good
         largest, best = max(2 * size, mmap.PAGESIZE), None
         for region in self._regions:
             fits = not region.blocks and size <= region.size <= largest

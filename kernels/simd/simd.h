@@ -153,6 +153,8 @@ ALWAYS_INLINE void copy_few(void *to, const void *from, int64_t count) {
     AVX512_MOVE(store)(to, AVX512_MOVE(load)(from, (builtin_vector){0}, lanes), lanes);
 #else
     size_t bytes = (size_t)count * ELEMENT_BYTES;
+    if (bytes > VECTOR_BYTES) /* gcc would warn of a negative count */
+        __builtin_unreachable();
     if (VECTOR_BYTES > 32 && bytes >= 32)
         copy_both_ends(to, from, bytes, 32);
     else if (VECTOR_BYTES > 16 && bytes >= 16)

@@ -51,6 +51,7 @@ static double elu(double x, double alpha) {
     X(relu, 0, 0, x <= 0 ? 0 : x, {0})                                                             \
     X(sigmoid, 3, 0, sigmoid(x), {0})                                                              \
     X(softplus, 3, 0, softplus(x), {0})                                                            \
+    X(softsign, 1.5, 0, x / (1 + fabs(x)), {0})                                                    \
     X(mish, 6, 1e-35, x *tanh(softplus(x)), {0})                                                   \
     X(silu, 4, 1e-35, x *sigmoid(x), {0})                                                          \
     X(gelu, 4, fmin(fabs(x), 6), erfc(-x / sqrt(2)) / 2 * x, {0})                                  \

@@ -137,6 +137,7 @@ const struct onnx_operator onnx_elementwise_operators[] = {
     {"Sigmoid", "T", "T", FLOAT_DTYPES, lower_unary, "sigmoid"},
     {"HardSwish", "T", "T", FLOAT_DTYPES, lower_unary, "hard_swish"},
     {"Softplus", "T", "T", FLOAT_DTYPES, lower_unary, "softplus"},
+    {"Softsign", "T", "T", FLOAT_DTYPES, lower_unary, "softsign"},
     {"Mish", "T", "T", FLOAT_DTYPES, lower_unary, "mish"},
     {"LeakyRelu", "T", "T", FLOAT_DTYPES, lower_activation, "leaky_relu",
      ATTRIBUTES(PARAMETER("alpha", 0.01F))},

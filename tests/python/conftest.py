@@ -15,7 +15,10 @@ import msgpack
 import pytest
 import tensord
 
-PROGRAM = os.environ.get("TENSORD", Path(__file__).parents[2] / "build/release/bin/tensord")
+ROOT = Path(__file__).parents[2]
+PROGRAM = os.environ.get("TENSORD", ROOT / "build/release/bin/tensord")
+EXAMPLES = ROOT / "client/python/examples"
+CAT = ROOT / "docs/images/cat.png"
 
 
 def accepts(family, address):
@@ -25,6 +28,7 @@ def accepts(family, address):
 
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore:.*multi-threaded:DeprecationWarning")
+    config.addinivalue_line("markers", "downloads: needs a model from Hugging Face")
 
 
 def free_port():
@@ -118,6 +122,14 @@ def client(daemon, request):
 def local(daemon):
     with tensord.connect(daemon.unix, timeout=60) as connected:
         yield connected
+
+
+@pytest.fixture
+def own_daemon(start_daemon, monkeypatch):
+    """A new daemon, which this process and its children find by default."""
+    daemon = start_daemon()
+    monkeypatch.setenv("TENSORD_ADDRESS", daemon.unix)
+    return daemon
 
 
 MOCK_ARGUMENT = {"name": "x", "type": "tensor", "required": True, "summary": "anything"}

@@ -18,13 +18,6 @@ from numpy.testing import assert_array_equal
 MODEL, COMPUTE = layer()
 
 
-@pytest.fixture
-def own(start_daemon, monkeypatch):
-    daemon = start_daemon()
-    monkeypatch.setenv("TENSORD_ADDRESS", daemon.unix)
-    return daemon
-
-
 @pytest.fixture(params=["unix", "tcp"])
 def session(daemon, request):
     return tensord.InferenceSession(
@@ -37,7 +30,7 @@ def check(session, count, compute=COMPUTE):
     assert_agree({"scores": scores, "best": best}, compute(rows(count)))
 
 
-def test_it_describes_the_model(own, tmp_path):
+def test_it_describes_the_model(own_daemon, tmp_path):
     proto = layer()[0]
     proto.producer_name, proto.domain, proto.model_version = "maker", "org.example", 300
     proto.doc_string, proto.graph.doc_string = "A layer.", "Its graph."
@@ -45,6 +38,7 @@ def test_it_describes_the_model(own, tmp_path):
     onnx.save(proto, tmp_path / "layer.onnx")
     options = tensord.SessionOptions()
     options.log_severity_level = 3
+    options.add_free_dimension_override_by_name("batch", 1)
     providers = ["CUDAExecutionProvider", ("CPUExecutionProvider", {})]
     session = tensord.InferenceSession(tmp_path / "layer.onnx", options, providers, None, other=1)
     assert session.get_inputs() == [tensord.NodeArg("x", "tensor(float)", ["batch", 40])]
@@ -123,7 +117,7 @@ def test_io_binding_and_callbacks(session):
     assert (got.tolist(), user_data, error) == (best.tolist(), "mine", "")
 
 
-def test_profiling_writes_a_trace(own, tmp_path):
+def test_profiling_writes_a_trace(own_daemon, tmp_path):
     options = tensord.SessionOptions(enable_profiling=True, profile_file_prefix=f"{tmp_path}/p")
     session = tensord.InferenceSession(MODEL.SerializeToString(), options)
     check(session, 1)
@@ -138,7 +132,7 @@ def test_threads_and_a_forked_child_share_a_session(session):
         assert len(list(results)) == 90
 
 
-def test_sessions_share_a_model_by_its_whole_content(own, tmp_path):
+def test_sessions_share_a_model_by_its_whole_content(own_daemon, tmp_path):
     for seed, name in ((1, "a"), (1, "b"), (2, "c")):
         (tmp_path / name).mkdir()
         proto, compute = layer(seed)
@@ -148,13 +142,13 @@ def test_sessions_share_a_model_by_its_whole_content(own, tmp_path):
         assert len(client.models()) == 2
 
 
-def test_it_loads_again_what_the_daemon_has_lost_even_if_the_files_are_gone(own, tmp_path):
+def test_it_loads_again_what_the_daemon_has_lost_even_if_the_files_are_gone(own_daemon, tmp_path):
     onnx.save(layer()[0], tmp_path / "m.onnx", save_as_external_data=True, location="w")
     session = tensord.InferenceSession(str(tmp_path / "m.onnx"), max_batch=4)
     for file in tmp_path.iterdir():
         file.unlink()
     check(session, 2000)
-    own.restart(signal.SIGKILL)
+    own_daemon.restart(signal.SIGKILL)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda count: check(session, count), [1, 2000] * 4))
     with tensord.connect() as client:
@@ -164,12 +158,12 @@ def test_it_loads_again_what_the_daemon_has_lost_even_if_the_files_are_gone(own,
     check(session, 1)
 
 
-def test_it_never_switches_to_a_file_that_was_overwritten(own, tmp_path):
+def test_it_never_switches_to_a_file_that_was_overwritten(own_daemon, tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     session = tensord.InferenceSession(tmp_path / "m.onnx")
     onnx.save(layer(1)[0], tmp_path / "m.onnx")
     check(session, 1)
-    own.restart()
+    own_daemon.restart()
     with pytest.raises(tensord.InvalidArgument, match="overwritten"):
         check(session, 1)
 

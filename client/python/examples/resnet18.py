@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tensord
@@ -118,10 +118,10 @@ def class_names(folder: Path | None) -> dict[str, str]:
         raise ValueError(f"{config}: {cause}") from cause
 
 
-def read_photo(path: Path) -> Array:
+def read_photo(file: Path | BinaryIO, formats: list[str] | None = None) -> Array:
     from PIL import Image, ImageOps
 
-    with Image.open(path) as stored:
+    with Image.open(file, formats=formats) as stored:
         picture = ImageOps.exif_transpose(stored) or stored
         if picture.mode.startswith("I;16"):  # `convert` would clip it to white
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))

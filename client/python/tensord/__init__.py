@@ -36,12 +36,16 @@ from ._session_types import (
     OrtValue,
     RunOptions,
     SessionOptions,
+    disable_telemetry_events,
+    get_all_providers,
     get_available_providers,
     get_device,
     set_default_logger_severity,
 )
 from ._stream import AsyncStream, Stream
 from ._tensors import Head, Stored
+
+__version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
@@ -79,6 +83,8 @@ __all__ = [
     "Unsupported",
     "connect",
     "connect_async",
+    "disable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",

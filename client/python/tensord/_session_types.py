@@ -24,6 +24,13 @@ def get_available_providers() -> list[str]:
     return [PROVIDER]
 
 
+get_all_providers = get_available_providers
+
+
+def disable_telemetry_events() -> None:
+    """Has no effect, since the client reports to no one."""
+
+
 def get_device() -> str:
     return "CPU"
 
@@ -62,6 +69,9 @@ class SessionOptions:
 
     def get_session_config_entry(self, key: str) -> str:
         return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
+        """Has no effect, since the daemon plans for the lengths that come."""
 
 
 @dataclass

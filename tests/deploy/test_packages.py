@@ -57,11 +57,11 @@ with tensord.connect() as client:
     print(client.infer("means", {"pixels": pixels})["means"].tolist())
 """
 
-SECOND_CLIENT = """import time, tensord
+SECOND_CLIENT = """import time, numpy as np, tensord
 with tensord.connect() as client:
     while list(client.models()) != ["layer"]:
         time.sleep(0.02)
-    print(client.infer("layer", {"x": [[1, 1]], "ids:0": [0]})["y"].tolist())
+    print(client.infer("layer", {"x": np.float32([[1, 1]]), "ids:0": np.int64([0])})["y"].tolist())
 """
 
 

@@ -36,7 +36,7 @@ static struct value *lower_dropout(struct call *call) {
     check_inference_mode(call);
     if (call->node->outputs[1])
         call->outputs[1] =
-            emit_expand(call->graph, emit_scalar(call->graph, TD_BOOL8, 1), shape_of(&x->tensor));
+            emit_expand(call->graph, emit_scalar(call->graph, TD_BOOL8, 1), lengths_of(&x->tensor));
     return x;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-integers shape_of(const td_tensor *tensor) {
+integers lengths_of(const td_tensor *tensor) {
     integers shape = {tensor->rank};
     memcpy(shape.items, tensor->shape, (size_t)tensor->rank * sizeof *shape.items);
     return shape;
@@ -57,7 +57,7 @@ struct value *emit_reduce(struct graph *graph, const char *kernel, struct value 
     if (!x)
         return NULL;
     /* To the kernels no axes means all, so each element is given an axis of its own. */
-    integers shape = shape_of(&x->tensor);
+    integers shape = lengths_of(&x->tensor);
     bool alone = axes.count == 0;
     if (alone) {
         x = emit_reshape(graph, x, INTEGERS(td_tensor_count(&x->tensor), 1));
@@ -86,7 +86,7 @@ struct value *emit_for_kernel(struct graph *graph, const char *kernel, struct va
 
 static struct value *emit_with_shape(struct graph *graph, const char *kernel, struct value *x,
                                      integers shape) {
-    if (!x || same_integers(shape_of(&x->tensor), shape))
+    if (!x || same_integers(lengths_of(&x->tensor), shape))
         return x;
     return graph_op(graph, kernel, ARGS(WITH_VALUE("x", x), with_list(graph, "shape", &shape)));
 }

@@ -11,7 +11,7 @@
 #define INTEGERS(...) ((integers){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
 /* clang-format on */
 
-integers shape_of(const td_tensor *tensor);
+integers lengths_of(const td_tensor *tensor);
 
 /* The axes from `first` to `last` - 1. */
 integers axes_between(int first, int last);

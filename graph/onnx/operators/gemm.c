@@ -27,7 +27,7 @@ static struct value *emit_integer_product(struct call *call, struct value *a, st
     struct graph *graph = call->graph;
     if (!a || !b || !call_allows_rank(call, (size_t)larger(a->tensor.rank, b->tensor.rank) + 1))
         return NULL;
-    integers rows = shape_of(&a->tensor), columns = shape_of(&b->tensor);
+    integers rows = lengths_of(&a->tensor), columns = lengths_of(&b->tensor);
     rows.items[rows.count++] = 1;
     int64_t *last = &columns.items[columns.count++];
     last[0] = last[-1];
@@ -67,7 +67,7 @@ static struct value *emit_product(struct call *call, struct value *a, bool trans
         y = emit_integer_product(call, a, transposed ? emit_transpose(graph, b) : b);
     if (!y)
         return NULL;
-    integers shape = shape_of(&y->tensor);
+    integers shape = lengths_of(&y->tensor);
     if (left->rank == 1)
         shape.items[shape.count - 2] = shape.items[shape.count - 1];
     shape.count -= (left->rank == 1) + (right->rank == 1);
@@ -105,7 +105,7 @@ static struct value *lower_gemm(struct call *call) {
         return emit_product(call, a, transposed, emit_reshape(graph, c, INTEGERS(columns)));
     struct value *y = emit_scaled(graph, emit_product(call, a, transposed, NULL), alpha, dtype);
     if (y && c)
-        y = emit_binary(graph, "add", y, emit_expand(graph, c, shape_of(&y->tensor)));
+        y = emit_binary(graph, "add", y, emit_expand(graph, c, lengths_of(&y->tensor)));
     return emit_cast(graph, y, b->dtype);
 }
 

@@ -117,8 +117,8 @@ static struct value *lower_layer_norm(struct call *call) {
     struct value *y = graph_op(graph, node->op->kernel, args, !fused ? 3 : bias ? 5 : 4);
     if (fused)
         return y;
-    y = emit_binary(graph, "mul", y, emit_expand(graph, weight, shape_of(tensor)));
-    return bias ? emit_binary(graph, "add", y, emit_expand(graph, bias, shape_of(tensor))) : y;
+    y = emit_binary(graph, "mul", y, emit_expand(graph, weight, lengths_of(tensor)));
+    return bias ? emit_binary(graph, "add", y, emit_expand(graph, bias, lengths_of(tensor))) : y;
 }
 
 /* A vector of zeros stays as it is. */

@@ -51,7 +51,7 @@ static struct value *emit_by_concat(struct graph *graph, struct value *x, const 
     for (int axis = 0; x && axis < x->tensor.rank; axis++) {
         if (!pads->before[axis] && !pads->after[axis])
             continue;
-        integers before = shape_of(&x->tensor), after = before;
+        integers before = lengths_of(&x->tensor), after = before;
         before.items[axis] = pads->before[axis];
         after.items[axis] = pads->after[axis];
         struct value *parts[] = {emit_expand(graph, fill, before), x,

@@ -53,14 +53,14 @@ static struct value *lower_softmax(struct call *call) {
     bool flattens = call->node->opset < 13;
     int axis = call_axis(call, call_integer(call, "axis", flattens ? 1 : -1), tensor->rank);
     if (flattens) {
-        integers shape = shape_of(tensor);
+        integers shape = lengths_of(tensor);
         shape.count = axis + 1;
         shape.items[axis] = td_axes_count(tensor, axis, tensor->rank);
         x = emit_reshape(graph, x, shape);
     }
     struct value *y = graph_op(graph, call->node->op->kernel,
                                ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis)));
-    return emit_reshape(graph, y, shape_of(tensor));
+    return emit_reshape(graph, y, lengths_of(tensor));
 }
 
 static const onnx_attribute_spec reduce_attributes[] = {

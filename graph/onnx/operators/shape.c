@@ -97,7 +97,7 @@ static struct value *lower_tile(struct call *call) {
     if (repeats.count != x->tensor.rank)
         return call_invalid(call, "expected %d repeats, got %d", x->tensor.rank, repeats.count);
     for (int axis = repeats.count - 1; x && axis >= 0; axis--) {
-        integers shape = shape_of(&x->tensor);
+        integers shape = lengths_of(&x->tensor);
         int64_t times = repeats.items[axis], outer = td_axes_count(&x->tensor, 0, axis);
         int64_t inner = td_axes_count(&x->tensor, axis, shape.count);
         if (shape.items[axis] > 1 && times > 1) {

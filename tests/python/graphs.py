@@ -1,7 +1,7 @@
 """Small ONNX models, each with the NumPy function that it computes."""
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, save
 
 
 def model_of(nodes, inputs, outputs, constants):
@@ -30,6 +30,18 @@ def layer(seed=0, width=30):
         return {"scores": scores, "best": scores.max(1)}
 
     return model, compute
+
+
+def save_classifier(path, red_class):
+    """Has a ResNet's ports, and of ten classes picks the given one for a red picture."""
+    weight = np.zeros((3, 10), np.float32)
+    weight[0, red_class] = 1
+    nodes = [
+        helper.make_node("ReduceMean", ["pixels"], ["means"], axes=[2, 3], keepdims=0),
+        helper.make_node("MatMul", ["means", "weight"], ["logits"]),
+    ]
+    ports = {"pixels": ["batch", 3, 224, 224]}, {"logits": ["batch", 10]}
+    save(model_of(nodes, *ports, {"weight": weight}), path)
 
 
 def rows(count):

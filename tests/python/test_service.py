@@ -11,31 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
-import numpy as np
-import onnx
 import pytest
 import tensord
 from conftest import CAT, EXAMPLES, accepts, eventually, free_port
-from graphs import model_of
-from onnx import helper
+from graphs import save_classifier
 from PIL import Image
 
 
 def jpeg(picture):
     picture.convert("RGB").save(file := io.BytesIO(), "JPEG")
     return file.getvalue()
-
-
-def save_classifier(path, red_class):
-    """Of ten classes, it picks the given one for a red picture."""
-    weight = np.zeros((3, 10), np.float32)
-    weight[0, red_class] = 1
-    nodes = [
-        helper.make_node("ReduceMean", ["pixels"], ["means"], axes=[2, 3], keepdims=0),
-        helper.make_node("MatMul", ["means", "weight"], ["logits"]),
-    ]
-    ports = {"pixels": ["batch", 3, 224, 224]}, {"logits": ["batch", 10]}
-    onnx.save(model_of(nodes, *ports, {"weight": weight}), path)
 
 
 @contextmanager

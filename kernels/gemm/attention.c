@@ -18,7 +18,7 @@ enum {
     PREFETCH_ROWS = 16, /* of each at a time */
     ENOUGH_ITEMS = 12,
     MAX_HEAD_SIZE = 4096,
-    SPLIT_PRODUCTS = 1 << 20, /* the multiply-adds of one query in one split of the keys */
+    SPLIT_PRODUCTS = 1 << 21, /* the multiply-adds of one query in one split of the keys */
 };
 
 enum { QUERY, KEY, VALUE, MASK, OPERANDS };

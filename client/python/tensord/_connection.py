@@ -212,6 +212,7 @@ class Connection(ABC):
             await self.flush()
             for exchange in list(self._streams):
                 if exchange.abandoned:
+                    await self.flush()  # another thread may have only just deferred its `cancel`
                     await self._wait(exchange)
 
     def watch(self, exchange: Exchange, reader: object, size: int) -> None:

@@ -25,7 +25,6 @@ from PIL import Image
 
 MODEL_NAME = "classifier"
 MODEL_VARIABLE = "CLASSIFIER_FILE"  # how the workers learn the file's path
-MAX_BATCH = 8
 MAX_BODY_BYTES = 32 << 20
 MAX_LOADS = 8  # in one request
 RETRIES = 15  # about 18 s in all
@@ -63,7 +62,7 @@ async def load_if_missing(client: tensord.AsyncClient) -> None:
         if MODEL_NAME not in await client.models():
             with suppress(tensord.Disconnected, tensord.ShuttingDown):  # it has restarted again
                 path = os.environ[MODEL_VARIABLE]
-                await client.load(path, MODEL_NAME, max_batch=MAX_BATCH, replace=False)
+                await client.load(path, MODEL_NAME, replace=False)
 
 
 async def read_photo(request: Request) -> resnet18.Array:
@@ -106,7 +105,7 @@ def main() -> None:
 
             resnet18_onnx.write(path := Path(folder, "resnet18.onnx"))
         with tensord.connect() as client:  # a wrong file fails now, and not in a request
-            client.load(path, MODEL_NAME, max_batch=MAX_BATCH)
+            client.load(path, MODEL_NAME)
         os.environ[MODEL_VARIABLE] = str(path.absolute())
         uvicorn.run("service:app", host=options.host, port=options.port, workers=options.workers)
 

@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 from raw_client import Connection, encode
 from turns import THREADS, Contender
 from zoo import MODELS, ZOO, path_of
-from zoo_contenders import Caller, Crowd, load
+from zoo_contenders import Caller, Crowd, load, load_request
 
 MIB = 1 << 20
 
@@ -42,11 +42,15 @@ def compare_loading() -> None:
 
     theirs = median_ms(lambda: zoo_contenders.ort("resnet50", {}, THREADS))
     ours = median_ms(lambda: load("resnet50"))
+    loader = Connection(1 << 30)
+    load_shared = partial(loader.call, load_request(loader, "resnet50"))
+    daemons_part = median_ms(load_shared)
     (thread := threading.Thread(target=ping)).start()
-    median_ms(lambda: load("resnet50"))
+    median_ms(load_shared)
     done.set()
     thread.join()
     print(f"loading ResNet-50: {ours:.0f} ms, ONNX Runtime {theirs:.0f} ms")
+    print(f"the same, with the file already in shared memory: {daemons_part:.0f} ms")
     print(f"the longest ping during a load: {max(pings):.1f} ms")
 
 

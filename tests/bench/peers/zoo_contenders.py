@@ -38,9 +38,9 @@ def openvino(name: str, feeds: Feeds, threads: int) -> Run:
     return lambda: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 
-def load(name: str, max_batch: int = 1) -> None:
+def load_request(connection: Connection, name: str, max_batch: int = 1) -> bytes:
     """Whatever the model, it is loaded as "model", in place of the one before."""
-    connection, path = Connection(1 << 30), path_of(name)
+    path = path_of(name)
     files = path.parent.glob(f"{path.name}.data")
     args = {
         "name": "model",
@@ -48,7 +48,12 @@ def load(name: str, max_batch: int = 1) -> None:
         "files": {file.name: connection.share(np.memmap(file, np.uint8, "r")) for file in files},
         "max_batch": max_batch,
     }
-    connection.call(encode("load", args))
+    return encode("load", args)
+
+
+def load(name: str, max_batch: int = 1) -> None:
+    connection = Connection(1 << 30)
+    connection.call(load_request(connection, name, max_batch))
     connection.socket.close()
 
 

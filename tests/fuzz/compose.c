@@ -263,16 +263,21 @@ static bool is_small(const composition *made) {
 
 enum { CHOICES = 160, COUNT_CHOICE = 0, OPERATOR_CHOICE = 3 };
 
-/* Makes the choices from `first` on anew. */
+/* Makes the choices from `first` on anew. Sometimes they are all the same after the first few,
+ * which gives tensors of one shape, for the operators that need several to agree. */
 static void shuffle(uint8_t choices[CHOICES], int64_t first) {
+    int64_t varied = random_chance(0.25) ? random_between(1, 8) : CHOICES;
     for (int64_t at = first; at < CHOICES; at++)
-        choices[at] = (uint8_t)random_between(0, UINT8_MAX);
+        choices[at] = at - first < varied ? (uint8_t)random_between(0, UINT8_MAX) : choices[at - 1];
 }
 
-/* Tries single calls at random, and calls that follow `lead`, which is the latest single call. */
+/* Tries single calls at random, and calls that follow `lead`, which is the latest single call. An
+ * internal operator may need what chance does not give, such as packed weights. Then the result is
+ * empty, and it is left to the fuzzer of models. */
 static composition find_example(size_t index, uint8_t lead[CHOICES], uint8_t choices[CHOICES]) {
-    enum { TRIES = 100000 };
-    for (int tries = 0; tries < TRIES; tries++) {
+    enum { TRIES = 100000, INTERNAL_TRIES = 5000 };
+    bool is_internal = operator_table[index].traits & INTERNAL;
+    for (int tries = 0; tries < (is_internal ? INTERNAL_TRIES : TRIES); tries++) {
         bool follows = random_chance(0.5);
         memcpy(choices, lead, CHOICES);
         shuffle(choices, follows ? random_between(OPERATOR_CHOICE + 1, CHOICES / 2) : 0);
@@ -286,7 +291,9 @@ static composition find_example(size_t index, uint8_t lead[CHOICES], uint8_t cho
             memcpy(lead, choices, CHOICES);
         return made;
     }
-    fail_requirement(operator_table[index].name, __FILE__, __LINE__);
+    if (!is_internal)
+        fail_requirement(operator_table[index].name, __FILE__, __LINE__);
+    return (composition){0};
 }
 
 void compose_examples(void (*found)(const composition *, const uint8_t *bytes, size_t size)) {
@@ -294,6 +301,7 @@ void compose_examples(void (*found)(const composition *, const uint8_t *bytes, s
     uint8_t lead[CHOICES] = {0}, choices[CHOICES];
     for (size_t i = 0; i < operator_count * EACH; i++) {
         composition made = find_example(i / EACH, lead, choices);
-        found(&made, choices, CHOICES);
+        if (made.count > 0)
+            found(&made, choices, CHOICES);
     }
 }

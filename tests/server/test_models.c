@@ -197,6 +197,22 @@ static void an_operator_with_several_results_gives_a_map(void **state) {
                         "indices {dtype int64 shape [1 1] data <0100000000000000>}}");
 }
 
+static void a_list_of_tensors_may_mix_forms_and_arguments_are_checked_by_name(void **state) {
+    raw_call(*state, "put [{name x tensor {dtype int8 shape [1] data <ff>}}]");
+    assert_string_equal(
+        raw_call(*state, "concat [{tensors [x {dtype int8 shape [2] data <0102>} x] axis 0}]"),
+        "{dtype int8 shape [4] data <ff0102ff>}");
+    assert_refused(raw_call(*state, "concat [{tensors []}]"), "invalid_argument", "one or more");
+    assert_refused(raw_call(*state, "relu [{x x x x}]"), "invalid_argument", "x is given twice");
+    assert_refused(raw_call(*state, "relu [{y x}]"), "invalid_argument", "unknown argument \"y\"");
+}
+
+static void list_shows_the_newer_dtypes_only_when_asked_for_all(void **state) {
+    raw_call(*state, "put [{name x tensor {dtype bool shape [] data <01>}}]");
+    assert_string_equal(raw_call(*state, "list []"), "{}");
+    assert_string_equal(raw_call(*state, "list [{all true}]"), "{x {dtype bool shape []}}");
+}
+
 static void a_view_is_read_where_it_lies(void **state) {
     assert_string_equal(raw_call(*state, "pad [{x {dtype uint8 shape [2 3] strides [0 -2] offset 4 "
                                          "data <0102030405>} pads 0}]"),
@@ -258,6 +274,8 @@ int main(void) {
         MODEL_TEST(results_follow_one_another_in_shared_memory),
         MODEL_TEST(a_model_is_a_step_and_its_results_are_named_in_order),
         MODEL_TEST(an_operator_with_several_results_gives_a_map),
+        MODEL_TEST(a_list_of_tensors_may_mix_forms_and_arguments_are_checked_by_name),
+        MODEL_TEST(list_shows_the_newer_dtypes_only_when_asked_for_all),
         MODEL_TEST(a_view_is_read_where_it_lies),
         MODEL_TEST(a_profile_comes_before_the_response_with_an_entry_for_each_step),
     };

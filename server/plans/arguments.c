@@ -8,10 +8,6 @@
 /* No argument takes so long a text, and a message quotes less of it. */
 enum { LONGEST_TEXT_BYTES = 256 };
 
-bool decoder_lacks_memory(td_error *error) {
-    return td_fail(error, TD_OVERLOADED, "no memory to plan the request");
-}
-
 void *decoder_take(struct decoder *decoder, size_t count, size_t size) {
     void *piece = arena_take(&decoder->program->arena, count, size);
     if (!piece)

@@ -16,9 +16,11 @@ struct decoder {
 
 _Static_assert(offsetof(struct named_result, name) == 0, "a name alone serves as a key");
 
-/* In arguments.c. */
+static inline bool decoder_lacks_memory(td_error *error) {
+    return td_fail(error, TD_OVERLOADED, "no memory to plan the request");
+}
 
-bool decoder_lacks_memory(td_error *error);
+/* In arguments.c. */
 
 /* Zeroed. */
 void *decoder_take(struct decoder *decoder, size_t count, size_t size);

@@ -127,6 +127,32 @@ TEST(splits_and_concats_of_channels_copy_nothing) {
     assert_string_equal(steps_after_passes(split_block), "conv_nhwc conv_nhwc mean");
 }
 
+static int64_t samples;
+
+static struct value *expanded_like(struct graph *graph, struct value *x, const struct value *like) {
+    return graph_op(graph, "expand",
+                    ARGS(WITH_VALUE("x", x), with_integers(graph, "shape", like->tensor.shape,
+                                                           (size_t)like->tensor.rank)));
+}
+
+static struct value *expanded_constants(struct graph *graph) {
+    graph->origin.batch_invariant = true;
+    struct value *y = linear(graph, input(graph, SHAPE(samples, 4)), 512);
+    y = binary(graph, "add", y, expanded_like(graph, weight(graph, SHAPE(512)), y));
+    y = binary(graph, "mul", expanded_like(graph, weight(graph, SHAPE(1, 512)), y), y);
+    y = unary(graph, "relu", y);
+    return binary(graph, "div", y, expanded_like(graph, scalar(graph, 3), y));
+}
+
+TEST(constants_that_are_expanded_to_the_batch_are_fused_alike_at_every_size) {
+    /* The last expansions are too large to fold. */
+    const int64_t sizes[] = {1, 5, 600};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        samples = sizes[i];
+        assert_string_equal(steps_after_passes(expanded_constants), "linear");
+    }
+}
+
 static struct value *nearly_gelu(struct graph *graph) {
     struct value *x = input(graph, SHAPE(40));
     struct value *gate = unary(graph, "erf", binary(graph, "mul", x, scalar(graph, 0.71)));
@@ -214,6 +240,7 @@ int main(void) {
         cmocka_unit_test(epilogues_reach_through_reshapes),
         cmocka_unit_test(splits_and_concats_of_channels_copy_nothing),
         cmocka_unit_test(a_shuffle_of_channels_is_one_copy),
+        cmocka_unit_test(constants_that_are_expanded_to_the_batch_are_fused_alike_at_every_size),
         cmocka_unit_test(another_constant_is_another_function),
         cmocka_unit_test(a_random_model_gives_the_same_with_every_pass_on_and_off),
     };

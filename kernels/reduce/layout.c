@@ -2,8 +2,7 @@
 
 void input_axis_order(const op_plan *plan, int order[TD_MAX_RANK]) {
     view_axis_order(&plan->inputs[0], order);
-    /* A batch of one is always the outermost axis, so a larger one must be too. */
-    if (plan->in_model && (order[0] == 0 || !plan->batch_invariant))
+    if (plan->in_model)
         return;
     for (int axis = 0; axis < TD_MAX_RANK; axis++)
         order[axis] = axis;

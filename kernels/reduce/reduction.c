@@ -212,6 +212,12 @@ static int choose_widening(const struct reduction *reduction) {
     return width == 1 || axis->length >> shift >= 2 ? shift : 0;
 }
 
+/* The samples may lie within the reduced axes, as in [sequence, batch, features], and then merge
+ * with the columns. The order of a sum must not depend on the number of those. */
+static bool columns_may_hold_samples(const struct reduction *reduction, const op_plan *plan) {
+    return plan->batch_invariant && (reduction->rows_first || reduction->k.axes[0].strides[0] != 1);
+}
+
 static void plan_geometry(struct reduction *reduction, op_plan *plan, axis_set reduced) {
     view *x = &plan->inputs[0];
     int64_t outputs = td_tensor_count(&plan->results[0]);
@@ -228,7 +234,8 @@ static void plan_geometry(struct reduction *reduction, op_plan *plan, axis_set r
         sort_axes(reduction, plan, reduced);
     }
     choose_inner_axes(reduction);
-    reduction->widening = choose_widening(reduction);
+    if (!columns_may_hold_samples(reduction, plan))
+        reduction->widening = choose_widening(reduction);
 }
 
 void plan_reduction(struct reduction *reduction, op_plan *plan, axis_set reduced, reducer kind,
@@ -249,9 +256,8 @@ void plan_reduction(struct reduction *reduction, op_plan *plan, axis_set reduced
         .cost = reduction_ns,
     };
     split_k_spec spec = {run_reduction, finish_splits, merge_splits, ELEMENT_BYTES};
-    /* The columns may then be the samples. */
-    if (reduction->rows_first)
-        spec.nominal_shape.columns = LANES;
+    if (columns_may_hold_samples(reduction, plan))
+        spec.nominal_shape.columns = reduction->rows_first ? LANES : MIN_WIDTH;
 #ifdef ELEMENT_IS_FLOAT
     /* The default merge adds in double precision. */
     if (merger_of(kind) == REDUCE_SUM)

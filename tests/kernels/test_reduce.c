@@ -141,6 +141,35 @@ TEST(the_error_of_a_sum_does_not_grow) {
     free_tensors();
 }
 
+static td_tensor mean_in_batch(argument x, int64_t axis) {
+    call made = in_model(CALL("mean", x, list_arg("axes", SHAPE(axis))));
+    made.batch_invariant = true;
+    return compute(made);
+}
+
+static void expect_sequence_first_invariant(int64_t length, int64_t features) {
+    enum { SAMPLES = 5 };
+    td_tensor x = random_tensor(TD_FLOAT32, SHAPE(length, SAMPLES, features)), batch_first = x;
+    batch_first.shape[0] = SAMPLES;
+    batch_first.shape[1] = length;
+    const int64_t strides[TD_MAX_RANK] = {features, SAMPLES * features, 1};
+    td_tensor together = mean_in_batch(tensor_arg("x", x), 0);
+    td_tensor transposed = mean_in_batch(view_arg("x", batch_first, strides), 1);
+    assert_memory_equal(transposed.data, together.data, td_tensor_bytes(&together));
+    td_tensor first = zeros(TD_FLOAT32, SHAPE(length, 1, features));
+    for (int64_t i = 0; i < length * features; i++)
+        set_element(first, i, get_element(x, i / features * SAMPLES * features + i % features));
+    td_tensor alone = mean_in_batch(tensor_arg("x", first), 0);
+    assert_memory_equal(alone.data, together.data, td_tensor_bytes(&alone));
+    free_tensors();
+}
+
+TEST(the_samples_may_lie_within_the_reduced_axis) {
+    expect_sequence_first_invariant(77, 8);
+    expect_sequence_first_invariant(200, 32);
+    expect_sequence_first_invariant(3000, 100);
+}
+
 TEST(a_sample_does_not_depend_on_its_batch) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(5, 24, 60, 60));
     expect_batch_invariant(reduce(MEAN, x, SHAPE(2, 3)));
@@ -176,6 +205,7 @@ int main(void) {
         cmocka_unit_test(empty_sets_of_integers),
         cmocka_unit_test(booleans),
         cmocka_unit_test(the_error_of_a_sum_does_not_grow),
+        cmocka_unit_test(the_samples_may_lie_within_the_reduced_axis),
         cmocka_unit_test(a_sample_does_not_depend_on_its_batch),
         cmocka_unit_test(refusals),
         cmocka_unit_test(work_is_bounded),

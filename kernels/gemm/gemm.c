@@ -1,14 +1,16 @@
+/* Three loops around a micro-kernel: over blocks of rows, over panels of B, and over the register
+ * tiles of one block in one panel. There is a micro-kernel for each height and width of tile. */
 #include "kernels/gemm/gemm.h"
 
 #include "kernels/simd/pin.h"
 
 enum {
-
     /* These rows of A meet each panel of B in turn, while the panel stays in L1 if K is short. */
     BLOCK_OF_ROWS = MR * TALL_MR,
     PREFETCH_INTERVAL = 16, /* in steps of K */
     K_UNROLL = 4,
-    /* With a K this short, memory is more than a tile's time away. */
+    /* A tile with a K this short takes less time than a cache miss, so A and C are prefetched
+     * ROWS_AHEAD rows ahead rather than one tile. */
     SHORT_K = 64,
     ROWS_AHEAD = 24,
 };
@@ -16,7 +18,8 @@ enum {
 /* One call of the micro-kernel: some tiles of equal height, one below the other, in one panel. */
 struct micro_tiles {
     range rows;
-    int64_t column, lanes;
+    int64_t column;
+    int64_t lanes; /* that are in use in a row's last vector */
     const element *b;
     int64_t b_stride;
     lookahead ahead;
@@ -35,7 +38,8 @@ ALWAYS_INLINE void rank_one_update(vec *sums, register_tile tile, const element 
     }
 }
 
-/* Takes `count` steps of K. Where the strides are the usual ones, they go into the instructions. */
+/* Takes `count` steps of K. With a row-major A and a packed B the strides are constants, so that
+ * loop is unrolled with immediate offsets. */
 ALWAYS_INLINE void take_steps(vec *sums, register_tile tile, const element *const *a,
                               int64_t *offset, int64_t a_stride, const element **b,
                               int64_t b_stride, int64_t count) {

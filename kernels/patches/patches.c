@@ -2,7 +2,8 @@
 
 const char *const patch_layout_names[] = {"rows", "columns", NULL};
 
-/* A stride that is never taken becomes 1, which spares a division and cannot overflow. */
+/* Exchanges taps and positions for the `rows` layout. A stride or dilation that is never taken
+ * becomes 1, which spares a division and cannot overflow. */
 static void arrange_axis(window_axis *axis, patch_layout layout) {
     window_axis given = *axis;
     if (layout == LAYOUT_ROWS) {

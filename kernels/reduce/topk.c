@@ -11,7 +11,8 @@ enum {
     MAX_INSERTED_K = 32, /* up to this k, the best entries are kept sorted all along */
 };
 
-/* What one phase writes. Run r of a line covers `span` of its elements from r * span on. */
+/* What one phase writes: `runs` sorted runs for each line. Run r has the best of the `span`
+ * elements from r * span on, in room for `capacity` entries. */
 typedef struct {
     int64_t span, runs, capacity;
     int64_t offset; /* in the workspace, in entries */
@@ -75,6 +76,7 @@ struct selection {
     bool is_full;
 };
 
+/* Sorts the candidates and drops all but the best k. */
 static void keep_best(struct selection *selection) {
     if (selection->k > MAX_INSERTED_K)
         sort_entries(selection->entries, selection->entries + CHUNK, selection->count);

@@ -1,5 +1,6 @@
-/* A group of neighbouring outputs is one shuffle of two vectors of the input, if they hold all that
- * it needs. That is so unless the row shrinks to less than half. */
+/* Nearest-neighbour resizing. In a row-major plane, a vector of outputs (a group) is one shuffle of
+ * two vectors of the input, unless the row shrinks to less than half: then each output is gathered.
+ * In NHWC, each pixel's channels are one copy. */
 #include "kernels/resize/nearest.h"
 
 #include "kernels/simd/runs.h"

@@ -4,7 +4,7 @@
 #include "kernels/conv/nhwc/algorithms.h"
 
 enum {
-    MAX_K = 512, /* in one GEMM. It decides the order of a sum, so it depends on nothing. */
+    MAX_K = 512, /* in one GEMM. It sets the order of a sum, so it is the same for any box. */
     MAX_TAPS = 64,
     MAX_PIXELS = 2048,
     /* A box's sums stay in L2 from one block of K to the next. */
@@ -75,7 +75,7 @@ static void point_tap(const struct nhwc_conv *conv, const element **table, const
     }
 }
 
-/* Sets the A of a GEMM. */
+/* Sets the GEMM's A for one block of K: the input itself, or else the indirection table. */
 static void point_rows(const struct nhwc_conv *conv, const struct nhwc_item *item, int64_t group,
                        k_block k, struct gemm *block) {
     const element *x = item->x + group * conv->shape.in_channels + k.channels.first;
@@ -95,6 +95,7 @@ static void point_rows(const struct nhwc_conv *conv, const struct nhwc_item *ite
         point_tap(conv, scratch->table + i * block->m, x, scratch->zeros, k.taps.first + i, pixels);
 }
 
+/* Loops over blocks of K, and within each over blocks of filters, which share its table. */
 static void run_group(const struct nhwc_conv *conv, const struct nhwc_item *item, int64_t group) {
     const conv_shape *shape = &conv->shape;
     range pixels = item->box.columns, channels = item->box.channels;

@@ -49,6 +49,11 @@ void td_connection_start(td_client *client);
 /* Waits for the socket or a timeout, no later than `until_ms`, and makes progress. */
 void td_connection_wait(td_client *client, int64_t until_ms);
 
+/* ---- memory.c ---- */
+
+/* As td_alloc, for a caller that fills the tensor at once. Returns its region. */
+td_region *td_alloc_untouched(td_client *client, td_tensor *tensor, td_error *error);
+
 /* ---- completion.c ---- */
 
 /* Turns an answered or failed request into a reply, or schedules its retry. */

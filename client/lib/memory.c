@@ -21,18 +21,24 @@ static bool attach_and_wait(td_client *client, td_region *region, td_error *erro
     return true;
 }
 
-bool td_alloc(td_client *client, td_tensor *tensor, td_error *error) {
-    td_error ignored;
-    error = error ? error : &ignored;
+td_region *td_alloc_untouched(td_client *client, td_tensor *tensor, td_error *error) {
     if (!td_check_tensor(tensor, false, error))
-        return false;
+        return NULL;
     void *data;
     td_region *region = td_regions_allocate(&client->regions, td_tensor_bytes(tensor),
                                             !client->dialer.address.is_tcp, &data, error);
     if (!region || !attach_and_wait(client, region, error))
-        return false;
+        return NULL;
     tensor->data = data;
-    return true;
+    return region;
+}
+
+bool td_alloc(td_client *client, td_tensor *tensor, td_error *error) {
+    td_error ignored;
+    const td_region *region = td_alloc_untouched(client, tensor, error ? error : &ignored);
+    if (region && region->descriptor >= 0 && td_tensor_bytes(tensor) > 0)
+        td_touch_pages(tensor->data, td_tensor_bytes(tensor));
+    return region != NULL;
 }
 
 void td_free(td_client *client, td_tensor *tensor) {

@@ -1,5 +1,6 @@
 /* td_load: reads an ONNX file and its external data into shared memory, and calls `load`. */
 #include "client/lib/args.h"
+#include "client/lib/client.h"
 #include "client/lib/request.h"
 
 #include <errno.h>
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,6 +31,15 @@ static bool cannot_read(const char *path, const char *cause, td_error *error) {
     return td_fail(error, TD_SYSTEM, "cannot read %s: %s", escaped, cause);
 }
 
+/* Unlike a read into the mapping, sendfile neither clears a shared page first nor maps it. */
+static ssize_t read_part(const td_region *region, int descriptor, char *to, size_t size) {
+    if (region->descriptor < 0)
+        return read(descriptor, to, size);
+    if (lseek(region->descriptor, to - region->base, SEEK_SET) < 0)
+        return -1;
+    return sendfile(region->descriptor, descriptor, NULL, size);
+}
+
 static bool read_open_file(td_client *client, int descriptor, const char *path, td_tensor *bytes,
                            td_error *error) {
     struct stat status;
@@ -37,10 +48,11 @@ static bool read_open_file(td_client *client, int descriptor, const char *path, 
     if (!S_ISREG(status.st_mode))
         return cannot_read(path, "it is not a regular file", error);
     *bytes = (td_tensor){TD_UINT8, 1, {status.st_size}, NULL};
-    if (!td_alloc(client, bytes, error))
+    const td_region *region = td_alloc_untouched(client, bytes, error);
+    if (!region)
         return false;
     for (size_t done = 0, size = (size_t)status.st_size; done < size;) {
-        ssize_t part = read(descriptor, (char *)bytes->data + done, size - done);
+        ssize_t part = read_part(region, descriptor, (char *)bytes->data + done, size - done);
         if (part == 0 || (part < 0 && errno != EINTR))
             return cannot_read(path, part ? strerror(errno) : "it has just shrunk", error);
         done += part > 0 ? (size_t)part : 0;

@@ -29,9 +29,9 @@ static bool map(td_region *region, bool shareable) {
     return region->base != MAP_FAILED;
 }
 
-/* Linux charges a shared page to the cgroup that touches it first, which must not be the daemon's.
- * A read is enough to allocate it. The daemon refuses more than the RAM, so that is left alone. */
-static void touch_pages(const char *bytes, size_t size) {
+/* A read is enough to allocate a page. The daemon refuses more than the RAM, so that is left alone.
+ */
+void td_touch_pages(const char *bytes, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     if (size / page >= (size_t)sysconf(_SC_PHYS_PAGES))
         return;
@@ -91,8 +91,6 @@ td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable,
     *space = region->base + region->used;
     region->used += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     region->tensors++;
-    if (region->descriptor >= 0)
-        touch_pages(*space, size);
     return region;
 }
 
@@ -129,7 +127,7 @@ td_region *td_regions_borrow(td_regions *regions, int memfd, void *base, size_t 
         td_regions_remove(regions, region);
         return NULL;
     }
-    touch_pages(base, size);
+    td_touch_pages(base, size);
     return region;
 }
 

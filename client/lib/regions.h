@@ -27,7 +27,11 @@ typedef struct {
     size_t bytes; /* of those that are not borrowed */
 } td_regions;
 
-/* Finds zeroed room for `size` bytes, in a new region if need be. */
+/* Linux charges a shared page to the cgroup that touches it first, which must not be the daemon's.
+ * Takes at least one byte. */
+void td_touch_pages(const char *bytes, size_t size);
+
+/* Finds zeroed room for `size` bytes, in a new region if need be. Its pages are not touched yet. */
 td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable, void **space,
                                td_error *error);
 

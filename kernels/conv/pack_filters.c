@@ -1,4 +1,5 @@
 #include "kernels/conv/nhwc/packed_filters.h"
+#include "kernels/simd/runs.h"
 
 enum { ROWS_PER_ITEM = 256 };
 
@@ -36,29 +37,38 @@ static panel panel_at(const conv_shape *shape, int64_t index) {
                    panel_offset(shape, group, first, k), panel_width(shape, first)};
 }
 
-/* The place within a filter of the weight that a row of a panel holds. */
-static int64_t weight_index(const conv_shape *shape, int64_t row) {
+/* The row of a panel that holds a filter's weight for one channel and tap. */
+static int64_t panel_row(const conv_shape *shape, int64_t channel, int64_t tap) {
     int64_t height = shape->window.down.kernel, width = shape->window.across.kernel;
-    int64_t channel = row % shape->in_channels, tap = row / shape->in_channels;
     if (!is_depthwise(shape))
-        tap = tap % height * width + tap / height;
-    return channel * height * width + tap;
+        tap = tap % width * height + tap / width;
+    return tap * shape->in_channels + channel;
+}
+
+/* Transposes some weights of each filter into the scratch, and puts each row in its place. */
+static void pack_weights(const conv_shape *shape, const struct work *work, panel at,
+                         range weights) {
+    int64_t k = filter_size(shape), taps = window_tap_count(&shape->window);
+    const element *filters = (const element *)work->inputs[0] + at.first_filter * k;
+    element *rows = work->scratch;
+    if (at.filters < at.width)
+        fill_run(rows, 0, length_of(weights) * at.width);
+    copy_matrix(rows, at.width,
+                &(matrix){filters + weights.first, length_of(weights), at.filters, 1, k});
+    for (int64_t i = 0; i < smaller(taps, length_of(weights)); i++) {
+        int64_t row = panel_row(shape, (weights.first + i) / taps, (weights.first + i) % taps);
+        for (int64_t from = i; from < length_of(weights); from += taps, row++)
+            copy_run(work_output(work, at.offset + row * at.width), rows + from * at.width,
+                     at.width);
+    }
 }
 
 static void run_pack_filters(const void *state, const struct work *work) {
     const conv_shape *shape = &((const struct pack_filters *)state)->shape;
     int64_t k = filter_size(shape), blocks = divide_up(k, ROWS_PER_ITEM);
-    for (int64_t item = work->first; item < work->last; item++) {
-        panel at = panel_at(shape, item / blocks);
-        const element *filters = (const element *)work->inputs[0] + at.first_filter * k;
-        range rows = block_of(item % blocks, ROWS_PER_ITEM, k);
-        for (int64_t row = rows.first; row < rows.last; row++) {
-            const element *from = filters + weight_index(shape, row);
-            element *to = work_output(work, at.offset + row * at.width);
-            for (int64_t j = 0; j < at.width; j++)
-                to[j] = j < at.filters ? from[j * k] : 0;
-        }
-    }
+    for (int64_t item = work->first; item < work->last; item++)
+        pack_weights(shape, work, panel_at(shape, item / blocks),
+                     block_of(item % blocks, ROWS_PER_ITEM, k));
 }
 
 static matrix pointwise_matrix(const conv_shape *shape, const element *weight) {

@@ -27,7 +27,10 @@ static void expect_sums(integers grad_shape, integers shape) {
     if (accumulates)
         made =
             with_arg(with_arg(made, number_arg("scale", -0.3)), tensor_arg("accumulate", before));
-    expect_result(made, naive_backward(grad, accumulates ? -0.3 : 1, before), CLOSE);
+    /* The terms of a long sum may nearly cancel, so docs/operators.md allows it more. */
+    bool is_long = td_tensor_count(&grad) > 1000 * td_tensor_count(&before);
+    expect_result(made, naive_backward(grad, accumulates ? -0.3 : 1, before),
+                  is_long ? LOOSE : CLOSE);
     free_tensors();
 }
 

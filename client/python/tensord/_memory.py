@@ -52,7 +52,8 @@ _MAX_REGIONS = {Use.EXPLICIT: 48, Use.RESULT: 48, Use.STAGING: 56}
 class Region:
     """A memfd and its mapping."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, source: int | None = None) -> None:
+        """It starts as zeros, or as a copy of the open file `source`."""
         self.size, self.use = size, Use.STAGING
         self.numbers: dict[Connection, int] = {}  # where it is attached
         self.used = 0  # up to the end of the last block
@@ -73,7 +74,9 @@ class Region:
             os.ftruncate(self.descriptor, size)
             fcntl.fcntl(self.descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
             # Whoever touches a page first pays for it, and that should not be the daemon's cgroup.
-            self._map(mmap.MAP_SHARED | _MAP_POPULATE)
+            if source is not None:
+                self._copy_from(source)
+            self._map(mmap.MAP_SHARED | (_MAP_POPULATE if source is None else 0))
         except BaseException:
             os.close(self.descriptor)
             raise
@@ -112,6 +115,14 @@ class Region:
         for connection, number in self.numbers.items():
             connection.defer("detach", region=number)
         self.numbers = {}
+
+    def _copy_from(self, source: int) -> None:
+        """Unlike a read into the mapping, this neither clears the pages nor maps them."""
+        done = 0
+        while done < self.size:
+            if not (part := os.sendfile(self.descriptor, source, done, self.size - done)):
+                raise OSError("the file has shrunk")
+            done += part
 
     def _map(self, flags: int) -> None:
         access = mmap.PROT_READ | mmap.PROT_WRITE
@@ -170,8 +181,20 @@ class SharedMemory:
                 return self._take(region, size, use)
             if not (region_size := self._make_way(size, use)):
                 return None
+        return self._add_region(region_size, size, use)
+
+    def copy_file(self, descriptor: int, size: int) -> Placed | None:
+        """An open file's first bytes in a region of their own, or None if there can be none."""
+        with _lock:
+            self._collect()
+            has_room = size <= _MAX_REGION_BYTES and self._make_way(size, Use.RESULT)
+        return self._add_region(size, size, Use.EXPLICIT, descriptor) if has_room else None
+
+    def _add_region(
+        self, region_size: int, size: int, use: Use, source: int | None = None
+    ) -> Placed | None:
         try:
-            region = Region(region_size)  # slow, so other threads go on meanwhile
+            region = Region(region_size, source)  # slow, so other threads go on meanwhile
         except OSError:  # with no descriptor or memory to spare, the socket still works
             return None
         with _lock:

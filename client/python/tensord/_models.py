@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ._errors import InvalidArgument, ProtocolError
-from ._memory import Use
 from ._operators import add_tensor
 from ._request import BIG_BYTES, Call, Request
 from ._tensors import DTYPES, Array
@@ -112,8 +111,9 @@ def read_open_file(transport: Transport, descriptor: int, path: str) -> Array:
     """Reads it straight into shared memory, where that helps."""
     size = os.fstat(descriptor).st_size
     is_shared = size >= BIG_BYTES and transport.is_local
-    room = transport.memory.allocate(size, Use.EXPLICIT) if is_shared else None
-    contents = room.array if room else np.empty(size, np.uint8)
+    if is_shared and (copy := transport.memory.copy_file(descriptor, size)):
+        return copy.array
+    contents = np.empty(size, np.uint8)
     done = 0
     while done < size:
         if not (part := os.preadv(descriptor, [contents[done:].data], done)):

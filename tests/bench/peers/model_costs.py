@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import tensord
 import zoo_contenders
 from onnx import helper, numpy_helper
 from raw_client import Connection, encode
@@ -33,6 +34,21 @@ def median_ms(work: Callable[[], object]) -> float:
     return statistics.median(milliseconds(work) for _ in range(5))
 
 
+def our_load_ms() -> float:
+    """From the file on. Neither this nor the peer's time includes freeing a model."""
+    time.sleep(0.1)
+    with tensord.connect() as client:
+        taken = milliseconds(lambda: client.load(path_of("resnet50"), name="timed"))
+        client.unload("timed")
+    return taken
+
+
+def their_load_ms() -> float:
+    time.sleep(0.1)
+    sessions = []
+    return milliseconds(lambda: sessions.append(zoo_contenders.ort("resnet50", {}, THREADS)))
+
+
 def compare_loading() -> None:
     connection, pings, done = Connection(MIB), [], threading.Event()
 
@@ -40,8 +56,7 @@ def compare_loading() -> None:
         while not done.wait(0.001):
             pings.append(milliseconds(lambda: connection.call(encode("ping"))))
 
-    theirs = median_ms(lambda: zoo_contenders.ort("resnet50", {}, THREADS))
-    ours = median_ms(lambda: load("resnet50"))
+    ours, theirs = np.median([(our_load_ms(), their_load_ms()) for _ in range(9)], axis=0)
     loader = Connection(1 << 30)
     load_shared = partial(loader.call, load_request(loader, "resnet50"))
     daemons_part = median_ms(load_shared)

@@ -55,13 +55,13 @@ typedef struct {
     int64_t least;              /* of an integer, or of each in a pair, pads or list */
     const char *const *choices; /* ends with NULL */
     arg_presence presence;
-    int least_rank;  /* of a tensor */
-    td_dtype dtype;  /* of a tensor that does not share the call's dtype */
-    bool finite;     /* a float that may be neither NaN nor infinite */
-    bool strided;    /* a tensor that may come with any strides; see op_plan.inputs */
-    bool broadcasts; /* a tensor for which a number may stand */
-    bool internal;   /* only the importer and the passes give it, and `ops` does not list it */
-    bool any_dtype;  /* a tensor whose dtype the plan function checks */
+    int least_rank;      /* of a tensor */
+    td_dtype dtype;      /* of a tensor that does not share the call's dtype */
+    bool finite : 1;     /* a float that may be neither NaN nor infinite */
+    bool strided : 1;    /* a tensor that may come with any strides; see op_plan.inputs */
+    bool broadcasts : 1; /* a tensor for which a number may stand */
+    bool internal : 1;   /* only the importer and the passes give it, and `ops` does not list it */
+    bool any_dtype : 1;  /* a tensor whose dtype the plan function checks */
 } arg_spec;
 
 /* Rows of a schema. Each names the state's type and a field in it, which is the argument's name

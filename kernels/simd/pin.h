@@ -11,5 +11,5 @@
 #define PIN(v) (void)(v)
 #endif
 
-/* Makes the compiler forget a pointer's value, so that it merges no loads through it with others. */
+/* Makes the compiler forget a pointer's value, so that loads through it are not merged. */
 #define HIDE(pointer) __asm__("" : "+r"(pointer))

@@ -157,8 +157,7 @@ static size_t small_cost(size_t bytes) {
 static void *take(struct allocator *allocator, size_t bytes) {
     struct heap *heap = CONTAINER_OF(allocator, struct heap, allocator);
     bytes = MIN(bytes, SIZE_MAX / 2);
-    /* A model smaller than a huge page should not be charged for one. */
-    if (heap->huge_pages && bytes > LARGE_BLOCK_BYTES && heap->bytes + bytes >= HUGE_PAGE_BYTES)
+    if (bytes > LARGE_BLOCK_BYTES && heap->bytes + bytes >= heap->huge_from)
         return take_large(heap, align_up(bytes, BLOCK_ALIGNMENT));
     if (!charge(heap, small_cost(bytes)))
         return NULL;
@@ -183,10 +182,10 @@ void heaps_trim(void) {
         dispose_of_free_pages();
 }
 
-void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, bool huge_pages) {
+void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, size_t huge_from) {
     *heap = (struct heap){.allocator = {take, release},
                           .budget = budget,
-                          .huge_pages = huge_pages,
+                          .huge_from = huge_from,
                           .limit = budget->limit - MIN(budget->limit, held_elsewhere),
                           .lock = PTHREAD_MUTEX_INITIALIZER};
     list_init(&heap->segments);

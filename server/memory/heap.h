@@ -1,7 +1,7 @@
 /* An allocator that charges the budget, for one model or one plan. Any thread may use it.
  *
- * A model's weights are read from end to end by every inference, so with `huge_pages` the large
- * blocks are packed into segments of huge pages, which saves TLB misses and page faults. */
+ * A model's weights are read from end to end by every inference, so the large blocks are packed
+ * into segments of huge pages, which saves TLB misses and page faults. */
 #pragma once
 
 #include "graph/arena.h"
@@ -11,7 +11,7 @@
 struct heap {
     struct allocator allocator;
     struct budget *budget;
-    bool huge_pages;
+    size_t huge_from;
     size_t limit; /* what it could hold if the daemon had no other client */
 
     atomic_size_t bytes;    /* charged to the budget */
@@ -20,8 +20,9 @@ struct heap {
     list segments;
 };
 
-/* `held_elsewhere` is what its user needs of the budget at the same time. */
-void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, bool huge_pages);
+/* `held_elsewhere` is what its user needs of the budget at the same time. It uses huge pages
+ * once it holds `huge_from` bytes, which may be SIZE_MAX. */
+void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, size_t huge_from);
 
 /* Every block has been released. */
 void heap_destroy(struct heap *heap);

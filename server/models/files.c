@@ -215,7 +215,7 @@ struct loaded_model *model_read(struct registry *registry, model_settings *setti
         return NULL;
     }
     struct reader reader = {.arena = {&reader.heap.allocator}};
-    heap_init(&reader.heap, registry->budget, 0, true);
+    heap_init(&reader.heap, registry->budget, 0, 2 * MIB);
     model_file contents = {0};
     struct loaded_model *loaded = NULL;
     if (read_file(&reader, path, &contents, error)) {

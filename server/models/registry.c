@@ -44,6 +44,15 @@ static bool check_batching(const struct loaded_model *loaded, td_error *error) {
     return true;
 }
 
+/* In a small model, the unused end of the last huge page would be too large a share. */
+static size_t huge_pages_from(const model_source *source) {
+    const size_t large = 12 * MIB;
+    size_t bytes = source->bytes;
+    for (size_t i = 0; i < source->file_count; i++)
+        bytes += source->files[i].bytes;
+    return bytes >= large ? 0 : large;
+}
+
 struct loaded_model *loaded_model_new(struct registry *registry, const model_settings *settings,
                                       const model_source *source, td_error *error) {
     struct loaded_model *loaded = calloc(1, sizeof *loaded);
@@ -57,7 +66,7 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     loaded->registry = registry;
     loaded->references = 1;
     list_init(&loaded->link);
-    heap_init(&loaded->heap, registry->budget, settings->held_elsewhere, true);
+    heap_init(&loaded->heap, registry->budget, settings->held_elsewhere, huge_pages_from(source));
     loaded->model = model_load(source, &loaded->heap.allocator, registry->isa, error);
     if (loaded->model && check_batching(loaded, error))
         return loaded;

@@ -28,7 +28,7 @@ struct thread_pool {
     atomic_bool any_finished, stopping;
 
     int threads;
-    char *scratch; /* each thread's, and then their states */
+    char *scratch;                    /* each thread's, and then their states */
     void (*wake_loop)(void *context); /* called on any thread; may be NULL without pool_run */
     void *wake_context;
     pthread_cond_t woken;

@@ -116,7 +116,7 @@ TEST(a_heap_gives_its_freed_pages_back) {
 #endif
     struct heap heap;
     budget_init(&budget, 128 * MIB);
-    heap_init(&heap, &budget, 0, false);
+    heap_init(&heap, &budget, 0, SIZE_MAX);
     for (size_t i = 0; i < COUNT; i++) {
         assert_non_null(blocks[i] = heap.allocator.take(&heap.allocator, BYTES));
         *(middles[i] = blocks[i] + BYTES / 2) = 1;

@@ -22,7 +22,7 @@ static bool list_inputs(const struct node *node, struct value_list *list) {
         if (node->inputs[i])
             list->items[list->count++] = node->inputs[i];
     }
-    return true;
+    return list->count > 0;
 }
 
 static void replace_run(struct value_list *list, size_t first, size_t count, struct value *value) {
@@ -71,7 +71,7 @@ static bool reuse_prefix(struct value_list *list, const struct node *node) {
 }
 
 void concats_pass(struct graph *graph, struct node *node) {
-    struct value_list list;
+    struct value_list list = {0};
     if (node->concat_axis < 0 || !node->origin.in_model || !list_inputs(node, &list))
         return;
     size_t given = list.count;

@@ -1,6 +1,7 @@
 #include "server/models/files.h"
 
 #include "server/base/hash.h"
+#include "server/base/units.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -72,7 +72,7 @@ static struct value **match_inputs(struct builder *builder, const struct program
     struct graph *graph = &builder->graph;
     const model_description *description = model_describe(model);
     struct value **inputs = take_values(builder, description->input_count);
-    for (size_t i = 0, index; inputs && i < step->argument_count; i++) {
+    for (size_t i = 0, index = 0; inputs && i < step->argument_count; i++) {
         const struct argument *argument = &step->arguments[i];
         if (!find_port(graph, description->inputs, description->input_count, argument->name,
                        "inputs", i, &index))

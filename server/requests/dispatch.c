@@ -27,6 +27,7 @@ static bool read_envelope(struct request *request, struct reading *reading, td_e
         request->body_offset ? recent_find(&service->recent, request_body(request)) : NULL;
     if (reading->recent) {
         reading->envelope.kind = TD_REQUEST;
+        reading->envelope.name = (td_text){0};
         request->method = reading->recent->method;
         return true;
     }

@@ -15,9 +15,14 @@ struct page {
     char bytes[PAGE_BYTES];
 };
 
+/* There must be one. */
 static struct page *last_page(const struct output *output) {
-    return list_is_empty(&output->pages) ? NULL
-                                         : CONTAINER_OF(output->pages.previous, struct page, link);
+    return CONTAINER_OF(output->pages.previous, struct page, link);
+}
+
+static bool has_room(const struct output *output) {
+    return !list_is_empty(&output->pages) && !last_page(output)->block &&
+           last_page(output)->length < PAGE_BYTES;
 }
 
 static struct page *add_page(struct output *output) {
@@ -43,15 +48,15 @@ static void remove_page(struct page *spent) {
 
 static int append(void *context, const char *bytes, size_t length) {
     struct output *output = context;
-    struct page *open = last_page(output);
-    if (open && !open->block && !output->sealed && length == 1 && open->length < PAGE_BYTES) {
+    if (length == 1 && !output->sealed && has_room(output)) {
+        struct page *open = last_page(output);
         open->bytes[open->length++] = *bytes; /* Most of what msgpack-c writes is single bytes. */
         output->unsent++;
         return 0;
     }
     while (length > 0 && !output->sealed) {
-        struct page *last = last_page(output);
-        if ((!last || last->block || last->length == PAGE_BYTES) && !(last = add_page(output)))
+        struct page *last = has_room(output) ? last_page(output) : add_page(output);
+        if (!last)
             break;
         size_t part = MIN(length, PAGE_BYTES - last->length);
         memcpy(last->bytes + last->length, bytes, part);

@@ -93,8 +93,10 @@ static td_tensor evaluate(graph_builder *build, uint64_t seed, unsigned disabled
         graph_set_outputs(&graph, &output, 1);
     struct plan *plan =
         graph_compile(&graph, (compile_options){.disabled_passes = disabled_passes});
-    if (!plan)
+    if (!plan) {
         fail_msg("%s", graph.error.message);
+        return (td_tensor){0};
+    }
     graph_destroy(&graph);
     list_steps(plan);
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 view random_layout(const td_tensor *tensor) {
-    int order[TD_MAX_RANK];
+    int order[TD_MAX_RANK] = {0};
     bool permutes = random_chance(0.5);
     for (int i = 0; i < tensor->rank; i++) {
         int64_t other = permutes ? random_between(0, i) : i;

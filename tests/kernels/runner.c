@@ -194,7 +194,8 @@ bool run_graph(const call *calls, size_t count, run_options options, td_tensor r
     memset(results, 0, MAX_RESULTS * sizeof *results);
     for (size_t i = 0; has_run && i < plan->output_count; i++) {
         results[i] = zeros(plan->outputs[i].dtype, shape_of(plan->outputs[i]));
-        memcpy(results[i].data, trial.outputs[i], td_tensor_bytes(&results[i]));
+        if (trial.outputs[i])
+            memcpy(results[i].data, trial.outputs[i], td_tensor_bytes(&results[i]));
     }
     plan_destroy(plan);
     return has_run;

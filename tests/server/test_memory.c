@@ -146,7 +146,7 @@ static size_t depth_of(const struct name_entry *entry) {
 TEST(a_table_of_names_stays_sorted_and_shallow) {
     enum { COUNT = 10000 };
     static struct name_entry entries[COUNT];
-    static char texts[COUNT][8];
+    static char texts[COUNT][12];
     struct name_table names = {0};
     for (int i = 0; i < COUNT; i++) {
         snprintf(texts[i], sizeof texts[i], "%04d", i);

@@ -109,7 +109,7 @@ ALWAYS_INLINE void transform_input_tile(struct winograd_variant variant, element
                                         bool is_whole) {
     vec half[MAX_POINTS][MAX_POINTS], v[MAX_POINTS];
     const element *row = from->data;
-    const int step = variant.tile * variant.stride;
+    const int64_t step = (int64_t)variant.tile * variant.stride;
     for (int64_t i = 0; i < variant.points; i++, row += from->row_stride) {
         range inside = i >= from->rows.first && i < from->rows.last ? from->columns : (range){0, 0};
         UNROLL
@@ -195,7 +195,7 @@ ALWAYS_INLINE void transform_output_tile(struct winograd_variant variant,
             store_points(y, stride, v, variant.tile);
             UNROLL
             for (int64_t j = 0; j < variant.tile; j++)
-                __builtin_prefetch(y + (TILES_AHEAD * variant.tile + j) * stride, 1);
+                __builtin_prefetch(y + ((int64_t)TILES_AHEAD * variant.tile + j) * stride, 1);
             continue;
         }
         store_points((element *)half[i], LANES, v, variant.tile);

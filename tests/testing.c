@@ -13,6 +13,14 @@ void random_restart(uint64_t seed) {
     sequence[2] = (unsigned short)(seed >> 16);
 }
 
+random_position random_tell(void) {
+    return (random_position){{sequence[0], sequence[1], sequence[2]}};
+}
+
+void random_seek(random_position position) {
+    memcpy(sequence, position.words, sizeof sequence);
+}
+
 __attribute__((constructor)) static void seed_sequence(void) {
     const char *seed = getenv("TENSORD_TEST_SEED");
     random_restart(seed ? strtoul(seed, NULL, 10) : 1);

@@ -22,6 +22,13 @@ uint64_t random_bits(void);
 /* For a forked process, which would otherwise repeat its parent. */
 void random_restart(uint64_t seed);
 
+typedef struct {
+    unsigned short words[3];
+} random_position;
+
+random_position random_tell(void);
+void random_seek(random_position position);
+
 /* From `low` to `high`, both included. */
 int64_t random_between(int64_t low, int64_t high);
 

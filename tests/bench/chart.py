@@ -1,4 +1,4 @@
-"""Draws docs/images/speed.svg from the table of round trips in docs/performance.md."""
+"""Draws docs/images/speed.svg from the table of models in docs/performance.md."""
 
 import math
 import re
@@ -7,13 +7,13 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 WIDTH, ROW, TOP, LEFT, RIGHT = 720, 16, 50, 180, 50
-TICKS = (0.5, 1, 2, 4, 8, 16, 32)
+TICKS = (0.75, 1, 1.5, 2, 3)
 
 
 def read_ratios() -> dict[str, float]:
-    table = (DOCS / "performance.md").read_text().split("| Workload |")[1].split("\n\n")[0]
-    rows = re.findall(r"^\| `(\w+)` \|.* \**([\d.]+)\** \|$", table, re.MULTILINE)
-    return {name: float(ratio) for name, ratio in rows}
+    table = (DOCS / "performance.md").read_text().split("| Model |")[1].split("\n\n")[0]
+    rows = re.findall(r"^\| `(\w+)` \| (\S+) \|.* \**([\d.]+)\** \|$", table, re.MULTILINE)
+    return {f"{name} {size}": float(ratio) for name, size, ratio in rows}
 
 
 def x_of(ratio: float) -> float:
@@ -36,7 +36,7 @@ def bar(y: int, name: str, ratio: float) -> str:
     return (
         text(LEFT - 8, y + 11, name, "end")
         + f'<path d="M{start} {y + 7}H{end}" stroke="{colour}" stroke-width="11"/>'
-        + text(end + 4, y + 11, f"{ratio:.2f}" if ratio < 2 else f"{ratio:.1f}", "start")
+        + text(end + 4, y + 11, f"{ratio:.2f}", "start")
     )
 
 
@@ -44,7 +44,7 @@ def main() -> None:
     ratios = read_ratios()
     bottom = TOP + ROW * len(ratios)
     title = (
-        "Speed of a round trip to tensord, over the faster of PyTorch and ONNX Runtime in-process"
+        "Speed of a round trip to tensord, over the faster of ONNX Runtime and OpenVINO in-process"
     )
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 10}"'

@@ -185,6 +185,8 @@ static bool run_plan(struct trial *trial, struct plan *plan, td_error *error) {
 
 bool run_graph(const call *calls, size_t count, run_options options, td_tensor results[MAX_RESULTS],
                td_error *error) {
+    /* How many numbers a run draws depends on the processor. A test's inputs must not. */
+    random_position resumed = random_tell();
     release_guarded();
     struct trial trial = {options.manner, .scratch = guarded_scratch()};
     struct plan *plan = compile_calls(
@@ -198,6 +200,7 @@ bool run_graph(const call *calls, size_t count, run_options options, td_tensor r
             memcpy(results[i].data, trial.outputs[i], td_tensor_bytes(&results[i]));
     }
     plan_destroy(plan);
+    random_seek(resumed);
     return has_run;
 }
 

@@ -109,7 +109,9 @@ static void check_resize(td_tensor x, pair size, method how) {
         return;
     td_tensor grad = random_tensor(x.dtype, shape_with_planes(x, size));
     call backward = resize_backward(grad, plane_size(&x), how);
-    expect_result(backward, naive_resize(grad, plane_size(&x), how, true), CLOSE);
+    /* The terms of a long sum may nearly cancel, so docs/operators.md allows it more. */
+    bool is_long = td_tensor_count(&grad) > 1000 * td_tensor_count(&x);
+    expect_result(backward, naive_resize(grad, plane_size(&x), how, true), is_long ? LOOSE : CLOSE);
     expect_adjoint(forward, x, backward, grad);
 }
 

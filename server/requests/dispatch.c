@@ -103,17 +103,31 @@ static void count_request(const struct request *request) {
     counters->methods[request->method].requests++;
 }
 
-void session_pause(struct session *session) {
-    job_free(session->last_job);
-    session->last_job = NULL;
+void sessions_pause(struct service *service) {
+    job_free(service->last_job);
+    service->last_job = NULL;
 }
 
-/* With nothing in flight and nothing in between, no rule of order or of admission can tell it from
- * the last request, and its names and regions are still the same. */
+static bool is_all_inline(const struct program *program) {
+    const struct operand *operand = program->operands;
+    while (operand && operand->tensor.kind == TENSOR_INLINE)
+        operand = operand->next;
+    return !operand && program->options.delivery == DELIVER_INLINE;
+}
+
+/* With nothing in flight and nothing in between, no rule of order or of admission can tell a
+ * request from the last. Names and regions are still the same too, but only on the same connection.
+ */
+static bool may_repeat(const struct session *session, const struct job *job) {
+    return job && session->authenticated && session_is_idle(session) &&
+           (job->context == &session->context || is_all_inline(job->key.program));
+}
+
 size_t session_repeat(struct session *session, td_text bytes, uint64_t arrived_ns) {
-    if (!session->last_job)
+    struct service *service = session->service;
+    if (!may_repeat(session, service->last_job))
         return 0;
-    const struct recent_request *last = session->last_request;
+    const struct recent_request *last = service->last_request;
     uint32_t id;
     size_t offset = decode_id(bytes, &id);
     if (offset == 0 ||
@@ -124,10 +138,10 @@ size_t session_repeat(struct session *session, td_text bytes, uint64_t arrived_n
                               .session = session,
                               .message = {bytes.bytes, offset + last->length},
                               .arrived_ns = arrived_ns,
-                              .job = session->last_job};
+                              .job = service->last_job};
     count_request(&request);
     if (!compute_repeat(&request))
-        session_pause(session);
+        sessions_pause(service);
     return request.message.length;
 }
 
@@ -138,7 +152,7 @@ bool session_handle(struct session *session, const struct message *message, uint
                               .descriptor = NO_DESCRIPTOR,
                               .arrived_ns = arrived_ns};
     struct reading reading;
-    session_pause(session);
+    sessions_pause(session->service);
     if (!read_envelope(&request, &reading, error))
         return false;
     if (reading.envelope.kind == TD_NOTIFICATION)
@@ -154,8 +168,8 @@ bool session_handle(struct session *session, const struct message *message, uint
         request_refuse(&request, error);
     if (result == ANSWERED && reading.recent && session_is_idle(session) &&
         compute_may_repeat(request.job)) {
-        session->last_request = reading.recent;
-        session->last_job = request.job;
+        session->service->last_request = reading.recent;
+        session->service->last_job = request.job;
         request.job = NULL;
     }
     if (result != WAITING && result != PREPARED)
@@ -179,6 +193,7 @@ static void start_waiting(struct request *request) {
     struct reading reading;
     td_error error;
     outcome result = REFUSED;
+    sessions_pause(request->session->service);
     if (read_envelope(request, &reading, &error) && read_params(request, &reading, &error))
         result = attempt(request, &reading, &error);
     if (result == REFUSED)
@@ -219,7 +234,7 @@ void session_cancel_all(struct session *session, const char *reason) {
 }
 
 void session_end(struct session *session, const td_error *fatal) {
-    session_pause(session);
+    sessions_pause(session->service);
     if (fatal)
         output_fatal(&session->output, fatal);
     session->output.sealed = session->ended = true;

@@ -11,14 +11,15 @@
 bool session_handle(struct session *session, const struct message *message, uint64_t arrived_ns,
                     td_error *error);
 
-/* A client that pipelines small calls mostly sends the same one many times in a row. If `bytes`
+/* Clients that make small calls mostly send the same one many times in a row. If `bytes`
  * starts with a message that differs from the last only in its id and its elements, this runs the
  * same job again, with no scanning, decoding or allocating, and returns the message's length.
  * Otherwise it returns 0. */
 size_t session_repeat(struct session *session, td_text bytes, uint64_t arrived_ns);
 
-/* Ends a series of session_handle and session_repeat. Nothing else may come in between. */
-void session_pause(struct session *session);
+/* Ends a series of session_handle, session_repeat and session_advance, on any sessions. Nothing
+ * else may come in between. */
+void sessions_pause(struct service *service);
 
 /* Resumes streams, and starts waiting requests until that moment has passed. */
 void session_advance(struct session *session, uint64_t until_ns);

@@ -23,6 +23,10 @@ struct service {
     bool ready, draining;
     uint64_t now_ns; /* the last reading of the clock by a job that ended */
 
+    /* The last request, if it was brief and may run again as it is; see session_repeat. */
+    const struct recent_request *last_request;
+    struct job *last_job;
+
     list loads; /* that clients have under way */
     size_t load_count;
     struct event load_ended;

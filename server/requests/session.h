@@ -30,9 +30,6 @@ struct session {
     size_t waiting_count, running_count;
     size_t waiting_bytes, waiting_descriptors;
     size_t running_output_bytes;
-    /* The last request, if it was brief and may run again as it is; see session_repeat. */
-    const struct recent_request *last_request;
-    struct job *last_job;
     bool held_back; /* a running request stores, or loads a model */
 };
 

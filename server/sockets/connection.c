@@ -155,7 +155,6 @@ static bool handle_messages(struct connection *connection, uint64_t until_ns, td
         if (now_ns >= until_ns)
             break;
     }
-    session_pause(session);
     return status != TD_SCAN_FAILED && input_park(&connection->input, error);
 }
 

@@ -72,6 +72,7 @@ void connections_serve(struct connections *connections) {
     list_append_all(&turn, &connections->service->due);
     LIST_EACH (link, &turn)
         connection_work(CONTAINER_OF(link, struct connection, session.due_link));
+    sessions_pause(connections->service);
     LIST_EACH (link, &turn)
         settle(connections, CONTAINER_OF(link, struct connection, session.due_link));
 }

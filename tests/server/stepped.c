@@ -98,7 +98,7 @@ void peer_send(struct peer *peer, const char *format, ...) {
     td_error error;
     assert_true(session_handle(&peer->session, &(struct message){bytes.data, bytes.size},
                                uv_hrtime(), &error));
-    session_pause(&peer->session);
+    sessions_pause(peer->session.service);
     msgpack_sbuffer_destroy(&bytes);
     deliver(peer);
 }

@@ -203,6 +203,32 @@ TEST(a_load_that_is_cancelled_changes_nothing) {
     assert_int_equal(budget_used(&service->budget), before);
 }
 
+/* Whether, right after the first peer's request, the second's may run the same job again. */
+static bool is_repeated_for_another(const char *request) {
+    msgpack_sbuffer bytes = notation_bytes(request);
+    td_error error;
+    for (int i = 0; i < 2; i++)
+        assert_true(session_handle(&peers[0].session, &(struct message){bytes.data, bytes.size},
+                                   uv_hrtime(), &error));
+    td_text message = {bytes.data, bytes.size};
+    assert_int_equal(session_repeat(&peers[0].session, message, uv_hrtime()), bytes.size);
+    size_t taken = session_repeat(&peers[1].session, message, uv_hrtime());
+    assert_int_equal(peers[1].session.output.unsent > 0, taken > 0);
+    sessions_pause(service);
+    msgpack_sbuffer_destroy(&bytes);
+    return taken == message.length;
+}
+
+TEST(a_job_serves_another_connection_only_with_inline_tensors_and_after_auth) {
+    stepped_start(64 << 20);
+    peer_call(&peers[0], "put [{name mine tensor " TINY "}]");
+    assert_false(is_repeated_for_another("[0 1 pad [{x mine pads [0 1]}]]"));
+    peers[1].session.authenticated = false;
+    assert_false(is_repeated_for_another("[0 1 pad [" PAD_TINY "]]"));
+    peers[1].session.authenticated = true;
+    assert_true(is_repeated_for_another("[0 1 pad [" PAD_TINY "]]"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         STEPPED_TEST(clients_share_one_plan_for_each_shape_wherever_their_tensors_lie),
@@ -217,6 +243,7 @@ int main(void) {
         STEPPED_TEST(workers_that_start_together_load_one_copy),
         STEPPED_TEST(a_load_that_must_not_replace_yields_to_one_that_ends_before_it),
         STEPPED_TEST(a_load_that_is_cancelled_changes_nothing),
+        STEPPED_TEST(a_job_serves_another_connection_only_with_inline_tensors_and_after_auth),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

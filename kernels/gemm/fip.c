@@ -7,34 +7,40 @@
 #include <math.h>
 #include <stdalign.h>
 
-/* Prefetches for every three steps of K. With two tiles of A, they cover the next panel. */
-enum { PREFETCHES = 3 };
-
-/* The epilogue's tail waits for this many columns, as its loops are faster on long rows. */
-enum { TAIL_COLUMNS = 256 };
-
-/* Packing prefetches the row of A that is this far ahead. */
-enum { ROWS_AHEAD = 4 };
-
 enum {
-    TILE_GROUP = FIP_MR * FIP_GROUP, /* the elements of one group in a tile of A */
-    TILE_KC = FIP_MR * FIP_KC,
+    /* For every three steps of K. Two calls of the micro-kernel then cover the next panel. */
+    MAX_PREFETCHES = 3,
+    /* The epilogue's tail waits for this many columns, as its loops are faster on long rows. */
+    TAIL_COLUMNS = 256,
+    /* Packing prefetches the row of A that is this far ahead. */
+    ROWS_AHEAD = 4,
+    HALF_MR = FIP_MR / 2,
     THREE_ROWS = 3 * FIP_NR, /* of B */
+    TILE_KC = FIP_MR * FIP_KC,
 };
 
-/* Up to FIP_MR rows of A, scaled, for one block of K. */
+/* Up to FIP_MR rows of A, scaled, for one block of K. Its two halves share the rows evenly. */
 struct a_tile {
     int64_t row, rows;
-    element offsets[FIP_MR];    /* minus each row's sum of a0 a1 */
-    element scales[FIP_MR];     /* undo the scaling */
+    element scales[FIP_MR];     /* undo the scaling; 0 for a row of zeros */
+    element offsets[FIP_MR];    /* minus the sum of a0 a1 */
     unsigned unscaled;          /* a bit for each row that is too large, too small or not finite */
-    alignas(64) element data[]; /* [group][FIP_MR][FIP_GROUP] */
+    alignas(64) element data[]; /* [2][K][HALF_MR] */
 };
 _Static_assert(FIP_MC / FIP_MR * (sizeof(struct a_tile) / ELEMENT_BYTES + TILE_KC) <= FIP_SCRATCH,
                "a block of A fits");
 
 static int64_t tile_elements(const fip_layout *layout) {
     return (int64_t)sizeof(struct a_tile) / ELEMENT_BYTES + FIP_MR * layout->kc;
+}
+
+ALWAYS_INLINE int64_t first_half(int64_t rows) {
+    return (rows + 1) / 2;
+}
+
+/* A row's place among the FIP_MR of both halves. */
+ALWAYS_INLINE int64_t lane_of(int64_t row, int64_t rows) {
+    return row < first_half(rows) ? row : row - first_half(rows) + HALF_MR;
 }
 
 /* One call of the micro-kernel, but for its tile of A. */
@@ -47,35 +53,32 @@ struct panel {
     const struct epilogue *epilogue;
     const char *prefetch; /* moves on by `prefetch_step` with each prefetch */
     int64_t prefetch_step;
+    bool prefetches_often;
 };
 
 /* Packing A. */
 
-/* Copies a row times the scales of B's rows, and gives the sums of squares and of pairs. */
-ALWAYS_INLINE bool copy_row(element *to, const element *a, int64_t ahead, const element *factors,
-                            int64_t k, element *squares, element *pairs) {
-    vec square_sums[3] = {0}, pair_sums = {0};
+/* The sum of squares of a row times the scales of B's rows. False if that row is all zeros. */
+ALWAYS_INLINE bool measure_row(const element *a, int64_t ahead, const element *factors, int64_t k,
+                               element *squares) {
+    vec sums[3] = {0};
     mask any = {0};
-    for (; k >= FIP_GROUP; k -= FIP_GROUP, to += TILE_GROUP) {
-        vec v[3];
+    for (; k >= FIP_GROUP; k -= FIP_GROUP) {
         UNROLL
         for (int64_t i = 0; i < 3; i++, a += LANES, factors += LANES) {
             __builtin_prefetch(a + ahead);
-            v[i] = vec_load(a) * vec_load(factors);
-            square_sums[i] = vec_fma(v[i], v[i], square_sums[i]);
-            any |= (mask)v[i];
-            vec_store(to + i * LANES, v[i]);
+            vec v = vec_load(a) * vec_load(factors);
+            sums[i] = vec_fma(v, v, sums[i]);
+            any |= (mask)v;
         }
-        pair_sums = vec_fma(v[0], v[1], pair_sums);
     }
     for (int64_t i = 0; i < k; i += LANES) {
+        __builtin_prefetch(a + ahead + i);
         vec v = vec_load_up_to(a + i, k - i) * vec_load(factors + i);
-        square_sums[0] = vec_fma(v, v, square_sums[0]);
+        sums[0] = vec_fma(v, v, sums[0]);
         any |= (mask)v;
-        vec_store(to + i, v);
     }
-    *squares = vec_sum(square_sums[0] + square_sums[1] + square_sums[2]);
-    *pairs = vec_sum(pair_sums);
+    *squares = vec_sum(sums[0] + sums[1] + sums[2]);
     return mask_any((mask)((any & INT32_MAX) != 0));
 }
 
@@ -96,37 +99,72 @@ static int32_t half_exponent(float square) {
     return (given.bits >> 24) - 63;
 }
 
+/* Gives a vector for each of up to LANES steps of K, with a row in each lane. */
+ALWAYS_INLINE void transpose_steps(vec *steps, const element *const rows[FIP_MR],
+                                   const element *factors, int64_t first, int64_t count) {
+    vec square[LANES], scales = vec_load(factors + first);
+    UNROLL
+    for (int64_t i = 0; i < LANES; i++)
+        square[i] = vec_load_up_to(rows[i] + first, count) * scales;
+    vec_transpose(square);
+    UNROLL
+    for (int64_t i = 0; i < LANES; i++)
+        steps[i] = square[i];
+}
+
+ALWAYS_INLINE void store_halves(element *to, int64_t half_stride, vec step) {
+    memcpy(to, &step, VECTOR_BYTES / 2);
+    memcpy(to + half_stride, (const element *)&step + HALF_MR, VECTOR_BYTES / 2);
+}
+
+/* Fills a tile's data, and returns each lane's sum of a0 a1. */
+static vec transpose_rows(element *to, const element *const rows[FIP_MR], const element *factors,
+                          vec row_factors, int64_t k) {
+    vec pairs = {0}, steps[FIP_GROUP];
+    for (int64_t first = 0; first < k; first += FIP_GROUP) {
+        int64_t count = smaller(k - first, FIP_GROUP), i = 0;
+        for (; i + LANES <= count; i += LANES)
+            transpose_steps(steps + i, rows, factors, first + i, LANES);
+        if (i < count)
+            transpose_steps(steps + i, rows, factors, first + i, count - i);
+        for (i = 0; i + 3 <= count; i += 3) {
+            vec three[3];
+            UNROLL
+            for (int64_t j = 0; j < 3; j++, to += HALF_MR)
+                store_halves(to, k * HALF_MR, three[j] = steps[i + j] * row_factors);
+            pairs = vec_fma(three[0], three[1], pairs);
+        }
+        for (; i < count; i++, to += HALF_MR)
+            store_halves(to, k * HALF_MR, steps[i] * row_factors);
+    }
+    return pairs;
+}
+
 static void pack_tile(struct a_tile *tile, const struct fip_gemm *block, int64_t number, range k) {
     /* The tiles differ by one row at most, as a short one would wait for its own sums. */
     int64_t tiles = divide_up(block->m, FIP_MR), each = block->m / tiles, longer = block->m % tiles;
     tile->row = number * each + smaller(number, longer);
     tile->rows = each + (number < longer);
-    const element *a = block->a + tile->row * block->a_stride + k.first;
-    int64_t length = length_of(k);
-    element *to = tile->data, factors[FIP_MR], share = 1 / (element)length;
+    const element *a = block->a + tile->row * block->a_stride + k.first, *rows[FIP_MR];
+    const element *factors = block->packed + k.first;
+    element row_factors[FIP_MR] = {0}, pairs[FIP_MR], share = 1 / (element)length_of(k);
+    for (int64_t lane = 0; lane < FIP_MR; lane++)
+        rows[lane] = a;
     tile->unscaled = 0;
-    for (int64_t i = 0; i < tile->rows; i++) {
-        element squares, pairs;
-        bool any =
-            copy_row(to + i * FIP_GROUP, a + i * block->a_stride, ROWS_AHEAD * block->a_stride,
-                     block->packed + k.first, length, &squares, &pairs);
+    for (int64_t i = 0; i < tile->rows; i++, a += block->a_stride) {
+        element squares;
+        bool any = measure_row(a, ROWS_AHEAD * block->a_stride, factors, length_of(k), &squares);
         bool in_range = squares > 0x1p-80F && squares < 0x1p100F;
         int32_t exponent = in_range ? half_exponent(squares * share) : 0;
-        factors[i] = power_of_two(-exponent);
+        rows[lane_of(i, tile->rows)] = a;
+        row_factors[lane_of(i, tile->rows)] = power_of_two(-exponent);
         tile->scales[i] = any ? power_of_two(exponent) : 0;
-        tile->offsets[i] = -pairs * factors[i] * factors[i];
         tile->unscaled |= (unsigned)(any && !in_range) << i;
     }
-    for (int64_t rest = length; rest > 0; rest -= FIP_GROUP, to += TILE_GROUP) {
-        for (int64_t i = 0; i < tile->rows; i++) {
-            UNROLL
-            for (int64_t j = 0; j < FIP_GROUP; j += LANES) {
-                element *at = to + i * FIP_GROUP + j;
-                if (j < rest)
-                    vec_store(at, vec_load(at) * factors[i]);
-            }
-        }
-    }
+    vec_store(pairs,
+              transpose_rows(tile->data, rows, factors, vec_load(row_factors), length_of(k)));
+    for (int64_t i = 0; i < tile->rows; i++)
+        tile->offsets[i] = -pairs[lane_of(i, tile->rows)];
 }
 
 int64_t fip_packed_a_elements(fip_layout layout, int64_t m) {
@@ -143,34 +181,21 @@ void fip_pack_a(element *to, const struct fip_gemm *block, int64_t tile) {
     }
 }
 
-/* The micro-kernel. */
+/* The micro-kernel has two shapes. A tall one takes a whole tile of A and one vector of a panel. A
+ * wide one takes half a tile and both vectors. */
 
-/* Where the rows of a tile of A are, for each vector of B. There is a pointer into the middle of
- * each half of the tile, so that the offsets fit in one byte of an instruction. */
-enum { HALF_MR = FIP_MR / 2, HALF_TILE = TILE_GROUP / 2 };
+/* Where both halves of a tile of A are, at some step of K. */
 typedef struct {
-    const element *middle[FIP_NR_VECTORS][2];
+    const element *halves[2];
 } a_cursor;
 
-ALWAYS_INLINE a_cursor cursor_at(const element *a, bool embeds) {
-    a_cursor cursor;
-    UNROLL
-    for (int64_t half = 0; half < 2; half++) {
-        const element *middle = a + half * HALF_TILE + HALF_TILE / 2;
-        if (embeds)
-            HIDE(middle);
-        cursor.middle[0][half] = middle;
-        if (embeds)
-            HIDE(middle);
-        cursor.middle[1][half] = middle;
-    }
-    return cursor;
+ALWAYS_INLINE vec broadcast_a(a_cursor a, register_tile tile, int64_t row, int64_t step) {
+    int64_t lane = tile.vectors == 1 ? lane_of(row, tile.rows) : row;
+    return vec_splat(a.halves[lane / HALF_MR][step * HALF_MR + lane % HALF_MR]);
 }
 
-/* `step` is 0 or 1 for a pair, and 2 for the plain step. */
-ALWAYS_INLINE vec broadcast_a(const a_cursor *a, int64_t row, int64_t step, int64_t vector) {
-    return vec_splat(
-        a->middle[vector][row / HALF_MR][row % HALF_MR * FIP_GROUP + step * LANES - HALF_TILE / 2]);
+ALWAYS_INLINE a_cursor advanced(a_cursor a, int64_t steps) {
+    return (a_cursor){{a.halves[0] + steps * HALF_MR, a.halves[1] + steps * HALF_MR}};
 }
 
 ALWAYS_INLINE void load_row(vec row[FIP_NR_VECTORS], const element *b, int vectors) {
@@ -186,109 +211,127 @@ ALWAYS_INLINE void multiply_add(vec *sum, vec a, vec b) {
     PIN(*sum);
 }
 
-ALWAYS_INLINE void plain_step(vec *sums, register_tile tile, const a_cursor *a, int64_t step,
-                              const element *b) {
+ALWAYS_INLINE void plain_step(vec *sums, register_tile tile, a_cursor a, const element *b) {
     vec b_row[FIP_NR_VECTORS];
     load_row(b_row, b, tile.vectors);
     FOR_EACH_VECTOR (tile)
-        multiply_add(&sums[i * tile.vectors + j], broadcast_a(a, i, step, j), b_row[j]);
+        multiply_add(&sums[i * tile.vectors + j], broadcast_a(a, tile, i, 0), b_row[j]);
 }
 
-/* With 32 registers the two kinds of step alternate, which spreads them evenly over the pipes. */
-ALWAYS_INLINE void three_steps(vec *sums, register_tile tile, const a_cursor *a, const element *b) {
+/* With 32 registers the two kinds of step alternate, which spreads them evenly over the pipes. The
+ * plain step follows one row behind, so that it does not wait for its sum. */
+ALWAYS_INLINE void three_steps(vec *sums, register_tile tile, a_cursor a, const element *b) {
     const bool alternates = VECTOR_BYTES == 64;
     vec b0[FIP_NR_VECTORS], b1[FIP_NR_VECTORS], b2[FIP_NR_VECTORS];
     load_row(b0, b, tile.vectors);
     load_row(b1, b + FIP_NR, tile.vectors);
     if (alternates)
         load_row(b2, b + 2 * (int64_t)FIP_NR, tile.vectors);
-    /* The plain step follows one row behind, so that it does not wait for its sum. */
     UNROLL
     for (int64_t i = 0; i <= tile.rows; i++) {
         UNROLL
         for (int64_t j = 0; j < tile.vectors; j++) {
             if (i < tile.rows)
-                multiply_add(&sums[i * tile.vectors + j], broadcast_a(a, i, 0, j) + b1[j],
-                             broadcast_a(a, i, 1, j) + b0[j]);
+                multiply_add(&sums[i * tile.vectors + j], broadcast_a(a, tile, i, 0) + b1[j],
+                             broadcast_a(a, tile, i, 1) + b0[j]);
             if (alternates && i > 0)
-                multiply_add(&sums[(i - 1) * tile.vectors + j], broadcast_a(a, i - 1, 2, j), b2[j]);
+                multiply_add(&sums[(i - 1) * tile.vectors + j], broadcast_a(a, tile, i - 1, 2),
+                             b2[j]);
         }
     }
     if (!alternates)
-        plain_step(sums, tile, a, 2, b + 2 * (int64_t)FIP_NR);
+        plain_step(sums, tile, advanced(a, 2), b + 2 * (int64_t)FIP_NR);
 }
 
 ALWAYS_INLINE void prefetch_outputs(const struct panel *panel, register_tile tile) {
     const struct epilogue *epilogue = panel->epilogue;
-    UNROLL
-    for (int64_t i = tile.row; i < tile.row + tile.rows; i++) {
-        prefetch_bytes(panel->c + i * panel->c_stride, tile.vectors * VECTOR_BYTES);
-        if (epilogue && epilogue->residual)
-            prefetch_bytes(epilogue->residual + i * epilogue->residual_stride,
-                           tile.vectors * VECTOR_BYTES);
-    }
+    const element *c = panel->c + tile.row * panel->c_stride + tile.column;
+    for (int64_t i = 0; i < tile.rows; i++, c += panel->c_stride)
+        prefetch_bytes(c, tile.vectors * VECTOR_BYTES);
+    if (!epilogue || !epilogue->residual)
+        return;
+    const element *residual =
+        epilogue->residual + tile.row * epilogue->residual_stride + tile.column;
+    for (int64_t i = 0; i < tile.rows; i++, residual += epilogue->residual_stride)
+        prefetch_bytes(residual, tile.vectors * VECTOR_BYTES);
 }
 
-ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile,
-                                register_tile tile, bool embeds) {
-    vec sums[FIP_MR * FIP_NR_VECTORS];
-    FOR_EACH_VECTOR (tile)
-        sums[i * tile.vectors + j] = a_tile->offsets[i] + vec_load(panel->b + j * LANES);
-    prefetch_outputs(panel, tile);
-    const element *a = a_tile->data, *b = panel->b + FIP_HEADER;
+ALWAYS_INLINE void take_steps(vec *sums, struct panel *panel, register_tile tile, a_cursor a) {
+    const element *b = panel->b + FIP_HEADER + tile.column;
     const char *prefetch = panel->prefetch;
     int64_t rest = panel->k, step = panel->prefetch_step;
-    for (; rest >= FIP_GROUP; rest -= FIP_GROUP, a += TILE_GROUP - LANES) {
+    bool prefetches_often = panel->prefetches_often;
 #pragma GCC unroll 1
-        for (const element *end = a + LANES; a < end; a++, b += THREE_ROWS) {
-            a_cursor cursor = cursor_at(a, embeds);
-            three_steps(sums, tile, &cursor, b);
-            UNROLL
-            for (int64_t i = 0; i < PREFETCHES; i++)
-                __builtin_prefetch(prefetch + i * step, 0, 2);
-            prefetch += PREFETCHES * step;
-        }
+    for (; rest >= 3; rest -= 3, a = advanced(a, 3), b += THREE_ROWS) {
+        three_steps(sums, tile, a, b);
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += step;
+        UNROLL
+        for (int64_t i = 1; prefetches_often && i < MAX_PREFETCHES; i++, prefetch += step)
+            __builtin_prefetch(prefetch, 0, 2);
     }
     panel->prefetch = prefetch;
-    for (; rest > 0; rest--, a++, b += FIP_NR) {
-        a_cursor cursor = cursor_at(a, embeds);
-        plain_step(sums, tile, &cursor, 0, b);
-    }
+#pragma GCC unroll 1
+    for (; rest > 0; rest--, a = advanced(a, 1), b += FIP_NR)
+        plain_step(sums, tile, a, b);
+}
+
+/* `first` is the register tile's first row within the tile of A. */
+ALWAYS_INLINE void micro_kernel(struct panel *panel, const struct a_tile *a_tile, int64_t first,
+                                register_tile tile) {
+    const element *header = panel->b + tile.column, *second = a_tile->data + panel->k * HALF_MR;
+    vec sums[FIP_MR];
+    FOR_EACH_VECTOR (tile)
+        sums[i * tile.vectors + j] = a_tile->offsets[first + i] + vec_load(header + j * LANES);
+    prefetch_outputs(panel, tile);
+    take_steps(sums, panel, tile, (a_cursor){{first > 0 ? second : a_tile->data, second}});
     FOR_EACH_VECTOR (tile) {
         vec *sum = &sums[i * tile.vectors + j];
-        *sum = *sum * vec_load(panel->b + FIP_NR + j * LANES) * a_tile->scales[i];
+        *sum = *sum * vec_load(header + FIP_NR + j * LANES) * a_tile->scales[first + i];
     }
     store_tile(panel->c, panel->c_stride, panel->accumulate, panel->epilogue, tile, sums);
 }
 
-typedef void micro_kernel_function(struct panel *panel, const struct a_tile *tile, int64_t row);
+/* `row` is that of C for the tile's first. `part` is the first column for a tall kernel, and the
+ * first row within the tile for a wide one. */
+typedef void micro_kernel_function(struct panel *panel, const struct a_tile *tile, int64_t row,
+                                   int64_t part);
 
-#define DEFINE_KERNEL(rows, name, vectors, embeds)                                           \
-    static void name##_##rows(struct panel *panel, const struct a_tile *tile, int64_t row) { \
-        int64_t lanes = panel->columns - ((vectors)-1) * (int64_t)LANES;                     \
-        micro_kernel(panel, tile, (register_tile){row, 0, rows, vectors, lanes}, embeds);    \
+#define DEFINE_TALL(rows)                                                                         \
+    static void tall_##rows(struct panel *panel, const struct a_tile *tile, int64_t row,          \
+                            int64_t part) {                                                       \
+        micro_kernel(panel, tile, 0,                                                              \
+                     (register_tile){row, part, rows, 1, smaller(panel->columns - part, LANES)}); \
     }
-#define LIST_KERNEL(rows, name, vectors, embeds) name##_##rows,
-#define UP_TO_4(f, ...) f(1, __VA_ARGS__) f(2, __VA_ARGS__) f(3, __VA_ARGS__) f(4, __VA_ARGS__)
-#define FROM_5(f, ...) f(5, __VA_ARGS__) f(6, __VA_ARGS__) f(7, __VA_ARGS__) f(8, __VA_ARGS__)
+#define DEFINE_WIDE(rows)                                                                  \
+    static void wide_##rows(struct panel *panel, const struct a_tile *tile, int64_t row,   \
+                            int64_t part) {                                                \
+        micro_kernel(                                                                      \
+            panel, tile, part,                                                             \
+            (register_tile){row + part, 0, rows, FIP_NR_VECTORS, panel->columns - LANES}); \
+    }
+#define LIST_TALL(rows) tall_##rows,
+#define LIST_WIDE(rows) wide_##rows,
 #if VECTOR_BYTES == 64
-#define EACH_HEIGHT(...) UP_TO_4(__VA_ARGS__) FROM_5(__VA_ARGS__)
+#define EACH_WIDE(f) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8)
+#define EACH_TALL(f) EACH_WIDE(f) f(9) f(10) f(11) f(12) f(13) f(14) f(15) f(16)
+#elif VECTOR_BYTES == 32
+#define EACH_WIDE(f) f(1) f(2) f(3) f(4)
+#define EACH_TALL(f) EACH_WIDE(f) f(5) f(6) f(7) f(8)
 #else
-#define EACH_HEIGHT UP_TO_4
+#define EACH_WIDE(f) f(1) f(2)
+#define EACH_TALL(f) EACH_WIDE(f) f(3) f(4)
 #endif
-#define DEFINE_KERNELS(name, vectors, embeds)            \
-    EACH_HEIGHT(DEFINE_KERNEL, name, vectors, embeds)    \
-    static micro_kernel_function *const name[FIP_MR] = { \
-        EACH_HEIGHT(LIST_KERNEL, name, vectors, embeds)}
 
-DEFINE_KERNELS(narrow_kernels, 1, false);
-DEFINE_KERNELS(wide_kernels, FIP_NR_VECTORS, false);
-DEFINE_KERNELS(embedding_kernels, FIP_NR_VECTORS, true);
+EACH_TALL(DEFINE_TALL)
+EACH_WIDE(DEFINE_WIDE)
+static micro_kernel_function *const tall_kernels[FIP_MR] = {EACH_TALL(LIST_TALL)};
+static micro_kernel_function *const wide_kernels[HALF_MR] = {EACH_WIDE(LIST_WIDE)};
 
-/* On Zen 4, a broadcast to a 64-byte register occupies a pipe that the arithmetic needs, but one
- * that is embedded in an instruction does not. So A is loaded anew for each vector of B. Zen 5 has
- * twice the arithmetic for its loads, and cannot afford that. The bits are the same either way. */
-static bool embeds_a(void) {
+/* On Zen 4, a broadcast to a 64-byte register occupies a pipe that the arithmetic needs. A tall
+ * kernel uses each element of A once, so its broadcasts are embedded in the arithmetic. Zen 5 has
+ * twice the arithmetic for its loads, and needs the wide one. The bits are the same either way. */
+static bool prefers_tall(void) {
 #ifdef HAS_MASK_REGISTERS
     return __builtin_cpu_is("amdfam19h");
 #else
@@ -296,9 +339,16 @@ static bool embeds_a(void) {
 #endif
 }
 
-/* The kernels for a panel, by the height of the tile. */
-static micro_kernel_function *const *kernels_for(int64_t columns) {
-    return columns <= LANES ? narrow_kernels : embeds_a() ? embedding_kernels : wide_kernels;
+static void multiply_tile(struct panel *panel, const struct a_tile *tile, int64_t row) {
+    if (panel->columns <= LANES || prefers_tall()) {
+        for (int64_t column = 0; column < panel->columns; column += LANES)
+            tall_kernels[tile->rows - 1](panel, tile, row, column);
+        return;
+    }
+    int64_t half = first_half(tile->rows);
+    wide_kernels[half - 1](panel, tile, row, 0);
+    if (tile->rows > half)
+        wide_kernels[tile->rows - half - 1](panel, tile, row, half);
 }
 
 /* The exceptions. */
@@ -310,9 +360,7 @@ static void plain_row(vec sums[FIP_NR_VECTORS], const struct panel *panel, const
         const element *b = panel->b + j * LANES;
         vec sum = {0};
         for (int64_t k = 0; k < panel->k; k++)
-            sum =
-                vec_fma(vec_splat(a[k / FIP_GROUP * TILE_GROUP + k % FIP_GROUP]),
-                        vec_load(b + (FIP_HEADER_ROWS + fip_row_place(k, panel->k)) * FIP_NR), sum);
+            sum = vec_fma(vec_splat(a[k * HALF_MR]), vec_load(b + FIP_HEADER + k * FIP_NR), sum);
         sums[j] = sum * vec_load(b + FIP_NR) * scale;
     }
 }
@@ -321,12 +369,15 @@ static void plain_row(vec sums[FIP_NR_VECTORS], const struct panel *panel, const
 static void multiply_buffered(const struct panel *panel, const struct a_tile *tile,
                               bool is_finite) {
     vec buffer[FIP_MR][FIP_NR_VECTORS];
-    wide_kernels[tile->rows - 1](&(struct panel){panel->b, panel->k, FIP_NR, (element *)buffer,
-                                                 FIP_NR, .prefetch = panel->prefetch},
-                                 tile, 0);
+    multiply_tile(&(struct panel){panel->b, panel->k, FIP_NR, (element *)buffer, FIP_NR,
+                                  .prefetch = panel->prefetch},
+                  tile, 0);
     for (int64_t i = 0; i < tile->rows; i++) {
+        int64_t lane = lane_of(i, tile->rows);
         if (!is_finite || tile->unscaled >> i & 1)
-            plain_row(buffer[i], panel, tile->data + i * FIP_GROUP, tile->scales[i]);
+            plain_row(buffer[i], panel,
+                      tile->data + lane / HALF_MR * panel->k * HALF_MR + lane % HALF_MR,
+                      tile->scales[i]);
         for (int64_t column = 0; column < panel->columns; column += LANES) {
             register_tile place = {tile->row + i, column, 1, 1,
                                    smaller(panel->columns - column, LANES)};
@@ -342,11 +393,10 @@ static void multiply_panel(struct panel *panel, const element *tiles, int64_t co
                            int64_t stride) {
     /* Packing marks a panel with a weight that is not finite by a NaN in its header. */
     bool is_finite = !isnan(panel->b[0]);
-    micro_kernel_function *const *kernels = kernels_for(panel->columns);
     for (int64_t i = 0; i < count; i++) {
         const struct a_tile *tile = (const struct a_tile *)(tiles + i * stride);
         if (is_finite && !tile->unscaled)
-            kernels[tile->rows - 1](panel, tile, tile->row);
+            multiply_tile(panel, tile, tile->row);
         else
             multiply_buffered(panel, tile, is_finite);
     }
@@ -374,14 +424,14 @@ static void multiply_block(const struct fip_gemm *block, const element *tiles, i
     int64_t n = length_of(block->columns), size = fip_panel_elements(length_of(k));
     bool is_last = k.last == block->k.last;
     struct epilogue epilogue;
-    struct panel panel = {
-        .b = block->packed + fip_panel_offset(*layout, number, first),
-        .k = length_of(k),
-        .c_stride = block->c_stride,
-        .accumulate = k.first > block->k.first,
-        .epilogue = is_last && block->epilogue ? &epilogue : NULL,
-        .prefetch_step =
-            smaller(divide_up(THREE_ROWS * (int64_t)ELEMENT_BYTES, count * PREFETCHES), 64)};
+    struct panel panel = {.b = block->packed + fip_panel_offset(*layout, number, first),
+                          .k = length_of(k),
+                          .c_stride = block->c_stride,
+                          .accumulate = k.first > block->k.first,
+                          .epilogue = is_last && block->epilogue ? &epilogue : NULL,
+                          .prefetches_often = 2 * count * LINE_ELEMENTS < THREE_ROWS};
+    int64_t prefetches = 2 * count * (panel.prefetches_often ? MAX_PREFETCHES : 1);
+    panel.prefetch_step = smaller(divide_up(THREE_ROWS * (int64_t)ELEMENT_BYTES, prefetches), 64);
     for (int64_t column = 0; column < n; column += FIP_NR, panel.b += size) {
         panel.columns = smaller(n - column, FIP_NR);
         panel.c = block->c + column;
@@ -430,7 +480,7 @@ static bool has_separate_adders(void) {
 }
 
 bool uses_fip(int algorithm, int64_t k, int64_t n) {
-    enum { MIN_K = 96, MIN_N = 96 }; /* below these, scaling costs what the kernel saves */
+    enum { MIN_K = 64, MIN_N = 64 }; /* below these, scaling costs what the kernel saves */
     if (algorithm == GEMM_PLAIN || k == 0 || n == 0 || n > FIP_MAX_N)
         return false;
     return algorithm == GEMM_FIP || (has_separate_adders() && k >= MIN_K && n >= MIN_N);

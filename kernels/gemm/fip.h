@@ -15,11 +15,10 @@
 #include "kernels/gemm/gemm.h"
 
 enum {
-    FIP_MR = VECTOR_BYTES == 64 ? 8 : 4,
+    FIP_MR = LANES,
     FIP_NR_VECTORS = 2,
     FIP_NR = FIP_NR_VECTORS * LANES,
-    /* K is taken in groups of three vectors. Lane i of the first two is a pair, and lane i of the
-     * third is its plain step. What is left after the last group takes plain steps. */
+    /* K is taken three steps at a time: a pair, and a plain step. Packing takes this many. */
     FIP_GROUP = 3 * LANES,
     FIP_KC = 768,
     FIP_MC = 128,
@@ -56,12 +55,6 @@ static inline int64_t fip_panel_offset(fip_layout layout, int64_t block, int64_t
     int64_t rows = length_of(block_of(block, layout.kc, layout.k));
     return round_up(layout.k, LINE_ELEMENTS) +
            block * layout.panels * fip_panel_elements(layout.kc) + panel * fip_panel_elements(rows);
-}
-
-/* Where a panel of `rows` rows keeps row k: in the order in which the micro-kernel reads them. */
-static inline int64_t fip_row_place(int64_t k, int64_t rows) {
-    int64_t within = k % FIP_GROUP, start = k - within;
-    return start + FIP_GROUP > rows ? k : start + within % LANES * 3 + within / LANES;
 }
 
 /* An argument that pack_matrix and linear share. */

@@ -100,7 +100,7 @@ static bool scale_columns(element *header, int64_t rows) {
     }
     for (int64_t k = 0; k < rows; k++)
         vec_store(b + k * FIP_NR, vec_load(b + k * FIP_NR) * inverses);
-    for (int64_t k = 0; k < rows / FIP_GROUP * FIP_GROUP; k += 3)
+    for (int64_t k = 0; k + 3 <= rows; k += 3)
         add_products(&pairs, b + k * FIP_NR, b + (k + 1) * FIP_NR);
     for (int64_t j = 0; j < LANES; j++)
         header[j] = (element)-sum_at(&pairs, j);
@@ -113,7 +113,7 @@ static void pack_panel(element *to, const matrix *from, const element *row_scale
         fill_run(scratch, 0, from->rows * FIP_NR);
     copy_matrix(scratch, FIP_NR, from);
     for (int64_t k = 0; k < from->rows; k++) {
-        element *row = to + (FIP_HEADER_ROWS + fip_row_place(k, from->rows)) * FIP_NR;
+        element *row = to + (FIP_HEADER_ROWS + k) * FIP_NR;
         for (int64_t j = 0; j < FIP_NR; j += LANES)
             vec_store(row + j, vec_load(scratch + k * FIP_NR + j) * inverse_of(row_scales[k]));
     }

@@ -1,4 +1,4 @@
-/* Hints for the innermost loops, where the choice of instructions decides the speed. */
+/* A hint for the innermost loops, where the choice of instructions decides the speed. */
 #pragma once
 
 #include "kernels/simd/simd.h"
@@ -10,6 +10,3 @@
 #else
 #define PIN(v) (void)(v)
 #endif
-
-/* Makes the compiler forget a pointer's value, so that loads through it are not merged. */
-#define HIDE(pointer) __asm__("" : "+r"(pointer))

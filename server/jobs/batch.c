@@ -5,10 +5,8 @@
 #include <string.h>
 
 /* A batch grows until it does this much arithmetic for each byte of weights, from where on reading
- * them is a small share of its time. Weights that stay in the last-level cache come cheaper. */
-#define FLOPS_PER_WEIGHT_BYTE 100.0
-#define FLOPS_PER_CACHED_WEIGHT_BYTE 25.0
-#define CACHED_WEIGHT_BYTES (16 * MIB)
+ * them is a small share of its time. */
+#define FLOPS_PER_WEIGHT_BYTE 150.0
 
 /* The loop thread copies a batch's inputs and results. */
 #define MOST_COPIED_BYTES (4 * MIB)
@@ -41,10 +39,7 @@ static size_t input_bytes(const struct job *job) {
 size_t batch_wanted_samples(const struct job *job) {
     if (!may_merge(job))
         return 0;
-    size_t weight_bytes = job_plan(job)->constant_bytes;
-    double flops =
-        (double)weight_bytes *
-        (weight_bytes > CACHED_WEIGHT_BYTES ? FLOPS_PER_WEIGHT_BYTE : FLOPS_PER_CACHED_WEIGHT_BYTE);
+    double flops = (double)job_plan(job)->constant_bytes * FLOPS_PER_WEIGHT_BYTE;
     double requests =
         MIN(flops / (job->cached->flops + 1),
             (double)MOST_COPIED_BYTES / (double)(input_bytes(job) + job->result_bytes + 1));

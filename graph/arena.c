@@ -64,6 +64,10 @@ void *arena_take(struct arena *arena, size_t count, size_t size) {
     return piece ? memset(piece, 0, count * size) : NULL;
 }
 
+void *arena_take_uninitialized(struct arena *arena, size_t bytes) {
+    return take_piece(arena, bytes, 1, 0);
+}
+
 void *arena_copy(struct arena *arena, const void *items, size_t count, size_t size) {
     char *piece = take_piece(arena, count, size, 1);
     if (!piece)

@@ -27,6 +27,7 @@ struct arena {
 
 /* Returns `count` zeroed items, aligned to 16 bytes, or NULL. The product may overflow. */
 void *arena_take(struct arena *arena, size_t count, size_t size);
+void *arena_take_uninitialized(struct arena *arena, size_t bytes);
 
 /* The same, filled from `items` and followed by a zero byte. */
 void *arena_copy(struct arena *arena, const void *items, size_t count, size_t size);

@@ -3,13 +3,18 @@
 #include "graph/execution.h"
 #include "graph/planner/planner.h"
 
-/* Folding runs on one thread and cannot be cancelled, so its time must follow its inputs' size. */
+#include <pthread.h>
+
+/* Folding cannot be cancelled, so its time must follow its inputs' size. */
 #define FOLD_NS 2e7
 #define FOLD_NS_PER_BYTE 20.0
 
 /* Once a graph's folding has taken this long, only shape arithmetic and the like is folded. */
 #define GRAPH_FOLD_NS 5e9
 #define TRIVIAL_FOLD_NS 1e4
+
+/* A shorter phase is not worth starting a thread. */
+#define PARALLEL_PHASE_NS 5e4
 
 /* False if an input is no constant. */
 static bool count_constant_bytes(const struct node *node, size_t *bytes) {
@@ -20,6 +25,50 @@ static bool count_constant_bytes(const struct node *node, size_t *bytes) {
         *bytes += node->inputs[i] ? td_tensor_bytes(&node->inputs[i]->tensor) : 0;
     }
     return true;
+}
+
+struct half {
+    const struct execution *execution;
+    execution_slice slice;
+    td_error error;
+};
+
+static void *run_half(void *context) {
+    struct half *half = context;
+    execution_run(half->execution, &half->slice, &half->error);
+    return NULL;
+}
+
+/* Packing a model's weights is bound by memory, so more than two threads would gain little. */
+static void run_halves(struct graph *graph, const struct execution *execution,
+                       execution_slice slice) {
+    struct allocator *allocator = graph->arena.allocator;
+    if (!graph->second_scratch &&
+        !(graph->second_scratch = allocator->take(allocator, PLAN_SCRATCH_BYTES))) {
+        graph_out_of_memory(graph);
+        return;
+    }
+    struct half second = {execution,
+                          {slice.phase, slice.last / 2, slice.last, graph->second_scratch}};
+    pthread_t thread;
+    bool has_thread = pthread_create(&thread, NULL, run_half, &second) == 0;
+    slice.last = has_thread ? second.slice.first : slice.last;
+    execution_run(execution, &slice, &graph->error);
+    if (has_thread)
+        pthread_join(thread, NULL);
+    if (!graph_failed(graph))
+        graph->error = second.error;
+}
+
+static void run_phases(struct graph *graph, const struct execution *execution) {
+    for (size_t phase = 0; phase < execution->plan->phase_count && !graph_failed(graph); phase++) {
+        execution_slice slice = {phase, 0, execution_items(execution, phase), graph->scratch};
+        double ns = (double)slice.last * execution->plan->phases[phase].item_ns;
+        if (graph->folds_in_parallel && slice.last > 1 && ns >= PARALLEL_PHASE_NS)
+            run_halves(graph, execution, slice);
+        else
+            execution_run(execution, &slice, &graph->error);
+    }
 }
 
 static void compute(struct graph *graph, const struct plan *plan, struct value **results) {
@@ -34,7 +83,7 @@ static void compute(struct graph *graph, const struct plan *plan, struct value *
     if (plan->arena_bytes > 0 && !(execution.arena = allocator->take(allocator, plan->arena_bytes)))
         graph_out_of_memory(graph);
     else if (graph_scratch(graph))
-        execution_run_all(&execution, graph->scratch, &graph->error);
+        run_phases(graph, &execution);
     if (execution.arena)
         allocator->release(allocator, execution.arena, plan->arena_bytes);
 }

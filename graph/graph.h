@@ -65,9 +65,10 @@ struct graph {
     struct value **outputs;
     size_t output_count;
 
-    size_t fold_bytes; /* see graph/fold.h */
-    double folded_ns;  /* an estimate of all folding so far */
-    void *scratch;     /* taken on first use */
+    size_t fold_bytes;              /* see graph/fold.h */
+    double folded_ns;               /* an estimate of all folding so far */
+    bool folds_in_parallel;         /* a long phase may start a second thread */
+    void *scratch, *second_scratch; /* taken on first use */
 };
 
 /* A named argument of a node: a value, a list of values, or else an attribute. With none of the

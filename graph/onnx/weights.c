@@ -133,6 +133,7 @@ bool onnx_fold_weights(struct loader *loader) {
     struct graph graph;
     graph_init(&graph, loader->scratch.allocator, loader->isa);
     graph.origin.in_model = true;
+    graph.folds_in_parallel = loader->source->threads > 1;
     size_t kept = 0;
     bool ok = true;
     for (size_t n = 0; ok && n < model->node_count; n++) {

@@ -2,6 +2,7 @@
 #include "server/jobs/job.h"
 
 #include "server/base/units.h"
+#include "server/memory/pages.h"
 #include "server/wire/output.h"
 
 #include <string.h>
@@ -57,6 +58,15 @@ static size_t plan_cost(const struct job *job) {
     return job->key.program->model_count > 0 ? 0 : job->cached->bytes;
 }
 
+/* A model's arena fills its huge pages. The next shape then finds the block in the budget's cache,
+ * and meets no page fault. */
+static size_t arena_bytes(const struct job *job) {
+    size_t bytes = job_plan(job)->arena_bytes;
+    if (job->key.program->model_count == 0 || bytes < HUGE_PAGE_BYTES / 16)
+        return bytes;
+    return align_up(bytes + BLOCK_ALIGNMENT, HUGE_PAGE_BYTES) - BLOCK_ALIGNMENT;
+}
+
 static size_t cost_unless_empty(size_t bytes) {
     return bytes > 0 ? budget_cost(bytes) : 0;
 }
@@ -64,7 +74,7 @@ static size_t cost_unless_empty(size_t bytes) {
 size_t job_cost(const struct job *job) {
     const struct plan *plan = job_plan(job);
     size_t cost = block_capacity(job) + plan_cost(job) + budget_cost(lay_out_tables(job).end) +
-                  cost_unless_empty(plan->arena_bytes);
+                  cost_unless_empty(arena_bytes(job));
     size_t packing_bytes = 0;
     for (size_t i = 0; i < plan->packing_count; i++)
         packing_bytes = MAX(packing_bytes, plan->packings[i].bytes);
@@ -184,7 +194,7 @@ static bool reserve_all(struct job *job, bool keeps_packings) {
         return false;
     if (reserve_packings(job, keeps_packings) &&
         (plan->arena_bytes == 0 ||
-         (buffers->arena = budget_take(budget_of(job), plan->arena_bytes))) &&
+         (buffers->arena = budget_take(budget_of(job), arena_bytes(job)))) &&
         (!plan->streamed || reserve_chunks(job)))
         return true;
     job_unreserve(job);

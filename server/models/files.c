@@ -157,7 +157,7 @@ static bool read_whole(struct reader *reader, int file, model_file *contents, td
         return td_fail(error, TD_INVALID_ARGUMENT, "it is not a regular file");
     reader->stamp += stamp_of(&status);
     size_t bytes = (size_t)status.st_size;
-    char *data = arena_take(&reader->arena, bytes + 1, 1);
+    char *data = arena_take_uninitialized(&reader->arena, bytes + 1);
     if (!data) {
         td_error_set(error, TD_OVERLOADED, "no memory now for a file of %zu bytes", bytes);
         heap_explain(&reader->heap, "the file", error);

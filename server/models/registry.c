@@ -10,8 +10,15 @@
 
 _Static_assert(offsetof(struct loaded_model, settings.name) == 0, "a name alone serves as a key");
 
-void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set) {
-    *registry = (struct registry){.loop = loop, .budget = budget, .isa = set};
+/* In a smaller model, the unused end of the last huge page would be too large a share. */
+#define HUGE_PAGES_FROM (12 * MIB)
+
+/* A smaller model loads quickly on one thread. */
+#define THREADS_FROM (32 * MIB)
+
+void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set,
+                   int threads) {
+    *registry = (struct registry){.loop = loop, .budget = budget, .isa = set, .threads = threads};
     list_init(&registry->models);
     event_init(&registry->freed);
     list_init(&registry->counters);
@@ -44,13 +51,11 @@ static bool check_batching(const struct loaded_model *loaded, td_error *error) {
     return true;
 }
 
-/* In a small model, the unused end of the last huge page would be too large a share. */
-static size_t huge_pages_from(const model_source *source) {
-    const size_t large = 12 * MIB;
+static size_t source_bytes(const model_source *source) {
     size_t bytes = source->bytes;
     for (size_t i = 0; i < source->file_count; i++)
         bytes += source->files[i].bytes;
-    return bytes >= large ? 0 : large;
+    return bytes;
 }
 
 struct loaded_model *loaded_model_new(struct registry *registry, const model_settings *settings,
@@ -66,8 +71,12 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     loaded->registry = registry;
     loaded->references = 1;
     list_init(&loaded->link);
-    heap_init(&loaded->heap, registry->budget, settings->held_elsewhere, huge_pages_from(source));
-    loaded->model = model_load(source, &loaded->heap.allocator, registry->isa, error);
+    size_t bytes = source_bytes(source);
+    heap_init(&loaded->heap, registry->budget, settings->held_elsewhere,
+              bytes >= HUGE_PAGES_FROM ? 0 : HUGE_PAGES_FROM);
+    model_source threaded = *source;
+    threaded.threads = bytes >= THREADS_FROM ? registry->threads : 1;
+    loaded->model = model_load(&threaded, &loaded->heap.allocator, registry->isa, error);
     if (loaded->model && check_batching(loaded, error))
         return loaded;
     heap_explain(&loaded->heap, "the model", error);

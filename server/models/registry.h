@@ -48,6 +48,7 @@ struct registry {
     uv_loop_t *loop;
     struct budget *budget;
     isa isa;
+    int threads;
     /* Is told when a model loses its name, so that its plans can go. */
     void (*on_retire)(void *context, const struct loaded_model *loaded);
     void *retire_context;
@@ -61,7 +62,8 @@ struct registry {
     list counters; /* that, and those of the folder's models */
 };
 
-void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set);
+void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set,
+                   int threads);
 
 /* Once the loop has ended, and nothing else holds a model. */
 void registry_destroy(struct registry *registry);

@@ -27,7 +27,8 @@ static void init_parts(struct service *service, const struct settings *settings,
     service->budget.reclaim = reclaim;
     service->budget.reclaim_context = service;
     store_init(&service->store, &service->budget);
-    registry_init(&service->registry, loop, &service->budget, settings->instructions);
+    registry_init(&service->registry, loop, &service->budget, settings->instructions,
+                  settings->threads);
     plan_cache_init(&service->plans, &service->registry);
     service->common_context = (struct job_context){
         .scope.store = &service->store,

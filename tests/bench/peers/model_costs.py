@@ -4,6 +4,8 @@ import os
 import socket
 import statistics
 import struct
+import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -43,6 +45,23 @@ def our_load_ms() -> float:
     return taken
 
 
+def start_ms() -> float:
+    """From starting a daemon with the file until it is ready."""
+    program = Path(f"/proc/{daemon_pid()}/exe").readlink()
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--listen", f"unix:{folder}/socket", "--models", str(path_of("resnet50"))]
+        time.sleep(0.1)
+        start = time.perf_counter()
+        with subprocess.Popen([program, *flags], stderr=subprocess.PIPE, text=True) as daemon:
+            assert daemon.stderr
+            is_ready = any("is ready" in line for line in daemon.stderr)
+            taken = (time.perf_counter() - start) * 1e3
+            daemon.terminate()
+            daemon.communicate()
+    assert is_ready
+    return taken
+
+
 def their_load_ms() -> float:
     time.sleep(0.1)
     sessions = []
@@ -56,7 +75,8 @@ def compare_loading() -> None:
         while not done.wait(0.001):
             pings.append(milliseconds(lambda: connection.call(encode("ping"))))
 
-    ours, theirs = np.median([(our_load_ms(), their_load_ms()) for _ in range(9)], axis=0)
+    rounds = [(start_ms(), our_load_ms(), their_load_ms()) for _ in range(15)]
+    started, sent, theirs = np.median(rounds, axis=0)
     loader = Connection(1 << 30)
     load_shared = partial(loader.call, load_request(loader, "resnet50"))
     daemons_part = median_ms(load_shared)
@@ -64,8 +84,8 @@ def compare_loading() -> None:
     median_ms(load_shared)
     done.set()
     thread.join()
-    print(f"loading ResNet-50: {ours:.0f} ms, ONNX Runtime {theirs:.0f} ms")
-    print(f"the same, with the file already in shared memory: {daemons_part:.0f} ms")
+    print(f"loading ResNet-50: ONNX Runtime {theirs:.0f} ms; --models {started:.0f} ms;", end=" ")
+    print(f"load {daemons_part:.0f} ms, or {sent:.0f} ms with the Python client's copy")
     print(f"the longest ping during a load: {max(pings):.1f} ms")
 
 
@@ -96,7 +116,8 @@ def show_scaling() -> None:
 
 def show_new_lengths() -> None:
     load("minilm")
-    connection, extras = Connection(), []
+    connection, extras = Connection(16 * MIB), []
+    connection.memory.write(bytes(16 * MIB))  # touches the pages, as the real clients do
     for length in range(9, 130, 8):
         inputs = {
             key: connection.share(x) for key, x in MODELS["minilm"].feeds((1, length)).items()

@@ -152,7 +152,6 @@ TEST(two_threads_pack_the_same_weights) {
     load("const w float32[700, 900]; const f float32[130, 900, 3, 3]; input x float32[1, 5, 5, "
          "700]\n"
          "a = MatMul(x, w); t = Transpose(a) perm=[0, 3, 1, 2]; y = Conv(t, f); output y");
-    td_error error;
     struct model *threaded = model_load(&(model_source){script.bytes, script.size, .threads = 2},
                                         &counter.allocator, isa_best(), &error);
     assert_non_null(threaded);

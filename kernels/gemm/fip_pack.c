@@ -24,7 +24,7 @@ static element inverse_of(element scale) {
 }
 
 /* A sum for each lane of a vector, in double precision, where no square overflows. */
-typedef float half_vec __attribute__((vector_size(VECTOR_BYTES / 2), aligned(4), may_alias));
+typedef float half_vec __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
 typedef double wide_vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef struct {
     wide_vec halves[2];

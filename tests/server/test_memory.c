@@ -63,10 +63,10 @@ static int compare_addresses(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Of the pages that these addresses lie on, those that are in memory. It sorts the addresses. */
-static size_t resident_bytes(char **addresses, size_t count) {
+/* Of the pages that these addresses lie on, those that are in memory. Addresses on one page must be
+ * neighbours. It allocates nothing, which might land where pages have just been unmapped. */
+static size_t resident_bytes(char *const *addresses, size_t count) {
     size_t page_bytes = (size_t)getpagesize(), bytes = 0;
-    qsort(addresses, count, sizeof *addresses, compare_addresses);
     char *last_page = NULL;
     for (size_t i = 0; i < count; i++) {
         char *page = addresses[i] - (uintptr_t)addresses[i] % page_bytes;
@@ -91,6 +91,7 @@ TEST(small_blocks_and_the_holes_between_them_stay_within_the_budget) {
                 *(touched[touched_count++] = filled[count] + at) = 1;
             count++;
         }
+        qsort(touched, touched_count, sizeof *touched, compare_addresses);
         assert_in_range(resident_bytes(touched, touched_count), 24 * MIB, (32 + 4) * MIB);
         for (size_t i = 0; i < count; i++) {
             if (i % 20 == 0)

@@ -33,8 +33,12 @@ ALWAYS_INLINE void rank_one_update(vec *sums, register_tile tile, const element 
         b_row[j] = vec_load(b + j * LANES);
     FOR_EACH_VECTOR (tile) {
         vec *sum = &sums[i * tile.vectors + j];
-        *sum = vec_fma(vec_splat(a[i][a_offset]), b_row[j], *sum);
-        PIN(*sum);
+        if (tile.vectors > 1) {
+            vec_fma_in_place(sum, vec_splat(a[i][a_offset]), b_row[j]);
+        } else { /* The compiler may embed the broadcast in the multiply-add. */
+            *sum = vec_fma(vec_splat(a[i][a_offset]), b_row[j], *sum);
+            PIN(*sum);
+        }
     }
 }
 

@@ -182,6 +182,13 @@ static bool has_taps_of(const window_axis *axis, const struct winograd_variant *
            axis->dilation == 1 && larger(axis->before, axis->after) <= MAX_PADDING;
 }
 
+/* A strided variant saves under half of the multiplications. That does not pay for reading four
+ * times the filters from beyond L2, unless they meet many tiles. */
+static bool saves_too_little(const conv_shape *shape, int variant) {
+    return winograd_variants[variant].stride > 1 && filter_bytes(shape, variant) > L2_BYTES &&
+           tile_count(shape, variant) <= 2 * (int64_t)MAX_TILES;
+}
+
 /* Returns the quickest variant, or -1 if none is clearly quicker than the plain algorithm. */
 static int choose_variant(const conv_shape *shape) {
     int64_t filters = shape->out_channels, k = filter_size(shape);
@@ -191,7 +198,7 @@ static int choose_variant(const conv_shape *shape) {
          variant++) {
         if (!has_taps_of(&shape->window.down, &winograd_variants[variant]) ||
             !has_taps_of(&shape->window.across, &winograd_variants[variant]) ||
-            max_tiles(shape, variant, false) == 0)
+            max_tiles(shape, variant, false) == 0 || saves_too_little(shape, variant))
             continue;
         int64_t tiles = tile_count(shape, variant);
         double ns = box_ns(shape, variant, tiles, filters) +

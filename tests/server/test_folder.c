@@ -170,7 +170,7 @@ TEST(the_daemon_is_ready_once_all_models_are_loaded) {
         is_ready = strstr(answer, " 200 ");
         assert_true(is_ready || strstr(answer, " 503 "));
     }
-    assert_contains(read_log(), "loaded the model \"99\"");
+    assert_contains(http_fetch(metrics_port, "GET /metrics"), "\ntensord_models 200\n");
     assert_contains(raw_outcome(client, 1), "models 200 ");
     raw_close(client);
     daemon_stop(&daemon);

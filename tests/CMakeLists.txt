@@ -1,5 +1,11 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
+# This limit only ends a test that hangs. An emulator is about twenty times as slow as a processor.
+set(test_seconds 300)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  set(test_seconds 1200)
+endif()
+
 # Makes a program and a test, named FOLDER/NAME, of each test_NAME.c in the calling folder. The
 # arguments are the libraries to link.
 function(tensord_add_tests)
@@ -11,7 +17,7 @@ function(tensord_add_tests)
     add_executable(test_${prefix}_${name} ${source})
     target_link_libraries(test_${prefix}_${name} PRIVATE ${ARGN} tensord_testing)
     add_test(NAME ${folder}/${name} COMMAND test_${prefix}_${name})
-    set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 300)
+    set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT ${test_seconds})
   endforeach()
 endfunction()
 

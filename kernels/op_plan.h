@@ -10,8 +10,8 @@
  *
  * Three rules hold for all work:
  * - An element's bits depend on the arguments and the instruction set alone: never on how items are
- *   grouped or tiles are cut, on `streamed` or `row_major`, or on an address. Unless `in_model` is
- *   set, they do not depend on the inputs' strides either.
+ *   grouped or tiles are cut, on `streamed`, or on an address. Unless `in_model` is set, they do
+ * not depend on the inputs' strides or on `row_major` either.
  * - An item takes a millisecond or so at most, whatever the shapes. Cancellation waits for it.
  * - The workspace does not grow with the result, which may be streamed and larger than memory. */
 #pragma once

@@ -7,10 +7,11 @@ enum { IMAGES = 1, ROWS, COLUMNS, CHANNELS };
 
 bool nhwc_applies(const op_plan *plan) {
     const view *x = &plan->inputs[0];
-    if (!plan->in_model || plan->streamed || x->tensor.rank != 4 || x->strides[1] != 1 ||
+    if (!plan->in_model || x->tensor.rank != 4 || x->strides[1] != 1 ||
         x->tensor.shape[1] < MIN_CHANNELS)
         return false;
-    /* If the result must be row-major, one of the two is transposed: the smaller one. */
+    /* If the result must be row-major, one of the two is transposed: the smaller one. Streaming
+     * has no say, since the two layouts round a sum differently. */
     int64_t inputs = td_tensor_count(&x->tensor), outputs = td_tensor_count(&plan->results[0]);
     return inputs > 0 && outputs > 0 && (!plan->row_major || outputs <= inputs);
 }

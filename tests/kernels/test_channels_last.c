@@ -108,6 +108,17 @@ TEST(no_input_is_copied) {
     }
 }
 
+TEST(a_streamed_result_has_the_same_bits) {
+    td_tensor images = random_tensor(TD_FLOAT32, SHAPE(3, 35, 9, 9));
+    view layout = view_channels_last(&images);
+    argument x = view_arg("x", images, layout.strides);
+    check(CALL("avg_pool", x), CLOSE);
+    check(CALL("avg_pool", x, number_arg("kernel", 3)), CLOSE);
+    check(CALL("resize", x, number_arg("size", 4), bool_arg("antialias", true)), CLOSE);
+    check(CALL("resize", x, number_arg("size", 20)), CLOSE);
+    free_tensors();
+}
+
 TEST(a_sample_has_the_same_bits_in_any_batch) {
     argument x = tensor_arg("x", random_tensor(TD_FLOAT32, SHAPE(5, 16, 60, 60)));
     expect_batch_invariant(CALL("avg_pool", x));
@@ -124,6 +135,7 @@ int main(void) {
         cmocka_unit_test(resizes),
         cmocka_unit_test(pads),
         cmocka_unit_test(no_input_is_copied),
+        cmocka_unit_test(a_streamed_result_has_the_same_bits),
         cmocka_unit_test(a_sample_has_the_same_bits_in_any_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

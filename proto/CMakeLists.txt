@@ -3,10 +3,10 @@ add_library(tensord_types OBJECT error.c tensor.c text.c)
 set_target_properties(tensord_types PROPERTIES POSITION_INDEPENDENT_CODE ON)
 tensord_include_module(tensord_types proto)
 
-# Addresses, messages and tokens. CMake does not pass objects on, so a user links tensord_types too.
+# What the daemon and its clients share. CMake does not pass objects on, so link tensord_types too.
 if(TENSORD_DAEMON OR TENSORD_CLIENT)
   pkg_search_module(msgpack REQUIRED IMPORTED_TARGET GLOBAL msgpack-c msgpack)
-  add_library(tensord_proto OBJECT address.c message.c scanner.c token.c)
+  add_library(tensord_proto OBJECT address.c message.c model_files.c scanner.c token.c)
   set_target_properties(tensord_proto PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(tensord_proto PUBLIC tensord_types PkgConfig::msgpack)
 endif()

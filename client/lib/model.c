@@ -2,21 +2,19 @@
 #include "client/lib/args.h"
 #include "client/lib/client.h"
 #include "client/lib/request.h"
+#include "proto/model_files.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sendfile.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct {
     td_client *client;
     const char *name, *path;
     const td_arg *args; /* the caller's */
+    td_model_files opened;
     td_tensor model;
 
     /* The external data: a tensor and an entry of `files` for each location. */
@@ -24,12 +22,6 @@ typedef struct {
     td_arg *files;
     size_t file_count;
 } td_loader;
-
-static bool cannot_read(const char *path, const char *cause, td_error *error) {
-    char escaped[sizeof error->message / 2];
-    td_escape(td_text_of(path), escaped, sizeof escaped);
-    return td_fail(error, TD_SYSTEM, "cannot read %s: %s", escaped, cause);
-}
 
 /* Unlike a read into the mapping, sendfile neither clears a shared page first nor maps it. */
 static ssize_t read_part(const td_region *region, int descriptor, char *to, size_t size) {
@@ -40,52 +32,45 @@ static ssize_t read_part(const td_region *region, int descriptor, char *to, size
     return sendfile(region->descriptor, descriptor, NULL, size);
 }
 
-static bool read_open_file(td_client *client, int descriptor, const char *path, td_tensor *bytes,
-                           td_error *error) {
-    struct stat status;
-    if (descriptor < 0 || fstat(descriptor, &status) != 0)
-        return cannot_read(path, strerror(errno), error);
-    if (!S_ISREG(status.st_mode))
-        return cannot_read(path, "it is not a regular file", error);
-    *bytes = (td_tensor){TD_UINT8, 1, {status.st_size}, NULL};
-    const td_region *region = td_alloc_untouched(client, bytes, error);
-    if (!region)
-        return false;
-    for (size_t done = 0, size = (size_t)status.st_size; done < size;) {
+static bool has_changed(td_error *error) {
+    return td_fail(error, TD_SYSTEM, "the model's files changed while they were being read");
+}
+
+static bool read_all(const td_region *region, int descriptor, td_tensor *bytes, td_error *error) {
+    for (size_t done = 0, size = (size_t)bytes->shape[0]; done < size;) {
         ssize_t part = read_part(region, descriptor, (char *)bytes->data + done, size - done);
-        if (part == 0 || (part < 0 && errno != EINTR))
-            return cannot_read(path, part ? strerror(errno) : "it has just shrunk", error);
+        if (part == 0)
+            return has_changed(error);
+        if (part < 0 && errno != EINTR)
+            return td_fail(error, TD_SYSTEM, "cannot read the model: %s", strerror(errno));
         done += part > 0 ? (size_t)part : 0;
     }
     return true;
 }
 
-/* Whether or not it succeeds, td_free follows. */
-static bool read_file(td_client *client, const char *path, td_tensor *bytes, td_error *error) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO would block */
-    bool whole = read_open_file(client, descriptor, path, bytes, error);
-    if (descriptor >= 0)
-        close(descriptor);
-    return whole;
-}
-
-/* A model from a stranger must not be able to send any other file of this user's to the daemon. */
-static bool read_external(td_loader *loader, const td_value *location, td_tensor *bytes,
-                          td_error *error) {
-    const char *text = location->text, *slash = strrchr(loader->path, '/');
-    int folder_length = slash ? (int)(slash - loader->path) + 1 : 0;
-    char path[PATH_MAX];
-    if (*text == '/' || strstr(text, "..") || strlen(text) != location->count)
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "the model's external data, %s, is not within the model's folder",
-                       td_quote((td_text){text, location->count}).string);
-    if (snprintf(path, sizeof path, "%.*s%s", folder_length, loader->path, text) >= PATH_MAX)
-        return cannot_read(text, strerror(ENAMETOOLONG), error);
-    return read_file(loader->client, path, bytes, error);
+/* Reads the model itself if `location` is NULL. Whether or not it succeeds, td_free follows. */
+static bool read_file(td_loader *loader, const td_value *location, td_tensor *bytes,
+                      td_error *error) {
+    size_t size = 0;
+    int descriptor = location ? td_model_files_open_data(&loader->opened,
+                                                         (td_text){location->text, location->count},
+                                                         &size, error)
+                              : td_model_files_open(&loader->opened, loader->path, &size, error);
+    if (descriptor < 0)
+        return false;
+    *bytes = (td_tensor){TD_UINT8, 1, {(int64_t)size}, NULL};
+    const td_region *region = td_alloc_untouched(loader->client, bytes, error);
+    bool is_whole = region && read_all(region, descriptor, bytes, error);
+    close(descriptor);
+    return is_whole;
 }
 
 /* `last` is one more argument or option, or is zeroed. */
 static td_reply *send_load(const td_loader *loader, td_arg last, td_error *error) {
+    if (td_model_files_changed(&loader->opened)) {
+        has_changed(error);
+        return NULL;
+    }
     size_t count = td_arg_count(loader->args);
     td_arg *args = calloc(count + 4, sizeof *args);
     if (!args) {
@@ -112,15 +97,14 @@ static td_reply *load_with_files(td_loader *loader, const td_value *locations, t
     }
     while (loader->file_count < count) {
         size_t i = loader->file_count++;
-        if (!read_external(loader, &locations->items[i], &loader->tensors[i], error))
+        if (!read_file(loader, &locations->items[i], &loader->tensors[i], error))
             return NULL;
         loader->files[i] = td_tensor_arg(locations->items[i].text, &loader->tensors[i]);
     }
     return send_load(loader, td_map_arg("files", loader->files), error);
 }
 
-/* Most models are one file and take one request. For the others, a dry run lists what is missing.
- */
+/* Most models are one file and take one request. For the others, a dry run lists the files. */
 static td_reply *load(td_loader *loader, td_error *error) {
     td_error first;
     td_reply *reply = send_load(loader, (td_arg){0}, &first);
@@ -146,11 +130,12 @@ td_reply *td_load(td_client *client, const char *name, const char *path, const t
         return NULL;
     }
     td_loader loader = {client, name, path, args};
-    td_reply *reply = read_file(client, path, &loader.model, error) ? load(&loader, error) : NULL;
+    td_reply *reply = read_file(&loader, NULL, &loader.model, error) ? load(&loader, error) : NULL;
     td_free(client, &loader.model);
     for (size_t i = 0; i < loader.file_count; i++)
         td_free(client, &loader.tensors[i]);
     free(loader.tensors);
     free(loader.files);
+    td_model_files_free(&loader.opened);
     return reply;
 }

@@ -37,18 +37,22 @@ TEST(external_data_comes_only_from_beside_the_model) {
     static const char *const cases[][2] = {
         {"../abc.bin", "\"../abc.bin\", is not within"},
         {"/dev/stdin", "\"/dev/stdin\", is not within"},
+        {"layer.data", "\"layer.data\", is not within"},
+        {"linked/bin", "\"linked/bin\", is not within"},
         {"absent.bin", "cannot read inner/absent.bin: No such file"},
         {"named.pipe", "not a regular file"},
     };
     shell(0, "mkdir inner; cp " SAMPLES
              "layer.data abc.bin; mkfifo inner/named.pipe; ln -s ../abc.bin inner/layer.data");
+    shell(0, "mkdir inner2; cp abc.bin inner2/bin; ln -s ../inner2 inner/linked");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         shell(0, "LC_ALL=C sed 's#layer.data#%s#' " SAMPLES "layer.onnx > inner/m.onnx",
               cases[i][0]);
         assert_contains(shell(1, "tensorctl load name=m model=inner/m.onnx")->err, cases[i][1]);
     }
-    shell(0, "ln -s " SAMPLES
-             "layer.onnx inner/link.onnx; tensorctl load name=linked model=inner/link.onnx");
+    /* As in a model hub's cache, the model is a link into the folder that the data is in. */
+    shell(0, "cp " SAMPLES "layer.onnx graph; ln -s ../graph inner/link.onnx; tensorctl load "
+                           "name=linked model=inner/link.onnx");
     assert_contains(shell(1, "tensorctl load name=m model=none.onnx")->err, "none.onnx");
     shell(1, "tensorctl load name=m model=x.npy");
 }

@@ -105,19 +105,21 @@ static void take_previous(struct parser *parser, string_list *values) {
 }
 
 /* The previous result stands for the first tensor that the step needs and was not given. A list of
- * tensors stands for all those, and a previous result without a name leads it. */
+ * tensors stands in place of an operator's single ones, which it needs otherwise. A previous result
+ * without a name leads the list. */
 static bool fill_gaps(struct parser *parser, td_error *error) {
     const struct signature *signature = &parser->signature;
     const struct step *previous = parser->step->previous;
     bool is_unnamed = previous && !previous->as.count && !previous->store.count;
     string_list *list = NULL;
     for (size_t i = 0; i < signature->count; i++) {
-        if (has_type(&signature->parameters[i], "tensors") && parser->values[i].count)
+        if (has_type(&signature->parameters[i], "tensors"))
             list = &parser->values[i];
     }
     for (size_t i = 0; i < signature->count; i++) {
         const struct parameter *parameter = &signature->parameters[i];
-        if (parser->values[i].count || !parameter->required || (list && is_tensor(parameter)))
+        bool is_needed = list && has_type(parameter, "tensor") ? !list->count : parameter->required;
+        if (parser->values[i].count || !is_needed)
             continue;
         if (!previous || !is_tensor(parameter))
             return invalid(error, "%s= is missing: %s", parameter->name, parameter->summary);
@@ -126,7 +128,7 @@ static bool fill_gaps(struct parser *parser, td_error *error) {
     }
     if (!previous || !is_unnamed)
         return true;
-    if (!list)
+    if (!list || !list->count)
         return invalid(error, "no tensor argument is left for the result before `then`");
     take_previous(parser, list);
     return true;

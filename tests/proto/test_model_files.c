@@ -23,6 +23,7 @@ static void append(const char *path) {
 }
 
 static int set_up(void **state) {
+    (void)state;
     assert_true(mkdtemp(scratch) && chdir(scratch) == 0);
     assert_true(mkdir("1", 0700) == 0 && mkdir("10", 0700) == 0);
     for (size_t i = 0; i < COUNT_OF(files_made); i++)
@@ -33,6 +34,7 @@ static int set_up(void **state) {
 }
 
 static int tear_down(void **state) {
+    (void)state;
     for (size_t i = 0; i < COUNT_OF(files_made); i++)
         unlink(files_made[i]);
     for (size_t i = 0; i < COUNT_OF(links_made); i++)

@@ -56,8 +56,6 @@ static void select_algorithm(struct nhwc_conv *conv, bool has_gate, op_plan *pla
         plan_gated(conv, plan);
     else if (is_depthwise(&conv->shape))
         plan_depthwise(conv, plan);
-    else if (is_fip(&conv->shape))
-        plan_pointwise(conv, plan);
     else if (!plan_nhwc_winograd(conv, plan) && !plan_first_layer(conv, plan))
         plan_indirect(conv, plan);
 }

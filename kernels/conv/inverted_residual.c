@@ -10,7 +10,7 @@
 
 enum {
     BAND_ELEMENTS = (256 << 10) / ELEMENT_BYTES, /* of both bands together, if the rows allow */
-    MAX_BAND_ELEMENTS = SCRATCH_BYTES / ELEMENT_BYTES - POINTWISE_SCRATCH,
+    MAX_BAND_ELEMENTS = SCRATCH_BYTES / ELEMENT_BYTES,
     MAX_BAND_ROWS = 32,
     MAX_ROW_NS = 300000,
 };
@@ -129,7 +129,7 @@ static void run_image(const struct inverted_residual *op, const struct nhwc_item
     const conv_shape *shape = &op->conv.shape;
     const window_axis *down = &shape->window.down;
     const element *x = item->x + image * op->conv.x_strides.images;
-    element *expanded = (element *)item->work->scratch + POINTWISE_SCRATCH;
+    element *expanded = item->work->scratch;
     struct depthwise_block block = {*shape,
                                     {0, op->channels},
                                     item->weight,

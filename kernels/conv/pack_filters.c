@@ -71,15 +71,6 @@ static void run_pack_filters(const void *state, const struct work *work) {
                      block_of(item % blocks, ROWS_PER_ITEM, k));
 }
 
-static matrix pointwise_matrix(const conv_shape *shape, const element *weight) {
-    return (matrix){weight, shape->in_channels, shape->out_channels, 1, shape->in_channels};
-}
-
-static void run_fip_packing(const void *state, const struct work *work) {
-    matrix b = pointwise_matrix(&((const struct pack_filters *)state)->shape, work->inputs[0]);
-    fip_pack_items(work->output, &b, work);
-}
-
 static bool plan_pack_filters(void *state, op_plan *plan, td_error *error) {
     struct pack_filters *op = state;
     window_args one_position = {.stride = {1, 1}, .dilation = {1, 1}};
@@ -88,11 +79,6 @@ static bool plan_pack_filters(void *state, op_plan *plan, td_error *error) {
         !require_nhwc_filters(&op->shape, error) ||
         !plan_shape(plan, &op->weight, 0, (integers){1, {packed_filters_size(&op->shape)}}, error))
         return false;
-    if (is_fip(&op->shape)) {
-        matrix b = pointwise_matrix(&op->shape, NULL);
-        plan_fip_packing(plan, run_fip_packing, &b);
-        return true;
-    }
     int64_t k = filter_size(&op->shape);
     plan_phase(plan, run_pack_filters, panel_count(&op->shape) * divide_up(k, ROWS_PER_ITEM),
                (double)(smaller(k, ROWS_PER_ITEM) * NR));

@@ -1,39 +1,22 @@
 /* The product of activations with packed weights: a transformer's or a classifier's dense layer. */
-#include "kernels/gemm/fip.h"
 #include "kernels/gemm/pack.h"
 #include "kernels/gemm/views.h"
 #include "kernels/partition/split_k.h"
 
-enum { MAX_K = 16384 }; /* in one split */
-
-/* The blocks of the plain GEMM. */
 enum {
+    MAX_K = 16384, /* in one split */
     LINEAR_KC = 512,
     A_BLOCK_ELEMENTS = 96 * 1024, /* stay in L2 while the panels pass */
     MIN_MC = 11 * MR,
-};
-
-/* The items of the fast inner product; see choose_fip_items. */
-enum {
-    MANY_ROWS = 96,
-    MIN_FIP_MC = 36,
-    MIN_ROW_BLOCKS = 16, /* before they get any higher than that */
-    FIP_NC = 768,
-    LONG_ITEM_NS = 800000,
-    MIN_SHARED_ELEMENTS = 12 * 1024, /* of A, times the panels of an item */
-    MAX_SHARED_ELEMENTS = 1 << 20,
 };
 
 struct linear {
     struct split_k split_k;
     td_tensor x, weight;
     int64_t columns;
-    int algorithm;
     struct epilogue_args epilogue;
     int64_t m, k, x_stride;
-    bool shares_rows; /* a phase of its own scales them into the workspace */
-    fip_layout fip;   /* all zeros for the plain GEMM */
-    int row_axis;     /* an axis of the result whose stride is that of its rows; -1 for one row */
+    int row_axis; /* an axis of the result whose stride is that of its rows; -1 for one row */
 };
 
 enum { INPUT_X, INPUT_WEIGHT, INPUT_EPILOGUE };
@@ -42,7 +25,6 @@ static const arg_spec linear_args[] = {
     TENSOR_ARG(struct linear, x, "the activations, [..., K]", .least_rank = 1, .strided = true),
     TENSOR_ARG(struct linear, weight, "a matrix [K, N] that pack_matrix has packed"),
     ARG(struct linear, columns, ARG_INTEGER, "N", REQUIRED),
-    GEMM_ALGORITHM_ARG(struct linear),
     EPILOGUE_BIAS_ARG(struct linear),
     EPILOGUE_ARGS(struct linear),
 };
@@ -54,7 +36,7 @@ static struct epilogue item_epilogue(const struct linear *op, const struct work_
 
 /* Goes panel by panel, and prefetches each during the one before, as weights are seldom in cache.
  */
-static void run_plain(const void *state, const struct work_item *item) {
+static void run_linear(const void *state, const struct work_item *item) {
     const struct linear *op = state;
     const element *x = item->inputs[INPUT_X], *weight = item->inputs[INPUT_WEIGHT];
     const box *outputs = &item->box;
@@ -82,35 +64,6 @@ static void run_plain(const void *state, const struct work_item *item) {
     }
 }
 
-static struct fip_gemm fip_block(const struct linear *op, const void *const *inputs, range rows) {
-    return (struct fip_gemm){.m = length_of(rows),
-                             .a = (const element *)inputs[INPUT_X] + rows.first * op->x_stride,
-                             .a_stride = op->x_stride,
-                             .packed = inputs[INPUT_WEIGHT],
-                             .layout = op->fip};
-}
-
-static void pack_rows(const void *state, const struct work *work) {
-    const struct linear *op = state;
-    struct fip_gemm block = fip_block(op, work->inputs, (range){0, op->m});
-    for (int64_t tile = work->first; tile < work->last; tile++)
-        fip_pack_a(work->workspace, &block, tile);
-}
-
-static void run_fip(const void *state, const struct work_item *item) {
-    const struct linear *op = state;
-    struct epilogue epilogue = item_epilogue(op, item);
-    struct fip_gemm block = fip_block(op, item->inputs, item->box.rows);
-    block.k = item->k;
-    block.columns = item->box.columns;
-    block.c = item->output;
-    block.c_stride = item->strides.rows;
-    block.epilogue = item->is_final ? &epilogue : NULL;
-    block.scratch = item->scratch;
-    block.packed_a = op->shares_rows ? item->work->workspace : NULL;
-    fip_gemm(&block);
-}
-
 static void finish_linear(const void *state, const struct work_item *item) {
     struct epilogue epilogue = item_epilogue(state, item);
     epilogue_apply(&epilogue, item->output, item->strides.rows, length_of(item->box.rows),
@@ -124,37 +77,10 @@ static extents result_strides(const void *state, const struct work *work) {
                      .columns = 1};
 }
 
-static double plain_ns(const void *state, const extents *size, int64_t k) {
+static double linear_ns(const void *state, const extents *size, int64_t k) {
     (void)state;
     return gemm_ns(size->rows, size->columns, k) +
            (double)(k * divide_up(size->columns, LANES)) * PACK_VECTOR_NS / 4;
-}
-
-static double fip_ns(const void *state, const extents *size, int64_t k) {
-    double packing =
-        ((const struct linear *)state)->shares_rows ? fip_gemm_ns(size->rows, 0, k) : 0;
-    return fip_gemm_ns(size->rows, size->columns, k) - packing;
-}
-
-/* Each item reads its weights from memory or L3 and scales its rows, so it should be neither low
- * nor narrow. With many rows, items are nearly whole rows, which also keeps each row on one core
- * from step to step. With fewer, the threads divide the columns, and share the scaled rows. */
-static void choose_fip_items(struct linear *op, op_plan *plan, partition_spec *grid) {
-    grid->align = (extents){.rows = op->m, .columns = FIP_NR};
-    grid->k_align = op->fip.kc;
-    grid->cost = fip_ns;
-    if (op->m >= MANY_ROWS) {
-        int64_t rows = clamp(op->m / MIN_ROW_BLOCKS, MIN_FIP_MC, FIP_MC);
-        grid->max.rows = grid->align.rows = divide_up(op->m, round_up(divide_up(op->m, rows), 2));
-        grid->max.columns = FIP_NC;
-        grid->min_item_ns = LONG_ITEM_NS;
-    } else if (op->m > FIP_FEW_ROWS && grid->splits == 1 && op->m * op->k <= MAX_SHARED_ELEMENTS &&
-               !plan->streamed) {
-        op->shares_rows = true;
-        grid->max.columns = FIP_NR * divide_up(MIN_SHARED_ELEMENTS, op->m * op->k);
-        plan->workspace_bytes = fip_packed_a_elements(op->fip, op->m) * ELEMENT_BYTES;
-        plan_phase(plan, pack_rows, divide_up(op->m, FIP_MR), fip_gemm_ns(FIP_MR, 0, op->k));
-    }
 }
 
 static void plan_items(struct linear *op, op_plan *plan) {
@@ -163,27 +89,19 @@ static void plan_items(struct linear *op, op_plan *plan) {
         .k = op->k,
         /* This depends on K alone, so a row's bits do not depend on the number of rows. */
         .splits = larger(divide_up(op->k, MAX_K), 1),
+        .max.rows = clamp(A_BLOCK_ELEMENTS / larger(op->k, 1) / MR * MR, MIN_MC, MC),
+        .align = {.rows = MR, .columns = NR},
+        .cost = linear_ns,
     };
-    if (op->fip.k) {
-        choose_fip_items(op, plan, &grid);
-    } else {
-        grid.max.rows = clamp(A_BLOCK_ELEMENTS / larger(op->k, 1) / MR * MR, MIN_MC, MC);
-        grid.align = (extents){.rows = MR, .columns = NR};
-        grid.cost = plain_ns;
-    }
     plan_split_k(&op->split_k, plan, &grid,
-                 (split_k_spec){op->fip.k ? run_fip : run_plain, finish_linear,
-                                .result_strides = result_strides});
+                 (split_k_spec){run_linear, finish_linear, .result_strides = result_strides});
 }
 
 static bool plan_linear(void *state, op_plan *plan, td_error *error) {
     struct linear *op = state;
     int last = op->x.rank - 1;
     op->k = op->x.shape[last];
-    if (uses_fip(op->algorithm, op->k, op->columns))
-        op->fip = fip_layout_of(op->k, op->columns);
-    int64_t count = op->fip.k ? fip_elements(op->fip) : packed_b_elements(op->k, op->columns);
-    if (op->weight.rank != 1 || op->weight.shape[0] != count)
+    if (op->weight.rank != 1 || op->weight.shape[0] != packed_b_elements(op->k, op->columns))
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "weight: expected a packed matrix of %" PRId64
                        " rows, as x has columns, and %" PRId64 " columns",

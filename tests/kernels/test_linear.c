@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-static const char *const algorithms[] = {"plain", "fip", "auto"};
-
 static td_tensor naive_linear(td_tensor x, td_tensor b) {
     int64_t k = b.shape[0], n = b.shape[1];
     integers shape = shape_of(x);
@@ -22,19 +20,17 @@ static td_tensor naive_linear(td_tensor x, td_tensor b) {
 }
 
 /* Gives a call the weights `b`, packed on one instruction set, from either orientation. */
-static call with_weights(call base, td_tensor b, const char *algorithm, isa set) {
+static call with_weights(call base, td_tensor b, isa set) {
     bool transpose = random_chance(0.5);
     td_tensor given =
         transpose ? compute(CALL("permute", tensor_arg("x", b), list_arg("axes", SHAPE(1, 0)))) : b;
-    call pack = CALL("pack_matrix", tensor_arg("b", given), bool_arg("transpose", transpose),
-                     text_arg("algorithm", algorithm));
+    call pack = CALL("pack_matrix", tensor_arg("b", given), bool_arg("transpose", transpose));
     td_tensor packed;
     td_error error;
     if (!run_calls(&pack, 1, set, random_chance(0.5) ? RUN_WHOLE : RUN_SCATTERED, &packed, &error))
         fail_msg("%s: %s", describe_call(&pack), error.message);
-    base =
-        with_arg(with_arg(base, tensor_arg("weight", packed)), integer_arg("columns", b.shape[1]));
-    return with_arg(base, text_arg("algorithm", algorithm));
+    return with_arg(with_arg(base, tensor_arg("weight", packed)),
+                    integer_arg("columns", b.shape[1]));
 }
 
 static call linear_of(td_tensor x) {
@@ -43,8 +39,8 @@ static call linear_of(td_tensor x) {
 
 static void expect_linear(call base, td_tensor b, td_tensor wanted, double tolerance) {
     for (isa set = ISA_BASELINE; set < ISA_COUNT; set++) {
-        for (size_t i = 0; isa_available(set) && i < 2; i++)
-            expect_result_on(set, with_weights(base, b, algorithms[i], set), wanted, tolerance);
+        if (isa_available(set))
+            expect_result_on(set, with_weights(base, b, set), wanted, tolerance);
     }
 }
 
@@ -105,7 +101,7 @@ TEST(keeps_its_digits_whatever_the_sizes_of_rows_features_and_columns) {
     scale_along(x, 1, features, 1);
     scale_along(b, 0, features, -1);
     scale_along(b, 1, columns, 1);
-    td_tensor got = compute(with_weights(linear_of(x), b, "fip", isa_best()));
+    td_tensor got = compute(with_weights(linear_of(x), b, isa_best()));
     scale_along(got, 0, rows, -1);
     scale_along(got, 1, columns, -1);
     for (int64_t i = 0; i < td_tensor_count(&got); i++)
@@ -147,19 +143,29 @@ TEST(gives_exact_zeros_for_zero_rows_and_columns) {
     free_tensors();
 }
 
+TEST(takes_nothing_from_an_input_with_a_weight_of_zero) {
+    enum { M = 30, K = 128 };
+    td_tensor x = zeros(TD_FLOAT32, SHAPE(M, K)), identity = zeros(TD_FLOAT32, SHAPE(K, K));
+    for (int64_t i = 0; i < td_tensor_count(&x); i++)
+        set_element(x, i, i % K == 0 ? 1.7e9 : (double)random_between(0, 250000));
+    for (int64_t k = 0; k < K; k++)
+        set_element(identity, k * K + k, 1);
+    expect_linear(linear_of(x), identity, x, EXACT);
+    free_tensors();
+}
+
 TEST(gives_a_row_the_same_bits_in_any_batch) {
     td_tensor x = random_tensor(TD_FLOAT32, SHAPE(29, 800));
     td_tensor b = random_tensor(TD_FLOAT32, SHAPE(800, 100));
     set_element(x, 5, INFINITY);
-    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
-        expect_batch_invariant(with_weights(linear_of(x), b, algorithms[i], isa_best()));
+    expect_batch_invariant(with_weights(linear_of(x), b, isa_best()));
     free_tensors();
 }
 
 TEST(refuses_arguments_that_do_not_fit) {
     td_tensor three = zeros(TD_FLOAT32, SHAPE(3));
     call made = with_weights(linear_of(zeros(TD_FLOAT32, SHAPE(2, 4))),
-                             zeros(TD_FLOAT32, SHAPE(4, 5)), "auto", isa_best());
+                             zeros(TD_FLOAT32, SHAPE(4, 5)), isa_best());
     expect_refusal(with_arg(made, tensor_arg("x", three)), TD_INVALID_ARGUMENT, "weight:");
     expect_refusal(with_arg(made, tensor_arg("bias", three)), TD_INVALID_ARGUMENT, "bias:");
     expect_refusal(with_arg(made, tensor_arg("scale", three)), TD_INVALID_ARGUMENT, "scale:");
@@ -172,16 +178,13 @@ TEST(refuses_arguments_that_do_not_fit) {
 TEST(bounds_the_work_of_extreme_shapes) {
     static const int64_t sizes[][3] = {
         {1 << 30, 100, 100}, {1, 1 << 22, 100}, {500, 4096, 1 << 18}};
-    for (size_t i = 0; i < COUNT_OF(sizes) * 2; i++) {
-        int64_t m = sizes[i / 2][0], k = sizes[i / 2][1], n = sizes[i / 2][2];
-        argument algorithm = text_arg("algorithm", algorithms[i % 2]);
-        call pack =
-            CALL("pack_matrix", tensor_arg("b", shape_only(TD_FLOAT32, SHAPE(k, n))), algorithm);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        int64_t m = sizes[i][0], k = sizes[i][1], n = sizes[i][2];
+        call pack = CALL("pack_matrix", tensor_arg("b", shape_only(TD_FLOAT32, SHAPE(k, n))));
         expect_bounded_work(pack, SIZE_MAX);
         struct plan *plan = plan_calls(&pack, 1, (compile_options){0});
         expect_bounded_work(CALL("linear", tensor_arg("x", shape_only(TD_FLOAT32, SHAPE(m, k))),
-                                 tensor_arg("weight", plan->outputs[0]), integer_arg("columns", n),
-                                 algorithm),
+                                 tensor_arg("weight", plan->outputs[0]), integer_arg("columns", n)),
                             1 << 20);
         plan_destroy(plan);
     }
@@ -196,6 +199,7 @@ int main(void) {
         cmocka_unit_test(keeps_its_digits_beside_outliers_and_offsets),
         cmocka_unit_test(keeps_infinities_and_nan_in_their_rows_and_columns),
         cmocka_unit_test(gives_exact_zeros_for_zero_rows_and_columns),
+        cmocka_unit_test(takes_nothing_from_an_input_with_a_weight_of_zero),
         cmocka_unit_test(gives_a_row_the_same_bits_in_any_batch),
         cmocka_unit_test(refuses_arguments_that_do_not_fit),
         cmocka_unit_test(bounds_the_work_of_extreme_shapes),

@@ -4,9 +4,8 @@
 
 #include "kernels/conv/nhwc/convolution.h"
 
-/* These two have a layout of the weight to themselves. */
+/* It has a layout of the weight to itself. */
 void plan_depthwise(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_depthwise);
-void plan_pointwise(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_pointwise);
 
 /* A 1x1 convolution of x times a gate. */
 void plan_gated(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_gated);

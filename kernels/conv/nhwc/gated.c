@@ -5,8 +5,7 @@
 
 enum { BLOCK_ELEMENTS = (256 << 10) / ELEMENT_BYTES, MAX_PIXELS = 16 * MR };
 _Static_assert((int)BLOCK_ELEMENTS >= (int)MAX_NHWC_FILTER_SIZE, "a pixel fits");
-_Static_assert((POINTWISE_SCRATCH + BLOCK_ELEMENTS) * ELEMENT_BYTES <= SCRATCH_BYTES,
-               "a block fits");
+_Static_assert(BLOCK_ELEMENTS *ELEMENT_BYTES <= SCRATCH_BYTES, "a block fits");
 
 /* `pixels` lie in one image. */
 static void apply_gate(const struct nhwc_conv *conv, element *to, const element *image,
@@ -30,7 +29,7 @@ static void apply_gate(const struct nhwc_conv *conv, element *to, const element 
 static void run_gated(const struct nhwc_conv *conv, const struct nhwc_item *item) {
     const conv_shape *shape = &conv->shape;
     const element *gates = item->work->inputs[INPUT_GATE];
-    element *products = (element *)item->work->scratch + POINTWISE_SCRATCH;
+    element *products = item->work->scratch;
     int64_t stride = round_up(shape->in_channels, LANES), area = window_pixel_count(&shape->window);
     range all = item->box.columns;
     int64_t size = even_block_size(length_of(all), smaller(BLOCK_ELEMENTS / stride, MAX_PIXELS));
@@ -63,6 +62,6 @@ void plan_gated(struct nhwc_conv *conv, op_plan *plan) {
     plan_nhwc_items(
         conv, plan, run_gated,
         (partition_spec){.shape = {{1, 1, shape->out_channels, 1, output_pixels(shape)}},
-                         .align = {.channels = is_fip(shape) ? FIP_NR : NR},
+                         .align = {.channels = NR},
                          .cost = gated_ns});
 }

@@ -2,6 +2,7 @@
  * input as it lies. Any other reads it through a table with a pointer for each tap and pixel, in
  * which padding points to zeros (Dukhan, "The Indirect Convolution Algorithm"). */
 #include "kernels/conv/nhwc/algorithms.h"
+#include "kernels/conv/nhwc/pointwise.h"
 
 enum {
     MAX_K = 512, /* in one GEMM. It sets the order of a sum, so it is the same for any box. */
@@ -133,6 +134,25 @@ static void run_group(const struct nhwc_conv *conv, const struct nhwc_item *item
 void run_indirect(const struct nhwc_conv *conv, const struct nhwc_item *item) {
     for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++)
         run_group(conv, item, group);
+}
+
+void pointwise_block(const struct pointwise_block *block) {
+    struct nhwc_conv conv = {*block->shape, .x_strides.columns = block->x_stride};
+    conv.shape.images = 1;
+    /* With a width of 1, the stride between columns would mean nothing. */
+    conv.shape.window = identity_window((pair){1, larger(block->pixels, 2)});
+    struct nhwc_item item = {
+        {.channels = {0, conv.shape.out_channels}, .columns = {0, block->pixels}},
+        block->x,
+        block->weight,
+        block->y,
+        block->y_stride,
+        block->epilogue,
+        block->work};
+    if (length_of(block->filters) > 0)
+        item.box.channels = block->filters;
+    if (block->pixels > 0)
+        run_group(&conv, &item, 0);
 }
 
 static double indirect_ns(const void *state, const extents *size, int64_t unused) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/conv/conv_shape.h"
-#include "kernels/gemm/fip.h"
 #include "kernels/gemm/pack.h"
 
 /* Whether groups are so narrow that one vector of output channels spans several of them, and all
@@ -20,12 +19,6 @@ static inline int64_t depthwise_channel(int64_t vector, int64_t channels) {
     return larger(smaller(vector * LANES, channels - LANES), 0);
 }
 
-/* Whether the weight is a matrix [C, O] that is packed for the fast inner product. */
-static inline bool is_fip(const conv_shape *shape) {
-    return shape->groups == 1 && window_tap_count(&shape->window) == 1 &&
-           uses_fip(GEMM_AUTO, shape->in_channels, shape->out_channels);
-}
-
 /* Any other weight is, for each group, a GEMM's B in panels of NR filters. Its rows are in the
  * order [KW][KH][C/groups]. The last panel is only as many vectors wide as it needs to be. */
 static inline int64_t panel_width(const conv_shape *shape, int64_t first_filter) {
@@ -39,8 +32,6 @@ static inline int64_t panel_offset(const conv_shape *shape, int64_t group, int64
 }
 
 static inline int64_t packed_filters_size(const conv_shape *shape) {
-    if (is_fip(shape))
-        return fip_elements(fip_layout_of(shape->in_channels, shape->out_channels));
     int64_t lanes = is_depthwise(shape) ? round_up(shape->groups * shape->out_channels, LANES)
                                         : shape->groups * round_up(shape->out_channels, LANES);
     return capped_product(lanes, filter_size(shape));

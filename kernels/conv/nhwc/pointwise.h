@@ -3,9 +3,6 @@
 
 #include "kernels/conv/nhwc/convolution.h"
 
-/* The elements at the start of the scratch that it takes. */
-enum { POINTWISE_SCRATCH = FIP_SCRATCH };
-
 struct pointwise_block {
     const conv_shape *shape; /* for its channels */
     const element *weight;

@@ -1,4 +1,4 @@
-set(TENSORD_ISAS baseline avx2 avx512 CACHE STRING "The x86 instruction sets to build the kernels for")
+set(TENSORD_ISAS baseline avx2 avx512 CACHE STRING "The x86 instruction sets to build, narrowest first")
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(TENSORD_ISAS baseline CACHE STRING "The one set that other processors have" FORCE)
 endif()
@@ -22,85 +22,76 @@ else()
   set(avx512_options -DVECTOR_BYTES=64 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
 endif()
 
+foreach(isa IN LISTS TENSORD_ISAS)
+  add_library(isa_${isa} INTERFACE)
+  target_compile_options(isa_${isa} INTERFACE ${${isa}_options} ${TENSORD_VECTOR_FLAGS})
+endforeach()
+
 # A result must not depend on what the compiler chose to contract.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 
-# Sets SET_variants for each set of dtypes.
-file(READ dtype_sets.h text)
-string(REPLACE "\\\n" "" text "${text}")
-string(REGEX MATCHALL "#define [^\n]+" definitions "${text}")
-foreach(definition IN LISTS definitions)
-  string(REGEX MATCHALL "[A-Z0-9_]+\\(each|each\\([A-Z0-9_]+, [a-z0-9]+" members "${definition}")
-  list(TRANSFORM members REPLACE "\\(each$|^each.* " "")
-  list(POP_FRONT members set)
-  foreach(member IN LISTS members)
-    if(DEFINED ${member}_variants)
-      list(APPEND ${set}_variants ${${member}_variants})
-    else()
-      list(APPEND ${set}_variants ${member})
-    endif()
-  endforeach()
-  list(REMOVE_DUPLICATES ${set}_variants)
+# An instruction set that is not built borrows the next narrower one, or else the narrowest.
+list(GET TENSORD_ISAS 0 built)
+foreach(isa baseline avx2 avx512)
+  if(isa IN_LIST TENSORD_ISAS)
+    set(built ${isa})
+  endif()
+  list(APPEND built_isas -DBUILT_FOR_${isa}=${built})
 endforeach()
 
-# Sets VARIANT_sources from the families' tables, and leaves the other files in `sources`.
+# The preprocessor expands the operator table into a list of builds.
+execute_process(
+  COMMAND ${CMAKE_C_COMPILER} -E -P -x c -I${PROJECT_SOURCE_DIR} ${built_isas} list_builds.in
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  OUTPUT_VARIABLE builds COMMAND_ERROR_IS_FATAL ANY)
+file(GLOB tables CONFIGURE_DEPENDS *.def */*.def)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS builds.h dtype_sets.h ${tables})
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-file(GLOB tables CONFIGURE_DEPENDS */family.def)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS dtype_sets.h ${tables})
-foreach(table IN LISTS tables)
-  cmake_path(GET table PARENT_PATH family)
-  file(STRINGS ${table} rows REGEX "^(OPERATOR|SOURCE)\\(")
-  foreach(row IN LISTS rows)
-    string(REGEX MATCH "\\(([a-z0-9_/]+), ([A-Z0-9_]+)" unused ${row})
-    set(source ${family}/${CMAKE_MATCH_1}.c)
-    if(EXISTS ${source})
-      list(REMOVE_ITEM sources ${source})
-      foreach(variant IN LISTS ${CMAKE_MATCH_2}_variants)
-        list(APPEND ${variant}_sources ${source})
-        list(APPEND variants ${variant})
-      endforeach()
-    endif()
-  endforeach()
-endforeach()
-list(REMOVE_DUPLICATES variants)
-
-add_library(tensord_kernels STATIC ${sources} $<TARGET_OBJECTS:tensord_types>)
+add_library(tensord_kernels STATIC $<TARGET_OBJECTS:tensord_types>)
 target_link_libraries(tensord_kernels PUBLIC tensord_types m)
 tensord_include_module(tensord_kernels kernels)
 target_compile_definitions(
   tensord_kernels
-  PRIVATE HAVE_BASELINE=$<IN_LIST:baseline,$<TARGET_PROPERTY:ISAS>>
+  PRIVATE ${built_isas}
+          HAVE_BASELINE=$<IN_LIST:baseline,$<TARGET_PROPERTY:ISAS>>
           HAVE_AVX2=$<IN_LIST:avx2,$<TARGET_PROPERTY:ISAS>>
           HAVE_AVX512=$<IN_LIST:avx512,$<TARGET_PROPERTY:ISAS>>
           LOWERED_AVX512=$<BOOL:${TENSORD_LOWER_AVX512}>)
 set_target_properties(tensord_kernels PROPERTIES ISAS "${TENSORD_ISAS}")
 
-function(add_variant target isa variant)
-  string(TOUPPER ${variant} VARIANT)
-  add_library(${target} OBJECT ${ARGN})
-  target_link_libraries(${target} PRIVATE tensord_types)
-  tensord_include_module(${target} kernels)
-  target_compile_options(${target} PRIVATE ${${isa}_options} ${TENSORD_VECTOR_FLAGS})
-  target_compile_definitions(${target} PRIVATE VARIANT_SUFFIX=_${isa}_${variant}
-                                               ELEMENT_IS_${VARIANT})
-  target_sources(tensord_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
+# Compiles the file NAME.c beside TABLE, if there is one, and takes it out of `sources`.
+function(add_build table name isa variant)
+  cmake_path(REPLACE_FILENAME table ${name}.c OUTPUT_VARIABLE source)
+  if(NOT EXISTS ${source})
+    return()
+  endif()
+  # Editors and clang-tidy need each file only once, so its other builds are not exported.
+  set(target ${isa}_${variant})
+  if(NOT source IN_LIST sources)
+    set(target ${target}_repeated)
+  endif()
+  if(NOT TARGET ${target})
+    string(TOUPPER ${variant} VARIANT)
+    add_library(${target} OBJECT)
+    target_link_libraries(${target} PRIVATE tensord_types isa_${isa})
+    tensord_include_module(${target} kernels)
+    target_compile_definitions(${target} PRIVATE VARIANT_SUFFIX=_${isa}_${variant}
+                                                 ELEMENT_IS_${VARIANT})
+    target_sources(tensord_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
+  endif()
+  if(NOT source IN_LIST sources)
+    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
+  target_sources(${target} PRIVATE ${source})
+  list(REMOVE_ITEM sources ${source})
+  set(sources ${sources} PARENT_SCOPE)
 endfunction()
 
-# Editors and clang-tidy need each file only once, so its other variants are not exported.
-foreach(isa IN LISTS TENSORD_ISAS)
-  set(exported)
-  foreach(variant IN LISTS variants)
-    set(first ${${variant}_sources})
-    list(REMOVE_ITEM first ${exported})
-    set(repeated ${${variant}_sources})
-    list(REMOVE_ITEM repeated ${first})
-    list(APPEND exported ${first})
-    if(first)
-      add_variant(${isa}_${variant} ${isa} ${variant} ${first})
-    endif()
-    if(repeated)
-      add_variant(${isa}_${variant}_repeated ${isa} ${variant} ${repeated})
-      set_target_properties(${isa}_${variant}_repeated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-    endif()
-  endforeach()
+list(TRANSFORM builds STRIP)
+list(REMOVE_DUPLICATES builds)
+foreach(build ${builds})
+  separate_arguments(words UNIX_COMMAND "${build}")
+  add_build(${words})
 endforeach()
+target_sources(tensord_kernels PRIVATE ${sources})

@@ -1,30 +1,18 @@
 #include "kernels/table.h"
 
 #include "kernels/build.h"
-#include "kernels/dtype_sets.h"
+#include "kernels/builds.h"
 
-#define IF_0(...)
-#define IF_1(...) __VA_ARGS__
-#define IF_DIGIT(digit) IF_##digit
-#define IF(flag) IF_DIGIT(flag)
+#define SOURCE(file, dtypes, isas)
 
-/* clang-format off */
-#define BUILDS(each, name, dtypes)                                    \
-    IF(HAVE_BASELINE)(dtypes(each, name, ISA_BASELINE, baseline))     \
-    IF(HAVE_AVX2)(dtypes(each, name, ISA_AVX2, avx2))                 \
-    IF(HAVE_AVX512)(dtypes(each, name, ISA_AVX512, avx512))
-/* clang-format on */
-
-#define SOURCE(file, dtypes)
-
-#define DECLARE(dtype, variant, name, SET, set) \
+#define DECLARE(name, SET, dtype, set, variant) \
     extern const operator_build name##_##set##_##variant;
-#define OPERATOR(name, dtypes, trait) BUILDS(DECLARE, name, dtypes)
+#define OPERATOR(name, dtypes, isas, traits) BUILDS(DECLARE, name, dtypes, isas)
 #include "kernels/operators.def"
 #undef OPERATOR
 
-#define LIST(dtype, variant, name, SET, set) [SET][dtype] = &name##_##set##_##variant,
-#define OPERATOR(name, dtypes, trait) {#name, trait, {BUILDS(LIST, name, dtypes)}},
+#define LIST(name, SET, dtype, set, variant) [SET][dtype] = &name##_##set##_##variant,
+#define OPERATOR(name, dtypes, isas, traits) {#name, traits, {BUILDS(LIST, name, dtypes, isas)}},
 const operator_row operator_table[] = {
 #include "kernels/operators.def"
 };
@@ -42,8 +30,7 @@ const operator_row *operator_find(td_text name) {
 
 /* All builds have the same schema. */
 const schema *operator_schema(const operator_row *op) {
-    isa set = HAVE_BASELINE ? ISA_BASELINE : HAVE_AVX2 ? ISA_AVX2 : ISA_AVX512;
-    const operator_build *const *build = op->builds[set];
+    const operator_build *const *build = op->builds[ISA_BASELINE];
     while (!*build)
         build++;
     return &(*build)->schema;

@@ -9,7 +9,7 @@
 #include <math.h>
 
 ALWAYS_INLINE mask same(vec a, vec b) {
-#ifdef ELEMENT_IS_UINT8
+#ifdef ELEMENT_IS_BOOL8
     return (mask)((a != 0) == (b != 0));
 #else
     return (mask)(a == b);
@@ -74,7 +74,7 @@ ALWAYS_INLINE vec unless_nan(vec a, vec y) {
     return vec_select(mask_numbers(a), y, a);
 }
 
-#elif !defined ELEMENT_IS_UINT8
+#elif !defined ELEMENT_IS_BOOL8
 
 ALWAYS_INLINE vec difference(vec a, vec b) {
     return (vec)((unsigned_vec)a - (unsigned_vec)b);

@@ -31,10 +31,10 @@
 #else
 #define IF_VARIANT_int64(...)
 #endif
-#ifdef ELEMENT_IS_UINT8
-#define IF_VARIANT_uint8(...) __VA_ARGS__
+#ifdef ELEMENT_IS_BOOL8
+#define IF_VARIANT_bool8(...) __VA_ARGS__
 #else
-#define IF_VARIANT_uint8(...)
+#define IF_VARIANT_bool8(...)
 #endif
 /* clang-format on */
 

@@ -49,7 +49,7 @@ static bool plan_isinf(void *state, op_plan *plan, td_error *error) {
 
 DEFINE_OPERATOR(isinf, predicate, isinf_args, plan_isinf, "Whether each value is infinite.");
 
-#elif defined ELEMENT_IS_UINT8
+#elif defined ELEMENT_IS_BOOL8
 
 DEFINE_LOOP(logical_not, x, 1, 3, true, x == 0)
 

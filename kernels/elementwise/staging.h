@@ -4,7 +4,7 @@
 #pragma once
 
 #include "kernels/geometry/iterator.h"
-#include "kernels/simd/linkage.h"
+#include "kernels/simd/variant.h"
 
 typedef struct {
     char *data;

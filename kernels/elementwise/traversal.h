@@ -8,7 +8,7 @@
 #include "kernels/elementwise/block.h"
 #include "kernels/geometry/iterator.h"
 #include "kernels/op_plan.h"
-#include "kernels/simd/linkage.h"
+#include "kernels/simd/variant.h"
 
 /* The merged axes. The iterator's operand 0 is the result, and the inputs follow. */
 struct traversal {

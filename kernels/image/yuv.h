@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/op_plan.h"
-#include "kernels/simd/linkage.h"
+#include "kernels/simd/variant.h"
 
 enum { YUV_PLANES = 3 };
 

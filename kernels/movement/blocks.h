@@ -3,8 +3,8 @@
 #pragma once
 
 #include "kernels/op_plan.h"
-#include "kernels/simd/linkage.h"
 #include "kernels/simd/simd.h"
+#include "kernels/simd/variant.h"
 
 typedef struct {
     int64_t planes, rows, columns;

@@ -11,4 +11,4 @@ typedef struct {
 } transposition;
 
 /* The two share no element, and nothing outside them is touched. */
-void transpose(const transposition *copy) PER_VARIANT(transpose);
+void transpose(const transposition *copy) PER_SIZE(transpose);

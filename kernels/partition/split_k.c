@@ -59,7 +59,6 @@ static void run_items(const void *state, const struct work *work) {
     }
 }
 
-#ifdef ELEMENT_IS_FLOAT
 /* As many lanes as make a vector of doubles. gcc would keep a wider one on the stack. */
 typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
 typedef element narrow __attribute__((vector_size(VECTOR_BYTES / sizeof(double) * ELEMENT_BYTES)));
@@ -94,9 +93,6 @@ static void merge_sums(const void *state, void *to, const struct partials *parti
     if (i < count)
         vec_store_first((element *)to + i, sum_splits(partials, i, count - i), count - i);
 }
-#else
-static merge_function *const merge_sums = NULL;
-#endif
 
 static void merge_first_level(const void *state, const struct work *work) {
     const struct split_k *split_k = state;

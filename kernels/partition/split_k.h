@@ -72,7 +72,14 @@ static inline double min_item_ns(const op_plan *plan) {
     return plan->in_model ? 3000 : 0;
 }
 
+/* Only the default merge depends on the dtype, so the float32 build serves all but float64. */
+#ifdef ELEMENT_IS_FLOAT64
+#define SPLIT_K_BUILD PER_VARIANT(plan_split_k)
+#else
+#define SPLIT_K_BUILD PER_ISA(plan_split_k)
+#endif
+
 /* Comes after the result's shape, which is not empty, and after a phase that packs weights. It adds
  * up to three phases, and sets the workspace's size and the groups for streaming. */
 void plan_split_k(struct split_k *split_k, op_plan *plan, const partition_spec *grid,
-                  split_k_spec spec) PER_VARIANT(plan_split_k);
+                  split_k_spec spec) SPLIT_K_BUILD;

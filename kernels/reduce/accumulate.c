@@ -45,7 +45,7 @@ ALWAYS_INLINE vec accumulate(reducer kind, vec total, vec x) {
         return minimum(total, x);
     case REDUCE_PRODUCT:
         return vec_times(total, x);
-#ifndef ELEMENT_IS_UINT8
+#ifndef ELEMENT_IS_BOOL8
     case REDUCE_SUM_ABS:
         return vec_plus(total, vec_abs(x));
 #endif
@@ -149,20 +149,20 @@ ALWAYS_INLINE void rows_loop(reducer kind, element *totals, struct strided_rows 
 }
 
 /* Calls a loop with its reducer as a constant. */
-#define SPECIALISE(loop, kind, ...)                                 \
-    do {                                                            \
-        if ((kind) == REDUCE_MAX)                                   \
-            loop(REDUCE_MAX, __VA_ARGS__);                          \
-        else if ((kind) == REDUCE_MIN || ELEMENT_DTYPE == TD_UINT8) \
-            loop(REDUCE_MIN, __VA_ARGS__);                          \
-        else if ((kind) == REDUCE_SUM)                              \
-            loop(REDUCE_SUM, __VA_ARGS__);                          \
-        else if ((kind) == REDUCE_PRODUCT)                          \
-            loop(REDUCE_PRODUCT, __VA_ARGS__);                      \
-        else if ((kind) == REDUCE_SUM_ABS)                          \
-            loop(REDUCE_SUM_ABS, __VA_ARGS__);                      \
-        else                                                        \
-            loop(REDUCE_SUM_SQUARES, __VA_ARGS__);                  \
+#define SPECIALISE(loop, kind, ...)                          \
+    do {                                                     \
+        if ((kind) == REDUCE_MAX)                            \
+            loop(REDUCE_MAX, __VA_ARGS__);                   \
+        else if ((kind) == REDUCE_MIN || ELEMENT_BYTES == 1) \
+            loop(REDUCE_MIN, __VA_ARGS__);                   \
+        else if ((kind) == REDUCE_SUM)                       \
+            loop(REDUCE_SUM, __VA_ARGS__);                   \
+        else if ((kind) == REDUCE_PRODUCT)                   \
+            loop(REDUCE_PRODUCT, __VA_ARGS__);               \
+        else if ((kind) == REDUCE_SUM_ABS)                   \
+            loop(REDUCE_SUM_ABS, __VA_ARGS__);               \
+        else                                                 \
+            loop(REDUCE_SUM_SQUARES, __VA_ARGS__);           \
     } while (0)
 
 void clear_totals(reducer kind, element *totals, int64_t count) {

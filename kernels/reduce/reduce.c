@@ -45,7 +45,7 @@ static bool plan_reduce(struct reduce *op, op_plan *plan, reducer kind, finish_f
 DEFINE_REDUCTION(amax, REDUCE_MAX, copy_totals, "The largest value over some axes, or any NaN.");
 DEFINE_REDUCTION(amin, REDUCE_MIN, copy_totals, "The smallest value over some axes, or any NaN.");
 
-#ifndef ELEMENT_IS_UINT8
+#ifndef ELEMENT_IS_BOOL8
 
 static void divide_totals(const void *state, const struct reduced_run *run) {
     int64_t size = ((const struct reduction *)state)->set_size;

@@ -4,7 +4,7 @@
 #include "kernels/simd/arithmetic.h"
 #include "kernels/simd/shuffle.h"
 
-#if defined ELEMENT_IS_FLOAT || defined ELEMENT_IS_UINT8
+#if defined ELEMENT_IS_FLOAT || defined ELEMENT_IS_BOOL8
 typedef vec wrapping_vec;
 #else
 typedef unsigned_vec wrapping_vec;
@@ -25,7 +25,7 @@ ALWAYS_INLINE vec vec_times(vec a, vec b) {
 ALWAYS_INLINE vec vec_canonical(vec x) {
 #ifdef ELEMENT_IS_FLOAT
     return vec_plain_nan(x);
-#elif defined ELEMENT_IS_UINT8
+#elif defined ELEMENT_IS_BOOL8
     return vec_min(x, vec_splat(true));
 #else
     return x;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/separable/filter.h"
-#include "kernels/simd/linkage.h"
+#include "kernels/simd/variant.h"
 
 /* Both take a filter whose maps give each target one tap, and a result that has its shape. */
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/separable/filter.h"
-#include "kernels/simd/linkage.h"
+#include "kernels/simd/variant.h"
 
 /* A pixel's channels lie within this many bytes. */
 enum { PIXEL_BYTES = 4 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/separable/filter.h"
-#include "kernels/simd/linkage.h"
+#include "kernels/simd/variant.h"
 
 /* Plans all the work, or returns false if the input or the filter does not suit it. Every target
  * has a tap. */

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "kernels/separable/filter.h"
-#include "kernels/simd/linkage.h"
+#include "kernels/simd/variant.h"
 
 /* Plans all the work for a row-major source of float32, float64 or uint8. The result has its shape
  * already. */

@@ -219,7 +219,7 @@ ALWAYS_INLINE void vec_store_up_to(element *to, vec v, int64_t count) {
 ALWAYS_INLINE vec vec_max(vec a, vec b) {
 #ifdef X86_EXTREME
     return X86_EXTREME(max, a, b);
-#elif defined ELEMENT_IS_UINT8
+#elif ELEMENT_BYTES == 1
     /* Compilers know this loop for the one instruction that it is. */
     vec larger;
     for (int lane = 0; lane < LANES; lane++)

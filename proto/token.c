@@ -22,7 +22,7 @@ static ssize_t read_start(const char *path, char *start, size_t capacity) {
 }
 
 bool td_token_read(const char *path, char token[TD_MAX_TOKEN_BYTES + 1], td_error *error) {
-    char start[TD_MAX_TOKEN_BYTES + 8] = ""; /* with room for a mark, and to see a longer line */
+    char start[2 * TD_MAX_TOKEN_BYTES] = ""; /* with room for a mark and for blanks */
     td_phrase file = td_quote(td_text_of(path));
     ssize_t size = read_start(path, start, sizeof start - 1);
     if (size < 0)
@@ -35,16 +35,16 @@ bool td_token_read(const char *path, char token[TD_MAX_TOKEN_BYTES + 1], td_erro
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "the token in %s has a zero byte; if that file is UTF-16, save it as UTF-8",
                        file.string);
-    if (length == 0 || length > TD_MAX_TOKEN_BYTES)
+    bool is_cut = line + length == start + sizeof start - 1;
+    size_t indent = strspn(line, " \t");
+    line += indent, length -= indent;
+    while (length > 0 && isblank((unsigned char)line[length - 1]))
+        length--;
+    if (length == 0 || length > TD_MAX_TOKEN_BYTES || is_cut)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "the first line of %s holds no token of 1 to %d bytes", file.string,
                        TD_MAX_TOKEN_BYTES);
     memcpy(token, line, length);
     token[length] = '\0';
     return true;
-}
-
-bool td_token_has_outer_blank(td_text token) {
-    return token.length > 0 && (isblank((unsigned char)token.bytes[0]) ||
-                                isblank((unsigned char)token.bytes[token.length - 1]));
 }

@@ -225,8 +225,6 @@ static bool start_serving(struct server *server, td_error *error) {
     if (!listener_start(&server->listener, &server->loop, on_client, &server->connections, error))
         return false;
     server->service->ready = true;
-    if (td_token_has_outer_blank((td_text){settings->token, settings->token_length}))
-        log_event(LOG_WARNING, "the token: " TD_OUTER_BLANK_HINT);
     log_event(LOG_INFO, "tensord %s is ready: %d threads, %s, %zu MiB of memory", TENSORD_VERSION,
               settings->threads, isa_name(settings->instructions), settings->max_memory / MIB);
     sd_notify(false, "READY=1");

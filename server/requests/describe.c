@@ -89,21 +89,12 @@ static void write_texts_entry(msgpack_packer *packer, const char *key, const cha
         td_write_string(packer, texts[i]);
 }
 
-/* A list of tensors stands in place of an operator's single ones. Those are still required in a
- * call without it, and the released tensorctl puts a previous result only in a required one. */
-static bool is_required(const schema *known, const arg_spec *spec) {
-    bool has_list = false;
-    for (size_t i = 0; i < known->count; i++)
-        has_list |= known->args[i].type == ARG_TENSORS && !known->args[i].internal;
-    return spec->presence == ARG_REQUIRED || (has_list && spec->type == ARG_TENSOR);
-}
-
-static void describe_argument(msgpack_packer *packer, const schema *known, const arg_spec *spec) {
+static void describe_argument(msgpack_packer *packer, const arg_spec *spec) {
     msgpack_pack_map(packer, (spec->choices ? 6U : 5U) + spec->broadcasts);
     write_text_entry(packer, "name", spec->name);
     write_text_entry(packer, "type", arg_type_name(spec->type));
     td_write_string(packer, "required");
-    write_flag(packer, is_required(known, spec));
+    write_flag(packer, spec->presence == ARG_REQUIRED);
     td_write_string(packer, "default");
     write_default(packer, spec);
     write_text_entry(packer, "summary", spec->summary);
@@ -125,7 +116,7 @@ static void describe_operator(msgpack_packer *packer, const schema *known) {
     msgpack_pack_array(packer, count);
     for (size_t i = 0; i < known->count; i++) {
         if (!known->args[i].internal)
-            describe_argument(packer, known, &known->args[i]);
+            describe_argument(packer, &known->args[i]);
     }
     if (known->results)
         write_texts_entry(packer, "results", known->results);

@@ -43,15 +43,12 @@ static const struct stored_tensor *advance(struct list_cursor *cursor,
     return next;
 }
 
-/* Returns whether it was the last. The released Python client fails on a dtype that came after
- * int64, so those are left out unless `all` is set. */
-static bool pack_slice(const struct request *request, bool all) {
+/* Returns whether it was the last. */
+static bool pack_slice(const struct request *request) {
     for (int i = 0; i < NAMES_A_SLICE; i++) {
         const struct stored_tensor *stored = advance(request->cursor, request->session);
         if (!stored)
             return true;
-        if (!all && stored->tensor.dtype > TD_INT64)
-            continue;
         td_write_text(&request->draft->packer, stored->name.text);
         td_write_tensor_head(&request->draft->packer, &stored->tensor, 0);
         request->cursor->entry_count++;
@@ -71,12 +68,12 @@ static bool has_room(const struct request *request) {
 
 outcome handle_list(struct request *request, const struct call *call, td_error *error) {
     const msgpack_object *field;
-    bool all = false;
+    bool all; /* It has no effect. */
     if (!decode_only_argument(call, "all", &field, error) ||
         !decode_flag(field, "all", &all, error))
         return REFUSED;
     bool goes_on = (request->cursor || start(request)) && has_room(request);
-    bool is_whole = goes_on && pack_slice(request, all);
+    bool is_whole = goes_on && pack_slice(request);
     if (!goes_on || request->draft->starved) {
         td_error_set(error, TD_OVERLOADED, "no memory now for a list of so many names");
         return REFUSED;

@@ -82,8 +82,7 @@ static outcome handle_auth(struct request *request, const struct call *call, td_
         return REFUSED;
     }
     if (settings->token_length > 0 && !is_token(settings, token)) {
-        td_error_set(error, TD_UNAUTHENTICATED, "the token is wrong%s",
-                     td_token_has_outer_blank(token) ? "; " TD_OUTER_BLANK_HINT : "");
+        td_error_set(error, TD_UNAUTHENTICATED, "the token is wrong");
         return FATAL;
     }
     request->session->authenticated = true;

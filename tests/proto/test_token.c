@@ -30,12 +30,10 @@ TEST(every_editor_saves_the_same_token) {
         assert_string_equal(token_in(td_text_of(files[i])), "open sesame");
 }
 
-TEST(a_blank_at_either_end_counts_and_is_noticed) {
-    assert_string_equal(token_in(BYTES(" open sesame\t\r\n")), " open sesame\t");
-    assert_true(td_token_has_outer_blank(BYTES("open sesame ")));
-    assert_true(td_token_has_outer_blank(BYTES("\topen sesame")));
-    assert_false(td_token_has_outer_blank(BYTES("open sesame")));
-    assert_false(td_token_has_outer_blank(BYTES("")));
+TEST(blanks_count_only_inside_a_token) {
+    assert_string_equal(token_in(BYTES(" open sesame\t \r\n")), "open sesame");
+    assert_string_equal(token_in(BYTES("\xef\xbb\xbf\topen  sesame ")), "open  sesame");
+    assert_contains(token_in(BYTES(" \t\nlate\n")), "holds no token");
 }
 
 TEST(a_file_without_a_token_says_why) {
@@ -56,7 +54,7 @@ TEST(a_long_token_is_refused_rather_than_cut) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_editor_saves_the_same_token),
-        cmocka_unit_test(a_blank_at_either_end_counts_and_is_noticed),
+        cmocka_unit_test(blanks_count_only_inside_a_token),
         cmocka_unit_test(a_file_without_a_token_says_why),
         cmocka_unit_test(a_long_token_is_refused_rather_than_cut),
     };

@@ -207,10 +207,17 @@ static void a_list_of_tensors_may_mix_forms_and_arguments_are_checked_by_name(vo
     assert_refused(raw_call(*state, "relu [{y x}]"), "invalid_argument", "unknown argument \"y\"");
 }
 
-static void list_shows_the_newer_dtypes_only_when_asked_for_all(void **state) {
+static void list_shows_every_dtype(void **state) {
     raw_call(*state, "put [{name x tensor {dtype bool shape [] data <01>}}]");
-    assert_string_equal(raw_call(*state, "list []"), "{}");
+    assert_string_equal(raw_call(*state, "list []"), "{x {dtype bool shape []}}");
     assert_string_equal(raw_call(*state, "list [{all true}]"), "{x {dtype bool shape []}}");
+}
+
+/* `add` takes a list of tensors in place of its two single ones. */
+static void ops_calls_an_argument_required_only_if_every_call_needs_it(void **state) {
+    const char *ops = raw_call(*state, "ops []");
+    assert_starts(strstr(strstr(ops, " relu {"), "required"), "required true");
+    assert_starts(strstr(strstr(ops, " add {"), "required"), "required false");
 }
 
 static void a_view_is_read_where_it_lies(void **state) {
@@ -275,7 +282,7 @@ int main(void) {
         MODEL_TEST(a_model_is_a_step_and_its_results_are_named_in_order),
         MODEL_TEST(an_operator_with_several_results_gives_a_map),
         MODEL_TEST(a_list_of_tensors_may_mix_forms_and_arguments_are_checked_by_name),
-        MODEL_TEST(list_shows_the_newer_dtypes_only_when_asked_for_all),
+        MODEL_TEST(list_shows_every_dtype),
         MODEL_TEST(a_view_is_read_where_it_lies),
         MODEL_TEST(a_profile_comes_before_the_response_with_an_entry_for_each_step),
     };

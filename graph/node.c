@@ -83,11 +83,7 @@ bool node_plan(const struct node *node, isa set, void *state, op_plan *plan, str
         const arg_spec *spec = &build->schema.args[i];
         void *field = (char *)state + spec->offset;
         const struct value *value = spec->type == ARG_TENSOR ? node->inputs[next_input++] : NULL;
-        bool has_list = node->input_count > tensor_args,
-             is_list = spec->type == ARG_TENSORS && has_list;
-        /* A list of tensors stands in for the single ones, even if they are required. */
-        if (has_list && spec->type == ARG_TENSOR && !value && !node->attributes[i].kind)
-            continue;
+        bool is_list = spec->type == ARG_TENSORS && node->input_count > tensor_args;
         if (!(value     ? bind_tensor(spec, value, node->dtype, field, error)
               : is_list ? bind_list(node, spec, tensor_args, field, error)
                         : bind_attribute(spec, &node->attributes[i], field, keep, error)))

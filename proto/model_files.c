@@ -6,13 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
-
-struct td_opened_file {
-    char *path;         /* with its links unresolved, so that switching one counts as a change */
-    struct stat status; /* before it was read */
-};
 
 /* The end of a long path says more than its start. */
 static int cannot_read(const char *path, const char *cause, td_error *error) {

@@ -6,6 +6,13 @@
 
 #include "proto/error.h"
 
+#include <sys/stat.h>
+
+struct td_opened_file {
+    char *path;         /* with its links unresolved, so that switching one counts as a change */
+    struct stat status; /* before it was read */
+};
+
 /* Zeroed at first. Whether or not anything fails, td_model_files_free follows. */
 typedef struct {
     struct td_opened_file *opened; /* the model, and then its data */

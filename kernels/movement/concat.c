@@ -8,9 +8,9 @@ typedef struct {
 } concat;
 
 static const arg_spec concat_args[] = {
-    TENSOR_ARG(concat, a, "the values that come first", .strided = true),
-    TENSOR_ARG(concat, b, "the values that follow; but for axis, it has the shape of a",
-               .strided = true),
+    ARG(concat, a, ARG_TENSOR, "the values that come first", OPTIONAL, .strided = true),
+    ARG(concat, b, ARG_TENSOR, "the values that follow; but for axis, it has the shape of a",
+        OPTIONAL, .strided = true),
     ARG(concat, axis, ARG_INTEGER, "the axis to join along; a negative one counts from the end",
         REQUIRED, .least = ANY_INTEGER),
     ARG(concat, tensors, ARG_TENSORS, "one or more tensors to join, in place of a and b", OPTIONAL,
@@ -22,6 +22,9 @@ static bool plan_concat(void *state, op_plan *plan, td_error *error) {
     bool is_list = op->tensors.count > 0;
     if (is_list && (op->a.dtype || op->b.dtype))
         return td_fail(error, TD_INVALID_ARGUMENT, "tensors: give either this, or a and b");
+    if (!is_list && !(op->a.dtype && op->b.dtype))
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s is missing: give a and b, or tensors",
+                       op->a.dtype ? "b" : "a");
     input_list inputs = is_list ? op->tensors : (input_list){0, 2};
     const td_tensor *first = &plan->inputs[inputs.first].tensor;
     if (!resolve_axis("axis", first, &op->axis, error))

@@ -1,21 +1,27 @@
 #include "server/models/files.h"
 
-#include "server/base/hash.h"
 #include "server/base/units.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define SUFFIX ".onnx"
 
-_Static_assert(offsetof(model_path, name) == 0, "a name alone serves as a key");
+/* A file's time stamp moves in ticks of up to 10 ms, so a write that closely follows another may
+ * not show. A file is read only once its last change is older than this. */
+#define SETTLED_SECONDS 0.025
+
+/* The same for a file that changed after the load began: its writer may go on to the other files.
+ */
+#define UPDATED_SECONDS 1.0
+
+/* How often a model is read, if its files keep changing meanwhile. */
+enum { MAX_READINGS = 4 };
 
 /* The end of a long path says more than its start. */
 bool blame_path(td_text path, td_error *error) {
@@ -75,13 +81,17 @@ static bool add_path(model_listing *listing, const char *path, td_error *error) 
     return works;
 }
 
+static int compare_names(const void *left, const void *right) {
+    return td_text_compare(((const model_path *)left)->name, ((const model_path *)right)->name);
+}
+
 bool listing_make(model_listing *listing, const char *const *paths, size_t count, td_error *error) {
     for (size_t i = 0; i < count; i++) {
         if (!add_path(listing, paths[i], error))
             return blame_path(td_text_of(paths[i]), error);
     }
     if (listing->count > 0)
-        qsort(listing->files, listing->count, sizeof *listing->files, compare_texts);
+        qsort(listing->files, listing->count, sizeof *listing->files, compare_names);
     for (size_t i = 1; i < listing->count; i++) {
         const model_path *file = &listing->files[i];
         if (td_text_compare(file[-1].name, file->name) == 0) {
@@ -100,113 +110,105 @@ void listing_free(model_listing *listing) {
 }
 
 bool listing_has(const model_listing *listing, td_text name) {
-    return listing->count > 0 &&
-           bsearch(&name, listing->files, listing->count, sizeof *listing->files, compare_texts);
+    return listing->count > 0 && bsearch(&(model_path){name}, listing->files, listing->count,
+                                         sizeof *listing->files, compare_names);
 }
 
 /* Reading. */
-
-static uint64_t stamp_of(const struct stat *status) {
-    const uint64_t words[] = {status->st_dev, status->st_ino, (uint64_t)status->st_size,
-                              (uint64_t)status->st_ctim.tv_sec, (uint64_t)status->st_ctim.tv_nsec};
-    uint64_t stamp = 0;
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        stamp = hash_add(stamp, words[i]);
-    return stamp;
-}
-
-static bool path_beside(const char *model, const char *location, char path[PATH_MAX],
-                        td_error *error) {
-    const char *slash = strrchr(model, '/');
-    int folder_length = slash ? (int)(slash + 1 - model) : 0;
-    if (*location == '/' || strstr(location, ".."))
-        return td_fail(error, TD_INVALID_ARGUMENT, "external data must lie beside the model");
-    return snprintf(path, PATH_MAX, "%.*s%s", folder_length, model, location) < PATH_MAX ||
-           td_fail(error, TD_INVALID_ARGUMENT, "the path is too long");
-}
-
-bool model_is_current(const struct loaded_model *loaded, const char *path) {
-    const model_description *description = model_describe(loaded->model);
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return false;
-    uint64_t stamp = stamp_of(&status);
-    for (size_t i = 0; i < description->file_count; i++) {
-        char beside[PATH_MAX];
-        td_error error;
-        if (!path_beside(path, description->files[i], beside, &error) || stat(beside, &status) != 0)
-            return false;
-        stamp += stamp_of(&status);
-    }
-    return stamp == loaded->stamp;
-}
 
 /* The bytes of a model's files, while it is being loaded. */
 struct reader {
     struct heap heap;
     struct arena arena;
-    uint64_t stamp;
+    double began;
+    td_model_files files;
+    model_source source;
 };
 
-/* A copy, since a mapping of a file that is being rewritten could end the daemon with SIGBUS. */
+static double seconds_of(struct timespec time) {
+    return (double)time.tv_sec + (double)time.tv_nsec / SECOND;
+}
+
+static double wall_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return seconds_of(now);
+}
+
+/* Waits for the file that was opened last. A file server's clock may be ahead of this one. */
+static void let_settle(const struct reader *reader) {
+    double changed = seconds_of(reader->files.opened[reader->files.count - 1].status.st_ctim);
+    double wait = changed > reader->began ? UPDATED_SECONDS : SETTLED_SECONDS;
+    wait -= MAX(wall_seconds() - changed, 0);
+    if (wait > 0 && !*reader->source.stopped)
+        usleep((useconds_t)(wait * 1e6));
+}
+
+/* Reads and closes the file that was opened last, unless that failed. It makes a copy, since a
+ * mapping of a file that is being rewritten could end the daemon with SIGBUS. */
 static bool read_whole(struct reader *reader, int file, model_file *contents, td_error *error) {
-    struct stat status;
-    if (fstat(file, &status) != 0)
-        return fail_with_errno(error);
-    if (!S_ISREG(status.st_mode))
-        return td_fail(error, TD_INVALID_ARGUMENT, "it is not a regular file");
-    reader->stamp += stamp_of(&status);
-    size_t bytes = (size_t)status.st_size;
-    char *data = arena_take_uninitialized(&reader->arena, bytes + 1);
-    if (!data) {
-        td_error_set(error, TD_OVERLOADED, "no memory now for a file of %zu bytes", bytes);
-        heap_explain(&reader->heap, "the file", error);
+    if (file < 0)
         return false;
-    }
+    let_settle(reader);
+    size_t bytes = contents->bytes;
+    char *data = arena_take_uninitialized(&reader->arena, bytes + 1);
+    bool works =
+        data || td_fail(error, TD_OVERLOADED, "no memory now for a file of %zu bytes", bytes);
     contents->data = data;
-    for (ssize_t got = 1; got > 0 && contents->bytes < bytes; contents->bytes += (size_t)got) {
-        if ((got = read(file, data + contents->bytes, bytes - contents->bytes)) < 0)
-            return fail_with_errno(error);
+    contents->bytes = 0;
+    for (ssize_t got = 1; works && got > 0 && contents->bytes < bytes;) {
+        got = read(file, data + contents->bytes, bytes - contents->bytes);
+        works = got >= 0 || fail_with_errno(error);
+        contents->bytes += (size_t)MAX(got, 0);
+    }
+    close(file);
+    return works;
+}
+
+static bool read_external_data(struct reader *reader, const model_description *description,
+                               td_error *error) {
+    model_file *files = arena_take(&reader->arena, description->file_count, sizeof *files);
+    reader->source.files = files;
+    reader->source.file_count = description->file_count;
+    for (size_t i = 0; i < description->file_count; i++) {
+        td_text location = td_text_of(description->files[i]);
+        if (!files ||
+            !(location.bytes = arena_copy(&reader->arena, location.bytes, location.length, 1)))
+            return td_fail(error, TD_OVERLOADED, "no memory now to read the model");
+        files[i].location = location;
+        int file = td_model_files_open_data(&reader->files, location, &files[i].bytes, error);
+        if (!read_whole(reader, file, &files[i], error))
+            return false;
     }
     return true;
 }
 
-static bool read_file(struct reader *reader, const char *path, model_file *contents,
-                      td_error *error) {
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return fail_with_errno(error);
-    bool is_read = read_whole(reader, file, contents, error);
-    close(file);
+/* A dry run tells which external data there is. */
+static bool read_files(struct reader *reader, const char *path, isa set, td_error *error) {
+    model_file graph;
+    if (!read_whole(reader, td_model_files_open(&reader->files, path, &graph.bytes, error), &graph,
+                    error))
+        return false;
+    reader->source.data = graph.data;
+    reader->source.bytes = graph.bytes;
+    model_source trial = {graph.data, graph.bytes, .dry_run = true,
+                          .stopped = reader->source.stopped};
+    struct model *model = model_load(&trial, &reader->heap.allocator, set, error);
+    bool is_read = model && read_external_data(reader, model_describe(model), error);
+    model_destroy(model);
     return is_read;
 }
 
-/* A dry run tells which files there are. */
-static bool read_external_data(struct reader *reader, const char *path, model_source *source,
-                               isa set, td_error *error) {
-    model_source trial = *source;
-    trial.dry_run = true;
-    struct model *model = model_load(&trial, &reader->heap.allocator, set, error);
-    if (!model)
-        return false;
-    const model_description *description = model_describe(model);
-    model_file *files = arena_take(&reader->arena, description->file_count, sizeof *files);
-    bool works = files || td_fail(error, TD_OVERLOADED, "no memory now to read the model");
-    for (size_t i = 0; works && i < description->file_count; i++) {
-        td_text location = td_text_of(description->files[i]);
-        char beside[PATH_MAX];
-        files[i].location = (td_text){
-            arena_copy(&reader->arena, location.bytes, location.length, 1), location.length};
-        works = (files[i].location.bytes || td_fail(error, TD_OVERLOADED, "no memory now")) &&
-                path_beside(path, location.bytes, beside, error) &&
-                read_file(reader, beside, &files[i], error);
-        if (!works)
-            blame_path(location, error);
+/* What was read while a file was written, or a link was switched, may mix two versions. */
+static bool read_one_version(struct reader *reader, const char *path, isa set, td_error *error) {
+    for (int i = 0; i < MAX_READINGS; i++) {
+        bool is_read = read_files(reader, path, set, error);
+        if (!td_model_files_changed(&reader->files))
+            return is_read;
+        td_model_files_free(&reader->files);
+        arena_free(&reader->arena);
     }
-    source->files = files;
-    source->file_count = description->file_count;
-    model_destroy(model);
-    return works;
+    return td_fail(error, TD_SYSTEM, "its files kept changing while they were read");
 }
 
 struct loaded_model *model_read(struct registry *registry, model_settings *settings,
@@ -215,19 +217,20 @@ struct loaded_model *model_read(struct registry *registry, model_settings *setti
         td_error_set(error, TD_INVALID_ARGUMENT, "a model's name is 1 to 255 bytes of UTF-8");
         return NULL;
     }
-    struct reader reader = {.arena = {&reader.heap.allocator}};
+    struct reader reader = {
+        .arena = {&reader.heap.allocator}, .began = wall_seconds(), .source.stopped = stopped};
     heap_init(&reader.heap, registry->budget, 0, 2 * MIB);
-    model_file contents = {0};
     struct loaded_model *loaded = NULL;
-    if (read_file(&reader, path, &contents, error)) {
-        model_source source = {contents.data, contents.bytes, .stopped = stopped};
-        if (read_external_data(&reader, path, &source, registry->isa, error)) {
-            settings->held_elsewhere = reader.heap.bytes;
-            loaded = loaded_model_new(registry, settings, &source, error);
-        }
+    if (read_one_version(&reader, path, registry->isa, error)) {
+        settings->held_elsewhere = reader.heap.bytes;
+        loaded = loaded_model_new(registry, settings, &reader.source, error);
+    } else {
+        heap_explain(&reader.heap, "the file", error);
     }
     if (loaded)
-        loaded->stamp = reader.stamp;
+        loaded->files = reader.files;
+    else
+        td_model_files_free(&reader.files);
     arena_free(&reader.arena);
     heap_destroy(&reader.heap);
     return loaded;

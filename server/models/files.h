@@ -21,12 +21,9 @@ void listing_free(model_listing *listing);
 
 bool listing_has(const model_listing *listing, td_text name);
 
-/* As loaded_model_new, for a file with its external data beside it. */
+/* As loaded_model_new, for a file with its external data beside it. All come from one version. */
 struct loaded_model *model_read(struct registry *registry, model_settings *settings,
                                 const char *path, const atomic_bool *stopped, td_error *error);
-
-/* Whether the files are still those that model_read read. */
-bool model_is_current(const struct loaded_model *loaded, const char *path);
 
 /* Puts the path before the message, and returns false. */
 bool blame_path(td_text path, td_error *error);

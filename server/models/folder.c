@@ -2,6 +2,8 @@
 
 #include "server/base/units.h"
 
+#include <string.h>
+
 static struct model_folder *folder_of(uv_work_t *work) {
     return CONTAINER_OF(work, struct model_folder, work);
 }
@@ -33,12 +35,16 @@ static void run_loading(uv_work_t *work) {
     struct model_folder *folder = folder_of(work);
     const model_path *file = &folder->listing.files[folder->next];
     const struct loaded_model *previous = folder->previous;
-    if (previous && previous->settings.from_folder && model_is_current(previous, file->path))
+    if (previous && previous->settings.from_folder &&
+        strcmp(previous->files.opened[0].path, file->path) == 0 &&
+        !td_model_files_changed(&previous->files))
         return;
     model_settings settings = {file->name, max_batch_of(folder->settings, file->name),
                                .from_folder = true};
-    folder->loaded =
-        model_read(folder->registry, &settings, file->path, &folder->stopped, &folder->error);
+    td_error error;
+    folder->loaded = model_read(folder->registry, &settings, file->path, &folder->stopped, &error);
+    if (!folder->loaded)
+        folder->error = error;
 }
 
 static void load_next(struct model_folder *folder);

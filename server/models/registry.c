@@ -33,6 +33,7 @@ static void free_weights(struct loaded_model *loaded) {
 
 static void free_entry(struct loaded_model *loaded) {
     budget_refund(loaded->registry->budget, sizeof *loaded);
+    td_model_files_free(&loaded->files);
     free(loaded);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "graph/onnx/model.h"
+#include "proto/model_files.h"
 #include "server/base/background.h"
 #include "server/base/event.h"
 #include "server/base/histogram.h"
@@ -33,7 +34,7 @@ struct loaded_model {
     model_settings settings;
     struct model *model;
     struct model_counters *counters;
-    uint64_t stamp; /* of the files that one from the folder was read from */
+    td_model_files files; /* that it was read from, if it comes from the folder */
     struct heap heap;
 
     struct registry *registry;

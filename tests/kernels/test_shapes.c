@@ -122,7 +122,7 @@ TEST(concat_takes_a_list) {
     expect_result(with_arg(joined, tensors_arg("tensors", &x, 1)), x, EXACT);
     expect_refusal(with_arg(joined, tensor_arg("a", x)), TD_INVALID_ARGUMENT, "either");
     expect_refusal(with_arg(joined, tensors_arg("tensors", parts, 0)), TD_INVALID_ARGUMENT,
-                   "a is missing");
+                   "expected a list of tensors");
 }
 
 TEST(expand_repeats_along_axes_of_one) {

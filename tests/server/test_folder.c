@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -110,8 +111,9 @@ TEST(sighup_loads_what_is_new_or_changed_and_keeps_what_fails) {
     daemon_stop(&daemon);
 }
 
-TEST(external_data_is_read_through_a_link_and_watched_too) {
-    write_model("models/m.onnx", EXTERNAL_SCALER);
+TEST(external_data_is_read_as_a_hub_caches_it_and_watched_too) {
+    write_model("graph", EXTERNAL_SCALER);
+    assert_int_equal(symlink("../graph", "models/m.onnx"), 0);
     write_file("blob", (float[]){2, 2}, 8);
     assert_int_equal(symlink("../blob", "models/w.bin"), 0);
     test_daemon daemon = spawn("models", "--max-batch=absent=2");
@@ -123,6 +125,66 @@ TEST(external_data_is_read_through_a_link_and_watched_too) {
     assert_string_equal(raw_call(client, INFER_ROW, "m"), "{y " NEGATED_ROW "}");
     raw_close(client);
     daemon_stop(&daemon);
+}
+
+/* Version n multiplies by n in its graph and again in its data. */
+static void write_version(const char *folder, int number) {
+    char path[32], script[256];
+    mkdir(folder, 0700);
+    snprintf(path, sizeof path, "%s/w.bin", folder);
+    write_file(path, (float[]){(float)number, (float)number}, 8);
+    snprintf(path, sizeof path, "%s/m.onnx", folder);
+    snprintf(script, sizeof script,
+             "input x float32[batch:1, 2]; external w \"w.bin\" 0 float32[2];"
+             "const ballast float32[1048576]; const k float32[] {%d}; p = Mul(x, w); y = Mul(p, "
+             "k); output y",
+             number);
+    write_model(path, script);
+}
+
+static void switch_link(int number) {
+    char folder[] = {(char)('0' + number), '\0'};
+    assert_int_equal(symlink(folder, "next"), 0);
+    assert_int_equal(rename("next", "current"), 0);
+}
+
+static void rewrite_files(int number) {
+    write_version("current", number);
+}
+
+/* Version 2 is installed, and version 4 as soon as the daemon starts to read that. The daemon takes
+ * a while from there to the data, since the graph has a large constant. */
+static void assert_reload_is_whole(void (*install)(int number)) {
+    install(1);
+    test_daemon daemon = spawn("current", NULL);
+    raw *client = open_when_ready(&daemon);
+    install(2);
+    int watcher = inotify_init();
+    assert_true(inotify_add_watch(watcher, "current/m.onnx", IN_ACCESS) >= 0);
+    kill(daemon.pid, SIGHUP);
+    struct inotify_event event;
+    assert_int_equal(read(watcher, &event, sizeof event), sizeof event);
+    install(4);
+    const char *result, *old = "{y " ROW "}";
+    while (strcmp(result = raw_call(client, INFER_ROW, "m"), old) == 0 &&
+           !strstr(read_log(), "error: ")) /* it may meet a file that is still empty */
+        usleep(1000);
+    assert_true(strcmp(result, old) == 0 || strstr(result, "<00008040000000c1>") ||
+                strstr(result, "<00008041000000c2>")); /* ROW times 1, 4 or 16, and not 8 */
+    close(watcher);
+    raw_close(client);
+    daemon_stop(&daemon);
+}
+
+TEST(a_reload_takes_one_version_when_a_link_is_switched) {
+    write_version("1", 1);
+    write_version("2", 2);
+    write_version("4", 4);
+    assert_reload_is_whole(switch_link);
+}
+
+TEST(a_reload_takes_one_version_when_the_files_are_rewritten) {
+    assert_reload_is_whole(rewrite_files);
 }
 
 static void assert_start_fails(const char *path, const char *flag, const char *part) {
@@ -140,12 +202,15 @@ TEST(a_file_that_fails_at_the_start_ends_the_daemon_with_its_name) {
     assert_start_fails("absent.onnx", NULL, "absent.onnx: No such file");
     assert_start_fails("log", NULL, "log: expected a folder");
     write_model("m.onnx", EXTERNAL_SCALER);
-    assert_start_fails("m.onnx", NULL, "m.onnx: w.bin: No such file");
+    assert_start_fails("m.onnx", NULL, "m.onnx: cannot read w.bin: No such file");
     assert_int_equal(mkfifo("w.bin", 0600), 0);
     assert_start_fails("m.onnx", NULL, "w.bin: it is not a regular file");
     write_model("models/m.onnx", "input x float32[2]; external w \"../w\" 0 float32[2];"
                                  "y = Mul(x, w); output y");
-    assert_start_fails("models", NULL, "beside the model");
+    assert_start_fails("models", NULL, "not within the model's folder");
+    write_model("models/m.onnx", EXTERNAL_SCALER);
+    assert_int_equal(symlink("../bad.onnx", "models/w.bin"), 0);
+    assert_start_fails("models", NULL, "\"w.bin\", is not within the model's folder");
     assert_start_fails("models", "--models=m.onnx", "another model of this name");
     write_model("\xff.onnx", NEGATOR);
     assert_start_fails("\xff.onnx", NULL, "UTF-8");
@@ -204,7 +269,9 @@ TEST(metrics_name_only_the_operators_models_and_escape_them) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(sighup_loads_what_is_new_or_changed_and_keeps_what_fails),
-        FOLDER_TEST(external_data_is_read_through_a_link_and_watched_too),
+        FOLDER_TEST(external_data_is_read_as_a_hub_caches_it_and_watched_too),
+        FOLDER_TEST(a_reload_takes_one_version_when_a_link_is_switched),
+        FOLDER_TEST(a_reload_takes_one_version_when_the_files_are_rewritten),
         FOLDER_TEST(a_file_that_fails_at_the_start_ends_the_daemon_with_its_name),
         FOLDER_TEST(the_daemon_is_ready_once_all_models_are_loaded),
         FOLDER_TEST(metrics_name_only_the_operators_models_and_escape_them),

@@ -213,11 +213,11 @@ static void list_shows_every_dtype(void **state) {
     assert_string_equal(raw_call(*state, "list [{all true}]"), "{x {dtype bool shape []}}");
 }
 
-/* `add` takes a list of tensors in place of its two single ones. */
+/* `concat` takes a list of tensors in place of its two single ones. */
 static void ops_calls_an_argument_required_only_if_every_call_needs_it(void **state) {
     const char *ops = raw_call(*state, "ops []");
     assert_starts(strstr(strstr(ops, " relu {"), "required"), "required true");
-    assert_starts(strstr(strstr(ops, " add {"), "required"), "required false");
+    assert_starts(strstr(strstr(ops, " concat {"), "required"), "required false");
 }
 
 static void a_view_is_read_where_it_lies(void **state) {
@@ -283,6 +283,7 @@ int main(void) {
         MODEL_TEST(an_operator_with_several_results_gives_a_map),
         MODEL_TEST(a_list_of_tensors_may_mix_forms_and_arguments_are_checked_by_name),
         MODEL_TEST(list_shows_every_dtype),
+        MODEL_TEST(ops_calls_an_argument_required_only_if_every_call_needs_it),
         MODEL_TEST(a_view_is_read_where_it_lies),
         MODEL_TEST(a_profile_comes_before_the_response_with_an_entry_for_each_step),
     };

@@ -4,6 +4,7 @@
  * polynomial in x, and the factors around the product are collected into one. */
 #include "graph/passes/expressions.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { TERMS = 4, DEEPEST = 6 };
@@ -97,43 +98,32 @@ static activation_match match_gate(const struct node *gate, double offset, const
     return (activation_match){0};
 }
 
-static struct value *scaled(struct graph *graph, struct value *x, double factor) {
-    if (is_near(factor, 1))
-        return x;
-    return graph_op(graph, "mul", ARGS(WITH_VALUE("a", x), WITH_NUMBER("b", factor)));
-}
-
-static struct value *gated_product(struct graph *graph, struct value *left, struct value *right) {
+/* The activation that factor * left * right is. Any factor that remained would round once more, and
+ * turn the whole numbers of x * clip(x + 3, 0, 6) into fractions. */
+static struct value *gated_product(struct graph *graph, double factor, struct value *left,
+                                   struct value *right) {
     affine x = strip_scale(left), gate = strip_affine(right);
     const struct node *node = gate.x->node;
     if (!node || !node->origin.in_model || !(node->op->traits & ACTIVATION) || gate.x->uses > 1 ||
         !td_same_shape(&left->tensor, &right->tensor))
         return NULL;
     activation_match match = match_gate(node, gate.shift / gate.scale, x.x);
-    if (!match.op)
+    if (!match.op || fabs(factor * match.factor * x.scale * gate.scale - 1) > 2 * FLT_EPSILON)
         return NULL;
     node_arg alpha = isnan(match.alpha) ? (node_arg){0} : WITH_NUMBER("alpha", match.alpha);
-    return scaled(graph, graph_op(graph, match.op, ARGS(WITH_VALUE("x", x.x), alpha)),
-                  match.factor * x.scale * gate.scale);
-}
-
-/* The constant factor may come after the product, where it cancels the one that was left there. */
-static struct value *cancelled_factor(const struct node *node) {
-    affine outer;
-    if (!read_affine(node, &outer) || outer.shift != 0)
-        return NULL;
-    affine inner = strip_scale(outer.x);
-    bool follows_activation = inner.x->node && (inner.x->node->op->traits & ACTIVATION);
-    return follows_activation && inner.x != outer.x && is_near(inner.scale * outer.scale, 1)
-               ? inner.x
-               : NULL;
+    return graph_op(graph, match.op, ARGS(WITH_VALUE("x", x.x), alpha));
 }
 
 void activations_pass(struct graph *graph, struct node *node) {
     if (!node->origin.in_model || node->dtype != TD_FLOAT32)
         return;
-    struct value *fresh = cancelled_factor(node);
-    for (int i = 0; i < 2 && !fresh && node_is(node, "mul"); i++)
-        fresh = gated_product(graph, node->inputs[i], node->inputs[!i]);
+    /* A constant factor may follow the product. */
+    affine outer;
+    bool is_scaled = read_affine(node, &outer) && outer.shift == 0;
+    const struct node *product = is_scaled ? sole_producer(outer.x, "mul") : node;
+    struct value *fresh = NULL;
+    for (int i = 0; i < 2 && !fresh && node_is(product, "mul"); i++)
+        fresh = gated_product(graph, is_scaled ? outer.scale : 1, product->inputs[i],
+                              product->inputs[!i]);
     replace_value(graph, node->results[0], fresh);
 }

@@ -2,9 +2,9 @@
  *
  *     activation(sum * scale + bias + residual) * post_scale + post_shift
  *
- * Permutes and reshapes may lie between the two. Outside a model a node moves only into the place
- * that keeps the order of the arithmetic, and so the bits. Within one, constants are merged too,
- * which is how a batch norm disappears. */
+ * Permutes and reshapes may lie between the two. A node moves into the place that keeps the order
+ * of the arithmetic, and so the bits. Within a model, trained constants are merged too, which is
+ * how a batch norm disappears. */
 #include "graph/passes/channel_vector.h"
 #include "graph/passes/expressions.h"
 
@@ -89,13 +89,52 @@ static struct value *fuse_residual(struct graph *graph, const struct host *host,
 
 static struct value *fuse_after_activation(struct graph *graph, const struct host *host,
                                            affine form) {
-    if (has_residual_last(host) && form.scale != 1)
+    double scale = node_number(host->node, "post_scale");
+    /* The epilogue takes a shift of 0 for none, and so would keep a -0. */
+    if (has_residual_last(host) || node_number(host->node, "post_shift") != 0 ||
+        (scale != 1 && form.scale != 1) || (form.shift == 0 && !signbit(form.shift)))
         return NULL;
-    double scale = node_number(host->node, "post_scale"),
-           shift = node_number(host->node, "post_shift");
-    return amend_node(graph, host->node,
-                      ARGS(WITH_NUMBER("post_scale", scale * form.scale),
-                           WITH_NUMBER("post_shift", shift * form.scale + form.shift)));
+    return amend_node(
+        graph, host->node,
+        ARGS(WITH_NUMBER("post_scale", scale * form.scale), WITH_NUMBER("post_shift", form.shift)));
+}
+
+/* Whether it is a float32 constant, and `test` holds for each of its elements. */
+static bool all_elements(const struct value *value, bool (*test)(double)) {
+    if (!value->constant || value->tensor.dtype != TD_FLOAT32)
+        return false;
+    const float *numbers = value->tensor.data;
+    for (int64_t i = 0, count = td_tensor_count(&value->tensor); i < count; i++) {
+        if (!test(numbers[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool is_zero(double number) {
+    return number == 0;
+}
+
+/* Its product with a sum of ordinary size does not overflow. */
+static bool is_moderate(double number) {
+    return fabs(number) < 0x1p40;
+}
+
+static bool is_exact_factor(double number) {
+    return is_power_of_two(number) && is_moderate(number) && is_moderate(1 / number);
+}
+
+/* Whether the bias or the scale of an epilogue has been trained: most of its elements are long
+ * fractions that differ. Each result is then rounded anyway. Round numbers, or one number for all
+ * channels, are a formula that somebody wrote, whose results may be exact. */
+static bool looks_trained(const struct value *vector) {
+    if (!all_elements(vector, is_moderate))
+        return false;
+    const float *numbers = vector->tensor.data;
+    int64_t count = td_tensor_count(&vector->tensor), fractions = 0;
+    for (int64_t i = 1; i < count; i++)
+        fractions += numbers[i] != numbers[0] && numbers[i] * 256 != truncf(numbers[i] * 256);
+    return 2 * fractions >= count;
 }
 
 /* Applies `op` to an argument of the host, which may be absent, and a vector. */
@@ -107,23 +146,23 @@ static struct value *merged(struct graph *graph, const char *op, struct value *o
 static struct value *fuse_bias(struct graph *graph, const struct host *host, struct value *vector) {
     struct value *bias = node_input(host->node, "bias");
     bool reorders = bias || node_has(host->node, "residual");
-    if (!node_takes(host->node, "bias") || (reorders && !host->may_reorder))
+    if (!node_takes(host->node, "bias") || (reorders && !host->may_reorder) ||
+        (bias && !all_elements(bias, is_zero) && !looks_trained(bias)))
         return NULL;
     return amend_node(graph, host->node,
                       ARGS(WITH_VALUE("bias", merged(graph, "add", bias, vector))));
 }
 
-/* Whether it is a constant that may be multiplied into a bias. With an infinity, as from a division
- * by 0, sum * factor + bias * factor may be NaN where (sum + bias) * factor is not. */
-static bool is_finite_constant(const struct value *factor) {
-    if (!factor->constant || factor->tensor.dtype != TD_FLOAT32)
+/* (sum * scale + bias) * factor becomes sum * (scale * factor) + bias * factor. */
+static bool may_distribute(const struct value *factor, const struct value *scale,
+                           const struct value *bias) {
+    if ((!scale && !bias) || all_elements(factor, is_exact_factor))
+        return true;
+    if (!all_elements(factor, is_moderate))
         return false;
-    const float *numbers = factor->tensor.data;
-    for (int64_t i = 0, count = td_tensor_count(&factor->tensor); i < count; i++) {
-        if (!isfinite(numbers[i]))
-            return false;
-    }
-    return true;
+    if (bias && !all_elements(bias, is_zero))
+        return looks_trained(bias);
+    return !scale || all_elements(scale, is_exact_factor) || looks_trained(scale);
 }
 
 static struct value *fuse_scale(struct graph *graph, const struct host *host,
@@ -131,7 +170,7 @@ static struct value *fuse_scale(struct graph *graph, const struct host *host,
     struct value *bias = node_input(host->node, "bias"),
                  *scale = node_input(host->node, host->scale);
     if (!host->may_reorder || node_has(host->node, "residual") ||
-        (bias && !is_finite_constant(vector)))
+        !may_distribute(vector, scale, bias))
         return NULL;
     const node_arg args[] = {
         WITH_VALUE(host->scale, merged(graph, "mul", scale, vector)),
@@ -160,7 +199,8 @@ static struct value *fuse_vector(struct graph *graph, const struct host *host,
                                  const struct node *node, int side) {
     bool adds = is_plain_add(node) || node_is(node, "bias_add");
     bool inverts = side == 0 && host->may_reorder && node->inputs[1]->constant &&
-                   (node_is(node, "sub") || node_is(node, "div"));
+                   (node_is(node, "sub") ||
+                    (node_is(node, "div") && all_elements(node->inputs[1], is_exact_factor)));
     if (node_has(host->node, "activation") || !(adds || inverts || node_is(node, "mul")))
         return NULL;
     struct value *vector = per_channel(graph, host, node->inputs[!side], &node->results[0]->tensor);
@@ -195,7 +235,7 @@ static struct value *fuse(struct graph *graph, const struct host *host, const st
     if (!td_same_shape(&node->inputs[side]->tensor, result) ||
         !broadcasts_to(&operand->tensor, result))
         return NULL;
-    if (node_has(host->node, "activation") && read_affine(node, &form))
+    if (node_has(host->node, "activation") && read_exact_affine(node, &form))
         return fuse_after_activation(graph, host, form);
     /* For one sample, a variable may have the shape of a bias, and a constant that of the result.
      * Neither has in a batch, which must be fused alike to have the same bits. */

@@ -13,11 +13,19 @@ bool read_affine(const struct node *node, affine *form) {
     struct value *x = node->inputs[!is_second];
     double sign = node_is(node, "add") ? node_number(node, "scale") : -1;
     if (!adds)
-        *form = (affine){x, divides ? 1 / number : number, 0};
+        *form = (affine){x, divides ? 1 / number : number, -0.0};
     else
         *form = is_second ? (affine){x, 1, sign * number} : (affine){x, sign, number};
     return isnormal((float)form->scale) && isfinite(form->shift) &&
            td_same_shape(&x->tensor, &node->results[0]->tensor);
+}
+
+bool is_power_of_two(double number) {
+    return fabs(frexp(number, &(int){0})) == 0.5;
+}
+
+bool read_exact_affine(const struct node *node, affine *form) {
+    return read_affine(node, form) && (!node_is(node, "div") || is_power_of_two(form->scale));
 }
 
 static affine strip(struct value *value, bool shifts) {

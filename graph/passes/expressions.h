@@ -13,6 +13,12 @@ typedef struct {
  * constant of one element, without changing the shape. Takes NULL too. */
 bool read_affine(const struct node *node, affine *form);
 
+/* The same, if the form has the node's bits, as a division only has by a power of two. Without an
+ * addition the shift is -0, since adding +0 turns a -0 into +0. */
+bool read_exact_affine(const struct node *node, affine *form);
+
+bool is_power_of_two(double number);
+
 /* Goes back from `value` through such nodes, while each has one use. */
 affine strip_affine(struct value *value);
 

@@ -2,7 +2,8 @@
  *
  *     d / sqrt(mean(d²) + eps),   where for layer norm d = x - mean(x)
  *
- * The weight and the bias that follow are left to the epilogue pass. */
+ * Without an eps the quotient may be a whole number, which the division alone is sure to give. The
+ * weight and the bias that follow are left to the epilogue pass. */
 #include "graph/passes/expressions.h"
 
 /* The axes that a mean reduces and keeps, as bits; 0 for any other node. */
@@ -61,7 +62,7 @@ static struct value *match_norm(struct graph *graph, struct value *d, struct val
         return NULL;
     affine variance = strip_affine(under_root);
     unsigned axes = mean_axes(variance.x->node);
-    if (!axes || variance.scale != 1 || variance.shift < 0 ||
+    if (!axes || variance.scale != 1 || variance.shift <= 0 ||
         !is_square_of(variance.x->node->inputs[0], d))
         return NULL;
     const struct node *sub = producer(d, "sub"), *mean = sub ? sub->inputs[1]->node : NULL;

@@ -1,6 +1,7 @@
 /* Merges views that follow one another, and drops arithmetic that changes nothing. */
 #include "graph/passes/expressions.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Exporters transpose a stack of matrices by flattening it, permuting, and restoring it. The first
@@ -35,24 +36,11 @@ static struct value *simplify_permute(struct graph *graph, const struct node *no
     return permuted(graph, before->inputs[0], both);
 }
 
-static bool is_all_zeros(const struct value *value) {
-    if (!value->constant)
-        return false;
-    const char *bytes = value->tensor.data;
-    size_t count = td_tensor_bytes(&value->tensor);
-    return count == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0);
-}
-
 static struct value *simplify_arithmetic(const struct node *node) {
     affine form;
-    if (read_affine(node, &form) && form.scale == 1 && form.shift == 0)
-        return form.x;
-    for (int i = 0; i < 2 && is_plain_add(node) && node->origin.in_model; i++) {
-        if (is_all_zeros(node->inputs[i]) &&
-            td_same_shape(&node->inputs[!i]->tensor, &node->results[0]->tensor))
-            return node->inputs[!i];
-    }
-    return NULL;
+    bool changes_nothing =
+        read_exact_affine(node, &form) && form.scale == 1 && form.shift == 0 && signbit(form.shift);
+    return changes_nothing ? form.x : NULL;
 }
 
 void simplify_pass(struct graph *graph, struct node *node) {

@@ -42,17 +42,30 @@ static inline int64_t floor_of(double x) {
     return whole - ((double)whole > x);
 }
 
-/* ONNX's scales are float32, and its runtimes find the centre in that precision too. A model's
- * picks on an exact boundary depend on it. */
-static void find_rounded_input(const axis_map *map, range targets, taps *found) {
+static inline double centre_of(const resize_axis *axis, int64_t output) {
+    return ((double)output * axis->rise + axis->lead) / axis->run - axis->lag;
+}
+
+static inline taps nearest_to(const resize_axis *axis, double centre) {
+    double place = centre + axis->bias;
+    int64_t input = axis->rounds_up ? -floor_of(-place) : floor_of(place);
+    return (taps){clamp(input, 0, axis->inputs - 1), 1};
+}
+
+/* From sizes, a centre is one division of whole numbers or halves, which is exact wherever the
+ * centre is such a number too. */
+static void find_input_exactly(const axis_map *map, range targets, taps *found) {
+    for (int64_t output = targets.first; output < targets.last; output++)
+        *found++ = nearest_to(&map->resize, centre_of(&map->resize, output));
+}
+
+/* ONNX's scales are float32, and its runtimes find the centre in that precision too. So 3 / 0.6 is
+ * 5, although the float32 that stands for 0.6 is a little more. */
+static void find_input_in_float32(const axis_map *map, range targets, taps *found) {
     const resize_axis *axis = &map->resize;
     float rise = (float)axis->rise, lead = (float)axis->lead, run = (float)axis->run;
-    for (int64_t output = targets.first; output < targets.last; output++) {
-        double place =
-            (double)(((float)output * rise + lead) / run - (float)axis->lag) + axis->bias;
-        int64_t input = axis->rounds_up ? -floor_of(-place) : floor_of(place);
-        *found++ = (taps){clamp(input, 0, axis->inputs - 1), 1};
-    }
+    for (int64_t output = targets.first; output < targets.last; output++)
+        *found++ = nearest_to(axis, ((float)output * rise + lead) / run - (float)axis->lag);
 }
 
 static void weigh_alike(const axis_map *map, range targets, const taps *found, double *weights) {
@@ -74,10 +87,6 @@ static inline double filter_at(const resize_axis *axis, double t) {
 static inline taps strictly_between(double low, double high, int64_t count) {
     int64_t first = clamp(floor_of(low) + 1, 0, count);
     return (taps){first, clamp(-floor_of(-high), first, count) - first};
-}
-
-static inline double centre_of(const resize_axis *axis, int64_t output) {
-    return ((double)output * axis->rise + axis->lead) / axis->run - axis->lag;
 }
 
 /* The sum of the filter over some indices, in constant time. Over evenly spaced points, a cubic
@@ -250,23 +259,29 @@ static resize_axis filtered_axis(const resize_args *how, int64_t inputs, int64_t
     return axis;
 }
 
-static resize_axis rounded_axis(const resize_args *how, int64_t inputs, int64_t outputs,
-                                double scale) {
+static axis_map onnx_nearest_map(const resize_args *how, int64_t inputs, int64_t outputs,
+                                 double scale) {
+    /* These coordinates follow from the sizes alone, the symmetric ones if the scale fits those. */
+    bool is_symmetric = how->coordinates == COORDINATES_HALF_PIXEL_SYMMETRIC;
+    bool has_scale = scale > 0 && how->coordinates != COORDINATES_ALIGN_CORNERS &&
+                     !(is_symmetric && (float)scale * (float)inputs == (float)outputs);
+    bool is_exact = !has_scale || is_symmetric;
     /* A centre that rounding has moved off a half still counts as a tie. */
-    const double half = 0.5 + 1e-6;
+    const double half = is_exact ? 0.5 : 0.5 + 1e-6;
     const double biases[] = {[ROUND_PREFER_FLOOR] = -half,
                              [ROUND_PREFER_CEIL] = half,
                              [ROUND_FLOOR] = 0,
                              [ROUND_CEIL] = 0};
     resize_axis axis = {inputs,
                         outputs,
-                        .rise = 1,
-                        .run = scale > 0 ? scale : (float)outputs / (float)inputs,
+                        .rise = has_scale ? 1 : (double)inputs,
+                        .run = has_scale ? scale : (double)outputs,
                         .bias = biases[how->rounding],
                         .rounds_up =
                             how->rounding == ROUND_PREFER_FLOOR || how->rounding == ROUND_CEIL};
     place_centres(&axis, (resize_coordinates)how->coordinates);
-    return axis;
+    return (axis_map){is_exact ? find_input_exactly : find_input_in_float32, weigh_alike, inputs,
+                      outputs, .resize = axis};
 }
 
 static resize_axis exact_axis(const resize_args *how, int64_t inputs, int64_t outputs) {
@@ -293,8 +308,7 @@ axis_map resize_map(const resize_args *how, int64_t inputs, int64_t outputs, dou
         map = (axis_map){find_nearest_input, weigh_alike, inputs, outputs,
                          .resize = exact_axis(how, inputs, outputs)};
     else if (is_nearest)
-        map = (axis_map){find_rounded_input, weigh_alike, inputs, outputs,
-                         .resize = rounded_axis(how, inputs, outputs, scale)};
+        map = onnx_nearest_map(how, inputs, outputs, scale);
     else
         map.resize = filtered_axis(how, inputs, outputs, scale);
     if (map.resize.piece_count == 1 && map.resize.narrowing == 1) {

@@ -141,7 +141,7 @@ static struct value *expanded_constants(struct graph *graph) {
     y = binary(graph, "add", y, expanded_like(graph, weight(graph, SHAPE(512)), y));
     y = binary(graph, "mul", expanded_like(graph, weight(graph, SHAPE(1, 512)), y), y);
     y = unary(graph, "relu", y);
-    return binary(graph, "div", y, expanded_like(graph, scalar(graph, 3), y));
+    return binary(graph, "div", y, expanded_like(graph, scalar(graph, 4), y));
 }
 
 TEST(constants_that_are_expanded_to_the_batch_are_fused_alike_at_every_size) {

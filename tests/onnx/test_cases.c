@@ -9,7 +9,7 @@
 
 enum { MEMORY = 64 << 20 };
 
-static const char *const files[] = {"operators", "structure", "refusals"};
+static const char *const files[] = {"operators", "structure", "exact", "refusals"};
 static int failures;
 
 #define CHECK(condition, text, ...) \

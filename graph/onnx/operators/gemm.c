@@ -99,8 +99,9 @@ static struct value *lower_gemm(struct call *call) {
     td_dtype dtype = is_float || (alpha == 1 && beta == 1) ? b->dtype : TD_FLOAT64;
     c = c && beta != 0 ? emit_scaled(graph, c, beta, dtype) : NULL;
 
+    /* A variable of one row is no bias in a batch, and a sample must have the same bits there. */
     int64_t columns = b->shape[!transposed];
-    if (c && is_float && alpha == 1 && c->tensor.rank > 0 &&
+    if (c && is_float && alpha == 1 && c->tensor.rank > 0 && (c->constant || c->tensor.rank == 1) &&
         c->tensor.shape[c->tensor.rank - 1] == columns && td_tensor_count(&c->tensor) == columns)
         return emit_product(call, a, transposed, emit_reshape(graph, c, INTEGERS(columns)));
     struct value *y = emit_scaled(graph, emit_product(call, a, transposed, NULL), alpha, dtype);

@@ -11,7 +11,8 @@ static struct value *emit_deviation(struct call *call, struct value *variance) {
     return emit_unary(graph, "sqrt", emit_binary(graph, "add", variance, epsilon));
 }
 
-/* Turns a batch norm's four parameters into a scale and a shift, as inputs 1 and 2. */
+/* Divides a batch norm's scale by the deviation, which leaves the variance absent. The mean is not
+ * merged into the shift: beside a large one, the difference from it would lose its digits. */
 static bool merge_statistics(struct call *call) {
     struct graph *graph = call->graph;
     struct value **inputs = call->inputs;
@@ -26,9 +27,7 @@ static bool merge_statistics(struct call *call) {
     for (size_t i = 1; i <= 4; i++)
         inputs[i] = emit_cast(graph, inputs[i], call->node->dtype);
     inputs[1] = emit_binary(graph, "div", inputs[1], emit_deviation(call, inputs[4]));
-    inputs[2] =
-        emit_binary(graph, "sub", inputs[2], emit_binary(graph, "mul", inputs[3], inputs[1]));
-    inputs[3] = inputs[4] = NULL;
+    inputs[4] = NULL;
     return true;
 }
 
@@ -48,7 +47,8 @@ static struct value *lower_batch_norm(struct call *call) {
         return call_invalid(call, "a scale of shape %s does not fit the channels of %s",
                             td_shape_phrase(scale).string, td_shape_phrase(&x->tensor).string);
     merge_statistics(call);
-    struct value *y = emit_binary(graph, "mul", x, emit_reshape(graph, call->inputs[1], shape));
+    struct value *y = emit_binary(graph, "sub", x, emit_reshape(graph, call->inputs[3], shape));
+    y = emit_binary(graph, "mul", y, emit_reshape(graph, call->inputs[1], shape));
     return emit_binary(graph, "add", y, emit_reshape(graph, call->inputs[2], shape));
 }
 

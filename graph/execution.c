@@ -1,7 +1,6 @@
 #include "graph/execution.h"
 
 #include "graph/step.h"
-#include "kernels/denormals.h"
 
 #include <stdalign.h>
 
@@ -157,10 +156,7 @@ bool execution_run(const struct execution *execution, const execution_slice *sli
             (int64_t)(slice->span_offset / td_dtype_size(step->plan.results[0].dtype));
     }
     error->code = TD_OK;
-    float_mode before = step->origin.in_model ? flush_denormals() : 0;
     run_step(execution, step, &work);
-    if (step->origin.in_model)
-        restore_float_mode(before);
     return error->code == TD_OK;
 }
 

@@ -94,7 +94,7 @@ typedef struct {
 
     bool streamed;        /* `groups` will be used, if the last phase is not tiles */
     bool row_major;       /* any other layout of the first result would cost a copy */
-    bool in_model;        /* the order of a sum may depend on the strides, and denormals are 0 */
+    bool in_model;        /* the order of a sum may depend on the strides */
     bool batch_invariant; /* nor may a bit depend on how many samples share the call */
 
     /* The plan function fills in the rest. */

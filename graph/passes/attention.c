@@ -6,9 +6,6 @@
 
 enum { MOST_LINKS = 8 };
 
-/* Added to a score, a number below this leaves nothing of it, so adding it is replacing. */
-#define SWAMPING_SCORE (-1e30)
-
 /* The way from the softmax back to the product of Q and K. Each link has the scores as one input.
  */
 struct scores {
@@ -34,7 +31,7 @@ static bool passes_scores(const struct node *node, int input) {
     if (read_affine(node, &form))
         return form.x == node->inputs[input] && form.shift == 0 && form.scale > 0;
     if (node_is(node, "where"))
-        return input > 0 && read_scalar(node->inputs[3 - input], &fill) && fill < SWAMPING_SCORE &&
+        return input > 0 && read_scalar(node->inputs[3 - input], &fill) && fill < -1 &&
                td_same_shape(from, to);
     return is_plain_add(node) && td_same_shape(from, to);
 }
@@ -58,34 +55,53 @@ static bool trace_scores(const struct value *value, struct scores *scores) {
     return false;
 }
 
-static struct value *with_mask(struct graph *graph, struct value *mask, struct value *more) {
-    return mask ? graph_op(graph, "add", ARGS(WITH_VALUE("a", mask), WITH_VALUE("b", more))) : more;
+/* What the links so far make of the product: where(fill != 0, fill, scale * product) + mask. Each
+ * tensor is NULL, or broadcasts to the scores. */
+struct masking {
+    double scale;
+    struct value *fill, *mask;
+};
+
+static struct value *scaled(struct graph *graph, struct value *x, double scale) {
+    return x ? graph_op(graph, "mul", ARGS(WITH_VALUE("a", x), WITH_NUMBER("b", scale))) : NULL;
 }
 
-/* Returns the sum of the masks with this link's, which has the shape of the link's result or
- * broadcasts to it. */
-static struct value *apply_link(struct graph *graph, const struct node *node, int input,
-                                struct value *mask, double *scale) {
+static struct value *reshaped_as(struct graph *graph, struct value *x, const struct node *reshape) {
+    const td_tensor *before = &reshape->inputs[0]->tensor;
+    if (x)
+        x = graph_op(graph, "expand",
+                     ARGS(WITH_VALUE("x", x),
+                          with_integers(graph, "shape", before->shape, (size_t)before->rank)));
+    return reshaped(graph, x, &reshape->results[0]->tensor);
+}
+
+static struct masking apply_where(struct graph *graph, const struct node *where, int input,
+                                  struct masking so_far) {
+    const char *shown = input == 1 ? "a" : "b", *hidden = input == 1 ? "b" : "a";
+    node_arg fill = so_far.fill ? WITH_VALUE(shown, so_far.fill) : WITH_NUMBER(shown, 0);
+    so_far.fill = amend_node(graph, where, &fill, 1);
+    if (so_far.mask)
+        so_far.mask =
+            amend_node(graph, where, ARGS(WITH_VALUE(shown, so_far.mask), WITH_NUMBER(hidden, 0)));
+    return so_far;
+}
+
+static struct masking apply_link(struct graph *graph, const struct node *node, int input,
+                                 struct masking so_far) {
     affine form;
-    if (read_affine(node, &form)) {
-        *scale *= form.scale;
-        return mask ? graph_op(graph, "mul",
-                               ARGS(WITH_VALUE("a", mask), WITH_NUMBER("b", form.scale)))
-                    : NULL;
-    }
-    if (node_is(node, "add"))
-        return with_mask(graph, mask, node->inputs[!input]);
-    if (node_is(node, "where")) {
-        const char *name = input == 1 ? "a" : "b";
-        node_arg kept = mask ? WITH_VALUE(name, mask) : WITH_NUMBER(name, 0);
-        return amend_node(graph, node, &kept, 1);
-    }
-    const td_tensor *before = &node->inputs[0]->tensor;
-    if (mask)
-        mask = graph_op(graph, "expand",
-                        ARGS(WITH_VALUE("x", mask),
-                             with_integers(graph, "shape", before->shape, (size_t)before->rank)));
-    return reshaped(graph, mask, &node->results[0]->tensor);
+    if (read_affine(node, &form))
+        return (struct masking){so_far.scale * form.scale, scaled(graph, so_far.fill, form.scale),
+                                scaled(graph, so_far.mask, form.scale)};
+    if (node_is(node, "where"))
+        return apply_where(graph, node, input, so_far);
+    if (node_is(node, "reshape"))
+        return (struct masking){so_far.scale, reshaped_as(graph, so_far.fill, node),
+                                reshaped_as(graph, so_far.mask, node)};
+    struct value *added = node->inputs[!input];
+    so_far.mask = so_far.mask ? graph_op(graph, "add",
+                                         ARGS(WITH_VALUE("a", so_far.mask), WITH_VALUE("b", added)))
+                              : added;
+    return so_far;
 }
 
 /* The softmax behind the weights, which may pass through where(isnan(p), 0, p). */
@@ -114,14 +130,13 @@ static struct value *add_attention(struct graph *graph, const struct scores *sco
             order.items[i] = permutation_of(permute).items[order.items[i]];
         key = (affine){permuted(graph, inner.x, order), key.scale * (permute ? inner.scale : 1)};
     }
-    double scale = query.scale * key.scale;
-    struct value *mask = NULL;
+    struct masking all = {query.scale * key.scale};
     for (int i = scores->count - 1; i >= 0; i--)
-        mask = apply_link(graph, scores->links[i].node, scores->links[i].input, mask, &scale);
+        all = apply_link(graph, scores->links[i].node, scores->links[i].input, all);
     return try_op(graph, "attention",
                   ARGS(WITH_VALUE("query", query.x), WITH_VALUE("key", key.x),
-                       WITH_VALUE("value", values), WITH_VALUE("mask", mask),
-                       WITH_NUMBER("scale", scale), WITH_BOOL("zero_nan", zero_nan)));
+                       WITH_VALUE("value", values), WITH_VALUE("mask", all.mask), WITH_VALUE("fill", all.fill),
+                       WITH_NUMBER("scale", all.scale), WITH_BOOL("zero_nan", zero_nan)));
 }
 
 void attention_pass(struct graph *graph, struct node *node) {

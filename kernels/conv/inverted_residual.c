@@ -168,11 +168,11 @@ static double block_ns(const void *state, const extents *size, int64_t unused) {
     int64_t pixels = size->rows * fitted->across.count;
     int64_t rows =
         smaller((size->rows - 1) * fitted->down.stride + fitted->down.kernel, fitted->down.size);
-    double ns = product_ns(pixels, op->channels, window_tap_count(fitted));
+    double ns = cold_gemm_ns(pixels, op->channels, window_tap_count(fitted));
     if (op->expand_weight.dtype)
-        ns += product_ns(rows * fitted->across.size, op->channels, op->expand.in_channels);
+        ns += cold_gemm_ns(rows * fitted->across.size, op->channels, op->expand.in_channels);
     if (op->project_weight.dtype)
-        ns += product_ns(pixels, op->filters, op->channels);
+        ns += cold_gemm_ns(pixels, op->filters, op->channels);
     return (double)size->images * ns + ITEM_SETUP_NS;
 }
 

@@ -55,6 +55,7 @@ static void pack_weights(const conv_shape *shape, const struct work *work, panel
         fill_run(rows, 0, length_of(weights) * at.width);
     copy_matrix(rows, at.width,
                 &(matrix){filters + weights.first, length_of(weights), at.filters, 1, k});
+    clear_denormals(rows, length_of(weights) * at.width);
     for (int64_t i = 0; i < smaller(taps, length_of(weights)); i++) {
         int64_t row = panel_row(shape, (weights.first + i) / taps, (weights.first + i) % taps);
         for (int64_t from = i; from < length_of(weights); from += taps, row++)

@@ -21,11 +21,11 @@ enum {
     SPLIT_PRODUCTS = 1 << 21, /* the multiply-adds of one query in one split of the keys */
 };
 
-enum { QUERY, KEY, VALUE, MASK, OPERANDS };
+enum { QUERY, KEY, VALUE, MASK, FILL, OPERANDS };
 
 struct attention {
     struct split_k split_k; /* over images, heads as groups, queries as rows, and Dv as columns */
-    td_tensor query, key, value, mask;
+    td_tensor query, key, value, mask, fill;
     double scale;
     bool zero_nan;
     matrix operands[OPERANDS]; /* without data */
@@ -43,6 +43,8 @@ static const arg_spec attention_args[] = {
         OPTIONAL),
     ARG(struct attention, zero_nan, ARG_BOOL, "whether a softmax that is NaN gives zeros",
         .internal = true),
+    ARG(struct attention, fill, ARG_TENSOR, "replaces the scores where it is not 0, before the mask",
+        OPTIONAL, .strided = true, .internal = true),
 };
 
 /* The scratch memory, for up to NR queries of one head. */
@@ -53,8 +55,7 @@ struct head {
     vec values[KEY_BLOCK * NC / LANES];     /* packed */
     vec queries[MAX_HEAD_SIZE][NR_VECTORS]; /* transposed and scaled */
     matrix operands[OPERANDS];              /* the item's part of each */
-    matrix next[OPERANDS],
-        result; /* to prefetch: the same of the next head, and this one's result */
+    matrix next[OPERANDS], result;  /* to prefetch: the next head's, and this one's */
     int64_t vectors, totals_stride;
 };
 _Static_assert(sizeof(struct head) <= SCRATCH_BYTES, "a head fits");
@@ -89,26 +90,34 @@ static void prefetch_rows(const matrix *whole, range rows) {
     }
 }
 
-/* Adds the mask to one vector of each key's scores, and gives their maximum. */
-ALWAYS_INLINE vec mask_scores(struct head *head, const matrix *added, int64_t j, int64_t keys) {
-    enum { CHAINS = 2 };
-    vec max[CHAINS] = {head->max[j], head->max[j]};
-    const element *per_key = added && added->column_stride == 0 ? added->data : NULL;
-    int64_t stride = added ? added->row_stride : 0;
-    for (int64_t first = 0; first < keys; first += CHAINS) {
-        UNROLL
-        for (int64_t key = first; key < first + CHAINS; key++) {
-            if (key >= keys)
-                break;
-            vec score = head->scores[key][j];
-            if (added) {
-                score += per_key ? vec_splat(per_key[key * stride]) : head->mask[key][j];
-                head->scores[key][j] = score;
-            }
-            max[key - first] = vec_max(score, max[key - first]);
+/* Applies the fill or the mask to the scores of some keys. */
+ALWAYS_INLINE void mask_scores(struct head *head, int operand, range keys) {
+    const matrix *whole = &head->operands[operand];
+    if (!whole->data)
+        return;
+    matrix given = transposed(matrix_block(*whole, (range){0, whole->rows}, keys));
+    bool is_per_key = given.column_stride == 0;
+    if (!is_per_key)
+        pack_b(scratch_b((element *)head->mask, given.rows), &given);
+    for (int64_t key = 0, vectors = head->vectors; key < given.rows; key++) {
+        vec for_all = vec_splat(given.data[key * given.row_stride]);
+        if (is_per_key && for_all[0] == 0)
+            continue;
+        for (int64_t j = 0; j < vectors; j++) {
+            vec v = is_per_key ? for_all : head->mask[key][j], *score = &head->scores[key][j];
+            *score = operand == FILL ? vec_select((mask)(v != 0), v, *score) : *score + v;
         }
     }
-    return vec_max(max[0], max[1]);
+}
+
+/* Of one vector of queries, with the keys before these. */
+static vec largest_score(const struct head *head, int64_t j, int64_t keys) {
+    vec even = head->max[j], odd = vec_max(head->scores[keys - 1][j], even);
+    for (int64_t key = 0; key + 1 < keys; key += 2) {
+        even = vec_max(head->scores[key][j], even);
+        odd = vec_max(head->scores[key + 1][j], odd);
+    }
+    return vec_max(even, odd);
 }
 
 /* Replaces one vector of each key's scores by their exponentials. Gives the factors that bring the
@@ -136,22 +145,17 @@ static matrix some_rows(matrix whole, range rows) {
 }
 
 static void update_softmax(struct head *head, range keys, bool is_last, element factors[NR]) {
-    const matrix *operands = head->operands, *whole_mask = &operands[MASK];
+    const matrix *operands = head->operands;
     matrix ahead[PREFETCHED] = {some_rows(operands[VALUE], keys), head->next[KEY],
                                 head->next[QUERY], head->result};
     if (!is_last) {
         ahead[1] = some_rows(operands[KEY], (range){keys.last, operands[KEY].rows});
         ahead[2].rows = ahead[3].rows = 0;
     }
-    matrix added;
-    if (whole_mask->data) {
-        added = transposed(matrix_block(*whole_mask, (range){0, whole_mask->rows}, keys));
-        if (added.column_stride != 0)
-            pack_b(scratch_b((element *)head->mask, added.rows), &added);
-    }
+    mask_scores(head, FILL, keys);
+    mask_scores(head, MASK, keys);
     for (int64_t j = 0; j < head->vectors; j++) {
-        vec max = whole_mask->data ? mask_scores(head, &added, j, length_of(keys))
-                                   : mask_scores(head, NULL, j, length_of(keys));
+        vec max = largest_score(head, j, length_of(keys));
         vec_store(factors + j * LANES, exponentiate(head, j, length_of(keys), max, ahead));
     }
 }
@@ -212,11 +216,11 @@ static void find_operands(const struct attention *op, const struct work_item *it
     for (int i = 0; i < OPERANDS; i++) {
         matrix whole = op->operands[i];
         operands[i].data = NULL;
-        if (i == MASK && !item->inputs[i])
+        if (i >= MASK && !item->inputs[i])
             continue;
         whole.data = (const element *)item->inputs[i] + at.offsets[i];
         operands[i] =
-            matrix_block(whole, i == QUERY || i == MASK ? item->box.rows : (range){0, whole.rows},
+            matrix_block(whole, i == QUERY || i >= MASK ? item->box.rows : (range){0, whole.rows},
                          i == VALUE ? item->box.columns : (range){0, whole.columns});
     }
 }
@@ -324,7 +328,7 @@ static bool check_sizes(const matrix operands[OPERANDS], td_error *error) {
                    operands[QUERY].columns);
 }
 
-/* Gives the mask a row for each query and a column for each key. */
+/* Gives the mask or the fill a row for each query and a column for each key. */
 static bool widen_mask(const matrix operands[OPERANDS], view *given, td_error *error) {
     td_tensor scores = given->tensor;
     pair size = plane_size(&scores);
@@ -343,15 +347,16 @@ static bool widen_mask(const matrix operands[OPERANDS], view *given, td_error *e
 
 /* Finds the matrices, the result's leading axes, and the iterator over those. */
 static bool plan_operands(struct attention *op, op_plan *plan, td_error *error) {
-    int count = op->mask.dtype ? OPERANDS : MASK;
-    view leading[OPERANDS];
-    for (int i = 0; i < count; i++) {
+    view leading[OPERANDS] = {0};
+    for (int i = 0; i < OPERANDS; i++) {
         view given = plan->inputs[i];
-        if (i == MASK && !widen_mask(op->operands, &given, error))
+        if (!given.tensor.dtype)
+            continue;
+        if (i >= MASK && !widen_mask(op->operands, &given, error))
             return false;
         op->operands[i] = last_matrix(&given);
         leading[i] = leading_axes(&given);
-        if (!plan_broadcast_with(plan, attention_args[i].name, &leading[i].tensor, error)) {
+        if (!plan_broadcast_with(plan, attention_args[smaller(i, MASK)].name, &leading[i].tensor, error)) {
             td_error_prefix(error, "the leading axes: ");
             return false;
         }
@@ -359,7 +364,7 @@ static bool plan_operands(struct attention *op, op_plan *plan, td_error *error) 
     op->iterator = iterator_start();
     for (int axis = plan->results[0].rank - 1; axis >= 0; axis--) {
         iterator_axis along = {plan->results[0].shape[axis]};
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < OPERANDS; i++)
             along.strides[i] = broadcast_view(&leading[i], &plan->results[0]).strides[axis];
         iterator_extend(&op->iterator, along);
     }

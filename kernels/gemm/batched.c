@@ -180,7 +180,7 @@ static void finish_item(const void *state, const struct work_item *item) {
 static void prepack_b(const void *state, const struct work *work) {
     matrix b = ((const struct batched_gemm *)state)->b;
     b.data = work->inputs[1];
-    pack_items(work->packed, &b, work);
+    pack_items(work->packed, &b, work, false);
 }
 
 /* Planning. */

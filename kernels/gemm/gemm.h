@@ -8,6 +8,8 @@
 #include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/lookahead.h"
 
+#include <math.h>
+
 enum {
     MR = 6,
     TALL_MR = 8,
@@ -63,6 +65,16 @@ static inline int64_t tile_height(int64_t n) {
 
 /* Estimates the nanoseconds for a GEMM. */
 double gemm_ns(int64_t m, int64_t n, int64_t k) PER_VARIANT(gemm_ns);
+
+/* The same for an item that fetches its part of A and of B anew, and prefetching
+ * hides only some of that. A model's weights do not stay in cache, so B may set the pace. */
+static inline double cold_gemm_ns(int64_t m, int64_t n, int64_t k) {
+    const double fma_ns = 0.15, fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6,
+                 memory_ns = 0.035 * ELEMENT_BYTES;
+    double vectors = (double)divide_up(n, LANES), rows = (double)m;
+    double step_ns = fmax(rows * vectors * fma_ns, (double)n * memory_ns);
+    return (double)k * (step_ns + (double)(m + n) * fetch_ns) + (double)m * vectors * store_ns;
+}
 
 /* The least odd number of cache lines that holds a row. Rows that far apart share no cache set. */
 static inline int64_t odd_stride(int64_t count) {

@@ -16,7 +16,7 @@ static void run_pack_matrix(const void *state, const struct work *work) {
     const struct pack_matrix *op = state;
     matrix source = op->source;
     source.data = work->inputs[0];
-    pack_items(work->output, &source, work);
+    pack_items(work->output, &source, work, true);
 }
 
 static bool plan_pack_matrix(void *state, op_plan *plan, td_error *error) {

@@ -1,5 +1,7 @@
 #include "tests/kernels/reference_conv.h"
 
+#include <math.h>
+
 layer_case square(int64_t images, int64_t groups, int64_t inputs, int64_t outputs, int64_t size,
                   int64_t kernel, int64_t stride, int64_t pad) {
     return (layer_case){images,  groups,       inputs,
@@ -88,4 +90,55 @@ layer_case with_random_window(layer_case given) {
             random_pair(random_between(1, 3)), random_pads(random_between(0, 5))};
     } while (!fit(&given, &fitted));
     return given;
+}
+
+void make_untrained(td_tensor weight, range elements, untrained_kind kind) {
+    for (int64_t i = elements.first; i < elements.last; i++) {
+        double given = get_element(weight, i);
+        double made[] = {round(given * 300), fabs(given), random_chance(0.3) ? given : 0,
+                         round(given * 4) / 8};
+        set_element(weight, i, made[kind]);
+    }
+}
+
+td_tensor spotted(td_dtype dtype, integers shape) {
+    td_tensor images = zeros(dtype, shape);
+    int64_t plane = td_axes_count(&images, 2, 4);
+    for (int64_t i = 0; i < td_tensor_count(&images); i++) {
+        if (i % plane % 23 == 5)
+            set_element(images, i, (double)random_between(1, 99));
+    }
+    return images;
+}
+
+void expect_own_terms(td_tensor got, td_tensor wanted, td_tensor sizes, int64_t stride) {
+    int64_t plane = td_axes_count(&got, 2, 4);
+    for (int64_t i = 0; i < td_tensor_count(&got); i++) {
+        double error = fabs(get_element(got, i) - get_element(wanted, i));
+        if (i / plane % got.shape[1] % stride == 0 && !(error <= 2e-6 * get_element(sizes, i)))
+            fail_msg("element %ld is %g, not %g", (long)i, get_element(got, i), get_element(wanted, i));
+    }
+}
+
+static td_tensor absolute_values(td_tensor given) {
+    return compute(CALL("abs", tensor_arg("x", given)));
+}
+
+layer_tensors absolute(layer_tensors tensors) {
+    return (layer_tensors){absolute_values(tensors.x), absolute_values(tensors.weight),
+                           absolute_values(tensors.y)};
+}
+
+void spoil_pixels(td_tensor images) {
+    const double values[] = {NAN, INFINITY, -3.4e38, 1e20};
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        set_element(images, random_between(0, td_tensor_count(&images) - 1), values[i]);
+}
+
+void expect_unspoilt(td_tensor got, td_tensor wanted) {
+    for (int64_t i = 0; i < td_tensor_count(&got); i++) {
+        double is = get_element(got, i), should = get_element(wanted, i);
+        if (fabs(should) < 1e6 ? !(fabs(is - should) < 0.01) : fabs(is) < 1e6)
+            fail_msg("element %ld is %g, not %g", (long)i, is, should);
+    }
 }

@@ -156,6 +156,49 @@ TEST(is_exact_with_the_direct_algorithm) {
     free_tensors();
 }
 
+static layer_case winograd_layer(int round) {
+    const layer_case cases[] = {square(2, 1, 16, 20, 18, 3, 1, 1), square(1, 2, 9, 70, 33, 3, 1, 0),
+                                square(3, 1, 140, 17, 7, 3, 1, 1), square(1, 1, 16, 16, 13, 5, 1, 2),
+                                square(1, 1, 70, 140, 12, 3, 1, 1)};
+    return cases[(size_t)round % COUNT_OF(cases)];
+}
+
+/* The result, once it is seen to have the same bits however the work is cut. */
+static td_tensor compute_in_every_manner(call made) {
+    td_tensor result = compute(made);
+    expect_result_on(isa_best(), made, result, EXACT);
+    return result;
+}
+
+TEST(takes_no_error_from_other_windows_unless_the_weights_look_trained) {
+    for (int round = 0; round < 5 * UNTRAINED_KINDS; round++) {
+        layer_case given = winograd_layer(round);
+        layer_tensors in = make_tensors(&given, TD_FLOAT32, spotted);
+        in.weight = random_tensor(TD_FLOAT32, shape_of(in.weight));
+        make_untrained(in.weight, (range){0, td_tensor_count(&in.weight)}, (untrained_kind)(round / 5));
+        layer_tensors wanted = naive_layer(&given, in), sizes = naive_layer(&given, absolute(in));
+        expect_own_terms(compute_in_every_manner(forward(&given, in)), wanted.y, sizes.y, 1);
+        expect_own_terms(compute_in_every_manner(input_gradient(&given, in)), wanted.x, sizes.x, 1);
+        expect_own_terms(compute_in_every_manner(weight_gradient(&given, in)), wanted.weight,
+                         sizes.weight, 1);
+        free_tensors();
+    }
+}
+
+TEST(keeps_a_pixel_without_data_to_the_windows_that_hold_it) {
+    for (int round = 0; round < 10; round++) {
+        layer_case given = winograd_layer(round);
+        layer_tensors in = make_tensors(&given, TD_FLOAT32, random_tensor);
+        spoil_pixels(round < 5 ? in.x : in.y);
+        layer_tensors wanted = naive_layer(&given, in);
+        expect_unspoilt(compute_in_every_manner(forward(&given, in)), wanted.y);
+        expect_unspoilt(compute_in_every_manner(input_gradient(&given, in)), wanted.x);
+        if (round < 5) /* A spoilt gradient times the padding is NaN, which the reference skips. */
+            expect_unspoilt(compute_in_every_manner(weight_gradient(&given, in)), wanted.weight);
+        free_tensors();
+    }
+}
+
 /* Too large for the reference, so the forward pass and each gradient check one another. */
 TEST(streams_results_that_are_larger_than_a_span) {
     const layer_case cases[] = {square(1, 1, 16, 17, 260, 3, 1, 1),
@@ -240,6 +283,8 @@ int main(void) {
         cmocka_unit_test(takes_windows_far_larger_than_the_image),
         cmocka_unit_test(applies_its_epilogue_with_the_bits_of_separate_operators),
         cmocka_unit_test(is_exact_with_the_direct_algorithm),
+        cmocka_unit_test(takes_no_error_from_other_windows_unless_the_weights_look_trained),
+        cmocka_unit_test(keeps_a_pixel_without_data_to_the_windows_that_hold_it),
         cmocka_unit_test(streams_results_that_are_larger_than_a_span),
         cmocka_unit_test(sums_millions_of_images),
         cmocka_unit_test(refuses_shapes_that_do_not_fit),

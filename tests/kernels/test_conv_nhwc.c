@@ -137,6 +137,46 @@ TEST(matches_the_reference_on_layers_for_winograd) {
     expect_layers(cases, COUNT_OF(cases));
 }
 
+static layer_case winograd_layer(int round) {
+    const layer_case cases[] = {square(2, 1, 16, 20, 18, 3, 1, 1), square(1, 2, 40, 70, 33, 3, 1, 0),
+                                square(1, 1, 70, 260, 7, 3, 1, 1), square(1, 1, 16, 16, 13, 5, 1, 2),
+                                square(1, 1, 48, 65, 31, 3, 2, 1)};
+    return cases[(size_t)round % COUNT_OF(cases)];
+}
+
+/* The result, once it is seen to have the same bits however the work is cut. */
+static td_tensor compute_layer(const layer_case *given, layer_tensors in) {
+    call made = convolve(given, in.x, tensor_arg("weight", compute(pack(given, in.weight))));
+    td_tensor result = compute(made);
+    expect_result_on(isa_best(), made, result, EXACT);
+    return result;
+}
+
+/* Every 64th filter is untrained, and the others look trained. */
+TEST(takes_no_error_from_other_windows_unless_the_filter_looks_trained) {
+    for (int round = 0; round < 5 * UNTRAINED_KINDS; round++) {
+        layer_case given = winograd_layer(round);
+        layer_tensors in = make_tensors(&given, TD_FLOAT32, random_tensor);
+        in.x = spotted(TD_FLOAT32, shape_of(in.x));
+        int64_t size = td_axes_count(&in.weight, 1, 4);
+        for (int64_t first = 0; first < td_tensor_count(&in.weight); first += 64 * size)
+            make_untrained(in.weight, (range){first, first + size}, (untrained_kind)(round / 5));
+        td_tensor got = compute_layer(&given, in), wanted = naive_layer(&given, in).y;
+        expect_own_terms(got, wanted, naive_layer(&given, absolute(in)).y, 64);
+        free_tensors();
+    }
+}
+
+TEST(keeps_a_pixel_without_data_to_the_windows_that_hold_it) {
+    for (int round = 0; round < 10; round++) {
+        layer_case given = winograd_layer(round);
+        layer_tensors in = make_tensors(&given, TD_FLOAT32, random_tensor);
+        spoil_pixels(in.x);
+        expect_unspoilt(compute_layer(&given, in), naive_layer(&given, in).y);
+        free_tensors();
+    }
+}
+
 TEST(takes_windows_far_larger_than_the_image) {
     const int64_t far = INT64_C(1) << 39;
     const layer_case cases[] = {square(2, 20, 1, 1, 9, 3, 1, far), square(2, 1, 3, 5, 9, 3, 1, far),
@@ -212,6 +252,8 @@ int main(void) {
         cmocka_unit_test(matches_the_reference_on_depthwise_layers),
         cmocka_unit_test(matches_the_reference_on_narrow_groups),
         cmocka_unit_test(matches_the_reference_on_layers_for_winograd),
+        cmocka_unit_test(takes_no_error_from_other_windows_unless_the_filter_looks_trained),
+        cmocka_unit_test(keeps_a_pixel_without_data_to_the_windows_that_hold_it),
         cmocka_unit_test(takes_windows_far_larger_than_the_image),
         cmocka_unit_test(gives_a_sample_the_same_bits_in_any_batch),
         cmocka_unit_test(refuses_shapes_that_do_not_fit),

@@ -15,6 +15,14 @@ void plan_direct_forward(struct convolution *conv, op_plan *plan) PER_VARIANT(pl
 void plan_direct_input(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct_input);
 void plan_direct_weight(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_direct_weight);
 
+/* Each computes a part of another algorithm's item directly. The first takes one group, at most NR
+ * channels, and a stride of 1. The second takes an item whose columns are weights, and whose K is
+ * positions. */
+void run_direct_part(const struct convolution *conv, const struct work_item *item, box part)
+    PER_VARIANT(run_direct_part);
+enum { MAX_DIRECT_WEIGHTS = 128 * MR }; /* of a filter, in an item of its gradient */
+item_function run_direct_weight PER_VARIANT(run_direct_weight);
+
 /* Whether plan_direct_forward is better for the input's gradient than plan_direct_input is. */
 bool prefers_gathering(const window *fitted) PER_VARIANT(prefers_gathering);
 

@@ -20,6 +20,7 @@ struct convolution {
     const td_tensor *weight;              /* the argument, for op_plan.packed */
     const struct epilogue_args *epilogue; /* NULL for a gradient */
     item_function *run;
+    int variant; /* Winograd's */
 };
 
 /* Plans an algorithm's items. Each is followed by the epilogue, while its box is still in cache. */

@@ -6,12 +6,11 @@
 
 enum {
     MAX_OUTPUTS = NC,
-    MAX_WEIGHTS = 128 * MR,
     WEIGHTS_AT_ONCE = 8 * MR,
     PATCH_SCRATCH = 2 * WEIGHTS_AT_ONCE * KC,
     GRAD_SCRATCH = 2 * KC * MAX_OUTPUTS,
 };
-_Static_assert((PATCH_SCRATCH + GRAD_SCRATCH + MAX_WEIGHTS * (MAX_OUTPUTS + LINE_ELEMENTS)) *
+_Static_assert((PATCH_SCRATCH + GRAD_SCRATCH + MAX_DIRECT_WEIGHTS * (MAX_OUTPUTS + LINE_ELEMENTS)) *
                        ELEMENT_BYTES <=
                    SCRATCH_BYTES,
                "A, B and the sums fit");
@@ -65,7 +64,7 @@ static void run_group(const struct convolution *conv, const struct work_item *it
                 &(matrix){sums, channels, length_of(weights), 1, block.c_stride});
 }
 
-static void run_direct_weight(const void *state, const struct work_item *item) {
+void run_direct_weight(const void *state, const struct work_item *item) {
     for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++)
         run_group(state, item, group);
 }
@@ -84,7 +83,7 @@ void plan_direct_weight(struct convolution *conv, op_plan *plan) {
     int64_t weights = shape->in_channels * window_tap_count(&shape->window);
     partition_spec grid = {
         .shape = {{1, shape->groups, shape->out_channels, 1, weights}},
-        .max = {.channels = MAX_OUTPUTS, .columns = MAX_WEIGHTS},
+        .max = {.channels = MAX_OUTPUTS, .columns = MAX_DIRECT_WEIGHTS},
         .align = {.channels = NR, .columns = MR},
         .k = shape->images * window_position_count(&shape->window),
         .cost = direct_weight_ns,

@@ -9,7 +9,7 @@ static void flatten(window *fitted) {
     fitted->down.size = fitted->down.count = 1;
 }
 
-/* The contract lets only float32 spread a NaN over a tile. */
+/* In float64, Winograd's rounding errors would be too large. */
 static bool try_winograd(struct convolution *conv, op_plan *plan) {
 #ifdef ELEMENT_IS_FLOAT32
     return conv->pass == PASS_WEIGHT_GRADIENT ? plan_winograd_weight(conv, plan)

@@ -20,15 +20,15 @@ typedef struct {
 } tile_run;
 
 static tile_run run_at(const tiled_planes *planes, int64_t first, int64_t last, int64_t side) {
-    int64_t row = first / planes->grid.tiles.width, column = first % planes->grid.tiles.width;
+    int64_t row = first / planes->tiles.width, column = first % planes->tiles.width;
     tile_run run = {
-        .tiles =
-            even_block_size(smaller(planes->grid.tiles.width - column, last - first), RUN_TILES),
-        .image = planes->data + row / planes->grid.tiles.height * planes->image_stride,
-        .row = planes->origin.height + row % planes->grid.tiles.height * planes->grid.tile,
-        .column = planes->origin.width + column * planes->grid.tile,
+        .tiles = even_block_size(smaller(planes->tiles.width - column, last - first), RUN_TILES),
+        .image = planes->data + row / planes->tiles.height * planes->image_stride,
+        .row = planes->origin.height +
+               row % planes->tiles.height * winograd_variants[planes->variant].tile,
+        .column = planes->origin.width + column * winograd_variants[planes->variant].tile,
     };
-    run.columns = (run.tiles - 1) * planes->grid.tile + side;
+    run.columns = (run.tiles - 1) * winograd_variants[planes->variant].tile + side;
     run.inside = indices_inside(run.column, 1, run.columns, planes->size.width);
     return run;
 }
@@ -79,24 +79,29 @@ static void load_band(band pixels, const tiled_planes *from, const tile_run *run
     }
 }
 
-ALWAYS_INLINE void to_points(element *to, int64_t to_stride, const vec *from, int64_t from_stride,
-                             int side, int points) {
+/* Returns the sum of the squares that it has read. */
+ALWAYS_INLINE vec to_points(element *to, int64_t to_stride, const vec *from, int64_t from_stride,
+                            int side, int points) {
     vec v[POINTS];
     load_points(v, (const element *)from, from_stride * LANES, side);
+    vec squares = sum_of_squares(v, side);
     if (side == points)
         transform_input(v, points);
     else
         evaluate(v, side, points);
     store_points(to, to_stride, v, points);
+    return squares;
 }
 
 /* Going down first lets overlapping tiles share that half of the work. */
-ALWAYS_INLINE void transform_tiles(point_matrices to, const tiled_planes *from, range tiles,
-                                   int side, int points) {
+ALWAYS_INLINE tile_set transform_tiles(tile_matrices to, const tiled_planes *from, range tiles,
+                                       int side, int points) {
     band pixels;
-    int64_t tile = from->grid.tile;
+    tile_set rejected = 0;
+    int64_t tile = winograd_variants[from->variant].tile;
     for (int64_t first = tiles.first; first < tiles.last;) {
         tile_run run = run_at(from, first, tiles.last, side);
+        vec squares[RUN_TILES] = {0};
         for (int64_t channel = 0; channel < from->channels; channel += LANES) {
             load_band(pixels, from, &run, channel, side);
             for (int64_t x = 0; x < run.columns; x++)
@@ -105,24 +110,25 @@ ALWAYS_INLINE void transform_tiles(point_matrices to, const tiled_planes *from, 
             for (int64_t i = 0; i < points; i++) {
                 element *row = to.data + i * points * to.point_stride + channel;
                 for (int64_t t = 0; t < run.tiles; t++)
-                    to_points(row + t * to.row_stride, to.point_stride, &pixels[i][t * tile], 1,
-                              side, points);
+                    squares[t] += to_points(row + t * to.tile_stride, to.point_stride,
+                                            &pixels[i][t * tile], 1, side, points);
             }
         }
-        to.data += run.tiles * to.row_stride;
-        first += run.tiles;
+        for (int64_t t = 0; t < run.tiles; t++, first++)
+            rejected |= (tile_set)!are_moderate(squares[t]) << (first - tiles.first);
+        to.data += run.tiles * to.tile_stride;
     }
+    return rejected;
 }
 
-void transform_input_tiles(const point_matrices *to, const tiled_planes *from, range tiles) {
-    if (from->grid.points == POINTS)
-        transform_tiles(*to, from, tiles, POINTS, POINTS);
-    else
-        transform_tiles(*to, from, tiles, FEW_POINTS, FEW_POINTS);
+tile_set transform_input_tiles(const tile_matrices *to, const tiled_planes *from, range tiles) {
+    if (from->variant != F2_3)
+        return transform_tiles(*to, from, tiles, POINTS, POINTS);
+    return transform_tiles(*to, from, tiles, FEW_POINTS, FEW_POINTS);
 }
 
-void transform_gradient_tiles(const point_matrices *to, const tiled_planes *from, range tiles) {
-    if (from->grid.tile == LONG_TILE)
+void transform_gradient_tiles(const tile_matrices *to, const tiled_planes *from, range tiles) {
+    if (from->variant == F4_3)
         transform_tiles(*to, from, tiles, LONG_TILE, POINTS);
     else
         transform_tiles(*to, from, tiles, SHORT_TILE, POINTS);
@@ -158,12 +164,12 @@ static void store_row(element *to, int64_t channel_stride, const vec *from, int6
     }
 }
 
-ALWAYS_INLINE void transform_output_run(band pixels, point_matrices from, int64_t tiles, vec bias,
+ALWAYS_INLINE void transform_output_run(band pixels, tile_matrices from, int64_t tiles, vec bias,
                                         int side, int points) {
     vec v[POINTS];
     for (int64_t i = 0; i < points; i++) {
         for (int64_t t = 0; t < tiles; t++) {
-            load_points(v, from.data + i * points * from.point_stride + t * from.row_stride,
+            load_points(v, from.data + i * points * from.point_stride + t * from.tile_stride,
                         from.point_stride, points);
             transform_output(v, side, points);
             store_points((element *)&pixels[i][t * side], LANES, v, side);
@@ -178,20 +184,21 @@ ALWAYS_INLINE void transform_output_run(band pixels, point_matrices from, int64_
     }
 }
 
-void transform_output_tiles(const tiled_planes *to, const point_matrices *from, range tiles,
+void transform_output_tiles(const tiled_planes *to, const tile_matrices *from, range tiles,
                             const element *bias) {
     band pixels;
     for (int64_t first = tiles.first; first < tiles.last;) {
-        tile_run run = run_at(to, first, tiles.last, to->grid.tile);
-        range rows = indices_inside(run.row, 1, to->grid.tile, to->size.height);
+        tile_run run = run_at(to, first, tiles.last, winograd_variants[to->variant].tile);
+        range rows =
+            indices_inside(run.row, 1, winograd_variants[to->variant].tile, to->size.height);
         for (int64_t channel = 0; channel < to->channels; channel += LANES) {
             int64_t channels = smaller(to->channels - channel, LANES);
-            point_matrices part = *from;
-            part.data += (first - tiles.first) * from->row_stride + channel;
+            tile_matrices part = *from;
+            part.data += (first - tiles.first) * from->tile_stride + channel;
             vec offsets = bias ? vec_load_first(bias + channel, channels) : vec_splat(0);
-            if (to->grid.tile == LONG_TILE)
+            if (to->variant == F4_3)
                 transform_output_run(pixels, part, run.tiles, offsets, LONG_TILE, POINTS);
-            else if (to->grid.points == POINTS)
+            else if (to->variant == F2_5)
                 transform_output_run(pixels, part, run.tiles, offsets, SHORT_TILE, POINTS);
             else
                 transform_output_run(pixels, part, run.tiles, offsets, SHORT_TILE, FEW_POINTS);

@@ -2,26 +2,15 @@
  * that a vector's lanes are channels, and a plane of any width fills them. */
 #pragma once
 
-#include "kernels/conv/nchw/winograd_variant.h"
+#include "kernels/conv/nchw/convolution.h"
+#include "kernels/conv/winograd.h"
 
 enum {
     MAX_POINTS = POINTS * POINTS, /* at most */
-    MAX_TILES = 48,               /* at a time */
     MAX_CHANNELS = 128,
-    /* The elements of the largest point_matrices. */
+    /* The elements of the largest tile_matrices. */
     MATRICES_SCRATCH = MAX_POINTS * (MAX_TILES * (MAX_CHANNELS + LINE_ELEMENTS) + LINE_ELEMENTS),
 };
-
-/* For each point, a matrix with a row for each tile and a column for each channel. */
-typedef struct {
-    element *data;
-    int64_t point_stride, row_stride;
-} point_matrices;
-
-static inline point_matrices point_matrices_at(element *data, int64_t rows, int64_t channels) {
-    int64_t row_stride = odd_stride(channels);
-    return (point_matrices){data, odd_stride(rows * row_stride), row_stride};
-}
 
 /* Tiles are numbered through images, rows and columns. */
 typedef struct {
@@ -30,7 +19,8 @@ typedef struct {
     int64_t image_stride, channel_stride, row_stride;
     pair size;   /* no pixel outside this is touched */
     pair origin; /* the first tile's first pixel, which may be outside */
-    winograd_variant grid;
+    int variant;
+    pair tiles; /* in an image */
 } tiled_planes;
 
 /* A tensor's planes, still without a range of channels or tiles. */
@@ -39,20 +29,28 @@ static inline tiled_planes tile_planes(const element *data, int64_t channels, pa
     return (tiled_planes){(element *)data, 0, image_stride, plane, size.width, size};
 }
 
-/* Takes as many pixels for each tile as there are points, so that they overlap. */
-void transform_input_tiles(const point_matrices *to, const tiled_planes *from, range tiles)
+/* Takes as many pixels for each tile as there are points, so that they overlap. Returns the tiles
+ * that must be computed directly. */
+tile_set transform_input_tiles(const tile_matrices *to, const tiled_planes *from, range tiles)
     PER_VARIANT(transform_input_tiles);
 
 /* Takes each tile's own pixels, to POINTS points. */
-void transform_gradient_tiles(const point_matrices *to, const tiled_planes *from, range tiles)
+void transform_gradient_tiles(const tile_matrices *to, const tiled_planes *from, range tiles)
     PER_VARIANT(transform_gradient_tiles);
 
 /* From the products to each tile's own pixels. `bias` has an element for each channel, or is NULL.
  */
-void transform_output_tiles(const tiled_planes *to, const point_matrices *from, range tiles,
+void transform_output_tiles(const tiled_planes *to, const tile_matrices *from, range tiles,
                             const element *bias) PER_VARIANT(transform_output_tiles);
 
-/* Estimates the time that any of these takes for one tile of POINTS points. */
-static inline double transform_ns(int64_t channels) {
-    return 60 * (double)divide_up(channels, LANES);
+/* With the transposition, a transform takes about twice as long as in NHWC. */
+static inline double transposing_ns(int variant, int64_t channels) {
+    return 2 * transform_ns(variant, channels);
+}
+
+/* With fewer tiles, the time goes to the filters' transform, unless the weight is a stored one. */
+static inline bool suits_planes(const conv_shape *shape, int variant) {
+    enum { MIN_TILES = 8, MIN_FILTERS = 8 };
+    return winograd_variants[variant].stride == 1 && shape->out_channels >= MIN_FILTERS &&
+           tile_count(shape, variant) >= MIN_TILES;
 }

@@ -83,13 +83,3 @@ static inline int64_t row_alignment(int64_t rows, int64_t filters) {
 }
 
 enum { ITEM_SETUP_NS = 150 };
-
-/* Estimates a GEMM within an item. Each item fetches its part of A and of B anew, and prefetching
- * hides only some of that. A model's weights do not stay in cache, so B may set the pace. */
-static inline double product_ns(int64_t m, int64_t n, int64_t k) {
-    const double fma_ns = 0.15, fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6,
-                 memory_ns = 0.035 * ELEMENT_BYTES;
-    double vectors = (double)divide_up(n, LANES), rows = (double)m;
-    double step_ns = fmax(rows * vectors * fma_ns, (double)n * memory_ns);
-    return (double)k * (step_ns + (double)(m + n) * fetch_ns) + (double)m * vectors * store_ns;
-}

@@ -111,7 +111,7 @@ static double first_layer_ns(const void *state, const extents *size, int64_t unu
     const conv_shape *shape = &((const struct nhwc_conv *)state)->shape;
     int64_t k = filter_size(shape), rows = size->images * size->rows;
     double band_ns = 50 + 0.1 * (double)(size->columns * patch_stride(shape) + k);
-    return product_ns(rows * size->columns, size->channels, k) + (double)rows * band_ns +
+    return cold_gemm_ns(rows * size->columns, size->channels, k) + (double)rows * band_ns +
            ITEM_SETUP_NS;
 }
 

@@ -52,7 +52,7 @@ static double gated_ns(const void *state, const extents *size, int64_t unused) {
     (void)unused;
     const double gate_ns = 1.5; /* for each vector of x */
     int64_t k = ((const struct nhwc_conv *)state)->shape.in_channels;
-    return product_ns(size->columns, size->channels, k) +
+    return cold_gemm_ns(size->columns, size->channels, k) +
            gate_ns * (double)(size->columns * divide_up(k, LANES)) + ITEM_SETUP_NS;
 }
 

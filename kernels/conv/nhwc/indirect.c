@@ -159,7 +159,7 @@ static double indirect_ns(const void *state, const extents *size, int64_t unused
     (void)unused;
     const conv_shape *shape = &((const struct nhwc_conv *)state)->shape;
     double taps = (double)window_tap_count(&shape->window);
-    return (double)size->groups * (product_ns(size->columns, size->channels, filter_size(shape)) +
+    return (double)size->groups * (cold_gemm_ns(size->columns, size->channels, filter_size(shape)) +
                                    (taps - 1) * (10 + (double)size->columns / 2)) +
            ITEM_SETUP_NS;
 }

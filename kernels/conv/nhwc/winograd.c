@@ -3,14 +3,13 @@
  * transform for that panel.
  *
  * With few tiles and many filters, threads should rather divide the filters. Then the inputs are
- * transformed in a phase of their own, and shared through the workspace. */
+ * transformed in a phase of their own, and shared through the workspace.
+ *
+ * The tiles and panels that winograd_checks.h rejects take the indirect algorithm. */
 #include "kernels/conv/nhwc/algorithms.h"
 #include "kernels/conv/nhwc/winograd_tiles.h"
 
 enum {
-    MIN_CHANNELS = 8,
-    MAX_PADDING = 1 << 16, /* so that no offset into the padding overflows */
-    MAX_TILES = 8 * MR,    /* in an item */
     /* Filters that do not stay in L2 should meet this many tiles each time that they are read. */
     STREAMING_TILES = 4 * MR,
     L2_BYTES = 768 << 10,
@@ -18,15 +17,6 @@ enum {
     MAX_SHARED_BYTES = 8 << 20,
     FILTER_ROWS = 32, /* of a panel, in an item of their transform */
 };
-
-static int64_t point_count(int variant) {
-    return (int64_t)winograd_variants[variant].points * winograd_variants[variant].points;
-}
-
-static int64_t tile_count(const conv_shape *shape, int variant) {
-    pair grid = tile_grid(shape, variant);
-    return shape->images * grid.height * grid.width;
-}
 
 /* The transformed filters are panels too, whose rows are in the order [point][C/groups]. */
 static int64_t panel_rows(const conv_shape *shape, int variant) {
@@ -38,32 +28,48 @@ static int64_t filter_bytes(const conv_shape *shape, int variant) {
     return panel_offset(shape, shape->groups, 0, panel_rows(shape, variant)) * ELEMENT_BYTES;
 }
 
-static tile_matrices matrices_at(element *data, int64_t tiles, int64_t channels) {
-    int64_t tile_stride = channels > NR ? odd_stride(channels) : round_up(channels, LANES);
-    return (tile_matrices){data, odd_stride(tiles * tile_stride), tile_stride};
-}
-
 static int64_t matrices_size(int variant, int64_t tiles, int64_t channels) {
     return point_count(variant) * matrices_at(NULL, tiles, channels).point_stride;
+}
+
+/* An item of the filters' transform is a block of a panel's rows. A flag for each item follows the
+ * transformed filters, and says whether its weights look trained. */
+static int64_t blocks_in_panel(const conv_shape *shape) {
+    return divide_up(shape->in_channels, FILTER_ROWS);
+}
+
+static bool *trained_flags(const struct nhwc_conv *conv, const struct work *work) {
+    return (bool *)work->packed + filter_bytes(&conv->shape, conv->variant);
 }
 
 static void run_filter_transform(const void *state, const struct work *work) {
     const struct nhwc_conv *conv = state;
     const conv_shape *shape = &conv->shape;
-    int64_t channels = shape->in_channels, blocks = divide_up(channels, FILTER_ROWS);
+    int64_t channels = shape->in_channels, blocks = blocks_in_panel(shape);
     int64_t panels = divide_up(shape->out_channels, NR);
     for (int64_t item = work->first; item < work->last; item++) {
         int64_t group = item / blocks / panels, filter = item / blocks % panels * NR;
-        int64_t width = panel_width(shape, filter);
+        int64_t width = panel_width(shape, filter), stride = channels * width;
         const element *from = work->inputs[INPUT_WEIGHT];
         element *to = work->packed;
         from += panel_offset(shape, group, filter, filter_size(shape));
         to += panel_offset(shape, group, filter, panel_rows(shape, conv->variant));
-        range rows = block_of(item % blocks, FILTER_ROWS, channels);
+        range rows = {item % blocks * channels / blocks, (item % blocks + 1) * channels / blocks};
+        pair tap_strides = {stride, shape->window.down.kernel * stride};
+        weight_statistics statistics[NR_VECTORS] = {0};
         for (int64_t row = rows.first; row < rows.last; row++)
-            transform_filters(conv->variant, to + row * width, channels * width, from + row * width,
-                              channels * width, width);
+            transform_filters(conv->variant, to + row * width, stride,
+                              (filter_taps){from + row * width, tap_strides, width}, statistics);
+        trained_flags(conv, work)[item] = look_trained(
+            statistics, width / LANES, length_of(rows) * window_tap_count(&shape->window));
     }
+}
+
+static bool panel_looks_trained(const struct nhwc_conv *conv, const struct work *work,
+                                int64_t group, int64_t filter) {
+    int64_t blocks = blocks_in_panel(&conv->shape);
+    int64_t panel = group * divide_up(conv->shape.out_channels, NR) + filter / NR;
+    return !memchr(trained_flags(conv, work) + panel * blocks, false, (size_t)blocks);
 }
 
 /* The shared inputs of a group, from one tile on. */
@@ -76,14 +82,40 @@ static tile_matrices shared_inputs(const struct nhwc_conv *conv, element *worksp
     return inputs;
 }
 
+/* A flag for each group and tile follows the shared inputs. */
+static bool *rejected_flags(const struct nhwc_conv *conv, element *workspace, int64_t group) {
+    return (bool *)shared_inputs(conv, workspace, conv->shape.groups, 0).data +
+           group * MAX_SHARED_TILES;
+}
+
 static void run_input_transform(const void *state, const struct work *work) {
     const struct nhwc_conv *conv = state;
     const element *x = work->inputs[INPUT_X];
     for (int64_t item = work->first; item < work->last; item++) {
         int64_t tile = item / conv->shape.groups, group = item % conv->shape.groups;
-        transform_inputs(conv, shared_inputs(conv, work->workspace, group, tile),
-                         x + group * conv->shape.in_channels, (range){tile, tile + 1});
+        rejected_flags(conv, work->workspace, group)[tile] =
+            transform_inputs(conv, shared_inputs(conv, work->workspace, group, tile),
+                             x + group * conv->shape.in_channels, (range){tile, tile + 1}) != 0;
     }
+}
+
+/* Makes or finds the item's transformed inputs. Returns the tiles that must be computed directly.
+ */
+static tile_set take_inputs(const struct nhwc_conv *conv, const struct nhwc_item *item,
+                            int64_t group, tile_matrices *inputs) {
+    range tiles = item->box.columns;
+    int64_t channels = conv->shape.in_channels, count = length_of(tiles);
+    if (!conv->shares_input) {
+        int64_t sums = matrices_size(conv->variant, count, panel_width(&conv->shape, 0));
+        *inputs = matrices_at((element *)item->work->scratch + sums, count, channels);
+        return transform_inputs(conv, *inputs, item->x + group * channels, tiles);
+    }
+    *inputs = shared_inputs(conv, item->work->workspace, group, tiles.first);
+    const bool *flags = rejected_flags(conv, item->work->workspace, group) + tiles.first;
+    tile_set rejected = 0;
+    for (int64_t i = 0; i < count; i++)
+        rejected |= (tile_set)flags[i] << i;
+    return rejected;
 }
 
 /* Goes through the panel's matrices in the order of memory, and prefetches each next one. */
@@ -114,40 +146,58 @@ static void multiply_points(const struct nhwc_conv *conv, tile_matrices sums, ti
     }
 }
 
-static void run_winograd(const struct nhwc_conv *conv, const struct nhwc_item *item) {
+static void multiply_panel(const struct nhwc_conv *conv, const struct nhwc_item *item,
+                           tile_matrices inputs, int64_t group, int64_t filter) {
     const conv_shape *shape = &conv->shape;
-    range tiles = item->box.columns;
-    int64_t count = length_of(tiles), widest = panel_width(shape, 0);
-    element *scratch = item->work->scratch;
-    tile_matrices inputs = matrices_at(scratch + matrices_size(conv->variant, count, widest), count,
-                                       shape->in_channels);
-    for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++) {
-        if (conv->shares_input)
-            inputs = shared_inputs(conv, item->work->workspace, group, tiles.first);
-        else
-            transform_inputs(conv, inputs, item->x + group * shape->in_channels, tiles);
-        for (int64_t filter = item->box.channels.first; filter < item->box.channels.last;
-             filter += NR) {
-            const element *panel = item->work->packed;
-            panel += panel_offset(shape, group, filter, panel_rows(shape, conv->variant));
-            tile_matrices sums = matrices_at(scratch, count, panel_width(shape, filter));
-            multiply_points(conv, sums, inputs, count, panel, panel_width(shape, filter));
-            int64_t channel = group * shape->out_channels + filter;
-            transform_outputs(
-                conv, item, sums, tiles,
-                (range){channel, channel + smaller(shape->out_channels - filter, NR)});
+    int64_t count = length_of(item->box.columns), width = panel_width(shape, filter);
+    const element *panel = item->work->packed;
+    panel += panel_offset(shape, group, filter, panel_rows(shape, conv->variant));
+    tile_matrices sums = matrices_at(item->work->scratch, count, width);
+    multiply_points(conv, sums, inputs, count, panel, width);
+    int64_t channel = group * shape->out_channels + filter;
+    transform_outputs(conv, item, sums, item->box.columns,
+                      (range){channel, channel + smaller(shape->out_channels - filter, NR)});
+}
+
+/* Computes some of the item's tiles by the indirect algorithm, for one panel. */
+static void compute_directly(const struct nhwc_conv *conv, const struct nhwc_item *item,
+                             tile_set tiles, int64_t group, int64_t filter) {
+    pair size = window_counts(&conv->shape.window);
+    int64_t side = winograd_variants[conv->variant].tile;
+    struct nhwc_item part = *item;
+    part.box.groups = (range){group, group + 1};
+    part.box.channels = block_of(filter / NR, NR, conv->shape.out_channels);
+    while (tiles) {
+        int64_t skipped = __builtin_ctzll(tiles), first = item->box.columns.first + skipped;
+        tile_run run = first_run(conv, (range){first, first + first_tiles_in_a_row(tiles)});
+        tiles &= ~all_tiles(skipped + run.count);
+        int64_t rows = smaller(side, size.height - run.row);
+        int64_t width = smaller(run.count * side, size.width - run.column);
+        int64_t at_once = width == size.width ? rows : 1;
+        for (int64_t row = run.row; row < run.row + rows; row += at_once) {
+            int64_t pixel = output_pixel(&conv->shape, run.image, row, run.column);
+            part.box.columns = (range){pixel, pixel + at_once * width};
+            run_indirect(conv, &part);
         }
     }
 }
 
-/* For either transform of one tile. */
-static double transform_ns(int variant, int64_t channels) {
-    return 0.9 * (double)(point_count(variant) * divide_up(channels, LANES));
-}
-
-static double box_ns(const conv_shape *shape, int variant, int64_t tiles, int64_t filters) {
-    return (double)point_count(variant) * (product_ns(tiles, filters, shape->in_channels) + 10) +
-           (double)tiles * transform_ns(variant, filters);
+/* The two algorithms share the scratch, so one finishes before the other starts. */
+static void run_winograd(const struct nhwc_conv *conv, const struct nhwc_item *item) {
+    range filters = item->box.channels;
+    tile_set all = all_tiles(length_of(item->box.columns));
+    for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++) {
+        tile_matrices inputs;
+        tile_set rejected = take_inputs(conv, item, group, &inputs);
+        for (int64_t filter = filters.first; filter < filters.last; filter += NR) {
+            if (rejected != all && panel_looks_trained(conv, item->work, group, filter))
+                multiply_panel(conv, item, inputs, group, filter);
+        }
+        for (int64_t filter = filters.first; filter < filters.last; filter += NR) {
+            bool is_trained = panel_looks_trained(conv, item->work, group, filter);
+            compute_directly(conv, item, is_trained ? rejected : all, group, filter);
+        }
+    }
 }
 
 static double winograd_ns(const void *state, const extents *size, int64_t unused) {
@@ -156,7 +206,7 @@ static double winograd_ns(const void *state, const extents *size, int64_t unused
     double inputs_ns =
         conv->shares_input ? 0 : transform_ns(conv->variant, conv->shape.in_channels);
     return (double)size->groups *
-               (box_ns(&conv->shape, conv->variant, size->columns, size->channels) +
+               (tiles_ns(&conv->shape, conv->variant, size->columns, size->channels) +
                 (double)size->columns * inputs_ns) +
            ITEM_SETUP_NS;
 }
@@ -177,38 +227,13 @@ static int64_t max_tiles(const conv_shape *shape, int variant, bool shares_input
     return tiles;
 }
 
-static bool has_taps_of(const window_axis *axis, const struct winograd_variant *variant) {
-    return axis->kernel == variant->taps && axis->stride == variant->stride &&
-           axis->dilation == 1 && larger(axis->before, axis->after) <= MAX_PADDING;
-}
-
 /* A strided variant saves under half of the multiplications. That does not pay for reading four
  * times the filters from beyond L2, unless they meet many tiles. */
-static bool saves_too_little(const conv_shape *shape, int variant) {
-    return winograd_variants[variant].stride > 1 && filter_bytes(shape, variant) > L2_BYTES &&
-           tile_count(shape, variant) <= 2 * (int64_t)MAX_TILES;
-}
-
-/* Returns the quickest variant, or -1 if none is clearly quicker than the plain algorithm. */
-static int choose_variant(const conv_shape *shape) {
-    int64_t filters = shape->out_channels, k = filter_size(shape);
-    double best_ns = 0.9 * product_ns(output_pixels(shape), filters, k);
-    int best = -1;
-    for (int variant = 0; variant < VARIANT_COUNT && shape->in_channels >= MIN_CHANNELS;
-         variant++) {
-        if (!has_taps_of(&shape->window.down, &winograd_variants[variant]) ||
-            !has_taps_of(&shape->window.across, &winograd_variants[variant]) ||
-            max_tiles(shape, variant, false) == 0 || saves_too_little(shape, variant))
-            continue;
-        int64_t tiles = tile_count(shape, variant);
-        double ns = box_ns(shape, variant, tiles, filters) +
-                    (double)tiles * transform_ns(variant, shape->in_channels);
-        if (ns < best_ns) {
-            best_ns = ns;
-            best = variant;
-        }
-    }
-    return best;
+static bool suits(const conv_shape *shape, int variant) {
+    bool saves_too_little = winograd_variants[variant].stride > 1 &&
+                            filter_bytes(shape, variant) > L2_BYTES &&
+                            tile_count(shape, variant) <= 2 * (int64_t)MAX_TILES;
+    return !saves_too_little && max_tiles(shape, variant, false) > 0;
 }
 
 static void plan_filter_transform(const struct nhwc_conv *conv, op_plan *plan) {
@@ -218,18 +243,14 @@ static void plan_filter_transform(const struct nhwc_conv *conv, op_plan *plan) {
     int64_t layout = shape->groups * (MAX_NHWC_FILTER_SIZE + 1) + shape->in_channels;
     plan->packed.key = packed_key(PACKED_NHWC_WINOGRAD,
                                   (uint64_t)layout * VARIANT_COUNT + (uint64_t)conv->variant);
-    plan->packed.bytes = filter_bytes(shape, conv->variant);
-    plan_phase(plan, run_filter_transform,
-               shape->groups * divide_up(shape->out_channels, NR) *
-                   divide_up(shape->in_channels, FILTER_ROWS),
-               4 * FILTER_ROWS * transform_ns(F4_3, NR));
+    int64_t items = shape->groups * divide_up(shape->out_channels, NR) * blocks_in_panel(shape);
+    plan->packed.bytes = filter_bytes(shape, conv->variant) + items;
+    plan_phase(plan, run_filter_transform, items, 4 * FILTER_ROWS * transform_ns(F4_3, NR));
 }
 
 bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
-    conv_shape nominal = *shape;
-    nominal.images = plan->batch_invariant ? 1 : shape->images;
-    int variant = choose_variant(&nominal);
+    int variant = choose_variant(*shape, plan, suits);
     if (variant < 0)
         return false;
     conv->variant = variant;
@@ -244,7 +265,7 @@ bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) {
                              matrices_size(variant, tiles, shape->in_channels) * ELEMENT_BYTES);
     conv->shares_input = shape->out_channels >= 4 * (int64_t)NR && bytes <= MAX_SHARED_BYTES;
     if (conv->shares_input) {
-        plan->workspace_bytes = bytes;
+        plan->workspace_bytes = bytes + shape->groups * MAX_SHARED_TILES;
         plan_phase(plan, run_input_transform, tiles * shape->groups,
                    transform_ns(variant, shape->in_channels));
     }

@@ -1,37 +1,8 @@
 #include "kernels/conv/nhwc/winograd_tiles.h"
 
-#include "kernels/conv/winograd_transforms.h"
-#include "kernels/simd/pin.h"
+enum { MAX_POINTS = 9, MAX_TILE = 4, TILES_AHEAD = 3 };
 
-enum { MAX_POINTS = 9, MAX_TILE = 4, EVEN_POINTS = 5, TILES_AHEAD = 3 };
-
-/* Calls a body with its variant as a constant. */
-#define WITH_VARIANT(variant, body, ...)                     \
-    switch (variant) {                                       \
-    case F4_3:                                               \
-        body(winograd_variants[F4_3], __VA_ARGS__);          \
-        break;                                               \
-    case F2_3:                                               \
-        body(winograd_variants[F2_3], __VA_ARGS__);          \
-        break;                                               \
-    case F2_5:                                               \
-        body(winograd_variants[F2_5], __VA_ARGS__);          \
-        break;                                               \
-    default:                                                 \
-        body(winograd_variants[F4_3_STRIDE_2], __VA_ARGS__); \
-    }
-
-/* The three transforms along one axis, in place. */
-
-ALWAYS_INLINE void filter_axis(struct winograd_variant variant, vec v[POINTS]) {
-    vec middle = v[1];
-    if (variant.stride == 2)
-        v[1] = v[2];
-    evaluate(v, variant.stride == 2 ? 2 : variant.taps, variant.filter_points);
-    normalise(v, variant.filter_points);
-    if (variant.stride == 2)
-        v[EVEN_POINTS] = middle;
-}
+/* The two transforms along one axis, in place. */
 
 ALWAYS_INLINE void input_axis(struct winograd_variant variant, vec v[MAX_POINTS]) {
     if (variant.stride == 1) {
@@ -59,43 +30,6 @@ ALWAYS_INLINE void output_axis(struct winograd_variant variant, vec v[MAX_POINTS
         v[i] += odds[i];
 }
 
-ALWAYS_INLINE void filter_tile(struct winograd_variant variant, element *to, int64_t point_stride,
-                               const element *from, int64_t tap_stride) {
-    int64_t points = variant.filter_points;
-    vec half[POINTS][POINTS];
-    for (int64_t column = 0; column < variant.taps; column++) {
-        vec v[POINTS];
-        load_points(v, from + column * variant.taps * tap_stride, tap_stride, variant.taps);
-        filter_axis(variant, v);
-        store_points((element *)&half[0][column], (int64_t)POINTS * LANES, v,
-                     variant.filter_points);
-    }
-    for (int64_t row = 0; row < points; row++) {
-        filter_axis(variant, half[row]);
-        store_points(to + row * points * point_stride, point_stride, half[row],
-                     variant.filter_points);
-    }
-}
-
-void transform_filters(int variant, element *to, int64_t point_stride, const element *from,
-                       int64_t tap_stride, int64_t width) {
-    for (int64_t j = 0; j < width; j += LANES)
-        WITH_VARIANT(variant, filter_tile, to + j, point_stride, from + j, tap_stride)
-}
-
-/* Tiles that lie side by side. */
-typedef struct {
-    int64_t image, row, column, count; /* the first one's first output, and their number */
-} tile_run;
-
-static tile_run first_run(const struct nhwc_conv *conv, range tiles) {
-    pair grid = tile_grid(&conv->shape, conv->variant);
-    int64_t tile = winograd_variants[conv->variant].tile;
-    int64_t row = tiles.first / grid.width, column = tiles.first % grid.width;
-    return (tile_run){row / grid.height, row % grid.height * tile, column * tile,
-                      smaller(grid.width - column, length_of(tiles))};
-}
-
 /* One vector of one tile's inputs. */
 typedef struct {
     const element *data; /* its first pixel, which may be in the padding */
@@ -104,10 +38,11 @@ typedef struct {
     int64_t lanes;
 } input_tile;
 
-ALWAYS_INLINE void transform_input_tile(struct winograd_variant variant, element *to,
-                                        int64_t point_stride, const input_tile *from,
-                                        bool is_whole) {
-    vec half[MAX_POINTS][MAX_POINTS], v[MAX_POINTS];
+/* Returns the sum of the inputs' squares. */
+ALWAYS_INLINE vec transform_input_tile(struct winograd_variant variant, element *to,
+                                       int64_t point_stride, const input_tile *from,
+                                       bool is_whole) {
+    vec half[MAX_POINTS][MAX_POINTS], v[MAX_POINTS], squares = {0};
     const element *row = from->data;
     const int64_t step = (int64_t)variant.tile * variant.stride;
     for (int64_t i = 0; i < variant.points; i++, row += from->row_stride) {
@@ -122,6 +57,7 @@ ALWAYS_INLINE void transform_input_tile(struct winograd_variant variant, element
                                                           : vec_splat(0);
             PIN(v[j]);
         }
+        squares += sum_of_squares(v, variant.points);
         input_axis(variant, v);
         store_points((element *)&half[0][i], (int64_t)MAX_POINTS * LANES, v, variant.points);
     }
@@ -130,11 +66,12 @@ ALWAYS_INLINE void transform_input_tile(struct winograd_variant variant, element
         input_axis(variant, v);
         store_points(to, variant.points * point_stride, v, variant.points);
     }
+    return squares;
 }
 
 ALWAYS_INLINE void transform_input_run(struct winograd_variant variant,
                                        const struct nhwc_conv *conv, tile_matrices to,
-                                       const element *x, tile_run run) {
+                                       const element *x, tile_run run, tile_set *rejected) {
     const window_axis *down = &conv->shape.window.down, *across = &conv->shape.window.across;
     int64_t row = window_index(down, run.row, 0), column = window_index(across, run.column, 0);
     int64_t channels = conv->shape.in_channels;
@@ -145,26 +82,34 @@ ALWAYS_INLINE void transform_input_run(struct winograd_variant variant,
         tile.columns = (range){-column, across->size - column};
         bool is_interior = row >= 0 && column >= 0 && tile.rows.last >= variant.points &&
                            tile.columns.last >= variant.points;
+        vec squares = {0};
         for (int64_t channel = 0; channel < channels; channel += LANES) {
             tile.data = x + column * tile.pixel_stride + channel;
             tile.lanes = channels - channel;
             if (is_interior && tile.lanes >= LANES)
-                transform_input_tile(variant, to.data + channel, to.point_stride, &tile, true);
+                squares +=
+                    transform_input_tile(variant, to.data + channel, to.point_stride, &tile, true);
             else
-                transform_input_tile(variant, to.data + channel, to.point_stride, &tile, false);
+                squares +=
+                    transform_input_tile(variant, to.data + channel, to.point_stride, &tile, false);
         }
+        *rejected |= (tile_set)!are_moderate(squares) << i;
         column += (int64_t)variant.tile * variant.stride;
     }
 }
 
-void transform_inputs(const struct nhwc_conv *conv, tile_matrices to, const element *x,
-                      range tiles) {
-    while (length_of(tiles) > 0) {
-        tile_run run = first_run(conv, tiles);
-        WITH_VARIANT(conv->variant, transform_input_run, conv, to, x, run)
+tile_set transform_inputs(const struct nhwc_conv *conv, tile_matrices to, const element *x,
+                          range tiles) {
+    tile_set rejected = 0;
+    for (range rest = tiles; length_of(rest) > 0;) {
+        tile_run run = first_run(conv, rest);
+        tile_set in_run = 0;
+        WITH_VARIANT(conv->variant, transform_input_run, conv, to, x, run, &in_run)
+        rejected |= in_run << (rest.first - tiles.first);
         to.data += run.count * to.tile_stride;
-        tiles.first += run.count;
+        rest.first += run.count;
     }
+    return rejected;
 }
 
 /* One vector of one tile's outputs. */

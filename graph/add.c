@@ -2,6 +2,7 @@
  * once on row-major inputs gives the shapes of the results. */
 #include "graph/node.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdalign.h>
 #include <string.h>
@@ -158,9 +159,15 @@ static void note_plan(struct node *node, const op_plan *plan) {
 static bool infer_results(struct graph *graph, struct node *node) {
     alignas(BLOCK_ALIGNMENT) unsigned char state[STATE_BYTES];
     view few[STACK_VIEWS];
-    op_plan plan = {few, .row_major = true};
-    if (node->input_count > STACK_VIEWS &&
-        !(plan.inputs = graph_take(graph, node->input_count, sizeof(view))))
+    td_tensor results[MAX_RESULTS];
+    op_plan plan = {few, .row_major = true, .results = results};
+    node->result_count = schema_result_count(operator_schema(node->op));
+    assert(node->result_count <= MAX_RESULTS);
+    node->results = graph_take(graph, node->result_count, sizeof(struct value *));
+    struct value *values = graph_take(graph, node->result_count, sizeof *values);
+    if (node->input_count > STACK_VIEWS)
+        plan.inputs = graph_take(graph, node->input_count, sizeof(view));
+    if (!node->results || !values || !plan.inputs)
         return false;
     for (size_t i = 0; i < node->input_count; i++)
         plan.inputs[i] = node->inputs[i] ? view_row_major(&node->inputs[i]->tensor) : (view){0};
@@ -168,14 +175,10 @@ static bool infer_results(struct graph *graph, struct node *node) {
     if (!node_plan(node, graph->isa, state, &plan, NULL, &graph->error))
         return false;
     note_plan(node, &plan);
-    const char *const *names = operator_schema(node->op)->results;
-    do {
-        struct value *result = graph_take(graph, 1, sizeof *result);
-        if (!result)
-            return false;
-        *result = (struct value){plan.results[node->result_count], .node = node};
-        node->results[node->result_count++] = result;
-    } while (names && names[node->result_count]);
+    for (size_t i = 0; i < node->result_count; i++) {
+        values[i] = (struct value){results[i], .node = node};
+        node->results[i] = &values[i];
+    }
     return true;
 }
 

@@ -23,7 +23,7 @@ static void normalize_bool_outputs(struct graph *graph) {
             continue;
         graph->origin = value->node ? value->node->origin : (node_origin){0};
         struct value *cast =
-            graph_op(graph, "cast", ARGS(WITH_VALUE("x", value), WITH_TEXT("dtype", "bool")));
+            emit_op(graph, OP_cast, ARGS(WITH_VALUE("x", value), WITH_TEXT("dtype", "bool")));
         if (!cast)
             return;
         value->uses--;

@@ -7,7 +7,7 @@
 /* Small planes go through a chain several at a time, as many as stay in the first-level cache. */
 enum { FUSED_BATCH_BYTES = 12 << 10 };
 
-static void *address_of(const struct execution *execution, operand start) {
+static void *address_of(const struct execution *execution, tensor_start start) {
     /* Kernels may offset and copy from an empty tensor by 0, which C does not allow on NULL. */
     static alignas(BLOCK_ALIGNMENT) char nothing;
     const struct buffer *buffer = start.buffer;
@@ -50,7 +50,7 @@ static struct tile cut_tile(const tiling *tiles, int64_t start, int64_t end) {
     return tile;
 }
 
-/* Where a fused step leaves its planes. Neighbours take turns with the two buffers. */
+/* Where a fused step leaves its planes. Neighbours alternate between the two buffers. */
 static void *fused_planes(const struct work *work, size_t step_index) {
     return (char *)work->scratch + SCRATCH_BYTES + step_index % 2 * FUSED_PLANE_BYTES;
 }
@@ -78,7 +78,7 @@ static int64_t run_tile(const struct execution *execution, const struct step *st
                 (const char *)inputs[step->sources[i]] + tile.plane * step->source_plane_bytes[i];
     }
     tile.inputs = inputs;
-    tile.workspace = address_of(execution, step->workspace);
+    tile.workspace = address_of(execution, *step->workspace);
     tile.scratch = work->scratch;
     tile.error = work->error;
     tiles->run(step->state, &tile);
@@ -117,15 +117,15 @@ static void run_step(const struct execution *execution, const struct step *step,
     const void *inputs[MAX_INPUTS];
     find_inputs(execution, step, inputs);
     work->inputs = inputs;
-    work->workspace = address_of(execution, step->workspace);
-    work->packed = address_of(execution, step->packed);
+    work->workspace = address_of(execution, *step->workspace);
+    work->packed = address_of(execution, *step->packed);
     step->plan.phases[work->phase].run(step->state, work);
     work->inputs = NULL;
 }
 
 int64_t execution_items(const struct execution *execution, size_t phase) {
     const plan_phase_info *info = &execution->plan->phases[phase];
-    const struct buffer *packed = execution->plan->steps[info->step]->packed.buffer;
+    const struct buffer *packed = execution->plan->steps[info->step]->packed->buffer;
     bool is_skipped = info->number == 0 && packed && packed->storage == IN_PACKING &&
                       execution->packings[packed->index].filled;
     return is_skipped ? 0 : info->items;
@@ -138,13 +138,13 @@ bool execution_run(const struct execution *execution, const execution_slice *sli
     const plan_phase_info *info = &execution->plan->phases[slice->phase];
     const struct step *step = execution->plan->steps[info->step];
     void *results[MAX_RESULTS];
-    for (int i = 0; i < MAX_RESULTS; i++)
+    for (size_t i = 0; i < step->plan.result_count; i++)
         results[i] = address_of(execution, step->results[i]);
     struct work work = {
         .phase = info->number,
         .first = slice->first,
         .last = slice->last,
-        .output = results[0],
+        .output = address_of(execution, step->results[0]),
         .output_strides = step->output_strides,
         .results = results,
         .scratch = slice->scratch,

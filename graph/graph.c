@@ -16,10 +16,8 @@ void graph_destroy(struct graph *graph) {
         constant_release(value->constant);
     if (graph->scratch)
         allocator->release(allocator, graph->scratch, PLAN_SCRATCH_BYTES);
-    if (graph->second_scratch)
-        allocator->release(allocator, graph->second_scratch, PLAN_SCRATCH_BYTES);
     arena_free(&graph->arena);
-    graph->constants = graph->scratch = graph->second_scratch = NULL;
+    graph->constants = graph->scratch = NULL;
 }
 
 void *graph_fail(struct graph *graph, td_code code, const char *format, ...) {

@@ -21,19 +21,19 @@ struct value {
     const int64_t *strides;    /* of an input; NULL for any other value */
     size_t input_index;        /* of an input */
 
-    size_t uses;                 /* by nodes and outputs, kept up to date for the passes */
-    struct value *replacement;   /* a pass's; see graph/passes/pass.h */
-    struct node *last_reader;    /* with node.earlier_reader, a list that a pass makes */
-    struct node *first_concat;   /* the first that starts with it, as a pass has seen */
-    struct placement *placement; /* the planner's */
-    struct value *next_held;     /* the next input, or the next constant */
+    size_t uses;                        /* by nodes and outputs, kept up to date for the passes */
+    struct value *replacement;          /* a pass's; see graph/passes/pass.h */
+    struct node *last_reader;           /* with node.earlier_reader, a list that a pass makes */
+    struct node *first_concat;          /* the first that starts with it, as a pass has seen */
+    struct buffer_placement *placement; /* the planner's */
+    struct value *next_held;            /* the next input, or the next constant */
 };
 
 /* What the caller says about the nodes that it adds next. */
 typedef struct {
-    size_t step;       /* comes back with each phase, to say which step of a `run` failed */
-    const char *label; /* names the node in a profile; may be NULL, and must outlast the graph */
-    bool in_model;     /* fusion may change bits; see op_plan.in_model */
+    size_t step;        /* comes back with each phase, to say which step of a `run` failed */
+    const char *label;  /* names the node in a profile; may be NULL, and must outlast the graph */
+    bool relaxed_order; /* fusion may change bits; see op_plan.relaxed_order */
     bool batch_invariant;
 } node_origin;
 
@@ -43,7 +43,7 @@ struct node {
     attribute *attributes; /* one for each argument of the schema; those of tensors are unused */
     struct value **inputs; /* as op_plan.inputs, with NULL for one that is absent */
     size_t input_count;
-    struct value *results[MAX_RESULTS];
+    struct value **results;
     size_t result_count;
     node_origin origin;
     bool is_view, is_reshape; /* a reshape is a view of all elements, in their order */
@@ -65,10 +65,9 @@ struct graph {
     struct value **outputs;
     size_t output_count;
 
-    size_t fold_bytes;              /* see graph/fold.h */
-    double folded_ns;               /* an estimate of all folding so far */
-    bool folds_in_parallel;         /* a long phase may start a second thread */
-    void *scratch, *second_scratch; /* taken on first use */
+    size_t fold_bytes; /* see graph/fold.h */
+    double folded_ns;  /* an estimate of all folding so far */
+    void *scratch;     /* taken on first use */
 };
 
 /* A named argument of a node: a value, a list of values, or else an attribute. With none of the

@@ -6,6 +6,20 @@ const operator_build *node_build(const struct node *node, isa set) {
     return node->op->builds[set][node->dtype];
 }
 
+size_t node_result_bytes(const struct node *node) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < node->result_count; i++)
+        bytes += td_tensor_bytes(&node->results[i]->tensor);
+    return bytes;
+}
+
+size_t argument_place(const operator_row *op, td_text name) {
+    const schema *known = operator_schema(op);
+    size_t place = schema_find(known, name);
+    assert(place < known->count);
+    return place;
+}
+
 const arg_spec *input_spec(const operator_row *op, size_t index) {
     const schema *known = operator_schema(op);
     const arg_spec *list = NULL;
@@ -90,9 +104,10 @@ bool node_plan(const struct node *node, isa set, void *state, op_plan *plan, str
             return false;
     }
     plan->input_count = node->input_count;
-    plan->in_model = node->origin.in_model;
+    plan->relaxed_order = node->origin.relaxed_order;
     plan->batch_invariant = node->origin.batch_invariant;
-    for (int i = 0; i < MAX_RESULTS; i++)
-        plan->results[i].dtype = node->dtype;
+    plan->result_count = node->result_count;
+    for (size_t i = 0; i < node->result_count; i++)
+        plan->results[i] = (td_tensor){node->dtype};
     return build->plan(state, plan, error);
 }

@@ -29,14 +29,14 @@ struct buffer {
     void *data;
     struct constant *constant; /* held by the plan; NULL for a constant's packing */
     struct step *first_use, *last_use;
-    struct buffer *next; /* in plan->constants, or among those that the arena holds at one time */
+    struct buffer *next; /* in plan->constants */
 };
 
 /* A tensor's first element. Without a buffer, the tensor is absent or empty. */
 typedef struct {
     struct buffer *buffer;
     int64_t offset; /* in bytes */
-} operand;
+} tensor_start;
 
 struct step {
     const operator_row *op;
@@ -44,7 +44,7 @@ struct step {
     void *state;
     op_plan plan;
 
-    operand *inputs, results[MAX_RESULTS], workspace, packed;
+    tensor_start *inputs, *results, *workspace, *packed; /* parts of one array, in this order */
     int64_t output_strides[TD_MAX_RANK];
     size_t sources[MAX_TILE_SOURCES]; /* the input that each of plan.tiles.sources is */
     int64_t source_plane_bytes[MAX_TILE_SOURCES];
@@ -56,9 +56,13 @@ struct step {
     struct step *first_fused;
 };
 
+static inline size_t step_tensor_count(const struct step *step) {
+    return (size_t)(step->packed + 1 - step->inputs);
+}
+
 /* Whether the step hands its planes to the next one, which then runs it. */
 static inline bool step_is_fused(const struct step *step) {
-    return step->results[0].buffer->storage == IN_SCRATCH;
+    return step->results[0].buffer && step->results[0].buffer->storage == IN_SCRATCH;
 }
 
 /* These two are for a step that has tiles. */

@@ -6,12 +6,12 @@
  * runs. One plan may run on several sets of buffers at once, so the work only reads the state.
  *
  * The work is a few phases, each a count of independent items, with a barrier between two. Only the
- * last phase touches the results, and it writes all of them. If they are empty, no phase runs.
+ * last phase touches the results, and it writes all of them. If all are empty, no phase runs.
  *
  * Three rules hold for all work:
  * - An element's bits depend on the arguments and the instruction set alone: never on how items are
- *   grouped or tiles are cut, on `streamed`, or on an address. Unless `in_model` is set, they do
- * not depend on the inputs' strides or on `row_major` either.
+ *   grouped or tiles are cut, on `streamed`, or on an address. Unless `relaxed_order` is set, they
+ * do not depend on the inputs' strides or on `row_major` either.
  * - An item takes a millisecond or so at most, whatever the shapes. Cancellation waits for it.
  * - The workspace does not grow with the result, which may be streamed and larger than memory. */
 #pragma once
@@ -22,7 +22,7 @@
 
 enum {
     MAX_PHASES = 6,
-    MAX_RESULTS = 2,
+    MAX_RESULTS = 16, /* sizes arrays on the stack; plans keep as many as an operator has */
     MAX_TILE_SOURCES = 3,
     STATE_BYTES = 4096,      /* an operator's arguments, and what its plan derives from them */
     SCRATCH_BYTES = 2 << 20, /* each thread's own; it holds nothing from one call to the next */
@@ -94,12 +94,14 @@ typedef struct {
 
     bool streamed;        /* `groups` will be used, if the last phase is not tiles */
     bool row_major;       /* any other layout of the first result would cost a copy */
-    bool in_model;        /* the order of a sum may depend on the strides */
+    bool relaxed_order;   /* the order of a sum may depend on the strides */
     bool batch_invariant; /* nor may a bit depend on how many samples share the call */
 
     /* The plan function fills in the rest. */
 
-    td_tensor results[MAX_RESULTS]; /* each comes with the call's dtype, and rank 0 */
+    td_tensor
+        *results; /* one for each of the schema's; it comes with the call's dtype and rank 0 */
+    size_t result_count;
     /* Of the first result: any dense layout. Left at 0, it is row-major, as other results are. */
     int64_t strides[TD_MAX_RANK];
     /* The phases take the first result's strides from work.output_strides, which lets them write

@@ -145,6 +145,13 @@ const char *arg_type_name(arg_type type) {
     return types[type].name;
 }
 
+size_t schema_result_count(const schema *known) {
+    size_t count = 1;
+    while (known->results && known->results[count])
+        count++;
+    return count;
+}
+
 attribute arg_default(const arg_spec *spec) {
     switch (spec->type) {
     case ARG_BOOL:
@@ -178,14 +185,20 @@ bool arg_read(const arg_spec *spec, const attribute *given, void *field, td_erro
     return false;
 }
 
+size_t schema_find(const schema *known, td_text name) {
+    for (size_t place = 0; name.length > 0 && place < known->count; place++) {
+        const char *candidate = known->args[place].name;
+        if (*candidate == *name.bytes && td_text_is(name, candidate))
+            return place;
+    }
+    return known->count;
+}
+
 bool schema_place(const schema *known, td_text name, const attribute *const given[MAX_ARGS],
                   size_t *place, td_error *error) {
-    for (*place = 0; *place < known->count; ++*place) {
-        const char *candidate = known->args[*place].name;
-        if (td_text_is(name, candidate))
-            return !given[*place] ||
-                   td_fail(error, TD_INVALID_ARGUMENT, "%s is given twice", candidate);
-    }
+    if ((*place = schema_find(known, name)) < known->count)
+        return !given[*place] ||
+               td_fail(error, TD_INVALID_ARGUMENT, "%s is given twice", known->args[*place].name);
     td_phrase names = {""};
     for (size_t i = 0; i < known->count; i++)
         td_list_append(&names, known->args[i].name);

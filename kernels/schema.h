@@ -85,11 +85,16 @@ typedef struct {
     const char *const *results; /* their names, ending with NULL; NULL for a single result */
 } schema;
 
+size_t schema_result_count(const schema *known);
+
 /* The type's name in the `ops` method, such as "pair". */
 const char *arg_type_name(arg_type type);
 
 /* The default of an ARG_DEFAULTED argument: a number, a flag or text. */
 attribute arg_default(const arg_spec *spec);
+
+/* The place of the argument of that name, or `count` if there is none. */
+size_t schema_find(const schema *known, td_text name);
 
 /* Finds the place in the schema of a call's next argument. `given` has the values so far, each at
  * its place, and NULL elsewhere. Fails on a repeat, and on an unknown name with those there are. */

@@ -12,15 +12,14 @@
 #undef OPERATOR
 
 #define LIST(name, SET, dtype, set, variant) [SET][dtype] = &name##_##set##_##variant,
-#define OPERATOR(name, dtypes, isas, traits) {#name, traits, {BUILDS(LIST, name, dtypes, isas)}},
+#define OPERATOR(name, dtypes, isas, traits) \
+    {#name, OP_##name, traits, {BUILDS(LIST, name, dtypes, isas)}},
 const operator_row operator_table[] = {
 #include "kernels/operators.def"
 };
 
-const size_t operator_count = sizeof operator_table / sizeof *operator_table;
-
 const operator_row *operator_find(td_text name) {
-    for (size_t i = 0; name.length > 0 && i < operator_count; i++) {
+    for (size_t i = 0; name.length > 0 && i < OPERATOR_COUNT; i++) {
         const char *known = operator_table[i].name;
         if (*known == *name.bytes && td_text_is(name, known))
             return &operator_table[i];

@@ -43,7 +43,7 @@ static struct value *value_of(struct graph *graph, struct value **values,
 }
 
 static void add_node(struct graph *graph, struct value **values, const struct onnx_node *node) {
-    struct call call;
+    struct onnx_call call;
     if (!call_start(&call, graph, node))
         return;
     for (size_t i = 0; i < node->input_count; i++)
@@ -65,7 +65,7 @@ static void add_inputs(const struct model *model, struct graph *graph, struct va
         size_t index = model->inputs[i]->index;
         graph->origin.label = model->description.inputs[i].name;
         if (model_check_input(model, i, &inputs[i]->tensor, &graph->error) && needed[index])
-            values[index] = emit_unary(graph, "contiguous", inputs[i]);
+            values[index] = emit_unary(graph, OP_contiguous, inputs[i]);
     }
 }
 
@@ -82,7 +82,7 @@ bool model_add(const struct model *model, struct graph *graph, struct value *con
     onnx_mark_needed(model, needed);
 
     node_origin origin = graph->origin;
-    graph->origin.in_model = true;
+    graph->origin.relaxed_order = true;
     add_inputs(model, graph, values, inputs, needed);
     for (size_t n = 0; n < model->node_count && !graph_failed(graph); n++) {
         const struct onnx_node *node = model->nodes[n];
@@ -92,7 +92,7 @@ bool model_add(const struct model *model, struct graph *graph, struct value *con
     for (size_t i = 0; i < count; i++) {
         graph->origin.label = model->description.outputs[wanted[i]].name;
         struct value *output = value_of(graph, values, model->outputs[wanted[i]]);
-        results[i] = emit_unary(graph, "contiguous", output);
+        results[i] = emit_unary(graph, OP_contiguous, output);
     }
     graph->origin = origin;
     return !graph_failed(graph);

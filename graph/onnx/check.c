@@ -1,16 +1,6 @@
-#include "graph/onnx/check.h"
+#include "graph/onnx/stages.h"
 
 #include "graph/onnx/operators/operator.h"
-
-#include <ctype.h>
-
-/* The letter for tensor number `index`, or 0 if the operator has no such tensor. */
-static char letter_of(const char *signature, size_t index) {
-    size_t length = signature_length(signature);
-    if (index < length)
-        return signature[index];
-    return signature[signature[length] == '*' ? length - 1 : length];
-}
 
 static bool expect_dtype(bool fits, size_t index, const char *expected, td_dtype given,
                          td_error *error) {
@@ -21,28 +11,29 @@ static bool expect_dtype(bool fits, size_t index, const char *expected, td_dtype
 static bool check_input(struct onnx_node *node, size_t index, bool *from_elements,
                         td_error *error) {
     const struct symbol *input = node->inputs[index];
-    char letter = letter_of(node->op->inputs, index);
+    int role = role_at(node->op->inputs, index);
     if (!input)
-        return !isupper(letter) || td_fail(error, TD_INVALID_ARGUMENT, "it lacks input %zu", index);
+        return !role || (role & MAYBE) ||
+               td_fail(error, TD_INVALID_ARGUMENT, "it lacks input %zu", index);
     td_dtype dtype = input->tensor.dtype;
-    *from_elements |= input->from_elements && letter != 'K';
-    switch (toupper(letter)) {
-    case 'T':
-    case 'K':
+    *from_elements |= input->from_elements && (role & ~MAYBE) != SHAPE_ONLY;
+    switch (role & ~MAYBE) {
+    case DATA:
+    case SHAPE_ONLY:
         node->dtype = node->dtype ? node->dtype : dtype;
         return expect_dtype(dtype == node->dtype, index, td_dtype_name(node->dtype), dtype, error);
-    case 'B':
+    case BOOLS:
         return expect_dtype(dtype == TD_BOOL8, index, "bool", dtype, error);
-    case 'I':
+    case INDICES:
         return expect_dtype(dtype == TD_INT32 || dtype == TD_INT64, index, "int32 or int64", dtype,
                             error);
-    case 'S':
+    case SETTING:
         return !input->from_elements ||
                td_fail(error, TD_UNSUPPORTED,
                        "input %zu depends on the values of the model's inputs; only constants and "
                        "what follows from shapes are supported there",
                        index);
-    case 'A':
+    case ANY_DATA:
         return true;
     default:
         return td_fail(error, TD_INVALID_ARGUMENT, "it has %zu inputs, which is too many",
@@ -62,17 +53,17 @@ static td_dtype dtype_in_attributes(const struct onnx_node *node) {
     return first && (first->type == ONNX_INT || first->type == ONNX_INTS) ? TD_INT64 : TD_FLOAT32;
 }
 
-static td_dtype output_dtype(const struct onnx_node *node, char letter) {
-    switch (letter) {
-    case 'T':
+static td_dtype output_dtype(const struct onnx_node *node, int role) {
+    switch (role) {
+    case DATA:
         return node->dtype;
-    case 'B':
+    case BOOLS:
         return TD_BOOL8;
-    case 'I':
+    case INDICES:
         return TD_INT64;
-    case 'F':
+    case STATISTIC:
         return TD_FLOAT32;
-    case 'D':
+    case TYPED_BY_ATTRIBUTE:
         return dtype_in_attributes(node);
     default:
         return 0;
@@ -94,7 +85,7 @@ static bool check_node(struct onnx_node *node, td_error *error) {
         if (!output)
             continue;
         output->from_elements = from_elements;
-        if (!(output->tensor.dtype = output_dtype(node, letter_of(node->op->outputs, i))))
+        if (!(output->tensor.dtype = output_dtype(node, role_at(node->op->outputs, i))))
             return td_fail(error, TD_UNSUPPORTED, "its output %zu is not supported", i);
     }
     return true;

@@ -1,4 +1,4 @@
-#include "graph/onnx/description.h"
+#include "graph/onnx/stages.h"
 
 #include "graph/onnx/tensors.h"
 

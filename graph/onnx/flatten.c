@@ -1,4 +1,4 @@
-#include "graph/onnx/flatten.h"
+#include "graph/onnx/stages.h"
 
 #include "graph/onnx/attributes.h"
 #include "graph/onnx/functions.h"
@@ -32,8 +32,8 @@ static const char *keep_label(struct loader *loader, const Onnx__Node *message) 
 static struct onnx_node *add_node(const struct place *place, const struct onnx_operator *op,
                                   const char *label, size_t inputs, size_t outputs) {
     struct loader *loader = place->loader;
-    inputs = (size_t)larger((int64_t)inputs, (int64_t)signature_length(op->inputs));
-    outputs = (size_t)larger((int64_t)outputs, (int64_t)signature_length(op->outputs));
+    inputs = (size_t)larger((int64_t)inputs, (int64_t)role_count(op->inputs));
+    outputs = (size_t)larger((int64_t)outputs, (int64_t)role_count(op->outputs));
     struct onnx_node *node = label ? loader_keep(loader, 1, sizeof *node) : NULL;
     struct symbol **symbols =
         node ? loader_keep(loader, inputs + outputs, sizeof(struct symbol *)) : NULL;

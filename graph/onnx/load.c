@@ -1,12 +1,7 @@
 /* model_load, as a list of its stages. */
-#include "graph/onnx/check.h"
-#include "graph/onnx/description.h"
-#include "graph/onnx/flatten.h"
 #include "graph/onnx/functions.h"
-#include "graph/onnx/order.h"
-#include "graph/onnx/parse.h"
+#include "graph/onnx/stages.h"
 #include "graph/onnx/tensors.h"
-#include "graph/onnx/weights.h"
 
 static bool create_model(struct loader *loader) {
     struct arena arena = {loader->scratch.allocator};

@@ -48,7 +48,6 @@ typedef struct {
     size_t file_count;
     bool dry_run;               /* only check and describe: the model cannot be added to a graph */
     const atomic_bool *stopped; /* may be NULL; once it is set, the load soon fails as cancelled */
-    int threads;                /* that it may use; 0 counts as 1 */
 } model_source;
 
 /* Fails with invalid_argument, unsupported, not_found or too_large, or with overloaded where the
@@ -67,8 +66,9 @@ bool model_check_input(const struct model *model, size_t index, const td_tensor 
                        td_error *error);
 
 /* Adds the nodes that compute the outputs numbered `wanted`, and sets results[i] for wanted[i].
- * `inputs` are in the order of the description. The nodes are in_model, and take the rest of their
- * origin from graph->origin. The model must outlast the graph. On failure, graph->error says why.
+ * `inputs` are in the order of the description. The nodes are relaxed_order, and take the rest of
+ * their origin from graph->origin. The model must outlast the graph. On failure, graph->error says
+ * why.
  */
 bool model_add(const struct model *model, struct graph *graph, struct value *const *inputs,
                const size_t *wanted, size_t count, struct value **results);

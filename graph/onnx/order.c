@@ -1,4 +1,4 @@
-#include "graph/onnx/order.h"
+#include "graph/onnx/stages.h"
 
 #include "graph/onnx/operators/operator.h"
 

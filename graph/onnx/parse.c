@@ -1,7 +1,7 @@
 /* protobuf-c recurses without a limit, copies every field, and reads its input twice. So it is
  * given a private copy of the file, which has a bounded nesting, only the fields of onnx.proto, and
  * the positions of weights in place of their elements. */
-#include "graph/onnx/parse.h"
+#include "graph/onnx/stages.h"
 
 #include <string.h>
 

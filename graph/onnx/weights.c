@@ -1,4 +1,4 @@
-#include "graph/onnx/weights.h"
+#include "graph/onnx/stages.h"
 
 #include "graph/onnx/operators/table.h"
 
@@ -58,7 +58,7 @@ static void become_constant(struct symbol *symbol, const struct value *value) {
 }
 
 /* Returns whether the node's outputs have become constants. */
-static bool fold(struct call *call, struct onnx_node *node) {
+static bool fold(struct onnx_call *call, struct onnx_node *node) {
     size_t bytes = 0;
     for (size_t i = 0; i < node->input_count; i++)
         bytes += call->inputs[i] ? td_tensor_bytes(&call->inputs[i]->tensor) : 0;
@@ -78,7 +78,7 @@ static bool fold(struct call *call, struct onnx_node *node) {
     return true;
 }
 
-static bool prepare(struct loader *loader, struct call *call, struct onnx_node *node) {
+static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_node *node) {
     call->graph->fold_bytes = SIZE_MAX;
     if (!node->op->prepare(call) || graph_failed(call->graph))
         return true;
@@ -100,8 +100,8 @@ static bool prepare(struct loader *loader, struct call *call, struct onnx_node *
 }
 
 /* Sets `folded` if the model no longer needs the node. */
-static bool fold_node(struct loader *loader, struct graph *graph, struct onnx_node *node,
-                      bool *folded) {
+static bool fold_or_prepare(struct loader *loader, struct graph *graph, struct onnx_node *node,
+                            bool *folded) {
     bool all_constant = true;
     for (size_t i = 0; i < node->input_count; i++) {
         resolve_alias(&node->inputs[i]);
@@ -110,7 +110,7 @@ static bool fold_node(struct loader *loader, struct graph *graph, struct onnx_no
     *folded = make_aliases(node);
     if (*folded || !(all_constant || node->op->prepare))
         return true;
-    struct call call;
+    struct onnx_call call;
     if (call_start(&call, graph, node)) {
         for (size_t i = 0; i < node->input_count; i++)
             call.inputs[i] = emit_constant(graph, node->inputs[i]);
@@ -132,13 +132,12 @@ bool onnx_fold_weights(struct loader *loader) {
     struct model *model = loader->model;
     struct graph graph;
     graph_init(&graph, loader->scratch.allocator, loader->isa);
-    graph.origin.in_model = true;
-    graph.folds_in_parallel = loader->source->threads > 1;
+    graph.origin.relaxed_order = true;
     size_t kept = 0;
     bool ok = true;
     for (size_t n = 0; ok && n < model->node_count; n++) {
         bool folded = false;
-        ok = !loader_stopped(loader) && fold_node(loader, &graph, model->nodes[n], &folded);
+        ok = !loader_stopped(loader) && fold_or_prepare(loader, &graph, model->nodes[n], &folded);
         if (!folded)
             model->nodes[kept++] = model->nodes[n];
     }

@@ -3,6 +3,7 @@
  * A model may expand a constant to the shape of its input, as Gemm does with C. For one sample that
  * is still a bias, which the epilogue pass merges with others. It must be one in a batch too, or a
  * sample's bits would depend on the size of its batch. */
+#include "graph/node.h"
 #include "graph/passes/pass.h"
 
 #include <string.h>
@@ -21,30 +22,29 @@ static bool repeats_along(const td_tensor *tensor, int axis) {
 
 static struct value *without_repeats(struct graph *graph, struct value *x) {
     /* An expansion that was too large to fold is still a node. */
-    const struct node *expand = producer(x, "expand");
+    const struct node *expand = producer(x, OP_expand);
     if (expand && expand->inputs[0]->constant)
         x = expand->inputs[0];
     for (int axis = 0; x && x->constant && axis < x->tensor.rank; axis++) {
         if (x->tensor.shape[axis] > 1 && repeats_along(&x->tensor, axis))
-            x = graph_op(graph, "slice",
-                         ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis),
-                              WITH_INTEGER("start", 0), WITH_INTEGER("stop", 1)));
+            x = emit_slice(graph, x, axis, 0, 1, 1);
     }
     return x;
 }
 
 void broadcasts_pass(struct graph *graph, struct node *node) {
-    bool is_arithmetic = node_is(node, "add") || node_is(node, "sub") || node_is(node, "mul") ||
-                         node_is(node, "div") || node_is(node, "pow");
-    if (!is_arithmetic || !node->origin.batch_invariant)
+    if (!node_has_trait(node, ELEMENTWISE) || node->input_count != 2 ||
+        !node->origin.batch_invariant)
         return;
     for (int side = 0; side < 2; side++) {
         if (!td_same_shape(&node->inputs[!side]->tensor, &node->results[0]->tensor))
             continue;
         struct value *operand = without_repeats(graph, node->inputs[side]);
         if (operand && operand != node->inputs[side]) {
-            replace_value(graph, node->results[0],
-                          amend_node(graph, node, ARGS(WITH_VALUE(side ? "b" : "a", operand))));
+            replace_value(
+                graph, node->results[0],
+                amend_node(graph, node,
+                           ARGS(WITH_VALUE(input_spec(node->op, (size_t)side)->name, operand))));
             return;
         }
     }

@@ -20,7 +20,7 @@ bool read_channel_vector(struct value *operand, const td_tensor *result,
 bool move_before_view(struct channel_vector *vector, const struct node *node) {
     if (vector->axis < 0)
         return true;
-    if (node_is(node, "permute")) {
+    if (node_is(node, OP_permute)) {
         vector->axis = (int)permutation_of(node).items[vector->axis];
         return true;
     }
@@ -44,7 +44,7 @@ struct value *channel_values(struct graph *graph, const struct channel_vector *v
     struct value *source = vector->source;
     td_tensor shape = {source->tensor.dtype, 1, {channels}};
     if (vector->count == channels)
-        return reshaped(graph, source, &shape);
+        return emit_reshape(graph, source, LIST_OF(channels));
     struct value *spread =
         source->constant && channels <= MOST_SPREAD ? graph_literal(graph, &shape) : NULL;
     size_t size = td_dtype_size(shape.dtype);

@@ -66,7 +66,7 @@ static struct value *first_variable(const struct node *node) {
 
 void common_subexpressions_pass(struct graph *graph, struct node *node) {
     struct value *input = first_variable(node);
-    if (!input || !node->origin.in_model || node->result_count > 1)
+    if (!input || !node->origin.relaxed_order || node->result_count > 1)
         return;
     const struct node *earlier = input->last_reader;
     for (int i = 0; earlier && i < READERS_COMPARED; i++, earlier = earlier->earlier_reader) {

@@ -34,7 +34,7 @@ static void replace_run(struct value_list *list, size_t first, size_t count, str
 
 /* NULL unless it is a slice of that axis, with a step of 1. */
 static const struct node *slice_along(const struct value *value, int axis) {
-    const struct node *slice = producer(value, "slice");
+    const struct node *slice = producer(value, OP_slice);
     return slice && node_axis(slice, "axis") == axis && node_number(slice, "step") == 1 ? slice
                                                                                         : NULL;
 }
@@ -72,7 +72,7 @@ static bool reuse_prefix(struct value_list *list, const struct node *node) {
 
 void concats_pass(struct graph *graph, struct node *node) {
     struct value_list list = {0};
-    if (node->concat_axis < 0 || !node->origin.in_model || !list_inputs(node, &list))
+    if (node->concat_axis < 0 || !node->origin.relaxed_order || !list_inputs(node, &list))
         return;
     size_t given = list.count;
     for (size_t first = 0; first < list.count; first++)
@@ -85,9 +85,7 @@ void concats_pass(struct graph *graph, struct node *node) {
         return;
     }
     if (list.count < given) {
-        result = graph_op(graph, "concat",
-                          ARGS(WITH_VALUES("tensors", list.items, list.count),
-                               WITH_INTEGER("axis", node->concat_axis)));
+        result = emit_concat(graph, list.items, list.count, node->concat_axis);
         replace_value(graph, node->results[0], result);
     }
     if (result && !list.items[0]->first_concat)

@@ -10,8 +10,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { NO_FUNCTION = -1 };
-
 struct group {
     struct node *members[MAX_CHAIN_INSTRUCTIONS];
     size_t member_count, instruction_count;
@@ -22,7 +20,7 @@ struct group {
 };
 
 static bool is_chain(const struct node *node) {
-    return node_is(node, "elementwise_chain");
+    return node_is(node, OP_elementwise_chain);
 }
 
 /* A bias_add is an add unless it takes its bias in memory order. */
@@ -34,19 +32,19 @@ static bool bias_broadcasts(const struct node *node) {
            td_same_shape(&aligned, bias);
 }
 
-static int function_of(const struct node *node) {
-    if (node->dtype != TD_FLOAT32 || !(node->op->traits & PLANEWISE))
-        return NO_FUNCTION;
-    for (int i = UNARY_none + 1; i < UNARY_COUNT; i++) {
-        if (node_is(node, unary_names[i]))
-            return i;
-    }
-    for (int i = 0; i < BINARY_COUNT; i++) {
-        if (node_is(node, binary_names[i]))
-            return CHAIN_BINARY + i;
-    }
-    return node_is(node, "bias_add") && bias_broadcasts(node) ? CHAIN_BINARY + BINARY_add
-                                                              : NO_FUNCTION;
+/* The chain's function for each operator. CHAIN_CONSTANT, which is 0, stands for none. */
+static const int functions[OPERATOR_COUNT] = {
+#define UNARY(name, ...) [OP_##name] = UNARY_##name,
+#include "kernels/elementwise/unary.def"
+#define BINARY(name, ...) [OP_##name] = CHAIN_BINARY + BINARY_##name,
+#define COMPARISON(...)
+#include "kernels/elementwise/binary.def"
+    [OP_bias_add] = CHAIN_BINARY + BINARY_add,
+};
+
+static bool has_function(const struct node *node) {
+    return node->dtype == TD_FLOAT32 && functions[node->op->id] &&
+           (!node_is(node, OP_bias_add) || bias_broadcasts(node));
 }
 
 /* Whether an input can be a constant of the program. It must not decide the result's rank. */
@@ -101,8 +99,8 @@ static bool can_join(const struct group *group, size_t place) {
     const struct node *node = value->node, *last = group->members[0];
     return node && value->uses == group->uses[place] &&
            td_tensor_count(&value->tensor) == td_tensor_count(&last->results[0]->tensor) &&
-           node->origin.in_model == last->origin.in_model &&
-           (is_chain(node) || function_of(node) != NO_FUNCTION);
+           node->origin.relaxed_order == last->origin.relaxed_order &&
+           (is_chain(node) || has_function(node));
 }
 
 /* Outside models, an operator can take its input plane by plane from the step before it. A chain
@@ -110,7 +108,7 @@ static bool can_join(const struct group *group, size_t place) {
 static bool breaks_plane_fusion(const struct group *group) {
     for (size_t i = 0; i < group->input_count; i++) {
         const struct value *value = group->inputs[i];
-        if (value->node && (value->node->op->traits & PLANEWISE) && value->uses == group->uses[i] &&
+        if (node_has_trait(value->node, PLANEWISE) && value->uses == group->uses[i] &&
             td_tensor_count(&value->tensor) ==
                 td_tensor_count(&group->members[0]->results[0]->tensor))
             return true;
@@ -120,7 +118,7 @@ static bool breaks_plane_fusion(const struct group *group) {
 
 /* Writing the program. */
 
-struct program {
+struct chain_program {
     const struct group *group;
     double numbers[MAX_CHAIN_INSTRUCTIONS * INSTRUCTION_NUMBERS];
     size_t count;
@@ -128,14 +126,14 @@ struct program {
 };
 
 /* Returns the number of the instruction's value. */
-static size_t emit(struct program *program, int function, size_t a, size_t b, double alpha,
-                   double beta) {
+static size_t append(struct chain_program *program, int function, size_t a, size_t b, double alpha,
+                     double beta) {
     const double numbers[INSTRUCTION_NUMBERS] = {function, (double)a, (double)b, alpha, beta};
     memcpy(program->numbers + program->count * INSTRUCTION_NUMBERS, numbers, sizeof numbers);
     return program->group->input_count + program->count++;
 }
 
-static size_t number_of(const struct program *program, const struct value *value) {
+static size_t number_of(const struct chain_program *program, const struct value *value) {
     for (size_t i = 0; i < program->group->member_count; i++) {
         if (program->group->members[i] == value->node)
             return program->member_values[i];
@@ -150,19 +148,19 @@ static double parameter_of(const struct node *node, size_t index) {
     return place < known->count ? node_number(node, known->args[place].name) : 1;
 }
 
-static size_t emit_operator(struct program *program, const struct node *node) {
+static size_t append_operator(struct chain_program *program, const struct node *node) {
     size_t operands[2] = {0};
     for (size_t i = 0; i < node->input_count; i++) {
         double constant;
         operands[i] = read_constant(node, i, &constant)
-                          ? emit(program, CHAIN_CONSTANT, 0, 0, constant, 0)
+                          ? append(program, CHAIN_CONSTANT, 0, 0, constant, 0)
                           : number_of(program, node->inputs[i]);
     }
-    return emit(program, function_of(node), operands[0], operands[node->input_count > 1],
-                parameter_of(node, 0), parameter_of(node, 1));
+    return append(program, functions[node->op->id], operands[0], operands[node->input_count > 1],
+                  parameter_of(node, 0), parameter_of(node, 1));
 }
 
-static size_t emit_chain(struct program *program, const struct node *node) {
+static size_t append_chain(struct chain_program *program, const struct node *node) {
     size_t renumbered[MAX_ELEMENTWISE_INPUTS + MAX_CHAIN_INSTRUCTIONS] = {0}, count = 0;
     for (; count < node->input_count; count++)
         renumbered[count] = number_of(program, node->inputs[count]);
@@ -170,14 +168,14 @@ static size_t emit_chain(struct program *program, const struct node *node) {
     for (size_t i = 0; i < list.list.count; i += INSTRUCTION_NUMBERS) {
         const double *old = list.list.items + i;
         renumbered[count++] =
-            emit(program, (int)old[CHAIN_FUNCTION], renumbered[(size_t)old[CHAIN_A]],
-                 renumbered[(size_t)old[CHAIN_B]], old[CHAIN_ALPHA], old[CHAIN_BETA]);
+            append(program, (int)old[CHAIN_FUNCTION], renumbered[(size_t)old[CHAIN_A]],
+                   renumbered[(size_t)old[CHAIN_B]], old[CHAIN_ALPHA], old[CHAIN_BETA]);
     }
     return renumbered[count - 1];
 }
 
 void elementwise_chain_pass(struct graph *graph, struct node *node) {
-    if (function_of(node) == NO_FUNCTION)
+    if (!has_function(node))
         return;
     struct group group = {0};
     add_member(&group, node);
@@ -185,16 +183,16 @@ void elementwise_chain_pass(struct graph *graph, struct node *node) {
         bool joined = can_join(&group, place) && add_member(&group, group.inputs[place]->node);
         place = joined ? 0 : place + 1;
     }
-    if (group.member_count < 2 || (!node->origin.in_model && breaks_plane_fusion(&group)))
+    if (group.member_count < 2 || (!node->origin.relaxed_order && breaks_plane_fusion(&group)))
         return;
-    struct program program = {&group};
+    struct chain_program program = {&group};
     for (size_t i = group.member_count; i-- > 0;) {
         const struct node *member = group.members[i];
         program.member_values[i] =
-            is_chain(member) ? emit_chain(&program, member) : emit_operator(&program, member);
+            is_chain(member) ? append_chain(&program, member) : append_operator(&program, member);
     }
     struct node *chain = graph_add(
-        graph, operator_find(td_text_of("elementwise_chain")),
+        graph, &operator_table[OP_elementwise_chain],
         ARGS(WITH_VALUES("tensors", group.inputs, group.input_count),
              WITH_NUMBERS("program", program.numbers, program.count * INSTRUCTION_NUMBERS)));
     replace_value(graph, node->results[0], chain ? chain->results[0] : NULL);

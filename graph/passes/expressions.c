@@ -3,15 +3,15 @@
 #include <math.h>
 
 bool read_affine(const struct node *node, affine *form) {
-    bool adds = node_is(node, "add") || node_is(node, "sub"), divides = node_is(node, "div");
-    if (!(adds || divides || node_is(node, "mul")) || !node->origin.in_model)
+    bool adds = node_is(node, OP_add) || node_is(node, OP_sub), divides = node_is(node, OP_div);
+    if (!(adds || divides || node_is(node, OP_mul)) || !node->origin.relaxed_order)
         return false;
     double number;
     bool is_second = read_scalar(node->inputs[1], &number);
     if (!is_second && (divides || !read_scalar(node->inputs[0], &number)))
         return false;
     struct value *x = node->inputs[!is_second];
-    double sign = node_is(node, "add") ? node_number(node, "scale") : -1;
+    double sign = node_is(node, OP_add) ? node_number(node, "scale") : -1;
     if (!adds)
         *form = (affine){x, divides ? 1 / number : number, -0.0};
     else
@@ -25,7 +25,7 @@ bool is_power_of_two(double number) {
 }
 
 bool read_exact_affine(const struct node *node, affine *form) {
-    return read_affine(node, form) && (!node_is(node, "div") || is_power_of_two(form->scale));
+    return read_affine(node, form) && (!node_is(node, OP_div) || is_power_of_two(form->scale));
 }
 
 static affine strip(struct value *value, bool shifts) {
@@ -48,7 +48,7 @@ affine strip_scale(struct value *value) {
 }
 
 bool is_plain_add(const struct node *node) {
-    return node_is(node, "add") && node_number(node, "scale") == 1;
+    return node_is(node, OP_add) && node_number(node, "scale") == 1;
 }
 
 bool is_near(double given, double wanted) {
@@ -89,23 +89,4 @@ integers last_axes_swapped(int rank) {
     for (int i = 0; i < rank; i++)
         order.items[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
     return order;
-}
-
-struct value *permuted(struct graph *graph, struct value *x, integers order) {
-    bool moves = false;
-    for (int i = 0; i < order.count; i++)
-        moves |= order.items[i] != i;
-    if (!x || !moves)
-        return x;
-    return graph_op(
-        graph, "permute",
-        ARGS(WITH_VALUE("x", x), with_integers(graph, "axes", order.items, (size_t)order.count)));
-}
-
-struct value *reshaped(struct graph *graph, struct value *x, const td_tensor *like) {
-    if (!x || td_same_shape(&x->tensor, like))
-        return x;
-    return graph_op(
-        graph, "reshape",
-        ARGS(WITH_VALUE("x", x), with_integers(graph, "shape", like->shape, (size_t)like->rank)));
 }

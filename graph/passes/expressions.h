@@ -1,4 +1,4 @@
-/* Reading the arithmetic that exporters spell in many ways, and writing views. */
+/* Reading the arithmetic that exporters spell in many ways, and views. */
 #pragma once
 
 #include "graph/passes/pass.h"
@@ -9,8 +9,8 @@ typedef struct {
     double scale, shift;
 } affine;
 
-/* Whether the node is in_model, and adds, subtracts, multiplies or divides a float32 tensor and a
- * constant of one element, without changing the shape. Takes NULL too. */
+/* Whether the node is relaxed_order, and adds, subtracts, multiplies or divides a float32 tensor
+ * and a constant of one element, without changing the shape. Takes NULL too. */
 bool read_affine(const struct node *node, affine *form);
 
 /* The same, if the form has the node's bits, as a division only has by a power of two. Without an
@@ -43,7 +43,3 @@ bool keeps_last_axes(const struct node *node);
 
 /* For a rank of 2 or more. */
 integers last_axes_swapped(int rank);
-
-/* These add no node where it would change nothing, and pass on NULL. */
-struct value *permuted(struct graph *graph, struct value *x, integers order);
-struct value *reshaped(struct graph *graph, struct value *x, const td_tensor *like);

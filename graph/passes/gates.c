@@ -4,7 +4,7 @@
 
 void gates_pass(struct graph *graph, struct node *node) {
     const struct node *product =
-        node_is(node, "conv_nhwc") ? sole_producer(node->inputs[0], "mul") : NULL;
+        node_is(node, OP_conv_nhwc) ? sole_producer(node->inputs[0], OP_mul) : NULL;
     if (!product)
         return;
     /* The convolution refuses a gate of another shape, and a window that does not suit one. */

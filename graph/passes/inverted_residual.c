@@ -27,13 +27,13 @@ static bool is_all(const struct node *node, const char *name, double number) {
 }
 
 static bool is_small_pointwise(const struct node *node) {
-    return node && node_is(node, "conv_nhwc") && is_all(node, "kernel", 1) &&
+    return node_is(node, OP_conv_nhwc) && is_all(node, "kernel", 1) &&
            td_tensor_bytes(&node_input(node, "weight")->tensor) <= MAX_WEIGHT_BYTES &&
            is_all(node, "stride", 1) && is_all(node, "pads", 0) && is_all(node, "groups", 1);
 }
 
 static bool is_depthwise(const struct node *node) {
-    if (!node || !node_is(node, "conv_nhwc"))
+    if (!node_is(node, OP_conv_nhwc))
         return false;
     double channels = (double)node->inputs[0]->tensor.shape[1];
     return is_all(node, "groups", channels) && is_all(node, "filters", channels) &&
@@ -100,11 +100,11 @@ static struct value *add_block(struct graph *graph, const struct block *block) {
     }
     for (size_t i = 0; i < sizeof epilogue_names / sizeof *epilogue_names; i++)
         args[count++] = node_argument(block->last, epilogue_names[i]);
-    return try_op(graph, "inverted_residual", args, count);
+    return try_op(graph, OP_inverted_residual, args, count);
 }
 
 static struct value *fuse_expansion(struct graph *graph, const struct node *depthwise) {
-    const struct node *expand = sole_producer(depthwise->inputs[0], "conv_nhwc");
+    const struct node *expand = sole_producer(depthwise->inputs[0], OP_conv_nhwc);
     if (!is_small_pointwise(expand) || !has_short_epilogue(expand) || !is_large(depthwise))
         return NULL;
     return add_block(graph, &(struct block){expand, depthwise, depthwise,
@@ -113,17 +113,20 @@ static struct value *fuse_expansion(struct graph *graph, const struct node *dept
 }
 
 static struct value *fuse_projection(struct graph *graph, const struct node *project) {
-    const struct node *block = sole_producer(project->inputs[0], "inverted_residual");
-    const struct node *before = block ? block : sole_producer(project->inputs[0], "conv_nhwc");
+    const struct node *block = sole_producer(project->inputs[0], OP_inverted_residual);
+    const struct node *before = block ? block : sole_producer(project->inputs[0], OP_conv_nhwc);
     bool suits = block ? !node_input(block, "project_weight") && has_one_activation(block)
                        : is_depthwise(before) && is_large(before);
     if (!suits || !has_short_epilogue(before))
         return NULL;
-    return add_block(graph, &(struct block){before, before, project,
-                                            node_argument(before, "expand_weight"),
-                                            node_argument(before, "expand_bias"),
-                                            renamed_arg(before, "bias", "inner_bias"),
-                                            renamed_arg(project, "weight", "project_weight")});
+    struct block parts = {before, before, project,
+                          .inner_bias = renamed_arg(before, "bias", "inner_bias"),
+                          .project_weight = renamed_arg(project, "weight", "project_weight")};
+    if (block) {
+        parts.expand_weight = node_argument(block, "expand_weight");
+        parts.expand_bias = node_argument(block, "expand_bias");
+    }
+    return add_block(graph, &parts);
 }
 
 void inverted_residual_pass(struct graph *graph, struct node *node) {

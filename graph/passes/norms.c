@@ -8,7 +8,8 @@
 
 /* The axes that a mean reduces and keeps, as bits; 0 for any other node. */
 static unsigned mean_axes(const struct node *node) {
-    if (!node_is(node, "mean") || !node->origin.in_model || node_number(node, "keepdims") != 1)
+    if (!node_is(node, OP_mean) || !node->origin.relaxed_order ||
+        node_number(node, "keepdims") != 1)
         return 0;
     unsigned axes = 0;
     const td_tensor *x = &node->inputs[0]->tensor;
@@ -19,12 +20,12 @@ static unsigned mean_axes(const struct node *node) {
 
 static bool is_power(const struct node *node, double exponent) {
     double given;
-    return node_is(node, "pow") && read_scalar(node->inputs[1], &given) && given == exponent;
+    return node_is(node, OP_pow) && read_scalar(node->inputs[1], &given) && given == exponent;
 }
 
 static bool is_square_of(const struct value *value, const struct value *d) {
     const struct node *node = value->node;
-    return (is_power(node, 2) || (node_is(node, "mul") && node->inputs[1] == d)) &&
+    return (is_power(node, 2) || (node_is(node, OP_mul) && node->inputs[1] == d)) &&
            node->inputs[0] == d;
 }
 
@@ -34,13 +35,13 @@ static struct value *under_inverse_root(const struct value *value) {
     double one;
     if (is_power(node, -0.5))
         return node->inputs[0];
-    bool divides = node_is(node, "div") && read_scalar(node->inputs[0], &one) && one == 1;
+    bool divides = node_is(node, OP_div) && read_scalar(node->inputs[0], &one) && one == 1;
     const struct node *root =
-        divides || node_is(node, "reciprocal") ? producer(node->inputs[divides], "sqrt") : NULL;
+        divides || node_is(node, OP_reciprocal) ? producer(node->inputs[divides], OP_sqrt) : NULL;
     return root ? root->inputs[0] : NULL;
 }
 
-static struct value *normalize(struct graph *graph, const char *op, struct value *x, unsigned axes,
+static struct value *normalize(struct graph *graph, operator_id op, struct value *x, unsigned axes,
                                double eps) {
     /* The operators take the last axes, so any others are moved there by views. */
     integers order = {0};
@@ -51,10 +52,10 @@ static struct value *normalize(struct graph *graph, const char *op, struct value
         }
     }
     struct value *y =
-        graph_op(graph, op,
-                 ARGS(WITH_VALUE("x", permuted(graph, x, order)),
-                      WITH_INTEGER("axis", -__builtin_popcount(axes)), WITH_NUMBER("eps", eps)));
-    return permuted(graph, y, inverse_permutation(order));
+        emit_op(graph, op,
+                ARGS(WITH_VALUE("x", emit_permute(graph, x, order)),
+                     WITH_INTEGER("axis", -__builtin_popcount(axes)), WITH_NUMBER("eps", eps)));
+    return emit_permute(graph, y, inverse_permutation(order));
 }
 
 static struct value *match_norm(struct graph *graph, struct value *d, struct value *under_root) {
@@ -65,17 +66,18 @@ static struct value *match_norm(struct graph *graph, struct value *d, struct val
     if (!axes || variance.scale != 1 || variance.shift <= 0 ||
         !is_square_of(variance.x->node->inputs[0], d))
         return NULL;
-    const struct node *sub = producer(d, "sub"), *mean = sub ? sub->inputs[1]->node : NULL;
+    const struct node *sub = producer(d, OP_sub), *mean = sub ? sub->inputs[1]->node : NULL;
     bool is_centred = mean && mean_axes(mean) == axes && mean->inputs[0] == sub->inputs[0];
-    return is_centred ? normalize(graph, "layer_norm", sub->inputs[0], axes, variance.shift)
-                      : normalize(graph, "rms_norm", d, axes, variance.shift);
+    return is_centred ? normalize(graph, OP_layer_norm, sub->inputs[0], axes, variance.shift)
+                      : normalize(graph, OP_rms_norm, d, axes, variance.shift);
 }
 
 void norms_pass(struct graph *graph, struct node *node) {
-    bool divides = node_is(node, "div");
-    if (!(divides || node_is(node, "mul")) || !node->origin.in_model || node->dtype != TD_FLOAT32)
+    bool divides = node_is(node, OP_div);
+    if (!(divides || node_is(node, OP_mul)) || !node->origin.relaxed_order ||
+        node->dtype != TD_FLOAT32)
         return;
-    const struct node *root = divides ? producer(node->inputs[1], "sqrt") : NULL;
+    const struct node *root = divides ? producer(node->inputs[1], OP_sqrt) : NULL;
     struct value *fresh = root ? match_norm(graph, node->inputs[0], root->inputs[0]) : NULL;
     for (int i = 0; i < 2 && !divides && !fresh; i++)
         fresh = match_norm(graph, node->inputs[i], under_inverse_root(node->inputs[!i]));

@@ -1,5 +1,7 @@
 #include "graph/passes/pass.h"
 
+#include "graph/node.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -37,10 +39,10 @@ static void forgive_refusal(struct graph *graph) {
         graph->error.code = TD_OK;
 }
 
-struct value *try_op(struct graph *graph, const char *name, const node_arg *args, size_t count) {
+struct value *try_op(struct graph *graph, operator_id op, const node_arg *args, size_t count) {
     if (graph_failed(graph))
         return NULL;
-    struct value *result = graph_op(graph, name, args, count);
+    struct value *result = emit_op(graph, op, args, count);
     forgive_refusal(graph);
     return result;
 }
@@ -65,27 +67,14 @@ static node_arg own_arg(const struct node *node, size_t place) {
     return arg;
 }
 
-/* The schema's count if there is no such argument. */
-static size_t place_of(const struct node *node, td_text name) {
-    const schema *known = operator_schema(node->op);
-    size_t place = 0;
-    while (place < known->count && !td_text_is(name, known->args[place].name))
-        place++;
-    return place;
-}
-
 struct value *amend_node(struct graph *graph, const struct node *node, const node_arg *args,
                          size_t count) {
     node_arg all[MAX_ARGS];
     size_t total = operator_schema(node->op)->count;
     for (size_t place = 0; place < total; place++)
         all[place] = own_arg(node, place);
-    for (size_t i = 0; i < count; i++) {
-        size_t place = place_of(node, args[i].name);
-        if (place == total)
-            return NULL;
-        all[place] = args[i];
-    }
+    for (size_t i = 0; i < count; i++)
+        all[argument_place(node->op, args[i].name)] = args[i];
     if (graph_failed(graph))
         return NULL;
     node_origin shown = graph->origin;
@@ -96,26 +85,22 @@ struct value *amend_node(struct graph *graph, const struct node *node, const nod
     return amended ? amended->results[0] : NULL;
 }
 
-bool node_is(const struct node *node, const char *op) {
-    return node && node->op->name[0] == op[0] && strcmp(node->op->name, op) == 0;
-}
-
-struct node *producer(const struct value *value, const char *op) {
+struct node *producer(const struct value *value, operator_id op) {
     return value && node_is(value->node, op) ? value->node : NULL;
 }
 
-struct node *sole_producer(const struct value *value, const char *op) {
+struct node *sole_producer(const struct value *value, operator_id op) {
     struct node *node = producer(value, op);
-    return node && value->uses == 1 && node->origin.in_model ? node : NULL;
+    return node && value->uses == 1 && node->origin.relaxed_order ? node : NULL;
 }
 
 bool node_takes(const struct node *node, const char *name) {
-    return place_of(node, td_text_of(name)) < operator_schema(node->op)->count;
+    const schema *known = operator_schema(node->op);
+    return schema_find(known, td_text_of(name)) < known->count;
 }
 
 node_arg node_argument(const struct node *node, const char *name) {
-    size_t place = place_of(node, td_text_of(name));
-    return place < operator_schema(node->op)->count ? own_arg(node, place) : (node_arg){0};
+    return own_arg(node, argument_place(node->op, td_text_of(name)));
 }
 
 bool node_has(const struct node *node, const char *name) {
@@ -129,9 +114,7 @@ struct value *node_input(const struct node *node, const char *name) {
 
 attribute node_attribute(const struct node *node, const char *name) {
     const schema *known = operator_schema(node->op);
-    size_t place = place_of(node, td_text_of(name));
-    if (place == known->count)
-        return (attribute){ATTRIBUTE_NONE};
+    size_t place = argument_place(node->op, td_text_of(name));
     bool is_defaulted = node->attributes[place].kind == ATTRIBUTE_NONE &&
                         known->args[place].presence == ARG_DEFAULTED;
     return is_defaulted ? arg_default(&known->args[place]) : node->attributes[place];

@@ -5,10 +5,10 @@
  * nodes go in front of the one that is shown, and take its origin. A node goes away when its last
  * use does, so `uses` is always exact.
  *
- * A rewrite that may change bits applies only where every node of the pattern is in_model. */
+ * A rewrite that may change bits applies only where every node of the pattern is relaxed_order. */
 #pragma once
 
-#include "graph/fold.h"
+#include "graph/emit.h"
 
 typedef void pass_function(struct graph *graph, struct node *node);
 
@@ -23,8 +23,8 @@ void run_pass(struct graph *graph, pass_function *pass);
  * same dtype and shape. Does nothing if `fresh` is NULL. */
 void replace_value(struct graph *graph, struct value *old, struct value *fresh);
 
-/* As graph_op, but returns NULL, and no error, if the operator refuses the arguments. */
-struct value *try_op(struct graph *graph, const char *name, const node_arg *args, size_t count);
+/* As emit_op, but returns NULL, and no error, if the operator refuses the arguments. */
+struct value *try_op(struct graph *graph, operator_id op, const node_arg *args, size_t count);
 
 /* Removes the nodes behind a new value that has found no use. Takes NULL too. */
 void discard_value(struct graph *graph, struct value *value);
@@ -34,19 +34,27 @@ void discard_value(struct graph *graph, struct value *value);
 struct value *amend_node(struct graph *graph, const struct node *node, const node_arg *args,
                          size_t count);
 
-bool node_is(const struct node *node, const char *op);
+/* These two take NULL too. The second says whether its operator has any of the traits. */
+static inline bool node_is(const struct node *node, operator_id op) {
+    return node && node->op->id == op;
+}
+
+static inline bool node_has_trait(const struct node *node, unsigned traits) {
+    return node && (node->op->traits & traits);
+}
 
 /* The node that gives this value, if its operator is `op`; else NULL. Takes NULL too. */
-struct node *producer(const struct value *value, const char *op);
+struct node *producer(const struct value *value, operator_id op);
 
-/* The same, if it is in_model and nothing else uses the value. */
-struct node *sole_producer(const struct value *value, const char *op);
+/* The same, if it is relaxed_order and nothing else uses the value. */
+struct node *sole_producer(const struct value *value, operator_id op);
 
-/* Whether the operator has an argument of this name, and whether the node gives it. */
+/* Whether the operator has an argument of this name. The functions below assert that it has. */
 bool node_takes(const struct node *node, const char *name);
+
 bool node_has(const struct node *node, const char *name);
 
-/* An argument as the node has it, to be given to another. It is all zeros if there is no such. */
+/* An argument as the node has it, to be given to another. */
 node_arg node_argument(const struct node *node, const char *name);
 
 /* NULL if it is absent. */

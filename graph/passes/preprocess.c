@@ -16,20 +16,20 @@ static bool pads_with_constant(const struct node *pad) {
 static stage stage_of(const struct node *node) {
     if (!node || node->dtype != TD_UINT8)
         return NO_STAGE;
-    if (node_is(node, "preprocess"))
+    if (node_is(node, OP_preprocess))
         return node_has(node, "std") ? NORMALIZING : node_has(node, "pads") ? PADDING : RESIZING;
-    if (node_is(node, "yuv_to_rgb"))
+    if (node_is(node, OP_yuv_to_rgb))
         return CONVERTING;
-    if (node_is(node, "resize"))
+    if (node_is(node, OP_resize))
         return node_has(node, "coordinates") || node_has(node, "scales") ? NO_STAGE : RESIZING;
-    if (node_is(node, "pad"))
+    if (node_is(node, OP_pad))
         return pads_with_constant(node) ? PADDING : NO_STAGE;
-    return node_is(node, "normalize") ? NORMALIZING : NO_STAGE;
+    return node_is(node, OP_normalize) ? NORMALIZING : NO_STAGE;
 }
 
 /* Padding and normalising planes is as quick without this pass. */
 static bool is_planar_padding(const struct node *node) {
-    if (!node_is(node, "pad"))
+    if (!node_is(node, OP_pad))
         return false;
     const struct value *x = node_input(node, "x");
     return !x->strides || x->strides[x->tensor.rank - 1] == 1;
@@ -41,11 +41,11 @@ static size_t list_args(const struct node *node, bool with_inputs, node_arg *arg
     const schema *known = operator_schema(node->op);
     size_t count = 0;
     for (const arg_spec *spec = known->args; spec < known->args + known->count; spec++) {
-        bool is_pad_mode = node_is(node, "pad") && spec->type == ARG_CHOICE;
+        bool is_pad_mode = node_is(node, OP_pad) && spec->type == ARG_CHOICE;
         if (spec->type == ARG_TENSOR && with_inputs && node_has(node, spec->name))
             args[count++] = WITH_VALUE(spec->name, node_input(node, spec->name));
         else if (spec->type != ARG_TENSOR && !spec->internal && !is_pad_mode &&
-                 (node_has(node, spec->name) || node_is(node, "normalize")))
+                 (node_has(node, spec->name) || node_is(node, OP_normalize)))
             args[count++] = (node_arg){td_text_of(spec->name), node_attribute(node, spec->name)};
     }
     return count;
@@ -60,13 +60,7 @@ static struct value *fuse(struct graph *graph, const struct value *x, const stru
     node_arg args[2 * MAX_ARGS];
     size_t count = list_args(x->node, true, args);
     count += list_args(node, false, args + count);
-    return try_op(graph, "preprocess", args, count);
-}
-
-static bool joins_pictures(const struct node *concat) {
-    int rank = concat->results[0]->tensor.rank;
-    double axis = node_number(concat, "axis");
-    return (axis < 0 ? axis + rank : axis) < rank - 3;
+    return try_op(graph, OP_preprocess, args, count);
 }
 
 static struct value *normalize_parts(struct graph *graph, const struct node *concat,
@@ -79,18 +73,17 @@ static struct value *normalize_parts(struct graph *graph, const struct node *con
             parts[count++] =
                 fused ? fused : amend_node(graph, normalize, ARGS(WITH_VALUE("x", part)));
     }
-    return graph_op(graph, "concat",
-                    ARGS(WITH_VALUES("tensors", parts, count),
-                         WITH_NUMBER("axis", node_number(concat, "axis"))));
+    return parts ? emit_concat(graph, parts, count, concat->concat_axis) : NULL;
 }
 
 void preprocess_pass(struct graph *graph, struct node *node) {
     stage own = stage_of(node);
-    if (own <= CONVERTING || node_is(node, "preprocess"))
+    if (own <= CONVERTING || node_is(node, OP_preprocess))
         return;
     struct value *x = node_input(node, "x");
-    struct node *concat = own == NORMALIZING && x->uses == 1 ? producer(x, "concat") : NULL;
+    struct node *concat = own == NORMALIZING && x->uses == 1 ? producer(x, OP_concat) : NULL;
     replace_value(graph, node->results[0],
-                  concat && joins_pictures(concat) ? normalize_parts(graph, concat, node)
-                                                   : fuse(graph, x, node));
+                  concat && concat->concat_axis < x->tensor.rank - 3
+                      ? normalize_parts(graph, concat, node)
+                      : fuse(graph, x, node));
 }

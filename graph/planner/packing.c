@@ -39,9 +39,9 @@ static size_t source_of(const struct step *step) {
     return input_of_field(step->op, step->state, step->plan.packed.source);
 }
 
-void place_packing(struct builder *builder, const struct node *node, struct step *step) {
+void place_packing(struct plan_builder *builder, const struct node *node, struct step *step) {
     struct buffer *buffer = add_buffer(builder, IN_ARENA, (size_t)step->plan.packed.bytes);
-    step->packed.buffer = buffer;
+    step->packed->buffer = buffer;
     if (!buffer || !step->plan.packed.source)
         return;
     struct constant_packer packer = {builder->graph, step, source_of(step)};
@@ -63,11 +63,11 @@ void place_packing(struct builder *builder, const struct node *node, struct step
         graph_out_of_memory(builder->graph);
 }
 
-void list_packings(struct builder *builder) {
+void list_packings(struct plan_builder *builder) {
     struct plan *plan = builder->plan;
-    plan->packings = take_lasting(builder, plan->packing_count, sizeof *plan->packings);
+    plan->packings = take_for_plan(builder, plan->packing_count, sizeof *plan->packings);
     for (const struct step *step = builder->first; step && plan->packings; step = step->next) {
-        const struct buffer *buffer = step->packed.buffer;
+        const struct buffer *buffer = step->packed->buffer;
         if (buffer && buffer->storage == IN_PACKING)
             plan->packings[buffer->index] = (plan_packing){
                 step->inputs[source_of(step)].buffer->index, step->plan.packed.key, buffer->bytes};

@@ -5,7 +5,7 @@
 #include "graph/planner/builder.h"
 
 /* For a step that has its inputs. A constant is packed at once, unless an earlier plan has. */
-void place_packing(struct builder *builder, const struct node *node, struct step *step);
+void place_packing(struct plan_builder *builder, const struct node *node, struct step *step);
 
 /* Fills in plan->packings. */
-void list_packings(struct builder *builder);
+void list_packings(struct plan_builder *builder);

@@ -5,7 +5,7 @@
 /* A concat may lie within another, and that within a third. This bounds the recursion. */
 enum { DEEPEST_CONCATS = 64 };
 
-static void place_constant(struct builder *builder, struct value *value) {
+static void place_constant(struct plan_builder *builder, struct value *value) {
     struct buffer *buffer = add_buffer(builder, IN_CONSTANT, td_tensor_bytes(&value->tensor));
     value->placement->start.buffer = buffer;
     if (!buffer)
@@ -17,15 +17,15 @@ static void place_constant(struct builder *builder, struct value *value) {
     builder->plan->constant_bytes += buffer->bytes;
 }
 
-static void place_input(struct builder *builder, struct value *value) {
-    struct placement *placement = value->placement;
+static void place_input(struct plan_builder *builder, struct value *value) {
+    struct buffer_placement *placement = value->placement;
     placement->start.buffer = add_buffer(builder, IN_INPUT, td_tensor_bytes(&value->tensor));
     if (placement->start.buffer)
         placement->start.buffer->index = value->input_index;
     memcpy(placement->view.strides, value->strides, sizeof placement->view.strides);
 }
 
-static void start_placement(struct builder *builder, struct value *value) {
+static void start_placement(struct plan_builder *builder, struct value *value) {
     if (value->placement ||
         !(value->placement = take_temporary(builder, 1, sizeof *value->placement)))
         return;
@@ -38,13 +38,13 @@ static void start_placement(struct builder *builder, struct value *value) {
 }
 
 /* A value may still point to the placement of an earlier plan, made while folding. */
-static void forget_placement(struct builder *builder, struct value *value) {
+static void forget_placement(struct plan_builder *builder, struct value *value) {
     (void)builder;
     value->placement = NULL;
 }
 
-static void each_value(struct builder *builder, struct node *first, struct node *end,
-                       void (*visit)(struct builder *, struct value *)) {
+static void each_value(struct plan_builder *builder, struct node *first, struct node *end,
+                       void (*visit)(struct plan_builder *, struct value *)) {
     for (struct node *node = first; node != end; node = node->next) {
         for (size_t i = 0; i < node->input_count; i++) {
             if (node->inputs[i])
@@ -69,7 +69,7 @@ static void note_concat(struct node *node) {
     }
 }
 
-bool start_placements(struct builder *builder, struct node *first, struct node *end,
+bool start_placements(struct plan_builder *builder, struct node *first, struct node *end,
                       struct value *const *outputs, size_t output_count) {
     for (size_t i = 0; i < output_count; i++)
         forget_placement(builder, outputs[i]);
@@ -81,19 +81,19 @@ bool start_placements(struct builder *builder, struct node *first, struct node *
         return false;
     for (size_t i = 0; i < output_count; i++)
         outputs[i]->placement->wants_row_major = true;
-    const operator_row *contiguous = operator_find(td_text_of("contiguous"));
     for (struct node *node = first; node != end; node = node->next) {
         if (node->concat_axis >= 0)
             note_concat(node);
-        if (node->op == contiguous)
+        if (node->op->id == OP_contiguous)
             node->inputs[0]->placement->wants_row_major = true;
     }
     return true;
 }
 
 /* Where an input of a concat lies in its result, which is placed. */
-static struct placement part_of(const struct value *whole, const td_tensor *part, int64_t start) {
-    struct placement placement = {whole->placement->start, whole->placement->view, true};
+static struct buffer_placement part_of(const struct value *whole, const td_tensor *part,
+                                       int64_t start) {
+    struct buffer_placement placement = {whole->placement->start, whole->placement->view, true};
     placement.view.tensor = *part;
     placement.view.tensor.data = NULL;
     placement.start.offset += start * placement.view.strides[whole->node->concat_axis] *
@@ -119,25 +119,27 @@ static bool differs_in_row_stride(const view *wide, const view *layout) {
 
 enum tolerance { OWN_STRIDES, ANY_ROW_STRIDE, ANY_STRIDES };
 
-static void place(struct builder *builder, struct value *value, const view *layout,
+static void place(struct plan_builder *builder, struct value *value, const view *layout,
                   enum tolerance tolerance, int depth);
 
 /* The first of its inputs to be placed chooses a concat's layout. */
-static void place_whole(struct builder *builder, struct value *whole, const view *part, int depth) {
+static void place_whole(struct plan_builder *builder, struct value *whole, const view *part,
+                        int depth) {
     if (whole->placement->is_placed)
         return;
-    bool is_free = whole->node->origin.in_model && !whole->placement->wants_row_major;
+    bool is_free = whole->node->origin.relaxed_order && !whole->placement->wants_row_major;
     view layout = is_free ? view_dense_like(&whole->tensor, part) : view_row_major(&whole->tensor);
     place(builder, whole, &layout, ANY_STRIDES, depth + 1);
 }
 
-static void place(struct builder *builder, struct value *value, const view *layout,
+static void place(struct plan_builder *builder, struct value *value, const view *layout,
                   enum tolerance tolerance, int depth) {
-    struct placement *placement = value->placement;
+    struct buffer_placement *placement = value->placement;
     if (placement->concat && !placement->wants_row_major && depth < DEEPEST_CONCATS &&
         td_tensor_count(&value->tensor) > 0) {
         place_whole(builder, placement->concat, layout, depth);
-        struct placement part = part_of(placement->concat, &value->tensor, placement->concat_start);
+        struct buffer_placement part =
+            part_of(placement->concat, &value->tensor, placement->concat_start);
         if (tolerance == ANY_STRIDES || view_same_strides(&part.view, layout) ||
             (tolerance == ANY_ROW_STRIDE && differs_in_row_stride(&part.view, layout))) {
             *placement = part;
@@ -147,7 +149,7 @@ static void place(struct builder *builder, struct value *value, const view *layo
     place_in_arena(builder, placement, layout);
 }
 
-void place_result(struct builder *builder, struct value *value, const view *layout,
+void place_result(struct plan_builder *builder, struct value *value, const view *layout,
                   bool takes_row_stride) {
     place(builder, value, layout, takes_row_stride ? ANY_ROW_STRIDE : OWN_STRIDES, 0);
 }
@@ -163,15 +165,15 @@ static const struct value *largest_input(const struct node *node) {
     return largest;
 }
 
-void place_concat(struct builder *builder, struct node *node) {
+void place_concat(struct plan_builder *builder, struct node *node) {
     struct value *whole = node->results[0];
     place_whole(builder, whole, &largest_input(node)->placement->view, 0);
     int64_t start = 0;
     for (size_t i = 0; i < node->input_count; i++) {
         if (!node->inputs[i])
             continue;
-        const struct placement *from = node->inputs[i]->placement;
-        struct placement to = part_of(whole, &from->view.tensor, start);
+        const struct buffer_placement *from = node->inputs[i]->placement;
+        struct buffer_placement to = part_of(whole, &from->view.tensor, start);
         if (from->start.buffer != to.start.buffer || from->start.offset != to.start.offset ||
             !view_same_strides(&from->view, &to.view))
             append_copy(builder, node->origin, from, &to, false);
@@ -179,9 +181,9 @@ void place_concat(struct builder *builder, struct node *node) {
     }
 }
 
-const struct placement *with_layout(struct builder *builder, struct value *value,
-                                    const view *wanted, node_origin origin) {
-    struct placement **link = &value->placement;
+const struct buffer_placement *with_layout(struct plan_builder *builder, struct value *value,
+                                           const view *wanted, node_origin origin) {
+    struct buffer_placement **link = &value->placement;
     for (; *link; link = &(*link)->next_copy) {
         if (view_same_strides(&(*link)->view, wanted))
             return *link;

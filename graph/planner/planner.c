@@ -5,7 +5,6 @@
 #include "graph/node.h"
 #include "graph/planner/packing.h"
 #include "graph/planner/placement.h"
-#include "graph/planner/schedule.h"
 
 #include <assert.h>
 #include <string.h>
@@ -18,15 +17,16 @@ static view result_layout(const op_plan *plan) {
     return layout;
 }
 
-static void place_view(struct builder *builder, struct node *node, const op_plan *plan) {
-    struct placement *placement = node->results[0]->placement;
+static void place_view(struct plan_builder *builder, struct node *node, const op_plan *plan) {
+    struct buffer_placement *placement = node->results[0]->placement;
     placement->start = with_layout(builder, node->inputs[0], &plan->inputs[0], node->origin)->start;
     placement->start.offset += plan->view_offset * (int64_t)td_dtype_size(node->dtype);
     placement->view = result_layout(plan);
     placement->is_placed = true;
 }
 
-static void add_step(struct builder *builder, struct node *node, void *state, const op_plan *plan) {
+static void add_step(struct plan_builder *builder, struct node *node, void *state,
+                     const op_plan *plan) {
     assert(node->input_count <= MAX_INPUTS);
     struct step *step = new_step(builder, node, state, plan);
     if (!step)
@@ -48,22 +48,24 @@ static void add_step(struct builder *builder, struct node *node, void *state, co
     append_step(builder, step);
 }
 
-static void plan_node(struct builder *builder, struct node *node, bool streamed) {
+static void plan_node(struct plan_builder *builder, struct node *node, bool streamed) {
     struct graph *graph = builder->graph;
-    if (td_tensor_count(&node->results[0]->tensor) == 0)
+    if (node_result_bytes(node) == 0)
         return;
     if (node->concat_axis >= 0) {
         place_concat(builder, node);
         return;
     }
-    void *(*take)(struct builder *, size_t, size_t) = node->is_view ? take_temporary : take_lasting;
+    void *(*take)(struct plan_builder *, size_t, size_t) =
+        node->is_view ? take_temporary : take_for_plan;
     void *state = take(builder, 1, node_build(node, graph->isa)->state_bytes);
     op_plan plan = {
         take(builder, node->input_count, sizeof(view)),
         .streamed = streamed,
-        .row_major = node->results[0]->placement->wants_row_major || !node->origin.in_model,
+        .row_major = node->results[0]->placement->wants_row_major || !node->origin.relaxed_order,
+        .results = take(builder, node->result_count, sizeof(td_tensor)),
     };
-    if (!state || !plan.inputs)
+    if (!state || !plan.inputs || !plan.results)
         return;
     for (size_t i = 0; i < node->input_count; i++) {
         const struct value *input = node->inputs[i];
@@ -79,16 +81,16 @@ static void plan_node(struct builder *builder, struct node *node, bool streamed)
         add_step(builder, node, state, &plan);
 }
 
-static bool fills_arena_buffer(const struct placement *placement) {
+static bool fills_arena_buffer(const struct buffer_placement *placement) {
     const struct buffer *buffer = placement->start.buffer;
     return buffer && buffer->storage == IN_ARENA && view_is_row_major(&placement->view) &&
            buffer->bytes == td_tensor_bytes(&placement->view.tensor);
 }
 
-static void copy_out(struct builder *builder, const struct value *value, enum storage storage,
+static void copy_out(struct plan_builder *builder, const struct value *value, enum storage storage,
                      size_t index) {
-    struct placement to = {{add_buffer(builder, storage, td_tensor_bytes(&value->tensor))},
-                           view_row_major(&value->tensor)};
+    struct buffer_placement to = {{add_buffer(builder, storage, td_tensor_bytes(&value->tensor))},
+                                  view_row_major(&value->tensor)};
     if (!to.start.buffer)
         return;
     to.start.buffer->index = index;
@@ -97,7 +99,7 @@ static void copy_out(struct builder *builder, const struct value *value, enum st
 }
 
 /* A buffer that holds just the output is moved from the arena to the caller's memory. */
-static void give_output(struct builder *builder, const struct value *value, size_t index) {
+static void give_output(struct plan_builder *builder, const struct value *value, size_t index) {
     if (fills_arena_buffer(value->placement)) {
         value->placement->start.buffer->storage = IN_OUTPUT;
         value->placement->start.buffer->index = index;
@@ -106,7 +108,7 @@ static void give_output(struct builder *builder, const struct value *value, size
     }
 }
 
-static void stream_output(struct builder *builder, const struct value *value) {
+static void stream_output(struct plan_builder *builder, const struct value *value) {
     const struct step *step = builder->last;
     struct buffer *buffer = value->placement->start.buffer;
     if (fills_arena_buffer(value->placement) && step && step->plan.streamed &&
@@ -122,7 +124,7 @@ static struct node *streaming_node(const struct value *value, const struct node 
     return node && node->next == end && node->result_count == 1 && value->uses == 1 ? node : NULL;
 }
 
-static void add_steps(struct builder *builder, struct node *first, struct node *end,
+static void add_steps(struct plan_builder *builder, struct node *first, struct node *end,
                       struct value *const *outputs) {
     const struct plan *plan = builder->plan;
     size_t placed_outputs = plan->output_count - plan->streamed;
@@ -145,8 +147,8 @@ struct plan *plan_nodes(struct graph *graph, struct node *first, struct node *en
         return graph_out_of_memory(graph);
     *plan = (struct plan){graph->input_count, output_count,
                           .streamed = streamed && output_count > 0, .memory = memory};
-    struct builder builder = {graph, plan, {graph->arena.allocator}};
-    plan->outputs = take_lasting(&builder, output_count, sizeof *plan->outputs);
+    struct plan_builder builder = {graph, plan, {graph->arena.allocator}};
+    plan->outputs = take_for_plan(&builder, output_count, sizeof *plan->outputs);
     if (plan->outputs && start_placements(&builder, first, end, outputs, output_count)) {
         for (size_t i = 0; i < output_count; i++)
             plan->outputs[i] = outputs[i]->placement->view.tensor;

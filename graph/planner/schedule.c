@@ -1,6 +1,5 @@
-#include "graph/planner/schedule.h"
-
-#include "graph/planner/offsets.h"
+/* From a list of steps to the phases that an execution runs. */
+#include "graph/planner/builder.h"
 
 #include <string.h>
 
@@ -54,7 +53,7 @@ static void fuse_planes(struct step *step) {
     for (struct step *next; step && (next = step->next); step = next) {
         chain_ns = (step->first_fused == step ? 0 : chain_ns) + plane_ns(step);
         if (is_planewise(step) && is_planewise(next) && feeds_planes(step) &&
-            step->origin.in_model == next->origin.in_model &&
+            step->origin.relaxed_order == next->origin.relaxed_order &&
             step->plan.tiles.planes == next->plan.tiles.planes &&
             plane_bytes(step) <= FUSED_PLANE_BYTES && plane_bytes(next) <= GROUP_BYTES &&
             chain_ns + plane_ns(next) <= LONGEST_FUSED_NS) {
@@ -83,7 +82,7 @@ static void add_phases(struct plan *plan, const struct step *step) {
                                         : fused_plane_ns(step));
 }
 
-static step_summary summarize(struct builder *builder, const struct step *step) {
+static step_summary summarize(struct plan_builder *builder, const struct step *step) {
     step_summary summary = {step->op->name, NULL, step->plan.results[0], step->plan.flops};
     const char *label = step->origin.label;
     if (label && !(summary.label = arena_copy(&builder->plan->memory, label, strlen(label), 1)))
@@ -98,18 +97,18 @@ static step_summary summarize(struct builder *builder, const struct step *step) 
     return summary;
 }
 
-void schedule_steps(struct builder *builder) {
+void schedule_steps(struct plan_builder *builder) {
     struct plan *plan = builder->plan;
     size_t most_phases = 0;
     for (const struct step *step = builder->first; step; step = step->next)
         most_phases += (size_t)step->plan.phase_count + 1;
-    plan->phases = take_lasting(builder, most_phases, sizeof *plan->phases);
-    plan->summaries = take_lasting(builder, plan->step_count, sizeof *plan->summaries);
-    plan->steps = take_lasting(builder, plan->step_count, sizeof(struct step *));
+    plan->phases = take_for_plan(builder, most_phases, sizeof *plan->phases);
+    plan->summaries = take_for_plan(builder, plan->step_count, sizeof *plan->summaries);
+    plan->steps = take_for_plan(builder, plan->step_count, sizeof(struct step *));
     if (!plan->phases || !plan->summaries || !plan->steps)
         return;
     fuse_planes(builder->first);
-    plan->arena_bytes = assign_offsets(builder);
+    plan->arena_bytes = assign_offsets(builder->first);
     for (struct step *step = builder->first; step; step = step->next) {
         plan->steps[step->index] = step;
         plan->summaries[step->index] = summarize(builder, step);

@@ -320,7 +320,7 @@ void plan_elementwise(op_plan *plan, struct elementwise *elementwise, elementwis
     plan->flops = (double)elementwise->count;
 
     double element_ns = guess_element_ns(elementwise, spec.loop.cost);
-    if (plan->in_model && !plan->streamed) {
+    if (plan->relaxed_order && !plan->streamed) {
         plan_items(plan, elementwise, element_ns);
         return;
     }

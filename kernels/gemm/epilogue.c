@@ -66,7 +66,8 @@ bool plan_epilogue(struct epilogue_args *args, op_plan *plan, int first_input, i
     if (args->residual.dtype)
         plan_residual(args, plan, channel_axis);
     plan_steps(args);
-    args->has_quick_silu = plan->in_model && args->activation == UNARY_silu && ELEMENT_BYTES == 4;
+    args->has_quick_silu =
+        plan->relaxed_order && args->activation == UNARY_silu && ELEMENT_BYTES == 4;
     return true;
 }
 

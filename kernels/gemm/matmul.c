@@ -27,11 +27,12 @@ static const arg_spec matmul_args[] = {
 
 /* Asks for a row-major copy of an operand that no method can read. The method follows the strides,
  * so outside models it also asks for one wherever they could change the method. */
-static matrix choose_layout(view *input, bool is_stacked_as_rows, bool transpose, bool in_model) {
+static matrix choose_layout(view *input, bool is_stacked_as_rows, bool transpose,
+                            bool relaxed_order) {
     view dense = view_row_major(&input->tensor);
     matrix given = last_matrix(input);
     bool is_kept = given.row_stride == 1 || given.column_stride == 1;
-    if (!in_model) {
+    if (!relaxed_order) {
         is_kept =
             given.column_stride == 1 && given.row_stride > 1 && given.rows > 1 &&
             given.columns > 1 &&
@@ -65,8 +66,8 @@ static bool plan_matmul(void *state, op_plan *plan, td_error *error) {
     view *a = &plan->inputs[INPUT_A], *b = &plan->inputs[INPUT_B];
     td_tensor a_batch = leading_axes(a).tensor, b_batch = leading_axes(b).tensor;
     batch->shares_b = td_tensor_count(&b_batch) == 1;
-    batch->a = choose_layout(a, batch->shares_b, op->transpose_a, plan->in_model);
-    batch->b = choose_layout(b, false, op->transpose_b, plan->in_model);
+    batch->a = choose_layout(a, batch->shares_b, op->transpose_a, plan->relaxed_order);
+    batch->b = choose_layout(b, false, op->transpose_b, plan->relaxed_order);
     if (batch->a.columns != batch->b.rows)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "b: expected %" PRId64 " %s, as a has %s, got %s", batch->a.columns,

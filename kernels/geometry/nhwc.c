@@ -7,7 +7,7 @@ enum { IMAGES = 1, ROWS, COLUMNS, CHANNELS };
 
 bool nhwc_applies(const op_plan *plan) {
     const view *x = &plan->inputs[0];
-    if (!plan->in_model || x->tensor.rank != 4 || x->strides[1] != 1 ||
+    if (!plan->relaxed_order || x->tensor.rank != 4 || x->strides[1] != 1 ||
         x->tensor.shape[1] < MIN_CHANNELS)
         return false;
     /* If the result must be row-major, one of the two is transposed: the smaller one. Streaming

@@ -69,7 +69,7 @@ struct split_k {
 
 /* For partition_spec. Within a model the threads are awake, so short items are worth sharing. */
 static inline double min_item_ns(const op_plan *plan) {
-    return plan->in_model ? 3000 : 0;
+    return plan->relaxed_order ? 3000 : 0;
 }
 
 /* Only the default merge depends on the dtype, so the float32 build serves all but float64. */

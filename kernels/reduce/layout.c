@@ -2,7 +2,7 @@
 
 void input_axis_order(const op_plan *plan, int order[TD_MAX_RANK]) {
     view_axis_order(&plan->inputs[0], order);
-    if (plan->in_model)
+    if (plan->relaxed_order)
         return;
     for (int axis = 0; axis < TD_MAX_RANK; axis++)
         order[axis] = axis;

@@ -229,7 +229,7 @@ static void plan_geometry(struct reduction *reduction, op_plan *plan, axis_set r
         reduction->row = 1;
         return;
     }
-    if (!plan->in_model || !sort_axes(reduction, plan, reduced)) {
+    if (!plan->relaxed_order || !sort_axes(reduction, plan, reduced)) {
         *x = view_row_major(&x->tensor);
         sort_axes(reduction, plan, reduced);
     }

@@ -13,12 +13,8 @@ _Static_assert(offsetof(struct loaded_model, settings.name) == 0, "a name alone 
 /* In a smaller model, the unused end of the last huge page would be too large a share. */
 #define HUGE_PAGES_FROM (12 * MIB)
 
-/* A smaller model loads quickly on one thread. */
-#define THREADS_FROM (32 * MIB)
-
-void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set,
-                   int threads) {
-    *registry = (struct registry){.loop = loop, .budget = budget, .isa = set, .threads = threads};
+void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set) {
+    *registry = (struct registry){.loop = loop, .budget = budget, .isa = set};
     list_init(&registry->models);
     event_init(&registry->freed);
     list_init(&registry->counters);
@@ -75,9 +71,7 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     size_t bytes = source_bytes(source);
     heap_init(&loaded->heap, registry->budget, settings->held_elsewhere,
               bytes >= HUGE_PAGES_FROM ? 0 : HUGE_PAGES_FROM);
-    model_source threaded = *source;
-    threaded.threads = bytes >= THREADS_FROM ? registry->threads : 1;
-    loaded->model = model_load(&threaded, &loaded->heap.allocator, registry->isa, error);
+    loaded->model = model_load(source, &loaded->heap.allocator, registry->isa, error);
     if (loaded->model && check_batching(loaded, error))
         return loaded;
     heap_explain(&loaded->heap, "the model", error);

@@ -49,7 +49,6 @@ struct registry {
     uv_loop_t *loop;
     struct budget *budget;
     isa isa;
-    int threads;
     /* Is told when a model loses its name, so that its plans can go. */
     void (*on_retire)(void *context, const struct loaded_model *loaded);
     void *retire_context;
@@ -63,8 +62,7 @@ struct registry {
     list counters; /* that, and those of the folder's models */
 };
 
-void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set,
-                   int threads);
+void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set);
 
 /* Once the loop has ended, and nothing else holds a model. */
 void registry_destroy(struct registry *registry);

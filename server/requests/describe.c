@@ -124,10 +124,10 @@ static void describe_operator(msgpack_packer *packer, const schema *known) {
 
 void describe_operators(msgpack_packer *packer) {
     size_t count = 0;
-    for (size_t i = 0; i < operator_count; i++)
+    for (size_t i = 0; i < OPERATOR_COUNT; i++)
         count += operator_is_public(&operator_table[i]);
     msgpack_pack_map(packer, count);
-    for (const operator_row *op = operator_table; op < operator_table + operator_count; op++) {
+    for (const operator_row *op = operator_table; op < operator_table + OPERATOR_COUNT; op++) {
         if (!operator_is_public(op))
             continue;
         td_write_string(packer, op->name);

@@ -192,7 +192,7 @@ static outcome handle_operator(struct request *request, const struct call *call,
 }
 
 size_t method_count(void) {
-    return FIRST_OPERATOR + operator_count;
+    return FIRST_OPERATOR + OPERATOR_COUNT;
 }
 
 method_id method_find(td_text name) {

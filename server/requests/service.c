@@ -27,8 +27,7 @@ static void init_parts(struct service *service, const struct settings *settings,
     service->budget.reclaim = reclaim;
     service->budget.reclaim_context = service;
     store_init(&service->store, &service->budget);
-    registry_init(&service->registry, loop, &service->budget, settings->instructions,
-                  settings->threads);
+    registry_init(&service->registry, loop, &service->budget, settings->instructions);
     plan_cache_init(&service->plans, &service->registry);
     service->common_context = (struct job_context){
         .scope.store = &service->store,

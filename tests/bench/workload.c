@@ -1,7 +1,7 @@
 #include "tests/bench/workload.h"
 
 #include "graph/compile.h"
-#include "graph/fold.h"
+#include "graph/emit.h"
 
 #include <err.h>
 #include <math.h>
@@ -73,7 +73,7 @@ static struct value *parse_tensor(struct workload *workload, struct graph *graph
     randomise(&tensor);
     if (is_packed) {
         graph->fold_bytes = SIZE_MAX;
-        return graph_op(graph, "pack_matrix", ARGS(WITH_VALUE("b", graph_literal(graph, &tensor))));
+        return emit_op(graph, OP_pack_matrix, ARGS(WITH_VALUE("b", graph_literal(graph, &tensor))));
     }
     if (is_weight)
         return graph_literal(graph, &tensor);
@@ -118,7 +118,7 @@ static struct value *parse_step(struct workload *workload, struct graph *graph,
     node_arg args[MAX_ARGS] = {WITH_VALUE(known->args[0].name, previous)};
     while ((word = strsep(text, " ")) && strcmp(word, "then") != 0) {
         if (strcmp(word, "in_model") == 0)
-            graph->origin.in_model = true;
+            graph->origin.relaxed_order = true;
         else
             parse_argument(workload, graph, known, args, word);
     }

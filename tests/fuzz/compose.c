@@ -191,11 +191,11 @@ static bool borrow(composer *from, const arg_spec *spec, call *next) {
 
 /* In the table, an operator's gradients follow it. */
 static const operator_row *pick_operator(composer *from) {
-    size_t index = pick(from, operator_count), after = pick(from, 4);
+    size_t index = pick(from, OPERATOR_COUNT), after = pick(from, 4);
     if (from->made.count == 0 || after >= 2)
         return &operator_table[index];
     const operator_row *last = operator_find(td_text_of(from->made.calls[from->made.count - 1].op));
-    return &operator_table[((size_t)(last - operator_table) + 1 + after) % operator_count];
+    return &operator_table[((size_t)(last - operator_table) + 1 + after) % OPERATOR_COUNT];
 }
 
 static void try_another_call(composer *from) {
@@ -299,7 +299,7 @@ static composition find_example(size_t index, uint8_t lead[CHOICES], uint8_t cho
 void compose_examples(void (*found)(const composition *, const uint8_t *bytes, size_t size)) {
     enum { EACH = 4 };
     uint8_t lead[CHOICES] = {0}, choices[CHOICES];
-    for (size_t i = 0; i < operator_count * EACH; i++) {
+    for (size_t i = 0; i < OPERATOR_COUNT * EACH; i++) {
         composition made = find_example(i / EACH, lead, choices);
         if (made.count > 0)
             found(&made, choices, CHOICES);

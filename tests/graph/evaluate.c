@@ -24,12 +24,12 @@ struct value *weight(struct graph *graph, integers shape) {
     return graph_literal(graph, &tensor);
 }
 
-struct value *unary(struct graph *graph, const char *op, struct value *x) {
-    return graph_op(graph, op, ARGS(WITH_VALUE("x", x)));
+struct value *unary(struct graph *graph, operator_id op, struct value *x) {
+    return emit_op(graph, op, ARGS(WITH_VALUE("x", x)));
 }
 
-struct value *binary(struct graph *graph, const char *op, struct value *a, struct value *b) {
-    return graph_op(graph, op, ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b)));
+struct value *binary(struct graph *graph, operator_id op, struct value *a, struct value *b) {
+    return emit_op(graph, op, ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b)));
 }
 
 struct value *scalar(struct graph *graph, double number) {
@@ -37,29 +37,29 @@ struct value *scalar(struct graph *graph, double number) {
 }
 
 struct value *permute(struct graph *graph, struct value *x, integers axes) {
-    return graph_op(
-        graph, "permute",
+    return emit_op(
+        graph, OP_permute,
         ARGS(WITH_VALUE("x", x), with_integers(graph, "axes", axes.items, (size_t)axes.count)));
 }
 
 struct value *reshape(struct graph *graph, struct value *x, integers shape) {
-    return graph_op(
-        graph, "reshape",
+    return emit_op(
+        graph, OP_reshape,
         ARGS(WITH_VALUE("x", x), with_integers(graph, "shape", shape.items, (size_t)shape.count)));
 }
 
 /* Small enough that a sum of `terms` products is about as large as its inputs. */
 static struct value *scaled_weight(struct graph *graph, integers shape, int64_t terms) {
-    return binary(graph, "mul", weight(graph, shape), scalar(graph, 1 / sqrt((double)terms)));
+    return binary(graph, OP_mul, weight(graph, shape), scalar(graph, 1 / sqrt((double)terms)));
 }
 
 struct value *linear(struct graph *graph, struct value *x, int64_t columns) {
     int64_t depth = x->tensor.shape[x->tensor.rank - 1];
     struct value *b = scaled_weight(graph, SHAPE(depth, columns), depth);
-    return graph_op(
-        graph, "linear",
+    return emit_op(
+        graph, OP_linear,
         ARGS(WITH_VALUE("x", x),
-             WITH_VALUE("weight", graph_op(graph, "pack_matrix", ARGS(WITH_VALUE("b", b)))),
+             WITH_VALUE("weight", emit_op(graph, OP_pack_matrix, ARGS(WITH_VALUE("b", b)))),
              WITH_INTEGER("columns", columns)));
 }
 
@@ -67,12 +67,12 @@ struct value *conv(struct graph *graph, struct value *x, int64_t filters, int64_
     int64_t channels = x->tensor.shape[1];
     struct value *plain =
         scaled_weight(graph, SHAPE(filters, channels, side, side), channels * side * side);
-    return graph_op(graph, "conv_nhwc",
-                    ARGS(WITH_VALUE("x", x),
-                         WITH_VALUE("weight", graph_op(graph, "pack_filters",
-                                                       ARGS(WITH_VALUE("weight", plain)))),
-                         WITH_INTEGER("filters", filters), WITH_INTEGER("kernel", side),
-                         WITH_INTEGER("pads", side / 2)));
+    return emit_op(graph, OP_conv_nhwc,
+                   ARGS(WITH_VALUE("x", x),
+                        WITH_VALUE("weight", emit_op(graph, OP_pack_filters,
+                                                     ARGS(WITH_VALUE("weight", plain)))),
+                        WITH_INTEGER("filters", filters), WITH_INTEGER("kernel", side),
+                        WITH_INTEGER("pads", side / 2)));
 }
 
 static void list_steps(const struct plan *plan) {
@@ -86,7 +86,7 @@ static void list_steps(const struct plan *plan) {
 static td_tensor evaluate(graph_builder *build, uint64_t seed, unsigned disabled_passes) {
     struct graph graph;
     graph_init(&graph, &heap_allocator, isa_best());
-    graph.origin.in_model = true;
+    graph.origin.relaxed_order = true;
     random_restart(seed);
     struct value *output = build(&graph);
     if (output)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/compile.h"
-#include "graph/fold.h"
+#include "graph/emit.h"
 #include "tests/kernels/tensors.h"
 
 /* Adds nodes, and returns the output. It must make the same graph from the same random numbers. */
@@ -12,8 +12,8 @@ typedef struct value *graph_builder(struct graph *graph);
 struct value *input(struct graph *graph, integers shape);
 struct value *weight(struct graph *graph, integers shape);
 
-struct value *unary(struct graph *graph, const char *op, struct value *x);
-struct value *binary(struct graph *graph, const char *op, struct value *a, struct value *b);
+struct value *unary(struct graph *graph, operator_id op, struct value *x);
+struct value *binary(struct graph *graph, operator_id op, struct value *a, struct value *b);
 struct value *scalar(struct graph *graph, double number);
 struct value *permute(struct graph *graph, struct value *x, integers axes);
 struct value *reshape(struct graph *graph, struct value *x, integers shape);

@@ -20,8 +20,8 @@ static void expect_steps(graph_builder *build, const char *wanted) {
 static struct value *feed_forward(struct graph *graph) {
     struct value *x = input(graph, SHAPE(2, 5, 12));
     struct value *wide = linear(graph, x, 20);
-    wide = any_activation(graph, binary(graph, "add", weight(graph, SHAPE(20)), wide));
-    return spelled_layer_norm(graph, binary(graph, "add", linear(graph, wide, 12), x), 2);
+    wide = any_activation(graph, binary(graph, OP_add, weight(graph, SHAPE(20)), wide));
+    return spelled_layer_norm(graph, binary(graph, OP_add, linear(graph, wide, 12), x), 2);
 }
 
 TEST(a_feed_forward_block_is_two_gemms_and_a_norm) {
@@ -50,15 +50,15 @@ TEST(attention_writes_no_scores) {
 }
 
 static struct value *pooled(struct graph *graph, struct value *x) {
-    return graph_op(graph, "mean", ARGS(WITH_VALUE("x", x), WITH_LIST("axes", 2, 3)));
+    return emit_op(graph, OP_mean, ARGS(WITH_VALUE("x", x), WITH_LIST("axes", 2, 3)));
 }
 
 static struct value *residual_block(struct graph *graph) {
     struct value *x = conv(graph, input(graph, SHAPE(2, 3, 6, 5)), 8, 3);
     struct value *y = any_activation(graph, spelled_batch_norm(graph, conv(graph, x, 16, 1)));
-    y = binary(graph, "add", binary(graph, "mul", y, scalar(graph, 0.7)), scalar(graph, 0.2));
-    y = binary(graph, "add", x, spelled_batch_norm(graph, conv(graph, y, 8, 3)));
-    return pooled(graph, unary(graph, "relu", y));
+    y = binary(graph, OP_add, binary(graph, OP_mul, y, scalar(graph, 0.7)), scalar(graph, 0.2));
+    y = binary(graph, OP_add, x, spelled_batch_norm(graph, conv(graph, y, 8, 3)));
+    return pooled(graph, unary(graph, OP_relu, y));
 }
 
 TEST(batch_norms_residuals_and_activations_are_epilogues) {
@@ -69,7 +69,7 @@ static struct value *channels_last_block(struct graph *graph) {
     struct value *x = conv(graph, input(graph, SHAPE(2, 3, 6, 5)), 8, 3);
     struct value *y = permute(graph, spelled_layer_norm(graph, x, 1), SHAPE(0, 2, 3, 1));
     y = permute(graph, linear(graph, y, 8), SHAPE(0, 3, 1, 2));
-    return pooled(graph, binary(graph, "add", spelled_batch_norm(graph, y), x));
+    return pooled(graph, binary(graph, OP_add, spelled_batch_norm(graph, y), x));
 }
 
 TEST(epilogues_reach_through_permutes) {
@@ -79,7 +79,7 @@ TEST(epilogues_reach_through_permutes) {
 static struct value *depth_to_space_block(struct graph *graph) {
     struct value *y = conv(graph, input(graph, SHAPE(1, 3, 6, 5)), 12, 1);
     y = permute(graph, reshape(graph, y, SHAPE(1, 3, 2, 2, 6, 5)), SHAPE(0, 1, 4, 2, 5, 3));
-    return unary(graph, "relu", spelled_batch_norm(graph, reshape(graph, y, SHAPE(1, 3, 12, 10))));
+    return unary(graph, OP_relu, spelled_batch_norm(graph, reshape(graph, y, SHAPE(1, 3, 12, 10))));
 }
 
 TEST(epilogues_reach_through_reshapes) {
@@ -87,8 +87,8 @@ TEST(epilogues_reach_through_reshapes) {
 }
 
 static struct value *joined(struct graph *graph, struct value *const *values, size_t count) {
-    return graph_op(graph, "concat",
-                    ARGS(WITH_VALUES("tensors", values, count), WITH_INTEGER("axis", 1)));
+    return emit_op(graph, OP_concat,
+                   ARGS(WITH_VALUES("tensors", values, count), WITH_INTEGER("axis", 1)));
 }
 
 static struct value *dense_block(struct graph *graph) {
@@ -99,9 +99,9 @@ static struct value *dense_block(struct graph *graph) {
 }
 
 static struct value *channels(struct graph *graph, struct value *x, int64_t start, int64_t stop) {
-    return graph_op(graph, "slice",
-                    ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", 1), WITH_INTEGER("start", start),
-                         WITH_INTEGER("stop", stop)));
+    return emit_op(graph, OP_slice,
+                   ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", 1), WITH_INTEGER("start", start),
+                        WITH_INTEGER("stop", stop)));
 }
 
 static struct value *split_block(struct graph *graph) {
@@ -130,18 +130,18 @@ TEST(splits_and_concats_of_channels_copy_nothing) {
 static int64_t samples;
 
 static struct value *expanded_like(struct graph *graph, struct value *x, const struct value *like) {
-    return graph_op(graph, "expand",
-                    ARGS(WITH_VALUE("x", x), with_integers(graph, "shape", like->tensor.shape,
-                                                           (size_t)like->tensor.rank)));
+    return emit_op(graph, OP_expand,
+                   ARGS(WITH_VALUE("x", x), with_integers(graph, "shape", like->tensor.shape,
+                                                          (size_t)like->tensor.rank)));
 }
 
 static struct value *expanded_constants(struct graph *graph) {
     graph->origin.batch_invariant = true;
     struct value *y = linear(graph, input(graph, SHAPE(samples, 4)), 512);
-    y = binary(graph, "add", y, expanded_like(graph, weight(graph, SHAPE(512)), y));
-    y = binary(graph, "mul", expanded_like(graph, weight(graph, SHAPE(1, 512)), y), y);
-    y = unary(graph, "relu", y);
-    return binary(graph, "div", y, expanded_like(graph, scalar(graph, 4), y));
+    y = binary(graph, OP_add, y, expanded_like(graph, weight(graph, SHAPE(512)), y));
+    y = binary(graph, OP_mul, expanded_like(graph, weight(graph, SHAPE(1, 512)), y), y);
+    y = unary(graph, OP_relu, y);
+    return binary(graph, OP_div, y, expanded_like(graph, scalar(graph, 4), y));
 }
 
 TEST(constants_that_are_expanded_to_the_batch_are_fused_alike_at_every_size) {
@@ -155,8 +155,8 @@ TEST(constants_that_are_expanded_to_the_batch_are_fused_alike_at_every_size) {
 
 static struct value *nearly_gelu(struct graph *graph) {
     struct value *x = input(graph, SHAPE(40));
-    struct value *gate = unary(graph, "erf", binary(graph, "mul", x, scalar(graph, 0.71)));
-    return binary(graph, "mul", x, binary(graph, "add", gate, scalar(graph, 1)));
+    struct value *gate = unary(graph, OP_erf, binary(graph, OP_mul, x, scalar(graph, 0.71)));
+    return binary(graph, OP_mul, x, binary(graph, OP_add, gate, scalar(graph, 1)));
 }
 
 TEST(another_constant_is_another_function) {
@@ -165,10 +165,10 @@ TEST(another_constant_is_another_function) {
 
 /* `x` has rank 4, and so has the result. `other` is an earlier value. */
 static struct value *random_layer(struct graph *graph, struct value *x, struct value *other) {
-    static const char *const binaries[] = {"add", "add", "sub", "mul", "maximum"};
-    static const char *const unaries[] = {"relu", "tanh",    "sigmoid",
-                                          "abs",  "softmax", "contiguous"};
-    const char *op = binaries[random_between(0, COUNT_OF(binaries) - 1)];
+    static const operator_id binaries[] = {OP_add, OP_add, OP_sub, OP_mul, OP_maximum};
+    static const operator_id unaries[] = {OP_relu, OP_tanh,    OP_sigmoid,
+                                          OP_abs,  OP_softmax, OP_contiguous};
+    operator_id op = binaries[random_between(0, COUNT_OF(binaries) - 1)];
     int64_t axis = random_between(0, 3), *shape = x->tensor.shape;
     integers some = shape_of(x->tensor);
     for (int i = 0; i < 4; i++)
@@ -202,15 +202,15 @@ static struct value *random_layer(struct graph *graph, struct value *x, struct v
                                           : SHAPE(1, -1, shape[2], shape[3]));
     case 11:
         if (td_tensor_count(&x->tensor) < 2000)
-            return graph_op(
-                graph, "concat",
+            return emit_op(
+                graph, OP_concat,
                 ARGS(WITH_VALUE("a", other), WITH_VALUE("b", x), WITH_INTEGER("axis", axis | 1)));
         return x;
     case 12:
-        return graph_op(graph, "slice",
-                        ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis),
-                             WITH_INTEGER("start", shape[axis] / 3),
-                             WITH_INTEGER("stop", shape[axis])));
+        return emit_op(graph, OP_slice,
+                       ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis),
+                            WITH_INTEGER("start", shape[axis] / 3),
+                            WITH_INTEGER("stop", shape[axis])));
     default:
         return unary(graph, unaries[random_between(0, COUNT_OF(unaries) - 1)], x);
     }

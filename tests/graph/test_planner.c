@@ -1,6 +1,6 @@
 /* Steps that run together give the bits that they give one by one, in far less memory. */
+#include "graph/emit.h"
 #include "graph/execution.h"
-#include "graph/fold.h"
 #include "graph/step.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/runner.h"
@@ -170,7 +170,7 @@ TEST(an_output_is_not_fused_away) {
     td_tensor x = shape_only(TD_FLOAT32, SHAPE(4096, 8, 8));
     struct value *outputs[3] = {graph_input(&graph, &x, NULL)};
     for (int i = 1; i < 3; i++)
-        outputs[i] = graph_op(&graph, "upsample_nearest", ARGS(WITH_VALUE("x", outputs[i - 1])));
+        outputs[i] = emit_op(&graph, OP_upsample_nearest, ARGS(WITH_VALUE("x", outputs[i - 1])));
     graph_set_outputs(&graph, outputs + 1, 2);
     struct plan *plan = graph_compile(&graph, (compile_options){0});
     assert_int_equal(plan->arena_bytes, 0);
@@ -187,25 +187,17 @@ TEST(a_long_chain_needs_two_buffers) {
     assert_int_equal(size_of_plan(calls, COUNT_OF(calls)).arena_bytes, 2 * td_tensor_bytes(&x));
 }
 
-static size_t centre_of(const struct step *step) {
-    return step->results[0].buffer->offset + step->results[0].buffer->bytes / 2;
-}
-
-TEST(a_model_reuses_memory_around_the_same_centre) {
+TEST(buffers_that_are_free_join_to_hold_a_larger_one) {
     td_tensor x = shape_only(TD_FLOAT32, SHAPE(64, 1024));
     const call calls[] = {
-        in_model(CALL("softmax", tensor_arg("x", x))),
-        in_model(CALL("slice", result_arg("x", 0), integer_arg("axis", 0), integer_arg("start", 0),
-                      integer_arg("stop", 16))),
-        in_model(CALL("softmax", result_arg("x", 1))),
-        in_model(CALL("softmax", result_arg("x", 2))),
-        in_model(CALL("softmax", result_arg("x", 3))),
+        CALL("softmax", tensor_arg("x", x)),
+        CALL("log_softmax", tensor_arg("x", x)),
+        CALL("matmul", result_arg("a", 0), result_arg("b", 1), bool_arg("transpose_b", true)),
+        CALL("matmul", result_arg("a", 2),
+             tensor_arg("b", shape_only(TD_FLOAT32, SHAPE(64, 2048)))),
+        CALL("softmax", result_arg("x", 3)),
     };
-    struct plan *plan = plan_calls(calls, COUNT_OF(calls), (compile_options){0});
-    assert_int_equal(plan->step_count, 4);
-    assert_int_equal(centre_of(plan->steps[2]), centre_of(plan->steps[0]));
-    assert_int_equal(plan->arena_bytes, td_tensor_bytes(&x) / 4 * 5);
-    plan_destroy(plan);
+    assert_true(size_of_plan(calls, COUNT_OF(calls)).arena_bytes < 3 * td_tensor_bytes(&x));
 }
 
 TEST(views_and_concats_cost_no_step) {
@@ -243,7 +235,7 @@ int main(void) {
         cmocka_unit_test(fused_intermediates_take_no_memory),
         cmocka_unit_test(an_output_is_not_fused_away),
         cmocka_unit_test(a_long_chain_needs_two_buffers),
-        cmocka_unit_test(a_model_reuses_memory_around_the_same_centre),
+        cmocka_unit_test(buffers_that_are_free_join_to_hold_a_larger_one),
         cmocka_unit_test(views_and_concats_cost_no_step),
         cmocka_unit_test(spans_are_as_long_as_asked_and_leave_no_gap),
     };

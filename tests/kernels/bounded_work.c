@@ -106,7 +106,9 @@ static void run_some_items(const call *made, const struct plan *plan) {
         inputs[i] = memory[INPUT].data + reach;
         packings[i] = (packing_buffer){memory[PACKED].data, false};
     }
-    void *outputs[MAX_RESULTS] = {memory[OUTPUT].data, memory[OUTPUT + 1].data};
+    void *outputs[MAX_RESULTS];
+    for (int i = 0; i < MAX_RESULTS; i++)
+        outputs[i] = memory[OUTPUT + i].data;
     expect_short_phases(made,
                         &(struct execution){plan, inputs, outputs, memory[ARENA].data, packings},
                         memory[SCRATCH].data);

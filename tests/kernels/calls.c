@@ -123,7 +123,7 @@ struct node *add_call(struct graph *graph, const call *added, struct value *cons
     if (!op)
         return graph_fail(graph, TD_UNKNOWN_METHOD, "there is no operator %s", added->op);
     make_input = make_input ? make_input : plain_input;
-    graph->origin.in_model = added->in_model;
+    graph->origin.relaxed_order = added->in_model;
     graph->origin.batch_invariant = added->batch_invariant;
     node_arg args[MAX_ARGS];
     for (size_t i = 0; i < added->count; i++) {

@@ -92,12 +92,12 @@ void expect_result_on(isa set, call made, td_tensor wanted, double tolerance) {
 
 void expect_results(call made, td_tensor first, td_tensor second, double tolerance) {
     const td_tensor wanted[] = {first, second};
-    double allowed[MAX_RESULTS];
-    for (int i = 0; i < MAX_RESULTS; i++) {
+    double allowed[COUNT_OF(wanted)];
+    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
         bool is_float = wanted[i].dtype == TD_FLOAT32 || wanted[i].dtype == TD_FLOAT64;
         allowed[i] = is_float ? allowed_error(wanted[i], tolerance) : 0;
     }
-    expect_on_every_isa(&made, wanted, allowed, MAX_RESULTS);
+    expect_on_every_isa(&made, wanted, allowed, COUNT_OF(wanted));
 }
 
 void expect_refusal(call made, td_code code, const char *part_of_message) {

@@ -1,7 +1,7 @@
 #include "tests/kernels/runner.h"
 
+#include "graph/emit.h"
 #include "graph/execution.h"
-#include "graph/fold.h"
 #include "graph/step.h"
 #include "tests/kernels/guarded.h"
 #include "tests/kernels/layouts.h"
@@ -62,12 +62,12 @@ static struct value *through_concat(struct graph *graph, struct trial *trial, st
     integers shape = shape_of(value->tensor);
     int64_t channels = shape.items[1], before = shape.items[1] = random_between(1, 5);
     td_tensor other = zeros(value->tensor.dtype, shape);
-    struct value *joined = graph_op(graph, "concat",
-                                    ARGS(WITH_VALUE("a", make_input(graph, &other, NULL, trial)),
-                                         WITH_VALUE("b", value), WITH_INTEGER("axis", 1)));
-    return graph_op(graph, "slice",
-                    ARGS(WITH_VALUE("x", joined), WITH_INTEGER("axis", 1),
-                         WITH_INTEGER("start", before), WITH_INTEGER("stop", before + channels)));
+    struct value *joined = emit_op(graph, OP_concat,
+                                   ARGS(WITH_VALUE("a", make_input(graph, &other, NULL, trial)),
+                                        WITH_VALUE("b", value), WITH_INTEGER("axis", 1)));
+    return emit_op(graph, OP_slice,
+                   ARGS(WITH_VALUE("x", joined), WITH_INTEGER("axis", 1),
+                        WITH_INTEGER("start", before), WITH_INTEGER("stop", before + channels)));
 }
 
 /* Without a trial, tensors are plain inputs. */
@@ -83,8 +83,9 @@ static struct plan *compile_calls(const call *calls, size_t count, isa set, stru
             results[i] = node->results[0];
     }
     if (node) {
-        struct value *outputs[MAX_RESULTS] = {node->results[0], node->results[1]};
-        if (trial && trial->manner == RUN_CHANNELS_LAST && node->origin.in_model &&
+        struct value *outputs[MAX_RESULTS];
+        memcpy(outputs, node->results, node->result_count * sizeof(struct value *));
+        if (trial && trial->manner == RUN_CHANNELS_LAST && node->origin.relaxed_order &&
             outputs[0]->tensor.rank == 4 && random_chance(0.7))
             outputs[0] = through_concat(&graph, trial, outputs[0]);
         graph_set_outputs(&graph, outputs, node->result_count);

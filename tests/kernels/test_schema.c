@@ -101,7 +101,7 @@ static void expect_sound_argument(const arg_spec *spec) {
 }
 
 TEST(every_operator_has_a_sound_schema) {
-    for (size_t i = 0; i < operator_count; i++) {
+    for (size_t i = 0; i < OPERATOR_COUNT; i++) {
         const schema *known = operator_schema(&operator_table[i]);
         assert_ptr_equal(operator_find(td_text_of(operator_table[i].name)), &operator_table[i]);
         int tensors = 0, dtypes = 0;

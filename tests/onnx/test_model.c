@@ -148,21 +148,6 @@ TEST(a_weight_is_packed_from_where_it_lies) {
     assert_in_range(counter.peak_bytes, script.size, script.size * 5 / 4);
 }
 
-TEST(two_threads_pack_the_same_weights) {
-    load("const w float32[700, 900]; const f float32[130, 900, 3, 3]; input x float32[1, 5, 5, "
-         "700]\n"
-         "a = MatMul(x, w); t = Transpose(a) perm=[0, 3, 1, 2]; y = Conv(t, f); output y");
-    struct model *threaded = model_load(&(model_source){script.bytes, script.size, .threads = 2},
-                                        &counter.allocator, isa_best(), &error);
-    assert_non_null(threaded);
-    struct inference one = {&counter.allocator, script.inputs}, two = one;
-    assert_true(inference_run(&one, model) && inference_run(&two, threaded));
-    assert_memory_equal(one.outputs->data, two.outputs->data, td_tensor_bytes(one.outputs));
-    inference_free(&one);
-    inference_free(&two);
-    model_destroy(threaded);
-}
-
 /* The nodes come last to first, so that sorting them takes a stack as deep as the chain is long. */
 static td_code load_chain(int length) {
     FILE *file = start_text();
@@ -281,7 +266,6 @@ int main(void) {
         CASE(only_the_wanted_outputs_are_computed),
         CASE(a_weight_is_held_once),
         CASE(a_weight_is_packed_from_where_it_lies),
-        CASE(two_threads_pack_the_same_weights),
         CASE(the_nodes_are_limited),
         CASE(nesting_is_limited),
         CASE(inlining_is_limited),

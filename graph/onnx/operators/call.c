@@ -7,16 +7,21 @@ struct weight_packing {
     struct weight_packing *next;
 };
 
-bool call_start(struct call *call, struct graph *graph, const struct onnx_node *node) {
+bool call_start(struct onnx_call *call, struct graph *graph, const struct onnx_node *node) {
     struct value **values =
         graph_take(graph, node->input_count + node->output_count, sizeof(struct value *));
     if (!values)
         return false;
-    *call = (struct call){graph, node, values, values + node->input_count};
+    *call = (struct onnx_call){graph, node, values, values + node->input_count};
     return true;
 }
 
-bool call_lower(struct call *call) {
+struct value *emit_constant(struct graph *graph, const struct symbol *symbol) {
+    return symbol && symbol->constant ? graph_constant(graph, &symbol->tensor, symbol->constant)
+                                      : NULL;
+}
+
+bool call_lower(struct onnx_call *call) {
     if (!graph_failed(call->graph))
         call->outputs[0] = call->node->op->lower(call);
     return !graph_failed(call->graph);
@@ -26,29 +31,29 @@ void onnx_blame_node(const struct onnx_node *node, td_error *error) {
     td_error_prefix(error, "%s \"%s\": ", node->op->name, node->label);
 }
 
-bool call_allows_rank(struct call *call, size_t rank) {
+bool call_allows_rank(struct onnx_call *call, size_t rank) {
     if (rank > TD_MAX_RANK)
         graph_fail(call->graph, TD_UNSUPPORTED, "a rank of %zu is over the limit of %d", rank,
                    TD_MAX_RANK);
     return rank <= TD_MAX_RANK;
 }
 
-int64_t call_integer(const struct call *call, const char *name, int64_t fallback) {
+int64_t call_integer(const struct onnx_call *call, const char *name, int64_t fallback) {
     const onnx_attribute *given = onnx_attribute_find(call->node, name);
     return given ? given->integer : fallback;
 }
 
-double call_number(const struct call *call, const char *name, double fallback) {
+double call_number(const struct onnx_call *call, const char *name, double fallback) {
     const onnx_attribute *given = onnx_attribute_find(call->node, name);
     return given ? given->number : fallback;
 }
 
-integer_list call_list(const struct call *call, const char *name) {
+integer_list call_list(const struct onnx_call *call, const char *name) {
     const onnx_attribute *given = name ? onnx_attribute_find(call->node, name) : NULL;
     return given ? (integer_list){given->count, given->items} : (integer_list){0};
 }
 
-const char *call_text(const struct call *call, const char *name) {
+const char *call_text(const struct onnx_call *call, const char *name) {
     const onnx_attribute_spec *spec = call->node->op->attributes;
     while (strcmp(spec->name, name) != 0)
         spec++;
@@ -57,7 +62,8 @@ const char *call_text(const struct call *call, const char *name) {
 
 /* Returns the elements of a setting as `wide`, which is int64 or float64. They have that dtype in
  * the file, or the one of half its size. */
-static const void *read_setting(struct call *call, size_t index, td_dtype wide, size_t *count) {
+static const void *read_setting(struct onnx_call *call, size_t index, td_dtype wide,
+                                size_t *count) {
     const struct value *value = call->inputs[index];
     td_dtype dtype = value->tensor.dtype, narrow = wide == TD_INT64 ? TD_INT32 : TD_FLOAT32;
     *count = 0;
@@ -90,11 +96,11 @@ static const void *read_setting(struct call *call, size_t index, td_dtype wide, 
     return items;
 }
 
-static bool has_input(const struct call *call, size_t index) {
+static bool has_input(const struct onnx_call *call, size_t index) {
     return index < call->node->input_count && call->inputs[index];
 }
 
-integer_list call_integers(struct call *call, size_t index, const char *name) {
+integer_list call_integers(struct onnx_call *call, size_t index, const char *name) {
     if (!has_input(call, index))
         return call_list(call, name);
     integer_list list;
@@ -102,7 +108,7 @@ integer_list call_integers(struct call *call, size_t index, const char *name) {
     return list;
 }
 
-number_list call_numbers(struct call *call, size_t index, const char *name) {
+number_list call_numbers(struct onnx_call *call, size_t index, const char *name) {
     number_list list = {0};
     if (has_input(call, index)) {
         list.items = read_setting(call, index, TD_FLOAT64, &list.count);
@@ -116,7 +122,7 @@ number_list call_numbers(struct call *call, size_t index, const char *name) {
     return list;
 }
 
-int64_t call_scalar(struct call *call, size_t index, const char *name, int64_t fallback) {
+int64_t call_scalar(struct onnx_call *call, size_t index, const char *name, int64_t fallback) {
     if (!has_input(call, index))
         return name ? call_integer(call, name, fallback) : fallback;
     integer_list list = call_integers(call, index, NULL);
@@ -126,7 +132,7 @@ int64_t call_scalar(struct call *call, size_t index, const char *name, int64_t f
     return 0;
 }
 
-integers call_shape(struct call *call, size_t index, int64_t least) {
+integers call_shape(struct onnx_call *call, size_t index, int64_t least) {
     integer_list list = call_integers(call, index, NULL);
     integers shape = {0};
     if (!call_allows_rank(call, list.count))
@@ -143,14 +149,14 @@ integers call_shape(struct call *call, size_t index, int64_t least) {
     return shape;
 }
 
-int call_axis(struct call *call, int64_t axis, int rank) {
+int call_axis(struct onnx_call *call, int64_t axis, int rank) {
     if (axis >= -rank && axis < rank)
         return (int)(axis < 0 ? axis + rank : axis);
     call_invalid(call, "a tensor of rank %d has no axis %" PRId64, rank, axis);
     return 0;
 }
 
-integers call_axes(struct call *call, integer_list axes, int rank) {
+integers call_axes(struct onnx_call *call, integer_list axes, int rank) {
     integers resolved = {0};
     bool seen[TD_MAX_RANK] = {false};
     for (size_t i = 0; i < axes.count; i++) {
@@ -177,7 +183,7 @@ bool constant_number(const struct value *value, double *number) {
     return value->tensor.dtype == TD_FLOAT64 && memcpy(number, value->tensor.data, sizeof *number);
 }
 
-bool call_pack(struct call *call, pack_function *pack, pair parameters) {
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters) {
     if (graph_failed(call->graph))
         return false;
     struct symbol *weight = call->node->inputs[1];
@@ -198,6 +204,6 @@ bool call_pack(struct call *call, pack_function *pack, pair parameters) {
     return true;
 }
 
-const td_tensor *call_weight(const struct call *call) {
+const td_tensor *call_weight(const struct onnx_call *call) {
     return call->node->unpacked ? call->node->unpacked : &call->inputs[1]->tensor;
 }

@@ -5,7 +5,7 @@
 
 #include "graph/onnx/nodes.h"
 
-struct call {
+struct onnx_call {
     struct graph *graph;
     const struct onnx_node *node;
     struct value **inputs, **outputs; /* as many as the node has */
@@ -18,9 +18,12 @@ typedef struct {
 } integer_list;
 
 /* Makes room for the inputs, which the caller then fills in. */
-bool call_start(struct call *call, struct graph *graph, const struct onnx_node *node);
+bool call_start(struct onnx_call *call, struct graph *graph, const struct onnx_node *node);
 
-bool call_lower(struct call *call);
+/* NULL unless the symbol is a constant. Takes NULL too. */
+struct value *emit_constant(struct graph *graph, const struct symbol *symbol);
+
+bool call_lower(struct onnx_call *call);
 
 /* Puts the node's name and operator in front of the message. */
 void onnx_blame_node(const struct onnx_node *node, td_error *error);
@@ -29,30 +32,30 @@ void onnx_blame_node(const struct onnx_node *node, td_error *error);
 #define call_invalid(call, ...) graph_fail((call)->graph, TD_INVALID_ARGUMENT, __VA_ARGS__)
 
 /* Fails if a result would have more axes than a tensor can. */
-bool call_allows_rank(struct call *call, size_t rank);
+bool call_allows_rank(struct onnx_call *call, size_t rank);
 
 /* Attributes. A text is given as its place among the choices. */
-int64_t call_integer(const struct call *call, const char *name, int64_t fallback);
-double call_number(const struct call *call, const char *name, double fallback);
-integer_list call_list(const struct call *call, const char *name);
-const char *call_text(const struct call *call, const char *name);
+int64_t call_integer(const struct onnx_call *call, const char *name, int64_t fallback);
+double call_number(const struct onnx_call *call, const char *name, double fallback);
+integer_list call_list(const struct onnx_call *call, const char *name);
+const char *call_text(const struct onnx_call *call, const char *name);
 
 /* The setting that is input number `index`. If that is absent, it is the attribute `name`, as older
  * opsets have it; and if that is absent too, or `name` is NULL, it is empty. */
-integer_list call_integers(struct call *call, size_t index, const char *name);
-number_list call_numbers(struct call *call, size_t index, const char *name);
+integer_list call_integers(struct onnx_call *call, size_t index, const char *name);
+number_list call_numbers(struct onnx_call *call, size_t index, const char *name);
 
 /* The same, for a setting of one element. */
-int64_t call_scalar(struct call *call, size_t index, const char *name, int64_t fallback);
+int64_t call_scalar(struct onnx_call *call, size_t index, const char *name, int64_t fallback);
 
 /* The same, for a shape or a list like one: an item for each axis, from `least` to 2^40. */
-integers call_shape(struct call *call, size_t index, int64_t least);
+integers call_shape(struct onnx_call *call, size_t index, int64_t least);
 
 /* An axis of a tensor of that rank, where a negative one counts from the end. */
-int call_axis(struct call *call, int64_t axis, int rank);
+int call_axis(struct onnx_call *call, int64_t axis, int rank);
 
 /* The same for a list, in which no axis may come twice. */
-integers call_axes(struct call *call, integer_list axes, int rank);
+integers call_axes(struct onnx_call *call, integer_list axes, int rank);
 
 /* The element of a float32 or float64 constant that has only one. False for any other value. */
 bool constant_number(const struct value *value, double *number);
@@ -61,7 +64,7 @@ bool constant_number(const struct value *value, double *number);
  * if it cannot. It is no error for the kernel to decline a weight, such as one with huge filters.
  */
 typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters);
-bool call_pack(struct call *call, pack_function *pack, pair parameters);
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters);
 
 /* The shape that input 1 had in the file, whether or not it has been packed. */
-const td_tensor *call_weight(const struct call *call);
+const td_tensor *call_weight(const struct onnx_call *call);

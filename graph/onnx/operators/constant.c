@@ -3,12 +3,12 @@
 
 #include <math.h>
 
-static struct value *literal(struct call *call, td_dtype dtype, int rank, size_t count,
+static struct value *literal(struct onnx_call *call, td_dtype dtype, int rank, size_t count,
                              const void *items) {
     return graph_literal(call->graph, &(td_tensor){dtype, rank, {(int64_t)count}, (void *)items});
 }
 
-static struct value *lower_constant(struct call *call) {
+static struct value *lower_constant(struct onnx_call *call) {
     if (call->node->attribute_count != 1)
         return call_invalid(call, "expected one attribute, got %zu", call->node->attribute_count);
     const onnx_attribute *given = call->node->attributes;
@@ -26,7 +26,7 @@ static struct value *lower_constant(struct call *call) {
     }
 }
 
-static struct value *lower_constant_of_shape(struct call *call) {
+static struct value *lower_constant_of_shape(struct onnx_call *call) {
     struct graph *graph = call->graph;
     const onnx_attribute *given = onnx_attribute_find(call->node, "value");
     struct value *fill =
@@ -38,19 +38,19 @@ static int64_t clamp_axis(int64_t axis, int rank) {
     return clamp(axis < 0 ? axis + rank : axis, 0, rank);
 }
 
-static struct value *lower_shape(struct call *call) {
+static struct value *lower_shape(struct onnx_call *call) {
     const td_tensor *x = &call->inputs[0]->tensor;
     int64_t start = clamp_axis(call_integer(call, "start", 0), x->rank);
     int64_t end = clamp_axis(call_integer(call, "end", x->rank), x->rank);
     return literal(call, TD_INT64, 1, (size_t)larger(end - start, 0), x->shape + start);
 }
 
-static struct value *lower_size(struct call *call) {
+static struct value *lower_size(struct onnx_call *call) {
     return literal(call, TD_INT64, 0, 0, &(int64_t){td_tensor_count(&call->inputs[0]->tensor)});
 }
 
 /* These two give the length of a Range, or -1 if it has none. */
-static double integer_range_length(struct call *call) {
+static double integer_range_length(struct onnx_call *call) {
     __int128 start = call_scalar(call, 0, NULL, 0), limit = call_scalar(call, 1, NULL, 0);
     __int128 delta = call_scalar(call, 2, NULL, 0),
              span = delta < 0 ? start - limit : limit - start;
@@ -60,7 +60,7 @@ static double integer_range_length(struct call *call) {
     return (double)length;
 }
 
-static double float_range_length(struct call *call) {
+static double float_range_length(struct onnx_call *call) {
     double numbers[3];
     for (size_t i = 0; i < 3; i++) {
         number_list list = call_numbers(call, i, NULL);
@@ -70,7 +70,7 @@ static double float_range_length(struct call *call) {
     return numbers[2] == 0 || isnan(length) ? -1 : fmax(length, 0);
 }
 
-static struct value *lower_range(struct call *call) {
+static struct value *lower_range(struct onnx_call *call) {
     struct graph *graph = call->graph;
     td_dtype dtype = call->node->dtype;
     double length =
@@ -82,18 +82,20 @@ static struct value *lower_range(struct call *call) {
     struct value *start = emit_reshape(graph, call->inputs[0], (integers){0});
     struct value *delta = emit_reshape(graph, call->inputs[2], (integers){0});
     struct value *steps = emit_cast(graph, emit_iota(graph, (int64_t)length), dtype);
-    return emit_binary(graph, "add", emit_binary(graph, "mul", steps, delta), start);
+    return emit_binary(graph, OP_add, emit_binary(graph, OP_mul, steps, delta), start);
 }
 
 const struct onnx_operator onnx_constant_operators[] = {
-    {"Constant", "", "D", ANY_DTYPE, lower_constant, NULL,
-     ATTRIBUTES({"value", ONNX_TENSOR}, {"value_float", ONNX_FLOAT}, {"value_floats", ONNX_FLOATS},
-                {"value_int", ONNX_INT}, {"value_ints", ONNX_INTS})},
-    {"ConstantOfShape", "S", "D", ANY_DTYPE, lower_constant_of_shape, NULL,
-     ATTRIBUTES({"value", ONNX_TENSOR})},
-    {"Shape", "K", "I", ANY_DTYPE, lower_shape, NULL,
-     ATTRIBUTES({"start", ONNX_INT}, {"end", ONNX_INT})},
-    {"Size", "K", "I", ANY_DTYPE, lower_size},
-    {"Range", "SSS", "T", NUMBER_DTYPES, lower_range, NULL, ATTRIBUTES({"stash_type", ONNX_INT})},
+    {"Constant", IN(0), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_constant,
+     .attributes = ATTRIBUTES({"value", ONNX_TENSOR}, {"value_float", ONNX_FLOAT},
+                              {"value_floats", ONNX_FLOATS}, {"value_int", ONNX_INT},
+                              {"value_ints", ONNX_INTS})},
+    {"ConstantOfShape", IN(SETTING), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_constant_of_shape,
+     .attributes = ATTRIBUTES({"value", ONNX_TENSOR})},
+    {"Shape", IN(SHAPE_ONLY), OUT(INDICES), ANY_DTYPE, lower_shape,
+     .attributes = ATTRIBUTES({"start", ONNX_INT}, {"end", ONNX_INT})},
+    {"Size", IN(SHAPE_ONLY), OUT(INDICES), ANY_DTYPE, lower_size},
+    {"Range", IN(SETTING, SETTING, SETTING), OUT(DATA), NUMBER_DTYPES, lower_range,
+     .attributes = ATTRIBUTES({"stash_type", ONNX_INT})},
     {NULL},
 };

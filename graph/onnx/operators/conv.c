@@ -2,7 +2,7 @@
 #include "graph/onnx/operators/table.h"
 #include "graph/onnx/operators/window.h"
 
-static bool read_window(struct call *call, struct onnx_window *window) {
+static bool read_window(struct onnx_call *call, struct onnx_window *window) {
     const td_tensor *weight = call_weight(call);
     integer_list kernel = {(size_t)larger(weight->rank - 2, 0), weight->shape + 2};
     integer_list declared = call_list(call, "kernel_shape");
@@ -21,13 +21,13 @@ static bool read_window(struct call *call, struct onnx_window *window) {
 }
 
 /* Reads the window too, and says whether the weight can be packed. */
-static bool is_packable(struct call *call, struct onnx_window *window) {
+static bool is_packable(struct onnx_call *call, struct onnx_window *window) {
     const struct value *weight = call->inputs[1];
     return weight && read_window(call, window) && weight->tensor.dtype == TD_FLOAT32 &&
            td_tensor_count(&weight->tensor) > 0;
 }
 
-static bool check_channels(struct call *call, const struct value *x, int64_t channels) {
+static bool check_channels(struct onnx_call *call, const struct value *x, int64_t channels) {
     if (x && x->tensor.shape[1] != channels)
         return call_invalid(call, "the weight, %s, takes %" PRId64 " channels, but the input is %s",
                             td_shape_phrase(call_weight(call)).string, channels,
@@ -39,33 +39,32 @@ static struct value *emit_weight_planes(struct graph *graph, struct value *weigh
     if (!weight || weight->tensor.rank == 4)
         return weight;
     const int64_t *shape = weight->tensor.shape;
-    return emit_reshape(graph, weight, INTEGERS(shape[0], shape[1], 1, shape[2]));
+    return emit_reshape(graph, weight, LIST_OF(shape[0], shape[1], 1, shape[2]));
 }
 
 static struct value *pack_filters(struct graph *graph, struct value *weight, pair groups) {
-    return graph_op(graph, "pack_filters",
-                    ARGS(WITH_VALUE("weight", emit_weight_planes(graph, weight)),
-                         WITH_INTEGER("groups", groups.height)));
+    return emit_op(graph, OP_pack_filters,
+                   ARGS(WITH_VALUE("weight", emit_weight_planes(graph, weight)),
+                        WITH_INTEGER("groups", groups.height)));
 }
 
-static struct value *emit_packed_conv(struct call *call, struct value *x, int64_t filters,
+static struct value *emit_packed_conv(struct onnx_call *call, struct value *x, int64_t filters,
                                       const struct onnx_window *window, struct value *bias) {
-    return graph_op(call->graph, "conv_nhwc",
-                    ARGS(WITH_VALUE("x", x), WITH_VALUE("weight", call->inputs[1]),
-                         WITH_INTEGER("filters", filters), WITH_PAIR("kernel", window->kernel),
-                         WITH_WINDOW(window),
-                         WITH_INTEGER("groups", call_integer(call, "group", 1)),
-                         WITH_VALUE("bias", bias)));
+    return emit_op(call->graph, OP_conv_nhwc,
+                   ARGS(WITH_VALUE("x", x), WITH_VALUE("weight", call->inputs[1]),
+                        WITH_INTEGER("filters", filters), WITH_PAIR("kernel", window->kernel),
+                        WITH_WINDOW(window), WITH_INTEGER("groups", call_integer(call, "group", 1)),
+                        WITH_VALUE("bias", bias)));
 }
 
-static bool prepare_conv(struct call *call) {
+static bool prepare_conv(struct onnx_call *call) {
     struct onnx_window window;
     if (!is_packable(call, &window))
         return false;
     return call_pack(call, pack_filters, (pair){call_integer(call, "group", 1)});
 }
 
-static struct value *lower_conv(struct call *call) {
+static struct value *lower_conv(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct onnx_window window;
     if (!read_window(call, &window))
@@ -78,11 +77,11 @@ static struct value *lower_conv(struct call *call) {
     if (call->node->unpacked)
         y = emit_packed_conv(call, x, weight->shape[0], &window, call->inputs[2]);
     else
-        y = graph_op(graph, "conv",
-                     ARGS(WITH_VALUE("x", x),
-                          WITH_VALUE("weight", emit_weight_planes(graph, call->inputs[1])),
-                          WITH_VALUE("bias", call->inputs[2]), WITH_WINDOW(&window),
-                          WITH_INTEGER("groups", groups)));
+        y = emit_op(graph, OP_conv,
+                    ARGS(WITH_VALUE("x", x),
+                         WITH_VALUE("weight", emit_weight_planes(graph, call->inputs[1])),
+                         WITH_VALUE("bias", call->inputs[2]), WITH_WINDOW(&window),
+                         WITH_INTEGER("groups", groups)));
     return window_output(graph, &window, y);
 }
 
@@ -95,16 +94,16 @@ static struct value *pack_block_filters(struct graph *graph, struct value *weigh
     const int64_t *shape = weight->tensor.shape;
     int64_t height = shape[2] / stride.height, width = shape[3] / stride.width;
     struct value *blocks = emit_reshape(
-        graph, weight, INTEGERS(shape[0], shape[1], height, stride.height, width, stride.width));
-    blocks = emit_permute(graph, blocks, INTEGERS(3, 5, 1, 0, 2, 4));
+        graph, weight, LIST_OF(shape[0], shape[1], height, stride.height, width, stride.width));
+    blocks = emit_permute(graph, blocks, LIST_OF(3, 5, 1, 0, 2, 4));
     blocks = emit_slice(graph, blocks, 4, height - 1, height, -1);
     blocks = emit_slice(graph, blocks, 5, width - 1, width, -1);
     int64_t filters = stride.height * stride.width * shape[1];
-    blocks = emit_reshape(graph, blocks, INTEGERS(filters, shape[0], height, width));
+    blocks = emit_reshape(graph, blocks, LIST_OF(filters, shape[0], height, width));
     return pack_filters(graph, blocks, (pair){1});
 }
 
-static bool prepare_conv_transpose(struct call *call) {
+static bool prepare_conv_transpose(struct onnx_call *call) {
     struct onnx_window window;
     if (!is_packable(call, &window) || call_integer(call, "group", 1) != 1)
         return false;
@@ -123,8 +122,8 @@ static int64_t full_length(const struct onnx_window *window, const struct value 
 }
 
 /* Gives the result's height and width. Unless they follow from the pads, it sets those. */
-static bool fit_transposed(struct call *call, struct onnx_window *window, const struct value *x,
-                           int64_t size[2]) {
+static bool fit_transposed(struct onnx_call *call, struct onnx_window *window,
+                           const struct value *x, int64_t size[2]) {
     int64_t extra[2] = {0, 0}, wanted[2] = {1, 1};
     integer_list shape = call_list(call, "output_shape");
     if (shape.count == (size_t)window->rank + 2)
@@ -149,7 +148,7 @@ static bool fit_transposed(struct call *call, struct onnx_window *window, const 
 }
 
 /* These two give at least the full result, and as much more as `size` needs. */
-static struct value *emit_by_blocks(struct call *call, const struct onnx_window *window,
+static struct value *emit_by_blocks(struct onnx_call *call, const struct onnx_window *window,
                                     struct value *x, const int64_t size[2]) {
     struct graph *graph = call->graph;
     const int64_t *stride = window->stride, channels = call_weight(call)->shape[1];
@@ -161,20 +160,20 @@ static struct value *emit_by_blocks(struct call *call, const struct onnx_window 
         plain.after[axis] = plain.before[axis] + divide_up(larger(beyond, 0), stride[axis]);
     }
     int64_t places = stride[0] * stride[1];
-    struct value *bias = emit_reshape(graph, call->inputs[2], INTEGERS(channels));
-    bias = emit_expand(graph, bias, INTEGERS(places, channels));
-    bias = emit_reshape(graph, bias, INTEGERS(places * channels));
+    struct value *bias = emit_reshape(graph, call->inputs[2], LIST_OF(channels));
+    bias = emit_expand(graph, bias, LIST_OF(places, channels));
+    bias = emit_reshape(graph, bias, LIST_OF(places * channels));
     struct value *y = emit_packed_conv(call, x, places * channels, &plain, bias);
     if (!y)
         return NULL;
     int64_t batch = y->tensor.shape[0], height = y->tensor.shape[2], width = y->tensor.shape[3];
-    y = emit_reshape(graph, y, INTEGERS(batch, stride[0], stride[1], channels, height, width));
-    y = emit_permute(graph, y, INTEGERS(0, 4, 1, 5, 2, 3));
-    y = emit_reshape(graph, y, INTEGERS(batch, height * stride[0], width * stride[1], channels));
-    return emit_permute(graph, y, INTEGERS(0, 3, 1, 2));
+    y = emit_reshape(graph, y, LIST_OF(batch, stride[0], stride[1], channels, height, width));
+    y = emit_permute(graph, y, LIST_OF(0, 4, 1, 5, 2, 3));
+    y = emit_reshape(graph, y, LIST_OF(batch, height * stride[0], width * stride[1], channels));
+    return emit_permute(graph, y, LIST_OF(0, 3, 1, 2));
 }
 
-static struct value *emit_by_gradient(struct call *call, const struct onnx_window *window,
+static struct value *emit_by_gradient(struct onnx_call *call, const struct onnx_window *window,
                                       struct value *x, const int64_t size[2]) {
     struct graph *graph = call->graph;
     int64_t full[2], beyond[2];
@@ -182,24 +181,23 @@ static struct value *emit_by_gradient(struct call *call, const struct onnx_windo
         full[axis] = full_length(window, x, axis);
         beyond[axis] = larger(window->before[axis] + size[axis] - full[axis], 0);
     }
-    struct value *y =
-        graph_op(graph, "conv_backward_input",
-                 ARGS(WITH_VALUE("grad", x),
-                      WITH_VALUE("weight", emit_weight_planes(graph, call->inputs[1])),
-                      WITH_PAIR("size", full), WITH_PAIR("stride", window->stride),
-                      WITH_PAIR("dilation", window->dilation),
-                      WITH_INTEGER("groups", call_integer(call, "group", 1))));
+    struct value *y = emit_op(graph, OP_conv_backward_input,
+                              ARGS(WITH_VALUE("grad", x),
+                                   WITH_VALUE("weight", emit_weight_planes(graph, call->inputs[1])),
+                                   WITH_PAIR("size", full), WITH_PAIR("stride", window->stride),
+                                   WITH_PAIR("dilation", window->dilation),
+                                   WITH_INTEGER("groups", call_integer(call, "group", 1))));
     if (beyond[0] || beyond[1])
-        y = graph_op(graph, "pad",
-                     ARGS(WITH_VALUE("x", y),
-                          WITH_LIST("pads", 0, (double)beyond[0], 0, (double)beyond[1])));
+        y = emit_op(graph, OP_pad,
+                    ARGS(WITH_VALUE("x", y),
+                         WITH_LIST("pads", 0, (double)beyond[0], 0, (double)beyond[1])));
     if (!y || !call->inputs[2])
         return y;
-    return emit_binary(graph, "add", y,
-                       emit_reshape(graph, call->inputs[2], INTEGERS(y->tensor.shape[1], 1, 1)));
+    return emit_binary(graph, OP_add, y,
+                       emit_reshape(graph, call->inputs[2], LIST_OF(y->tensor.shape[1], 1, 1)));
 }
 
-static struct value *lower_conv_transpose(struct call *call) {
+static struct value *lower_conv_transpose(struct onnx_call *call) {
     struct onnx_window window;
     int64_t size[2] = {0, 0};
     if (!read_window(call, &window))
@@ -221,10 +219,11 @@ static struct value *lower_conv_transpose(struct call *call) {
 /* clang-format on */
 
 const struct onnx_operator onnx_conv_operators[] = {
-    {"Conv", "TTt", "T", FLOAT_DTYPES, lower_conv, NULL, ATTRIBUTES(CONV_ATTRIBUTES), prepare_conv},
-    {"ConvTranspose", "TTt", "T", FLOAT_DTYPES, lower_conv_transpose, NULL,
-     ATTRIBUTES(CONV_ATTRIBUTES, {"output_padding", ONNX_INTS, .per_axis = true},
-                {"output_shape", ONNX_INTS}),
+    {"Conv", IN(DATA, DATA, DATA | MAYBE), OUT(DATA), FLOAT_DTYPES, lower_conv,
+     .attributes = ATTRIBUTES(CONV_ATTRIBUTES), prepare_conv},
+    {"ConvTranspose", IN(DATA, DATA, DATA | MAYBE), OUT(DATA), FLOAT_DTYPES, lower_conv_transpose,
+     .attributes = ATTRIBUTES(CONV_ATTRIBUTES, {"output_padding", ONNX_INTS, .per_axis = true},
+                              {"output_shape", ONNX_INTS}),
      prepare_conv_transpose},
     {NULL},
 };

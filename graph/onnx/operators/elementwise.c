@@ -4,41 +4,41 @@
 #include <float.h>
 #include <math.h>
 
-static struct value *lower_unary(struct call *call) {
+static struct value *lower_unary(struct onnx_call *call) {
     return emit_unary(call->graph, call->node->op->kernel, call->inputs[0]);
 }
 
 /* For an operator that ONNX allows on integers too, with the result truncated. */
-static struct value *lower_unary_number(struct call *call) {
-    const char *kernel = call->node->op->kernel;
+static struct value *lower_unary_number(struct onnx_call *call) {
+    operator_id kernel = call->node->op->kernel;
     struct value *x = emit_for_kernel(call->graph, kernel, call->inputs[0]);
     return emit_cast(call->graph, emit_unary(call->graph, kernel, x), call->node->dtype);
 }
 
 /* The kernel's parameters have the names of the operator's attributes. */
-static struct value *lower_activation(struct call *call) {
+static struct value *lower_activation(struct onnx_call *call) {
     const struct onnx_operator *op = call->node->op;
     node_arg args[3] = {WITH_VALUE("x", call->inputs[0])};
     size_t count = 1;
     for (const onnx_attribute_spec *spec = op->attributes; spec->name; spec++)
         args[count++] = WITH_NUMBER(spec->name, call_number(call, spec->name, spec->fallback));
-    return graph_op(call->graph, op->kernel, args, count);
+    return emit_op(call->graph, op->kernel, args, count);
 }
 
-static struct value *lower_gelu(struct call *call) {
+static struct value *lower_gelu(struct onnx_call *call) {
     bool exact = strcmp(call_text(call, "approximate"), "none") == 0;
-    return emit_unary(call->graph, exact ? "gelu" : "gelu_tanh", call->inputs[0]);
+    return emit_unary(call->graph, exact ? OP_gelu : OP_gelu_tanh, call->inputs[0]);
 }
 
-static struct value *lower_is_inf(struct call *call) {
-    return graph_op(call->graph, "isinf",
-                    ARGS(WITH_VALUE("x", call->inputs[0]),
-                         WITH_BOOL("negative", call_integer(call, "detect_negative", 1) != 0),
-                         WITH_BOOL("positive", call_integer(call, "detect_positive", 1) != 0)));
+static struct value *lower_is_inf(struct onnx_call *call) {
+    return emit_op(call->graph, OP_isinf,
+                   ARGS(WITH_VALUE("x", call->inputs[0]),
+                        WITH_BOOL("negative", call_integer(call, "detect_negative", 1) != 0),
+                        WITH_BOOL("positive", call_integer(call, "detect_positive", 1) != 0)));
 }
 
 /* Bounds that are constant floats make one activation, which an epilogue can apply. */
-static struct value *lower_clip(struct call *call) {
+static struct value *lower_clip(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0], *min = call->inputs[1], *max = call->inputs[2];
     td_dtype dtype = call->node->dtype;
@@ -47,38 +47,38 @@ static struct value *lower_clip(struct call *call) {
         double low = call_number(call, "min", -largest), high = call_number(call, "max", largest);
         if ((!min || constant_number(min, &low)) && (!max || constant_number(max, &high)) &&
             low <= high)
-            return graph_op(
-                graph, "clip",
+            return emit_op(
+                graph, OP_clip,
                 ARGS(WITH_VALUE("x", x), WITH_NUMBER("min", low), WITH_NUMBER("max", high)));
         min = min ? min : emit_scalar(graph, dtype, low);
         max = max ? max : emit_scalar(graph, dtype, high);
     }
     if (min)
-        x = emit_binary(graph, "maximum", x, emit_reshape(graph, min, (integers){0}));
-    return max ? emit_binary(graph, "minimum", x, emit_reshape(graph, max, (integers){0})) : x;
+        x = emit_binary(graph, OP_maximum, x, emit_reshape(graph, min, (integers){0}));
+    return max ? emit_binary(graph, OP_minimum, x, emit_reshape(graph, max, (integers){0})) : x;
 }
 
 /* Takes one input or more, from the left. */
-static struct value *lower_binary(struct call *call) {
+static struct value *lower_binary(struct onnx_call *call) {
     struct value *y = call->inputs[0];
     for (size_t i = 1; i < call->node->input_count && call->inputs[i]; i++)
         y = emit_binary(call->graph, call->node->op->kernel, y, call->inputs[i]);
     return y;
 }
 
-static struct value *lower_mean(struct call *call) {
+static struct value *lower_mean(struct onnx_call *call) {
     struct value *count =
         emit_scalar(call->graph, call->node->dtype, (double)call->node->input_count);
-    return emit_binary(call->graph, "div", lower_binary(call), count);
+    return emit_binary(call->graph, OP_div, lower_binary(call), count);
 }
 
-static struct value *lower_mod(struct call *call) {
-    return emit_binary(call->graph, call_integer(call, "fmod", 0) ? "fmod" : "remainder",
+static struct value *lower_mod(struct onnx_call *call) {
+    return emit_binary(call->graph, call_integer(call, "fmod", 0) ? OP_fmod : OP_remainder,
                        call->inputs[0], call->inputs[1]);
 }
 
 /* The result has the dtype of the base, whatever that of the exponent. */
-static struct value *lower_pow(struct call *call) {
+static struct value *lower_pow(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *base = call->inputs[0], *exponent = call->inputs[1];
     td_dtype dtype = base->tensor.dtype, wide = dtype;
@@ -87,17 +87,17 @@ static struct value *lower_pow(struct call *call) {
                    ? TD_FLOAT64
                    : TD_INT64;
     struct value *power =
-        emit_binary(graph, "pow", emit_cast(graph, base, wide), emit_cast(graph, exponent, wide));
+        emit_binary(graph, OP_pow, emit_cast(graph, base, wide), emit_cast(graph, exponent, wide));
     return emit_cast(graph, power, dtype);
 }
 
-static struct value *lower_where(struct call *call) {
-    return graph_op(call->graph, "where",
-                    ARGS(WITH_VALUE("condition", call->inputs[0]), WITH_VALUE("a", call->inputs[1]),
-                         WITH_VALUE("b", call->inputs[2])));
+static struct value *lower_where(struct onnx_call *call) {
+    return emit_op(call->graph, OP_where,
+                   ARGS(WITH_VALUE("condition", call->inputs[0]), WITH_VALUE("a", call->inputs[1]),
+                        WITH_VALUE("b", call->inputs[2])));
 }
 
-static struct value *lower_cast(struct call *call) {
+static struct value *lower_cast(struct onnx_call *call) {
     return emit_cast(call->graph, call->inputs[0],
                      (td_dtype)call_integer(call, "to", call->node->dtype));
 }
@@ -111,66 +111,70 @@ static struct value *lower_cast(struct call *call) {
 /* clang-format on */
 
 const struct onnx_operator onnx_elementwise_operators[] = {
-    {"Abs", "T", "T", NUMBER_DTYPES, lower_unary, "abs"},
-    {"Neg", "T", "T", NUMBER_DTYPES, lower_unary, "neg"},
-    {"Sign", "T", "T", NUMBER_DTYPES, lower_unary, "sign"},
-    {"Exp", "T", "T", FLOAT_DTYPES, lower_unary, "exp"},
-    {"Log", "T", "T", FLOAT_DTYPES, lower_unary, "log"},
-    {"Sqrt", "T", "T", FLOAT_DTYPES, lower_unary, "sqrt"},
-    {"Reciprocal", "T", "T", FLOAT_DTYPES, lower_unary, "reciprocal"},
-    {"Floor", "T", "T", FLOAT_DTYPES, lower_unary, "floor"},
-    {"Ceil", "T", "T", FLOAT_DTYPES, lower_unary, "ceil"},
-    {"Round", "T", "T", FLOAT_DTYPES, lower_unary, "round"},
-    {"Sin", "T", "T", FLOAT_DTYPES, lower_unary, "sin"},
-    {"Cos", "T", "T", FLOAT_DTYPES, lower_unary, "cos"},
-    {"Tanh", "T", "T", FLOAT_DTYPES, lower_unary, "tanh"},
-    {"Erf", "T", "T", NUMBER_DTYPES, lower_unary_number, "erf"},
-    {"IsNaN", "T", "B", FLOAT_DTYPES, lower_unary, "isnan"},
-    {"IsInf", "T", "B", FLOAT_DTYPES, lower_is_inf, NULL,
-     ATTRIBUTES({"detect_negative", ONNX_INT}, {"detect_positive", ONNX_INT})},
-    {"Not", "T", "T", BOOL_DTYPE, lower_unary, "logical_not"},
-    {"Cast", "T", "D", ANY_DTYPE, lower_cast, NULL,
-     ATTRIBUTES({"to", ONNX_DTYPE, .required = true}, CAST_ATTRIBUTES)},
-    {"CastLike", "AK", "T", ANY_DTYPE, lower_cast, NULL, ATTRIBUTES(CAST_ATTRIBUTES)},
+    {"Abs", IN(DATA), OUT(DATA), NUMBER_DTYPES, lower_unary, OP_abs},
+    {"Neg", IN(DATA), OUT(DATA), NUMBER_DTYPES, lower_unary, OP_neg},
+    {"Sign", IN(DATA), OUT(DATA), NUMBER_DTYPES, lower_unary, OP_sign},
+    {"Exp", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_exp},
+    {"Log", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_log},
+    {"Sqrt", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_sqrt},
+    {"Reciprocal", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_reciprocal},
+    {"Floor", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_floor},
+    {"Ceil", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_ceil},
+    {"Round", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_round},
+    {"Sin", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_sin},
+    {"Cos", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_cos},
+    {"Tanh", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_tanh},
+    {"Erf", IN(DATA), OUT(DATA), NUMBER_DTYPES, lower_unary_number, OP_erf},
+    {"IsNaN", IN(DATA), OUT(BOOLS), FLOAT_DTYPES, lower_unary, OP_isnan},
+    {"IsInf", IN(DATA), OUT(BOOLS), FLOAT_DTYPES, lower_is_inf,
+     .attributes = ATTRIBUTES({"detect_negative", ONNX_INT}, {"detect_positive", ONNX_INT})},
+    {"Not", IN(DATA), OUT(DATA), BOOL_DTYPE, lower_unary, OP_logical_not},
+    {"Cast", IN(DATA), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_cast,
+     .attributes = ATTRIBUTES({"to", ONNX_DTYPE, .required = true}, CAST_ATTRIBUTES)},
+    {"CastLike", IN(ANY_DATA, SHAPE_ONLY), OUT(DATA), ANY_DTYPE, lower_cast,
+     .attributes = ATTRIBUTES(CAST_ATTRIBUTES)},
 
-    {"Relu", "T", "T", NUMBER_DTYPES, lower_unary, "relu"},
-    {"Sigmoid", "T", "T", FLOAT_DTYPES, lower_unary, "sigmoid"},
-    {"HardSwish", "T", "T", FLOAT_DTYPES, lower_unary, "hard_swish"},
-    {"Softplus", "T", "T", FLOAT_DTYPES, lower_unary, "softplus"},
-    {"Softsign", "T", "T", FLOAT_DTYPES, lower_unary, "softsign"},
-    {"Mish", "T", "T", FLOAT_DTYPES, lower_unary, "mish"},
-    {"LeakyRelu", "T", "T", FLOAT_DTYPES, lower_activation, "leaky_relu",
+    {"Relu", IN(DATA), OUT(DATA), NUMBER_DTYPES, lower_unary, OP_relu},
+    {"Sigmoid", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_sigmoid},
+    {"HardSwish", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_hard_swish},
+    {"Softplus", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_softplus},
+    {"Softsign", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_softsign},
+    {"Mish", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_mish},
+    {"LeakyRelu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_leaky_relu,
      ATTRIBUTES(PARAMETER("alpha", 0.01F))},
-    {"Elu", "T", "T", FLOAT_DTYPES, lower_activation, "elu", ATTRIBUTES(PARAMETER("alpha", 1))},
-    {"Selu", "T", "T", FLOAT_DTYPES, lower_activation, "selu",
+    {"Elu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_elu,
+     ATTRIBUTES(PARAMETER("alpha", 1))},
+    {"Selu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_selu,
      ATTRIBUTES(PARAMETER("alpha", 1.67326319F), PARAMETER("gamma", 1.05070102F))},
-    {"HardSigmoid", "T", "T", FLOAT_DTYPES, lower_activation, "hard_sigmoid",
+    {"HardSigmoid", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_hard_sigmoid,
      ATTRIBUTES(PARAMETER("alpha", 0.2F), PARAMETER("beta", 0.5F))},
-    {"Swish", "T", "T", FLOAT_DTYPES, lower_activation, "swish", ATTRIBUTES(PARAMETER("alpha", 1))},
-    {"Gelu", "T", "T", FLOAT_DTYPES, lower_gelu, NULL,
-     ATTRIBUTES({"approximate", ONNX_STRING, CHOICES("none", "tanh")})},
-    {"Clip", "Ttt", "T", NUMBER_DTYPES, lower_clip, NULL,
-     ATTRIBUTES({"min", ONNX_FLOAT}, {"max", ONNX_FLOAT})},
-    {"PRelu", "TT", "T", NUMBER_DTYPES, lower_binary, "prelu"},
+    {"Swish", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_swish,
+     ATTRIBUTES(PARAMETER("alpha", 1))},
+    {"Gelu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_gelu,
+     .attributes = ATTRIBUTES({"approximate", ONNX_STRING, CHOICES("none", "tanh")})},
+    {"Clip", IN(DATA, DATA | MAYBE, DATA | MAYBE), OUT(DATA), NUMBER_DTYPES, lower_clip,
+     .attributes = ATTRIBUTES({"min", ONNX_FLOAT}, {"max", ONNX_FLOAT})},
+    {"PRelu", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_prelu},
 
-    {"Add", "TT", "T", NUMBER_DTYPES, lower_binary, "add"},
-    {"Sub", "TT", "T", NUMBER_DTYPES, lower_binary, "sub"},
-    {"Mul", "TT", "T", NUMBER_DTYPES, lower_binary, "mul"},
-    {"Div", "TT", "T", NUMBER_DTYPES, lower_binary, "div"},
-    {"Pow", "TA", "T", NUMBER_DTYPES, lower_pow},
-    {"Mod", "TT", "T", NUMBER_DTYPES, lower_mod, NULL, ATTRIBUTES({"fmod", ONNX_INT})},
-    {"Min", "T*", "T", NUMBER_DTYPES, lower_binary, "minimum"},
-    {"Max", "T*", "T", NUMBER_DTYPES, lower_binary, "maximum"},
-    {"Sum", "T*", "T", NUMBER_DTYPES, lower_binary, "add"},
-    {"Mean", "T*", "T", FLOAT_DTYPES, lower_mean, "add"},
-    {"And", "TT", "T", BOOL_DTYPE, lower_binary, "logical_and"},
-    {"Or", "TT", "T", BOOL_DTYPE, lower_binary, "logical_or"},
-    {"Xor", "TT", "T", BOOL_DTYPE, lower_binary, "logical_xor"},
-    {"Equal", "TT", "B", NUMBER_DTYPES | BOOL_DTYPE, lower_binary, "equal"},
-    {"Less", "TT", "B", NUMBER_DTYPES, lower_binary, "less"},
-    {"LessOrEqual", "TT", "B", NUMBER_DTYPES, lower_binary, "less_equal"},
-    {"Greater", "TT", "B", NUMBER_DTYPES, lower_binary, "greater"},
-    {"GreaterOrEqual", "TT", "B", NUMBER_DTYPES, lower_binary, "greater_equal"},
-    {"Where", "BTT", "T", NUMBER_DTYPES | BOOL_DTYPE, lower_where},
+    {"Add", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_add},
+    {"Sub", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_sub},
+    {"Mul", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_mul},
+    {"Div", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_div},
+    {"Pow", IN(DATA, ANY_DATA), OUT(DATA), NUMBER_DTYPES, lower_pow},
+    {"Mod", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_mod,
+     .attributes = ATTRIBUTES({"fmod", ONNX_INT})},
+    {"Min", IN(DATA | REPEATED), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_minimum},
+    {"Max", IN(DATA | REPEATED), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_maximum},
+    {"Sum", IN(DATA | REPEATED), OUT(DATA), NUMBER_DTYPES, lower_binary, OP_add},
+    {"Mean", IN(DATA | REPEATED), OUT(DATA), FLOAT_DTYPES, lower_mean, OP_add},
+    {"And", IN(DATA, DATA), OUT(DATA), BOOL_DTYPE, lower_binary, OP_logical_and},
+    {"Or", IN(DATA, DATA), OUT(DATA), BOOL_DTYPE, lower_binary, OP_logical_or},
+    {"Xor", IN(DATA, DATA), OUT(DATA), BOOL_DTYPE, lower_binary, OP_logical_xor},
+    {"Equal", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES | BOOL_DTYPE, lower_binary, OP_equal},
+    {"Less", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_less},
+    {"LessOrEqual", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_less_equal},
+    {"Greater", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_greater},
+    {"GreaterOrEqual", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_greater_equal},
+    {"Where", IN(BOOLS, DATA, DATA), OUT(DATA), NUMBER_DTYPES | BOOL_DTYPE, lower_where},
     {NULL},
 };

@@ -2,11 +2,11 @@
 #include "graph/onnx/operators/table.h"
 
 static struct value *pack_matrix(struct graph *graph, struct value *b, pair transposed) {
-    return graph_op(graph, "pack_matrix",
-                    ARGS(WITH_VALUE("b", b), WITH_BOOL("transpose", transposed.height != 0)));
+    return emit_op(graph, OP_pack_matrix,
+                   ARGS(WITH_VALUE("b", b), WITH_BOOL("transpose", transposed.height != 0)));
 }
 
-static bool prepare_product(struct call *call) {
+static bool prepare_product(struct onnx_call *call) {
     const struct value *b = call->inputs[1];
     if (!b || b->tensor.dtype != TD_FLOAT32 || b->tensor.rank != 2 ||
         td_tensor_count(&b->tensor) == 0)
@@ -23,7 +23,8 @@ static struct value *emit_transpose(struct graph *graph, struct value *x) {
 }
 
 /* The matrix kernels take floats alone, which would round large integers. */
-static struct value *emit_integer_product(struct call *call, struct value *a, struct value *b) {
+static struct value *emit_integer_product(struct onnx_call *call, struct value *a,
+                                          struct value *b) {
     struct graph *graph = call->graph;
     if (!a || !b || !call_allows_rank(call, (size_t)larger(a->tensor.rank, b->tensor.rank) + 1))
         return NULL;
@@ -34,12 +35,12 @@ static struct value *emit_integer_product(struct call *call, struct value *a, st
     last[-1] = last[-2];
     last[-2] = 1;
     struct value *products =
-        emit_binary(graph, "mul", emit_reshape(graph, a, rows), emit_reshape(graph, b, columns));
-    return emit_reduce(graph, "sum", products, INTEGERS(-2), false);
+        emit_binary(graph, OP_mul, emit_reshape(graph, a, rows), emit_reshape(graph, b, columns));
+    return emit_reduce(graph, OP_sum, products, LIST_OF(-2), false);
 }
 
 /* Of `a` and input 1, where a vector counts as a row on the left and as a column on the right. */
-static struct value *emit_product(struct call *call, struct value *a, bool transposed,
+static struct value *emit_product(struct onnx_call *call, struct value *a, bool transposed,
                                   struct value *bias) {
     struct graph *graph = call->graph;
     if (!a)
@@ -51,18 +52,18 @@ static struct value *emit_product(struct call *call, struct value *a, bool trans
         return call_invalid(call, "cannot multiply %s by %s%s", td_shape_phrase(left).string,
                             transposed ? "the transpose of " : "", td_shape_phrase(right).string);
     if (left->rank == 1)
-        a = emit_reshape(graph, a, INTEGERS(1, left->shape[0]));
+        a = emit_reshape(graph, a, LIST_OF(1, left->shape[0]));
     if (right->rank == 1)
-        b = emit_reshape(graph, b, INTEGERS(right->shape[0], 1));
+        b = emit_reshape(graph, b, LIST_OF(right->shape[0], 1));
     if (call->node->unpacked)
-        y = graph_op(graph, "linear",
-                     ARGS(WITH_VALUE("x", a), WITH_VALUE("weight", b),
-                          WITH_INTEGER("columns", right->shape[!transposed]),
-                          WITH_VALUE("bias", bias)));
+        y = emit_op(graph, OP_linear,
+                    ARGS(WITH_VALUE("x", a), WITH_VALUE("weight", b),
+                         WITH_INTEGER("columns", right->shape[!transposed]),
+                         WITH_VALUE("bias", bias)));
     else if (DTYPE_BIT(left->dtype) & FLOAT_DTYPES)
-        y = graph_op(graph, "matmul",
-                     ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b),
-                          WITH_BOOL("transpose_b", transposed), WITH_VALUE("bias", bias)));
+        y = emit_op(graph, OP_matmul,
+                    ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b),
+                         WITH_BOOL("transpose_b", transposed), WITH_VALUE("bias", bias)));
     else
         y = emit_integer_product(call, a, transposed ? emit_transpose(graph, b) : b);
     if (!y)
@@ -74,7 +75,7 @@ static struct value *emit_product(struct call *call, struct value *a, bool trans
     return emit_reshape(graph, y, shape);
 }
 
-static struct value *lower_matmul(struct call *call) {
+static struct value *lower_matmul(struct onnx_call *call) {
     return emit_product(call, call->inputs[0], false, NULL);
 }
 
@@ -82,10 +83,10 @@ static struct value *lower_matmul(struct call *call) {
 static struct value *emit_scaled(struct graph *graph, struct value *x, double factor,
                                  td_dtype dtype) {
     x = emit_cast(graph, x, dtype);
-    return factor == 1 ? x : emit_binary(graph, "mul", x, emit_scalar(graph, dtype, factor));
+    return factor == 1 ? x : emit_binary(graph, OP_mul, x, emit_scalar(graph, dtype, factor));
 }
 
-static struct value *lower_gemm(struct call *call) {
+static struct value *lower_gemm(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *a = call->inputs[0], *c = call->inputs[2];
     const td_tensor *b = call_weight(call);
@@ -103,18 +104,18 @@ static struct value *lower_gemm(struct call *call) {
     int64_t columns = b->shape[!transposed];
     if (c && is_float && alpha == 1 && c->tensor.rank > 0 && (c->constant || c->tensor.rank == 1) &&
         c->tensor.shape[c->tensor.rank - 1] == columns && td_tensor_count(&c->tensor) == columns)
-        return emit_product(call, a, transposed, emit_reshape(graph, c, INTEGERS(columns)));
+        return emit_product(call, a, transposed, emit_reshape(graph, c, LIST_OF(columns)));
     struct value *y = emit_scaled(graph, emit_product(call, a, transposed, NULL), alpha, dtype);
     if (y && c)
-        y = emit_binary(graph, "add", y, emit_expand(graph, c, lengths_of(&y->tensor)));
+        y = emit_binary(graph, OP_add, y, emit_expand(graph, c, lengths_of(&y->tensor)));
     return emit_cast(graph, y, b->dtype);
 }
 
 const struct onnx_operator onnx_gemm_operators[] = {
-    {"MatMul", "TT", "T", NUMBER_DTYPES, lower_matmul, .prepare = prepare_product},
-    {"Gemm", "TTt", "T", NUMBER_DTYPES, lower_gemm, NULL,
-     ATTRIBUTES({"alpha", ONNX_FLOAT}, {"beta", ONNX_FLOAT}, {"transA", ONNX_INT},
-                {"transB", ONNX_INT}),
+    {"MatMul", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_matmul, .prepare = prepare_product},
+    {"Gemm", IN(DATA, DATA, DATA | MAYBE), OUT(DATA), NUMBER_DTYPES, lower_gemm,
+     .attributes = ATTRIBUTES({"alpha", ONNX_FLOAT}, {"beta", ONNX_FLOAT}, {"transA", ONNX_INT},
+                              {"transB", ONNX_INT}),
      prepare_product},
     {NULL},
 };

@@ -17,7 +17,7 @@ static struct value *emit_range(struct graph *graph, struct value *x, int axis, 
     return emit_slice(graph, x, axis, start, larger(count, 0), step);
 }
 
-static struct value *lower_slice(struct call *call) {
+static struct value *lower_slice(struct onnx_call *call) {
     struct value *x = call->inputs[0];
     integer_list starts = call_integers(call, 1, "starts"), ends = call_integers(call, 2, "ends");
     integer_list steps = call_integers(call, 4, NULL);
@@ -37,7 +37,7 @@ static struct value *lower_slice(struct call *call) {
 }
 
 /* Without lengths, all parts but the last are rounded up. */
-static struct value *lower_split(struct call *call) {
+static struct value *lower_split(struct onnx_call *call) {
     struct value *x = call->inputs[0];
     int axis = call_axis(call, call_integer(call, "axis", 0), x->tensor.rank);
     integer_list lengths = call_integers(call, 1, "split");
@@ -63,7 +63,7 @@ static struct value *lower_split(struct call *call) {
 }
 
 /* One constant index, as for a class token or an axis of a shape, needs only a view. */
-static struct value *lower_gather(struct call *call) {
+static struct value *lower_gather(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0], *indices = call->inputs[1];
     int axis = call_axis(call, call_integer(call, "axis", 0), x->tensor.rank);
@@ -71,8 +71,8 @@ static struct value *lower_gather(struct call *call) {
         !call_allows_rank(call, (size_t)(x->tensor.rank + indices->tensor.rank - 1)))
         return NULL;
     if (!indices->constant || td_tensor_count(&indices->tensor) != 1)
-        return graph_op(
-            graph, "gather",
+        return emit_op(
+            graph, OP_gather,
             ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", indices), WITH_INTEGER("axis", axis)));
     int64_t index = call_scalar(call, 1, NULL, 0), length = x->tensor.shape[axis];
     if (index < -length || index >= length)
@@ -87,15 +87,15 @@ static struct value *lower_gather(struct call *call) {
                         shape);
 }
 
-static struct value *lower_gather_elements(struct call *call) {
+static struct value *lower_gather_elements(struct onnx_call *call) {
     struct value *x = call->inputs[0];
     int axis = call_axis(call, call_integer(call, "axis", 0), x->tensor.rank);
-    return graph_op(call->graph, "gather_elements",
-                    ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", call->inputs[1]),
-                         WITH_INTEGER("axis", axis)));
+    return emit_op(call->graph, OP_gather_elements,
+                   ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", call->inputs[1]),
+                        WITH_INTEGER("axis", axis)));
 }
 
-static struct value *lower_gather_nd(struct call *call) {
+static struct value *lower_gather_nd(struct onnx_call *call) {
     const td_tensor *x = &call->inputs[0]->tensor, *indices = &call->inputs[1]->tensor;
     int64_t batch_dims = call_integer(call, "batch_dims", 0);
     if (indices->rank > 0) {
@@ -103,34 +103,38 @@ static struct value *lower_gather_nd(struct call *call) {
                        clamp(batch_dims, 0, TD_MAX_RANK);
         call_allows_rank(call, (size_t)larger(rank, 0));
     }
-    return graph_op(call->graph, "gather_nd",
-                    ARGS(WITH_VALUE("x", call->inputs[0]), WITH_VALUE("indices", call->inputs[1]),
-                         WITH_INTEGER("batch_dims", batch_dims)));
+    return emit_op(call->graph, OP_gather_nd,
+                   ARGS(WITH_VALUE("x", call->inputs[0]), WITH_VALUE("indices", call->inputs[1]),
+                        WITH_INTEGER("batch_dims", batch_dims)));
 }
 
-static struct value *lower_scatter_nd(struct call *call) {
-    return graph_op(call->graph, "scatter_nd",
-                    ARGS(WITH_VALUE("x", call->inputs[0]), WITH_VALUE("indices", call->inputs[1]),
-                         WITH_VALUE("updates", call->inputs[2])));
+static struct value *lower_scatter_nd(struct onnx_call *call) {
+    return emit_op(call->graph, OP_scatter_nd,
+                   ARGS(WITH_VALUE("x", call->inputs[0]), WITH_VALUE("indices", call->inputs[1]),
+                        WITH_VALUE("updates", call->inputs[2])));
 }
 
-static struct value *lower_trilu(struct call *call) {
+static struct value *lower_trilu(struct onnx_call *call) {
     int64_t diagonal = clamp(call_scalar(call, 1, NULL, 0), -TD_MAX_COUNT, TD_MAX_COUNT);
-    return graph_op(call->graph, call_integer(call, "upper", 1) ? "triu" : "tril",
-                    ARGS(WITH_VALUE("x", call->inputs[0]), WITH_INTEGER("diagonal", diagonal)));
+    return emit_op(call->graph, call_integer(call, "upper", 1) ? OP_triu : OP_tril,
+                   ARGS(WITH_VALUE("x", call->inputs[0]), WITH_INTEGER("diagonal", diagonal)));
 }
 
 const struct onnx_operator onnx_index_operators[] = {
-    {"Slice", "Tssss", "T", ANY_DTYPE, lower_slice, NULL,
-     ATTRIBUTES({"starts", ONNX_INTS}, {"ends", ONNX_INTS}, {"axes", ONNX_INTS})},
-    {"Split", "Ts", "T*", ANY_DTYPE, lower_split, NULL,
-     ATTRIBUTES({"axis", ONNX_INT}, {"split", ONNX_INTS}, {"num_outputs", ONNX_INT})},
-    {"Gather", "TI", "T", ANY_DTYPE, lower_gather, NULL, ATTRIBUTES({"axis", ONNX_INT})},
-    {"GatherElements", "TI", "T", ANY_DTYPE, lower_gather_elements, NULL,
-     ATTRIBUTES({"axis", ONNX_INT})},
-    {"GatherND", "TI", "T", ANY_DTYPE, lower_gather_nd, NULL, ATTRIBUTES({"batch_dims", ONNX_INT})},
-    {"ScatterND", "TIT", "T", ANY_DTYPE, lower_scatter_nd, NULL,
-     ATTRIBUTES({"reduction", ONNX_STRING, CHOICES("none")})},
-    {"Trilu", "Ts", "T", ANY_DTYPE, lower_trilu, NULL, ATTRIBUTES({"upper", ONNX_INT})},
+    {"Slice", IN(DATA, SETTING | MAYBE, SETTING | MAYBE, SETTING | MAYBE, SETTING | MAYBE),
+     OUT(DATA), ANY_DTYPE, lower_slice,
+     .attributes = ATTRIBUTES({"starts", ONNX_INTS}, {"ends", ONNX_INTS}, {"axes", ONNX_INTS})},
+    {"Split", IN(DATA, SETTING | MAYBE), OUT(DATA | REPEATED), ANY_DTYPE, lower_split,
+     .attributes = ATTRIBUTES({"axis", ONNX_INT}, {"split", ONNX_INTS}, {"num_outputs", ONNX_INT})},
+    {"Gather", IN(DATA, INDICES), OUT(DATA), ANY_DTYPE, lower_gather,
+     .attributes = ATTRIBUTES({"axis", ONNX_INT})},
+    {"GatherElements", IN(DATA, INDICES), OUT(DATA), ANY_DTYPE, lower_gather_elements,
+     .attributes = ATTRIBUTES({"axis", ONNX_INT})},
+    {"GatherND", IN(DATA, INDICES), OUT(DATA), ANY_DTYPE, lower_gather_nd,
+     .attributes = ATTRIBUTES({"batch_dims", ONNX_INT})},
+    {"ScatterND", IN(DATA, INDICES, DATA), OUT(DATA), ANY_DTYPE, lower_scatter_nd,
+     .attributes = ATTRIBUTES({"reduction", ONNX_STRING, CHOICES("none")})},
+    {"Trilu", IN(DATA, SETTING | MAYBE), OUT(DATA), ANY_DTYPE, lower_trilu,
+     .attributes = ATTRIBUTES({"upper", ONNX_INT})},
     {NULL},
 };

@@ -1,19 +1,19 @@
 /* Normalisations. */
 #include "graph/onnx/operators/table.h"
 
-static double epsilon_of(const struct call *call) {
+static double epsilon_of(const struct onnx_call *call) {
     return call_number(call, "epsilon", 1e-5F);
 }
 
-static struct value *emit_deviation(struct call *call, struct value *variance) {
+static struct value *emit_deviation(struct onnx_call *call, struct value *variance) {
     struct graph *graph = call->graph;
     struct value *epsilon = emit_scalar(graph, call->node->dtype, epsilon_of(call));
-    return emit_unary(graph, "sqrt", emit_binary(graph, "add", variance, epsilon));
+    return emit_unary(graph, OP_sqrt, emit_binary(graph, OP_add, variance, epsilon));
 }
 
 /* Divides a batch norm's scale by the deviation, which leaves the variance absent. The mean is not
  * merged into the shift: beside a large one, the difference from it would lose its digits. */
-static bool merge_statistics(struct call *call) {
+static bool merge_statistics(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value **inputs = call->inputs;
     if (!inputs[1] || !inputs[2] || !inputs[3] || !inputs[4])
@@ -26,13 +26,13 @@ static bool merge_statistics(struct call *call) {
     }
     for (size_t i = 1; i <= 4; i++)
         inputs[i] = emit_cast(graph, inputs[i], call->node->dtype);
-    inputs[1] = emit_binary(graph, "div", inputs[1], emit_deviation(call, inputs[4]));
+    inputs[1] = emit_binary(graph, OP_div, inputs[1], emit_deviation(call, inputs[4]));
     inputs[4] = NULL;
     return true;
 }
 
 /* The parameters are [C], or with opset 7's `spatial` = 0 have the shape of a whole sample. */
-static struct value *lower_batch_norm(struct call *call) {
+static struct value *lower_batch_norm(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0];
     const td_tensor *scale = &call->inputs[1]->tensor;
@@ -47,24 +47,24 @@ static struct value *lower_batch_norm(struct call *call) {
         return call_invalid(call, "a scale of shape %s does not fit the channels of %s",
                             td_shape_phrase(scale).string, td_shape_phrase(&x->tensor).string);
     merge_statistics(call);
-    struct value *y = emit_binary(graph, "sub", x, emit_reshape(graph, call->inputs[3], shape));
-    y = emit_binary(graph, "mul", y, emit_reshape(graph, call->inputs[1], shape));
-    return emit_binary(graph, "add", y, emit_reshape(graph, call->inputs[2], shape));
+    struct value *y = emit_binary(graph, OP_sub, x, emit_reshape(graph, call->inputs[3], shape));
+    y = emit_binary(graph, OP_mul, y, emit_reshape(graph, call->inputs[1], shape));
+    return emit_binary(graph, OP_add, y, emit_reshape(graph, call->inputs[2], shape));
 }
 
 /* Opset 18 has one parameter for each group, where later ones have one for each channel. */
-static struct value *for_channels(struct call *call, struct value *parameter, int64_t groups,
+static struct value *for_channels(struct onnx_call *call, struct value *parameter, int64_t groups,
                                   int64_t channels) {
     struct graph *graph = call->graph;
     if (call->node->opset >= 21 || td_tensor_count(&parameter->tensor) == channels)
         return parameter;
-    parameter = emit_reshape(graph, parameter, INTEGERS(groups, 1));
-    parameter = emit_expand(graph, parameter, INTEGERS(groups, channels / groups));
-    return emit_reshape(graph, parameter, INTEGERS(channels));
+    parameter = emit_reshape(graph, parameter, LIST_OF(groups, 1));
+    parameter = emit_expand(graph, parameter, LIST_OF(groups, channels / groups));
+    return emit_reshape(graph, parameter, LIST_OF(channels));
 }
 
 /* An instance norm has a group for each channel. */
-static struct value *lower_group_norm(struct call *call) {
+static struct value *lower_group_norm(struct onnx_call *call) {
     struct value *x = call->inputs[0];
     if (x->tensor.rank < 2)
         return call_invalid(call, "expected [N, C, ...], got %s",
@@ -76,10 +76,10 @@ static struct value *lower_group_norm(struct call *call) {
                             groups);
     struct value *weight = for_channels(call, call->inputs[1], groups, channels);
     struct value *bias = for_channels(call, call->inputs[2], groups, channels);
-    return graph_op(call->graph, "group_norm",
-                    ARGS(WITH_VALUE("x", x), WITH_INTEGER("groups", groups),
-                         WITH_VALUE("weight", weight), WITH_VALUE("bias", bias),
-                         WITH_NUMBER("eps", epsilon_of(call))));
+    return emit_op(call->graph, OP_group_norm,
+                   ARGS(WITH_VALUE("x", x), WITH_INTEGER("groups", groups),
+                        WITH_VALUE("weight", weight), WITH_VALUE("bias", bias),
+                        WITH_NUMBER("eps", epsilon_of(call))));
 }
 
 /* Whether a parameter is absent, or has just the shape of the axes of `x` from `axis` on. */
@@ -89,19 +89,20 @@ static bool has_normalized_shape(const struct value *parameter, const td_tensor 
                                  (size_t)parameter->tensor.rank * sizeof *x->shape) == 0);
 }
 
-static void emit_statistics(struct call *call, struct value *x, int axis) {
+static void emit_statistics(struct onnx_call *call, struct value *x, int axis) {
     struct graph *graph = call->graph;
     integers axes = axes_between(axis, x->tensor.rank);
-    struct value *mean = emit_reduce(graph, "mean", x, axes, true);
-    struct value *centred = emit_binary(graph, "sub", x, mean);
-    struct value *squares = emit_binary(graph, "mul", centred, centred);
-    struct value *deviation = emit_deviation(call, emit_reduce(graph, "mean", squares, axes, true));
+    struct value *mean = emit_reduce(graph, OP_mean, x, axes, true);
+    struct value *centred = emit_binary(graph, OP_sub, x, mean);
+    struct value *squares = emit_binary(graph, OP_mul, centred, centred);
+    struct value *deviation =
+        emit_deviation(call, emit_reduce(graph, OP_mean, squares, axes, true));
     call->outputs[1] = emit_cast(graph, mean, TD_FLOAT32);
-    call->outputs[2] = emit_cast(graph, emit_unary(graph, "reciprocal", deviation), TD_FLOAT32);
+    call->outputs[2] = emit_cast(graph, emit_unary(graph, OP_reciprocal, deviation), TD_FLOAT32);
 }
 
 /* For an RMS norm too. Parameters that broadcast in another way are applied afterwards. */
-static struct value *lower_layer_norm(struct call *call) {
+static struct value *lower_layer_norm(struct onnx_call *call) {
     struct graph *graph = call->graph;
     const struct onnx_node *node = call->node;
     const td_tensor *tensor = &call->inputs[0]->tensor;
@@ -114,15 +115,15 @@ static struct value *lower_layer_norm(struct call *call) {
     node_arg args[] = {WITH_VALUE("x", emit_cast(graph, call->inputs[0], node->dtype)),
                        WITH_INTEGER("axis", axis), WITH_NUMBER("eps", epsilon_of(call)),
                        WITH_VALUE("weight", weight), WITH_VALUE("bias", bias)};
-    struct value *y = graph_op(graph, node->op->kernel, args, !fused ? 3 : bias ? 5 : 4);
+    struct value *y = emit_op(graph, node->op->kernel, args, !fused ? 3 : bias ? 5 : 4);
     if (fused)
         return y;
-    y = emit_binary(graph, "mul", y, emit_expand(graph, weight, lengths_of(tensor)));
-    return bias ? emit_binary(graph, "add", y, emit_expand(graph, bias, lengths_of(tensor))) : y;
+    y = emit_binary(graph, OP_mul, y, emit_expand(graph, weight, lengths_of(tensor)));
+    return bias ? emit_binary(graph, OP_add, y, emit_expand(graph, bias, lengths_of(tensor))) : y;
 }
 
 /* A vector of zeros stays as it is. */
-static struct value *lower_lp_norm(struct call *call) {
+static struct value *lower_lp_norm(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0];
     int64_t p = call_integer(call, "p", 2);
@@ -130,11 +131,11 @@ static struct value *lower_lp_norm(struct call *call) {
         return call_invalid(call, "p: expected 1 or 2, got %" PRId64, p);
     int axis = call_axis(call, call_integer(call, "axis", -1), x->tensor.rank);
     struct value *norm =
-        emit_reduce(graph, p == 1 ? "l1_norm" : "l2_norm", x, INTEGERS(axis), true);
+        emit_reduce(graph, p == 1 ? OP_l1_norm : OP_l2_norm, x, LIST_OF(axis), true);
     struct value *is_zero =
-        emit_binary(graph, "equal", norm, emit_scalar(graph, x->tensor.dtype, 0));
-    norm = emit_binary(graph, "add", norm, emit_cast(graph, is_zero, x->tensor.dtype));
-    return emit_binary(graph, "div", x, norm);
+        emit_binary(graph, OP_equal, norm, emit_scalar(graph, x->tensor.dtype, 0));
+    norm = emit_binary(graph, OP_add, norm, emit_cast(graph, is_zero, x->tensor.dtype));
+    return emit_binary(graph, OP_div, x, norm);
 }
 
 static const onnx_attribute_spec layer_norm_attributes[] = {
@@ -144,20 +145,22 @@ static const onnx_attribute_spec layer_norm_attributes[] = {
     {NULL}};
 
 const struct onnx_operator onnx_norm_operators[] = {
-    {"BatchNormalization", "TAAAA", "T", FLOAT_DTYPES, lower_batch_norm, NULL,
-     ATTRIBUTES({"epsilon", ONNX_FLOAT}, {"momentum", ONNX_FLOAT}, {"spatial", ONNX_INT},
-                {"training_mode", ONNX_INT, .fixed = true, .value = 0}),
+    {"BatchNormalization", IN(DATA, ANY_DATA, ANY_DATA, ANY_DATA, ANY_DATA), OUT(DATA),
+     FLOAT_DTYPES, lower_batch_norm,
+     .attributes =
+         ATTRIBUTES({"epsilon", ONNX_FLOAT}, {"momentum", ONNX_FLOAT}, {"spatial", ONNX_INT},
+                    {"training_mode", ONNX_INT, .fixed = true, .value = 0}),
      merge_statistics},
-    {"InstanceNormalization", "TTT", "T", FLOAT_DTYPES, lower_group_norm, NULL,
-     ATTRIBUTES({"epsilon", ONNX_FLOAT})},
-    {"GroupNormalization", "TTT", "T", FLOAT_DTYPES, lower_group_norm, NULL,
-     ATTRIBUTES({"epsilon", ONNX_FLOAT}, {"num_groups", ONNX_INT, .required = true},
-                {"stash_type", ONNX_INT})},
-    {"LayerNormalization", "TTt", "TFF", FLOAT_DTYPES, lower_layer_norm, "layer_norm",
+    {"InstanceNormalization", IN(DATA, DATA, DATA), OUT(DATA), FLOAT_DTYPES, lower_group_norm,
+     .attributes = ATTRIBUTES({"epsilon", ONNX_FLOAT})},
+    {"GroupNormalization", IN(DATA, DATA, DATA), OUT(DATA), FLOAT_DTYPES, lower_group_norm,
+     .attributes = ATTRIBUTES({"epsilon", ONNX_FLOAT}, {"num_groups", ONNX_INT, .required = true},
+                              {"stash_type", ONNX_INT})},
+    {"LayerNormalization", IN(DATA, DATA, DATA | MAYBE), OUT(DATA, STATISTIC, STATISTIC),
+     FLOAT_DTYPES, lower_layer_norm, OP_layer_norm, layer_norm_attributes},
+    {"RMSNormalization", IN(ANY_DATA, DATA), OUT(DATA), FLOAT_DTYPES, lower_layer_norm, OP_rms_norm,
      layer_norm_attributes},
-    {"RMSNormalization", "AT", "T", FLOAT_DTYPES, lower_layer_norm, "rms_norm",
-     layer_norm_attributes},
-    {"LpNormalization", "T", "T", FLOAT_DTYPES, lower_lp_norm, NULL,
-     ATTRIBUTES({"axis", ONNX_INT}, {"p", ONNX_INT})},
+    {"LpNormalization", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_lp_norm,
+     .attributes = ATTRIBUTES({"axis", ONNX_INT}, {"p", ONNX_INT})},
     {NULL},
 };

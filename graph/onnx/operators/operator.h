@@ -5,8 +5,8 @@
  * into a value that it has made without checking for NULL. */
 #pragma once
 
+#include "graph/emit.h"
 #include "graph/onnx/operators/call.h"
-#include "graph/onnx/operators/emit.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -35,33 +35,49 @@ typedef struct {
 
 /* clang-format off */
 #define ATTRIBUTES(...) ((const onnx_attribute_spec[]){__VA_ARGS__, {NULL}})
+#define IN(...) {__VA_ARGS__}
+#define OUT(...) {__VA_ARGS__}
 #define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
 /* clang-format on */
 
-/* A signature has a letter for each tensor, and `*` lets the last one repeat. An input in lower
- * case is optional. The call's dtype is that of the first T or K, or else of the first input.
- *
- *   Inputs                                           Outputs
- *   T  has the call's dtype                          T  has the call's dtype
- *   K  the same, but its elements are not read       B  bool
- *   B  bool                                          I  int64
- *   I  int32 or int64                                F  float32
- *   A  any dtype                                     D  has the dtype that an attribute gives
- *   S  a setting: its elements are read while the node is lowered, so they must follow from
- *      constants and shapes */
+/* The roles of an operator's inputs and outputs. The call's dtype is that of the first DATA or
+ * SHAPE_ONLY input, or else of the first input. */
+enum {
+    DATA = 1,   /* has the call's dtype */
+    SHAPE_ONLY, /* the same, but its elements are not read */
+    ANY_DATA,   /* has any dtype */
+    BOOLS,
+    INDICES,   /* int64, or in an input int32 too */
+    SETTING,   /* is read while the node is lowered, so it follows from constants and shapes */
+    STATISTIC, /* an output of float32 */
+    TYPED_BY_ATTRIBUTE, /* an output whose dtype an attribute gives */
+
+    MAYBE = 16,    /* a flag for an input that may be absent */
+    REPEATED = 32, /* a flag that lets the last tensor come any number of times */
+    MAX_ROLES = 8,
+};
+
 struct onnx_operator {
     const char *name;
-    const char *inputs, *outputs;
-    unsigned dtypes; /* of the call */
+    uint8_t inputs[MAX_ROLES + 1], outputs[MAX_ROLES + 1]; /* their roles, ending with 0 */
+    unsigned dtypes;                                       /* of the call */
     /* Returns the first output, and puts any others into call->outputs. */
-    struct value *(*lower)(struct call *call);
-    const char *kernel;                    /* for a function that lowers several operators */
+    struct value *(*lower)(struct onnx_call *call);
+    operator_id kernel;                    /* for a function that lowers several operators */
     const onnx_attribute_spec *attributes; /* those of every opset; may be NULL */
     /* Optional. Runs at the load, when call->inputs has only the constants. It may replace those
      * after the first by other constants or NULL, and returns whether it has. */
-    bool (*prepare)(struct call *call);
+    bool (*prepare)(struct onnx_call *call);
 };
 
-static inline size_t signature_length(const char *signature) {
-    return strcspn(signature, "*");
+static inline size_t role_count(const uint8_t *roles) {
+    return strlen((const char *)roles);
+}
+
+/* That of tensor number `index`, with its MAYBE. It is 0 if the operator has no such tensor. */
+static inline int role_at(const uint8_t *roles, size_t index) {
+    size_t count = role_count(roles);
+    if (index >= count && (count == 0 || !(roles[count - 1] & REPEATED)))
+        return 0;
+    return roles[index < count ? index : count - 1] & ~REPEATED;
 }

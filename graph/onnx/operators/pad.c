@@ -8,7 +8,7 @@ typedef struct {
     int64_t before[TD_MAX_RANK], after[TD_MAX_RANK];
 } axis_pads;
 
-static bool read_pads(struct call *call, int rank, axis_pads *pads) {
+static bool read_pads(struct onnx_call *call, int rank, axis_pads *pads) {
     integer_list list = call_integers(call, 1, "pads");
     integers axes = call->inputs[3] ? call_axes(call, call_integers(call, 3, NULL), rank)
                                     : axes_between(0, rank);
@@ -28,7 +28,7 @@ static bool read_pads(struct call *call, int rank, axis_pads *pads) {
 
 /* Takes what negative pads crop, and leaves those at 0. Once an axis has no elements left, they
  * crop the padding of its other side. */
-static struct value *emit_crop(struct call *call, struct value *x, axis_pads *pads) {
+static struct value *emit_crop(struct onnx_call *call, struct value *x, axis_pads *pads) {
     const td_tensor *tensor = &x->tensor;
     for (int axis = 0; axis < tensor->rank; axis++) {
         int64_t before = pads->before[axis], after = pads->after[axis];
@@ -61,7 +61,7 @@ static struct value *emit_by_concat(struct graph *graph, struct value *x, const 
     return x;
 }
 
-static struct value *lower_pad(struct call *call) {
+static struct value *lower_pad(struct onnx_call *call) {
     struct graph *graph = call->graph;
     int rank = call->inputs[0]->tensor.rank;
     axis_pads pads = {0};
@@ -83,18 +83,19 @@ static struct value *lower_pad(struct call *call) {
             amounts[2 * i + 1] = (double)pads.after[axis];
             pads.before[axis] = pads.after[axis] = 0;
         }
-        x = graph_op(graph, "pad",
-                     ARGS(WITH_VALUE("x", emit_to_planes(graph, x, &axes)),
-                          WITH_NUMBERS("pads", amounts, 4), WITH_TEXT("mode", kernel_modes[mode]),
-                          WITH_NUMBER("value", value)));
+        x = emit_op(graph, OP_pad,
+                    ARGS(WITH_VALUE("x", emit_to_planes(graph, x, &axes)),
+                         WITH_NUMBERS("pads", amounts, 4), WITH_TEXT("mode", kernel_modes[mode]),
+                         WITH_NUMBER("value", value)));
         x = emit_from_planes(graph, x, &axes);
     }
     return x;
 }
 
 const struct onnx_operator onnx_pad_operators[] = {
-    {"Pad", "Tsts", "T", ANY_DTYPE, lower_pad, NULL,
-     ATTRIBUTES({"mode", ONNX_STRING, CHOICES("constant", "edge", "reflect", "wrap")},
-                {"pads", ONNX_INTS}, {"value", ONNX_FLOAT})},
+    {"Pad", IN(DATA, SETTING | MAYBE, DATA | MAYBE, SETTING | MAYBE), OUT(DATA), ANY_DTYPE,
+     lower_pad,
+     .attributes = ATTRIBUTES({"mode", ONNX_STRING, CHOICES("constant", "edge", "reflect", "wrap")},
+                              {"pads", ONNX_INTS}, {"value", ONNX_FLOAT})},
     {NULL},
 };

@@ -13,12 +13,12 @@ typedef struct {
 } axis_target;
 
 /* Upsample, and Resize in opset 10, have the scales as input 1, and no choice of coordinates. */
-static bool is_legacy(const struct call *call) {
+static bool is_legacy(const struct onnx_call *call) {
     return call->node->opset < 11 || strcmp(call->node->op->name, "Upsample") == 0;
 }
 
 /* The product is rounded to float32 first, as in ONNX's shape inference. */
-static bool scale_axis(struct call *call, int64_t length, double scale, bool to_nearest,
+static bool scale_axis(struct onnx_call *call, int64_t length, double scale, bool to_nearest,
                        axis_target *target) {
     float scaled = (float)length * (float)scale;
     if (!(scale > 0))
@@ -30,7 +30,8 @@ static bool scale_axis(struct call *call, int64_t length, double scale, bool to_
     return true;
 }
 
-static bool read_sizes(struct call *call, integers axes, integers sizes, axis_target *targets) {
+static bool read_sizes(struct onnx_call *call, integers axes, integers sizes,
+                       axis_target *targets) {
     const td_tensor *x = &call->inputs[0]->tensor;
     int64_t policy = call_integer(call, "keep_aspect_ratio_policy", STRETCH);
     double common = NAN;
@@ -49,7 +50,7 @@ static bool read_sizes(struct call *call, integers axes, integers sizes, axis_ta
     return true;
 }
 
-static bool read_targets(struct call *call, axis_target *targets) {
+static bool read_targets(struct onnx_call *call, axis_target *targets) {
     const td_tensor *x = &call->inputs[0]->tensor;
     integers axes = call_axes(call, call_list(call, "axes"), x->rank);
     if (axes.count == 0)
@@ -70,7 +71,7 @@ static bool read_targets(struct call *call, axis_target *targets) {
 }
 
 /* Resizes the last two axes. In the legacy operators, an axis that shrinks is rounded up. */
-static struct value *emit_resize(struct call *call, struct value *x, axis_target height,
+static struct value *emit_resize(struct onnx_call *call, struct value *x, axis_target height,
                                  axis_target width) {
     bool legacy = is_legacy(call), shrinks = height.scale < 1 || width.scale < 1;
     int64_t mode = call_integer(call, "mode", 0);
@@ -81,8 +82,8 @@ static struct value *emit_resize(struct call *call, struct value *x, axis_target
     bool exact = x && !call_integer(call, "keep_aspect_ratio_policy", STRETCH) &&
                  call->node->input_count > 3 && call->inputs[3] &&
                  td_tensor_count(&call->inputs[3]->tensor) > 0;
-    return graph_op(
-        call->graph, "resize",
+    return emit_op(
+        call->graph, OP_resize,
         ARGS(WITH_VALUE("x", x), WITH_LIST("size", (double)height.length, (double)width.length),
              WITH_TEXT("mode", kernel_modes[mode]), WITH_TEXT("coordinates", coordinates),
              WITH_TEXT("rounding", rounding),
@@ -93,20 +94,20 @@ static struct value *emit_resize(struct call *call, struct value *x, axis_target
 }
 
 /* Picks the nearest elements of any dtype, by resizing their indices. */
-static struct value *emit_by_indices(struct call *call, struct value *x, int axis,
+static struct value *emit_by_indices(struct onnx_call *call, struct value *x, int axis,
                                      axis_target target) {
     struct graph *graph = call->graph;
     int64_t length = x->tensor.shape[axis];
     struct value *indices = emit_cast(graph, emit_iota(graph, length), TD_FLOAT64);
-    indices = emit_reshape(graph, indices, INTEGERS(1, length));
+    indices = emit_reshape(graph, indices, LIST_OF(1, length));
     indices = emit_resize(call, indices, (axis_target){1, 1}, target);
-    indices = emit_cast(graph, emit_reshape(graph, indices, INTEGERS(target.length)), TD_INT64);
-    return graph_op(
-        graph, "gather",
+    indices = emit_cast(graph, emit_reshape(graph, indices, LIST_OF(target.length)), TD_INT64);
+    return emit_op(
+        graph, OP_gather,
         ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", indices), WITH_INTEGER("axis", axis)));
 }
 
-static struct value *emit_by_planes(struct call *call, struct value *x, axis_target *targets,
+static struct value *emit_by_planes(struct onnx_call *call, struct value *x, axis_target *targets,
                                     bool *resized) {
     struct graph *graph = call->graph;
     int rank = x->tensor.rank;
@@ -123,11 +124,11 @@ static struct value *emit_by_planes(struct call *call, struct value *x, axis_tar
     if (!x || x->tensor.dtype == call->node->dtype)
         return x;
     /* Unlike ONNX's Cast, this rounds and clamps. */
-    return graph_op(graph, "cast",
-                    ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(call->node->dtype))));
+    return emit_op(graph, OP_cast,
+                   ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(call->node->dtype))));
 }
 
-static struct value *lower_resize(struct call *call) {
+static struct value *lower_resize(struct onnx_call *call) {
     struct value *x = call->inputs[0];
     axis_target targets[TD_MAX_RANK];
     if (!read_targets(call, targets))
@@ -160,8 +161,9 @@ static struct value *lower_resize(struct call *call) {
 /* clang-format on */
 
 const struct onnx_operator onnx_resize_operators[] = {
-    {"Resize", "Tsss", "T", ANY_DTYPE, lower_resize, NULL,
-     ATTRIBUTES(
+    {"Resize", IN(DATA, SETTING | MAYBE, SETTING | MAYBE, SETTING | MAYBE), OUT(DATA), ANY_DTYPE,
+     lower_resize,
+     .attributes = ATTRIBUTES(
          MODE_ATTRIBUTE,
          {"coordinate_transformation_mode", ONNX_STRING,
           CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
@@ -171,7 +173,7 @@ const struct onnx_operator onnx_resize_operators[] = {
          {"keep_aspect_ratio_policy", ONNX_STRING, CHOICES("stretch", "not_larger", "not_smaller")},
          {"axes", ONNX_INTS}, {"antialias", ONNX_INT}, {"cubic_coeff_a", ONNX_FLOAT},
          {"exclude_outside", ONNX_INT}, {"extrapolation_value", ONNX_FLOAT})},
-    {"Upsample", "Ts", "T", ANY_DTYPE, lower_resize, NULL,
-     ATTRIBUTES(MODE_ATTRIBUTE, {"scales", ONNX_FLOATS})},
+    {"Upsample", IN(DATA, SETTING | MAYBE), OUT(DATA), ANY_DTYPE, lower_resize,
+     .attributes = ATTRIBUTES(MODE_ATTRIBUTE, {"scales", ONNX_FLOATS})},
     {NULL},
 };

@@ -1,7 +1,7 @@
 /* The operators that rearrange or repeat elements. */
 #include "graph/onnx/operators/table.h"
 
-static struct value *lower_reshape(struct call *call) {
+static struct value *lower_reshape(struct onnx_call *call) {
     const td_tensor *x = &call->inputs[0]->tensor;
     integers shape = call_shape(call, 1, -1);
     for (int i = 0; i < shape.count && !call_integer(call, "allowzero", 0); i++) {
@@ -15,12 +15,12 @@ static struct value *lower_reshape(struct call *call) {
     return emit_reshape(call->graph, call->inputs[0], shape);
 }
 
-static struct value *lower_flatten(struct call *call) {
+static struct value *lower_flatten(struct onnx_call *call) {
     const td_tensor *x = &call->inputs[0]->tensor;
     int64_t given = call_integer(call, "axis", 1);
     int axis = given == x->rank ? x->rank : call_axis(call, given, x->rank);
     return emit_reshape(call->graph, call->inputs[0],
-                        INTEGERS(td_axes_count(x, 0, axis), td_axes_count(x, axis, x->rank)));
+                        LIST_OF(td_axes_count(x, 0, axis), td_axes_count(x, axis, x->rank)));
 }
 
 static bool lists_axis(integers axes, int axis) {
@@ -31,7 +31,7 @@ static bool lists_axis(integers axes, int axis) {
     return false;
 }
 
-static struct value *lower_squeeze(struct call *call) {
+static struct value *lower_squeeze(struct onnx_call *call) {
     const td_tensor *x = &call->inputs[0]->tensor;
     integers axes = call_axes(call, call_integers(call, 1, "axes"), x->rank), shape = {0};
     for (int axis = 0; axis < x->rank; axis++) {
@@ -43,7 +43,7 @@ static struct value *lower_squeeze(struct call *call) {
     return emit_reshape(call->graph, call->inputs[0], shape);
 }
 
-static struct value *lower_unsqueeze(struct call *call) {
+static struct value *lower_unsqueeze(struct onnx_call *call) {
     const td_tensor *x = &call->inputs[0]->tensor;
     integer_list list = call_integers(call, 1, "axes");
     if (!call_allows_rank(call, (size_t)x->rank + list.count))
@@ -54,7 +54,7 @@ static struct value *lower_unsqueeze(struct call *call) {
     return emit_reshape(call->graph, call->inputs[0], shape);
 }
 
-static struct value *lower_transpose(struct call *call) {
+static struct value *lower_transpose(struct onnx_call *call) {
     int rank = call->inputs[0]->tensor.rank;
     integers axes = call_axes(call, call_list(call, "perm"), rank);
     if (axes.count == 0) {
@@ -65,7 +65,7 @@ static struct value *lower_transpose(struct call *call) {
 }
 
 /* PyTorch lets a tensor of shape [0] stand beside those of any shape, and exports that. */
-static struct value *lower_concat(struct call *call) {
+static struct value *lower_concat(struct onnx_call *call) {
     struct value **inputs = call->inputs;
     size_t count = 0;
     for (size_t i = 0; i < call->node->input_count; i++) {
@@ -79,7 +79,7 @@ static struct value *lower_concat(struct call *call) {
 }
 
 /* The input and the shape broadcast to each other. */
-static struct value *lower_expand(struct call *call) {
+static struct value *lower_expand(struct onnx_call *call) {
     const td_tensor *x = &call->inputs[0]->tensor;
     integers given = call_shape(call, 1, 0), shape = {(int)larger(given.count, x->rank)};
     for (int back = 1; back <= shape.count; back++) {
@@ -90,7 +90,7 @@ static struct value *lower_expand(struct call *call) {
     return emit_expand(call->graph, call->inputs[0], shape);
 }
 
-static struct value *lower_tile(struct call *call) {
+static struct value *lower_tile(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0];
     integers repeats = call_shape(call, 1, 0);
@@ -102,8 +102,8 @@ static struct value *lower_tile(struct call *call) {
         int64_t inner = td_axes_count(&x->tensor, axis, shape.count);
         if (shape.items[axis] > 1 && times > 1) {
             shape.items[axis] = capped_product(shape.items[axis], times);
-            x = emit_reshape(graph, x, INTEGERS(outer, 1, inner));
-            x = emit_reshape(graph, emit_expand(graph, x, INTEGERS(outer, times, inner)), shape);
+            x = emit_reshape(graph, x, LIST_OF(outer, 1, inner));
+            x = emit_reshape(graph, emit_expand(graph, x, LIST_OF(outer, times, inner)), shape);
         } else if (times == 0) {
             x = emit_slice(graph, x, axis, 0, 0, 1);
         } else {
@@ -116,7 +116,7 @@ static struct value *lower_tile(struct call *call) {
 
 /* Returns 0 unless the input is [N, C, H, W], and blocks of that size make up its planes or its
  * channels. */
-static int64_t read_block_size(struct call *call, bool of_planes) {
+static int64_t read_block_size(struct onnx_call *call, bool of_planes) {
     const td_tensor *x = &call->inputs[0]->tensor;
     int64_t size = call_integer(call, "blocksize", 0);
     if (x->rank == 4 && size > 0 && size <= INT32_MAX &&
@@ -127,11 +127,11 @@ static int64_t read_block_size(struct call *call, bool of_planes) {
     return 0;
 }
 
-static bool is_channel_major(const struct call *call) {
+static bool is_channel_major(const struct onnx_call *call) {
     return strcmp(call_text(call, "mode"), "CRD") == 0;
 }
 
-static struct value *lower_depth_to_space(struct call *call) {
+static struct value *lower_depth_to_space(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0];
     int64_t size = read_block_size(call, false);
@@ -140,15 +140,15 @@ static struct value *lower_depth_to_space(struct call *call) {
     const int64_t *shape = x->tensor.shape;
     int64_t n = shape[0], c = shape[1] / (size * size), h = shape[2], w = shape[3];
     if (is_channel_major(call))
-        x = emit_permute(graph, emit_reshape(graph, x, INTEGERS(n, c, size, size, h, w)),
-                         INTEGERS(0, 1, 4, 2, 5, 3));
+        x = emit_permute(graph, emit_reshape(graph, x, LIST_OF(n, c, size, size, h, w)),
+                         LIST_OF(0, 1, 4, 2, 5, 3));
     else
-        x = emit_permute(graph, emit_reshape(graph, x, INTEGERS(n, size, size, c, h, w)),
-                         INTEGERS(0, 3, 4, 1, 5, 2));
-    return emit_reshape(graph, x, INTEGERS(n, c, capped_product(h, size), capped_product(w, size)));
+        x = emit_permute(graph, emit_reshape(graph, x, LIST_OF(n, size, size, c, h, w)),
+                         LIST_OF(0, 3, 4, 1, 5, 2));
+    return emit_reshape(graph, x, LIST_OF(n, c, capped_product(h, size), capped_product(w, size)));
 }
 
-static struct value *lower_space_to_depth(struct call *call) {
+static struct value *lower_space_to_depth(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0];
     int64_t size = read_block_size(call, true);
@@ -156,10 +156,10 @@ static struct value *lower_space_to_depth(struct call *call) {
         return NULL;
     const int64_t *shape = x->tensor.shape;
     int64_t n = shape[0], c = shape[1], h = shape[2] / size, w = shape[3] / size;
-    x = emit_permute(graph, emit_reshape(graph, x, INTEGERS(n, c, h, size, w, size)),
-                     is_channel_major(call) ? INTEGERS(0, 1, 3, 5, 2, 4)
-                                            : INTEGERS(0, 3, 5, 1, 2, 4));
-    return emit_reshape(graph, x, INTEGERS(n, capped_product(c, size * size), h, w));
+    x = emit_permute(graph, emit_reshape(graph, x, LIST_OF(n, c, h, size, w, size)),
+                     is_channel_major(call) ? LIST_OF(0, 1, 3, 5, 2, 4)
+                                            : LIST_OF(0, 3, 5, 1, 2, 4));
+    return emit_reshape(graph, x, LIST_OF(n, capped_product(c, size * size), h, w));
 }
 
 static const onnx_attribute_spec block_attributes[] = {{"blocksize", ONNX_INT, .required = true},
@@ -167,16 +167,23 @@ static const onnx_attribute_spec block_attributes[] = {{"blocksize", ONNX_INT, .
                                                        {NULL}};
 
 const struct onnx_operator onnx_shape_operators[] = {
-    {"Reshape", "TS", "T", ANY_DTYPE, lower_reshape, NULL, ATTRIBUTES({"allowzero", ONNX_INT})},
-    {"Flatten", "T", "T", ANY_DTYPE, lower_flatten, NULL, ATTRIBUTES({"axis", ONNX_INT})},
-    {"Squeeze", "Ts", "T", ANY_DTYPE, lower_squeeze, NULL, ATTRIBUTES({"axes", ONNX_INTS})},
-    {"Unsqueeze", "Ts", "T", ANY_DTYPE, lower_unsqueeze, NULL, ATTRIBUTES({"axes", ONNX_INTS})},
-    {"Transpose", "T", "T", ANY_DTYPE, lower_transpose, NULL, ATTRIBUTES({"perm", ONNX_INTS})},
-    {"Concat", "T*", "T", ANY_DTYPE, lower_concat, NULL,
-     ATTRIBUTES({"axis", ONNX_INT, .required = true})},
-    {"Expand", "TS", "T", ANY_DTYPE, lower_expand},
-    {"Tile", "TS", "T", ANY_DTYPE, lower_tile},
-    {"DepthToSpace", "T", "T", ANY_DTYPE, lower_depth_to_space, NULL, block_attributes},
-    {"SpaceToDepth", "T", "T", ANY_DTYPE, lower_space_to_depth, NULL, block_attributes},
+    {"Reshape", IN(DATA, SETTING), OUT(DATA), ANY_DTYPE, lower_reshape,
+     .attributes = ATTRIBUTES({"allowzero", ONNX_INT})},
+    {"Flatten", IN(DATA), OUT(DATA), ANY_DTYPE, lower_flatten,
+     .attributes = ATTRIBUTES({"axis", ONNX_INT})},
+    {"Squeeze", IN(DATA, SETTING | MAYBE), OUT(DATA), ANY_DTYPE, lower_squeeze,
+     .attributes = ATTRIBUTES({"axes", ONNX_INTS})},
+    {"Unsqueeze", IN(DATA, SETTING | MAYBE), OUT(DATA), ANY_DTYPE, lower_unsqueeze,
+     .attributes = ATTRIBUTES({"axes", ONNX_INTS})},
+    {"Transpose", IN(DATA), OUT(DATA), ANY_DTYPE, lower_transpose,
+     .attributes = ATTRIBUTES({"perm", ONNX_INTS})},
+    {"Concat", IN(DATA | REPEATED), OUT(DATA), ANY_DTYPE, lower_concat,
+     .attributes = ATTRIBUTES({"axis", ONNX_INT, .required = true})},
+    {"Expand", IN(DATA, SETTING), OUT(DATA), ANY_DTYPE, lower_expand},
+    {"Tile", IN(DATA, SETTING), OUT(DATA), ANY_DTYPE, lower_tile},
+    {"DepthToSpace", IN(DATA), OUT(DATA), ANY_DTYPE, lower_depth_to_space,
+     .attributes = block_attributes},
+    {"SpaceToDepth", IN(DATA), OUT(DATA), ANY_DTYPE, lower_space_to_depth,
+     .attributes = block_attributes},
     {NULL},
 };

@@ -1,6 +1,6 @@
 #include "graph/onnx/operators/window.h"
 
-bool window_read_axes(struct call *call, const char *name, integer_list list, int rank,
+bool window_read_axes(struct onnx_call *call, const char *name, integer_list list, int rank,
                       int64_t least, int64_t items[2]) {
     if (list.count && list.count != (size_t)rank)
         return call_invalid(call, "%s: expected %d numbers, got %zu", name, rank, list.count);
@@ -13,7 +13,7 @@ bool window_read_axes(struct call *call, const char *name, integer_list list, in
     return true;
 }
 
-static bool read_pads(struct call *call, struct onnx_window *window) {
+static bool read_pads(struct onnx_call *call, struct onnx_window *window) {
     integer_list pads = call_list(call, "pads");
     size_t rank = (size_t)window->rank;
     if (!pads.count || window->auto_pad != PAD_NOTSET)
@@ -26,7 +26,7 @@ static bool read_pads(struct call *call, struct onnx_window *window) {
                             window->after);
 }
 
-bool window_read(struct call *call, integer_list kernel, struct onnx_window *window) {
+bool window_read(struct onnx_call *call, integer_list kernel, struct onnx_window *window) {
     if (kernel.count == 0)
         return call_invalid(call, "the kernel has no spatial axis");
     if (kernel.count > 2)
@@ -53,17 +53,19 @@ void window_split_padding(struct onnx_window *window, int axis, int64_t total) {
     window->after[axis] = total - window->before[axis];
 }
 
-struct value *window_input(struct call *call, const struct onnx_window *window, struct value *x) {
+struct value *window_input(struct onnx_call *call, const struct onnx_window *window,
+                           struct value *x) {
     const int64_t *shape = x->tensor.shape;
     if (x->tensor.rank != 2 + window->rank)
         return call_invalid(call, "expected an input of rank %d, got %s", 2 + window->rank,
                             td_shape_phrase(&x->tensor).string);
     return window->rank == 2
                ? x
-               : emit_reshape(call->graph, x, INTEGERS(shape[0], shape[1], 1, shape[2]));
+               : emit_reshape(call->graph, x, LIST_OF(shape[0], shape[1], 1, shape[2]));
 }
 
-struct value *window_slide_over(struct call *call, struct onnx_window *window, struct value *x) {
+struct value *window_slide_over(struct onnx_call *call, struct onnx_window *window,
+                                struct value *x) {
     x = window_input(call, window, x);
     for (int axis = 0; x && window->auto_pad >= PAD_SAME_UPPER && axis < 2; axis++) {
         int64_t length = x->tensor.shape[2 + axis], stride = window->stride[axis];
@@ -78,5 +80,5 @@ struct value *window_output(struct graph *graph, const struct onnx_window *windo
     if (!y || window->rank == 2)
         return y;
     const int64_t *shape = y->tensor.shape;
-    return emit_reshape(graph, y, INTEGERS(shape[0], shape[1], shape[3]));
+    return emit_reshape(graph, y, LIST_OF(shape[0], shape[1], shape[3]));
 }

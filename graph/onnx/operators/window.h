@@ -23,11 +23,11 @@ struct onnx_window {
 
 /* Reads a list with an item of at least `least` for each of `rank` axes. An empty one leaves
  * `items` as they are. */
-bool window_read_axes(struct call *call, const char *name, integer_list list, int rank,
+bool window_read_axes(struct onnx_call *call, const char *name, integer_list list, int rank,
                       int64_t least, int64_t items[2]);
 
 /* Reads the attributes, for a kernel that has a length for each spatial axis. */
-bool window_read(struct call *call, integer_list kernel, struct onnx_window *window);
+bool window_read(struct onnx_call *call, integer_list kernel, struct onnx_window *window);
 
 /* The distance from the first element under the kernel to the one after the last. */
 int64_t window_span(const struct onnx_window *window, int axis);
@@ -36,10 +36,12 @@ int64_t window_span(const struct onnx_window *window, int axis);
 void window_split_padding(struct onnx_window *window, int axis, int64_t total);
 
 /* Checks that `x` is [N, C] and the spatial axes, and returns it as [N, C, H, W]. */
-struct value *window_input(struct call *call, const struct onnx_window *window, struct value *x);
+struct value *window_input(struct onnx_call *call, const struct onnx_window *window,
+                           struct value *x);
 
 /* The same, for a window that slides over `x`, and so sets its pads by auto_pad. */
-struct value *window_slide_over(struct call *call, struct onnx_window *window, struct value *x);
+struct value *window_slide_over(struct onnx_call *call, struct onnx_window *window,
+                                struct value *x);
 
 /* Takes the height of 1 away again. */
 struct value *window_output(struct graph *graph, const struct onnx_window *window, struct value *y);

@@ -1,6 +1,28 @@
-#include "graph/onnx/operators/emit.h"
+#include "graph/emit.h"
+
+#include "graph/fold.h"
+#include "graph/node.h"
 
 #include <string.h>
+
+bool emit_op_results(struct graph *graph, operator_id op, const node_arg *args, size_t count,
+                     struct value *results[MAX_RESULTS]) {
+    for (size_t i = 0; i < count; i++) {
+        if (args[i].name.length > 0)
+            argument_place(&operator_table[op], args[i].name);
+    }
+    struct node *node = graph_add(graph, &operator_table[op], args, count);
+    if (node && fold_node(graph, node, results))
+        graph_remove(graph, node);
+    else if (node)
+        memcpy(results, node->results, node->result_count * sizeof(struct value *));
+    return node && !graph_failed(graph);
+}
+
+struct value *emit_op(struct graph *graph, operator_id op, const node_arg *args, size_t count) {
+    struct value *results[MAX_RESULTS];
+    return emit_op_results(graph, op, args, count, results) ? results[0] : NULL;
+}
 
 integers lengths_of(const td_tensor *tensor) {
     integers shape = {tensor->rank};
@@ -23,11 +45,6 @@ static node_arg with_list(struct graph *graph, const char *name, const integers 
     return with_integers(graph, name, list->items, (size_t)list->count);
 }
 
-struct value *emit_constant(struct graph *graph, const struct symbol *symbol) {
-    return symbol && symbol->constant ? graph_constant(graph, &symbol->tensor, symbol->constant)
-                                      : NULL;
-}
-
 struct value *emit_scalar(struct graph *graph, td_dtype dtype, double number) {
     if (dtype == TD_FLOAT32)
         return graph_literal(graph, &(td_tensor){TD_FLOAT32, .data = &(float){(float)number}});
@@ -37,22 +54,22 @@ struct value *emit_scalar(struct graph *graph, td_dtype dtype, double number) {
 /* A long one is left to the plan, which knows what memory it needs before it takes any. */
 struct value *emit_iota(struct graph *graph, int64_t count) {
     struct value *one = graph_literal(graph, &(td_tensor){TD_INT64, .data = &(int64_t){1}});
-    struct value *ones = emit_expand(graph, one, INTEGERS(count));
-    return graph_op(
-        graph, "cumsum",
+    struct value *ones = emit_expand(graph, one, LIST_OF(count));
+    return emit_op(
+        graph, OP_cumsum,
         ARGS(WITH_VALUE("x", ones), WITH_INTEGER("axis", 0), WITH_BOOL("exclusive", true)));
 }
 
-struct value *emit_unary(struct graph *graph, const char *kernel, struct value *x) {
-    return graph_op(graph, kernel, ARGS(WITH_VALUE("x", x)));
+struct value *emit_unary(struct graph *graph, operator_id kernel, struct value *x) {
+    return emit_op(graph, kernel, ARGS(WITH_VALUE("x", x)));
 }
 
-struct value *emit_binary(struct graph *graph, const char *kernel, struct value *a,
+struct value *emit_binary(struct graph *graph, operator_id kernel, struct value *a,
                           struct value *b) {
-    return graph_op(graph, kernel, ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b)));
+    return emit_op(graph, kernel, ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b)));
 }
 
-struct value *emit_reduce(struct graph *graph, const char *kernel, struct value *x, integers axes,
+struct value *emit_reduce(struct graph *graph, operator_id kernel, struct value *x, integers axes,
                           bool keepdims) {
     if (!x)
         return NULL;
@@ -60,10 +77,10 @@ struct value *emit_reduce(struct graph *graph, const char *kernel, struct value 
     integers shape = lengths_of(&x->tensor);
     bool alone = axes.count == 0;
     if (alone) {
-        x = emit_reshape(graph, x, INTEGERS(td_tensor_count(&x->tensor), 1));
-        axes = INTEGERS(1);
+        x = emit_reshape(graph, x, LIST_OF(td_tensor_count(&x->tensor), 1));
+        axes = LIST_OF(1);
     }
-    struct value *y = graph_op(
+    struct value *y = emit_op(
         graph, kernel,
         ARGS(WITH_VALUE("x", x), with_list(graph, "axes", &axes), WITH_BOOL("keepdims", keepdims)));
     return alone ? emit_reshape(graph, y, shape) : y;
@@ -72,37 +89,36 @@ struct value *emit_reduce(struct graph *graph, const char *kernel, struct value 
 struct value *emit_cast(struct graph *graph, struct value *x, td_dtype dtype) {
     if (!x || x->tensor.dtype == dtype)
         return x;
-    return graph_op(graph, "cast",
-                    ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(dtype)),
-                         WITH_BOOL("truncate", true)));
+    return emit_op(graph, OP_cast,
+                   ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(dtype)),
+                        WITH_BOOL("truncate", true)));
 }
 
-struct value *emit_for_kernel(struct graph *graph, const char *kernel, struct value *x) {
-    if (!x || x->tensor.dtype == TD_FLOAT32)
-        return x;
-    const operator_row *op = operator_find(td_text_of(kernel));
-    return op && op->builds[graph->isa][x->tensor.dtype] ? x : emit_cast(graph, x, TD_FLOAT64);
+struct value *emit_for_kernel(struct graph *graph, operator_id kernel, struct value *x) {
+    return !x || operator_table[kernel].builds[graph->isa][x->tensor.dtype]
+               ? x
+               : emit_cast(graph, x, TD_FLOAT64);
 }
 
-static struct value *emit_with_shape(struct graph *graph, const char *kernel, struct value *x,
+static struct value *emit_with_shape(struct graph *graph, operator_id kernel, struct value *x,
                                      integers shape) {
     if (!x || same_integers(lengths_of(&x->tensor), shape))
         return x;
-    return graph_op(graph, kernel, ARGS(WITH_VALUE("x", x), with_list(graph, "shape", &shape)));
+    return emit_op(graph, kernel, ARGS(WITH_VALUE("x", x), with_list(graph, "shape", &shape)));
 }
 
 struct value *emit_reshape(struct graph *graph, struct value *x, integers shape) {
-    return emit_with_shape(graph, "reshape", x, shape);
+    return emit_with_shape(graph, OP_reshape, x, shape);
 }
 
 struct value *emit_expand(struct graph *graph, struct value *x, integers shape) {
-    return emit_with_shape(graph, "expand", x, shape);
+    return emit_with_shape(graph, OP_expand, x, shape);
 }
 
 struct value *emit_permute(struct graph *graph, struct value *x, integers axes) {
     if (!x || same_integers(axes_between(0, x->tensor.rank), axes))
         return x;
-    return graph_op(graph, "permute", ARGS(WITH_VALUE("x", x), with_list(graph, "axes", &axes)));
+    return emit_op(graph, OP_permute, ARGS(WITH_VALUE("x", x), with_list(graph, "axes", &axes)));
 }
 
 struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t start,
@@ -114,19 +130,19 @@ struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t
     if (!x || (start == 0 && step == 1 && count == x->tensor.shape[axis]))
         return x;
     int64_t last = start + (count - 1) * step;
-    return graph_op(graph, "slice",
-                    ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis),
-                         WITH_INTEGER("start", step > 0 ? start : last),
-                         WITH_INTEGER("stop", (step > 0 ? last : start) + 1),
-                         WITH_INTEGER("step", step)));
+    return emit_op(graph, OP_slice,
+                   ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis),
+                        WITH_INTEGER("start", step > 0 ? start : last),
+                        WITH_INTEGER("stop", (step > 0 ? last : start) + 1),
+                        WITH_INTEGER("step", step)));
 }
 
 struct value *emit_concat(struct graph *graph, struct value *const *values, size_t count,
                           int axis) {
     if (count == 1)
         return values[0];
-    return graph_op(graph, "concat",
-                    ARGS(WITH_VALUES("tensors", values, count), WITH_INTEGER("axis", axis)));
+    return emit_op(graph, OP_concat,
+                   ARGS(WITH_VALUES("tensors", values, count), WITH_INTEGER("axis", axis)));
 }
 
 static int take_last_flag(bool flags[TD_MAX_RANK], int rank) {
@@ -158,12 +174,12 @@ bool next_plane_axes(bool flags[TD_MAX_RANK], int rank, plane_axes *axes) {
 
 struct value *emit_to_planes(struct graph *graph, struct value *x, const plane_axes *axes) {
     if (x && axes->height < 0)
-        return emit_reshape(graph, x, INTEGERS(1, x->tensor.shape[0]));
+        return emit_reshape(graph, x, LIST_OF(1, x->tensor.shape[0]));
     return emit_permute(graph, x, axes->there);
 }
 
 struct value *emit_from_planes(struct graph *graph, struct value *x, const plane_axes *axes) {
     if (x && axes->height < 0)
-        return emit_reshape(graph, x, INTEGERS(x->tensor.shape[1]));
+        return emit_reshape(graph, x, LIST_OF(x->tensor.shape[1]));
     return emit_permute(graph, x, axes->back);
 }

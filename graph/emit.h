@@ -1,14 +1,20 @@
-/* Short ways to add the nodes that many operators are made of.
+/* Adding nodes, for the importer and the passes. What follows from constants is folded.
  *
- * Each takes a NULL value once the graph has failed, and then returns NULL. Those that would change
- * nothing return their input. */
+ * Each function takes a NULL value once the graph has failed, and then returns NULL. Those that
+ * would change nothing return their input. */
 #pragma once
 
-#include "graph/fold.h"
-#include "graph/onnx/nodes.h"
+#include "graph/graph.h"
+
+/* As graph_add, and returns the first result. It asserts that the operator knows each name. */
+struct value *emit_op(struct graph *graph, operator_id op, const node_arg *args, size_t count);
+
+/* The same, with every result. */
+bool emit_op_results(struct graph *graph, operator_id op, const node_arg *args, size_t count,
+                     struct value *results[MAX_RESULTS]);
 
 /* clang-format off */
-#define INTEGERS(...) ((integers){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
+#define LIST_OF(...) ((integers){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
 /* clang-format on */
 
 integers lengths_of(const td_tensor *tensor);
@@ -16,26 +22,23 @@ integers lengths_of(const td_tensor *tensor);
 /* The axes from `first` to `last` - 1. */
 integers axes_between(int first, int last);
 
-/* NULL unless the symbol is a constant. Takes NULL too. */
-struct value *emit_constant(struct graph *graph, const struct symbol *symbol);
-
 /* A constant of rank 0. The dtype can hold the number. */
 struct value *emit_scalar(struct graph *graph, td_dtype dtype, double number);
 
 /* The int64 numbers from 0 to `count` - 1. */
 struct value *emit_iota(struct graph *graph, int64_t count);
 
-struct value *emit_unary(struct graph *graph, const char *kernel, struct value *x);
-struct value *emit_binary(struct graph *graph, const char *kernel, struct value *a,
+struct value *emit_unary(struct graph *graph, operator_id kernel, struct value *x);
+struct value *emit_binary(struct graph *graph, operator_id kernel, struct value *a,
                           struct value *b);
-struct value *emit_reduce(struct graph *graph, const char *kernel, struct value *x, integers axes,
+struct value *emit_reduce(struct graph *graph, operator_id kernel, struct value *x, integers axes,
                           bool keepdims);
 
 /* As ONNX's Cast. */
 struct value *emit_cast(struct graph *graph, struct value *x, td_dtype dtype);
 
 /* `x` itself if the kernel takes its dtype, and otherwise as float64. */
-struct value *emit_for_kernel(struct graph *graph, const char *kernel, struct value *x);
+struct value *emit_for_kernel(struct graph *graph, operator_id kernel, struct value *x);
 
 struct value *emit_reshape(struct graph *graph, struct value *x, integers shape);
 struct value *emit_expand(struct graph *graph, struct value *x, integers shape);

@@ -1,0 +1,34 @@
+/* The stages of model_load, each in a file of its own. */
+#pragma once
+
+#include "graph/onnx/loader.h"
+
+/* Reads the messages of onnx.proto into loader->file, which lives in loader->scratch. Later changes
+ * to the source do not reach it, except in the elements of weights. */
+bool onnx_parse(struct loader *loader);
+
+/* Fills in the declared inputs, outputs and metadata: the description but for its files. An output
+ * whose dtype the file leaves out has 0. */
+bool onnx_describe(struct loader *loader);
+
+/* Inlines subgraphs and functions, and gives each name a symbol. Lists the nodes from
+ * loader->first_node on, and sets the model's inputs and outputs. A node may come before those that
+ * it depends on. */
+bool onnx_flatten(struct loader *loader);
+
+/* Fills model->nodes so that each comes after those that it depends on. A list that is in such an
+ * order keeps it. Fails on a cycle. */
+bool onnx_sort(struct loader *loader);
+
+/* Drops the nodes that no output needs, and releases the constants that nothing left reads. */
+bool onnx_prune(struct loader *loader);
+
+/* Holds each sorted node against its operator's signature, and gives every symbol its dtype. */
+bool onnx_check(struct loader *loader);
+
+/* Replaces the nodes that follow from constants alone by their results, and lets the others prepare
+ * their constant inputs. The constants that nothing reads any more stay until onnx_prune. */
+bool onnx_fold_weights(struct loader *loader);
+
+/* Copies the constants that still lie in the source. */
+bool onnx_own_weights(struct loader *loader);

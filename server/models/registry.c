@@ -65,6 +65,9 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     }
     loaded->settings = *settings;
     loaded->settings.name.bytes = memcpy(loaded->name, settings->name.bytes, settings->name.length);
+    if (settings->source.length > 0)
+        loaded->settings.source.bytes =
+            memcpy(loaded->source, settings->source.bytes, settings->source.length);
     loaded->registry = registry;
     loaded->references = 1;
     list_init(&loaded->link);

@@ -28,6 +28,7 @@ typedef struct {
     bool evictable;
     bool from_folder;      /* the operator's own: clients can neither replace nor unload it */
     size_t held_elsewhere; /* what the file's bytes take of the budget during the load */
+    td_text source;        /* where its loader says that it came from; may be empty */
 } model_settings;
 
 struct loaded_model {
@@ -42,7 +43,7 @@ struct loaded_model {
     bool is_named;
     list link; /* in the registry, while it is named */
     uv_work_t freeing;
-    char name[MAX_NAME_BYTES + 1];
+    char name[MAX_NAME_BYTES + 1], source[MAX_NAME_BYTES + 1];
 };
 
 struct registry {

@@ -35,9 +35,9 @@ struct load {
 };
 
 static bool decode_arguments(const struct call *call, load_arguments *arguments, td_error *error) {
-    enum { NAME, MODEL, FILES, MAX_BATCH, REPLACE, EVICTABLE, COUNT };
-    static const char *const keys[] = {"name",    "model",     "files", "max_batch",
-                                       "replace", "evictable", NULL};
+    enum { NAME, MODEL, FILES, MAX_BATCH, REPLACE, EVICTABLE, SOURCE, COUNT };
+    static const char *const keys[] = {"name",    "model",     "files",  "max_batch",
+                                       "replace", "evictable", "source", NULL};
     const msgpack_object *fields[COUNT];
     *arguments = (load_arguments){.settings = {td_text_of(""), .max_batch = 1}, .replaces = true};
     model_settings *settings = &arguments->settings;
@@ -52,6 +52,7 @@ static bool decode_arguments(const struct call *call, load_arguments *arguments,
            decode_map(fields[FILES], "files", &arguments->files, error) &&
            (!fields[MAX_BATCH] ||
             decode_count(fields[MAX_BATCH], "max_batch", 1, &settings->max_batch, error)) &&
+           (!fields[SOURCE] || decode_name(fields[SOURCE], "source", &settings->source, error)) &&
            decode_flag(fields[REPLACE], "replace", &arguments->replaces, error) &&
            decode_flag(fields[EVICTABLE], "evictable", &settings->evictable, error);
 }

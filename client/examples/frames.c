@@ -18,10 +18,10 @@
 
 #define MODEL "example_frames"
 
-enum { SLOTS = 4, MAX_SIDE = 16384, USUAL_SIDE = 640, BORDER_GREY = 114 };
+enum { BUFFERS = 4, MAX_SIDE = 16384, USUAL_SIDE = 640, BORDER_GREY = 114 };
 
 /* A frame buffer, with the buffer for its result. */
-struct slot {
+struct frame_buffer {
     uint8_t *frame;
     td_tensor scores;
     td_pipeline *pipeline;
@@ -32,7 +32,7 @@ struct slot {
 struct video {
     int64_t width, height;
     size_t frame_bytes;
-    struct slot slots[SLOTS];
+    struct frame_buffer buffers[BUFFERS];
     long frames_read, frames_done;
     size_t bytes_read; /* of the next frame */
     bool ended;
@@ -104,53 +104,54 @@ static void set_up(struct video *video, const char *model_path) {
     require(model, error.message);
     const td_value *inputs = td_member(&model->value, "inputs");
     require(inputs->count == 1, "the model must have one input");
-    uint8_t *frames = map_frames(SLOTS * video->frame_bytes);
-    for (size_t i = 0; i < SLOTS; i++) {
-        struct slot *slot = &video->slots[i];
-        slot->frame = frames + i * video->frame_bytes;
-        slot->pipeline = make_pipeline(video, slot->frame, inputs->items);
+    uint8_t *frames = map_frames(BUFFERS * video->frame_bytes);
+    for (size_t i = 0; i < BUFFERS; i++) {
+        struct frame_buffer *buffer = &video->buffers[i];
+        buffer->frame = frames + i * video->frame_bytes;
+        buffer->pipeline = make_pipeline(video, buffer->frame, inputs->items);
         /* A dry run gives the result's shape, for which td_alloc then makes shared memory. */
-        require(td_call(client, "run", TD_ARGS(td_steps(slot->pipeline), td_dry_run()),
-                        &slot->scores, &error) &&
-                    td_alloc(client, &slot->scores, &error),
+        require(td_call(client, "run", TD_ARGS(td_steps(buffer->pipeline), td_dry_run()),
+                        &buffer->scores, &error) &&
+                    td_alloc(client, &buffer->scores, &error),
                 error.message);
-        require(slot->scores.dtype == TD_FLOAT32, "the model's first output is not float32");
+        require(buffer->scores.dtype == TD_FLOAT32, "the model's first output is not float32");
     }
     td_release(client, model);
 }
 
-static void read_frame(struct video *video, struct slot *slot) {
-    ssize_t size =
-        read(STDIN_FILENO, slot->frame + video->bytes_read, video->frame_bytes - video->bytes_read);
+static void read_frame(struct video *video, struct frame_buffer *buffer) {
+    ssize_t size = read(STDIN_FILENO, buffer->frame + video->bytes_read,
+                        video->frame_bytes - video->bytes_read);
     require(size >= 0, strerror(errno));
     video->ended = size == 0;
     video->bytes_read += (size_t)size;
     if (video->bytes_read < video->frame_bytes)
         return;
     video->bytes_read = 0;
-    slot->number = video->frames_read++;
-    slot->in_flight = true;
-    require(td_send(client, "run", TD_ARGS(td_steps(slot->pipeline), td_into(&slot->scores)), slot,
-                    &error),
+    buffer->number = video->frames_read++;
+    buffer->in_flight = true;
+    require(td_send(client, "run", TD_ARGS(td_steps(buffer->pipeline), td_into(&buffer->scores)),
+                    buffer, &error),
             error.message);
 }
 
 static void finish_frame(struct video *video, td_reply *reply) {
     require(reply->error.code == TD_OK, reply->error.message);
-    struct slot *slot = reply->context;
-    const float *scores = slot->scores.data;
+    struct frame_buffer *buffer = reply->context;
+    const float *scores = buffer->scores.data;
     int64_t best = 0;
-    for (int64_t i = 1; i < td_tensor_count(&slot->scores); i++)
+    for (int64_t i = 1; i < td_tensor_count(&buffer->scores); i++)
         best = scores[i] > scores[best] ? i : best;
-    printf("frame %ld: element %ld is the largest, %.2f\n", slot->number, (long)best, scores[best]);
-    slot->in_flight = false;
+    printf("frame %ld: element %ld is the largest, %.2f\n", buffer->number, (long)best,
+           scores[best]);
+    buffer->in_flight = false;
     video->frames_done++;
     td_release(client, reply);
 }
 
 static void run_loop(struct video *video) {
     while (!video->ended || video->frames_done < video->frames_read) {
-        struct slot *next = &video->slots[video->frames_read % SLOTS];
+        struct frame_buffer *next = &video->buffers[video->frames_read % BUFFERS];
         td_watch watch = td_watch_of(client);
         struct pollfd targets[] = {
             {watch.descriptor, watch.events, 0},
@@ -181,7 +182,7 @@ int main(int argc, char **argv) {
     run_loop(&video);
     require(td_call(client, "unload", TD_ARGS(td_text_arg("name", MODEL)), NULL, &error),
             error.message);
-    for (size_t i = 0; i < SLOTS; i++)
-        td_pipeline_free(video.slots[i].pipeline);
+    for (size_t i = 0; i < BUFFERS; i++)
+        td_pipeline_free(video.buffers[i].pipeline);
     td_close(client);
 }

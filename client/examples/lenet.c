@@ -142,9 +142,9 @@ static td_pipeline *training_step(double rate) {
     return steps;
 }
 
-static void load(const examples *set, size_t index, size_t slot) {
-    memcpy((uint8_t *)images.data + slot * PIXELS, set->pixels + index * PIXELS, PIXELS);
-    ((int64_t *)labels.data)[slot] = set->labels[index];
+static void load(const examples *set, size_t index, size_t row) {
+    memcpy((uint8_t *)images.data + row * PIXELS, set->pixels + index * PIXELS, PIXELS);
+    ((int64_t *)labels.data)[row] = set->labels[index];
 }
 
 /* Shows the network each example once, in a random order. Returns the mean loss. */
@@ -159,8 +159,8 @@ static double train(const examples *set, int epoch, double rate) {
     double sum = 0;
     size_t batches = set->count / BATCH;
     for (size_t done = 1; done <= batches; done++) {
-        for (size_t slot = 0; slot < BATCH; slot++)
-            load(set, order[(done - 1) * BATCH + slot], slot);
+        for (size_t row = 0; row < BATCH; row++)
+            load(set, order[(done - 1) * BATCH + row], row);
         float loss;
         td_tensor result = {TD_FLOAT32, 0, {0}, &loss};
         check(td_call(client, "run", TD_ARGS(td_steps(steps), td_into(&result)), NULL, &error));
@@ -182,14 +182,14 @@ static double accuracy(const examples *set) {
     td_tensor result = {TD_FLOAT32, 2, {BATCH, CLASSES}, logits};
     size_t right = 0;
     for (size_t first = 0; first < set->count; first += BATCH) {
-        for (size_t slot = 0; slot < BATCH; slot++)
-            load(set, first + slot, slot);
+        for (size_t row = 0; row < BATCH; row++)
+            load(set, first + row, row);
         check(td_call(client, "run", TD_ARGS(td_steps(steps), td_into(&result)), NULL, &error));
-        for (size_t slot = 0; slot < BATCH; slot++) {
+        for (size_t row = 0; row < BATCH; row++) {
             int best = 0;
             for (int i = 1; i < CLASSES; i++)
-                best = logits[slot][i] > logits[slot][best] ? i : best;
-            right += best == set->labels[first + slot];
+                best = logits[row][i] > logits[row][best] ? i : best;
+            right += best == set->labels[first + row];
         }
     }
     td_pipeline_free(steps);
@@ -221,15 +221,16 @@ static bool learn(const examples *training, const examples *test) {
 }
 
 int main(int count, char **words) {
-    bool brief = count > 1 && strcmp(words[1], "--short") == 0;
-    if (count > brief + 2 || (count > brief + 1 && words[brief + 1][0] == '-')) {
+    bool is_short = count > 1 && strcmp(words[1], "--short") == 0;
+    if (count > is_short + 2 || (count > is_short + 1 && words[is_short + 1][0] == '-')) {
         fputs("usage: example_lenet [--short] [FOLDER]\n", stderr);
         return 2;
     }
-    const char *folder = count > brief + 1 ? words[brief + 1] : "/usr/share/datasets/fashion-mnist";
+    const char *folder =
+        count > is_short + 1 ? words[is_short + 1] : "/usr/share/datasets/fashion-mnist";
     examples training = {0}, test = {0};
-    bool learned = examples_read(&training, folder, "train", brief ? 500 : TRAIN_COUNT) &&
-                   examples_read(&test, folder, "t10k", brief ? 200 : TEST_COUNT) &&
+    bool learned = examples_read(&training, folder, "train", is_short ? 500 : TRAIN_COUNT) &&
+                   examples_read(&test, folder, "t10k", is_short ? 200 : TEST_COUNT) &&
                    learn(&training, &test);
     examples_free(&training);
     examples_free(&test);

@@ -8,8 +8,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tensord.h ../../p
 
 add_library(
   tensord_client OBJECT
-  args.c attach.c buffer.c calls.c client.c completion.c connection.c dialer.c encoder.c memory.c
-  model.c options.c pipeline.c reader.c regions.c request.c response.c value.c writer.c)
+  args.c attach.c buffer.c calls.c client.c connection.c dialer.c encoder.c memory.c
+  model.c options.c pipeline.c reader.c regions.c request.c response.c retry.c value.c writer.c)
 set_target_properties(tensord_client PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(tensord_client PUBLIC tensord_proto)
 tensord_include_module(tensord_client client)

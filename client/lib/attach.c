@@ -40,7 +40,7 @@ void td_attach_completed(td_client *client, const td_reply *reply) {
     region->refusal = reply->error;
     region->number = (uint64_t)td_member(&reply->value, "region")->integer;
     if (!region->number && client->state == CONNECTION_UP && reply->error.code != TD_SHUTTING_DOWN)
-        td_region_keep_private(region);
+        td_region_stop_sharing(region);
     td_detach_if_unused(client, region);
 }
 
@@ -69,4 +69,19 @@ bool td_relocate(td_client *client, td_request *request, td_error *error) {
     }
     request->spec.generation = client->dialer.generation;
     return true;
+}
+
+void td_revoke_regions(td_client *client) {
+    td_request *request;
+    TAILQ_FOREACH (request, &client->requests.queues[REQUEST_SENT], in_queue) {
+        const td_relocation *used = (const td_relocation *)request->relocations.bytes;
+        size_t count = request->relocations.size / sizeof *used;
+        bool writes = request->spec.result_kind == RESULT_IN_PLACE; /* to the last of them */
+        for (size_t i = request->spec.repeatable ? count - writes : 0; i < count; i++) {
+            td_region *region = td_regions_find(&client->regions, used[i].address, 0);
+            if (region && !region->borrowed)
+                td_region_revoke(region);
+        }
+        request->attempt.is_last |= writes;
+    }
 }

@@ -24,8 +24,7 @@ static td_request *submit(td_client *client, const char *method, const td_arg *a
 
 uint32_t td_send(td_client *client, const char *method, const td_arg *args, void *context,
                  td_error *error) {
-    td_error ignored;
-    td_request *request = submit(client, method, args, error ? error : &ignored);
+    td_request *request = submit(client, method, args, error ?: &(td_error){0});
     if (!request)
         return 0;
     request->reply.context = context;
@@ -33,8 +32,7 @@ uint32_t td_send(td_client *client, const char *method, const td_arg *args, void
 }
 
 bool td_resend(td_client *client, td_reply *reply, td_error *error) {
-    td_error ignored;
-    error = error ? error : &ignored;
+    error = error ?: &(td_error){0};
     td_request *request = (td_request *)reply;
     if (!takes_requests(client, error))
         return false;
@@ -63,11 +61,11 @@ td_reply *td_receive(td_client *client, int timeout_ms) {
     td_reply *reply = td_take(client);
     if (reply || client->in_flight == 0)
         return reply;
-    int64_t until_ms = timeout_ms < 0 ? TD_NEVER : td_now_ms() + timeout_ms;
+    int64_t until_ms = timeout_ms < 0 ? TD_NEVER : now_ms() + timeout_ms;
     td_progress(client, POLLOUT);
     for (bool expired = false; !(reply = td_take(client)) && !expired;) {
         td_connection_wait(client, until_ms);
-        expired = timeout_ms >= 0 && td_now_ms() >= until_ms;
+        expired = timeout_ms >= 0 && now_ms() >= until_ms;
     }
     return reply;
 }
@@ -78,8 +76,7 @@ void td_release(td_client *client, td_reply *reply) {
 }
 
 bool td_cancel(td_client *client, uint32_t id, td_error *error) {
-    td_error ignored;
-    error = error ? error : &ignored;
+    error = error ?: &(td_error){0};
     td_request *request = td_request_find(&client->requests, id);
     if (!request || request->spec.role != ROLE_CALLER || request->state == REQUEST_TAKEN)
         return td_fail(error, TD_NOT_FOUND, "the request %" PRIu32 " is not in flight", id);
@@ -88,13 +85,12 @@ bool td_cancel(td_client *client, uint32_t id, td_error *error) {
     if (request->attempt.written > 0)
         return td_encode_cancel(&client->requests, request, error);
     td_error_set(&request->reply.error, TD_CANCELLED, "cancelled before it was sent");
-    td_complete(client, request);
+    td_retry_or_finish(client, request);
     return true;
 }
 
 td_reply *td_query(td_client *client, const char *method, const td_arg *args, td_error *error) {
-    td_error ignored;
-    error = error ? error : &ignored;
+    error = error ?: &(td_error){0};
     td_request *request = submit(client, method, args, error);
     if (!request)
         return NULL;

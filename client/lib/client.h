@@ -5,10 +5,11 @@
  *     calls.c       td_send, td_receive and the blocking calls
  *     memory.c      td_alloc, td_attach and their opposites
  *     connection.c  the event loop: connecting, reading, writing and timeouts
- *     completion.c  what follows a response or a lost connection: a reply, or a retry
+ *     retry.c       what follows a response or a lost connection: a reply, or another attempt
  *     attach.c      the `attach` and `detach` requests for regions of shared memory */
 #pragma once
 
+#include "client/lib/clock.h"
 #include "client/lib/dialer.h"
 #include "client/lib/reader.h"
 #include "client/lib/regions.h"
@@ -38,9 +39,6 @@ struct td_client {
 
 #define TD_NEVER INT64_MAX
 
-/* A monotonic clock. */
-int64_t td_now_ms(void);
-
 /* ---- connection.c ---- */
 
 /* Starts to connect, from CONNECTION_DOWN. */
@@ -49,18 +47,10 @@ void td_connection_start(td_client *client);
 /* Waits for the socket or a timeout, no later than `until_ms`, and makes progress. */
 void td_connection_wait(td_client *client, int64_t until_ms);
 
-/* ---- memory.c ---- */
-
-/* As td_alloc, for a caller that fills the tensor at once. Returns its region. */
-td_region *td_alloc_untouched(td_client *client, td_tensor *tensor, td_error *error);
-
-/* ---- completion.c ---- */
+/* ---- retry.c ---- */
 
 /* Turns an answered or failed request into a reply, or schedules its retry. */
-void td_complete(td_client *client, td_request *request);
-
-/* Closes the socket, and fails or retries every request that depends on it. */
-void td_connection_fail(td_client *client, const td_error *cause);
+void td_retry_or_finish(td_client *client, td_request *request);
 
 /* Queues a request that was sent before. One in shared memory first waits in REQUEST_UNBOUND. */
 void td_requeue(td_client *client, td_request *request);
@@ -85,6 +75,10 @@ bool td_is_attaching(const td_client *client);
 
 /* Writes this connection's region numbers into a request from an earlier one. */
 bool td_relocate(td_client *client, td_request *request, td_error *error);
+
+/* For a connection that is given up while its daemon may still be working. It ends the sharing of
+ * each region that a request in flight writes to, or that one which may store reads from. */
+void td_revoke_regions(td_client *client);
 
 /* Removes a region that has no tensor left, and queues its `detach`. */
 void td_detach_if_unused(td_client *client, td_region *region);

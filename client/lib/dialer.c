@@ -13,24 +13,29 @@
 
 enum { MAX_PROBE_SECONDS = 60 };
 
-static bool keep_token(td_dialer *dialer, const char *token, td_error *error) {
-    dialer->token = strdup(token);
+/* Blanks at its ends are no part of a token, as in a token file. */
+static bool set_token(td_dialer *dialer, const char *token, td_error *error) {
+    token += strspn(token, " \t");
+    size_t length = strlen(token);
+    while (length > 0 && strchr(" \t\r\n", token[length - 1]))
+        length--;
+    dialer->token = strndup(token, length);
     return dialer->token || td_out_of_memory(error);
 }
 
 static bool read_token(td_dialer *dialer, const char *path, td_error *error) {
     char token[TD_MAX_TOKEN_BYTES + 1];
-    return td_token_read(path, token, error) && keep_token(dialer, token, error);
+    return td_token_read(path, token, error) && set_token(dialer, token, error);
 }
 
 static bool find_token(td_dialer *dialer, const td_settings *settings, td_error *error) {
     if (settings->token)
-        return keep_token(dialer, settings->token, error);
+        return set_token(dialer, settings->token, error);
     if (settings->token_file)
         return read_token(dialer, settings->token_file, error);
     const char *token = secure_getenv("TENSORD_TOKEN"), *path = secure_getenv("TENSORD_TOKEN_FILE");
     if (token && *token)
-        return keep_token(dialer, token, error);
+        return set_token(dialer, token, error);
     return !path || !*path || read_token(dialer, path, error);
 }
 

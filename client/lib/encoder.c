@@ -307,8 +307,9 @@ static const td_region *region_for_result(const td_encoder *encoder) {
     if (!into || encoder->options.option[ARG_STREAM] || encoder->shares_into)
         return NULL;
     const td_tensor *buffer = into->pointer;
-    return td_regions_sharing(encoder->regions, buffer->dtype, buffer->data,
-                              td_tensor_bytes(buffer));
+    const td_region *region =
+        td_regions_sharing(encoder->regions, buffer->dtype, buffer->data, td_tensor_bytes(buffer));
+    return region && region->borrowed && encoder->regions->may_be_revoked ? NULL : region;
 }
 
 static bool wants_stream(const td_encoder *encoder) {

@@ -21,24 +21,17 @@ static bool attach_and_wait(td_client *client, td_region *region, td_error *erro
     return true;
 }
 
-td_region *td_alloc_untouched(td_client *client, td_tensor *tensor, td_error *error) {
+bool td_alloc(td_client *client, td_tensor *tensor, td_error *error) {
+    error = error ?: &(td_error){0};
     if (!td_check_tensor(tensor, false, error))
-        return NULL;
+        return false;
     void *data;
     td_region *region = td_regions_allocate(&client->regions, td_tensor_bytes(tensor),
                                             !client->dialer.address.is_tcp, &data, error);
     if (!region || !attach_and_wait(client, region, error))
-        return NULL;
+        return false;
     tensor->data = data;
-    return region;
-}
-
-bool td_alloc(td_client *client, td_tensor *tensor, td_error *error) {
-    td_error ignored;
-    const td_region *region = td_alloc_untouched(client, tensor, error ? error : &ignored);
-    if (region && region->descriptor >= 0 && td_tensor_bytes(tensor) > 0)
-        td_touch_pages(tensor->data, td_tensor_bytes(tensor));
-    return region != NULL;
+    return true;
 }
 
 void td_free(td_client *client, td_tensor *tensor) {
@@ -50,8 +43,7 @@ void td_free(td_client *client, td_tensor *tensor) {
 }
 
 bool td_attach(td_client *client, int memfd, void *base, size_t size, td_error *error) {
-    td_error ignored;
-    error = error ? error : &ignored;
+    error = error ?: &(td_error){0};
     td_region *region = td_regions_borrow(&client->regions, memfd, base, size,
                                           !client->dialer.address.is_tcp, error);
     if (!region || !attach_and_wait(client, region, error))

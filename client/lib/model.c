@@ -1,13 +1,11 @@
 /* td_load: reads an ONNX file and its external data into shared memory, and calls `load`. */
 #include "client/lib/args.h"
-#include "client/lib/client.h"
 #include "client/lib/request.h"
 #include "proto/model_files.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sendfile.h>
 #include <unistd.h>
 
 typedef struct {
@@ -23,22 +21,13 @@ typedef struct {
     size_t file_count;
 } td_loader;
 
-/* Unlike a read into the mapping, sendfile neither clears a shared page first nor maps it. */
-static ssize_t read_part(const td_region *region, int descriptor, char *to, size_t size) {
-    if (region->descriptor < 0)
-        return read(descriptor, to, size);
-    if (lseek(region->descriptor, to - region->base, SEEK_SET) < 0)
-        return -1;
-    return sendfile(region->descriptor, descriptor, NULL, size);
-}
-
 static bool has_changed(td_error *error) {
     return td_fail(error, TD_SYSTEM, "the model's files changed while they were being read");
 }
 
-static bool read_all(const td_region *region, int descriptor, td_tensor *bytes, td_error *error) {
+static bool read_all(int descriptor, td_tensor *bytes, td_error *error) {
     for (size_t done = 0, size = (size_t)bytes->shape[0]; done < size;) {
-        ssize_t part = read_part(region, descriptor, (char *)bytes->data + done, size - done);
+        ssize_t part = read(descriptor, (char *)bytes->data + done, size - done);
         if (part == 0)
             return has_changed(error);
         if (part < 0 && errno != EINTR)
@@ -59,8 +48,7 @@ static bool read_file(td_loader *loader, const td_value *location, td_tensor *by
     if (descriptor < 0)
         return false;
     *bytes = (td_tensor){TD_UINT8, 1, {(int64_t)size}, NULL};
-    const td_region *region = td_alloc_untouched(loader->client, bytes, error);
-    bool is_whole = region && read_all(region, descriptor, bytes, error);
+    bool is_whole = td_alloc(loader->client, bytes, error) && read_all(descriptor, bytes, error);
     close(descriptor);
     return is_whole;
 }
@@ -123,8 +111,7 @@ static td_reply *load(td_loader *loader, td_error *error) {
 
 td_reply *td_load(td_client *client, const char *name, const char *path, const td_arg *args,
                   td_error *error) {
-    td_error ignored;
-    error = error ? error : &ignored;
+    error = error ?: &(td_error){0};
     if (!path) {
         td_error_set(error, TD_INVALID_ARGUMENT, "expected a path, got NULL");
         return NULL;

@@ -38,65 +38,65 @@ static void *allocate(td_pipeline *pipeline, size_t size) {
     return space;
 }
 
-static void *keep(td_pipeline *pipeline, const void *bytes, size_t size) {
+static void *copy_bytes(td_pipeline *pipeline, const void *bytes, size_t size) {
     void *copy = bytes ? allocate(pipeline, size) : NULL;
     return copy ? memcpy(copy, bytes, size) : NULL;
 }
 
-static const char *keep_string(td_pipeline *pipeline, const char *string) {
-    return string ? keep(pipeline, string, strlen(string) + 1) : NULL;
+static const char *copy_string(td_pipeline *pipeline, const char *string) {
+    return string ? copy_bytes(pipeline, string, strlen(string) + 1) : NULL;
 }
 
-static td_arg *keep_array(td_pipeline *pipeline, const td_arg *args, int depth);
+static td_arg *copy_array(td_pipeline *pipeline, const td_arg *args, int depth);
 
-static const void *keep_pointee(td_pipeline *pipeline, const td_arg *arg, int depth) {
+static const void *copy_pointee(td_pipeline *pipeline, const td_arg *arg, int depth) {
     size_t count = (size_t)arg->value.integer;
     switch (arg->kind) {
     case ARG_TENSOR:
     case ARG_STRIDED:
-        return keep(pipeline, arg->pointer, sizeof(td_tensor));
+        return copy_bytes(pipeline, arg->pointer, sizeof(td_tensor));
     case ARG_NAMED:
     case ARG_TEXT:
     case ARG_AS:
     case ARG_STORE:
-        return keep_string(pipeline, arg->pointer);
+        return copy_string(pipeline, arg->pointer);
     case ARG_INTS:
-        return count <= TD_MAX_VALUES ? keep(pipeline, arg->pointer, count * sizeof(int64_t))
+        return count <= TD_MAX_VALUES ? copy_bytes(pipeline, arg->pointer, count * sizeof(int64_t))
                                       : NULL;
     case ARG_MAP:
     case ARG_LIST: /* the encoder refuses a deeper one unread */
-        return depth < TD_MAX_NESTING ? keep_array(pipeline, arg->pointer, depth + 1) : NULL;
+        return depth < TD_MAX_NESTING ? copy_array(pipeline, arg->pointer, depth + 1) : NULL;
     default:
         return NULL;
     }
 }
 
-static const int64_t *keep_strides(td_pipeline *pipeline, const td_arg *view) {
+static const int64_t *copy_strides(td_pipeline *pipeline, const td_arg *view) {
     const td_tensor *tensor = view->pointer;
     if (!tensor || tensor->rank < 0 || tensor->rank > TD_MAX_RANK)
         return NULL; /* the encoder refuses the tensor */
-    return keep(pipeline, view->value.strides, (size_t)tensor->rank * sizeof(int64_t));
+    return copy_bytes(pipeline, view->value.strides, (size_t)tensor->rank * sizeof(int64_t));
 }
 
 /* The copy has a second zeroed end, which leaves room for a td_as. */
-static td_arg *keep_array(td_pipeline *pipeline, const td_arg *args, int depth) {
+static td_arg *copy_array(td_pipeline *pipeline, const td_arg *args, int depth) {
     size_t count = td_arg_count(args);
     td_arg *copy = allocate(pipeline, (count + 2) * sizeof *copy);
     if (!copy)
         return NULL;
     for (size_t i = 0; i < count; i++) {
         copy[i] = args[i];
-        copy[i].name = keep_string(pipeline, args[i].name);
-        copy[i].pointer = keep_pointee(pipeline, &args[i], depth);
+        copy[i].name = copy_string(pipeline, args[i].name);
+        copy[i].pointer = copy_pointee(pipeline, &args[i], depth);
         if (args[i].kind == ARG_STRIDED)
-            copy[i].value.strides = keep_strides(pipeline, &args[i]);
+            copy[i].value.strides = copy_strides(pipeline, &args[i]);
     }
     copy[count] = copy[count + 1] = (td_arg){0};
     return copy;
 }
 
 const char *td_add_step(td_pipeline *pipeline, const char *op, const td_arg *args) {
-    td_arg *copy = pipeline ? keep_array(pipeline, args, 0) : NULL, *as = copy;
+    td_arg *copy = pipeline ? copy_array(pipeline, args, 0) : NULL, *as = copy;
     if (!copy)
         return "";
     while (as->kind != ARG_END && as->kind != ARG_AS)
@@ -104,9 +104,9 @@ const char *td_add_step(td_pipeline *pipeline, const char *op, const td_arg *arg
     if (as->kind == ARG_END) {
         char name[32];
         snprintf(name, sizeof name, "step:%zu", pipeline->steps.size / sizeof(td_arg));
-        *as = td_as(keep_string(pipeline, name));
+        *as = td_as(copy_string(pipeline, name));
     }
-    td_arg step = td_step(keep_string(pipeline, op), copy);
+    td_arg step = td_step(copy_string(pipeline, op), copy);
     if (!op)
         td_error_set(&pipeline->error, TD_INVALID_ARGUMENT, "a step's operator is NULL");
     if (!td_buffer_append(&pipeline->steps, &step, sizeof step))

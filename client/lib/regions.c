@@ -7,14 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { ALIGNMENT = 64, OWN_REGIONS = 48, LEAST_PACKED_BYTES = 4 << 20 };
-
-static size_t larger(size_t a, size_t b) {
-    return a > b ? a : b;
-}
 
 static bool map(td_region *region, bool shareable) {
     if (shareable) {
@@ -29,9 +26,9 @@ static bool map(td_region *region, bool shareable) {
     return region->base != MAP_FAILED;
 }
 
-/* A read is enough to allocate a page. The daemon refuses more than the RAM, so that is left alone.
- */
-void td_touch_pages(const char *bytes, size_t size) {
+/* Linux charges a shared page to the cgroup that touches it first, which must not be the daemon's.
+ * A read is enough. The daemon refuses more than the RAM, so that is left alone. */
+static void touch_pages(const char *bytes, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     if (size / page >= (size_t)sysconf(_SC_PHYS_PAGES))
         return;
@@ -78,17 +75,19 @@ static td_region *find_room(const td_regions *regions, size_t size) {
 
 td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable, void **space,
                                td_error *error) {
-    size = larger(size, 1);
+    size = MAX(size, 1);
     bool packed = regions->count >= OWN_REGIONS;
     td_region *region = packed ? find_room(regions, size) : NULL;
     if (!region) {
         /* Each packed region doubles the total, so that a few hold any number of tensors. */
-        size_t least = packed ? larger(regions->bytes, LEAST_PACKED_BYTES) : 0;
-        region = add_region(regions, larger(size, least), shareable, error);
+        size_t least = packed ? MAX(regions->bytes, LEAST_PACKED_BYTES) : 0;
+        region = add_region(regions, MAX(size, least), shareable, error);
     }
     if (!region)
         return NULL;
     *space = region->base + region->used;
+    if (region->descriptor >= 0)
+        touch_pages(*space, size);
     region->used += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     region->tensors++;
     return region;
@@ -127,7 +126,7 @@ td_region *td_regions_borrow(td_regions *regions, int memfd, void *base, size_t 
         td_regions_remove(regions, region);
         return NULL;
     }
-    td_touch_pages(base, size);
+    touch_pages(base, size);
     return region;
 }
 
@@ -149,10 +148,20 @@ const td_region *td_regions_sharing(const td_regions *regions, td_dtype dtype, c
     return usable ? region : NULL;
 }
 
-void td_region_keep_private(td_region *region) {
+void td_region_stop_sharing(td_region *region) {
     if (region->descriptor >= 0)
         close(region->descriptor);
     region->descriptor = -1;
+}
+
+/* The pages change places in one step, so another thread that writes to them loses nothing.
+ * MAP_POPULATE copies each at once, where a private mapping would else wait for a write. */
+void td_region_revoke(td_region *region) {
+    if (region->descriptor >= 0)
+        (void)mmap(region->base, region->size, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_FIXED | MAP_POPULATE, region->descriptor, 0);
+    td_error_set(&region->refusal, TD_DISCONNECTED, "an abandoned request was using it");
+    td_region_stop_sharing(region);
 }
 
 void td_regions_remove(td_regions *regions, td_region *region) {
@@ -162,7 +171,7 @@ void td_regions_remove(td_regions *regions, td_region *region) {
         regions->bytes -= region->size;
         munmap(region->base, region->size);
     }
-    td_region_keep_private(region);
+    td_region_stop_sharing(region);
     free(region);
 }
 

@@ -25,13 +25,12 @@ typedef struct {
     LIST_HEAD(, td_region) list;
     size_t count;
     size_t bytes; /* of those that are not borrowed */
+
+    /* With a reply timeout, the daemon writes to no borrowed region, as none can be revoked. */
+    bool may_be_revoked;
 } td_regions;
 
-/* Linux charges a shared page to the cgroup that touches it first, which must not be the daemon's.
- * Takes at least one byte. */
-void td_touch_pages(const char *bytes, size_t size);
-
-/* Finds zeroed room for `size` bytes, in a new region if need be. Its pages are not touched yet. */
+/* Finds zeroed room for `size` bytes, in a new region if need be. */
 td_region *td_regions_allocate(td_regions *regions, size_t size, bool shareable, void **space,
                                td_error *error);
 
@@ -47,7 +46,10 @@ const td_region *td_regions_sharing(const td_regions *regions, td_dtype dtype, c
                                     size_t size);
 
 /* Gives up on sharing it, which frees its descriptor. */
-void td_region_keep_private(td_region *region);
+void td_region_stop_sharing(td_region *region);
+
+/* As that, and the daemon's mapping is from now on another copy of its contents. */
+void td_region_revoke(td_region *region);
 
 void td_regions_remove(td_regions *regions, td_region *region);
 void td_regions_destroy(td_regions *regions);

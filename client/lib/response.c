@@ -54,8 +54,7 @@ static bool read_head(const msgpack_object *map, td_tensor *head, td_error *erro
     return false;
 }
 
-/* A response to a partly written request is refused: the writer still needs the caller's tensors.
- */
+/* A response to a partly written request is refused, as the writer still needs its tensors. */
 static td_request *find_sent(td_requests *requests, uint64_t id, td_error *error) {
     td_request *request = id <= UINT32_MAX ? td_request_find(requests, (uint32_t)id) : NULL;
     if (request && request->state == REQUEST_SENT)
@@ -67,13 +66,6 @@ static td_request *find_sent(td_requests *requests, uint64_t id, td_error *error
 
 static bool has_failed(const td_request *request) {
     return request->reply.error.code != TD_OK;
-}
-
-/* The request has failed on this side, and the rest of its result is dropped as it comes. So the
- * `cancel` only saves time. */
-static void stop_stream(td_requests *requests, td_request *request) {
-    td_error ignored;
-    td_encode_cancel(requests, request, &ignored);
 }
 
 static void set_results(td_request *request, const td_result *results, size_t count) {
@@ -139,7 +131,7 @@ void td_payload_placed(td_requests *requests, const td_payload *payload) {
                             payload->destination, payload->size)) {
             td_error_set(&request->reply.error, TD_CANCELLED, "the chunk callback ended the call");
             if (!payload->answers)
-                stop_stream(requests, request);
+                td_encode_cancel(requests, request, &(td_error){0}); /* it only saves time */
         }
     }
     request->attempt.received += payload->size;
@@ -157,10 +149,10 @@ static bool accept_begin(td_requests *requests, const td_envelope *message, td_e
     if (!request || !read_head(&items[1], &head, error))
         return false;
     if (request->spec.result_kind != RESULT_ELEMENTS || request->attempt.begun)
-        return protocol_error(error, "a `begin` out of turn");
+        return protocol_error(error, "a `begin` out of order");
     begin_result(request, &head);
     if (has_failed(request))
-        stop_stream(requests, request);
+        td_encode_cancel(requests, request, &(td_error){0}); /* it only saves time */
     return true;
 }
 
@@ -177,7 +169,7 @@ static bool accept_chunk(td_requests *requests, const td_envelope *message, size
         return false;
     size_t size = bytes.length + missing;
     if (!request->attempt.begun || offset != request->attempt.received)
-        return protocol_error(error, "a chunk out of turn");
+        return protocol_error(error, "a chunk out of order");
     if (size > TD_MAX_CHUNK_BYTES || size > td_tensor_bytes(&request->reply.tensor) - offset)
         return protocol_error(error, "a chunk that is too long");
     *payload = next_payload(request, size);

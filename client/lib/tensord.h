@@ -33,7 +33,9 @@ typedef struct td_settings {
     int connect_timeout_ms; /* default 10,000; it includes the token's check */
 
     /* A request with no reply after this long ends with TD_TIMED_OUT, and so does the connection.
-     * Default: no limit. It guards against a hung daemon; td_timeout_ms keeps the connection. */
+     * Default: no limit. It guards against a hung daemon; td_timeout_ms keeps the connection.
+     * Memory from td_alloc that the daemon might still write to then stops being shared. That of
+     * td_attach cannot, so with this setting its results come through the socket. */
     int reply_timeout_ms;
 
     /* Above 0, the client reconnects by itself, and sends a request again up to this many times
@@ -59,7 +61,8 @@ TD_API td_client *td_connect(const char *address, td_error *error);
 TD_API td_client *td_connect_with(const char *address, const td_settings *settings,
                                   td_error *error);
 
-/* Abandons what is in flight, and frees every reply and all memory from td_alloc. Takes NULL. */
+/* Abandons what is in flight, and frees every reply and all memory from td_alloc. If the daemon is
+ * writing to memory from td_attach, it waits up to a second for that to stop. Takes NULL. */
 TD_API void td_close(td_client *client);
 
 /* ---- Arguments ---- */

@@ -3,13 +3,14 @@ pkg_check_modules(formats REQUIRED IMPORTED_TARGET GLOBAL libjpeg libpng libzip)
 # Each program's code but its main is a library, which the tests link too.
 add_library(
   tensord_tools STATIC
+  arena.c
   argument.c
   call.c
   elements.c
   exif.c
   file.c
+  format.c
   input.c
-  json.c
   npy.c
   npz.c
   output.c

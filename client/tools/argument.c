@@ -8,26 +8,10 @@
 
 typedef bool scalar_parser(const char *name, const char *text, td_arg *arg);
 
-void *arena_allocate(struct obstack *arena, size_t count, size_t size) {
-    obstack_blank(arena, (int)(count * size));
-    memset(obstack_base(arena), 0, count * size);
-    return obstack_finish(arena);
-}
-
-static char *arena_copy(struct obstack *arena, const char *text, size_t length) {
-    return memcpy(arena_allocate(arena, length + 1, 1), text, length);
-}
-
-string_list string_list_of(struct obstack *arena, const char *text, bool split) {
-    string_list list = {.count = 1};
-    for (const char *at = text; split && *at; at++)
-        list.count += *at == ',';
-    list.items = arena_allocate(arena, list.count, sizeof *list.items);
-    for (size_t i = 0; i < list.count; i++) {
-        size_t length = strcspn(text, split ? "," : "");
-        list.items[i] = arena_copy(arena, text, length);
-        text += length + 1;
-    }
+string_list string_list_of(const char *text, bool split) {
+    string_list list = {arena_allocate(strlen(text) + 1, sizeof *list.items), 0};
+    for (char *rest = arena_print("%s", text); rest;)
+        list.items[list.count++] = strsep(&rest, split ? "," : "");
     return list;
 }
 
@@ -66,14 +50,14 @@ static bool parse_bool(const char *name, const char *text, td_arg *arg) {
 }
 
 /* Brackets and a last comma are allowed, so that a list can be pasted as Python printed it. */
-static bool parse_list(struct obstack *arena, scalar_parser *parse, size_t most, const char *name,
-                       const char *text, td_arg *arg) {
+static bool parse_list(scalar_parser *parse, size_t most, const char *name, const char *text,
+                       td_arg *arg) {
     size_t length = strlen(text);
     if ((*text == '[' && text[length - 1] == ']') || (*text == '(' && text[length - 1] == ')'))
-        text = arena_copy(arena, text + 1, length - 2);
-    string_list list = string_list_of(arena, text, true);
+        text = arena_print("%.*s", (int)length - 2, text + 1);
+    string_list list = string_list_of(text, true);
     list.count -= *list.items[list.count - 1] == '\0';
-    td_arg *items = arena_allocate(arena, list.count + 1, sizeof *items);
+    td_arg *items = arena_allocate(list.count + 1, sizeof *items);
     for (size_t i = 0; i < list.count; i++) {
         if (i == most || !parse(name, list.items[i], &items[i]))
             return false;
@@ -97,14 +81,13 @@ static const struct {
     {"numbers", parse_float, SIZE_MAX, "a number, or several with commas"},
 };
 
-bool argument_parse(struct obstack *arena, const struct parameter *parameter, const char *text,
-                    td_arg *arg, td_error *error) {
+bool argument_parse(const struct parameter *parameter, const char *text, td_arg *arg,
+                    td_error *error) {
     const char *name = parameter->name;
     for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
         if (strcmp(parameter->type, types[i].type) == 0)
             return types[i].parse(name, text, arg) ||
-                   (types[i].most &&
-                    parse_list(arena, types[i].parse, types[i].most, name, text, arg)) ||
+                   (types[i].most && parse_list(types[i].parse, types[i].most, name, text, arg)) ||
                    td_fail(error, TD_INVALID_ARGUMENT, "%s: expected %s, got %s", name,
                            types[i].expected, td_quote(td_text_of(text)).string);
     }

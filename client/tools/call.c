@@ -1,12 +1,7 @@
 #include "client/tools/call.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define obstack_chunk_alloc malloc
-#define obstack_chunk_free free
 
 #define invalid(error, ...) td_fail(error, TD_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -21,7 +16,7 @@ struct step {
 
 /* A step's words, sorted by parameter. A tensor has one value, and a list of tensors several. */
 struct parser {
-    struct call *call;
+    struct rpc_call *call;
     struct step *step;
     size_t index; /* of the step */
     struct signature signature;
@@ -71,34 +66,24 @@ static bool sort_word(struct parser *parser, const char *word, td_error *error) 
         return unknown_key(signature, key, error);
     if (values->count)
         return invalid(error, "%.*s is given twice", (int)key.length, key.bytes);
-    *values = string_list_of(&parser->call->arena, equals + 1, split);
+    *values = string_list_of(equals + 1, split);
     return true;
 }
 
-static const char *format_text(struct call *call, const char *format, ...) TD_PRINTF(2);
-static const char *format_text(struct call *call, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    obstack_vprintf(&call->arena, format, arguments);
-    va_end(arguments);
-    obstack_1grow(&call->arena, '\0');
-    return obstack_finish(&call->arena);
-}
-
 /* Gives the first `count` results of a step names that no user would choose. */
-static void name_results(struct call *call, struct step *step, size_t index, size_t count) {
-    step->as = (string_list){arena_allocate(&call->arena, count, sizeof(char *)), count};
+static void name_results(struct step *step, size_t index, size_t count) {
+    step->as = (string_list){arena_allocate(count, sizeof(char *)), count};
     for (size_t i = 0; i < count; i++)
-        step->as.items[i] = format_text(call, "step %zu.%zu", index, i);
+        step->as.items[i] = arena_print("step %zu.%zu", index, i);
 }
 
 /* Puts the previous step's first result in front of the values. */
 static void take_previous(struct parser *parser, string_list *values) {
     struct step *previous = parser->step->previous;
     if (!previous->as.count)
-        name_results(parser->call, previous, parser->index - 1, 1);
-    const char **items = arena_allocate(&parser->call->arena, values->count + 1, sizeof *items);
-    items[0] = format_text(parser->call, "@%s", previous->as.items[0]);
+        name_results(previous, parser->index - 1, 1);
+    const char **items = arena_allocate(values->count + 1, sizeof *items);
+    items[0] = arena_print("@%s", previous->as.items[0]);
     for (size_t i = 0; i < values->count; i++)
         items[i + 1] = values->items[i];
     *values = (string_list){items, values->count + 1};
@@ -170,7 +155,7 @@ static bool computes_on_random_alone(const struct parser *parser) {
 /* A whole number is also the shape of a random vector, and means that among random tensors. */
 static bool parse_tensor(struct parser *parser, const struct parameter *parameter,
                          const char *value, td_arg *arg, td_error *error) {
-    struct call *call = parser->call;
+    struct rpc_call *call = parser->call;
     if (value[*value == '@'] == '\0')
         return invalid(error, "%s: expected a file, a shape such as 8x64, or @NAME, got %s",
                        parameter->name, td_quote(td_text_of(value)).string);
@@ -181,7 +166,7 @@ static bool parse_tensor(struct parser *parser, const struct parameter *paramete
     if (parameter->broadcasts && is_number(value) &&
         !(parser->step->is_random && input_is_random(value)))
         return argument_parse_number(parameter->name, value, arg);
-    struct call_input *entry = arena_allocate(&call->arena, 1, sizeof *entry);
+    struct call_input *entry = arena_allocate(1, sizeof *entry);
     *entry = (struct call_input){{value, parameter->name}, arg};
     *call->inputs_end = entry;
     call->inputs_end = &entry->next;
@@ -193,12 +178,11 @@ static bool parse_tensor(struct parser *parser, const struct parameter *paramete
 
 static bool parse_values(struct parser *parser, const struct parameter *parameter,
                          string_list values, td_arg *arg, td_error *error) {
-    struct obstack *arena = &parser->call->arena;
     if (has_type(parameter, "tensor"))
         return parse_tensor(parser, parameter, values.items[0], arg, error);
     if (!is_tensor(parameter) && !has_type(parameter, "names"))
-        return argument_parse(arena, parameter, values.items[0], arg, error);
-    td_arg *items = arena_allocate(arena, values.count + 1, sizeof *items);
+        return argument_parse(parameter, values.items[0], arg, error);
+    td_arg *items = arena_allocate(values.count + 1, sizeof *items);
     *arg = td_list_arg(parameter->name, items);
     for (size_t i = 0; i < values.count; i++) {
         if (!is_tensor(parameter))
@@ -217,7 +201,7 @@ static string_list list_results(const struct parser *parser) {
             return parser->values[i];
     }
     string_list results = {.count = signature->results ? signature->results->count : 0};
-    results.items = arena_allocate(&parser->call->arena, results.count, sizeof *results.items);
+    results.items = arena_allocate(results.count, sizeof *results.items);
     for (size_t i = 0; i < results.count; i++)
         results.items[i] = signature_result_name(signature, i);
     return results;
@@ -225,14 +209,13 @@ static string_list list_results(const struct parser *parser) {
 
 static bool make_args(struct parser *parser, td_error *error) {
     const struct signature *signature = &parser->signature;
-    struct call *call = parser->call;
+    struct rpc_call *call = parser->call;
     struct step *step = parser->step;
     step->is_random = computes_on_random_alone(parser);
     step->results = list_results(parser);
     size_t names = step->results.count + step->as.count + step->store.count + 1;
-    step->args = arena_allocate(&call->arena, signature->count + names + MAX_CALL_OPTIONS + 2,
-                                sizeof(td_arg));
-    td_arg *inputs = arena_allocate(&call->arena, signature->count + 1, sizeof *inputs);
+    step->args = arena_allocate(signature->count + names + MAX_CALL_OPTIONS + 2, sizeof(td_arg));
+    td_arg *inputs = arena_allocate(signature->count + 1, sizeof *inputs);
     if (strcmp(step->op, "infer") == 0)
         step->args[step->arg_count++] = td_map_arg("inputs", inputs);
     size_t first = 0;
@@ -248,8 +231,6 @@ static bool make_args(struct parser *parser, td_error *error) {
                           error))
             return false;
     }
-    if (strcmp(step->op, "list") == 0 && step->arg_count == 0)
-        step->args[step->arg_count++] = td_bool_arg("all", true);
     return true;
 }
 
@@ -284,14 +265,13 @@ static void add_names(td_arg *args, size_t *count, td_arg (*option)(const char *
         args[(*count)++] = option(names.items[i]);
 }
 
-static void assemble_run(struct call *call, struct step *steps, size_t count) {
+static void assemble_run(struct rpc_call *call, struct step *steps, size_t count) {
     struct step *last = &steps[count - 1];
     call->method = "run";
-    call->args = arena_allocate(&call->arena, count + last->results.count + MAX_CALL_OPTIONS + 2,
-                                sizeof(td_arg));
+    call->args = arena_allocate(count + last->results.count + MAX_CALL_OPTIONS + 2, sizeof(td_arg));
     call->gives_map = call->gives_elements && last->results.count > 1;
     if (call->gives_map) {
-        name_results(call, last, count - 1, last->results.count);
+        name_results(last, count - 1, last->results.count);
         add_names(call->args, &call->arg_count, td_output, last->as);
     }
     for (struct step *step = steps; step <= last; step++) {
@@ -304,7 +284,7 @@ static void assemble_run(struct call *call, struct step *steps, size_t count) {
 
 /* The last step's `store` is the request's option, so that its elements do not come back. Named
  * results can be stored only by a step of `run`. */
-static void assemble(struct call *call, struct step *steps, size_t count) {
+static void assemble(struct rpc_call *call, struct step *steps, size_t count) {
     struct step *last = &steps[count - 1];
     call->results = last->results;
     call->gives_elements =
@@ -325,14 +305,13 @@ static bool is_then(const char *word) {
     return strcmp(word, "then") == 0;
 }
 
-bool call_parse(struct call *call, struct catalog *catalog, char *const *words, size_t count,
+bool call_parse(struct rpc_call *call, struct catalog *catalog, char *const *words, size_t count,
                 td_error *error) {
-    *call = (struct call){.inputs_end = &call->inputs};
-    obstack_init(&call->arena);
+    *call = (struct rpc_call){.inputs_end = &call->inputs};
     size_t step_count = 1;
     for (size_t i = 0; i < count; i++)
         step_count += is_then(words[i]);
-    struct step *steps = arena_allocate(&call->arena, step_count, sizeof *steps);
+    struct step *steps = arena_allocate(step_count, sizeof *steps);
     for (size_t index = 0, first = 0; index < step_count; index++) {
         size_t end = first;
         while (end < count && !is_then(words[end]))
@@ -347,18 +326,18 @@ bool call_parse(struct call *call, struct catalog *catalog, char *const *words, 
     return true;
 }
 
-bool call_load(struct call *call, td_error *error) {
+bool call_load(struct rpc_call *call, td_error *error) {
     struct file_cache cache = {0};
     uint64_t seed = 0;
     struct call_input *entry = call->inputs;
     for (; entry && input_load(&entry->input, ++seed, &cache, error); entry = entry->next)
         *entry->arg = input_arg(&entry->input);
-    free(cache.path);
     free(cache.file.bytes);
     return !entry;
 }
 
-bool call_share(struct call *call, const struct call *loaded, td_client *client, td_error *error) {
+bool call_share(struct rpc_call *call, const struct rpc_call *loaded, td_client *client,
+                td_error *error) {
     const struct call_input *original = loaded->inputs;
     for (struct call_input *entry = call->inputs; entry && original;
          entry = entry->next, original = original->next) {
@@ -369,14 +348,14 @@ bool call_share(struct call *call, const struct call *loaded, td_client *client,
     return true;
 }
 
-size_t call_input_bytes(const struct call *call) {
+size_t call_input_bytes(const struct rpc_call *call) {
     size_t bytes = 0;
     for (const struct call_input *entry = call->inputs; entry; entry = entry->next)
         bytes += td_tensor_bytes(&entry->input.tensor);
     return bytes;
 }
 
-const td_arg *call_args(struct call *call, const td_arg options[MAX_CALL_OPTIONS]) {
+const td_arg *call_args(struct rpc_call *call, const td_arg options[MAX_CALL_OPTIONS]) {
     td_arg *end = call->args + call->arg_count;
     for (size_t i = 0; call->kind != METHOD_OTHER && i < MAX_CALL_OPTIONS; i++) {
         if (options[i].kind)
@@ -384,12 +363,4 @@ const td_arg *call_args(struct call *call, const td_arg options[MAX_CALL_OPTIONS
     }
     *end = (td_arg){0};
     return call->args;
-}
-
-void call_free(struct call *call) {
-    for (struct call_input *entry = call->inputs; entry; entry = entry->next)
-        input_free(&entry->input);
-    if (call->inputs_end)
-        obstack_free(&call->arena, NULL);
-    *call = (struct call){0};
 }

@@ -15,7 +15,7 @@ struct call_input {
     struct call_input *next;
 };
 
-struct call {
+struct rpc_call {
     const char *method;
     method_kind kind;    /* of its last step */
     bool gives_elements; /* it gives tensors, and does not leave them in the daemon */
@@ -27,25 +27,22 @@ struct call {
     struct call_input *inputs, **inputs_end; /* a list, in the order of the words */
     td_arg *args;                            /* with space for options after `arg_count` */
     size_t arg_count;
-    struct obstack arena;
 };
 
-/* Reads no file. Whether or not it succeeds, call_free follows. The call must not move. */
-bool call_parse(struct call *call, struct catalog *catalog, char *const *words, size_t count,
+/* Reads no file. The call must not move. */
+bool call_parse(struct rpc_call *call, struct catalog *catalog, char *const *words, size_t count,
                 td_error *error);
 
 /* Reads or makes the tensors. */
-bool call_load(struct call *call, td_error *error);
+bool call_load(struct rpc_call *call, td_error *error);
 
 /* Gives the call tensors in the client's shared memory, with the values of those of `loaded`: the
  * call itself, or another that was parsed from the same words. They last as long as the client. */
-bool call_share(struct call *call, const struct call *loaded, td_client *client, td_error *error);
+bool call_share(struct rpc_call *call, const struct rpc_call *loaded, td_client *client,
+                td_error *error);
 
-size_t call_input_bytes(const struct call *call);
+size_t call_input_bytes(const struct rpc_call *call);
 
 /* The arguments for td_send, until this is next called. Zeroed options are left out, and so are all
  * for a method that takes none. */
-const td_arg *call_args(struct call *call, const td_arg options[MAX_CALL_OPTIONS]);
-
-/* Takes a zeroed call too. */
-void call_free(struct call *call);
+const td_arg *call_args(struct rpc_call *call, const td_arg options[MAX_CALL_OPTIONS]);

@@ -1,6 +1,7 @@
 #include "client/tools/input.h"
 
 #include "client/lib/options.h"
+#include "client/tools/arena.h"
 #include "client/tools/elements.h"
 #include "client/tools/npy.h"
 #include "client/tools/npz.h"
@@ -10,10 +11,8 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define invalid(error, ...) td_fail(error, TD_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -213,8 +212,7 @@ static bool decode(struct input *input, const struct file *file, const char *suf
 /* The length of the longest part of the source, up to a colon or whole, that names an existing
  * file; or 0. A path and an array's name may both have colons. */
 static size_t path_length(const char *source) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s", source);
+    char *path = arena_print("%s", source);
     while (!file_exists(path)) {
         char *colon = strrchr(path, ':');
         if (!colon)
@@ -225,13 +223,10 @@ static size_t path_length(const char *source) {
 }
 
 static bool load_file(struct input *input, struct file_cache *cache, td_error *error) {
-    char *path = strndup(input->source, path_length(input->source) ?: strlen(input->source));
-    if (!path)
-        return td_fail(error, TD_NO_MEMORY, "no memory for the path");
-
-    const char *rest = input->source + strlen(path);
+    size_t length = path_length(input->source) ?: strlen(input->source);
+    const char *path = arena_print("%.*s", (int)length, input->source),
+               *rest = input->source + length;
     bool is_cached = cache->file.bytes && strcmp(path, cache->path) == 0;
-    free(cache->path);
     cache->path = path;
     if (!is_cached) {
         free(cache->file.bytes);
@@ -248,7 +243,6 @@ bool input_is_random(const char *source) {
 }
 
 bool input_load(struct input *input, uint64_t seed, struct file_cache *cache, td_error *error) {
-    input->owns_storage = true;
     if (input_is_random(input->source) ? make_random(input, seed, error)
                                        : load_file(input, cache, error))
         return true;
@@ -264,8 +258,7 @@ bool input_share(struct input *input, const struct input *loaded, td_client *cli
     memcpy(copy.storage.data, loaded->storage.data, td_tensor_bytes(&loaded->storage));
     copy.tensor.data =
         (char *)copy.storage.data + ((char *)loaded->tensor.data - (char *)loaded->storage.data);
-    copy.owns_storage = false;
-    input_free(input);
+    free(input->storage.data);
     *input = copy;
     return true;
 }
@@ -273,10 +266,4 @@ bool input_share(struct input *input, const struct input *loaded, td_client *cli
 td_arg input_arg(const struct input *input) {
     return input->is_view ? td_strided_arg(input->name, &input->tensor, input->strides)
                           : td_tensor_arg(input->name, &input->tensor);
-}
-
-void input_free(struct input *input) {
-    if (input->owns_storage)
-        free(input->storage.data);
-    input->owns_storage = false;
 }

@@ -20,20 +20,19 @@ struct input {
     td_tensor tensor; /* its `data` points into `storage` */
     bool is_view;
     int64_t strides[TD_MAX_RANK];
-    td_tensor storage;
-    bool owns_storage; /* it is from malloc, and not from td_alloc */
+    td_tensor storage; /* from malloc; once it is shared, from td_alloc */
 };
 
 /* The file that was read last, so that the planes of one frame need one read, from a pipe too. The
- * caller starts it zeroed, and frees its two pointers. */
+ * caller starts it zeroed, and frees `file.bytes`. */
 struct file_cache {
-    char *path;
+    const char *path;
     struct file file;
 };
 
 bool input_is_random(const char *source);
 
-/* A message names the source. Whether or not it succeeds, input_free follows. */
+/* A message names the source. */
 bool input_load(struct input *input, uint64_t seed, struct file_cache *cache, td_error *error);
 
 /* Makes `input` a copy of `loaded`, which may be itself, in the client's shared memory. */
@@ -42,5 +41,3 @@ bool input_share(struct input *input, const struct input *loaded, td_client *cli
 
 /* The argument points into the input. */
 td_arg input_arg(const struct input *input);
-
-void input_free(struct input *input);

@@ -1,5 +1,6 @@
 #include "client/tools/npz.h"
 
+#include "client/tools/arena.h"
 #include "client/tools/npy.h"
 
 #include <stdlib.h>
@@ -93,16 +94,14 @@ bool npz_extract(const struct file *archive, const char *name, bool or_only, str
 }
 
 /* libzip reads the header and the elements when the archive is closed. */
-static bool add_array(zip_t *zip, const td_result *array, npy_header *header) {
+static bool add_array(zip_t *zip, const td_result *array) {
+    npy_header *header = arena_allocate(1, sizeof *header);
     *header = npy_header_of(&array->tensor);
     zip_buffer_fragment_t parts[] = {{(zip_uint8_t *)header->bytes, header->size},
                                      {array->tensor.data, td_tensor_bytes(&array->tensor)}};
-    char *name;
-    if (asprintf(&name, "%s" ENDING, *array->name ? array->name : "arr_0") < 0)
-        return false;
+    const char *name = arena_print("%s" ENDING, *array->name ? array->name : "arr_0");
     zip_source_t *source = zip_source_buffer_fragment(zip, parts, parts[1].length ? 2 : 1, false);
     zip_int64_t index = source ? zip_file_add(zip, name, source, ZIP_FL_ENC_GUESS) : -1;
-    free(name);
     if (index < 0)
         zip_source_free(source);
     return index >= 0 && zip_set_file_compression(zip, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0;
@@ -125,10 +124,9 @@ bool npz_write(struct output *output, const td_result *arrays, size_t count, td_
     if (!zip)
         return false;
     zip_source_keep(source);
-    npy_header *headers = calloc(count, sizeof *headers);
-    bool made = headers;
+    bool made = true;
     for (size_t i = 0; made && i < count; i++)
-        made = add_array(zip, &arrays[i], &headers[i]);
+        made = add_array(zip, &arrays[i]);
     made = made && zip_close(zip) == 0;
     if (!made) {
         fail_with("cannot make the .npz archive", zip_get_error(zip), error);
@@ -136,6 +134,5 @@ bool npz_write(struct output *output, const td_result *arrays, size_t count, td_
     }
     bool written = made && copy_out(source, output, error);
     zip_source_free(source);
-    free(headers);
     return written;
 }

@@ -1,5 +1,7 @@
 #include "client/tools/output.h"
 
+#include "client/tools/arena.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -59,19 +61,19 @@ static int open_descriptor(struct output *output) {
         return open(output->path, O_WRONLY | O_CLOEXEC);
     if (exists ? access(output->path, W_OK) != 0 : errno != ENOENT)
         return -1;
-    output->target = exists ? realpath(output->path, NULL) : strdup(output->path);
+    output->target = exists ? realpath(output->path, arena_allocate(PATH_MAX, 1)) : output->path;
     if (!output->target)
         return -1;
     return open_temporary(output->target, exists ? old.st_mode & 0777 : new_file_mode());
 }
 
-td_text output_format_name(const char *text, const char *usual, const char **path) {
+const char *output_format_name(const char *text, const char *usual, const char **path) {
     size_t length = strcspn(text, ":/");
     const char *dot = strrchr(basename(text), '.');
     /* A name such as 12:30.npy is a file's, so a prefix counts only where there is no ending. */
     bool has_prefix = !dot && text[length] == ':';
     *path = has_prefix ? text + length + 1 : text;
-    return has_prefix ? (td_text){text, length} : td_text_of(dot ? dot + 1 : usual);
+    return has_prefix ? arena_print("%.*s", (int)length, text) : dot ? dot + 1 : usual;
 }
 
 static bool cannot_write(const struct output *output, td_error *error) {
@@ -115,6 +117,5 @@ void output_discard(struct output *output) {
         unlink(temporary_path);
         temporary_path[0] = '\0';
     }
-    free(output->target);
     *output = (struct output){0};
 }

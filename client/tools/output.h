@@ -9,13 +9,13 @@
 
 struct output {
     FILE *stream;
-    const char *path; /* as the user gave it */
-    char *target;     /* with links resolved; NULL when writing directly */
+    const char *path;   /* as the user gave it */
+    const char *target; /* with links resolved; NULL when writing directly */
 };
 
 /* Finds the format in a path's ending, or else in a prefix as in "png:-". Without either, it is
  * `usual`. */
-td_text output_format_name(const char *text, const char *usual, const char **path);
+const char *output_format_name(const char *text, const char *usual, const char **path);
 
 bool output_open(struct output *output, const char *path, td_error *error);
 

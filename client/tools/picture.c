@@ -44,7 +44,7 @@ static int64_t channels_of(const td_tensor *tensor) {
     return tensor->rank > 2 ? tensor->shape[tensor->rank - 3] : 1;
 }
 
-bool picture_check(const td_tensor *tensor, picture_format format, td_error *error) {
+static bool check_encodable(const td_tensor *tensor, picture_format format, td_error *error) {
     int rank = tensor->rank;
     int64_t channels = channels_of(tensor);
     if (tensor->dtype != TD_UINT8 && (tensor->dtype != TD_UINT16 || format != PICTURE_PNG))
@@ -71,7 +71,7 @@ bool picture_check(const td_tensor *tensor, picture_format format, td_error *err
 }
 
 bool picture_encode(const td_tensor *tensor, picture_format format, FILE *stream, td_error *error) {
-    if (!picture_check(tensor, format, error))
+    if (!check_encodable(tensor, format, error))
         return false;
     struct raster raster = {tensor->shape[tensor->rank - 2], tensor->shape[tensor->rank - 1],
                             channels_of(tensor), tensor->dtype};

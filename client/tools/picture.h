@@ -16,7 +16,5 @@ typedef enum { PICTURE_PNG, PICTURE_JPEG } picture_format;
 bool picture_decode(const void *bytes, size_t size, picture_format format, td_tensor *tensor,
                     td_error *error);
 
-/* Whether a tensor of this dtype and shape makes a picture. [H, W] and leading axes of 1 do. */
-bool picture_check(const td_tensor *tensor, picture_format format, td_error *error);
-
+/* It also takes [H, W], and leading axes of 1. */
 bool picture_encode(const td_tensor *tensor, picture_format format, FILE *stream, td_error *error);

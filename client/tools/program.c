@@ -1,5 +1,6 @@
 #include "client/tools/program.h"
 
+#include "client/tools/format.h"
 #include "client/tools/output.h"
 #include "proto/address.h"
 
@@ -55,8 +56,7 @@ bool read_seconds(const char *text, void *target, td_error *error) {
 }
 
 bool read_path_of_format(const char *text, const char *format, const char **path, td_error *error) {
-    td_text name = output_format_name(text, format, path);
-    if (name.length != strlen(format) || strncasecmp(name.bytes, format, name.length) != 0)
+    if (strcasecmp(output_format_name(text, format, path), format) != 0)
         return td_fail(error, TD_INVALID_ARGUMENT, "%s: only .%s can be written", text, format);
     return read_text(*path, path, error);
 }
@@ -137,10 +137,9 @@ void print_help(const char *introduction, const struct flag *own) {
     printf("%s\nFlags:\n", introduction);
     for (int i = 0; i < table.count; i++) {
         const struct flag *row = &table.rows[i];
-        char letter[] = {'-', row->letter, ',', ' ', '\0'}, left[40];
-        snprintf(left, sizeof left, "%s--%s %s", row->letter ? letter : "", row->name,
-                 row->value_name ?: "");
-        printf("  %-22s %s\n", left, row->summary);
+        const char *letter = row->letter ? arena_print("-%c, ", row->letter) : "";
+        printf("  %-22s %s\n", arena_print("%s--%s %s", letter, row->name, row->value_name ?: ""),
+               row->summary);
     }
 }
 
@@ -164,13 +163,12 @@ td_arg command_line_deadline(const struct command_line *line) {
 }
 
 void print_message(const char *format, ...) {
-    char text[1024], escaped[sizeof text];
+    char text[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    td_escape(td_text_of(text), escaped, sizeof escaped);
-    fprintf(stderr, "%s: %s\n", program_invocation_short_name, escaped);
+    fprintf(stderr, "%s: %s\n", program_invocation_short_name, format_text(text));
 }
 
 int report_failure(const td_error *error) {

@@ -1,6 +1,6 @@
 #include "client/tools/progress.h"
 
-#include "client/tools/clock.h"
+#include "client/lib/clock.h"
 
 #include <math.h>
 #include <stdarg.h>

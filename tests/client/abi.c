@@ -149,7 +149,7 @@ TEST(every_constant_keeps_its_value) {
 
 /* The library gets past the settings, as far as the address. */
 TEST(settings_of_the_released_size_are_accepted) {
-    td_settings settings = {.size = 40};
+    td_settings settings = {.size = 48};
     td_error error;
     assert_null(td_connect_with("nowhere", &settings, &error));
     assert_contains(error.message, "unix:PATH");

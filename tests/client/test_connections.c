@@ -36,7 +36,7 @@ TEST(the_token_comes_from_settings_or_the_environment) {
     unlink(path);
     assert_fails(gets_in(address, NULL), TD_SYSTEM, "cannot read the token");
     assert_ok(gets_in(served.address, NULL));
-    setenv("TENSORD_TOKEN", "sesame", true);
+    setenv("TENSORD_TOKEN", " sesame ", true);
     setenv("TENSORD_ADDRESS", address, true);
     assert_ok(gets_in(NULL, NULL));
     unsetenv("TENSORD_TOKEN");
@@ -170,6 +170,59 @@ TEST(no_result_is_repeated_that_a_living_daemon_may_still_write) {
     daemon_stop(&served);
 }
 
+static char *map_memfd(td_client *client, size_t size) {
+    int memfd = memfd_create("test", MFD_ALLOW_SEALING);
+    assert_true(ftruncate(memfd, (off_t)size) == 0 && !fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK));
+    char *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
+    assert_ok(td_attach(client, memfd, base, size, &error));
+    close(memfd);
+    return base;
+}
+
+static void assert_left_alone(const test_daemon *served, const td_tensor *y) {
+    fill_pattern(y);
+    kill(served->pid, SIGCONT);
+    td_client *observer = connect_to(served->address, NULL);
+    await_figure(observer, "regions", 0, 0);
+    assert_pattern(y->data, 0, td_tensor_bytes(y));
+    td_close(observer);
+}
+
+TEST(after_a_timeout_the_daemon_cannot_write_to_the_callers_buffer) {
+    test_daemon served = daemon_start(NULL);
+    td_tensor x = new_plane(9, 9), y = {TD_UINT8, 2, {11, 11}, NULL};
+    for (int attaches = 0; attaches < 2; attaches++) {
+        td_client *client = connect_to(served.address, TD_SETTINGS(.reply_timeout_ms = 500));
+        if (attaches)
+            y.data = map_memfd(client, td_tensor_bytes(&y));
+        else
+            assert_ok(td_alloc(client, &y, &error));
+        kill(served.pid, SIGSTOP);
+        assert_fails(td_call(client, "pad", PAD(&x, td_into(&y)), NULL, &error), TD_TIMED_OUT, "");
+        assert_left_alone(&served, &y);
+        td_close(client);
+    }
+    munmap(y.data, td_tensor_bytes(&y));
+    free(x.data);
+    daemon_stop(&served);
+}
+
+TEST(after_td_close_the_daemon_no_longer_writes_to_the_callers_memfd) {
+    test_daemon served = daemon_start(NULL);
+    td_client *client = connect_to(served.address, NULL);
+    td_tensor x = new_plane(9, 9), y = {TD_UINT8, 2, {4009, 4009}, NULL};
+    y.data = map_memfd(client, td_tensor_bytes(&y));
+    assert_ok(td_send(client, "pad",
+                      TD_ARGS(td_tensor_arg("x", &x), td_int_arg("pads", 2000), td_into(&y)), NULL,
+                      &error));
+    td_progress(client, POLLOUT);
+    td_close(client);
+    assert_left_alone(&served, &y);
+    munmap(y.data, td_tensor_bytes(&y));
+    free(x.data);
+    daemon_stop(&served);
+}
+
 TEST(a_memfd_of_the_callers_is_shared_and_stays_the_callers) {
     enum { SIZE = 1 << 20 };
     test_daemon served = daemon_start_with_tcp(NULL);
@@ -273,6 +326,8 @@ int main(void) {
         cmocka_unit_test(no_request_is_sent_again_with_the_regions_of_a_lost_connection),
         cmocka_unit_test(on_request_one_in_shared_memory_is_repeated_after_a_restart),
         cmocka_unit_test(no_result_is_repeated_that_a_living_daemon_may_still_write),
+        cmocka_unit_test(after_a_timeout_the_daemon_cannot_write_to_the_callers_buffer),
+        cmocka_unit_test(after_td_close_the_daemon_no_longer_writes_to_the_callers_memfd),
         cmocka_unit_test(a_memfd_of_the_callers_is_shared_and_stays_the_callers),
         cmocka_unit_test(the_client_touches_shared_pages_before_the_daemon_can),
         cmocka_unit_test(tcp_is_set_to_notice_a_vanished_host),

@@ -1,6 +1,6 @@
 /* Measures the figures in docs/reliability.md, each on a new daemon. */
+#include "client/lib/clock.h"
 #include "client/tools/bench/histogram.h"
-#include "client/tools/clock.h"
 #include "tests/client/support.h"
 #include "tests/soak/footprint.h"
 

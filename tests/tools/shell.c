@@ -119,8 +119,7 @@ bool load_tensor(const char *source, td_tensor *tensor, td_error *error) {
         else
             memcpy(tensor->data, input.tensor.data, td_tensor_bytes(tensor));
     }
-    input_free(&input);
-    free(cache.path);
+    free(input.storage.data);
     free(cache.file.bytes);
     return loaded;
 }

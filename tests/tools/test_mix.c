@@ -19,7 +19,6 @@ TEST(a_mix_reads_the_same_however_it_was_saved) {
         assert_int_equal(mix.entries[1].line, 3);
         assert_int_equal(mix.entries[1].word_count, 2);
         assert_string_equal(mix.entries[1].words[1], "x=it's #1.npy");
-        mix_free(&mix);
     }
 }
 
@@ -28,7 +27,6 @@ static void assert_refused(const char *path, const char *cause) {
     td_error error;
     assert_false(mix_read(&mix, path, &error));
     assert_contains(error.message, cause);
-    mix_free(&mix);
 }
 
 TEST(a_fault_is_named_with_its_line) {

@@ -9,26 +9,20 @@ enum { CACHE_LINE = 64 };
 
 const char *const transport_names[TRANSPORT_COUNT] = {"inline", "stream", "shared"};
 
-struct slot {
-    struct slot *next_free;
+struct result_buffer {
+    struct result_buffer *next_free;
     size_t call_index;
     int64_t start_ns;
     unsigned char *result;
     td_reply *reply; /* to its last request, while it is free */
 };
 
-static bool no_memory(td_error *error) {
-    return td_fail(error, TD_NO_MEMORY, "no memory for a connection's requests and results");
-}
-
 static bool share_calls(struct connection *connection, td_error *error) {
     const struct workload *workload = connection->traffic->workload;
-    connection->shared_calls = calloc(workload->count, sizeof *connection->shared_calls);
-    if (!connection->shared_calls)
-        return no_memory(error);
+    connection->shared_calls = arena_allocate(workload->count, sizeof *connection->shared_calls);
     for (size_t i = 0; i < workload->count; i++) {
         const struct mix_entry *entry = &workload->mix->entries[i];
-        struct call *copy = &connection->shared_calls[i];
+        struct rpc_call *copy = &connection->shared_calls[i];
         if (!call_parse(copy, workload->catalog, entry->words, entry->word_count, error) ||
             !call_share(copy, &workload->calls[i].call, connection->client, error))
             return false;
@@ -42,7 +36,7 @@ static bool allocate_results(struct connection *connection, td_tensor *results, 
     if (connection->traffic->transport != TRANSPORT_SHARED) {
         connection->private_results = aligned_alloc(CACHE_LINE, td_tensor_bytes(results));
         results->data = connection->private_results;
-        return results->data || no_memory(error);
+        return results->data || td_fail(error, TD_NO_MEMORY, "no memory for the results");
     }
     if (!td_alloc(connection->client, results, error))
         return false;
@@ -52,9 +46,9 @@ static bool allocate_results(struct connection *connection, td_tensor *results, 
     return share_calls(connection, error);
 }
 
-static void release_slot(struct connection *connection, struct slot *slot) {
-    slot->next_free = connection->free_slots;
-    connection->free_slots = slot;
+static void release_buffer(struct connection *connection, struct result_buffer *buffer) {
+    buffer->next_free = connection->free_buffers;
+    connection->free_buffers = buffer;
 }
 
 bool connection_open(struct connection *connection, const struct traffic *traffic, int depth,
@@ -65,66 +59,64 @@ bool connection_open(struct connection *connection, const struct traffic *traffi
     connection->client = command_line_connect(traffic->line, error);
     if (!connection->client || !allocate_results(connection, &results, error))
         return false;
-    connection->slots = calloc((size_t)depth, sizeof *connection->slots);
-    if (!connection->slots)
-        return no_memory(error);
+    struct result_buffer *buffers = arena_allocate((size_t)depth, sizeof *buffers);
     for (size_t i = (size_t)depth; i-- > 0;) {
-        connection->slots[i].result = (unsigned char *)results.data + i * stride;
-        release_slot(connection, &connection->slots[i]);
+        buffers[i].result = (unsigned char *)results.data + i * stride;
+        release_buffer(connection, &buffers[i]);
     }
     return true;
 }
 
-static bool send_anew(struct connection *connection, struct slot *slot, size_t call_index,
-                      td_error *error) {
+static bool send_anew(struct connection *connection, struct result_buffer *buffer,
+                      size_t call_index, td_error *error) {
     struct workload_call *chosen = &connection->traffic->workload->calls[call_index];
-    struct call *request =
+    struct rpc_call *request =
         connection->shared_calls ? &connection->shared_calls[call_index] : &chosen->call;
-    td_tensor result = {TD_UINT8, 1, {(int64_t)chosen->result_bytes}, slot->result};
+    td_tensor result = {TD_UINT8, 1, {(int64_t)chosen->result_bytes}, buffer->result};
     td_arg options[MAX_CALL_OPTIONS] = {connection->traffic->deadline};
     if (request->gives_elements)
         options[1] = td_into(&result);
     if (request->gives_elements && !connection->shared_calls)
         options[2] = td_stream(connection->traffic->transport == TRANSPORT_STREAM);
-    return td_send(connection->client, request->method, call_args(request, options), slot, error);
+    return td_send(connection->client, request->method, call_args(request, options), buffer, error);
 }
 
-static bool send_from(struct connection *connection, struct slot *slot, size_t call_index,
-                      td_error *error) {
-    td_reply *last = slot->reply;
-    slot->reply = NULL;
+static bool send_from(struct connection *connection, struct result_buffer *buffer,
+                      size_t call_index, td_error *error) {
+    td_reply *last = buffer->reply;
+    buffer->reply = NULL;
     /* While a new connection attaches its regions, tensors go inline, and would stay so. */
-    bool may_differ = slot->call_index != call_index ||
+    bool may_differ = buffer->call_index != call_index ||
                       (connection->shared_calls && connection->traffic->line->retries > 0);
     if (last && !may_differ && td_resend(connection->client, last, NULL))
         return true;
     td_release(connection->client, last);
-    return send_anew(connection, slot, call_index, error);
+    return send_anew(connection, buffer, call_index, error);
 }
 
-/* A result that was never written must not pass for the last one in this slot. */
-static void spoil_result(const struct slot *slot, const struct workload_call *next) {
+/* A result that was never written must not pass for the last one in this buffer. */
+static void spoil_result(const struct result_buffer *buffer, const struct workload_call *next) {
     if (next->result_bytes == 0)
         return;
     const unsigned char *first = next->first->tensor.data;
     size_t last = next->result_bytes - 1;
-    slot->result[0] = (unsigned char)~first[0];
-    slot->result[last] = (unsigned char)~first[last];
+    buffer->result[0] = (unsigned char)~first[0];
+    buffer->result[last] = (unsigned char)~first[last];
 }
 
 bool connection_send(struct connection *connection, size_t call_index, int64_t start_ns,
                      struct counters *counters) {
-    struct slot *slot = connection->free_slots;
-    spoil_result(slot, &connection->traffic->workload->calls[call_index]);
+    struct result_buffer *buffer = connection->free_buffers;
+    spoil_result(buffer, &connection->traffic->workload->calls[call_index]);
     td_error error;
-    if (!send_from(connection, slot, call_index, &error)) {
+    if (!send_from(connection, buffer, call_index, &error)) {
         count_failure(counters, call_index, td_code_name(error.code), error.message);
         connection->broken = true;
         return false;
     }
-    connection->free_slots = slot->next_free;
-    slot->call_index = call_index;
-    slot->start_ns = start_ns;
+    connection->free_buffers = buffer->next_free;
+    buffer->call_index = call_index;
+    buffer->start_ns = start_ns;
     return true;
 }
 
@@ -152,29 +144,26 @@ static bool ends_connection(td_code code) {
 int connection_collect(struct connection *connection, int64_t end_ns, struct counters *counters) {
     int collected = 0;
     for (td_reply *reply; (reply = td_take(connection->client)); collected++) {
-        struct slot *slot = reply->context;
-        const struct workload_call *sent = &connection->traffic->workload->calls[slot->call_index];
+        struct result_buffer *buffer = reply->context;
+        const struct workload_call *sent =
+            &connection->traffic->workload->calls[buffer->call_index];
         if (reply->error.code != TD_OK)
-            count_failure(counters, slot->call_index, td_code_name(reply->error.code),
+            count_failure(counters, buffer->call_index, td_code_name(reply->error.code),
                           reply->error.message);
         else if (!passes_check(connection, sent, reply))
-            count_failure(counters, slot->call_index, WRONG_RESULT,
+            count_failure(counters, buffer->call_index, WRONG_RESULT,
                           "a result differs from the first one");
         else
-            count_success(counters, slot->call_index, end_ns - slot->start_ns, sent->bytes);
+            count_success(counters, buffer->call_index, end_ns - buffer->start_ns, sent->bytes);
         counters->retries += reply->retries;
         connection->broken |= ends_connection(reply->error.code);
-        slot->reply = reply;
-        release_slot(connection, slot);
+        buffer->reply = reply;
+        release_buffer(connection, buffer);
     }
     return collected;
 }
 
 void connection_close(struct connection *connection) {
     td_close(connection->client);
-    for (size_t i = 0; connection->shared_calls && i < connection->traffic->workload->count; i++)
-        call_free(&connection->shared_calls[i]);
-    free(connection->shared_calls);
     free(connection->private_results);
-    free(connection->slots);
 }

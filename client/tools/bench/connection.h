@@ -1,5 +1,5 @@
-/* One connection of the load, with a slot for each request that it may have in flight. A slot
- * has its own buffer for a result, so that a run allocates nothing. */
+/* One connection of the load. It has a result buffer for each request that it may have in flight,
+ * so that a run allocates nothing. */
 #pragma once
 
 #include "client/tools/bench/counters.h"
@@ -19,17 +19,16 @@ struct traffic {
     int64_t check_every; /* 0 for never */
 };
 
-struct slot;
+struct result_buffer;
 
 struct connection {
     const struct traffic *traffic;
     td_client *client;
-    struct slot *slots;
-    struct slot *free_slots; /* a list; NULL if the connection is full */
-    bool broken;             /* its connection is gone, and retries have not brought it back */
+    struct result_buffer *free_buffers; /* a list; NULL if the connection is full */
+    bool broken; /* its connection is gone, and retries have not brought it back */
     int64_t unchecked;
     void *private_results;
-    struct call *shared_calls; /* with inputs in this connection's shared memory */
+    struct rpc_call *shared_calls; /* with inputs in this connection's shared memory */
 
     td_watch watched; /* these two are the event loop's */
     int64_t wake_ns;
@@ -39,7 +38,7 @@ struct connection {
 bool connection_open(struct connection *connection, const struct traffic *traffic, int depth,
                      td_error *error);
 
-/* Queues a request in a free slot; its latency counts from `start_ns`. False if that
+/* Queues a request in a free buffer; its latency counts from `start_ns`. False if that
  * failed, which is then counted. */
 bool connection_send(struct connection *connection, size_t call_index, int64_t start_ns,
                      struct counters *counters);

@@ -1,15 +1,15 @@
 #include "client/tools/bench/counters.h"
 
+#include "client/tools/format.h"
+
 #include <assert.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct counters *counters_new(load_level level, size_t call_count) {
-    struct counters *counters = calloc(1, sizeof *counters + call_count * sizeof *counters->calls);
-    if (counters) {
-        counters->level = level;
-        counters->call_count = call_count;
-    }
+    struct counters *counters =
+        arena_allocate(1, sizeof *counters + call_count * sizeof *counters->calls);
+    counters->level = level;
+    counters->call_count = call_count;
     return counters;
 }
 
@@ -28,7 +28,7 @@ void count_failure(struct counters *counters, size_t call_index, const char *kin
         assert(counters->failure_kinds + 1 < MAX_FAILURE_KINDS);
         counters->failure_kinds++;
         failure->kind = kind;
-        td_escape(td_text_of(message), failure->first_message, sizeof failure->first_message);
+        failure->first_message = format_text(message);
     }
     failure->count++;
     counters->all.errors++;

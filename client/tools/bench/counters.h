@@ -11,7 +11,7 @@ enum { MAX_FAILURE_KINDS = 24 };
 struct failure {
     const char *kind; /* the name of an error's code, or WRONG_RESULT */
     int64_t count;
-    char first_message[sizeof((td_error *)0)->message]; /* escaped */
+    const char *first_message; /* escaped */
 };
 
 struct call_counters {
@@ -30,7 +30,7 @@ struct counters {
     double seconds;
     double bytes; /* of the successes' inputs and results */
     int64_t retries;
-    int64_t unsent; /* in an open loop: due before the end, but still waiting for a free slot */
+    int64_t unsent; /* in an open loop: due before the end, but still waiting for a free buffer */
     int64_t warmup_errors;
     struct failure failures[MAX_FAILURE_KINDS]; /* those of the warm-up too */
     size_t failure_kinds;
@@ -39,7 +39,6 @@ struct counters {
     struct call_counters calls[];
 };
 
-/* The caller frees it. NULL if there is no memory. */
 struct counters *counters_new(load_level level, size_t call_count);
 
 void count_success(struct counters *counters, size_t call_index, int64_t latency_ns, size_t bytes);
@@ -56,8 +55,4 @@ static inline int64_t requests_in(const struct call_counters *counted) {
 /* Per second of the run. */
 static inline double counters_rate(const struct counters *counters, double amount) {
     return counters->seconds > 0 ? amount / counters->seconds : 0;
-}
-
-static inline double counters_throughput(const struct counters *counters) {
-    return counters_rate(counters, (double)counters->all.latencies.count);
 }

@@ -1,6 +1,6 @@
 #include "client/tools/bench/load.h"
 
-#include "client/tools/clock.h"
+#include "client/lib/clock.h"
 #include "client/tools/progress.h"
 #include "client/tools/random.h"
 
@@ -9,7 +9,6 @@
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/param.h>
@@ -75,15 +74,15 @@ static bool request_is_due(const struct loop *loop, int64_t now) {
     return is_issuing(loop, now) && due_ns(loop) <= now;
 }
 
-static bool has_free_slot(const struct connection *connection) {
-    return connection->free_slots && !connection->broken;
+static bool has_free_buffer(const struct connection *connection) {
+    return connection->free_buffers && !connection->broken;
 }
 
 /* Returns whether it queued anything. */
 static bool refill(struct loop *loop, struct connection *connection) {
     double rate = loop->counters->level.rate;
     int64_t now = now_ns(), before = loop->issued;
-    for (; has_free_slot(connection) && request_is_due(loop, now); loop->issued++) {
+    for (; has_free_buffer(connection) && request_is_due(loop, now); loop->issued++) {
         size_t call_index = workload_pick(loop->traffic->workload, &loop->random_state);
         loop->in_flight +=
             connection_send(connection, call_index, rate > 0 ? due_ns(loop) : now, loop->counters);
@@ -108,7 +107,7 @@ static void watch(struct loop *loop, struct connection *connection) {
     loop->wake_ns = MIN(loop->wake_ns, connection->wake_ns);
 }
 
-/* It loops because a failed write completes requests, whose slots are then free again. */
+/* It loops because a failed write completes requests, whose buffers are then free again. */
 static void serve(struct loop *loop, struct connection *connection, short events) {
     bool was_broken = connection->broken;
     td_progress(connection->client, events);
@@ -126,12 +125,13 @@ static void serve(struct loop *loop, struct connection *connection, short events
 
 /* Takes the connections in turn, so that a light load still uses them all. */
 static void issue_due_requests(struct loop *loop, int64_t now) {
-    int64_t slots = (int64_t)loop->connection_count * loop->counters->level.depth;
+    int64_t buffers = (int64_t)loop->connection_count * loop->counters->level.depth;
     for (int i = 0;
-         i < loop->connection_count && loop->in_flight < slots && request_is_due(loop, now); i++) {
+         i < loop->connection_count && loop->in_flight < buffers && request_is_due(loop, now);
+         i++) {
         struct connection *connection = &loop->connections[loop->next_connection];
         loop->next_connection = (loop->next_connection + 1) % loop->connection_count;
-        if (has_free_slot(connection))
+        if (has_free_buffer(connection))
             serve(loop, connection, 0);
     }
 }
@@ -212,9 +212,9 @@ static bool start_loop(struct loop *loop, td_error *error) {
     load_level level = loop->counters->level;
     loop->epoll = epoll_create1(EPOLL_CLOEXEC);
     loop->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    loop->connections = calloc((size_t)level.connections, sizeof *loop->connections);
+    loop->connections = arena_allocate((size_t)level.connections, sizeof *loop->connections);
     struct epoll_event expiry = {EPOLLIN | EPOLLET, {.ptr = NULL}};
-    if (!loop->connections || epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->timer, &expiry) != 0)
+    if (epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->timer, &expiry) != 0)
         return td_fail(error, TD_SYSTEM, "cannot set up the event loop: %s", strerror(errno));
     while (loop->connection_count < level.connections) {
         struct connection *connection = &loop->connections[loop->connection_count++];
@@ -238,7 +238,6 @@ bool load_run(const struct traffic *traffic, run_length warmup, run_length lengt
     }
     for (int i = 0; i < loop.connection_count; i++)
         connection_close(&loop.connections[i]);
-    free(loop.connections);
     close(loop.timer);
     close(loop.epoll);
     if (started && loop.watch_errno)

@@ -1,7 +1,7 @@
 /* Drives one level of load from one thread: connects, warms up, measures.
  *
  * In a closed loop, each reply makes room for the next request. In an open loop, requests fall due
- * at random, as a Poisson process; one that finds every slot taken waits, and its latency counts
+ * at random, as a Poisson process; one that finds every buffer taken waits, and its latency counts
  * from when it was due, so that a stall shows in every request that it held up. */
 #pragma once
 

@@ -21,13 +21,9 @@ struct bench {
     struct output plot;
 };
 
-static struct counters *add_run(struct bench *bench) {
-    struct report *report = &bench->report;
-    struct counters *run =
-        counters_new(settings_level(&bench->settings, report->run_count), bench->workload.count);
-    if (run)
-        report->runs[report->run_count++] = run;
-    return run;
+static struct counters *next_run(const struct bench *bench) {
+    return counters_new(settings_level(&bench->settings, bench->report.run_count),
+                        bench->workload.count);
 }
 
 /* Returns whether every request succeeded. */
@@ -47,19 +43,16 @@ static bool explain(const struct counters *run) {
 
 static int measure(struct bench *bench) {
     const struct settings *settings = &bench->settings;
-    td_error error = {TD_NO_MEMORY, "no memory for the results"};
+    td_error error;
     int status = EXIT_SUCCESS;
     load_catch_interrupts();
     if (!settings->json)
         report_heading(&bench->report, stdout);
     for (size_t i = 0; i < settings_level_count(settings) && !load_was_interrupted(); i++) {
-        struct counters *run = add_run(bench);
-        if (!run)
+        struct counters *run = next_run(bench);
+        if (!load_run(&bench->traffic, settings->warmup, settings->length, run, &error))
             return report_failure(&error);
-        if (!load_run(&bench->traffic, settings->warmup, settings->length, run, &error)) {
-            free(bench->report.runs[--bench->report.run_count]);
-            return report_failure(&error);
-        }
+        bench->report.runs[bench->report.run_count++] = run;
         if (!settings->json)
             report_run(&bench->report, run, stdout);
         if (!explain(run))
@@ -73,9 +66,9 @@ static int measure(struct bench *bench) {
 
 /* A call that fails when it is first tried ends the program, and is its one request. */
 static int refuse(struct bench *bench, size_t call_index, const td_error *error) {
-    struct counters *run = add_run(bench);
-    if (run)
-        count_failure(run, call_index, td_code_name(error->code), error->message);
+    struct counters *run = next_run(bench);
+    bench->report.runs[bench->report.run_count++] = run;
+    count_failure(run, call_index, td_code_name(error->code), error->message);
     return report_failure(error);
 }
 
@@ -119,26 +112,15 @@ static bool open_bench(struct bench *bench, td_error *error) {
         line->timeout_seconds = PATIENCE_SECONDS;
     size_t levels = settings_level_count(settings);
     bench->report = (struct report){&bench->mix, transport_names[settings->transport], levels > 1,
-                                    calloc(levels, sizeof(struct counters *))};
-    if (!bench->report.runs)
-        return td_fail(error, TD_NO_MEMORY, "no memory for the results");
-    return (settings->mix_path ? mix_read(&bench->mix, settings->mix_path, error)
-                               : mix_of_words(&bench->mix, line->words, line->word_count, error)) &&
+                                    arena_allocate(levels, sizeof(struct counters *))};
+    bench->mix = mix_of_words(line->words, line->word_count);
+    return (!settings->mix_path || mix_read(&bench->mix, settings->mix_path, error)) &&
            (!settings->plot_path || output_open(&bench->plot, settings->plot_path, error));
 }
 
 static bool write_plot(struct bench *bench, td_error *error) {
     bool drawn = bench->plot.stream && plot_report(&bench->report, bench->plot.stream);
     return !drawn || output_commit(&bench->plot, error);
-}
-
-static void close_bench(struct bench *bench) {
-    for (size_t i = 0; i < bench->report.run_count; i++)
-        free(bench->report.runs[i]);
-    free(bench->report.runs);
-    output_discard(&bench->plot);
-    workload_free(&bench->workload);
-    mix_free(&bench->mix);
 }
 
 static void allow_many_connections(void) {
@@ -162,7 +144,7 @@ int main(int argc, char **argv) {
     int status = client ? run_against(&bench, client) : report_failure(&error);
     if (!write_plot(&bench, &error))
         status = report_failure(&error);
-    close_bench(&bench);
+    output_discard(&bench.plot);
     td_close(client);
     return finish(status);
 }

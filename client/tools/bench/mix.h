@@ -12,21 +12,18 @@ struct mix_entry {
     size_t line; /* from 1; 0 if it is from no file */
     char **words;
     size_t word_count;
-    char *label; /* the words with blanks between them, escaped */
+    const char *label; /* the words with blanks between them, escaped */
 };
 
 struct mix {
     const char *path; /* NULL if it is from no file */
     struct mix_entry *entries;
     size_t count;
-    char *text; /* the file, cut into words */
 };
 
-/* Whether or not these succeed, mix_free follows. The mix points into its arguments. */
+/* The mix points into its arguments. */
 bool mix_read(struct mix *mix, const char *path, td_error *error);
-bool mix_of_words(struct mix *mix, char *const *words, size_t count, td_error *error);
+struct mix mix_of_words(char **words, size_t count);
 
 /* Puts the entry's file and line, if it has them, in front of the message. Returns false. */
 bool mix_blame(const struct mix *mix, const struct mix_entry *entry, td_error *error);
-
-void mix_free(struct mix *mix);

@@ -1,5 +1,7 @@
 #include "client/tools/bench/plot.h"
 
+#include "client/tools/arena.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -135,7 +137,7 @@ static double x_position(const struct plot *plot, double value) {
 static double measure(const struct counters *run, int panel) {
     double fraction = panels[panel].fraction;
     double value = fraction > 0 ? (double)histogram_quantile(&run->all.latencies, fraction) / 1e3
-                                : counters_throughput(run);
+                                : counters_rate(run, (double)run->all.latencies.count);
     return fmax(value, 1e-3);
 }
 
@@ -229,10 +231,9 @@ static void draw_panel(const struct plot *plot, int panel) {
 static td_phrase describe_series(const struct plot *plot, const struct counters *run) {
     td_phrase list = {""};
     for (setting which = 0; which < SETTING_COUNT; which++) {
-        char item[40];
-        snprintf(item, sizeof item, "%s %.7g", setting_names[which], value_of(run, which));
         if (which != plot->x && value_of(run, which) > 0)
-            td_list_append(&list, item);
+            td_list_append(&list,
+                           arena_print("%s %.7g", setting_names[which], value_of(run, which)));
     }
     return list;
 }

@@ -1,15 +1,20 @@
 #include "client/tools/bench/report.h"
 
-#include "client/tools/json.h"
+#include "client/tools/format.h"
 
 #include <inttypes.h>
 
-const struct percentile percentiles[PERCENTILE_COUNT] = {
+enum { PERCENTILE_COUNT = 5 };
+
+static const struct percentile {
+    const char *key, *label;
+    double fraction;
+} percentiles[PERCENTILE_COUNT] = {
     {"p50", "p50", 0.5},      {"p90", "p90", 0.9}, {"p99", "p99", 0.99},
     {"p999", "p99.9", 0.999}, {"max", "max", 1},
 };
 
-double latency_us(const struct call_counters *counted, const struct percentile *which) {
+static double latency_us(const struct call_counters *counted, const struct percentile *which) {
     return (double)histogram_quantile(&counted->latencies, which->fraction) / 1e3;
 }
 
@@ -79,16 +84,13 @@ static void print_json_run(const struct report *report, const struct counters *r
             run->warmup_errors);
     for (size_t i = 0; i < run->failure_kinds; i++) {
         const struct failure *failure = &run->failures[i];
-        fprintf(stream, "%s\"%s\": {\"count\": %" PRId64 ", \"message\": ", i ? ", " : "",
-                failure->kind, failure->count);
-        json_print_string(failure->first_message, stream);
-        fputc('}', stream);
+        fprintf(stream, "%s\"%s\": {\"count\": %" PRId64 ", \"message\": %s}", i ? ", " : "",
+                failure->kind, failure->count, format_json(failure->first_message));
     }
     fputs("}, \"calls\": [", stream);
     for (size_t i = 0; i < run->call_count; i++) {
-        fputs(i ? ", {\"call\": " : "{\"call\": ", stream);
-        json_print_string(report->mix->entries[i].label, stream);
-        fprintf(stream, ", \"weight\": %.9g, ", report->mix->entries[i].weight);
+        fprintf(stream, "%s{\"call\": %s, \"weight\": %.9g, ", i ? ", " : "",
+                format_json(report->mix->entries[i].label), report->mix->entries[i].weight);
         print_json_outcomes(run, &run->calls[i], stream);
         fputc('}', stream);
     }

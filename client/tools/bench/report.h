@@ -14,16 +14,6 @@ struct report {
     size_t run_count;
 };
 
-struct percentile {
-    const char *key, *label;
-    double fraction;
-};
-
-enum { PERCENTILE_COUNT = 5 };
-extern const struct percentile percentiles[PERCENTILE_COUNT]; /* the last is the maximum */
-
-double latency_us(const struct call_counters *counted, const struct percentile *which);
-
 /* A table: its heading, then each run as it ends. */
 void report_heading(const struct report *report, FILE *stream);
 void report_run(const struct report *report, const struct counters *run, FILE *stream);

@@ -2,15 +2,12 @@
 
 #include "client/tools/random.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 bool workload_parse(struct workload *workload, const struct mix *mix, struct catalog *catalog,
                     td_error *error) {
-    *workload = (struct workload){mix, catalog, calloc(mix->count, sizeof *workload->calls), 0, 0};
-    if (!workload->calls)
-        return td_fail(error, TD_NO_MEMORY, "no memory for the calls");
-    workload->count = mix->count;
+    *workload = (struct workload){mix, catalog, arena_allocate(mix->count, sizeof *workload->calls),
+                                  mix->count};
     double weight = 0;
     for (size_t i = 0; i < workload->count; i++) {
         const struct mix_entry *entry = &mix->entries[i];
@@ -68,11 +65,4 @@ size_t workload_pick(const struct workload *workload, uint64_t *random_state) {
     while (index < last && point >= workload->calls[index].weight_end)
         index++;
     return index;
-}
-
-void workload_free(struct workload *workload) {
-    for (size_t i = 0; i < workload->count; i++)
-        call_free(&workload->calls[i].call);
-    free(workload->calls);
-    *workload = (struct workload){0};
 }

@@ -5,7 +5,7 @@
 #include "client/tools/call.h"
 
 struct workload_call {
-    struct call call;
+    struct rpc_call call;
     const td_reply *first; /* its first reply, which lasts as long as the catalog's client */
     size_t result_bytes;   /* from the start of its first result to the end of its last; or 0 */
     size_t bytes;          /* of its inputs and its results together */
@@ -20,9 +20,9 @@ struct workload {
     size_t largest_result_bytes;
 };
 
-/* The three stages, in order. A workload points into the mix and the catalog, and workload_free
- * follows whether or not they succeed. The last sends each call once, with `option` unless it is
- * zeroed, and on an error gives the index of the call that `failed`. */
+/* The three stages, in order. A workload points into the mix and the catalog. The last sends each
+ * call once, with `option` unless it is zeroed, and on an error gives the index of the call that
+ * `failed`. */
 bool workload_parse(struct workload *workload, const struct mix *mix, struct catalog *catalog,
                     td_error *error);
 bool workload_load(struct workload *workload, td_error *error);
@@ -30,5 +30,3 @@ bool workload_try(struct workload *workload, td_arg option, size_t *failed, td_e
 
 /* The index of a call, chosen by weight. */
 size_t workload_pick(const struct workload *workload, uint64_t *random_state);
-
-void workload_free(struct workload *workload);

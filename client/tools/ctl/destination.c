@@ -1,14 +1,12 @@
 #include "client/tools/ctl/destination.h"
 
-#include "client/tools/clock.h"
+#include "client/lib/clock.h"
 #include "client/tools/ctl/print.h"
-#include "client/tools/elements.h"
 #include "client/tools/npy.h"
 #include "client/tools/npz.h"
 #include "client/tools/picture.h"
+#include "proto/tensor.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 bool output_target_parse(const char *text, output_target *target, td_error *error) {
@@ -20,11 +18,9 @@ bool output_target_parse(const char *text, output_target *target, td_error *erro
                    {"png", FORMAT_PNG},
                    {"jpg", FORMAT_JPEG},
                    {"jpeg", FORMAT_JPEG}};
-    const char *path;
-    td_text name = output_format_name(text, "npy", &path);
+    const char *path, *name = output_format_name(text, "npy", &path);
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
-        if (name.length == strlen(formats[i].name) &&
-            strncasecmp(name.bytes, formats[i].name, name.length) == 0) {
+        if (strcasecmp(name, formats[i].name) == 0) {
             *target = (output_target){formats[i].format, path};
             return true;
         }
@@ -39,24 +35,12 @@ bool destination_open(struct destination *destination, output_target target, td_
     return target.format == FORMAT_PREVIEW || output_open(&destination->output, target.path, error);
 }
 
-static picture_format picture_format_of(const struct destination *destination) {
-    return destination->format == FORMAT_PNG ? PICTURE_PNG : PICTURE_JPEG;
-}
-
-/* Does what needs only the result's dtype and shape, once. */
-static bool begin(struct destination *destination, const td_tensor *whole, td_error *error) {
-    if (destination->begun || destination->format == FORMAT_PREVIEW)
-        return true;
+static bool write_npy(struct destination *destination, const td_tensor *whole, const void *bytes,
+                      size_t size, td_error *error) {
+    npy_header header = destination->begun ? (npy_header){0} : npy_header_of(whole);
     destination->begun = true;
-    if (destination->format == FORMAT_NPY) {
-        npy_header header = npy_header_of(whole);
-        return output_write(&destination->output, header.bytes, header.size, error);
-    }
-    if (destination->format == FORMAT_NPZ ||
-        picture_check(whole, picture_format_of(destination), error))
-        return true;
-    td_error_prefix(error, "%s: ", destination->output.path);
-    return false;
+    return output_write(&destination->output, header.bytes, header.size, error) &&
+           output_write(&destination->output, bytes, size, error);
 }
 
 static void show_progress(struct destination *destination, double done, double total) {
@@ -68,25 +52,19 @@ static void show_progress(struct destination *destination, double done, double t
                   done / 1e6, total / 1e6, rate / 1e6, (total - done) / rate);
 }
 
-bool destination_take(void *context, const td_tensor *whole, size_t offset, const void *bytes,
-                      size_t size) {
+static bool take_chunk(void *context, const td_tensor *whole, size_t offset, const void *bytes,
+                       size_t size) {
     struct destination *destination = context;
-    if (!begin(destination, whole, &destination->error))
-        return false;
     show_progress(destination, (double)(offset + size), (double)td_tensor_bytes(whole));
     if (destination->format == FORMAT_NPY)
-        return output_write(&destination->output, bytes, size, &destination->error);
-    if (destination->format == FORMAT_PREVIEW) {
-        preview_collect(&destination->preview, whole, offset, bytes, size);
-        return true;
-    }
-    if (!destination->collected.data) {
-        destination->collected = *whole;
-        if (!elements_allocate(&destination->collected, &destination->error))
-            return false;
-    }
-    memcpy((char *)destination->collected.data + offset, bytes, size);
+        return write_npy(destination, whole, bytes, size, &destination->error);
+    preview_collect(&destination->preview, whole, offset, bytes, size);
     return true;
+}
+
+td_arg destination_option(struct destination *destination) {
+    bool streams = destination->format == FORMAT_NPY || destination->format == FORMAT_PREVIEW;
+    return streams ? td_on_chunk(take_chunk, destination) : (td_arg){0};
 }
 
 static void print_previews(struct preview *preview, const td_result *results, size_t count) {
@@ -99,21 +77,23 @@ static void print_previews(struct preview *preview, const td_result *results, si
     }
 }
 
-static bool write_file(struct destination *destination, td_result *results, size_t count,
+static bool write_file(struct destination *destination, const td_result *results, size_t count,
                        td_error *error) {
     struct output *output = &destination->output;
-    td_tensor *first = &results->tensor;
-    if (!begin(destination, first, error))
-        return false;
+    const td_tensor *first = &results->tensor;
     if (destination->format == FORMAT_NPY)
-        return !first->data || output_write(output, first->data, td_tensor_bytes(first), error);
-    first->data = first->data ?: destination->collected.data;
+        return write_npy(destination, first, first->data, first->data ? td_tensor_bytes(first) : 0,
+                         error);
     if (destination->format == FORMAT_NPZ)
         return npz_write(output, results, count, error);
-    return picture_encode(first, picture_format_of(destination), output->stream, error);
+    picture_format format = destination->format == FORMAT_PNG ? PICTURE_PNG : PICTURE_JPEG;
+    if (picture_encode(first, format, output->stream, error))
+        return true;
+    td_error_prefix(error, "%s: ", output->path);
+    return false;
 }
 
-bool destination_finish(struct destination *destination, td_result *results, size_t count,
+bool destination_finish(struct destination *destination, const td_result *results, size_t count,
                         td_error *error) {
     progress_erase(&destination->progress);
     if (destination->format != FORMAT_PREVIEW)
@@ -126,5 +106,4 @@ bool destination_finish(struct destination *destination, td_result *results, siz
 void destination_close(struct destination *destination) {
     progress_erase(&destination->progress);
     output_discard(&destination->output);
-    free(destination->collected.data);
 }

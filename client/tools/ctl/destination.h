@@ -1,5 +1,5 @@
 /* Where results go: to a preview on standard output, or to a file. A streamed result reaches a
- * preview or a .npy file chunk by chunk, and is collected in memory for the other formats. */
+ * preview or a .npy file chunk by chunk, while the other formats need it whole. */
 #pragma once
 
 #include "client/lib/tensord.h"
@@ -19,7 +19,6 @@ struct destination {
     output_format format;
     struct output output;
     struct preview preview;
-    td_tensor collected;
     bool begun;
     struct progress progress;
     int64_t start_ns;
@@ -32,12 +31,12 @@ bool output_target_parse(const char *text, output_target *target, td_error *erro
 /* Whether or not it succeeds, destination_close follows. */
 bool destination_open(struct destination *destination, output_target target, td_error *error);
 
-/* The context is the destination. */
-td_chunk_callback destination_take;
+/* The option that streams a result to it, or a zeroed one. */
+td_arg destination_option(struct destination *destination);
 
 /* Completes the file, or prints. A result without data is the one that was streamed. Only a preview
  * and .npz take more than one. */
-bool destination_finish(struct destination *destination, td_result *results, size_t count,
+bool destination_finish(struct destination *destination, const td_result *results, size_t count,
                         td_error *error);
 
 /* Unless the destination was finished, this leaves no trace of it. */

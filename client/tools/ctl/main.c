@@ -1,6 +1,6 @@
 /* tensorctl: one request to the daemon, from files to a file. */
+#include "client/lib/clock.h"
 #include "client/tools/call.h"
-#include "client/tools/clock.h"
 #include "client/tools/ctl/destination.h"
 #include "client/tools/ctl/print.h"
 #include "client/tools/ctl/profile.h"
@@ -38,20 +38,20 @@ struct command {
     bool time, dry_run, profile;
 
     td_client *client;
-    struct call call;
+    struct rpc_call call;
     struct destination destination;
     struct output trace;
 };
 
 static td_reply *send_call(struct command *command, td_error *error) {
-    struct call *call = &command->call;
+    struct rpc_call *call = &command->call;
     td_arg options[MAX_CALL_OPTIONS] = {command_line_deadline(&command->line)};
     if (command->dry_run)
         options[1] = td_dry_run();
     else if (call->gives_map)
         options[1] = td_stream(false);
     else if (call->gives_elements)
-        options[1] = td_on_chunk(destination_take, &command->destination);
+        options[1] = destination_option(&command->destination);
     if (command->profile || command->trace_path)
         options[2] = td_profile();
     const td_arg *args = call_args(call, options);
@@ -67,12 +67,12 @@ static td_reply *send_call(struct command *command, td_error *error) {
 
 /* A pipeline's results come back under the steps' private names, so they get the call's instead. */
 static bool deliver_results(struct command *command, const td_reply *reply, td_error *error) {
-    const struct call *call = &command->call;
+    const struct rpc_call *call = &command->call;
     size_t count = reply->result_count;
     if (call->gives_elements && count != (call->results.count ?: 1))
         return td_fail(error, TD_PROTOCOL, "the daemon sent an unexpected number of results, %zu",
                        count);
-    td_result *results = arena_allocate(&command->call.arena, count, sizeof *results);
+    td_result *results = arena_allocate(count, sizeof *results);
     for (size_t i = 0; i < count; i++)
         results[i] = (td_result){i < call->results.count ? call->results.items[i] : "",
                                  reply->results[i].tensor};
@@ -87,8 +87,8 @@ static bool report_timing(struct command *command, const td_reply *reply, int64_
                           td_error *error) {
     const td_tensor *result = &reply->tensor;
     fflush(stdout);
-    if (command->profile && !profile_print_table(&reply->profile, stderr, error))
-        return false;
+    if (command->profile)
+        profile_print_table(&reply->profile, stderr);
     if (command->time && result->dtype)
         fprintf(stderr, "%s %s in ", td_dtype_name(result->dtype), td_shape_phrase(result).string);
     if (command->time)
@@ -102,7 +102,7 @@ static bool report_timing(struct command *command, const td_reply *reply, int64_
 }
 
 /* A bare number looks like a value, so the user is told when it was taken for a shape. */
-static void warn_of_random_vectors(const struct call *call) {
+static void warn_of_random_vectors(const struct rpc_call *call) {
     for (const struct call_input *entry = call->inputs; entry; entry = entry->next) {
         const struct input *input = &entry->input;
         if (input_is_random(input->source) && !strpbrk(input->source, "x:"))
@@ -112,7 +112,7 @@ static void warn_of_random_vectors(const struct call *call) {
 }
 
 static bool perform(struct command *command, td_error *error) {
-    struct call *call = &command->call;
+    struct rpc_call *call = &command->call;
     if (!call_load(call, error) ||
         (call_input_bytes(call) >= SHARING_BYTES &&
          !call_share(call, call, command->client, error)) ||
@@ -133,7 +133,7 @@ static bool perform(struct command *command, td_error *error) {
 }
 
 static bool check_flags(const struct command *command, td_error *error) {
-    const struct call *call = &command->call;
+    const struct rpc_call *call = &command->call;
     output_format format = command->target.format;
     if (format != FORMAT_PREVIEW && !call->gives_elements)
         return td_fail(error, TD_INVALID_ARGUMENT, "-o has nothing to write: %s",
@@ -173,7 +173,6 @@ static int run_call(struct command *command, struct catalog *catalog) {
     else
         warn_of_private_names(&command->line);
     destination_close(&command->destination);
-    call_free(&command->call);
     return status;
 }
 

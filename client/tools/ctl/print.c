@@ -1,5 +1,6 @@
 #include "client/tools/ctl/print.h"
 
+#include "client/tools/format.h"
 #include "proto/tensor.h"
 
 #include <inttypes.h>
@@ -7,85 +8,33 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* Then fills up with blanks to `width`. */
-static void print_text(const char *string, size_t width) {
-    for (td_text rest = td_text_of(string); rest.length > 0;) {
-        char escaped[256];
-        size_t taken = td_escape(rest, escaped, sizeof escaped);
-        fputs(escaped, stdout);
-        rest = (td_text){rest.bytes + taken, rest.length - taken};
-    }
-    printf("%*s", (int)(width - MIN(width, strlen(string))), "");
-}
-
-static void print_value(const td_value *value) {
-    if (value->type == TD_INT) {
-        printf("%" PRId64, value->integer);
-    } else if (value->type == TD_FLOAT) {
-        printf("%g", value->real);
-    } else if (value->type == TD_BOOL) {
-        fputs(value->integer ? "true" : "false", stdout);
-    } else if (value->type == TD_LIST) {
-        putchar('[');
-        for (size_t i = 0; i < value->count; i++) {
-            fputs(i ? ", " : "", stdout);
-            print_value(&value->items[i]);
-        }
-        putchar(']');
-    } else if (value->type == TD_NIL) {
-        putchar('?'); /* an axis of unknown length */
-    } else {
-        print_text(value->text, 0);
-    }
-}
-
-static size_t widest_key(const td_value *map) {
-    size_t widest = 0;
-    for (size_t i = 0; i < map->count; i++)
-        widest = MAX(widest, strlen(map->items[i].key));
-    return widest;
-}
-
 /* As YAML, which people and scripts both read. */
 static void print_map(const td_value *map, int indent) {
     for (const td_value *item = map->items; item < map->items + map->count; item++) {
-        printf("%*s", indent, "");
-        print_text(item->key, 0);
-        fputs(item->type == TD_MAP ? ":\n" : ": ", stdout);
-        if (item->type == TD_MAP) {
+        bool is_map = item->type == TD_MAP;
+        printf("%*s%s:%s%s\n", indent, "", format_text(item->key), is_map ? "" : " ",
+               is_map ? "" : format_value(item));
+        if (is_map)
             print_map(item, indent + 2);
-        } else {
-            print_value(item);
-            putchar('\n');
-        }
     }
 }
 
-/* A line for each entry of a map of maps: its key, and one or two of its members. */
-static void print_table(const td_value *map, const char *first, const char *second) {
-    size_t width = widest_key(map) + 1;
-    for (size_t i = 0; i < map->count; i++) {
-        print_text(map->items[i].key, width);
-        putchar(' ');
-        print_value(td_member(&map->items[i], first));
-        if (second) {
-            putchar(' ');
-            print_value(td_member(&map->items[i], second));
-        }
-        putchar('\n');
-    }
+static const char *format_summary(const td_value *op) {
+    return format_value(td_member(op, "summary"));
 }
 
-static void print_dtype_and_shape(const td_value *tensor) {
-    print_value(td_member(tensor, "dtype"));
-    putchar(' ');
-    print_value(td_member(tensor, "shape"));
+/* A line for each entry of a map: its key, and what `format` makes of it. */
+static void print_table(const td_value *map, const char *(*format)(const td_value *)) {
+    size_t width = 0;
+    for (size_t i = 0; i < map->count; i++)
+        width = MAX(width, strlen(map->items[i].key));
+    for (size_t i = 0; i < map->count; i++)
+        printf("%-*s  %s\n", (int)width, format_text(map->items[i].key), format(&map->items[i]));
 }
 
 void print_shape(const td_result *result) {
-    print_text(result->name, 0);
-    printf("%s%s %s\n", *result->name ? ": " : "", td_dtype_name(result->tensor.dtype),
-           td_shape_phrase(&result->tensor).string);
+    printf("%s%s%s %s\n", format_text(result->name), *result->name ? ": " : "",
+           td_dtype_name(result->tensor.dtype), td_shape_phrase(&result->tensor).string);
 }
 
 static size_t item_count(const td_value *container) {
@@ -93,42 +42,38 @@ static size_t item_count(const td_value *container) {
 }
 
 static void print_model_tensors(const char *role, const td_value *tensors) {
-    for (size_t i = 0; i < item_count(tensors); i++) {
-        printf("  %-9s", role);
-        print_text(td_member(&tensors->items[i], "name")->text, 0);
-        fputs(": ", stdout);
-        print_dtype_and_shape(&tensors->items[i]);
-        putchar('\n');
-    }
+    for (size_t i = 0; i < item_count(tensors); i++)
+        printf("  %-9s%s: %s\n", role, format_value(td_member(&tensors->items[i], "name")),
+               format_head(&tensors->items[i]));
 }
 
 void print_model(const char *name, const td_value *description) {
     const td_value *files = td_member(description, "files"),
-                   *metadata = td_member(description, "metadata");
-    print_text(name, 0);
-    printf("  %.1f MB, max_batch %" PRId64 "\n", td_member(description, "bytes")->real / 1e6,
+                   *metadata = td_member(description, "metadata"),
+                   *source = td_member(description, "source");
+    printf("%s  %.1f MB, max_batch %" PRId64 "\n", format_text(name),
+           td_member(description, "bytes")->real / 1e6,
            td_member(description, "max_batch")->integer);
+    if (source->count > 0)
+        printf("  source   %s\n", format_value(source));
     print_model_tensors("input", td_member(description, "inputs"));
     print_model_tensors("output", td_member(description, "outputs"));
     for (size_t i = 0; i < item_count(files); i++)
-        printf("  %-9s%s\n", "file", td_quote(td_text_of(files->items[i].text)).string);
-    for (size_t i = 0; i < item_count(metadata); i++) {
-        fputs("  metadata ", stdout);
-        print_text(metadata->items[i].key, 0);
-        printf(": %s\n", td_quote(td_text_of(metadata->items[i].text)).string);
-    }
+        printf("  file     %s\n", td_quote(td_text_of(files->items[i].text)).string);
+    for (size_t i = 0; i < item_count(metadata); i++)
+        printf("  metadata %s: %s\n", format_text(metadata->items[i].key),
+               td_quote(td_text_of(metadata->items[i].text)).string);
 }
 
 void print_reply(const char *method, const td_value *value) {
     if (value->type == TD_NIL)
         return;
     if (value->type != TD_MAP) {
-        print_value(value);
-        putchar('\n');
+        puts(format_value(value));
     } else if (strcmp(method, "ops") == 0) {
-        print_table(value, "summary", NULL);
+        print_table(value, format_summary);
     } else if (strcmp(method, "list") == 0) {
-        print_table(value, "dtype", "shape");
+        print_table(value, format_head);
     } else if (strcmp(method, "models") == 0) {
         for (size_t i = 0; i < value->count; i++)
             print_model(value->items[i].key, &value->items[i]);
@@ -138,47 +83,32 @@ void print_reply(const char *method, const td_value *value) {
 }
 
 static void print_parameter(const struct parameter *shown, size_t name_width) {
-    fputs("  ", stdout);
-    print_text(shown->name, name_width + 2);
-    print_text(shown->type, sizeof "integer ");
-    print_text(shown->summary, 0);
-    if (shown->model_input) {
-        fputs(": ", stdout);
-        print_dtype_and_shape(shown->model_input);
-    }
+    printf("  %-*s  %-9s%s", (int)name_width, format_text(shown->name), format_text(shown->type),
+           format_text(shown->summary));
+    if (shown->model_input)
+        printf(": %s", format_head(shown->model_input));
     if (shown->broadcasts)
         fputs("; may be a number", stdout);
-    if (shown->choices) {
-        fputs("; one of ", stdout);
-        print_value(shown->choices);
-    }
-    if (shown->fallback) {
-        fputs("; default ", stdout);
-        print_value(shown->fallback);
-    }
+    if (shown->choices)
+        printf("; one of %s", format_value(shown->choices));
+    if (shown->fallback)
+        printf("; default %s", format_value(shown->fallback));
     putchar('\n');
 }
 
 void print_signature(const struct signature *method) {
     size_t name_width = 0;
-    fputs("Usage: tensorctl ", stdout);
-    print_text(method->name, 0);
+    printf("Usage: tensorctl %s", format_text(method->name));
     for (size_t i = 0; i < method->count; i++) {
         const struct parameter *shown = &method->parameters[i];
-        fputs(shown->required ? " " : " [", stdout);
-        print_text(shown->name, 0);
-        fputs(shown->required ? "=..." : "=...]", stdout);
+        printf(shown->required ? " %s=..." : " [%s=...]", format_text(shown->name));
         name_width = MAX(name_width, strlen(shown->name));
     }
-    fputs("\n\n", stdout);
-    print_text(method->summary, 0);
-    fputs(method->count ? "\n\n" : "\n", stdout);
+    printf("\n\n%s\n%s", format_text(method->summary), method->count ? "\n" : "");
     for (size_t i = 0; i < method->count; i++)
         print_parameter(&method->parameters[i], name_width);
-    for (size_t i = 0; method->results && i < method->results->count; i++) {
-        fputs(i ? ", " : "\nResults: ", stdout);
-        print_text(signature_result_name(method, i), 0);
-    }
+    for (size_t i = 0; method->results && i < method->results->count; i++)
+        printf("%s%s", i ? ", " : "\nResults: ", format_text(signature_result_name(method, i)));
     if (method->results)
         putchar('\n');
 }

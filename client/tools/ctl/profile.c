@@ -1,9 +1,7 @@
 #include "client/tools/ctl/profile.h"
 
-#include "client/tools/json.h"
-#include "proto/error.h"
+#include "client/tools/format.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,26 +24,6 @@ static void add_cost(cost *sum, cost more) {
                   sum->bytes + more.bytes};
 }
 
-static td_phrase escape(const char *text) {
-    td_phrase phrase;
-    td_escape(td_text_of(text), phrase.string, sizeof phrase.string);
-    return phrase;
-}
-
-/* As "float32 [1, 64, 56, 56]". */
-static td_phrase describe_result(const td_value *step) {
-    const td_value *shape = td_member(step, "shape");
-    td_phrase axes = {""}, phrase;
-    for (size_t i = 0; shape->type == TD_LIST && i < shape->count; i++) {
-        char axis[24];
-        snprintf(axis, sizeof axis, "%" PRId64, shape->items[i].integer);
-        td_list_append(&axes, axis);
-    }
-    snprintf(phrase.string, sizeof phrase.string, "%.15s [%.180s]",
-             escape(td_member(step, "dtype")->text).string, axes.string);
-    return phrase;
-}
-
 static double ratio(double amount, double base) {
     return base > 0 ? amount / base : 0;
 }
@@ -58,7 +36,7 @@ static void print_heading(const char *first, const char *last, FILE *stream) {
 /* Leaves the line open. */
 static void print_cost(size_t number, cost part, cost total, FILE *stream) {
     fprintf(stream, "%5zu %-*s %9.3f %5.1f%% %8.1f %9.3f %7.1f", number, OP_WIDTH,
-            escape(part.op).string, part.time_ns / 1e6, 100 * ratio(part.time_ns, total.time_ns),
+            format_text(part.op), part.time_ns / 1e6, 100 * ratio(part.time_ns, total.time_ns),
             ratio(part.flops, part.time_ns), part.bytes / 1e6, ratio(part.bytes, part.time_ns));
 }
 
@@ -71,11 +49,9 @@ static size_t step_count(const td_value *profile) {
     return profile->type == TD_LIST ? profile->count : 0;
 }
 
-bool profile_print_table(const td_value *profile, FILE *stream, td_error *error) {
+void profile_print_table(const td_value *profile, FILE *stream) {
     size_t count = step_count(profile), op_count = 0;
-    cost total = {0}, *ops = calloc(count + 1, sizeof *ops);
-    if (!ops)
-        return td_fail(error, TD_NO_MEMORY, "no memory for the profile");
+    cost total = {0}, *ops = arena_allocate(count + 1, sizeof *ops);
     for (size_t i = 0; i < count; i++) {
         cost step = cost_of(&profile->items[i]);
         size_t op = 0;
@@ -91,8 +67,7 @@ bool profile_print_table(const td_value *profile, FILE *stream, td_error *error)
         const td_value *step = &profile->items[i];
         const char *label = td_member(step, "label")->text;
         print_cost(i, cost_of(step), total, stream);
-        fprintf(stream, "  %s%s%s\n", describe_result(step).string, *label ? "  " : "",
-                escape(label).string);
+        fprintf(stream, "  %s%s%s\n", format_head(step), *label ? "  " : "", format_text(label));
     }
     fputc('\n', stream);
     print_heading("steps", "", stream);
@@ -102,8 +77,6 @@ bool profile_print_table(const td_value *profile, FILE *stream, td_error *error)
         print_cost(ops[op].steps, ops[op], total, stream);
         fputc('\n', stream);
     }
-    free(ops);
-    return true;
 }
 
 void profile_print_trace(const td_value *profile, FILE *stream) {
@@ -114,16 +87,12 @@ void profile_print_trace(const td_value *profile, FILE *stream) {
     for (size_t i = 0; i < step_count(profile); i++) {
         const td_value *step = &profile->items[i];
         cost part = cost_of(step);
-        fputs(",\n{\"name\": ", stream);
-        json_print_string(part.op, stream);
         fprintf(stream,
-                ", \"ph\": \"X\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, \"dur\": %.3f, \"args\": "
-                "{\"label\": ",
-                td_member(step, "start_ns")->real / 1e3, part.time_ns / 1e3);
-        json_print_string(td_member(step, "label")->text, stream);
-        fputs(", \"result\": ", stream);
-        json_print_string(describe_result(step).string, stream);
-        fprintf(stream, ", \"flops\": %.0f, \"bytes\": %.0f, \"GFLOP/s\": %.1f, \"GB/s\": %.1f}}",
+                ",\n{\"name\": %s, \"ph\": \"X\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, "
+                "\"dur\": %.3f, \"args\": {\"label\": %s, \"result\": %s, \"flops\": %.0f, "
+                "\"bytes\": %.0f, \"GFLOP/s\": %.1f, \"GB/s\": %.1f}}",
+                format_json(part.op), td_member(step, "start_ns")->real / 1e3, part.time_ns / 1e3,
+                format_json(td_member(step, "label")->text), format_json(format_head(step)),
                 part.flops, part.bytes, ratio(part.flops, part.time_ns),
                 ratio(part.bytes, part.time_ns));
     }

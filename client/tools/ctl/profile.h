@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 /* A row for each step, in order; then one for each operator, the slowest first; then the total. */
-bool profile_print_table(const td_value *profile, FILE *stream, td_error *error);
+void profile_print_table(const td_value *profile, FILE *stream);
 
 /* JSON in the Trace Event Format, which Perfetto and chrome://tracing open. */
 void profile_print_trace(const td_value *profile, FILE *stream);

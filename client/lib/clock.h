@@ -12,3 +12,7 @@ static inline int64_t now_ns(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
+
+static inline int64_t now_ms(void) {
+    return now_ns() / NS_PER_MS;
+}

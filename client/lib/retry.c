@@ -20,13 +20,13 @@ static bool is_repeatable(const td_client *client, const td_request *request) {
            (client->settings.retry_shared || !td_request_uses_regions(request));
 }
 
-static void retry_or_finish(td_client *client, td_request *request) {
+void td_retry_or_finish(td_client *client, td_request *request) {
     td_reply *reply = &request->reply;
     if (reply->error.code == TD_SHUTTING_DOWN && client->settings.retries > 0 &&
         client->state == CONNECTION_UP)
         client->state = CONNECTION_DRAINING;
     if (is_repeatable(client, request) && td_may_retry(client, reply->error.code, reply->retries)) {
-        int64_t due_ms = td_now_ms() + td_backoff_ms(client, reply->retries++);
+        int64_t due_ms = now_ms() + td_backoff_ms(client, reply->retries++);
         td_request_back_off(&client->requests, request, due_ms);
         return;
     }
@@ -35,40 +35,6 @@ static void retry_or_finish(td_client *client, td_request *request) {
         reply->result_count = 0;
     }
     td_request_move(&client->requests, request, REQUEST_DONE);
-}
-
-/* A handshake is alone on its connection, so losing that ends no other answered request. */
-static void handshake_completed(td_client *client, td_request *handshake) {
-    td_error error = handshake->reply.error;
-    td_request_close(&client->requests, handshake);
-    if (client->state != CONNECTION_HANDSHAKE)
-        return;
-    if (error.code == TD_OK) {
-        client->state = CONNECTION_UP;
-        return;
-    }
-    if (error.code == TD_UNAUTHENTICATED && !client->dialer.token)
-        td_error_set(&error, TD_UNAUTHENTICATED,
-                     "%s needs a token: set TENSORD_TOKEN_FILE or TENSORD_TOKEN",
-                     client->dialer.address.text);
-    td_connection_fail(client, &error);
-}
-
-void td_complete(td_client *client, td_request *request) {
-    switch (request->spec.role) {
-    case ROLE_CALLER:
-        retry_or_finish(client, request);
-        break;
-    case ROLE_HANDSHAKE:
-        handshake_completed(client, request);
-        break;
-    case ROLE_ATTACH:
-        td_attach_completed(client, &request->reply);
-        td_request_close(&client->requests, request);
-        break;
-    default:
-        td_request_close(&client->requests, request);
-    }
 }
 
 void td_requeue(td_client *client, td_request *request) {
@@ -86,28 +52,6 @@ void td_bind_waiting(td_client *client) {
         if (td_relocate(client, request, &request->reply.error))
             td_request_move(&client->requests, request, REQUEST_UNSENT);
         else
-            td_complete(client, request);
+            td_retry_or_finish(client, request);
     }
-}
-
-static void fail_all(td_client *client, td_request_state state) {
-    td_request *request;
-    while ((request = td_request_first(&client->requests, state))) {
-        if (request->reply.error.code == TD_OK)
-            request->reply.error = client->failure;
-        td_complete(client, request);
-    }
-}
-
-void td_connection_fail(td_client *client, const td_error *cause) {
-    client->failure = *cause;
-    client->state = CONNECTION_DOWN;
-    td_dialer_close(&client->dialer);
-    td_reader_reset(&client->reader);
-    td_region *region;
-    LIST_FOREACH (region, &client->regions.list, in_list)
-        region->number = 0;
-    fail_all(client, REQUEST_SENT);
-    fail_all(client, REQUEST_UNSENT);
-    fail_all(client, REQUEST_UNBOUND);
 }

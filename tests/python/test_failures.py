@@ -42,7 +42,7 @@ def test_the_token(start_daemon, tmp_path, monkeypatch):
         with pytest.raises(tensord.Unauthenticated):
             tensord.connect(token=token)
     tensord.connect(token="sesame").close()
-    for text in ("sesame", "\ufeffsesame\r\n", "sesame\rmore"):
+    for text in ("sesame", "\ufeffsesame\r\n", "sesame\rmore", " sesame\t \n"):
         file.write_bytes(text.encode())
         tensord.connect(token_file=file).close()
     monkeypatch.setenv("TENSORD_TOKEN_FILE", str(file))
@@ -51,7 +51,7 @@ def test_the_token(start_daemon, tmp_path, monkeypatch):
         file.write_bytes(contents)
         with pytest.raises(tensord.InvalidArgument, match="no token"):
             tensord.connect()
-    monkeypatch.setenv("TENSORD_TOKEN", "sesame")
+    monkeypatch.setenv("TENSORD_TOKEN", "sesame ")
     tensord.connect().close()
 
 

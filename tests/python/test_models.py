@@ -116,6 +116,9 @@ def test_external_data_is_read_from_beside_the_model_and_nowhere_else(client, tm
     with pytest.raises(FileNotFoundError, match="weights"):
         client.load(path)
     (folder / "weights").symlink_to(tmp_path / "blob")
+    with pytest.raises(tensord.InvalidArgument, match=r"'weights'.*model's folder"):
+        client.load(path)
+    path.symlink_to(path.rename(tmp_path / "graph"))  # as in a model hub's cache
     assert_agree(client.load(path)(rows(2)), compute(rows(2)))
     with pytest.raises(tensord.InvalidArgument, match="by its path"):
         client.load(path.read_bytes(), "split")
@@ -124,3 +127,49 @@ def test_external_data_is_read_from_beside_the_model_and_nowhere_else(client, tm
         path.write_bytes(proto.SerializeToString())
         with pytest.raises(tensord.InvalidArgument, match="model's folder"):
             client.load(path)
+
+
+def test_a_default_name_is_never_taken_from_another_file(own_daemon, tmp_path):
+    def save(folder, seed):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        path = tmp_path / folder / "model.onnx"
+        (tmp_path / folder / "w").unlink(missing_ok=True)
+        onnx.save(layer(seed)[0], path, save_as_external_data=True, location="w")
+        return path
+
+    def assert_is(seed):
+        assert_agree(client.model("model")(rows(1)), layer(seed)[1](rows(1)))
+
+    with tensord.connect() as client:
+        client.load(save("mine", 1))
+        for replace in (None, False):
+            with pytest.raises(tensord.InvalidArgument, match=r"mine/model\.onnx.*name="):
+                client.load(save("theirs", 2), replace=replace)
+        assert client.load(save("a copy", 1)).name == "model"
+        client.load(save("mine", 3), replace=False)
+        assert_is(1)
+        client.load(save("mine", 3))
+        assert_is(3)
+        assert client.load(save("mine", 3), max_batch=2).max_batch == 2
+        client.load(save("theirs", 2), replace=True)
+        assert_is(2)
+
+
+def test_a_graph_is_never_sent_with_the_data_of_another_version(local, tmp_path, monkeypatch):
+    for seed in (1, 2):
+        (tmp_path / str(seed)).mkdir()
+        onnx.save(layer(seed)[0], tmp_path / f"{seed}/m.onnx", save_as_external_data=True)
+    (tmp_path / "current").symlink_to("1")
+    (tmp_path / "next").symlink_to("2")
+    (data,) = set(os.listdir(tmp_path / "1")) - {"m.onnx"}
+    (tmp_path / "2" / data).write_bytes(bytes((tmp_path / "1" / data).stat().st_size))
+    read = os.readv
+
+    def read_and_switch(*args):
+        if (tmp_path / "next").is_symlink():
+            (tmp_path / "next").rename(tmp_path / "current")
+        return read(*args)
+
+    monkeypatch.setattr(os, "readv", read_and_switch)
+    with pytest.raises(tensord.InvalidArgument, match="changed while"):
+        local.load(tmp_path / "current/m.onnx", "switched")

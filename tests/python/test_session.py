@@ -1,9 +1,11 @@
 """InferenceSession. The expected descriptions are those that ONNX Runtime 1.32 gives."""
 
 import json
+import os
 import pickle
 import queue
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,8 +13,8 @@ import numpy as np
 import onnx
 import pytest
 import tensord
-from conftest import in_child
-from graphs import assert_agree, layer, rows
+from conftest import eventually, in_child
+from graphs import assert_agree, layer, model_of, rows
 from numpy.testing import assert_array_equal
 
 MODEL, COMPUTE = layer()
@@ -50,6 +52,7 @@ def test_it_describes_the_model(own_daemon, tmp_path):
         {"stride": "32"}, "maker", "org.example", 300, "A layer.", "example", "Its graph."
     )
     assert session.get_providers() == tensord.get_available_providers() == ["CPUExecutionProvider"]
+    assert session._providers == list(session._provider_options) == session.get_providers()
     assert session.get_session_options() is options
 
 
@@ -101,7 +104,7 @@ def test_results_are_ordinary_arrays(session):
 
 def test_io_binding_and_callbacks(session):
     x, best = rows(3), np.empty(3, np.float32)
-    binding = session.io_binding()
+    binding = tensord.IOBinding(session)
     binding.bind_input("x", "cpu", 0, x.dtype, x.shape, x.ctypes.data)
     binding.bind_output("scores")
     binding.bind_output("best", "cpu", 0, best.dtype, best.shape, best.ctypes.data)
@@ -158,14 +161,48 @@ def test_it_loads_again_what_the_daemon_has_lost_even_if_the_files_are_gone(own_
     check(session, 1)
 
 
-def test_it_never_switches_to_a_file_that_was_overwritten(own_daemon, tmp_path):
-    onnx.save(MODEL, tmp_path / "m.onnx")
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_it_outlasts_many_files_and_an_export_in_place(own_daemon, tmp_path, monkeypatch, has_disk):
+    def save(value):
+        nodes = [onnx.helper.make_node("Add", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(20)]
+        weights = {f"w{i}": np.full(4, value, np.float32) for i in range(20)}
+        proto = model_of(nodes, {"x0": [4]}, {"x20": [4]}, weights)
+        for name in weights:
+            (tmp_path / name).write_bytes(b"")
+        flags = {"all_tensors_to_one_file": False, "size_threshold": 0}
+        onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, **flags)
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path if has_disk else tmp_path / "absent"))
+    save(1)
     session = tensord.InferenceSession(tmp_path / "m.onnx")
-    onnx.save(layer(1)[0], tmp_path / "m.onnx")
-    check(session, 1)
+    save(2)
     own_daemon.restart()
-    with pytest.raises(tensord.InvalidArgument, match="overwritten"):
-        check(session, 1)
+    assert session.run(None, {"x0": [0] * 4})[0].tolist() == [20] * 4
+
+
+def test_sessions_share_one_copy_of_the_files_and_leave_none(own_daemon, tmp_path, monkeypatch):
+    def be_killed_with_a_session():
+        session = tensord.InferenceSession(layer(1)[0].SerializeToString())
+        os._exit(session is None)
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    in_child(be_killed_with_a_session)
+    (left,) = tmp_path.glob("*/*")
+    sessions = [tensord.InferenceSession(MODEL.SerializeToString()) for _ in range(3)]
+    assert len(list(tmp_path.glob("*/*"))) == 1 and not left.exists()
+    del sessions
+    assert not list(tmp_path.glob("*/*"))
+
+
+def test_after_a_burst_of_threads_it_gives_its_memory_back(own_daemon):
+    session, x = tensord.InferenceSession(MODEL.SerializeToString()), rows(50_000)
+    with tensord.connect() as client, ThreadPoolExecutor(8) as pool:
+        own_daemon.process.send_signal(signal.SIGSTOP)  # so that the calls overlap
+        calls = [pool.submit(lambda: len(session.run(None, {"x": x}))) for _ in range(8)]
+        time.sleep(0.3)
+        own_daemon.process.send_signal(signal.SIGCONT)
+        assert [call.result() for call in calls] == [2] * 8
+        eventually(lambda: client.stats()["region_bytes"] <= 32 << 20)
 
 
 def test_more_sessions_than_fit_in_the_daemon_take_turns(start_daemon):

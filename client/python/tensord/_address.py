@@ -17,7 +17,7 @@ _MAX_MILLISECONDS = 2**31 - 1
 _TCP = re.compile(r"tcp:(?:\[([^][]+)\]|([^][:]+)):([0-9]{1,5})")
 
 
-def _is_private(folder: str) -> bool:
+def is_private(folder: str) -> bool:
     """Whether no other user can have put a socket there."""
     try:
         status = os.lstat(folder)
@@ -31,10 +31,10 @@ def default_address() -> str:
     if address := os.environ.get("TENSORD_ADDRESS"):
         return address
     runtime = os.environ.get("XDG_RUNTIME_DIR", "")
-    has_runtime = os.path.isabs(runtime) and _is_private(runtime)
+    has_runtime = os.path.isabs(runtime) and is_private(runtime)
     folder = f"{runtime}/tensord" if has_runtime else f"/tmp/tensord-{os.geteuid()}"
     own = f"{folder}/tensord.sock"
-    if _is_private(folder) and os.path.exists(own):
+    if is_private(folder) and os.path.exists(own):
         return f"unix:{own}"
     if os.path.exists(_SYSTEM_SOCKET):
         return f"unix:{_SYSTEM_SOCKET}"
@@ -48,14 +48,14 @@ def find_token(token: str | None, token_file: str | os.PathLike[str] | None) -> 
         token = os.environ.get("TENSORD_TOKEN") or None
         token_file = os.environ.get("TENSORD_TOKEN_FILE") or None
     if token is not None:
-        return os.fsencode(token)
+        return os.fsencode(token).strip(b" \t\r\n")
     return None if token_file is None else _read_token(os.fspath(token_file))
 
 
 def _read_token(path: str) -> bytes:
     with open(path, "rb") as file:
         text = file.readline(2 * _MAX_TOKEN_BYTES).removeprefix(codecs.BOM_UTF8)
-    line = re.split(b"[\r\n]", text)[0]
+    line = re.split(b"[\r\n]", text)[0].strip(b" \t")
     if not 0 < len(line) <= _MAX_TOKEN_BYTES or b"\0" in line:
         raise InvalidArgument(
             f"the first line of {path!r} holds no token of 1 to {_MAX_TOKEN_BYTES} bytes of UTF-8"

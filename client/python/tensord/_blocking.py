@@ -7,12 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, ParamSpec
 
 from ._connection import Connection, Exchange, T
 from ._errors import Disconnected
+
+P = ParamSpec("P")
 
 _MAX_WAIT_SECONDS = 3600
 _RECHECK_SECONDS = 0.02
@@ -26,6 +28,11 @@ def block(task: Coroutine[Any, Any, T]) -> T:
         result: T = end.value
         return result
     raise AssertionError("a blocking call was suspended")
+
+
+def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The same function or method, with `block` around each call."""
+    return wraps(function)(lambda *args, **keywords: block(function(*args, **keywords)))
 
 
 class BlockingConnection(Connection):
@@ -143,8 +150,8 @@ class BlockingRuntime:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def offload(self, function: Callable[[], T]) -> T:
-        return function()
+    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
 
     def spawn(self, task: Coroutine[Any, Any, None]) -> None:
         threading.Thread(target=block, args=[task], name="tensord", daemon=True).start()

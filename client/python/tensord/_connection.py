@@ -35,7 +35,7 @@ T = TypeVar("T")
 _READ_BYTES = 256 << 10
 _MAX_MESSAGE_BYTES = 5 << 30  # the longest bin, and its envelope
 _MAX_ITEMS = 1 << 20
-_MAX_KEPT_BUFFER_BYTES = 16 << 20
+_MAX_IDLE_BUFFER_BYTES = 16 << 20
 _MAX_BACKLOG_BYTES = 128 << 20
 
 
@@ -58,9 +58,12 @@ def _new_unpacker() -> msgpack.Unpacker:
 class Exchange:
     """A request that has been sent."""
 
-    def __init__(self, request_id: int, keep: object) -> None:
+    def __init__(
+        self, request_id: int, holds: object, on_result: Callable[[Any], None] | None = None
+    ) -> None:
         self.id = request_id
-        self.keep = keep  # the shared memory that the daemon may use until its response
+        self.holds = holds  # the shared memory that the daemon may use until its response
+        self.on_result = on_result  # is called even if nobody waits for the result any more
         self.inbox: deque[tuple[str, Any]] = deque()  # "begin", "chunk", "result" or "error"
         self.wakers: list[Callable[[], object]] = []
         self.profile: list[dict[str, Any]] = []
@@ -104,6 +107,9 @@ class Connection(ABC):
     @abstractmethod
     def _release_socket(self) -> None: ...
 
+    async def await_cancellation(self, exchange: Exchange) -> None:  # noqa: B027
+        """Gives the daemon a moment to end the request of a task that was cancelled."""
+
     @property
     def is_usable(self) -> bool:
         return not self.closed and not self.draining and self._process == os.getpid()
@@ -143,13 +149,14 @@ class Connection(ABC):
         params: list[Any],
         *,
         encode: Callable[[Any], Any] | None = None,
-        keep: object = None,
+        holds: object = None,
+        on_result: Callable[[Any], None] | None = None,
         descriptor: int | None = None,
     ) -> Exchange:
         self.check()
         if self._deferred or self._streams:
             await self.flush()
-        exchange = Exchange(self._new_id(), keep)
+        exchange = Exchange(self._new_id(), holds, on_result)
         await self._start(exchange, pack([0, exchange.id, method, params], encode), descriptor)
         return exchange
 
@@ -306,7 +313,7 @@ class Connection(ABC):
         for message, end in messages:
             if not self.closed:
                 self._route(message)
-            if end == self._fed_bytes > _MAX_KEPT_BUFFER_BYTES:  # its buffer never shrinks
+            if end == self._fed_bytes > _MAX_IDLE_BUFFER_BYTES:  # its buffer never shrinks
                 self._unpacker, self._fed_bytes = _new_unpacker(), 0
         if self.draining:
             self.drain()
@@ -349,11 +356,13 @@ class Connection(ABC):
         return not exchange.abandoned
 
     def _deliver(self, exchange: Exchange, kind: str, body: Any) -> None:
+        if exchange.on_result and kind == "result":
+            exchange.on_result(body)
         if not exchange.abandoned:
             exchange.inbox.append((kind, body))
         if kind in ("result", "error"):
             self._exchanges.pop(exchange.id, None)
-            exchange.keep, exchange.ended = None, True
+            exchange.holds, exchange.ended = None, True
         for wake in tuple(exchange.wakers):
             wake()
 
@@ -365,7 +374,7 @@ class Runtime(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
-    async def offload(self, function: Callable[[], T]) -> T:
+    async def offload(self, function: Callable[..., T], *args: Any) -> T:
         """Calls a function that blocks."""
 
     def spawn(self, task: Coroutine[Any, Any, None]) -> None:

@@ -14,7 +14,9 @@ import threading
 import time
 import weakref
 from collections import deque
-from typing import NamedTuple
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +34,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _MAX_REGION_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
 _MIN_PACKED_BYTES = 4 << 20
 _MAX_SPARE_BYTES = 512 << 20
-_IDLE_SPARE_BYTES = 32 << 20  # what stays of the spares that have not been used for a while
+IDLE_SPARE_BYTES = 32 << 20  # what stays of the spares that have not been used for a while
 _IDLE_SECONDS = 2
 
 _lock = threading.RLock()  # for all clients' regions, so that a fork finds them consistent
@@ -52,10 +54,10 @@ _MAX_REGIONS = {Use.EXPLICIT: 48, Use.RESULT: 48, Use.STAGING: 56}
 class Region:
     """A memfd and its mapping."""
 
-    def __init__(self, size: int, source: int | None = None) -> None:
-        """It starts as zeros, or as a copy of the open file `source`."""
+    def __init__(self, size: int) -> None:
         self.size, self.use = size, Use.STAGING
         self.numbers: dict[Connection, int] = {}  # where it is attached
+        self.borrowers: set[object] = set()  # the requests that write to it, or store from it
         self.used = 0  # up to the end of the last block
         self.blocks = 0
         self.freed_at = 0.0
@@ -74,32 +76,19 @@ class Region:
             os.ftruncate(self.descriptor, size)
             fcntl.fcntl(self.descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
             # Whoever touches a page first pays for it, and that should not be the daemon's cgroup.
-            if source is not None:
-                self._copy_from(source)
-            self._map(mmap.MAP_SHARED | (_MAP_POPULATE if source is None else 0))
+            self._map(mmap.MAP_SHARED | _MAP_POPULATE)
         except BaseException:
             os.close(self.descriptor)
             raise
 
-    async def number_on(self, connection: Connection) -> int | None:
-        """Attaches it if need be. None if the daemon has no room for it."""
-        if (number := self.numbers.get(connection)) is not None:
-            return number
-        if not connection.is_local or self.descriptor < 0:
-            return None
-        exchange = await connection.send("attach", [], keep=self, descriptor=self.descriptor)
-        try:
-            number = connection.read_map(await connection.result(exchange)).get("region")
-        except (Overloaded, TooLarge):
-            connection.check()
-            return None
-        if not isinstance(number, int):
-            raise connection.nonsense("no region for an `attach`")
+    def note_attached(self, connection: Connection, result: Any) -> None:
+        if not isinstance(result, dict) or not isinstance(number := result.get("region"), int):
+            connection.nonsense("no region for an `attach`")
+            return
         with _lock:
             self.numbers = {other: n for other, n in self.numbers.items() if not other.closed}
             if self.descriptor < 0 or self.numbers.setdefault(connection, number) != number:
                 connection.defer("detach", region=number)  # another caller was faster
-            return self.numbers.get(connection)
 
     def unshare_result(self) -> None:
         """Makes a result's pages copy-on-write, so that a fork treats it like any other array."""
@@ -108,21 +97,16 @@ class Region:
             self.is_private = True
 
     def release(self) -> None:
-        """Ends the sharing. Its arrays stay valid."""
+        """Ends the sharing. Its arrays stay valid, and out of reach of a request in flight."""
+        if self.borrowers:  # MAP_POPULATE copies each page now, and not at its next write
+            self._map(mmap.MAP_PRIVATE | _MAP_POPULATE)
+            self.is_private = True
         self.unshare_result()
         descriptor, self.descriptor = self.descriptor, -1
         os.close(descriptor)
         for connection, number in self.numbers.items():
             connection.defer("detach", region=number)
         self.numbers = {}
-
-    def _copy_from(self, source: int) -> None:
-        """Unlike a read into the mapping, this neither clears the pages nor maps them."""
-        done = 0
-        while done < self.size:
-            if not (part := os.sendfile(self.descriptor, source, done, self.size - done)):
-                raise OSError("the file has shrunk")
-            done += part
 
     def _map(self, flags: int) -> None:
         access = mmap.PROT_READ | mmap.PROT_WRITE
@@ -157,11 +141,25 @@ class Placed(NamedTuple):
     region: Region
     offset: int
 
+    async def attach(self, connection: Connection) -> int | None:
+        """The region's number on a connection. None if the daemon has no room for it."""
+        region = self.region
+        if connection not in region.numbers and connection.is_local and region.descriptor >= 0:
+            note = partial(region.note_attached, connection)
+            exchange = await connection.send(
+                "attach", [], holds=self, on_result=note, descriptor=region.descriptor
+            )
+            with suppress(Overloaded, TooLarge):
+                await connection.result(exchange)
+            connection.check()
+        return region.numbers.get(connection)
+
 
 class SharedMemory:
     """One client's regions. Each is attached to a connection when a request first needs it."""
 
-    def __init__(self) -> None:
+    def __init__(self, idle_bytes: int) -> None:
+        self._idle_bytes = idle_bytes
         self._regions: list[Region] = []  # replaced and never changed, so reading needs no lock
         self._blocks: dict[weakref.ref[_Block], Region] = {}
         self._freed: deque[weakref.ref[_Block]] = deque()
@@ -169,7 +167,7 @@ class SharedMemory:
     @property
     def may_shrink(self) -> bool:
         """Whether `trim` could have work to do, now or once arrays are freed."""
-        return sum(region.size for region in self._regions) > _IDLE_SPARE_BYTES
+        return sum(region.size for region in self._regions) > self._idle_bytes
 
     def allocate(self, size: int, use: Use) -> Placed | None:
         """So many unspecified bytes, or None if no memory can be shared."""
@@ -181,20 +179,8 @@ class SharedMemory:
                 return self._take(region, size, use)
             if not (region_size := self._make_way(size, use)):
                 return None
-        return self._add_region(region_size, size, use)
-
-    def copy_file(self, descriptor: int, size: int) -> Placed | None:
-        """An open file's first bytes in a region of their own, or None if there can be none."""
-        with _lock:
-            self._collect()
-            has_room = size <= _MAX_REGION_BYTES and self._make_way(size, Use.RESULT)
-        return self._add_region(size, size, Use.EXPLICIT, descriptor) if has_room else None
-
-    def _add_region(
-        self, region_size: int, size: int, use: Use, source: int | None = None
-    ) -> Placed | None:
         try:
-            region = Region(region_size, source)  # slow, so other threads go on meanwhile
+            region = Region(region_size)  # slow, so other threads go on meanwhile
         except OSError:  # with no descriptor or memory to spare, the socket still works
             return None
         with _lock:
@@ -213,17 +199,18 @@ class SharedMemory:
                 return None if region.is_private else Placed(array, region, offset)
         return None
 
-    def trim(self, idle_seconds: float = _IDLE_SECONDS, keep: int = _IDLE_SPARE_BYTES) -> None:
-        """Releases the spares that have been idle for so long, but for `keep` bytes of them."""
+    def trim(self, now: bool = False) -> None:
+        """Releases the spares that have long been idle, but for a few; or, `now`, all of them."""
         with _lock:
             self._collect()
-            self._release_spares(time.monotonic() - idle_seconds, keep)
+            idle_seconds, staying_bytes = (0, 0) if now else (_IDLE_SECONDS, self._idle_bytes)
+            self._release_spares(time.monotonic() - idle_seconds, staying_bytes)
 
     def close(self) -> None:
         with _lock:
             _memories.discard(self)
             for region in self._regions:
-                self._release(region)
+                self.release(region)
             self._blocks.clear()
             self._freed.clear()
 
@@ -246,7 +233,7 @@ class SharedMemory:
             if not region.blocks:
                 region.used, region.is_packed, region.freed_at = 0, False, now
                 if region.is_inherited or region.is_being_written:
-                    self._release(region)
+                    self.release(region)
         if sum(region.size for region in self._regions if not region.blocks) > _MAX_SPARE_BYTES:
             self._release_spares(now, _MAX_SPARE_BYTES)
 
@@ -275,7 +262,7 @@ class SharedMemory:
         """The size of a new region for so many bytes, or 0 if there may be none."""
         spares = self._spares()
         while spares and len(self._regions) >= _MAX_REGIONS[use]:
-            self._release(spares.pop())
+            self.release(spares.pop())
         if len(self._regions) < _MAX_REGIONS[use]:
             # Up to an eighth more lets a region serve a run of growing tensors.
             unit = 1 if use is Use.EXPLICIT else 1 << max(size.bit_length() - 4, 0)
@@ -286,17 +273,18 @@ class SharedMemory:
         total = sum(region.size for region in self._regions if region.is_packed)
         return max(size, min(total, _MAX_REGION_BYTES), _MIN_PACKED_BYTES)
 
-    def _release_spares(self, freed_by: float, keep: int) -> None:
+    def _release_spares(self, freed_by: float, staying_bytes: int) -> None:
         for region in self._spares():
-            if region.size <= keep:
-                keep -= region.size
+            if region.size <= staying_bytes:
+                staying_bytes -= region.size
             elif region.freed_at <= freed_by:
-                self._release(region)
+                self.release(region)
 
-    def _release(self, region: Region) -> None:
-        if region in self._regions:
-            self._regions = [other for other in self._regions if other is not region]
-            region.release()
+    def release(self, region: Region) -> None:
+        with _lock:
+            if region in self._regions:
+                self._regions = [other for other in self._regions if other is not region]
+                region.release()
 
     def _prepare_fork(self) -> None:
         self._collect()
@@ -316,6 +304,8 @@ def _before_fork() -> None:
 def _after_fork_in_child() -> None:
     _lock.release()
     for memory in list(_memories):
+        for region in memory._regions:
+            region.borrowers.clear()  # they are the parent's
         memory.close()
 
 

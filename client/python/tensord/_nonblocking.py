@@ -4,9 +4,13 @@ import asyncio
 import socket
 from collections import deque
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from ._connection import Connection, Exchange, T
+from ._errors import Error
+
+_CANCELLATION_SECONDS = 1
 
 
 class LoopConnection(Connection):
@@ -53,6 +57,14 @@ class LoopConnection(Connection):
             if timer:
                 timer.cancel()
 
+    async def await_cancellation(self, exchange: Exchange) -> None:
+        """Some frameworks cancel a task again at each `await`, which must not end this wait."""
+        deadline = self._loop.time() + _CANCELLATION_SECONDS
+        while exchange.abandoned and not exchange.ended and self._loop.time() < deadline:
+            with suppress(asyncio.CancelledError, asyncio.TimeoutError, Error):
+                await self.flush()
+                await asyncio.wait_for(self._wait(exchange), deadline - self._loop.time())
+
     def _start_reading(self) -> None:
         if not self._is_reading and not self.closed:
             self._loop.add_reader(self._socket.fileno(), self._on_readable)
@@ -98,8 +110,8 @@ class LoopRuntime:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def offload(self, function: Callable[[], T]) -> T:
-        return await asyncio.to_thread(function)
+    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+        return await asyncio.to_thread(function, *args)
 
     def spawn(self, task: Coroutine[Any, Any, None]) -> None:
         running = asyncio.create_task(task)

@@ -111,19 +111,13 @@ def _plain(value: Any) -> Any:
 
 
 def _signature(args: list[dict[str, Any]]) -> inspect.Signature | None:
-    """None where Python could not declare it, as with a required argument after an optional one."""
-    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    # A list of tensors stands in place of the single ones, so those may be left out.
-    has_list = any(arg["type"] == "tensors" for arg in args)
+    """Python has no required argument after an optional one. None if a name is a Python keyword."""
+    kind, parameters, is_required = inspect.Parameter.POSITIONAL_OR_KEYWORD, [], True
     try:
-        parameters = [
-            inspect.Parameter(
-                arg["name"],
-                kind,
-                default=empty if arg["required"] and not has_list else arg.get("default"),
-            )
-            for arg in args
-        ]
+        for arg in args:
+            is_required &= arg["required"]
+            default = inspect.Parameter.empty if is_required else arg.get("default")
+            parameters.append(inspect.Parameter(arg["name"], kind, default=default))
         options = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
         return inspect.Signature([*parameters, options])
     except ValueError:

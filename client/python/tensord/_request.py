@@ -1,14 +1,16 @@
 """Chooses how each tensor of a request travels, and how its results come back."""
 
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ._connection import Connection, Exchange, T, pack
 from ._errors import Error, InvalidArgument, Overloaded, TooLarge
-from ._memory import Placed, Use
+from ._memory import Placed, Region, Use
 from ._stream import AsyncStream, collect, read_begin
 from ._tensors import (
     DTYPES,
@@ -52,6 +54,7 @@ class Request:
         self._call, self._options = call, options
         self._reads_explicit_memory = self._writes_in_place = False
         self._exchange: Exchange | None = None
+        self._borrowed: set[Region] = set()
 
     @property
     def profile(self) -> list[dict[str, Any]]:
@@ -61,19 +64,11 @@ class Request:
         """Makes a dry run."""
         return await self._perform(self._dry_run)
 
-    async def head(self) -> Head:
-        """For a request whose elements stay in the daemon."""
+    async def result(self, read: Callable[[Connection, Any], T]) -> T:
+        """For a request that brings back no elements. `read` checks what it does bring."""
 
-        async def action(connection: Connection) -> Head:
-            return connection.read_head(await self._result(connection, {}))
-
-        return await self._perform(action)
-
-    async def map(self) -> dict[str, Any]:
-        """For a request that gives no tensor."""
-
-        async def action(connection: Connection) -> dict[str, Any]:
-            return connection.read_map(await self._result(connection, {}))
+        async def action(connection: Connection) -> T:
+            return read(connection, await self._result(connection, {}))
 
         return await self._perform(action)
 
@@ -106,7 +101,7 @@ class Request:
         async def action(connection: Connection) -> list[str]:
             if self._call.stores:  # afterwards it would be too late to refuse
                 check(await self._dry_run(connection))
-            if len(targets) == 1 and (written := await self._in_place(connection, targets[0])):
+            elif len(targets) == 1 and (written := await self._in_place(connection, targets[0])):
                 return check({name: connection.read_head(part) for name, part in written.items()})
             results = await self._arrays(connection)
             for name, target in zip(names := check(results), targets, strict=True):
@@ -117,7 +112,31 @@ class Request:
 
     def _perform(self, action: Callable[[Connection], Awaitable[T]]) -> Awaitable[T]:
         stateless = not self._call.stores and not self._call.uses_private_name
-        return self._transport.perform(action, stateless=stateless, may_repeat=self._may_repeat)
+        attempt = partial(self._attempt, action)
+        return self._transport.perform(attempt, stateless=stateless, may_repeat=self._may_repeat)
+
+    async def _attempt(self, action: Callable[[Connection], Awaitable[T]], to: Connection) -> T:
+        """However it ends, the daemon then neither writes to `out` nor stores from an input."""
+        try:
+            return await action(to)
+        except BaseException as cause:
+            if self._borrowed and not await self._has_ended(to, cause):
+                for region in self._borrowed:
+                    self._memory.release(region)
+            raise
+        finally:
+            while self._borrowed:
+                self._borrowed.pop().borrowers.discard(self)
+
+    async def _has_ended(self, connection: Connection, cause: BaseException) -> bool:
+        if not self._exchange:  # Ctrl-C may have come just after the last byte was sent
+            return isinstance(cause, (Error, CancelledError))
+        await connection.await_cancellation(self._exchange)
+        return self._exchange.ended and (connection.closed_by_daemon or not connection.closed)
+
+    def _borrow(self, region: Region) -> None:
+        self._borrowed.add(region)
+        region.borrowers.add(self)
 
     def _may_repeat(self, connection: Connection) -> bool:
         """Memory that the client chose by itself is no obstacle: each attempt has its own."""
@@ -207,8 +226,8 @@ class Request:
                 raise connection.nonsense("a result that is longer than its `out`")
             view = np.ndarray(head.shape, head.dtype, room.array, offset if head.nbytes else 0)
             # A small result is copied, so that keeping it does not keep the big ones.
-            is_kept = room.region.use is Use.RESULT and view.nbytes >= BIG_BYTES
-            results[name] = view if is_kept else view.copy()
+            is_view = room.region.use is Use.RESULT and view.nbytes >= BIG_BYTES
+            results[name] = view if is_view else view.copy()
             offset = align(offset + head.nbytes)
         return results
 
@@ -218,10 +237,12 @@ class Request:
             return None
         if any(np.may_share_memory(target, x) for x in self._call.arrays):
             return None
-        if (number := await room.region.number_on(connection)) is None:
+        if (number := await room.attach(connection)) is None:
             return None
         self._writes_in_place = True
-        return await self._write(connection, room, number)
+        self._borrow(room.region)
+        parts = await self._write(connection, room, number)
+        return None if room.region.is_private else parts  # then the result is not in `target`
 
     async def _write(self, connection: Connection, room: Placed, number: int) -> dict[str, Any]:
         out = {"region": number, "offset": room.offset, "size": room.array.nbytes}
@@ -230,12 +251,12 @@ class Request:
     # Inputs.
 
     async def _result(
-        self, connection: Connection, options: dict[str, Any], keep: object = None
+        self, connection: Connection, options: dict[str, Any], room: Placed | None = None
     ) -> Any:
-        return await connection.result(await self._send(connection, options, keep))
+        return await connection.result(await self._send(connection, options, room))
 
     async def _send(
-        self, connection: Connection, options: dict[str, Any], keep: object = None
+        self, connection: Connection, options: dict[str, Any], room: Placed | None = None
     ) -> Exchange:
         tensors, staging = await self._tensors(connection)
 
@@ -246,8 +267,8 @@ class Request:
 
         call = self._call
         params = [call.args, self._options | options]
-        kept = (keep, staging, call.arrays)
-        self._exchange = await connection.send(call.method, params, encode=encode, keep=kept)
+        holds, self._exchange = (room, staging, call.arrays), None
+        self._exchange = await connection.send(call.method, params, encode=encode, holds=holds)
         return self._exchange
 
     async def _tensors(self, connection: Connection) -> tuple[dict[int, dict[str, Any]], object]:
@@ -260,8 +281,10 @@ class Request:
             tensor = tensors[id(x)] = describe(x)
             if place := self._memory.locate(x):
                 self._reads_explicit_memory |= place.region.use is Use.EXPLICIT
-            if place and (number := await place.region.number_on(connection)) is not None:
+            if place and (number := await place.attach(connection)) is not None:
                 tensor.update(region=number, offset=place.offset)
+                if self._call.stores:
+                    self._borrow(place.region)
                 if not x.flags.c_contiguous:
                     tensor["strides"] = element_strides(x)
             elif span := span_of(x):
@@ -279,6 +302,8 @@ class Request:
         staging, offset = None, 0
         if size >= BIG_BYTES:
             staging = await allocate(self._transport, connection, size, Use.STAGING)
+        if staging and self._call.stores:
+            self._borrow(staging[0].region)
         for tensor, x in copies:
             if staging and x.size:
                 room, number = staging
@@ -297,7 +322,7 @@ async def allocate(
     if not connection.is_local or not (room := transport.memory.allocate(size, use)):
         return None
     transport.start_upkeep()
-    number = await room.region.number_on(connection)
+    number = await room.attach(connection)
     return None if number is None else (room, number)
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ._errors import Cancelled, Error, InvalidArgument
-from ._models import ModelSource, Port
+from ._loading import ModelSource
+from ._models import Port
 from ._onnx_header import ModelMetadata
 from ._request import Call
 from ._served_model import ServedModel
-from ._session_types import PROVIDER, IOBinding, OrtValue, SessionOptions
+from ._session_types import PROVIDER, IOBinding, OrtValue, SessionOptions, no_effect
 from ._tensors import Array, as_array
 from ._transport import Settings
 
@@ -61,6 +62,8 @@ class InferenceSession:
         self._model = ServedModel(path_or_bytes, index(max_batch), settings, "retries" in given)
         self._model_path = self._model.path
         self._sess_options = SessionOptions() if sess_options is None else sess_options
+        self._providers = [PROVIDER]
+        self._provider_options: dict[str, dict[str, str]] = {PROVIDER: {}}
         self._dtypes = {port.name: port.dtype for port in self._model.inputs}
         self._inputs_meta = [_node_arg(port) for port in self._model.inputs]
         self._outputs_meta = [_node_arg(port) for port in self._model.outputs]
@@ -120,7 +123,7 @@ class InferenceSession:
         return [OrtValue(y) for y in self.run(output_names, input_dict_ort_values, run_options)]
 
     def io_binding(self) -> IOBinding:
-        return IOBinding()
+        return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         iobinding._run(lambda names, feed: self.run(names, feed, run_options))
@@ -142,18 +145,12 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return self._provider_options
 
-    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        """Has no effect, since the daemon is the only provider."""
-
-    def disable_fallback(self) -> None:
-        """Has no effect, since the daemon is the only provider."""
-
-    enable_fallback = disable_fallback
+    set_providers = disable_fallback = enable_fallback = no_effect
 
     def get_profiling_start_time_ns(self) -> int:
         return self._started_ns

@@ -27,16 +27,15 @@ def get_available_providers() -> list[str]:
 get_all_providers = get_available_providers
 
 
-def disable_telemetry_events() -> None:
-    """Has no effect, since the client reports to no one."""
-
-
 def get_device() -> str:
     return "CPU"
 
 
-def set_default_logger_severity(severity: int) -> None:
-    """Has no effect, since the client logs nothing."""
+def no_effect(*arguments: Any, **keywords: Any) -> None:
+    """Stands for a setting of ONNX Runtime's that is the daemon's business, or nobody's."""
+
+
+disable_telemetry_events = set_default_logger_severity = no_effect
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -52,8 +51,19 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+@dataclass(kw_only=True)
+class _Entries:
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def _add(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def _get(self, key: str) -> str:
+        return self._entries[key]
+
+
 @dataclass
-class SessionOptions:
+class SessionOptions(_Entries):
     """Any attribute may be set, but only the two for profiling have an effect."""
 
     enable_profiling: bool = False
@@ -62,30 +72,18 @@ class SessionOptions:
     inter_op_num_threads: int = 0
     graph_optimization_level: int = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: int = ExecutionMode.ORT_SEQUENTIAL
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
 
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
-
-    def get_session_config_entry(self, key: str) -> str:
-        return self._entries[key]
-
-    def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
-        """Has no effect, since the daemon plans for the lengths that come."""
+    add_session_config_entry, get_session_config_entry = _Entries._add, _Entries._get
+    add_free_dimension_override_by_name = no_effect
 
 
 @dataclass
-class RunOptions:
+class RunOptions(_Entries):
     """Any attribute may be set. A run that starts while `terminate` is set raises Cancelled."""
 
     terminate: bool = False
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
 
-    def add_run_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
-
-    def get_run_config_entry(self, key: str) -> str:
-        return self._entries[key]
+    add_run_config_entry, get_run_config_entry = _Entries._add, _Entries._get
 
 
 def _check_device(device_type: str) -> None:
@@ -143,7 +141,7 @@ def _array_at(address: int, dtype: DTypeLike, shape: Sequence[int]) -> Array:
 class IOBinding:
     """The inputs and outputs of `run_with_iobinding`."""
 
-    def __init__(self) -> None:
+    def __init__(self, session: object = None) -> None:
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, Array | None] = {}
         self._results: list[Array] = []
@@ -198,10 +196,7 @@ class IOBinding:
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [result.copy() for result in self._results]
 
-    def synchronize_inputs(self) -> None:
-        """Has no effect, since a run ends before it returns."""
-
-    synchronize_outputs = synchronize_inputs
+    synchronize_inputs = synchronize_outputs = no_effect
 
     def _run(self, run: Callable[[list[str], dict[str, Any]], list[Array]]) -> None:
         if not self._targets:

@@ -91,10 +91,7 @@ class AsyncStream:
 
 
 class Stream:
-    """Iterates over a result's elements in row-major order, as flat read-only arrays.
-
-    Closing it early, or dropping it, cancels the rest.
-    """
+    """Iterates as an AsyncStream does, and blocks."""
 
     def __init__(self, stream: AsyncStream) -> None:
         self.dtype, self.shape = stream.dtype, stream.shape

@@ -7,13 +7,12 @@ import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ._address import default_address, dial, find_token
 from ._connection import Connection, Runtime, T
 from ._errors import Disconnected, Error, InvalidArgument, Overloaded, ShuttingDown, TimedOut
-from ._memory import SharedMemory
+from ._memory import IDLE_SPARE_BYTES, SharedMemory
 
 _MAX_BACKOFF_SECONDS = 2
 _MAX_DOUBLINGS = 16
@@ -45,10 +44,12 @@ class Settings:
 class Transport:
     """What a client's requests share. Its threads or tasks may use it at once."""
 
-    def __init__(self, settings: Settings, runtime: Runtime) -> None:
+    def __init__(
+        self, settings: Settings, runtime: Runtime, idle_bytes: int = IDLE_SPARE_BYTES
+    ) -> None:
         self.settings, self.runtime = settings, runtime
         self.address = settings.address
-        self.memory = SharedMemory()
+        self.memory = SharedMemory(idle_bytes)
         # The bytes of earlier results, by the hash of their call without its elements. They save
         # a dry run, but are only a guess, since a stored input or a model may have been replaced.
         self.sizes: dict[int, int] = {}
@@ -57,10 +58,6 @@ class Transport:
         self._upkeep_process: int | None = None
         self._finalizer = weakref.finalize(self, _close, self._connections, self.memory)
         self._finalizer.atexit = False
-
-    @property
-    def is_local(self) -> bool:
-        return not (self.address or "").startswith("tcp:")
 
     @property
     def is_connected(self) -> bool:
@@ -118,9 +115,9 @@ class Transport:
             connection.is_usable and connection.has_stream for connection in self._connections[:]
         )
 
-    async def tidy(self, **limits: Any) -> None:
-        """Gives back spare memory, within the limits of `trim`, and ends dropped streams."""
-        self.memory.trim(**limits)
+    async def tidy(self, now: bool = False) -> None:
+        """Gives back spare memory, as `trim` does, and ends dropped streams."""
+        self.memory.trim(now)
         for connection in self._connections[:]:
             with suppress(Error):  # the next request finds the connection closed
                 await connection.settle()
@@ -163,7 +160,7 @@ class Transport:
         # The default is looked up once, so that a restart cannot lead to another daemon.
         address = self.address = default_address() if self.address is None else self.address
         sock = await self.runtime.offload(
-            partial(dial, address, settings.connect_timeout, settings.host_timeout)
+            dial, address, settings.connect_timeout, settings.host_timeout
         )
         connection = self.runtime.connection(sock, settings.connect_timeout)
         try:

@@ -1,4 +1,4 @@
-#include "kernels/conv/nchw/select.h"
+#include "kernels/conv/nchw/convolution.h"
 
 struct input_gradient {
     struct convolution conv;

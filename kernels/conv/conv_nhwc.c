@@ -67,7 +67,8 @@ static bool plan_conv_nhwc(void *state, op_plan *plan, td_error *error) {
         !plan_nhwc_result(&shape, &op->epilogue, plan, error))
         return false;
     plan->flops = conv_flops(&shape);
-    op->conv = (struct nhwc_conv){shape, .weight = &op->weight, .epilogue = &op->epilogue};
+    op->conv = (struct nhwc_conv){shape, .weight = &op->weight, .epilogue = &op->epilogue,
+                                  .weights = filters_layout(&shape)};
     if (shape.images > 0)
         select_algorithm(&op->conv, op->gate.dtype, plan);
     return true;

@@ -5,8 +5,8 @@
  * An item goes down its rows in bands, so the wide tensors in between stay in L2. Either 1x1
  * convolution may be absent. The last convolution takes the epilogue, and the others a bias and the
  * inner activation. The bits are those of the separate conv_nhwc steps. */
+#include "kernels/conv/nhwc/convolution.h"
 #include "kernels/conv/nhwc/depthwise_block.h"
-#include "kernels/conv/nhwc/pointwise.h"
 
 enum {
     BAND_ELEMENTS = (256 << 10) / ELEMENT_BYTES, /* of both bands together, if the rows allow */
@@ -30,6 +30,7 @@ struct inverted_residual {
     struct epilogue_args epilogue, inner;
 
     conv_shape expand, project;
+    struct weights expansion, projection;
     int64_t band_rows;   /* of the result */
     int64_t band_stride; /* from one pixel to the next */
 };
@@ -80,6 +81,11 @@ static int64_t band_elements(const struct inverted_residual *op, int64_t rows) {
     return expanded_elements(op, rows) + (op->project_weight.dtype ? capped_product(rows, row) : 0);
 }
 
+/* A 1x1 convolution, still without its pixels. */
+static struct product pointwise(const struct weights *weights, const element *packed) {
+    return (struct product){weights, packed, {0, weights->blocks}, {0, weights->columns}};
+}
+
 /* Moves the expanded band on from the rows that it holds to `wanted`, keeping those in both. */
 static void expand_band(const struct inverted_residual *op, const struct nhwc_item *item,
                         const element *image, element *band, range held, range wanted) {
@@ -89,12 +95,15 @@ static void expand_band(const struct inverted_residual *op, const struct nhwc_it
     if (kept > 0)
         memmove(band, band + (wanted.first - held.first) * row_stride,
                 (size_t)(kept * row_stride) * ELEMENT_BYTES);
-    pointwise_block(&(struct pointwise_block){
-        &op->expand, inputs[INPUT_EXPAND_WEIGHT], (length_of(wanted) - kept) * width,
-        .x = image + (wanted.first + kept) * op->conv.x_strides.rows,
-        .x_stride = op->conv.x_strides.columns, .y = band + kept * row_stride,
-        .y_stride = op->band_stride, .epilogue = {&op->inner, inputs[INPUT_EXPAND_BIAS]},
-        .work = item->work});
+    struct product product = pointwise(&op->expansion, inputs[INPUT_EXPAND_WEIGHT]);
+    product.m = (length_of(wanted) - kept) * width;
+    product.a = image + (wanted.first + kept) * op->conv.x_strides.rows;
+    product.a_stride = op->conv.x_strides.columns;
+    product.c = band + kept * row_stride;
+    product.c_stride = op->band_stride;
+    product.epilogue = &(struct epilogue){&op->inner, inputs[INPUT_EXPAND_BIAS]};
+    if (product.m > 0)
+        multiply_by_weights(&product);
 }
 
 /* Takes the depthwise block with its input set, and computes the result from one pixel on. */
@@ -108,20 +117,19 @@ static void finish_band(const struct inverted_residual *op, const struct nhwc_it
         depthwise_block(block);
         return;
     }
-    struct pointwise_block project = {&op->project,
-                                      inputs[INPUT_PROJECT_WEIGHT],
-                                      window_position_count(&block->shape.window),
-                                      band,
-                                      op->band_stride,
-                                      block->y,
-                                      block->y_stride,
-                                      block->epilogue,
-                                      item->work};
+    struct epilogue last = block->epilogue;
+    struct product product = pointwise(&op->projection, inputs[INPUT_PROJECT_WEIGHT]);
+    product.m = window_position_count(&block->shape.window);
+    product.a = band;
+    product.a_stride = op->band_stride;
+    product.c = block->y;
+    product.c_stride = block->y_stride;
+    product.epilogue = &last;
     block->y = band;
     block->y_stride = op->band_stride;
     block->epilogue = (struct epilogue){&op->inner, inputs[INPUT_INNER_BIAS]};
     depthwise_block(block);
-    pointwise_block(&project);
+    multiply_by_weights(&product);
 }
 
 static void run_image(const struct inverted_residual *op, const struct nhwc_item *item,
@@ -168,11 +176,12 @@ static double block_ns(const void *state, const extents *size, int64_t unused) {
     int64_t pixels = size->rows * fitted->across.count;
     int64_t rows =
         smaller((size->rows - 1) * fitted->down.stride + fitted->down.kernel, fitted->down.size);
-    double ns = cold_gemm_ns(pixels, op->channels, window_tap_count(fitted));
+    double ns = cold_gemm_ns(&float_kernel, pixels, op->channels, window_tap_count(fitted));
     if (op->expand_weight.dtype)
-        ns += cold_gemm_ns(rows * fitted->across.size, op->channels, op->expand.in_channels);
+        ns += cold_gemm_ns(&float_kernel, rows * fitted->across.size, op->channels,
+                           op->expand.in_channels);
     if (op->project_weight.dtype)
-        ns += cold_gemm_ns(pixels, op->filters, op->channels);
+        ns += cold_gemm_ns(&float_kernel, pixels, op->filters, op->channels);
     return (double)size->images * ns + ITEM_SETUP_NS;
 }
 
@@ -223,6 +232,8 @@ static bool plan_inverted_residual(void *state, op_plan *plan, td_error *error) 
     if (!find_shapes(op, error) || !plan_nhwc_result(&op->project, &op->epilogue, plan, error) ||
         !plan_epilogue(&op->inner, plan, 0, 1, error))
         return false;
+    op->expansion = filters_layout(&op->expand);
+    op->projection = filters_layout(&op->project);
     op->band_stride = round_up(op->channels, LANES);
     if (band_elements(op, 1) > MAX_BAND_ELEMENTS ||
         block_ns(op, &(extents){{1, 1, 1, 1, 1}}, 1) > MAX_ROW_NS)

@@ -1,5 +1,4 @@
 #include "kernels/conv/nhwc/packed_filters.h"
-#include "kernels/simd/runs.h"
 
 enum { ROWS_PER_ITEM = 256 };
 
@@ -7,6 +6,7 @@ struct pack_filters {
     td_tensor weight;
     int64_t groups;
     conv_shape shape;
+    struct weights weights; /* of a group, unless it is depthwise */
 };
 
 static const arg_spec pack_filters_args[] = {
@@ -14,62 +14,39 @@ static const arg_spec pack_filters_args[] = {
     GROUPS_ARG(struct pack_filters),
 };
 
-/* Some filters that lie side by side in each row of the packed weight. */
-typedef struct {
-    int64_t first_filter, filters;
-    int64_t offset, width;
-} panel;
-
-static int64_t panel_count(const conv_shape *shape) {
-    return is_depthwise(shape) ? divide_up(shape->groups * shape->out_channels, LANES)
-                               : shape->groups * divide_up(shape->out_channels, NR);
-}
-
-static panel panel_at(const conv_shape *shape, int64_t index) {
-    int64_t k = filter_size(shape), outputs = shape->out_channels;
-    if (is_depthwise(shape)) {
-        int64_t channels = shape->groups * outputs;
-        return (panel){depthwise_channel(index, channels), smaller(channels, LANES),
-                       index * k * LANES, LANES};
-    }
-    int64_t group = index / divide_up(outputs, NR), first = index % divide_up(outputs, NR) * NR;
-    return (panel){group * outputs + first, smaller(outputs - first, NR),
-                   panel_offset(shape, group, first, k), panel_width(shape, first)};
-}
-
-/* The row of a panel that holds a filter's weight for one channel and tap. */
-static int64_t panel_row(const conv_shape *shape, int64_t channel, int64_t tap) {
-    int64_t height = shape->window.down.kernel, width = shape->window.across.kernel;
-    if (!is_depthwise(shape))
-        tap = tap % width * height + tap / width;
-    return tap * shape->in_channels + channel;
-}
-
-/* Transposes some weights of each filter into the scratch, and puts each row in its place. */
-static void pack_weights(const conv_shape *shape, const struct work *work, panel at,
-                         range weights) {
-    int64_t k = filter_size(shape), taps = window_tap_count(&shape->window);
-    const element *filters = (const element *)work->inputs[0] + at.first_filter * k;
-    element *rows = work->scratch;
-    if (at.filters < at.width)
-        fill_run(rows, 0, length_of(weights) * at.width);
-    copy_matrix(rows, at.width,
-                &(matrix){filters + weights.first, length_of(weights), at.filters, 1, k});
-    clear_denormals(rows, length_of(weights) * at.width);
-    for (int64_t i = 0; i < smaller(taps, length_of(weights)); i++) {
-        int64_t row = panel_row(shape, (weights.first + i) / taps, (weights.first + i) % taps);
-        for (int64_t from = i; from < length_of(weights); from += taps, row++)
-            copy_run(work_output(work, at.offset + row * at.width), rows + from * at.width,
-                     at.width);
-    }
-}
-
-static void run_pack_filters(const void *state, const struct work *work) {
+/* An item is some weights of a vector of filters. */
+static void pack_depthwise(const void *state, const struct work *work) {
     const conv_shape *shape = &((const struct pack_filters *)state)->shape;
     int64_t k = filter_size(shape), blocks = divide_up(k, ROWS_PER_ITEM);
-    for (int64_t item = work->first; item < work->last; item++)
-        pack_weights(shape, work, panel_at(shape, item / blocks),
-                     block_of(item % blocks, ROWS_PER_ITEM, k));
+    int64_t taps = window_tap_count(&shape->window), filters = shape->groups * shape->out_channels;
+    for (int64_t item = work->first; item < work->last; item++) {
+        int64_t vector = item / blocks;
+        const element *from = work->inputs[0];
+        from += depthwise_channel(vector, filters) * k;
+        range weights = block_of(item % blocks, ROWS_PER_ITEM, k);
+        for (int64_t i = weights.first; i < weights.last; i++) {
+            int64_t row = i % taps * shape->in_channels + i / taps;
+            element *to = work_output(work, (vector * k + row) * LANES);
+            pack_panel(to, LANES, &(matrix){from + i, 1, smaller(filters, LANES), 0, k});
+            clear_denormals(to, LANES);
+        }
+    }
+}
+
+static void pack_groups(const void *state, const struct work *work) {
+    const struct pack_filters *op = state;
+    const window *fitted = &op->shape.window;
+    int64_t k = filter_size(&op->shape), items = weights_items(&op->weights);
+    for (int64_t item = work->first; item < work->last; item++) {
+        int64_t group = item / items;
+        struct unpacked_weights from = {(const element *)work->inputs[0] +
+                                            group * op->shape.out_channels * k,
+                                        window_tap_count(fitted),
+                                        k,
+                                        {fitted->down.kernel, fitted->across.kernel}};
+        pack_weights(&op->weights, work_output(work, group * weights_elements(&op->weights)), &from,
+                     item % items, work->scratch);
+    }
 }
 
 static bool plan_pack_filters(void *state, op_plan *plan, td_error *error) {
@@ -80,9 +57,13 @@ static bool plan_pack_filters(void *state, op_plan *plan, td_error *error) {
         !require_nhwc_filters(&op->shape, error) ||
         !plan_shape(plan, &op->weight, 0, (integers){1, {packed_filters_size(&op->shape)}}, error))
         return false;
-    int64_t k = filter_size(&op->shape);
-    plan_phase(plan, run_pack_filters, panel_count(&op->shape) * divide_up(k, ROWS_PER_ITEM),
-               (double)(smaller(k, ROWS_PER_ITEM) * NR));
+    op->weights = filters_layout(&op->shape);
+    int64_t blocks = divide_up(filter_size(&op->shape), ROWS_PER_ITEM);
+    if (is_depthwise(&op->shape))
+        plan_phase(plan, pack_depthwise, divide_up(op->weight.shape[0], LANES) * blocks,
+                   (double)(smaller(filter_size(&op->shape), ROWS_PER_ITEM) * LANES));
+    else
+        plan_phase(plan, pack_groups, op->groups * weights_items(&op->weights), WEIGHTS_ITEM_NS);
     return true;
 }
 

@@ -8,7 +8,7 @@
 #include "kernels/conv/conv_shape.h"
 #include "kernels/conv/winograd_checks.h"
 #include "kernels/conv/winograd_transforms.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/kernel.h"
 
 /* The same along both axes: `points` inputs give `tile` outputs, by as many multiplications. */
 struct winograd_variant {
@@ -80,12 +80,14 @@ static inline double transform_ns(int variant, int64_t channels) {
 /* Estimates the GEMMs and the output transform for some tiles and filters. */
 static inline double tiles_ns(const conv_shape *shape, int variant, int64_t tiles,
                               int64_t filters) {
-    return (double)point_count(variant) * (cold_gemm_ns(tiles, filters, shape->in_channels) + 10) +
+    return (double)point_count(variant) *
+               (cold_gemm_ns(&float_kernel, tiles, filters, shape->in_channels) + 10) +
            (double)tiles * transform_ns(variant, filters);
 }
 
-/* Returns the quickest variant that `suits`, or -1 if none is clearly quicker than a plain GEMM. */
-int choose_variant(conv_shape shape, const op_plan *plan,
+/* Returns the quickest variant that `suits`, or -1 if none is clearly quicker than a plain GEMM
+ * over so many positions of each image. */
+int choose_variant(conv_shape shape, int64_t positions, const op_plan *plan,
                    bool (*suits)(const conv_shape *shape, int variant)) PER_VARIANT(choose_variant);
 
 /* The weights of up to NR filters for one input channel, with a filter in each lane. */

@@ -1,6 +1,5 @@
 #include "kernels/gemm/batched.h"
 
-#include "kernels/gemm/axpy.h"
 #include "kernels/gemm/dots.h"
 #include "kernels/gemm/pack.h"
 
@@ -8,6 +7,7 @@ enum {
     THIN = 8,
     VERY_THIN = 3,
     TINY_K = 16,
+    AXPY_K = 8,
     STREAMS = 16, /* rows of a B in place that the processor can prefetch at once */
     IN_PLACE_NC = 8 * NC,
     MAX_K_BLOCKS = 2048, /* are added one after the other, in one split */
@@ -45,6 +45,34 @@ static void place_b(struct gemm *block, const matrix *b, element *scratch) {
     matrix edge = matrix_block(*b, (range){0, b->rows}, (range){b->columns / NR * NR, b->columns});
     block->b.edge = scratch;
     pack_b(block->b, &edge);
+}
+
+ALWAYS_INLINE void add_rows(const vec factors[AXPY_K], const element *b, int64_t b_stride,
+                            element *c, bool accumulate, int64_t lanes) {
+    vec sum = {0};
+    UNROLL
+    for (int k = 0; k < AXPY_K; k++)
+        sum = vec_fma(factors[k], vec_load_up_to(b + k * b_stride, lanes), sum);
+    vec_store_up_to(c, accumulate ? sum + vec_load_up_to(c, lanes) : sum, lanes);
+}
+
+/* Sums B's scaled rows, with the bits of `gemm`. Memory sets the pace, and is quickest when a few
+ * rows are each read straight through. */
+static void multiply_axpy(const matrix *a, const matrix *b, element *c, int64_t c_stride,
+                          bool accumulate) {
+    const element *rows = b->data;
+    int64_t n = b->columns, b_stride = b->row_stride;
+    for (int64_t row = 0; row < a->rows; row++, c += c_stride) {
+        vec factors[AXPY_K];
+        UNROLL
+        for (int k = 0; k < AXPY_K; k++)
+            factors[k] = vec_splat(a->data[row * a->row_stride + k * a->column_stride]);
+        int64_t j = 0;
+        for (; j + LANES <= n; j += LANES)
+            add_rows(factors, rows + j, b_stride, c + j, accumulate, LANES);
+        if (j < n)
+            add_rows(factors, rows + j, b_stride, c + j, accumulate, n % LANES);
+    }
 }
 
 static void multiply_as_dots(const struct gemm *block, const matrix *a, const matrix *b,
@@ -180,7 +208,13 @@ static void finish_item(const void *state, const struct work_item *item) {
 static void prepack_b(const void *state, const struct work *work) {
     matrix b = ((const struct batched_gemm *)state)->b;
     b.data = work->inputs[1];
-    pack_items(work->packed, &b, work, false);
+    int64_t row_blocks = divide_up(b.rows, KC);
+    for (int64_t item = work->first; item < work->last; item++) {
+        range rows = block_of(item % row_blocks, KC, b.rows);
+        range columns = block_of(item / row_blocks, NC, b.columns);
+        matrix block = matrix_block(b, rows, columns);
+        pack_b(packed_b(work->packed, b.rows, b.columns, rows.first, columns.first), &block);
+    }
 }
 
 /* Planning. */
@@ -253,7 +287,9 @@ static void plan_prepacking(struct batched_gemm *batch, op_plan *plan) {
     plan->packed.source = batch->dense_b;
     plan->packed.key = (uint64_t)KEY << 32 | (b->column_stride == 1);
     plan->packed.bytes = bytes;
-    plan_packing_phase(plan, prepack_b, b);
+    int64_t vectors = KC * divide_up(smaller(b->columns, NC), LANES);
+    plan_phase(plan, prepack_b, divide_up(b->rows, KC) * divide_up(b->columns, NC),
+               20 + (double)vectors * PACK_VECTOR_NS);
 }
 
 void plan_batched_gemm(struct batched_gemm *batch, op_plan *plan) {

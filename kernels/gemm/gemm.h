@@ -8,8 +8,6 @@
 #include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/lookahead.h"
 
-#include <math.h>
-
 enum {
     MR = 6,
     TALL_MR = 8,
@@ -47,11 +45,12 @@ struct gemm {
     gemm_b b;
     element *c;
     int64_t c_stride;
-    bool accumulate;                 /* the product is added to what C holds */
-    const struct epilogue *epilogue; /* placed at C's first element; NULL to store plain sums */
-    bool cold_a;                     /* A has a k_stride of 1, and is worth prefetching */
-    bool cold_c;                     /* so are C and the residual, which go on below the block */
-    matrix prefetch;                 /* what the caller reads next, to be fetched meanwhile */
+    bool accumulate;                  /* the product is added to what C holds */
+    const struct epilogue *epilogue;  /* placed at C's first element; NULL to store plain sums */
+    bool cold_a;                      /* A has a k_stride of 1, and is worth prefetching */
+    bool cold_c;                      /* so are C and the residual, which go on below the block */
+    const struct gemm_kernel *kernel; /* NULL for float_kernel */
+    matrix prefetch;                  /* what the caller reads next, to be fetched meanwhile */
 };
 
 /* Each sum is one chain of multiply-adds in the order of k, wherever it lies in the block. Which
@@ -65,16 +64,6 @@ static inline int64_t tile_height(int64_t n) {
 
 /* Estimates the nanoseconds for a GEMM. */
 double gemm_ns(int64_t m, int64_t n, int64_t k) PER_VARIANT(gemm_ns);
-
-/* The same for an item that fetches its part of A and of B anew, and prefetching
- * hides only some of that. A model's weights do not stay in cache, so B may set the pace. */
-static inline double cold_gemm_ns(int64_t m, int64_t n, int64_t k) {
-    const double fma_ns = 0.15, fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6,
-                 memory_ns = 0.035 * ELEMENT_BYTES;
-    double vectors = (double)divide_up(n, LANES), rows = (double)m;
-    double step_ns = fmax(rows * vectors * fma_ns, (double)n * memory_ns);
-    return (double)k * (step_ns + (double)(m + n) * fetch_ns) + (double)m * vectors * store_ns;
-}
 
 /* The least odd number of cache lines that holds a row. Rows that far apart share no cache set. */
 static inline int64_t odd_stride(int64_t count) {

@@ -1,11 +1,10 @@
 /* The product of activations with packed weights: a transformer's or a classifier's dense layer. */
-#include "kernels/gemm/pack.h"
 #include "kernels/gemm/views.h"
+#include "kernels/gemm/weights.h"
 #include "kernels/partition/split_k.h"
 
 enum {
-    MAX_K = 16384, /* in one split */
-    LINEAR_KC = 512,
+    MAX_K = 16384,                /* in one split */
     A_BLOCK_ELEMENTS = 96 * 1024, /* stay in L2 while the panels pass */
     MIN_MC = 11 * MR,
 };
@@ -15,6 +14,7 @@ struct linear {
     td_tensor x, weight;
     int64_t columns;
     struct epilogue_args epilogue;
+    struct weights weights;
     int64_t m, k, x_stride;
     int row_axis; /* an axis of the result whose stride is that of its rows; -1 for one row */
 };
@@ -34,34 +34,17 @@ static struct epilogue item_epilogue(const struct linear *op, const struct work_
                        item->box.columns.first);
 }
 
-/* Goes panel by panel, and prefetches each during the one before, as weights are seldom in cache.
- */
 static void run_linear(const void *state, const struct work_item *item) {
     const struct linear *op = state;
-    const element *x = item->inputs[INPUT_X], *weight = item->inputs[INPUT_WEIGHT];
-    const box *outputs = &item->box;
-    struct epilogue first = item_epilogue(op, item), epilogue;
-    struct gemm block = {.m = length_of(outputs->rows), .c_stride = item->strides.rows};
-    int64_t kc = even_block_size(length_of(item->k), LINEAR_KC);
-    for (range n = {0, outputs->columns.first}; n.last < outputs->columns.last;) {
-        n = next_block(n, NR, outputs->columns);
-        block.n = length_of(n);
-        block.c = item->output + (n.first - outputs->columns.first);
-        block.cold_a = n.first == outputs->columns.first;
-        epilogue = epilogue_at(first, 0, n.first - outputs->columns.first);
-        range k = {0, item->k.first};
-        do {
-            k = next_block(k, kc, item->k);
-            block.k = length_of(k);
-            block.a = (gemm_a){x + outputs->rows.first * op->x_stride + k.first, op->x_stride, 1};
-            block.b = packed_b(weight, op->k, op->columns, k.first, n.first);
-            block.accumulate = k.first > item->k.first;
-            block.epilogue = item->is_final && k.last == item->k.last ? &epilogue : NULL;
-            int64_t size = block.k * round_up(block.n, LANES);
-            block.prefetch = (matrix){(block.n < NR ? block.b.edge : block.b.data) + size, 1, size};
-            gemm(&block);
-        } while (k.last < item->k.last);
-    }
+    struct epilogue epilogue = item_epilogue(op, item);
+    int64_t size = op->weights.block_channels;
+    multiply_by_weights(&(struct product){
+        &op->weights, item->inputs[INPUT_WEIGHT],
+        .blocks = {item->k.first / size, larger(divide_up(item->k.last, size), 1)},
+        .columns = item->box.columns, .m = length_of(item->box.rows),
+        .a = (const element *)item->inputs[INPUT_X] + item->box.rows.first * op->x_stride,
+        .a_stride = op->x_stride, .c = item->output, .c_stride = item->strides.rows,
+        .epilogue = item->is_final ? &epilogue : NULL});
 }
 
 static void finish_linear(const void *state, const struct work_item *item) {
@@ -87,6 +70,7 @@ static void plan_items(struct linear *op, op_plan *plan) {
     partition_spec grid = {
         .shape = {{1, 1, 1, op->m, op->columns}},
         .k = op->k,
+        .k_align = op->weights.block_channels,
         /* This depends on K alone, so a row's bits do not depend on the number of rows. */
         .splits = larger(divide_up(op->k, MAX_K), 1),
         .max.rows = clamp(A_BLOCK_ELEMENTS / larger(op->k, 1) / MR * MR, MIN_MC, MC),
@@ -101,7 +85,8 @@ static bool plan_linear(void *state, op_plan *plan, td_error *error) {
     struct linear *op = state;
     int last = op->x.rank - 1;
     op->k = op->x.shape[last];
-    if (op->weight.rank != 1 || op->weight.shape[0] != packed_b_elements(op->k, op->columns))
+    op->weights = weights_layout(&float_kernel, 1, op->k, op->columns);
+    if (op->weight.rank != 1 || op->weight.shape[0] != weights_elements(&op->weights))
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "weight: expected a packed matrix of %" PRId64
                        " rows, as x has columns, and %" PRId64 " columns",

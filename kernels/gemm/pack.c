@@ -1,10 +1,7 @@
 #include "kernels/gemm/pack.h"
 
 #include "kernels/movement/transpose.h"
-#include "kernels/simd/exp.h"
 #include "kernels/simd/runs.h"
-
-#include <float.h>
 
 enum { ROWS_AHEAD = 4 };
 
@@ -43,8 +40,7 @@ static void pack_whole_panels(element *to, int64_t panel_stride, const matrix *f
     }
 }
 
-/* Takes a panel of any width and orientation. */
-static void pack_panel(element *to, int64_t stride, const matrix *from) {
+void pack_panel(element *to, int64_t stride, const matrix *from) {
     int64_t last = (from->columns - 1) / LANES * LANES;
     for (int64_t row = 0; from->columns % LANES != 0 && row < from->rows; row++)
         vec_store(to + row * stride + last, vec_splat(0));
@@ -62,32 +58,5 @@ void pack_b(gemm_b to, const matrix *from) {
             pack_panel((element *)to.edge, round_up(panel.columns, LANES), &panel);
         else
             pack_panel((element *)to.data + done / NR * to.panel_stride, NR, &panel);
-    }
-}
-
-void clear_denormals(element *weights, int64_t count) {
-    for (element *at = weights; at < weights + count; at += LANES) {
-        mask is_denormal = (mask)(vec_abs(vec_load(at)) < (element)BY_PRECISION(FLT_MIN, DBL_MIN));
-        vec_store(at, vec_keep(~is_denormal, vec_load(at)));
-    }
-}
-
-void plan_packing_phase(op_plan *plan, phase_function *run, const matrix *b) {
-    int64_t vectors = smaller(b->rows, KC) * divide_up(smaller(b->columns, NC), LANES);
-    plan_phase(plan, run, divide_up(b->rows, KC) * divide_up(b->columns, NC),
-               20 + (double)vectors * PACK_VECTOR_NS);
-}
-
-void pack_items(element *packed, const matrix *b, const struct work *work, bool clears_denormals) {
-    int64_t row_blocks = divide_up(b->rows, KC);
-    for (int64_t item = work->first; item < work->last; item++) {
-        range rows = block_of(item % row_blocks, KC, b->rows);
-        range columns = block_of(item / row_blocks, NC, b->columns);
-        matrix block = matrix_block(*b, rows, columns);
-        pack_b(packed_b(packed, b->rows, b->columns, rows.first, columns.first), &block);
-        for (int64_t first = columns.first; clears_denormals && first < columns.last; first += NR) {
-            int64_t width = smaller(round_up(columns.last - first, LANES), NR);
-            clear_denormals(packed + first * b->rows + rows.first * width, block.rows * width);
-        }
     }
 }

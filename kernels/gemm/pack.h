@@ -33,12 +33,5 @@ static inline gemm_b scratch_b(element *scratch, int64_t k) {
 /* Writes a block to the place that packed_b or scratch_b has given. */
 void pack_b(gemm_b to, const matrix *from) PER_VARIANT(pack_b);
 
-/* Replaces denormal numbers by 0, in a whole number of vectors. Trained weights contain them, and
- * on Intel processors each use would cost a hundred cycles or so. */
-void clear_denormals(element *weights, int64_t count) PER_VARIANT(clear_denormals);
-
-/* A phase that packs a whole matrix calls these two. */
-void plan_packing_phase(op_plan *plan, phase_function *run, const matrix *b)
-    PER_VARIANT(plan_packing_phase);
-void pack_items(element *packed, const matrix *b, const struct work *work, bool clears_denormals)
-    PER_VARIANT(pack_items);
+/* Copies one panel of any width and orientation, and pads its rows with zeros to whole vectors. */
+void pack_panel(element *to, int64_t stride, const matrix *from) PER_VARIANT(pack_panel);

@@ -1,10 +1,10 @@
 /* Packs a constant matrix once, as the weight of `linear`. */
-#include "kernels/gemm/pack.h"
+#include "kernels/gemm/weights.h"
 
 struct pack_matrix {
     td_tensor b;
     bool transpose;
-    matrix source; /* without data */
+    struct weights weights;
 };
 
 static const arg_spec pack_matrix_args[] = {
@@ -14,9 +14,11 @@ static const arg_spec pack_matrix_args[] = {
 
 static void run_pack_matrix(const void *state, const struct work *work) {
     const struct pack_matrix *op = state;
-    matrix source = op->source;
-    source.data = work->inputs[0];
-    pack_items(work->output, &source, work, true);
+    int64_t stride = op->b.shape[1];
+    struct unpacked_weights from = {
+        work->inputs[0], op->transpose ? 1 : stride, op->transpose ? stride : 1, {1, 1}};
+    for (int64_t item = work->first; item < work->last; item++)
+        pack_weights(&op->weights, work->output, &from, item, work->scratch);
 }
 
 static bool plan_pack_matrix(void *state, op_plan *plan, td_error *error) {
@@ -24,12 +26,11 @@ static bool plan_pack_matrix(void *state, op_plan *plan, td_error *error) {
     if (op->b.rank != 2)
         return td_fail(error, TD_INVALID_ARGUMENT, "b: expected a matrix, got %s",
                        td_shape_phrase(&op->b).string);
-    matrix stored = {NULL, op->b.shape[0], op->b.shape[1], op->b.shape[1], 1};
-    op->source = op->transpose ? transposed(stored) : stored;
-    int64_t count = packed_b_elements(op->source.rows, op->source.columns);
-    if (!plan_shape(plan, &op->b, 0, (integers){1, {count}}, error))
+    op->weights =
+        weights_layout(&float_kernel, 1, op->b.shape[op->transpose], op->b.shape[!op->transpose]);
+    if (!plan_shape(plan, &op->b, 0, (integers){1, {weights_elements(&op->weights)}}, error))
         return false;
-    plan_packing_phase(plan, run_pack_matrix, &op->source);
+    plan_phase(plan, run_pack_matrix, weights_items(&op->weights), WEIGHTS_ITEM_NS);
     return true;
 }
 

@@ -23,6 +23,10 @@ struct convolution {
     int variant; /* Winograd's */
 };
 
+/* Comes after the result's shape. */
+void plan_convolution(struct convolution *conv, conv_algorithm algorithm, op_plan *plan)
+    PER_VARIANT(plan_convolution);
+
 /* Plans an algorithm's items. Each is followed by the epilogue, while its box is still in cache. */
 void plan_nchw_items(struct convolution *conv, op_plan *plan, const partition_spec *grid,
                      item_function *run) PER_VARIANT(plan_nchw_items);

@@ -14,5 +14,5 @@ bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_fi
 bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_nhwc_winograd);
 void plan_indirect(struct nhwc_conv *conv, op_plan *plan) PER_VARIANT(plan_indirect);
 
-/* One item of that. It takes no scratch if the input is a matrix. */
+/* One item of that. */
 nhwc_function run_indirect PER_VARIANT(run_indirect);

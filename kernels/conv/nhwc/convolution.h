@@ -30,6 +30,7 @@ struct nhwc_conv {
     extents x_strides;       /* `groups` is unused */
     const td_tensor *weight; /* the argument, for op_plan.packed */
     const struct epilogue_args *epilogue;
+    struct weights weights; /* of a group, unless it is depthwise */
 
     /* Set by plan_nhwc_items. */
     nhwc_function *run;

@@ -91,11 +91,12 @@ static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, 
         fill_band(conv, band, item->x + image * conv->x_strides.images, row, part);
         int64_t pixel = output_pixel(shape, image, row, part.first);
         struct epilogue epilogue = epilogue_at(item->epilogue, pixel, filters.first);
-        gemm(&(struct gemm){length_of(part), length_of(filters), filter_size(shape),
-                            .a = {band, patch_stride(shape), 1},
-                            .b = filters_as_b(shape, item->weight, 0, filters),
-                            .c = item->y + pixel * item->y_stride + filters.first,
-                            .c_stride = item->y_stride, .epilogue = &epilogue, .cold_c = true});
+        gemm(&(struct gemm){
+            length_of(part), length_of(filters), filter_size(shape),
+            .a = {band, patch_stride(shape), 1},
+            .b = packed_b(item->weight, filter_size(shape), shape->out_channels, 0, filters.first),
+            .c = item->y + pixel * item->y_stride + filters.first, .c_stride = item->y_stride,
+            .epilogue = &epilogue, .cold_c = true});
     }
 }
 
@@ -111,8 +112,8 @@ static double first_layer_ns(const void *state, const extents *size, int64_t unu
     const conv_shape *shape = &((const struct nhwc_conv *)state)->shape;
     int64_t k = filter_size(shape), rows = size->images * size->rows;
     double band_ns = 50 + 0.1 * (double)(size->columns * patch_stride(shape) + k);
-    return cold_gemm_ns(rows * size->columns, size->channels, k) + (double)rows * band_ns +
-           ITEM_SETUP_NS;
+    return cold_gemm_ns(&float_kernel, rows * size->columns, size->channels, k) +
+           (double)rows * band_ns + ITEM_SETUP_NS;
 }
 
 bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) {

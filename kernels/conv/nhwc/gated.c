@@ -1,7 +1,6 @@
 /* A 1x1 convolution whose input is first multiplied by a gate, with a factor for each image and
  * channel. The products go through the scratch, a block of pixels at a time. */
 #include "kernels/conv/nhwc/algorithms.h"
-#include "kernels/conv/nhwc/pointwise.h"
 
 enum { BLOCK_ELEMENTS = (256 << 10) / ELEMENT_BYTES, MAX_PIXELS = 16 * MR };
 _Static_assert((int)BLOCK_ELEMENTS >= (int)MAX_NHWC_FILTER_SIZE, "a pixel fits");
@@ -41,10 +40,19 @@ static void run_gated(const struct nhwc_conv *conv, const struct nhwc_item *item
                        item->x + image * conv->x_strides.images, gates + image * shape->in_channels,
                        (range){own.first - image * area, own.last - image * area});
         }
-        pointwise_block(&(struct pointwise_block){
-            shape, item->weight, length_of(block), products, stride,
-            item->y + block.first * item->y_stride, item->y_stride,
-            epilogue_at(item->epilogue, block.first, 0), item->work, item->box.channels});
+        range filters = item->box.channels;
+        struct epilogue epilogue = epilogue_at(item->epilogue, block.first, filters.first);
+        multiply_by_weights(
+            &(struct product){&conv->weights,
+                              item->weight,
+                              {0, conv->weights.blocks},
+                              filters,
+                              length_of(block),
+                              products,
+                              stride,
+                              .c = item->y + block.first * item->y_stride + filters.first,
+                              .c_stride = item->y_stride,
+                              .epilogue = &epilogue});
     }
 }
 
@@ -52,7 +60,7 @@ static double gated_ns(const void *state, const extents *size, int64_t unused) {
     (void)unused;
     const double gate_ns = 1.5; /* for each vector of x */
     int64_t k = ((const struct nhwc_conv *)state)->shape.in_channels;
-    return cold_gemm_ns(size->columns, size->channels, k) +
+    return cold_gemm_ns(&float_kernel, size->columns, size->channels, k) +
            gate_ns * (double)(size->columns * divide_up(k, LANES)) + ITEM_SETUP_NS;
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/conv/conv_shape.h"
-#include "kernels/gemm/pack.h"
+#include "kernels/gemm/weights.h"
 
 /* Whether groups are so narrow that one vector of output channels spans several of them, and all
  * the input channels that it needs lie within one vector too. */
@@ -19,8 +19,14 @@ static inline int64_t depthwise_channel(int64_t vector, int64_t channels) {
     return larger(smaller(vector * LANES, channels - LANES), 0);
 }
 
-/* Any other weight is, for each group, a GEMM's B in panels of NR filters. Its rows are in the
- * order [KW][KH][C/groups]. The last panel is only as many vectors wide as it needs to be. */
+/* Any other weight has this layout in each group. With floats, a panel's rows are in the order
+ * [KW][KH][C/groups]. */
+static inline struct weights filters_layout(const conv_shape *shape) {
+    return weights_layout(&float_kernel, window_tap_count(&shape->window), shape->in_channels,
+                          shape->out_channels);
+}
+
+/* The last panel is only as many vectors wide as it needs to be. */
 static inline int64_t panel_width(const conv_shape *shape, int64_t first_filter) {
     return smaller(round_up(shape->out_channels - first_filter, LANES), NR);
 }
@@ -35,21 +41,4 @@ static inline int64_t packed_filters_size(const conv_shape *shape) {
     int64_t lanes = is_depthwise(shape) ? round_up(shape->groups * shape->out_channels, LANES)
                                         : shape->groups * round_up(shape->out_channels, LANES);
     return capped_product(lanes, filter_size(shape));
-}
-
-/* Some filters of a group's packed weight, from one row on. They start with a panel. */
-static inline gemm_b filters_as_b(const conv_shape *shape, const element *group, int64_t first_row,
-                                  range filters) {
-    return packed_b(group, filter_size(shape), shape->out_channels, first_row, filters.first);
-}
-
-/* The same memory with a row for each panel, to be prefetched. It is empty past the last filter. */
-static inline matrix filters_as_matrix(const conv_shape *shape, const element *group, range rows,
-                                       range filters) {
-    filters = overlap_of(filters, (range){0, shape->out_channels});
-    if (length_of(filters) == 0)
-        return (matrix){0};
-    int64_t k = filter_size(shape), width = panel_width(shape, filters.first);
-    return (matrix){group + filters.first * k + rows.first * width,
-                    divide_up(length_of(filters), NR), length_of(rows) * width, k * NR, 1};
 }

@@ -250,7 +250,7 @@ static void plan_filter_transform(const struct nhwc_conv *conv, op_plan *plan) {
 
 bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
-    int variant = choose_variant(*shape, plan, suits);
+    int variant = choose_variant(*shape, window_position_count(&shape->window), plan, suits);
     if (variant < 0)
         return false;
     conv->variant = variant;

@@ -1,0 +1,72 @@
+/* Constant weights that a kernel has packed, and the product with them, under `linear` and a
+ * model's convolutions.
+ *
+ * The weights are a B whose K is some taps of equally many channels; a dense layer has one tap. K
+ * is cut into blocks, which are some whole taps or some channels of one. The blocks follow from the
+ * shape alone, so neither the layout nor the order of a sum depends on the rows of A. */
+#pragma once
+
+#include "kernels/gemm/kernel.h"
+#include "kernels/gemm/pack.h"
+
+enum { MAX_BLOCK_K = 512, MAX_BLOCK_TAPS = 64 };
+
+/* The elements are panels, as in pack.h. A panel holds one block of K after another. */
+struct weights {
+    const struct gemm_kernel *kernel;
+    int64_t taps, channels, columns;
+    int64_t block_taps, block_channels, blocks;
+    int64_t rows; /* of a panel */
+};
+
+struct weights weights_layout(const struct gemm_kernel *kernel, int64_t taps, int64_t channels,
+                              int64_t columns) PER_VARIANT(weights_layout);
+
+static inline int64_t weights_elements(const struct weights *weights) {
+    return packed_b_elements(weights->rows, weights->columns);
+}
+
+typedef struct {
+    range taps, channels;
+    range rows; /* of a panel */
+} k_block;
+
+/* Floats to be packed. A convolution's taps are numbered down the columns of its window. */
+struct unpacked_weights {
+    const element *data;
+    int64_t channel_stride, column_stride;
+    pair window; /* whose taps lie in row-major order */
+};
+
+/* Packing takes this many independent items, each of about WEIGHTS_ITEM_NS. */
+static inline int64_t weights_items(const struct weights *weights) {
+    return divide_up(weights->columns, NR) * weights->blocks;
+}
+
+enum { WEIGHTS_ITEM_NS = MAX_BLOCK_K * NR / 2 };
+
+void pack_weights(const struct weights *weights, element *to, const struct unpacked_weights *from,
+                  int64_t item, element *scratch) PER_VARIANT(pack_weights);
+
+/* Replaces denormal numbers by 0, in a whole number of vectors. Trained weights contain them, and
+ * on Intel processors each use would cost a hundred cycles or so. */
+void clear_denormals(element *weights, int64_t count) PER_VARIANT(clear_denormals);
+
+/* Some rows of A times some of the weights. */
+struct product {
+    const struct weights *weights;
+    const element *packed;
+    range blocks;  /* of K; not empty */
+    range columns; /* they start with a panel */
+    int64_t m;
+    const element *a; /* its first row's first channel, if the rows are evenly spaced */
+    int64_t a_stride;
+    /* Or else: returns gemm.a_rows for a block of K. */
+    const element *const *(*point_rows)(const void *context, k_block k);
+    const void *context;
+    element *c; /* at the first of `columns` */
+    int64_t c_stride;
+    const struct epilogue *epilogue; /* placed at `c`; NULL to store plain sums */
+};
+
+void multiply_by_weights(const struct product *product) PER_VARIANT(multiply_by_weights);

@@ -14,6 +14,6 @@ extern const char *const pass_names[];
 /* For a graph that has its outputs. Afterwards the graph is good only for graph_destroy. On failure
  * this returns NULL, and graph->error says why.
  *
- * Without nodes that are relaxed_order, the time is proportional to the nodes, about a microsecond
+ * Without nodes that have relaxed_order, the time is proportional to the nodes, about a microsecond
  * each. With them, it may fold constants and pack weights, which can take as long as a load. */
 struct plan *graph_compile(struct graph *graph, compile_options options);

@@ -13,6 +13,13 @@
 /* What a thread needs to run a plan: the kernels' scratch, and buffers between fused steps. */
 enum { PLAN_SCRATCH_BYTES = 3 << 20 };
 
+/* Where a value has the samples of a batch; see graph/samples.h. All is 0 if it has none. */
+typedef struct {
+    int64_t run, stride; /* the sample changes every so many indices of its axis, and elements */
+    /* Here or before, the samples have not been outermost; they have been innermost. */
+    bool has_moved, was_last;
+} sample_place;
+
 /* It is an input, a constant or a node's result. */
 struct value {
     td_tensor tensor;          /* with data if it is a constant, which is row-major */
@@ -21,6 +28,7 @@ struct value {
     const int64_t *strides;    /* of an input; NULL for any other value */
     size_t input_index;        /* of an input */
 
+    sample_place samples;
     size_t uses;                        /* by nodes and outputs, kept up to date for the passes */
     struct value *replacement;          /* a pass's; see graph/passes/pass.h */
     struct node *last_reader;           /* with node.earlier_reader, a list that a pass makes */
@@ -33,7 +41,7 @@ struct value {
 typedef struct {
     size_t step;        /* comes back with each phase, to say which step of a `run` failed */
     const char *label;  /* names the node in a profile; may be NULL, and must outlast the graph */
-    bool relaxed_order; /* fusion may change bits; see op_plan.relaxed_order */
+    bool relaxed_order; /* in a model: fusion may change the order of a sum; see op_plan.h too */
     bool batch_invariant;
 } node_origin;
 

@@ -14,6 +14,7 @@ enum {
     HAS_EPILOGUE = 16, /* takes the arguments of kernels/gemm/epilogue.h */
     CONVOLUTION = 32, /* its channels come before the last two axes; those of others are the last */
     TRAILING_NORM = 64, /* normalises over the axes from `axis` on, and takes a weight for those */
+    INDEXED = 128,      /* its second input has indices into its first */
 };
 
 /* OP_conv, OP_relu and so on: an operator's place in the table. */

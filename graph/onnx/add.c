@@ -1,5 +1,5 @@
 /* Adding a loaded model to a graph, for one set of input shapes. */
-#include "graph/onnx/operators/operator.h"
+#include "graph/onnx/import.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,50 +32,62 @@ bool model_check_input(const struct model *model, size_t index, const td_tensor 
                            td_shape_phrase(tensor).string);
 }
 
-/* `values` has a place for each symbol. A constant gets its value when it is first read. */
-static struct value *value_of(struct graph *graph, struct value **values,
-                              const struct symbol *symbol) {
-    if (!symbol)
-        return NULL;
-    if (!values[symbol->index])
-        values[symbol->index] = emit_constant(graph, symbol);
-    return values[symbol->index];
+struct value *import_value(const struct import *import, const struct symbol *symbol) {
+    if (symbol && !import->values[symbol->index])
+        import->values[symbol->index] = emit_constant(import->graph, symbol);
+    return symbol ? import->values[symbol->index] : NULL;
 }
 
-static void add_node(struct graph *graph, struct value **values, const struct onnx_node *node) {
+bool import_needs(const struct import *import, const struct onnx_node *node) {
+    return onnx_node_is_needed(node, import->needed) &&
+           (!node->guard || import->values[node->guard->index]);
+}
+
+void import_node(const struct import *import, const struct onnx_node *node) {
     struct onnx_call call;
-    if (!call_start(&call, graph, node))
+    if (!call_start(&call, import->graph, node))
         return;
     for (size_t i = 0; i < node->input_count; i++)
-        call.inputs[i] = value_of(graph, values, node->inputs[i]);
-    graph->origin.label = node->label;
+        call.inputs[i] = import_value(import, node->inputs[i]);
+    import->graph->origin.label = node->label;
     if (!call_lower(&call))
-        onnx_blame_node(node, &graph->error);
+        onnx_blame_node(node, &import->graph->error);
     for (size_t i = 0; i < node->output_count; i++) {
         if (node->outputs[i])
-            values[node->outputs[i]->index] = call.outputs[i];
+            import->values[node->outputs[i]->index] = call.outputs[i];
+    }
+}
+
+void import_nodes(const struct import *import) {
+    for (size_t n = 0; n < import->model->node_count && !graph_failed(import->graph); n++) {
+        if (import_needs(import, import->model->nodes[n]))
+            import_node(import, import->model->nodes[n]);
     }
 }
 
 /* A sum may follow the strides of its input, and those follow the layout that later steps ask for.
  * With its inputs and outputs row-major, a model has the same bits alone and as a step. */
-static void add_inputs(const struct model *model, struct graph *graph, struct value **values,
-                       struct value *const *inputs, const bool *needed) {
-    for (size_t i = 0; i < model->description.input_count && !graph_failed(graph); i++) {
+bool import_inputs(struct import *import, struct value *const *inputs) {
+    const struct model *model = import->model;
+    struct graph *graph = import->graph;
+    import->values = graph_take(graph, model->symbol_count, sizeof(struct value *));
+    for (size_t i = 0; import->values && i < model->description.input_count; i++) {
         size_t index = model->inputs[i]->index;
         graph->origin.label = model->description.inputs[i].name;
-        if (model_check_input(model, i, &inputs[i]->tensor, &graph->error) && needed[index])
-            values[index] = emit_unary(graph, OP_contiguous, inputs[i]);
+        if (graph_failed(graph) || !model_check_input(model, i, &inputs[i]->tensor, &graph->error))
+            return false;
+        if (import->needed[index])
+            import->values[index] = emit_unary(graph, OP_contiguous, inputs[i]);
     }
+    return !graph_failed(graph);
 }
 
 bool model_add(const struct model *model, struct graph *graph, struct value *const *inputs,
                const size_t *wanted, size_t count, struct value **results) {
     if (model->dry_run)
         graph_fail(graph, TD_INVALID_ARGUMENT, "the model was loaded without its weights");
-    struct value **values = graph_take(graph, model->symbol_count, sizeof(struct value *));
     bool *needed = graph_take(graph, model->symbol_count, sizeof *needed);
-    if (!values || !needed || graph_failed(graph))
+    if (!needed)
         return false;
     for (size_t i = 0; i < count; i++)
         needed[model->outputs[wanted[i]]->index] = true;
@@ -83,16 +95,15 @@ bool model_add(const struct model *model, struct graph *graph, struct value *con
 
     node_origin origin = graph->origin;
     graph->origin.relaxed_order = true;
-    add_inputs(model, graph, values, inputs, needed);
-    for (size_t n = 0; n < model->node_count && !graph_failed(graph); n++) {
-        const struct onnx_node *node = model->nodes[n];
-        if (onnx_node_is_needed(node, needed) && (!node->guard || values[node->guard->index]))
-            add_node(graph, values, node);
-    }
-    for (size_t i = 0; i < count; i++) {
+    struct import import = {model, graph, needed};
+    if (import_inputs(&import, inputs) && origin.batch_invariant)
+        import_batch(&import, inputs);
+    else
+        import_nodes(&import);
+    for (size_t i = 0; i < count && !graph_failed(graph); i++) {
         graph->origin.label = model->description.outputs[wanted[i]].name;
-        struct value *output = value_of(graph, values, model->outputs[wanted[i]]);
-        results[i] = emit_unary(graph, OP_contiguous, output);
+        results[i] =
+            emit_unary(graph, OP_contiguous, import_value(&import, model->outputs[wanted[i]]));
     }
     graph->origin = origin;
     return !graph_failed(graph);

@@ -66,9 +66,9 @@ bool model_check_input(const struct model *model, size_t index, const td_tensor 
                        td_error *error);
 
 /* Adds the nodes that compute the outputs numbered `wanted`, and sets results[i] for wanted[i].
- * `inputs` are in the order of the description. The nodes are relaxed_order, and take the rest of
- * their origin from graph->origin. The model must outlast the graph. On failure, graph->error says
- * why.
- */
+ * `inputs` are in the order of the description. The nodes have relaxed_order, and take the rest of
+ * their origin from graph->origin. If that is batch_invariant, all inputs have the same samples
+ * along axis 0, and a model that mixes them is refused. The model must outlast the graph. On
+ * failure, graph->error says why. */
 bool model_add(const struct model *model, struct graph *graph, struct value *const *inputs,
                const size_t *wanted, size_t count, struct value **results);

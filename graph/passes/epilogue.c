@@ -145,7 +145,7 @@ static struct value *fuse_bias(struct graph *graph, const struct anchor *anchor,
     struct value *bias = bias_of(anchor);
     bool reorders = bias || anchor_has(anchor, "residual");
     if (!node_takes(anchor->node, "bias") || (reorders && !anchor->may_reorder) ||
-        (bias && !all_elements(bias, is_zero) && !looks_trained(bias)))
+        (bias && !(vector->constant && (all_elements(bias, is_zero) || looks_trained(bias)))))
         return NULL;
     return amend_node(graph, anchor->node,
                       ARGS(WITH_VALUE("bias", merged(graph, OP_add, bias, vector))));

@@ -9,7 +9,7 @@ typedef struct {
     double scale, shift;
 } affine;
 
-/* Whether the node is relaxed_order, and adds, subtracts, multiplies or divides a float32 tensor
+/* Whether the node has relaxed_order, and adds, subtracts, multiplies or divides a float32 tensor
  * and a constant of one element, without changing the shape. Takes NULL too. */
 bool read_affine(const struct node *node, affine *form);
 

@@ -5,7 +5,7 @@
  * nodes go in front of the one that is shown, and take its origin. A node goes away when its last
  * use does, so `uses` is always exact.
  *
- * A rewrite that may change bits applies only where every node of the pattern is relaxed_order. */
+ * A rewrite that may change bits applies only where every node of the pattern has relaxed_order. */
 #pragma once
 
 #include "graph/emit.h"
@@ -46,7 +46,7 @@ static inline bool node_has_trait(const struct node *node, unsigned traits) {
 /* The node that gives this value, if its operator is `op`; else NULL. Takes NULL too. */
 struct node *producer(const struct value *value, operator_id op);
 
-/* The same, if it is relaxed_order and nothing else uses the value. */
+/* The same, if it has relaxed_order and nothing else uses the value. */
 struct node *sole_producer(const struct value *value, operator_id op);
 
 /* Whether the operator has an argument of this name. The functions below assert that it has. */

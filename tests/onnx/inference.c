@@ -39,6 +39,7 @@ static struct plan *plan_inference(struct inference *inference, const struct mod
         all[i] = i;
     struct graph graph;
     graph_init(&graph, inference->allocator, isa_best());
+    graph.origin.batch_invariant = inference->batch_invariant;
     for (size_t i = 0; i < description->input_count; i++)
         inputs[i] = graph_input(&graph, &inference->inputs[i], NULL);
     struct plan *plan = NULL;

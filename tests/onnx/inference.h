@@ -25,6 +25,7 @@ struct inference {
     const size_t *wanted; /* NULL for all outputs */
     size_t wanted_count;
     unsigned disabled_passes;
+    bool batch_invariant;
     double longest_ns; /* a plan that would take longer is too_large; 0 for no limit */
 
     /* inference_run fills in the rest. */

@@ -14,6 +14,12 @@ void td_error_set(td_error *error, td_code code, const char *format, ...) TD_PRI
 /* Puts context, such as "step 3: ", in front of an error's message. */
 void td_error_prefix(td_error *error, const char *format, ...) TD_PRINTF(2);
 
+/* Puts "KEY: " before the message, and returns false. */
+static inline bool td_blame(const char *key, td_error *error) {
+    td_error_prefix(error, "%s: ", key);
+    return false;
+}
+
 enum { TD_CODE_END = TD_UNSUPPORTED + 1 };
 
 /* Whether the daemon sends this error code, as opposed to a client making it. */

@@ -5,8 +5,8 @@
 #include "server/models/folder.h"
 #include "server/monitoring/monitor.h"
 #include "server/requests/dispatch.h"
-#include "server/requests/methods.h"
 #include "server/sockets/connections.h"
+#include "server/wire/methods.h"
 
 #include <malloc.h>
 #include <string.h>
@@ -245,7 +245,8 @@ static bool start(struct server *server, const struct settings *settings, td_err
     struct endpoints *endpoints = &server->listener.endpoints;
     endpoints->socket_mode = settings->socket_mode;
     endpoints->loopback_only = settings->token_length == 0;
-    connections_init(&server->connections, server->service);
+    if (!connections_init(&server->connections, server->service))
+        return td_fail(error, TD_NO_MEMORY, "out of memory");
     server->folder =
         (struct model_folder){&server->service->registry, settings, on_models_read, server};
     if (!start_handles(server, error))
@@ -319,6 +320,7 @@ bool server_run(const struct settings *settings, td_error *error) {
         started = false;
     }
     stop(&server);
+    codec_free(server.connections.codec);
     if (server.service)
         service_free(server.service);
     return started;

@@ -71,7 +71,8 @@ void dispose_of_mapping(void *data, size_t bytes) {
 }
 
 void dispose_of_descriptor(int descriptor) {
-    dispose_of((resource){DESCRIPTOR, .descriptor = descriptor}, MAX_WAITING_FOR_DESCRIPTOR);
+    if (descriptor >= 0)
+        dispose_of((resource){DESCRIPTOR, .descriptor = descriptor}, MAX_WAITING_FOR_DESCRIPTOR);
 }
 
 void dispose_of_free_pages(void) {

@@ -11,7 +11,8 @@
 /* As munmap. */
 void dispose_of_mapping(void *data, size_t bytes);
 
-/* As close, for a descriptor that came from a client or may hold some that did. */
+/* As close, for a descriptor that came from a client or may hold some that did. Takes a
+ * negative one too. */
 void dispose_of_descriptor(int descriptor);
 
 /* As malloc_trim: gives back the free pages that malloc has kept. */

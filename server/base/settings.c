@@ -215,3 +215,10 @@ bool settings_parse(struct settings *settings, int count, char **words, td_error
     }
     return true;
 }
+
+bool settings_accept_token(const struct settings *settings, td_text given) {
+    volatile size_t difference = given.length ^ settings->token_length;
+    for (size_t i = 0; i < MIN(given.length, sizeof settings->token); i++)
+        difference |= (unsigned char)(given.bytes[i] ^ settings->token[i]);
+    return difference == 0 || settings->token_length == 0;
+}

@@ -40,4 +40,7 @@ void settings_init(struct settings *settings);
  * code for what is wrong elsewhere, such as in the token's file. The words outlast the settings. */
 bool settings_parse(struct settings *settings, int count, char **words, td_error *error);
 
+/* Without a token of its own, it accepts any. Its time depends on nothing of that token. */
+bool settings_accept_token(const struct settings *settings, td_text given);
+
 void settings_print_help(FILE *file);

@@ -23,7 +23,7 @@ static bool may_merge(const struct job *job) {
         job->key.models[0]->settings.max_batch == 1)
         return false;
     for (const struct operand *operand = program->operands; operand; operand = operand->next) {
-        if (operand->tensor.strided)
+        if (operand->strided)
             return false;
     }
     return job_samples(job) > 0;
@@ -128,7 +128,7 @@ static void stack_inputs(struct job *batch, struct job *const *members, size_t c
 }
 
 bool batch_gather(struct job *batch, struct job *const *members, size_t count) {
-    struct budget *budget = batch->context->scope.store->budget;
+    struct budget *budget = batch->context->store->budget;
     if (!job_reserve(batch) ||
         !(batch->buffers.stacked_inputs = budget_take(budget, input_bytes(batch))))
         return false;

@@ -4,7 +4,7 @@
  * nothing of a member while it runs, and one may leave at any time. For the loop thread only. */
 #pragma once
 
-#include "server/jobs/job.h"
+#include "server/jobs/buffers.h"
 
 /* How many samples a batch that this job leads should have. If merging does not pay, or is not
  * allowed, that is no more than the job has itself. */

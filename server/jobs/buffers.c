@@ -1,17 +1,17 @@
-/* The memory that a job computes in: its results, its arena, and its packed weights. */
-#include "server/jobs/job.h"
+#include "server/jobs/buffers.h"
 
 #include "server/base/units.h"
 #include "server/memory/pages.h"
-#include "server/wire/output.h"
 
 #include <string.h>
 
 /* Inline results up to this size share the block of the job's tables. */
-#define SMALL_RESULT_BYTES OUTPUT_COPIED_BYTES
+#define SMALL_RESULT_BYTES (4 * KIB)
+
+#define NO_PHASE SIZE_MAX
 
 static struct budget *budget_of(const struct job *job) {
-    return job->context->scope.store->budget;
+    return job->context->store->budget;
 }
 
 static bool has_inline_results(const struct job *job) {
@@ -112,7 +112,7 @@ static bool reserve_stores(struct job *job) {
     for (const struct named_result *store = job->key.program->stores.first; store;
          store = store->next, i++) {
         struct stored_tensor *stored =
-            stored_new(job->context->scope.store, store->name, &job_plan(job)->outputs[i]);
+            stored_new(job->context->store, store->name, &job_plan(job)->outputs[i]);
         if (!(job->buffers.stores[i] = stored))
             return false;
         job->buffers.outputs[i] = stored->tensor.data;
@@ -133,7 +133,7 @@ static bool place_results(struct job *job) {
         return false;
     for (size_t i = job->key.program->stores.count, offset = 0; i < plan->output_count; i++) {
         buffers->outputs[i] = buffers->results + offset;
-        offset = next_result_offset(offset, &plan->outputs[i]);
+        offset = align_up(offset + td_tensor_bytes(&plan->outputs[i]), BLOCK_ALIGNMENT);
     }
     return true;
 }
@@ -148,7 +148,7 @@ bool job_reserve_results(struct job *job) {
 /* A weight that is read only once, as in training, is better packed in the job's own buffer. So is
  * one whose packing another step or job is still filling. */
 static struct kept_packing keep_packing(struct job *job, const plan_packing *wanted) {
-    struct store *store = job->context->scope.store;
+    struct store *store = job->context->store;
     struct stored_tensor *stored = job->sources[wanted->input].stored;
     struct packing *packing = stored ? packing_find(store, stored, wanted->key) : NULL;
     bool fills = !packing && stored && stored->read_before;
@@ -217,30 +217,40 @@ bool job_pay_for_plan(struct job *job) {
     return job->buffers.charged == plan_cost(job);
 }
 
-void job_unreserve(struct job *job) {
-    struct job_buffers *buffers = &job->buffers;
-    if (!buffers->tables)
-        return;
-    for (size_t i = 0; i < job_plan(job)->packing_count; i++) {
-        struct kept_packing kept = buffers->kept[i];
-        if (kept.fills && !kept.packing->filled)
-            packing_discard(kept.packing);
-        block_release(kept.packing);
+void job_fail_for_memory(struct job *job) {
+    const struct budget *budget = budget_of(job);
+    td_error_set(&job->task.error, TD_OVERLOADED,
+                 "the request needs %zu bytes of memory, and %zu are free", job_cost(job),
+                 budget->limit - MIN(budget->limit, budget_used(budget)));
+    job->task.failed = true;
+    job->task.failed_phase = NO_PHASE;
+}
+
+bool job_commit(struct job *job, td_error *error) {
+    const struct program *program = job->key.program;
+    const struct plan *plan = job_plan(job);
+    if (job->task.failed) {
+        *error = job->task.error;
+        return job->task.failed_phase != NO_PHASE &&
+               program_blame(program, plan->phases[job->task.failed_phase].origin, error);
     }
-    for (size_t i = 0; i < job->key.program->stores.count; i++)
-        stored_release(buffers->stores[i]);
-    void *blocks[] = {buffers->chunks[0],      buffers->chunks[1],      buffers->result_block,
-                      buffers->shared_packing, buffers->stacked_inputs, buffers->arena,
-                      buffers->tables};
-    for (size_t i = 0; i < LENGTH_OF(blocks); i++) {
-        if (blocks[i])
-            block_release(blocks[i]);
+    for (size_t i = 0; i < plan->packing_count; i++) {
+        if (job->buffers.kept[i].packing)
+            job->buffers.kept[i].packing->filled = true;
     }
-    if (buffers->charged > 0)
-        budget_refund(budget_of(job), buffers->charged);
-    *buffers = (struct job_buffers){0};
-    job->task.span = (output_span){0};
-    job->task.span_data = NULL;
+    for (size_t i = 0; i < program->operand_count; i++) {
+        if (job->sources[i].stored)
+            job->sources[i].stored->read_before = true;
+    }
+    store_publish(job->context->store, job->context->own_names, job->buffers.stores,
+                  program->stores.count);
+    return true;
+}
+
+void *job_result_block(const struct job *job, size_t index) {
+    if (job->key.program->gives == GIVES_STORED)
+        return job->buffers.stores[index];
+    return job->buffers.result_block ? job->buffers.result_block : job->buffers.tables;
 }
 
 bool job_has_more_spans(const struct job *job) {

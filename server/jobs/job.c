@@ -1,11 +1,8 @@
-/* A job's inputs, its plan, and its end. buffers.c has the memory that it computes in. */
 #include "server/jobs/job.h"
 
 #include "server/base/units.h"
 
 #include <string.h>
-
-#define NO_PHASE SIZE_MAX
 
 /* It overdraws, so that a dry run works when memory is full. A job that goes on to run is held to
  * the limit when it is reserved. */
@@ -13,7 +10,7 @@ struct job *job_allocate(struct job_context *context, struct program *program) {
     size_t count = program->operand_count;
     size_t array_bytes = count * (sizeof(struct source) + sizeof(td_tensor) + sizeof(void *)) +
                          program->model_count * sizeof(struct loaded_model *);
-    struct job *job = budget_overdraw(context->scope.store->budget, sizeof *job + array_bytes);
+    struct job *job = budget_overdraw(context->store->budget, sizeof *job + array_bytes);
     if (!job)
         return NULL;
     memset(job, 0, offsetof(struct job, task.error));
@@ -29,15 +26,38 @@ struct job *job_allocate(struct job_context *context, struct program *program) {
     return job;
 }
 
+static uint64_t region_bit(const struct extent *extent) {
+    return extent->region ? UINT64_C(1) << extent->region->slot : 0;
+}
+
+/* Sets `tensor`, with its first element as `data` unless it is inline. */
+static bool find_tensor(const struct job_context *context, const struct operand *operand,
+                        struct source *source, td_tensor *tensor, td_error *error) {
+    *tensor = operand->view.tensor;
+    if (operand->kind == TENSOR_NAMED) {
+        source->stored = store_find(context->store, context->own_names, operand->name, error);
+        if (!source->stored)
+            return false;
+        *tensor = stored_retain(source->stored)->tensor;
+    } else if (operand->kind == TENSOR_SHARED) {
+        location place = operand->location;
+        const struct region *region = regions_find(context->regions, place.region, error);
+        if (!region || !region_locate(region, place.offset, td_dtype_size(tensor->dtype),
+                                      operand->reach, &source->shared, error))
+            return false;
+        tensor->data = region->data + place.offset;
+    }
+    return true;
+}
+
 static bool find_tensors(struct job *job, td_error *error) {
     const struct program *program = job->key.program;
     size_t i = 0;
     for (const struct operand *operand = program->operands; operand; operand = operand->next, i++) {
-        if (!source_find(&job->context->scope, &operand->tensor, &job->sources[i],
-                         &job->key.tensors[i], error))
-            return blame(operand->key, error) || program_blame(program, operand->step, error);
+        if (!find_tensor(job->context, operand, &job->sources[i], &job->key.tensors[i], error))
+            return td_blame(operand->key, error) || program_blame(program, operand->step, error);
         job->inputs[i] = job->key.tensors[i].data;
-        job->region_slots |= extent_slot(&job->sources[i].shared);
+        job->region_slots |= region_bit(&job->sources[i].shared);
     }
     return true;
 }
@@ -51,7 +71,7 @@ static bool find_models(struct job *job, struct registry *registry,
         struct loaded_model *loaded =
             models ? models[count] : registry_find(registry, program->steps[step].model, error);
         if (!loaded)
-            return blame("model", error) || program_blame(program, step, error);
+            return td_blame("model", error) || program_blame(program, step, error);
         job->key.models[count++] = loaded_model_retain(loaded);
     }
     return true;
@@ -68,13 +88,12 @@ struct job *job_new(struct job_context *context, struct program *program, struct
     return NULL;
 }
 
-void job_read_message(struct job *job, const struct message *message) {
+void job_set_payloads(struct job *job, const struct payload *payloads) {
     const void **input = job->inputs;
     for (const struct operand *operand = job->key.program->operands; operand;
          operand = operand->next, input++) {
-        if (operand->data_from_end > 0)
-            *input = message->bytes + (message->length - operand->data_from_end) +
-                     operand->tensor.location.offset;
+        if (operand->kind == TENSOR_INLINE)
+            *input = payloads++->bytes + operand->location.offset;
     }
 }
 
@@ -110,11 +129,11 @@ static bool place_out(struct job *job, td_error *error) {
         element_bytes = MAX(element_bytes, td_dtype_size(plan->outputs[i].dtype));
     const struct region *region;
     if (!check_out_size(job, error) ||
-        !(region = regions_find(job->context->scope.regions, out.region, error)) ||
+        !(region = regions_find(job->context->regions, out.region, error)) ||
         !region_locate(region, out.offset, element_bytes, (range){0, (int64_t)job->result_bytes},
                        &job->out, error))
         return false;
-    job->region_slots |= extent_slot(&job->out);
+    job->region_slots |= region_bit(&job->out);
     for (size_t i = 0; i < plan->input_count; i++) {
         const struct extent *read = &job->sources[i].shared;
         if (read->region && extents_overlap(read, &job->out))
@@ -133,37 +152,31 @@ bool job_set_plan(struct job *job, struct cached_plan *cached, td_error *error) 
     for (size_t i = 0, count = job_result_count(job); i < count; i++)
         job->result_bytes =
             align_up(job->result_bytes, BLOCK_ALIGNMENT) + td_tensor_bytes(&results[i]);
-    return job->options->delivery != DELIVER_OUT || place_out(job, error) || blame("out", error);
+    return job->options->delivery != DELIVER_OUT || place_out(job, error) || td_blame("out", error);
 }
 
-void job_fail_for_memory(struct job *job) {
-    const struct budget *budget = job->context->scope.store->budget;
-    td_error_set(&job->task.error, TD_OVERLOADED,
-                 "the request needs %zu bytes of memory, and %zu are free", job_cost(job),
-                 budget->limit - MIN(budget->limit, budget_used(budget)));
-    job->task.failed = true;
-    job->task.failed_phase = NO_PHASE;
-}
-
-bool job_commit(struct job *job, td_error *error) {
-    const struct program *program = job->key.program;
-    const struct plan *plan = job_plan(job);
-    if (job->task.failed) {
-        *error = job->task.error;
-        return job->task.failed_phase != NO_PHASE &&
-               program_blame(program, plan->phases[job->task.failed_phase].origin, error);
+void job_unreserve(struct job *job) {
+    struct job_buffers *buffers = &job->buffers;
+    if (!buffers->tables)
+        return;
+    for (size_t i = 0; i < job_plan(job)->packing_count; i++) {
+        struct kept_packing kept = buffers->kept[i];
+        if (kept.fills && !kept.packing->filled)
+            packing_discard(kept.packing);
+        block_release(kept.packing);
     }
-    for (size_t i = 0; i < plan->packing_count; i++) {
-        if (job->buffers.kept[i].packing)
-            job->buffers.kept[i].packing->filled = true;
-    }
-    for (size_t i = 0; i < program->operand_count; i++) {
-        if (job->sources[i].stored)
-            job->sources[i].stored->read_before = true;
-    }
-    const struct scope *scope = &job->context->scope;
-    store_publish(scope->store, scope->own_names, job->buffers.stores, program->stores.count);
-    return true;
+    for (size_t i = 0; i < job->key.program->stores.count; i++)
+        stored_release(buffers->stores[i]);
+    void *blocks[] = {buffers->chunks[0],      buffers->chunks[1],      buffers->result_block,
+                      buffers->shared_packing, buffers->stacked_inputs, buffers->arena,
+                      buffers->tables};
+    for (size_t i = 0; i < LENGTH_OF(blocks); i++)
+        block_release(blocks[i]);
+    if (buffers->charged > 0)
+        budget_refund(job->context->store->budget, buffers->charged);
+    *buffers = (struct job_buffers){0};
+    job->task.span = (output_span){0};
+    job->task.span_data = NULL;
 }
 
 void job_free(struct job *job) {

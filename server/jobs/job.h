@@ -1,11 +1,10 @@
-/* A request that computes: its program and plan, bound to all the memory that it reads and writes.
+/* A program and its plan, bound to all the memory that it reads and writes.
  *
- * A job is made, given its plan, reserved, run as a task, committed if it succeeded, and freed. It
- * needs the message only for inline tensors, and knows nothing of sockets. Only its task is ever
- * touched by another thread than the loop's. */
+ * A job is made, given its plan, reserved (see buffers.h), run as a task, committed if it
+ * succeeded, and freed. Only its task is ever touched by another thread than the loop's. */
 #pragma once
 
-#include "server/jobs/source.h"
+#include "server/memory/regions.h"
 #include "server/plans/cache.h"
 #include "server/threads/pool.h"
 
@@ -13,11 +12,19 @@ enum { STREAM_BUFFERS = 2 };
 
 /* A connection's side of its jobs. */
 struct job_context {
-    struct scope scope;
+    struct store *store;
+    struct name_table *own_names;
+    struct region_table *regions;
     int threads;
     size_t chunk_bytes; /* what a stream's chunks aim at */
     struct client_queue queue;
     uint64_t last_turn; /* the scheduler's */
+};
+
+/* What keeps an operand's elements where they are. An inline one has neither field. */
+struct source {
+    struct stored_tensor *stored; /* retained */
+    struct extent shared;
 };
 
 /* A stored tensor's packing that a job uses. */
@@ -77,7 +84,7 @@ struct job *job_new(struct job_context *context, struct program *program, struct
                     struct loaded_model *const *models, td_error *error);
 
 /* Says where its inline tensors lie. It may be called again until the job runs. */
-void job_read_message(struct job *job, const struct message *message);
+void job_set_payloads(struct job *job, const struct payload *payloads);
 
 /* Takes over a reference to a plan that is ready. Fails if the results do not fit `out`. */
 bool job_set_plan(struct job *job, struct cached_plan *cached, td_error *error);
@@ -90,40 +97,8 @@ static inline const struct plan *job_plan(const struct job *job) {
 size_t job_first_result(const struct job *job);
 size_t job_result_count(const struct job *job);
 
-/* Where the result after one at `offset` lies among the results. */
-static inline size_t next_result_offset(size_t offset, const td_tensor *result) {
-    return (offset + td_tensor_bytes(result) + BLOCK_ALIGNMENT - 1) & -(size_t)BLOCK_ALIGNMENT;
-}
-
-/* The bytes that will wait to be sent. */
-size_t job_output_bytes(const struct job *job);
-
-/* What it takes of the budget in all, at least. */
-size_t job_cost(const struct job *job);
-
-/* Takes all the memory that it needs, and makes its task ready to run. False if there is no room:
- * then it holds none of it. */
-bool job_reserve(struct job *job);
-
-/* The same for its results and stores alone, for a job that a batch computes. */
-bool job_reserve_results(struct job *job);
-
-/* Counts a reserved job's plan in the budget, if it lies outside. False if there is no room. */
-bool job_pay_for_plan(struct job *job);
-
+/* Gives back what job_reserve has taken, if anything. */
 void job_unreserve(struct job *job);
-
-/* Moves a stream's task on to its next span, to be computed in a chunk buffer that is not shared.
- * False if that has to grow, and there is no room. */
-bool job_next_span(struct job *job, void **chunk);
-
-bool job_has_more_spans(const struct job *job);
-
-/* Ends it as if its task had failed with `overloaded`, for lack of room to reserve it. */
-void job_fail_for_memory(struct job *job);
-
-/* After its task has ended and was not stopped from outside: fails if that did, or stores. */
-bool job_commit(struct job *job, td_error *error);
 
 /* Takes NULL too. */
 void job_free(struct job *job);

@@ -10,7 +10,7 @@
  * loop thread only. */
 #pragma once
 
-#include "server/jobs/job.h"
+#include "server/jobs/buffers.h"
 
 enum { SIZE_CLASSES = 12 };
 

@@ -21,8 +21,7 @@ bool descriptors_push(descriptor_queue *queue, int descriptor, td_error *error) 
         queue->items[queue->count++] = descriptor;
         return true;
     }
-    if (descriptor >= 0)
-        dispose_of_descriptor(descriptor);
+    dispose_of_descriptor(descriptor);
     return td_fail(error, TD_PROTOCOL, "more than %d descriptors are waiting for an attach",
                    MAX_DESCRIPTORS);
 }
@@ -36,11 +35,8 @@ int descriptors_pop(descriptor_queue *queue) {
 }
 
 void descriptors_clear(descriptor_queue *queue) {
-    while (queue->count > 0) {
-        int descriptor = descriptors_pop(queue);
-        if (descriptor >= 0)
-            dispose_of_descriptor(descriptor);
-    }
+    while (queue->count > 0)
+        dispose_of_descriptor(descriptors_pop(queue));
 }
 
 /* A file that can shrink, or run out of huge pages, turns a read of its mapping into SIGBUS. */

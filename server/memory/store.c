@@ -4,10 +4,6 @@
 
 #include <string.h>
 
-int compare_texts(const void *left, const void *right) {
-    return td_text_compare(*(const td_text *)left, *(const td_text *)right);
-}
-
 static struct stored_tensor *stored_of(struct name_entry *entry) {
     return entry ? CONTAINER_OF(entry, struct stored_tensor, name) : NULL;
 }

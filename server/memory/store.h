@@ -34,9 +34,6 @@ struct packing {
     list tensor_link, store_link;
 };
 
-/* For tsearch: compares two td_text. */
-int compare_texts(const void *left, const void *right);
-
 void store_init(struct store *store, struct budget *budget);
 void store_destroy(struct store *store);
 

@@ -4,11 +4,8 @@
 #include "server/base/units.h"
 
 #include <malloc.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
-
-_Static_assert(offsetof(struct loaded_model, settings.name) == 0, "a name alone serves as a key");
 
 /* In a smaller model, the unused end of the last huge page would be too large a share. */
 #define HUGE_PAGES_FROM (12 * MIB)
@@ -68,6 +65,7 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     if (settings->source.length > 0)
         loaded->settings.source.bytes =
             memcpy(loaded->source, settings->source.bytes, settings->source.length);
+    loaded->entry.text = loaded->settings.name;
     loaded->registry = registry;
     loaded->references = 1;
     list_init(&loaded->link);
@@ -111,13 +109,23 @@ void loaded_model_release(struct loaded_model *loaded) {
     background_start(loaded->registry->loop, &loaded->freeing, run_freeing, after_freeing);
 }
 
+static struct loaded_model *model_of(struct name_entry *entry) {
+    return entry ? CONTAINER_OF(entry, struct loaded_model, entry) : NULL;
+}
+
 struct loaded_model *registry_find(struct registry *registry, td_text name, td_error *error) {
-    struct loaded_model **slot = tfind(&name, &registry->root, compare_texts);
-    if (slot)
-        list_append(&registry->models, &(*slot)->link);
+    struct loaded_model *loaded = model_of(names_find(&registry->names, name));
+    if (loaded)
+        list_append(&registry->models, &loaded->link);
     else if (error)
         td_error_set(error, TD_NOT_FOUND, "no model has the name %s", td_quote(name).string);
-    return slot ? *slot : NULL;
+    return loaded;
+}
+
+const struct loaded_model *registry_next(const struct registry *registry,
+                                         const struct loaded_model *previous) {
+    return model_of(
+        names_first_after(&registry->names, previous ? previous->entry.text : td_text_of("")));
 }
 
 bool registry_check_access(struct registry *registry, td_text name, td_error *error) {
@@ -146,38 +154,32 @@ static struct model_counters *counters_for(struct registry *registry,
     return counters;
 }
 
-/* The caller has taken it out of the tree, and has the reference that its name had. */
+/* The caller gets the reference that its name had. */
 static void retire(struct registry *registry, struct loaded_model *loaded) {
     loaded->is_named = false;
     list_remove(&loaded->link);
-    registry->count--;
+    names_remove(&registry->names, &loaded->entry);
     registry->on_retire(registry->retire_context, loaded);
 }
 
 bool registry_publish(struct registry *registry, struct loaded_model *loaded, td_error *error) {
-    struct loaded_model **slot = NULL;
-    if (!(loaded->counters = counters_for(registry, loaded)) ||
-        !(slot = tsearch(loaded, &registry->root, compare_texts)))
+    if (!(loaded->counters = counters_for(registry, loaded)))
         return td_fail(error, TD_OVERLOADED, "no memory for another name");
-    if (*slot != loaded) {
-        retire(registry, *slot);
-        loaded_model_release(*slot);
-    }
-    *slot = loaded_model_retain(loaded);
+    struct loaded_model *replaced = registry_find(registry, loaded->settings.name, NULL);
+    if (replaced)
+        registry_remove(registry, replaced);
+    names_insert(&registry->names, &loaded_model_retain(loaded)->entry);
     loaded->is_named = true;
     list_append(&registry->models, &loaded->link);
-    registry->count++;
     return true;
 }
 
 void registry_remove(struct registry *registry, struct loaded_model *loaded) {
-    tdelete(loaded, &registry->root, compare_texts);
     retire(registry, loaded);
     loaded_model_release(loaded);
 }
 
 static void remove_at_once(struct registry *registry, struct loaded_model *loaded) {
-    tdelete(loaded, &registry->root, compare_texts);
     retire(registry, loaded);
     free_weights(loaded);
     free_entry(loaded);
@@ -201,20 +203,4 @@ void registry_destroy(struct registry *registry) {
     list_remove(&registry->of_clients.link);
     LIST_EACH (link, &registry->counters)
         free(CONTAINER_OF(link, struct model_counters, link));
-}
-
-typedef struct {
-    void (*visit)(const struct loaded_model *, void *);
-    void *context;
-} model_visitor;
-
-static void visit_model(const void *node, VISIT when, void *context) {
-    const model_visitor *visitor = context;
-    if (when == postorder || when == leaf)
-        visitor->visit(*(struct loaded_model *const *)node, visitor->context);
-}
-
-void registry_each(const struct registry *registry,
-                   void (*visit)(const struct loaded_model *, void *), void *context) {
-    twalk_r(registry->root, visit_model, &(model_visitor){visit, context});
 }

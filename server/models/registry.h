@@ -41,7 +41,8 @@ struct loaded_model {
     struct registry *registry;
     size_t references;
     bool is_named;
-    list link; /* in the registry, while it is named */
+    struct name_entry entry; /* these two are in the registry, while it is named */
+    list link;
     uv_work_t freeing;
     char name[MAX_NAME_BYTES + 1], source[MAX_NAME_BYTES + 1];
 };
@@ -54,9 +55,8 @@ struct registry {
     void (*on_retire)(void *context, const struct loaded_model *loaded);
     void *retire_context;
 
-    void *root;  /* a search tree, by name */
-    list models; /* least recently used first */
-    size_t count;
+    struct name_table names;
+    list models;          /* least recently used first */
     size_t freeing_count; /* models whose memory a background thread is giving back */
     struct event freed;
     struct model_counters of_clients;
@@ -92,6 +92,6 @@ void registry_remove(struct registry *registry, struct loaded_model *loaded);
 /* Frees the least recently used evictable model that nothing holds. False if there is none. */
 bool registry_evict(struct registry *registry);
 
-/* In the order of their names. */
-void registry_each(const struct registry *registry,
-                   void (*visit)(const struct loaded_model *, void *), void *context);
+/* The model whose name follows that of `previous` in order, or NULL. The first follows NULL. */
+const struct loaded_model *registry_next(const struct registry *registry,
+                                         const struct loaded_model *previous);

@@ -1,7 +1,7 @@
 #include "server/monitoring/metrics.h"
 
 #include "server/base/units.h"
-#include "server/requests/methods.h"
+#include "server/wire/methods.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -32,7 +32,7 @@ static void write_figures(FILE *text, const struct service *service) {
         {"stored_bytes", "gauge", "Elements of stored tensors.", service->store.stored_bytes},
         {"regions", "gauge", "Attached regions of shared memory.", service->regions.count},
         {"region_bytes", "gauge", "The size of those regions.", service->regions.bytes},
-        {"models", "gauge", "Loaded models.", service->registry.count},
+        {"models", "gauge", "Loaded models.", service->registry.names.count},
         {"threads", "gauge", "Threads that compute.", (uint64_t)settings->threads},
         {"draining", "gauge", "1 while the daemon shuts down.", service->draining},
     };

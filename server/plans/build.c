@@ -178,7 +178,7 @@ static bool add_operands(struct builder *builder, const td_tensor *tensors) {
     struct value **next = builder->operands = take_values(builder, builder->program->operand_count);
     for (const struct operand *operand = builder->program->operands; next && operand;
          operand = operand->next) {
-        const int64_t *strides = operand->tensor.strided ? operand->tensor.view.strides : NULL;
+        const int64_t *strides = operand->strided ? operand->view.strides : NULL;
         *next++ = graph_input(&builder->graph, tensors++, strides);
     }
     return !graph_failed(&builder->graph);
@@ -194,7 +194,7 @@ static bool set_outputs(struct builder *builder) {
     for (const struct named_result *store = program->stores.first; store; store = store->next)
         values[count++] = value_of(builder, store->source);
     for (size_t i = 0; i < program->output_count; i++)
-        values[count++] = value_of(builder, program->outputs[i]->source);
+        values[count++] = value_of(builder, program->outputs[i].source);
     for (size_t i = 0; i < own_count; i++)
         values[count++] = builder->results[0].items[i];
     if (program->gives == GIVES_TENSOR)
@@ -220,7 +220,7 @@ struct plan *build_plan(const plan_key *key, struct allocator *allocator, isa se
 td_text result_name(const plan_key *key, size_t index) {
     const struct program_step *step = key->program->steps;
     if (key->program->gives == GIVES_OUTPUTS)
-        return key->program->outputs[index]->name;
+        return key->program->outputs[index].name;
     if (step->op)
         return td_text_of(operator_schema(step->op)->results[index]);
     if (step->outputs)

@@ -1,37 +1,73 @@
 #include "server/plans/program.h"
 
-#include "server/plans/decoder.h"
-#include "server/plans/signature.h"
+#include "server/base/hash.h"
+#include "server/base/units.h"
 
-#include <search.h>
+#include <string.h>
 
-static bool begin(struct decoder *decoder, const call_options *options,
-                  const struct message *message, td_error *error) {
+static void *require(void *piece, td_error *error) {
+    if (!piece)
+        td_error_set(error, TD_OVERLOADED, "no memory to plan the request");
+    return piece;
+}
+
+struct program *program_new(const call_options *options, td_error *error) {
     struct arena arena = {&heap_allocator};
-    struct program *program = arena_take(&arena, 1, sizeof *program);
-    if (!program)
-        return decoder_lacks_memory(error);
-    *program = (struct program){.arena = arena, .references = 1, .options = *options};
-    *decoder = (struct decoder){program, message->bytes + message->length, &program->operands,
-                                .error = error};
+    struct program *program = require(arena_take(&arena, 1, sizeof *program), error);
+    if (program)
+        *program = (struct program){.arena = arena, .references = 1, .options = *options};
+    return program;
+}
+
+void *program_take(struct program *program, size_t count, size_t size, td_error *error) {
+    return require(arena_take(&program->arena, count, size), error);
+}
+
+bool program_copy_text(struct program *program, td_text *text, td_error *error) {
+    return (text->bytes =
+                require(arena_copy(&program->arena, text->bytes, text->length, 1), error));
+}
+
+bool program_add_operand(struct program *program, const struct operand *operand, reference *added,
+                         td_error *error) {
+    struct operand *copy = program_take(program, 1, sizeof *copy, error);
+    if (!copy)
+        return false;
+    *copy = *operand;
+    copy->step = program->step_count;
+    *(program->last_operand ? &program->last_operand->next : &program->operands) = copy;
+    program->last_operand = copy;
+    program->payload_count += copy->kind == TENSOR_INLINE;
+    *added = (reference){AN_OPERAND, program->operand_count++};
+    return copy->kind != TENSOR_NAMED || program_copy_text(program, &copy->name, error);
+}
+
+bool program_add_store(struct program *program, td_text name, reference source, td_error *error) {
+    result_list *stores = &program->stores;
+    struct named_result *store = program_take(program, 1, sizeof *store, error);
+    if (!store)
+        return false;
+    *store = (struct named_result){name, source};
+    *(stores->last ? &stores->last->next : &stores->first) = store;
+    stores->last = store;
+    stores->count++;
     return true;
 }
 
 /* A result that is stored is sent inline from there. If the `store` option repeats a name of the
  * steps, it comes later, and wins. */
-static bool direct_result(struct decoder *decoder) {
-    struct program *program = decoder->program;
+static bool direct_result(struct program *program, td_error *error) {
     call_options *options = &program->options;
     if (program_gives_map(program))
         return options->delivery == DELIVER_INLINE || options->delivery == DELIVER_OUT ||
-               td_fail(decoder->error, TD_INVALID_ARGUMENT,
+               td_fail(error, TD_INVALID_ARGUMENT,
                        "%s: expected one tensor for a result, and this request gives a map",
                        options->delivery == DELIVER_STREAM ? "stream" : "store");
     if (options->delivery == DELIVER_STORE) {
         program->gives = GIVES_STORED;
         program->result_store = program->stores.count;
-        return decoder_keep_text(decoder, &options->store) &&
-               decoder_add_result(decoder, &program->stores, options->store, program->result);
+        return program_copy_text(program, &options->store, error) &&
+               program_add_store(program, options->store, program->result, error);
     }
     size_t index = 0;
     for (const struct named_result *store = program->stores.first;
@@ -44,78 +80,102 @@ static bool direct_result(struct decoder *decoder) {
     return true;
 }
 
-static void keep_key(void *key) {
-    (void)key;
+/* A signature has all of a program that its graph depends on, as bytes to hash and compare. It
+ * leaves out where tensors lie, their shapes, and the names of stored tensors and of models. */
+
+/* Without `words`, it only counts. */
+struct writer {
+    uint64_t *words;
+    size_t count;
+};
+
+static void put_word(struct writer *writer, uint64_t word) {
+    if (writer->words)
+        writer->words[writer->count] = word;
+    writer->count++;
 }
 
-static struct program *conclude(struct decoder *decoder, bool is_read) {
-    tdestroy(decoder->labels, keep_key);
-    tdestroy(decoder->store_names, keep_key);
-    if (is_read && direct_result(decoder) &&
-        (program_sign(decoder->program) || decoder_lacks_memory(decoder->error)))
-        return decoder->program;
-    program_release(decoder->program);
-    return NULL;
+static void put_bytes(struct writer *writer, const void *bytes, size_t length) {
+    put_word(writer, length);
+    if (writer->words && length > 0)
+        memcpy(writer->words + writer->count, bytes, length);
+    writer->count += align_up(length, sizeof(uint64_t)) / sizeof(uint64_t);
 }
 
-struct program *program_of_operator(const operator_row *op, const struct call *call,
-                                    const struct message *message, td_error *error) {
-    struct decoder decoder;
-    if (!begin(&decoder, &call->options, message, error))
-        return NULL;
-    struct program *program = decoder.program;
-    struct program_step *step = program->steps = decoder_take(&decoder, 1, sizeof *step);
-    bool is_read = step && (op ? decoder_read_operator(&decoder, op, call->args, step)
-                               : decoder_read_model(&decoder, call->args, step));
-    program->step_count = 1;
-    program->gives = !op || operator_schema(op)->results ? GIVES_ALL : GIVES_TENSOR;
-    return conclude(&decoder, is_read);
+static void put_text(struct writer *writer, td_text text) {
+    put_bytes(writer, text.bytes, text.length);
 }
 
-struct program *program_of_infer(const struct call *call, const struct message *message,
-                                 td_error *error) {
-    return program_of_operator(NULL, call, message, error);
+static void put_reference(struct writer *writer, reference source) {
+    put_word(writer, source.step);
+    put_word(writer, source.index);
 }
 
-struct program *program_of_run(const struct call *call, const struct message *message,
-                               td_error *error) {
-    enum { STEPS, OUTPUTS, COUNT };
-    static const char *const keys[] = {"steps", "outputs", NULL};
-    const msgpack_object *fields[COUNT];
-    struct decoder decoder;
-    if (!decode_fields(call->args, "args", keys, fields, error) ||
-        !begin(&decoder, &call->options, message, error))
-        return NULL;
-    decoder.program->is_run = true;
-    return conclude(&decoder,
-                    decoder_read_steps(&decoder, fields[STEPS]) &&
-                        (!fields[OUTPUTS] || decoder_read_outputs(&decoder, fields[OUTPUTS])));
+/* An ATTRIBUTE_OTHER is always refused, and so has no plan to share. */
+static void put_attribute(struct writer *writer, const attribute *given) {
+    put_word(writer, given->kind);
+    if (given->kind == ATTRIBUTE_NUMBER) {
+        put_bytes(writer, &given->number, sizeof given->number);
+        put_word(writer, given->bits);
+    } else if (given->kind == ATTRIBUTE_BOOL) {
+        put_word(writer, given->flag);
+    } else if (given->kind == ATTRIBUTE_TEXT) {
+        put_text(writer, given->text);
+    } else if (given->kind == ATTRIBUTE_LIST) {
+        put_bytes(writer, given->list.items, given->list.count * sizeof(double));
+    }
 }
 
-static struct program *program_of_copy(const msgpack_object *tensor, const char *key,
-                                       const call_options *options, const struct message *message,
-                                       td_error *error) {
-    struct decoder decoder;
-    if (!begin(&decoder, options, message, error))
-        return NULL;
-    return conclude(&decoder, decoder_read_tensor(&decoder, tensor, key, &decoder.program->result));
+static void put_step(struct writer *writer, const struct program_step *step) {
+    put_word(writer, (uintptr_t)step->op);
+    put_word(writer, step->named_results);
+    put_word(writer, step->argument_count);
+    for (size_t i = 0; i < step->argument_count; i++) {
+        const struct argument *argument = &step->arguments[i];
+        put_text(writer, argument->name);
+        put_attribute(writer, &argument->attribute);
+        put_bytes(writer, argument->tensors, argument->tensor_count * sizeof(reference));
+    }
+    put_word(writer, step->output_count);
+    for (size_t i = 0; i < step->output_count; i++)
+        put_text(writer, step->outputs[i]);
 }
 
-struct program *program_of_put(const struct call *call, const struct message *message,
-                               td_error *error) {
-    enum { NAME, TENSOR, COUNT };
-    static const char *const keys[] = {"name", "tensor", NULL};
-    const msgpack_object *fields[COUNT];
-    call_options options = {.delivery = DELIVER_STORE};
-    if (!decode_fields(call->args, "args", keys, fields, error) ||
-        !decode_name(fields[NAME], "name", &options.store, error))
-        return NULL;
-    return program_of_copy(fields[TENSOR], "tensor", &options, message, error);
+static void put_program(struct writer *writer, const struct program *program) {
+    put_word(writer, program->step_count);
+    for (size_t i = 0; i < program->step_count; i++)
+        put_step(writer, &program->steps[i]);
+    put_word(writer, program->operand_count);
+    for (const struct operand *operand = program->operands; operand; operand = operand->next) {
+        const view *layout = &operand->view;
+        size_t count = operand->strided ? (size_t)layout->tensor.rank : 0;
+        put_bytes(writer, layout->strides, count * sizeof *layout->strides);
+    }
+    put_word(writer, program->stores.count);
+    for (const struct named_result *store = program->stores.first; store; store = store->next)
+        put_reference(writer, store->source);
+    for (size_t i = 0; i < program->output_count; i++) {
+        put_text(writer, program->outputs[i].name);
+        put_reference(writer, program->outputs[i].source);
+    }
+    put_word(writer, program->gives);
+    put_word(writer, program->is_run);
+    put_word(writer, program->options.delivery == DELIVER_STREAM);
 }
 
-struct program *program_of_get(const struct call *call, const struct message *message,
-                               td_error *error) {
-    return program_of_copy(td_map_find(call->args, "name"), "name", &call->options, message, error);
+bool program_finish(struct program *program, td_error *error) {
+    if (!direct_result(program, error))
+        return false;
+    struct writer counter = {0};
+    put_program(&counter, program);
+    struct writer writer = {program_take(program, counter.count, sizeof(uint64_t), error)};
+    if (!writer.words)
+        return false;
+    put_program(&writer, program);
+    program->signature = (td_text){(const char *)writer.words, writer.count * sizeof(uint64_t)};
+    for (size_t i = 0; i < writer.count; i++)
+        program->hash = hash_add(program->hash, writer.words[i]);
+    return true;
 }
 
 bool program_blame(const struct program *program, size_t step, td_error *error) {
@@ -125,8 +185,6 @@ bool program_blame(const struct program *program, size_t step, td_error *error) 
 }
 
 void program_release(struct program *program) {
-    if (program && --program->references == 0) {
-        struct arena arena = program->arena;
-        arena_free(&arena);
-    }
+    if (program && --program->references == 0)
+        arena_free(&program->arena);
 }

@@ -1,25 +1,50 @@
-/* A request that computes, decoded: its steps, the tensors that it gives, and where results go.
+/* What a request asks to have computed: its steps, the tensors that it gives, and where results go.
  *
- * An operator call, `infer`, `run` and the copies of `put` and `get` all become one. It holds
- * copies of all that it needs but the elements of inline tensors, which it finds by their distance
- * from the end of the message. So it serves every message that differs only in its id and those
- * elements, on any connection. Once decoded it does not change, and any thread may read it; the
- * loop thread counts its references. */
+ * A codec builds one, with the functions below, and it knows no format. It has no elements of
+ * inline tensors and no address, so many requests may share it, on any connections. Once it is
+ * finished, any thread may read it; the loop thread counts its references. */
 #pragma once
 
 #include "graph/arena.h"
 #include "kernels/table.h"
-#include "server/wire/decode.h"
+#include "kernels/view.h"
 
 enum { MAX_STEPS = 4096 };
 
+/* A place in a client's shared memory. */
+typedef struct {
+    uint64_t region, offset;
+} location;
+
+typedef enum { DELIVER_INLINE, DELIVER_STREAM, DELIVER_OUT, DELIVER_STORE } delivery;
+
+typedef struct {
+    delivery delivery;
+    location out;
+    uint64_t out_bytes; /* the most that may be written there */
+    td_text store;
+    bool dry_run, profile;
+    uint64_t timeout_ms; /* 0 for none */
+} call_options;
+
 /* A tensor that the request gives. Each is an input of the graph. */
 struct operand {
-    struct operand *next;
-    struct wire_tensor tensor; /* without tensor.data.bytes */
-    size_t data_from_end;
-    const char *key; /* with the step, names it in an error */
+    enum { TENSOR_HEAD, TENSOR_INLINE, TENSOR_SHARED, TENSOR_NAMED } kind;
+    td_text name; /* a named one has no view */
+    view view;
+    bool strided;      /* it is not row-major */
+    range reach;       /* from its lowest byte to its highest, counted from its first element */
+    location location; /* of its first element, in a region or in its payload */
+    const char *key;   /* with the step, names it in an error */
     size_t step;
+    struct operand *next;
+};
+
+/* The bytes of an inline operand. A request has one for each, in their order. */
+struct payload {
+    const char *bytes;
+    size_t length;
+    void *block; /* that holds them, retained; or NULL while they lie in the codec's own buffer */
 };
 
 #define AN_OPERAND SIZE_MAX
@@ -49,12 +74,11 @@ struct program_step {
     size_t output_count;
 };
 
-/* A result under a name: an `as`, a `store`, or a key of the response. */
+/* A result under a name: a `store`, or a key of the response. */
 struct named_result {
     td_text name;
     reference source;
     struct named_result *next;
-    bool is_output; /* an `as` that `outputs` lists */
 };
 
 typedef struct {
@@ -72,18 +96,18 @@ typedef enum {
 struct program {
     struct arena arena; /* holds the program itself */
     size_t references;
+    size_t waiting_count; /* while requests wait with it, it counts towards the budget */
     call_options options;
     bool is_run; /* its errors name the step */
 
     struct program_step *steps;
     size_t step_count, model_count;
-    struct operand *operands;
-    size_t operand_count;
-    bool reads_message;
+    struct operand *operands, *last_operand;
+    size_t operand_count, payload_count;
 
     /* The plan's outputs are the stores, and then the results unless it is GIVES_STORED. */
     result_list stores;
-    struct named_result **outputs; /* the labels that `outputs` lists */
+    struct named_result *outputs; /* of a `run` */
     size_t output_count;
     program_result gives;
     reference result;
@@ -94,14 +118,26 @@ struct program {
     uint64_t hash;
 };
 
-/* Each checks all that needs no connection, and gives one reference. NULL on failure. */
-typedef struct program *program_decoder(const struct call *call, const struct message *message,
-                                        td_error *error);
-program_decoder program_of_run, program_of_infer, program_of_put, program_of_get;
+/* These build a program. What they give lies in its arena. On failure they return false or NULL. */
 
-/* Without `op`, this is program_of_infer. */
-struct program *program_of_operator(const operator_row *op, const struct call *call,
-                                    const struct message *message, td_error *error);
+/* It comes with one reference. */
+struct program *program_new(const call_options *options, td_error *error);
+
+/* Zeroed. */
+void *program_take(struct program *program, size_t count, size_t size, td_error *error);
+
+/* Points the text at a copy, which ends with a zero byte. */
+bool program_copy_text(struct program *program, td_text *text, td_error *error);
+
+/* Adds a copy, for the step that comes next. Its key must last as long as the program. */
+bool program_add_operand(struct program *program, const struct operand *operand, reference *added,
+                         td_error *error);
+
+/* The name must last as long as the program. */
+bool program_add_store(struct program *program, td_text name, reference source, td_error *error);
+
+/* Checks that the options suit the result, and sets the signature. */
+bool program_finish(struct program *program, td_error *error);
 
 /* Whether a client may call it. */
 static inline bool operator_is_public(const operator_row *op) {

@@ -1,33 +1,42 @@
 #include "server/requests/compute.h"
 
 #include "server/base/units.h"
-#include "server/requests/results.h"
 
-/* A job that is estimated at less is not worth keeping, queueing and collecting. */
-#define BRIEF_NS 8e3
+/* A job that is estimated at less runs on the loop thread: it is not worth queueing. */
+#define SHORT_JOB_NS 8e3
 
-static bool fits_inline(const struct request *request, size_t bytes, const char *advice,
-                        td_error *error) {
-    /* The second bound is that of MessagePack's bin. */
-    size_t limit = MIN(request->session->service->settings->max_message, UINT32_MAX);
+struct computation {
+    struct job *job;                       /* NULL while it waits */
+    struct cached_plan *awaited;           /* held, and with it the models that it is planned for */
+    struct model_counters *model_counters; /* of its first model, if it has one */
+};
+
+static struct service *service_of(const struct request *request) {
+    return request->head.session->service;
+}
+
+static struct job *job_of(const struct request *request) {
+    return ((const struct computation *)request->state)->job;
+}
+
+bool compute_fits_inline(const struct service *service, size_t bytes, const char *advice,
+                         td_error *error) {
+    size_t limit = MIN(service->settings->max_message, UINT32_MAX); /* a length has 32 bits */
     return bytes <= limit ||
            td_fail(error, TD_TOO_LARGE,
                    "a result of %zu bytes is over the limit of %zu for an inline one; use %s",
                    bytes, limit, advice);
 }
 
-bool compute_fits_inline(const struct request *request, size_t bytes, td_error *error) {
-    return fits_inline(request, bytes, "stream", error);
-}
-
 static bool fits_limits(const struct request *request, td_error *error) {
-    const struct job *job = request->job;
+    const struct job *job = job_of(request);
     bool is_inline = job->options->delivery == DELIVER_INLINE;
     bool gives_map = program_gives_map(job->key.program);
-    if (is_inline && !fits_inline(request, job->result_bytes, gives_map ? "out" : "stream", error))
+    if (is_inline && !compute_fits_inline(service_of(request), job->result_bytes,
+                                          gives_map ? "out" : "stream", error))
         return false;
-    size_t cost = job_cost(job) + block_capacity(request->message.block);
-    size_t limit = request->session->service->budget.limit;
+    size_t cost = job_cost(job) + request_payload_cost(request);
+    size_t limit = service_of(request)->budget.limit;
     if (job->key.program->model_count > 0)
         cost += job->key.models[0]->heap.bytes;
     return cost <= limit ||
@@ -38,29 +47,53 @@ static bool fits_limits(const struct request *request, td_error *error) {
                                : "; with stream or out, the result needs none");
 }
 
-static void count_times(const struct request *request, uint64_t now_ns) {
-    uint64_t started_ns = request->job->started_ns;
-    if (started_ns == 0)
-        return;
-    uint64_t queue_ns = started_ns - request->arrived_ns, compute_ns = now_ns - started_ns;
-    timings_add(&request->session->service->counters.timings, queue_ns, compute_ns);
-    if (request->model_counters)
-        timings_add(&request->model_counters->timings, queue_ns, compute_ns);
-}
-
 static outcome conclude(struct request *request, td_error *error) {
-    struct session *session = request->session;
-    count_times(request, session->service->now_ns = uv_hrtime());
-    if (!job_commit(request->job, error))
+    struct computation *computation = request->state;
+    struct job *job = computation->job;
+    if (job->started_ns > 0) {
+        uint64_t queue_ns = job->started_ns - request->head.arrived_ns;
+        uint64_t compute_ns = uv_hrtime() - job->started_ns;
+        timings_add(&service_of(request)->counters.timings, queue_ns, compute_ns);
+        if (computation->model_counters)
+            timings_add(&computation->model_counters->timings, queue_ns, compute_ns);
+    }
+    if (!job_commit(job, error))
         return REFUSED;
-    if (request->job->options->profile)
-        send_profile(&session->output, request->id, request->job);
-    send_results(&session->output, request->id, request->job);
+    request->head.session->responder->results(&request->head, job);
     return ANSWERED;
 }
 
-static bool reserve(struct job *job, bool is_brief, td_error *error) {
-    if (job_reserve(job) && (is_brief || job_pay_for_plan(job)))
+static void begin(const struct request *request, struct job *job) {
+    job_set_payloads(job, request->payloads);
+    if (job_plan(job)->streamed)
+        request->head.session->responder->begin_stream(&request->head, job);
+}
+
+static void send_chunk(const struct request *request, const struct job *job) {
+    if (job->task.span.bytes > 0 && !job->task.failed)
+        request->head.session->responder->chunk(&request->head, job);
+}
+
+static outcome run_here(struct request *request, struct job *job, td_error *error) {
+    bool is_fresh = !request->is_detached && !job->options->profile;
+    job->started_ns = is_fresh ? request->head.arrived_ns : uv_hrtime();
+    begin(request, job);
+    scheduler_run_here(&service_of(request)->scheduler, job);
+    send_chunk(request, job);
+    return conclude(request, error);
+}
+
+static outcome launch(struct request *request, struct job *job, td_error *error) {
+    if (!request_run(request, job->region_slots, request->program->stores.count > 0, error))
+        return REFUSED;
+    job->owner = request;
+    begin(request, job);
+    scheduler_submit(&service_of(request)->scheduler, job);
+    return RUNNING;
+}
+
+static bool reserve(struct job *job, bool is_short, td_error *error) {
+    if (job_reserve(job) && (is_short || job_pay_for_plan(job)))
         return true;
     job_unreserve(job);
     job_fail_for_memory(job);
@@ -68,58 +101,30 @@ static bool reserve(struct job *job, bool is_brief, td_error *error) {
     return false;
 }
 
-static outcome run_here(struct request *request, td_error *error) {
-    struct job *job = request->job;
-    struct session *session = request->session;
-    job_read_message(job, &request->message);
-    job->started_ns = request->is_kept || job->options->profile ? uv_hrtime() : request->arrived_ns;
-    send_begin(&session->output, request->id, job);
-    scheduler_run_here(&session->service->scheduler, job);
-    send_chunk(&session->output, request->id, job);
-    return conclude(request, error);
-}
-
-/* A small result is copied into the output, so its buffer is free again at once. */
-bool compute_may_repeat(const struct job *job) {
-    const struct program *program = job->key.program;
-    return !job->options->dry_run && program->stores.count == 0 && program->model_count == 0 &&
-           job_plan(job)->packing_count == 0 && job->result_bytes <= OUTPUT_COPIED_BYTES;
-}
-
-bool compute_repeat(struct request *request) {
-    td_error error;
-    if (run_here(request, &error) == ANSWERED)
-        return true;
-    request_refuse(request, &error);
-    return false;
-}
-
-static bool is_brief(const struct job *job) {
-    return plan_duration_ns(job_plan(job)) < BRIEF_NS &&
+static bool is_short_job(const struct job *job) {
+    return plan_duration_ns(job_plan(job)) < SHORT_JOB_NS &&
            (!job_plan(job)->streamed || job->result_bytes <= job->context->chunk_bytes);
 }
 
 /* A request that has waited for a plan holds it, even if it has failed or left the cache. */
 static struct cached_plan *find_plan(struct request *request, td_error *error) {
-    struct cached_plan *awaited = request->awaited;
-    if (awaited && cached_plan_fits(awaited, &request->job->key))
-        return cached_plan_retain(awaited);
-    return plan_cache_get(&request->session->service->plans, &request->job->key, error);
+    const struct computation *computation = request->state;
+    const plan_key *key = &computation->job->key;
+    if (computation->awaited && cached_plan_fits(computation->awaited, key))
+        return cached_plan_retain(computation->awaited);
+    return plan_cache_get(&service_of(request)->plans, key, error);
 }
 
-static outcome await_plan(struct request *request, struct cached_plan *cached) {
-    cached_plan_release(request->awaited);
-    request->awaited = cached;
-    return request_await(request, &cached->ready);
-}
-
-static outcome prepare(struct request *request, td_error *error) {
-    struct job *job = request->job;
+static outcome start_job(struct request *request, struct job *job, td_error *error) {
+    struct computation *computation = request->state;
     struct cached_plan *cached = find_plan(request, error);
     if (!cached)
         return REFUSED;
-    if (cached->is_pending)
-        return await_plan(request, cached);
+    if (cached->is_pending) {
+        cached_plan_release(computation->awaited);
+        computation->awaited = cached;
+        return request_await(request, &cached->ready);
+    }
     if (!cached->plan) {
         *error = cached->error;
         cached_plan_release(cached);
@@ -128,61 +133,55 @@ static outcome prepare(struct request *request, td_error *error) {
     if (!job_set_plan(job, cached, error))
         return REFUSED;
     if (job->options->dry_run) {
-        send_results(&request->session->output, request->id, job);
+        request->head.session->responder->results(&request->head, job);
         return ANSWERED;
     }
     if (!fits_limits(request, error))
         return REFUSED;
     request->output_bytes = job_output_bytes(job);
-    request->needs_scheduler = !is_brief(job);
+    request->needs_scheduler = !is_short_job(job);
     if (!request_has_room(request))
         return WAITING;
     if (!request->needs_scheduler)
-        return reserve(job, true, error) ? run_here(request, error) : REFUSED;
-    return job_waits_for_slot(job) || reserve(job, false, error) ? PREPARED : REFUSED;
+        return reserve(job, true, error) ? run_here(request, job, error) : REFUSED;
+    return job_waits_for_slot(job) || reserve(job, false, error) ? launch(request, job, error)
+                                                                 : REFUSED;
 }
 
-outcome compute_start(struct request *request, struct program *program, td_error *error) {
-    struct session *session = request->session;
-    struct loaded_model *const *models = request->awaited ? request->awaited->key.models : NULL;
-    request->job = job_new(&session->context, program, &session->service->registry, models, error);
-    if (!request->job)
+/* Each attempt has a new job, since stored tensors may have changed while the request waited. */
+static outcome start_computation(struct request *request, td_error *error) {
+    struct computation *computation = request->state;
+    struct job *job = computation->job =
+        job_new(&request->head.session->context, request->program, &service_of(request)->registry,
+                computation->awaited ? computation->awaited->key.models : NULL, error);
+    if (!job)
         return REFUSED;
-    if (program->model_count > 0 && !request->model_counters) {
-        request->model_counters = request->job->key.models[0]->counters;
-        request->model_counters->requests++;
+    if (request->program->model_count > 0 && !computation->model_counters) {
+        computation->model_counters = job->key.models[0]->counters;
+        computation->model_counters->requests++;
     }
-    outcome result = prepare(request, error);
+    outcome result = start_job(request, job, error);
     if (result == WAITING) {
-        job_free(request->job);
-        request->job = NULL;
+        job_free(job);
+        computation->job = NULL;
     }
     return result;
 }
 
-outcome compute_start_new(struct request *request, struct program *program, td_error *error) {
-    if (!program)
-        return REFUSED;
-    outcome result = compute_start(request, program, error);
-    if (result != REFUSED && request->body_offset)
-        recent_add(&request->session->service->recent, request_body(request), request->method,
-                   program);
-    program_release(program);
-    return result;
+static bool stop_computation(struct request *request) {
+    return scheduler_stop(&service_of(request)->scheduler, job_of(request));
 }
 
-static bool stop_job(struct request *request) {
-    return scheduler_stop(&request->session->service->scheduler, request->job);
+static void clear_computation(struct request *request) {
+    struct computation *computation = request->state;
+    if (computation->model_counters && request->failure != TD_OK)
+        computation->model_counters->errors++;
+    job_free(computation->job);
+    cached_plan_release(computation->awaited);
 }
 
-void compute_launch(struct request *request) {
-    struct job *job = request->job;
-    job->owner = request;
-    job_read_message(job, &request->message);
-    request_mark_running(request, stop_job, job->region_slots, job->key.program->stores.count > 0);
-    send_begin(&request->session->output, request->id, job);
-    scheduler_submit(&request->session->service->scheduler, job);
-}
+const struct request_type computation_type = {sizeof(struct computation), start_computation,
+                                              stop_computation, clear_computation};
 
 /* A buffer is free once the output has let go of it. */
 static void **free_chunk(struct job *job) {
@@ -194,28 +193,28 @@ static void **free_chunk(struct job *job) {
 }
 
 bool compute_can_resume(const struct request *request) {
-    return request->job && request->job->state == JOB_IDLE && free_chunk(request->job) &&
-           request->session->output.unsent <= request->session->service->max_unsent;
+    return request->type == &computation_type && job_of(request)->state == JOB_IDLE &&
+           free_chunk(job_of(request)) &&
+           session_unsent_bytes(request->head.session) <= service_of(request)->max_unsent;
 }
 
 void compute_resume(struct request *request) {
-    if (job_next_span(request->job, free_chunk(request->job)))
-        scheduler_submit(&request->session->service->scheduler, request->job);
+    struct job *job = job_of(request);
+    if (job_next_span(job, free_chunk(job)))
+        scheduler_submit(&service_of(request)->scheduler, job);
     else
         request_cancel(request, TD_OVERLOADED, "no memory now for the stream's next chunk");
 }
 
 void compute_collect(struct request *request) {
-    session_wake(request->session);
-    if (request->ending != TD_OK) {
-        request_end_early(request);
+    struct job *job = job_of(request);
+    td_error error;
+    if (request->failure != TD_OK) {
+        request_end(request, NULL);
         return;
     }
-    send_chunk(&request->session->output, request->id, request->job);
-    if (!request->job->task.failed && job_has_more_spans(request->job))
-        return;
-    td_error error;
-    if (conclude(request, &error) == REFUSED)
-        request_refuse(request, &error);
-    request_free(request);
+    session_wake(request->head.session);
+    send_chunk(request, job);
+    if (job->task.failed || !job_has_more_spans(job))
+        request_end(request, conclude(request, &error) == REFUSED ? &error : NULL);
 }

@@ -1,145 +1,78 @@
 #include "server/requests/load.h"
 
-#include "server/base/units.h"
-#include "server/requests/describe.h"
-
-#include <string.h>
-
 /* Of libuv's four threads, the others stay free to plan for new shapes. */
 enum { MAX_LOADS = 2 };
 
-typedef struct {
-    model_settings settings;
-    bool replaces;
-    const msgpack_object *model;
-    msgpack_object_map files;
-} load_arguments;
-
-/* A model that a background thread is reading. Its request keeps the message, the regions and the
- * session until that has ended. It is a block, with the two arrays behind it. */
 struct load {
-    list link; /* in the service's loads */
     struct request *request;
-    struct registry *registry;
-    model_settings settings;
-    bool replaces;
+    load_settings settings;
+    struct job *job;   /* it only finds the files' bytes, and holds them */
+    model_file *files; /* a block */
     model_source source;
-    model_file *files;
-    struct source *sources; /* of the files, and of the model */
-    size_t source_count;
-    uint64_t region_slots;
+    list link; /* in the service's loads, while it runs */
     atomic_bool stopped;
     uv_work_t work;
     struct loaded_model *loaded;
     td_error error;
 };
 
-static bool decode_arguments(const struct call *call, load_arguments *arguments, td_error *error) {
-    enum { NAME, MODEL, FILES, MAX_BATCH, REPLACE, EVICTABLE, SOURCE, COUNT };
-    static const char *const keys[] = {"name",    "model",     "files",  "max_batch",
-                                       "replace", "evictable", "source", NULL};
-    const msgpack_object *fields[COUNT];
-    *arguments = (load_arguments){.settings = {td_text_of(""), .max_batch = 1}, .replaces = true};
-    model_settings *settings = &arguments->settings;
-    if (call->options.delivery != DELIVER_INLINE || call->options.profile)
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "the only options of load are dry_run and timeout_ms");
-    if (!decode_fields(call->args, "args", keys, fields, error))
-        return false;
-    arguments->model = fields[MODEL];
-    return ((call->options.dry_run && !fields[NAME]) ||
-            decode_name(fields[NAME], "name", &settings->name, error)) &&
-           decode_map(fields[FILES], "files", &arguments->files, error) &&
-           (!fields[MAX_BATCH] ||
-            decode_count(fields[MAX_BATCH], "max_batch", 1, &settings->max_batch, error)) &&
-           (!fields[SOURCE] || decode_name(fields[SOURCE], "source", &settings->source, error)) &&
-           decode_flag(fields[REPLACE], "replace", &arguments->replaces, error) &&
-           decode_flag(fields[EVICTABLE], "evictable", &settings->evictable, error);
+static struct service *service_of(const struct load *load) {
+    return load->request->head.session->service;
 }
 
-static bool find_bytes(struct load *load, const msgpack_object *object, const char *key,
-                       const void **data, size_t *bytes, td_error *error) {
-    struct source *source = &load->sources[load->source_count++];
-    struct wire_tensor given;
-    td_tensor tensor;
-    if (!decode_tensor(object, key, &given, error))
-        return false;
-    if (!source_find(&load->request->session->context.scope, &given, source, &tensor, error))
-        return blame(key, error);
-    if (tensor.dtype != TD_UINT8 || given.kind == TENSOR_HEAD || given.strided)
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "%s: expected a file's bytes as a dense uint8 tensor, got %s", key,
-                       tensor.dtype != TD_UINT8 ? td_dtype_name(tensor.dtype)
-                       : given.strided          ? "one with strides"
-                                                : "one without data");
-    *data = given.kind == TENSOR_INLINE ? given.data.bytes + given.location.offset : tensor.data;
-    *bytes = td_tensor_bytes(&tensor);
-    load->region_slots |= extent_slot(&source->shared);
+static bool check_operands(const struct job *job, td_error *error) {
+    const td_tensor *tensor = job->key.tensors;
+    for (const struct operand *operand = job->key.program->operands; operand;
+         operand = operand->next, tensor++) {
+        if (tensor->dtype != TD_UINT8 || operand->kind == TENSOR_HEAD || operand->strided)
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "%s: expected a file's bytes as a dense uint8 tensor, got %s",
+                           operand->key,
+                           tensor->dtype != TD_UINT8 ? td_dtype_name(tensor->dtype)
+                           : operand->strided        ? "one with strides"
+                                                     : "one without data");
+    }
     return true;
 }
 
-static bool find_files(struct load *load, const load_arguments *arguments, td_error *error) {
-    for (size_t i = 0; i < arguments->files.size; i++) {
-        const msgpack_object_kv *entry = &arguments->files.ptr[i];
-        if (!entry_is_present(entry))
-            continue;
-        model_file *file = &load->files[load->source.file_count++];
-        if (!decode_key(entry, &file->location, error) ||
-            !find_bytes(load, &entry->val, td_quote(file->location).string, &file->data,
-                        &file->bytes, error))
-            return blame("files", error);
-    }
-    return find_bytes(load, arguments->model, "model", &load->source.data, &load->source.bytes,
-                      error);
+static model_file file_of(const struct job *job, td_text name, reference operand) {
+    return (model_file){name, job->inputs[operand.index],
+                        td_tensor_bytes(&job->key.tensors[operand.index])};
 }
 
-static void load_free(struct load *load) {
-    for (size_t i = 0; i < load->source_count; i++)
-        stored_release(load->sources[i].stored);
-    loaded_model_release(load->loaded);
-    block_release(load);
-}
-
-static struct load *load_new(struct request *request, const load_arguments *arguments,
-                             td_error *error) {
-    struct service *service = request->session->service;
-    size_t count = arguments->files.size + (size_t)1;
-    size_t bytes = sizeof(struct load) + count * (sizeof(model_file) + sizeof(struct source));
-    struct load *load = budget_take(&service->budget, bytes);
-    if (!load) {
-        td_error_set(error, TD_OVERLOADED, "no memory now to load a model");
-        return NULL;
-    }
-    memset(load, 0, bytes);
-    list_init(&load->link);
-    load->request = request;
-    load->registry = &service->registry;
-    load->settings = arguments->settings;
-    load->replaces = arguments->replaces;
-    load->settings.held_elsewhere = block_capacity(request->message.block);
-    load->files = (model_file *)(load + 1);
-    load->sources = (struct source *)(load->files + count);
-    load->source = (model_source){.files = load->files, .stopped = &load->stopped};
-    if (find_files(load, arguments, error))
-        return load;
-    load_free(load);
-    return NULL;
+static bool find_files(struct load *load, td_error *error) {
+    const struct program *program = load->request->program;
+    const struct argument *arguments = program->steps->arguments;
+    size_t count = program->steps->argument_count;
+    if (!(load->files = budget_take(&service_of(load)->budget, count * sizeof *load->files)))
+        return td_fail(error, TD_OVERLOADED, "no memory now to load a model");
+    job_set_payloads(load->job, load->request->payloads);
+    for (size_t i = 0; i < count; i++)
+        load->files[i] = file_of(load->job, arguments[i].name, arguments[i].tensors[0]);
+    model_file graph = file_of(load->job, (td_text){0}, program->result);
+    load->source = (model_source){
+        graph.data, graph.bytes, load->files, count, program->options.dry_run, &load->stopped};
+    load->settings.model.held_elsewhere = request_payload_cost(load->request);
+    return true;
 }
 
 static void run_load(uv_work_t *work) {
     struct load *load = CONTAINER_OF(work, struct load, work);
-    load->loaded = loaded_model_new(load->registry, &load->settings, &load->source, &load->error);
+    load->loaded = loaded_model_new(&service_of(load)->registry, &load->settings.model,
+                                    &load->source, &load->error);
 }
 
 /* Returns the model to describe, or NULL. Another load may have taken the name in the meantime. */
 static const struct loaded_model *publish(struct load *load) {
+    struct registry *registry = &service_of(load)->registry;
+    td_text name = load->settings.model.name;
     if (!load->loaded || load->source.dry_run)
         return load->loaded;
-    const struct loaded_model *present = registry_find(load->registry, load->settings.name, NULL);
-    if (present && !load->replaces)
+    const struct loaded_model *present = registry_find(registry, name, NULL);
+    if (present && !load->settings.replaces)
         return present;
-    bool is_published = registry_check_access(load->registry, load->settings.name, &load->error) &&
-                        registry_publish(load->registry, load->loaded, &load->error);
+    bool is_published = registry_check_access(registry, name, &load->error) &&
+                        registry_publish(registry, load->loaded, &load->error);
     return is_published ? load->loaded : NULL;
 }
 
@@ -147,82 +80,72 @@ static void after_load(uv_work_t *work, int status) {
     (void)status;
     struct load *load = CONTAINER_OF(work, struct load, work);
     struct request *request = load->request;
-    struct service *service = request->session->service;
     list_remove(&load->link);
-    service->load_count--;
-    event_signal(&service->load_ended);
-    if (request->ending != TD_OK) {
-        request_end_early(request);
-    } else {
-        const struct loaded_model *loaded = publish(load);
-        if (loaded)
-            describe_model(request_answer(request), loaded, load->source.dry_run);
-        else
-            request_refuse(request, &load->error);
-        request_free(request);
-    }
-    load_free(load);
-}
-
-static bool stop_load(struct request *request) {
-    LIST_EACH (link, &request->session->service->loads) {
-        struct load *load = CONTAINER_OF(link, struct load, link);
-        if (load->request == request)
-            load->stopped = true;
-    }
-    return false;
+    service_of(load)->load_count--;
+    event_signal(&service_of(load)->load_ended);
+    const struct loaded_model *loaded = request->failure == TD_OK ? publish(load) : NULL;
+    if (loaded)
+        request->head.session->responder->model(&request->head, loaded, load->source.dry_run);
+    request_end(request, loaded ? NULL : &load->error);
 }
 
 static bool is_being_loaded(struct service *service, td_text name) {
     LIST_EACH (link, &service->loads) {
         const struct load *load = CONTAINER_OF(link, struct load, link);
-        if (!load->source.dry_run && td_text_compare(load->settings.name, name) == 0)
+        if (!load->source.dry_run && td_text_compare(load->settings.model.name, name) == 0)
             return true;
     }
     return false;
 }
 
-outcome handle_load(struct request *request, const struct call *call, td_error *error) {
-    struct service *service = request->session->service;
-    load_arguments arguments;
-    if (!decode_arguments(call, &arguments, error))
-        return REFUSED;
-    td_text name = arguments.settings.name;
-    bool keeps = !arguments.replaces && !call->options.dry_run;
-    const struct loaded_model *present =
-        keeps ? registry_find(&service->registry, name, NULL) : NULL;
+static outcome start_load(struct request *request, td_error *error) {
+    struct load *load = request->state;
+    struct service *service = service_of(load);
+    struct registry *registry = &service->registry;
+    td_text name = load->settings.model.name;
+    bool dry_run = request->program->options.dry_run, keeps = !load->settings.replaces && !dry_run;
+    const struct loaded_model *present = keeps ? registry_find(registry, name, NULL) : NULL;
     if (present) {
-        describe_model(request_answer(request), present, false);
+        request->head.session->responder->model(&request->head, present, false);
         return ANSWERED;
     }
-    if (!call->options.dry_run && !registry_check_access(&service->registry, name, error))
+    if (!dry_run && !registry_check_access(registry, name, error))
         return REFUSED;
-    if (!request->is_kept || service->load_count == MAX_LOADS ||
-        (keeps && is_being_loaded(service, name)))
+    if (service->load_count == MAX_LOADS || (keeps && is_being_loaded(service, name)))
         return request_await(request, &service->load_ended);
     /* The memory of a model that was just unloaded may be the room for this one. */
-    if (service->registry.freeing_count > 0)
-        return request_await(request, &service->registry.freed);
+    if (registry->freeing_count > 0)
+        return request_await(request, &registry->freed);
 
-    struct load *load = load_new(request, &arguments, error);
-    if (!load)
+    load->job = job_new(&request->head.session->context, request->program, registry, NULL, error);
+    if (!load->job || !check_operands(load->job, error) ||
+        !request_run(request, load->job->region_slots, true, error) || !find_files(load, error))
         return REFUSED;
-    load->source.dry_run = call->options.dry_run;
+    list_init(&load->link);
     list_append(&service->loads, &load->link);
     service->load_count++;
-    request_mark_running(request, stop_load, load->region_slots, true);
     background_start(service->loop, &load->work, run_load, after_load);
-    return STARTED;
+    return RUNNING;
 }
 
-outcome handle_unload(struct request *request, const struct call *call, td_error *error) {
-    struct registry *registry = &request->session->service->registry;
-    td_text name;
-    struct loaded_model *loaded;
-    if (!decode_name_argument(call, &name, error) ||
-        !(loaded = registry_find(registry, name, error)) ||
-        !registry_check_access(registry, name, error))
-        return REFUSED;
-    registry_remove(registry, loaded);
-    return request_answer_nil(request);
+static bool stop_load(struct request *request) {
+    ((struct load *)request->state)->stopped = true;
+    return false;
+}
+
+static void clear_load(struct request *request) {
+    struct load *load = request->state;
+    job_free(load->job);
+    block_release(load->files);
+    loaded_model_release(load->loaded);
+}
+
+struct request *load_new(const struct request_head *head, struct program *program,
+                         const load_settings *settings, td_error *error) {
+    static const struct request_type type = {sizeof(struct load), start_load, stop_load,
+                                             clear_load};
+    struct request *request = request_new(head, &type, program, error);
+    if (request)
+        *(struct load *)request->state = (struct load){request, *settings};
+    return request;
 }

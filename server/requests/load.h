@@ -1,7 +1,14 @@
-/* The methods that change the registry: `load` and `unload`. For the loop thread only. */
+/* The request that loads a model, on a background thread. For the loop thread only. */
 #pragma once
 
 #include "server/requests/request.h"
 
-outcome handle_load(struct request *request, const struct call *call, td_error *error);
-outcome handle_unload(struct request *request, const struct call *call, td_error *error);
+typedef struct {
+    model_settings model; /* its texts lie in the program */
+    bool replaces;
+} load_settings;
+
+/* As request_new. The program is never planned: its `result` is the operand with the ONNX file, and
+ * the arguments of its one step are the external data, each under its location. */
+struct request *load_new(const struct request_head *head, struct program *program,
+                         const load_settings *settings, td_error *error);

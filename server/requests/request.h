@@ -1,102 +1,91 @@
-/* One request, from its arrival to its response. For the loop thread only.
+/* A request that takes its place in its session's order, from its arrival to its response.
  *
- * A request begins on the stack, and most end there. One that has to wait or to run is kept: it
- * moves into a block, and is then in flight. */
+ * A codec makes one with request_new, fills in its payloads, and calls request_start. Most end
+ * within that call. One that has to wait or to run is first detached from the codec's buffers. What
+ * a request does is up to its type. For the loop thread only. */
 #pragma once
 
 #include "server/requests/session.h"
 
-/* An index into the methods, which include the operators. */
-typedef size_t method_id;
+/* What became of an attempt to start a request. */
+typedef enum {
+    ANSWERED, /* the responder has its response */
+    REFUSED,  /* with an error, for the caller to send */
+    WAITING,  /* it has changed nothing yet, and is to be tried again */
+    RUNNING,  /* after request_run; its type ends it */
+} outcome;
 
 struct request;
 
-/* Stops a running request's work. True if that has let go of the request at once; otherwise it
- * calls request_end_early when it has. */
-typedef bool request_stopper(struct request *request);
+struct request_type {
+    size_t state_bytes;
+    outcome (*start)(struct request *request, td_error *error);
+    /* Stops a running request's work. True if that has let go of the request at once; otherwise it
+     * calls request_end when it has. */
+    bool (*stop)(struct request *request);
+    void (*clear)(struct request *request); /* lets go of what its state holds; may be NULL */
+};
 
+/* It is a block, with its state and its payloads behind it. */
 struct request {
-    uint32_t id;
-    int descriptor; /* of an `attach` */
-    method_id method;
-    struct session *session;
-    struct message message;
-    size_t body_offset; /* see decode_id */
-    uint64_t arrived_ns;
-    struct model_counters *model_counters; /* of its first model, if it has one */
-    bool is_kept;
+    struct request_head head;
+    const struct request_type *type;
+    void *state;             /* its type's own; zeroed at first */
+    struct program *program; /* may be NULL */
+    struct payload *payloads;
+    size_t payload_count;
 
     /* What it needs in order to start, once an attempt has shown that. */
     bool needs_scheduler;
     size_t output_bytes;
-    uint64_t region_slots;       /* that no other may be using; once it runs, those that it uses */
-    struct cached_plan *awaited; /* held, and with it the models that it was planned for */
+    uint64_t region_slots; /* that no other may be using; once it runs, those that it uses */
     struct waiter waiter;
 
-    /* Blocks, or NULL: the entries that a `list` has packed so far, and its place in the names. */
-    struct output *draft;
-    struct list_cursor *cursor;
-
-    struct job *job;
-    request_stopper *stop; /* NULL until it runs */
-    bool holds_back;       /* the session's later requests */
-    td_code ending;        /* TD_OK unless it is to end early */
-    const char *ending_reason;
-
-    list link; /* in `waiting` or `running` */
+    struct name_entry id_entry;
+    list link;            /* in `waiting` or `running` */
+    size_t waiting_bytes; /* its share of the session's */
+    bool is_detached, is_running;
+    bool pays_for_program;
+    bool holds_back; /* the session's later requests */
+    td_code failure; /* TD_OK unless it has failed, or is to end early */
+    const char *reason_to_end;
+    uint64_t timeout_ms; /* 0 for none */
     uv_timer_t *deadline;
 };
 
-/* What became of an attempt to start a request. */
-typedef enum {
-    ANSWERED, /* its response is in the output */
-    REFUSED,  /* with an error, for the caller to send */
-    WAITING,  /* it has changed nothing yet, and is to be tried again */
-    PREPARED, /* it has a job, for the caller to launch */
-    STARTED,  /* it was kept, and is running now */
-    FATAL,    /* with an error that ends the connection */
-} outcome;
+/* Counts a request that has arrived, whatever becomes of it. */
+void request_count(const struct request_head *head);
 
-/* Its message from the method's name on. Only with a `body_offset`. */
-static inline td_text request_body(const struct request *request) {
-    return (td_text){request->message.bytes + request->body_offset,
-                     request->message.length - request->body_offset};
-}
+/* Fails with shutting_down during a drain. */
+bool request_admit(const struct request_head *head, td_error *error);
 
-/* Starts the response, and returns the packer for its result. */
-msgpack_packer *request_answer(struct request *request);
+/* Counts the error, and sends it. */
+void request_refuse(const struct request_head *head, const td_error *error);
 
-outcome request_answer_nil(struct request *request);
+/* Puts a new one at the end of the session's queue. It retains the program. NULL on failure. */
+struct request *request_new(const struct request_head *head, const struct request_type *type,
+                            struct program *program, td_error *error);
 
-void request_refuse(struct request *request, const td_error *error);
+/* Starts it if it is next, and otherwise leaves it waiting. It may be gone afterwards. */
+void request_start(struct request *request);
 
 /* Whether the session's output and running jobs leave room for what it is known to need. */
 bool request_has_room(const struct request *request);
 
+/* What its payloads hold of the budget. */
+size_t request_payload_cost(const struct request *request);
+
 /* NULL if there is none in flight with that id. */
 struct request *request_find(const struct session *session, uint32_t id);
 
-/* Puts a copy at the end of `waiting`. It keeps the message, unless it has a job that does not read
- * that. NULL if there is no room: then the original is as it was. */
-struct request *request_keep(const struct request *request, uint64_t timeout_ms, td_error *error);
-
-/* Returns WAITING. A kept request is tried again after the event. One that is not kept yet is tried
- * again as soon as it is. */
+/* Returns WAITING. The request is tried again after the event. */
 outcome request_await(struct request *request, struct event *event);
 
-/* Moves a kept request to `running`. */
-void request_mark_running(struct request *kept, request_stopper *stop, uint64_t region_slots,
-                          bool holds_back);
+/* Moves it to `running`. That may move its payloads, and fails if there is no room for them. */
+bool request_run(struct request *request, uint64_t region_slots, bool holds_back, td_error *error);
 
-/* Makes a kept request end with an error: at once, or when its work has stopped. `reason` is a
- * literal. */
-void request_cancel(struct request *kept, td_code code, const char *reason);
+/* Makes it end with an error: at once, or when its work has stopped. `reason` is a literal. */
+void request_cancel(struct request *request, td_code code, const char *reason);
 
-/* Sends the error of a request that was cancelled, which is then gone. */
-void request_end_early(struct request *kept);
-
-/* Lets go of what a request holds, once it has its response. */
-void request_clear(struct request *request);
-
-/* The same for a kept one, which is then gone. */
-void request_free(struct request *kept);
+/* Sends the error of one that was cancelled, or else `error` unless that is NULL, and frees it. */
+void request_end(struct request *request, const td_error *error);

@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-/* The objects of a whole network's `run` fit, so decoding seldom allocates. */
-#define ZONE_BYTES (256 * KIB)
-
 /* From what is quickest to make again. A model is idle only once its plans are gone. */
 static bool reclaim(void *context) {
     struct service *service = context;
@@ -30,7 +27,7 @@ static void init_parts(struct service *service, const struct settings *settings,
     registry_init(&service->registry, loop, &service->budget, settings->instructions);
     plan_cache_init(&service->plans, &service->registry);
     service->common_context = (struct job_context){
-        .scope.store = &service->store,
+        .store = &service->store,
         .threads = settings->threads,
         .chunk_bytes = MIN(MIB, service->max_unsent / 8),
     };
@@ -39,26 +36,15 @@ static void init_parts(struct service *service, const struct settings *settings,
 
 struct service *service_new(const struct settings *settings, uv_loop_t *loop, size_t methods,
                             td_error *error) {
-    struct service *service = calloc(1, sizeof *service);
+    struct service *service = calloc(1, sizeof *service + methods * sizeof(struct method_counters));
     td_error_set(error, TD_NO_MEMORY, "out of memory");
-    if (!service)
+    if (!service || !pool_init(&service->pool, settings->threads, error)) {
+        free(service);
         return NULL;
-    if (!(service->counters.methods = calloc(methods, sizeof(struct method_counters))))
-        goto free_service;
-    if (!msgpack_zone_init(&service->zone, ZONE_BYTES))
-        goto free_counters;
-    if (!pool_init(&service->pool, settings->threads, error))
-        goto free_zone;
+    }
+    service->counters.methods = (struct method_counters *)(service + 1);
     init_parts(service, settings, loop);
     return service;
-
-free_zone:
-    msgpack_zone_destroy(&service->zone);
-free_counters:
-    free(service->counters.methods);
-free_service:
-    free(service);
-    return NULL;
 }
 
 void service_set_waker(struct service *service, void (*wake_loop)(void *), void *context) {
@@ -67,13 +53,10 @@ void service_set_waker(struct service *service, void (*wake_loop)(void *), void 
 }
 
 void service_free(struct service *service) {
-    recent_clear(&service->recent);
     plan_cache_destroy(&service->plans);
     registry_destroy(&service->registry);
     store_destroy(&service->store);
     budget_destroy(&service->budget);
     pool_destroy(&service->pool);
-    msgpack_zone_destroy(&service->zone);
-    free(service->counters.methods);
     free(service);
 }

@@ -3,8 +3,21 @@
 
 #include "server/base/settings.h"
 #include "server/jobs/scheduler.h"
-#include "server/plans/recent.h"
-#include "server/requests/counters.h"
+
+struct method_counters {
+    uint64_t requests;
+    uint64_t errors[TD_CODE_END];
+};
+
+/* For `stats` and for metrics. */
+struct counters {
+    struct method_counters *methods; /* by method_id */
+    uint64_t requests, errors;
+    uint64_t received_bytes, sent_bytes;
+    uint64_t accepted, fatal[TD_CODE_END], stalled; /* connections */
+    size_t connections, in_flight;
+    struct timings timings;
+};
 
 struct service {
     struct thread_pool pool;
@@ -15,25 +28,17 @@ struct service {
     region_totals regions;
     struct registry registry;
     struct plan_cache plans;
-    struct recent_requests recent;
     struct scheduler scheduler;
     struct counters counters;
     struct job_context common_context; /* each session adds its names and regions */
     size_t max_unsent;                 /* on one connection */
     bool ready, draining;
-    uint64_t now_ns; /* the last reading of the clock by a job that ended */
-
-    /* The last request, if it was brief and may run again as it is; see session_repeat. */
-    const struct recent_request *last_request;
-    struct job *last_job;
 
     list loads; /* that clients have under way */
     size_t load_count;
     struct event load_ended;
 
-    list due;          /* sessions that have something to do or to send */
-    msgpack_zone zone; /* the objects of the one message that is being handled */
-    char landing[LANDING_BYTES];
+    list due; /* sessions that have something to do or to send */
 };
 
 /* The settings and the loop outlive it. It has counters for that many methods. */

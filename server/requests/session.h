@@ -1,35 +1,48 @@
-/* A client's state, apart from its socket. dispatch.h has what drives it.
+/* A client's state, apart from its socket and its format. dispatch.h has what drives it.
  *
  * Whenever a session has something new to do or to send, it puts itself in the service's `due`
  * list, and its owner then calls session_advance. For the loop thread only. */
 #pragma once
 
 #include "server/requests/service.h"
-#include "server/wire/output.h"
 
 enum {
     MAX_IN_FLIGHT = 65536,
     MAX_RUNNING = 8, /* jobs of one session that the scheduler has at once */
-    UNAUTHENTICATED_MESSAGE_BYTES = 4096,
+};
+
+/* What every request has, even one that is answered or refused as it arrives. */
+struct request_head {
+    struct session *session;
+    uint32_t id;
+    struct method_counters *counters;
+    uint64_t arrived_ns;
+};
+
+/* How a session answers, in its client's format. A function retains the blocks that it has yet to
+ * send from. The last three are only for a codec that can ask for streams and loads. */
+struct responder {
+    size_t (*unsent_bytes)(const struct session *session);
+    void (*error)(const struct request_head *head, const td_error *error);
+    void (*results)(const struct request_head *head, const struct job *job);
+    void (*begin_stream)(const struct request_head *head, const struct job *job);
+    void (*chunk)(const struct request_head *head, const struct job *job);
+    void (*model)(const struct request_head *head, const struct loaded_model *loaded, bool dry_run);
 };
 
 struct session {
     struct service *service;
+    const struct responder *responder;
     list due_link;
-    struct output output;
-    descriptor_queue descriptors;
-    bool authenticated;
-    bool ended; /* it takes no more messages, and adds nothing to its output */
+    bool ended; /* it takes no more requests */
 
     struct name_table names;
     struct region_table regions;
     struct job_context context;
 
-    void *in_flight; /* a search tree, by id, of the requests in these two lists */
+    struct name_table in_flight; /* the requests in these two lists, by the bytes of their ids */
     list waiting, running;
-    size_t waiting_count, running_count;
-    size_t waiting_bytes, waiting_descriptors;
-    size_t running_output_bytes;
+    size_t waiting_bytes, running_count, running_output_bytes;
     bool held_back; /* a running request stores, or loads a model */
 };
 
@@ -39,15 +52,20 @@ static inline void session_wake(struct session *session) {
 }
 
 static inline bool session_is_idle(const struct session *session) {
-    return session->waiting_count + session->running_count == 0;
+    return session->in_flight.count == 0;
 }
 
-void session_init(struct session *session, struct service *service, bool authenticated);
+static inline size_t session_unsent_bytes(const struct session *session) {
+    return session->responder->unsent_bytes(session);
+}
+
+/* Whether so much is waiting that it would be better to stop reading. */
+static inline bool session_is_backlogged(const struct session *session) {
+    return session->waiting_bytes > session->service->max_unsent;
+}
+
+void session_init(struct session *session, struct service *service,
+                  const struct responder *responder);
 
 /* False while the client has too much to read. */
 bool session_has_room_to_answer(const struct session *session);
-
-bool session_takes_messages(const struct session *session);
-
-/* Whether so much is waiting that it would be better to stop reading. */
-bool session_is_backlogged(const struct session *session);

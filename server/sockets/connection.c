@@ -15,8 +15,8 @@
 /* So much is still read from a backlogged client, since its `cancel` may be next. */
 #define BACKLOG_GRACE_BYTES (64 * KIB)
 
-struct connection *connection_new(struct service *service, int socket, bool is_tcp,
-                                  uint64_t number) {
+struct connection *connection_new(struct service *service, struct codec *codec, int socket,
+                                  bool is_tcp, uint64_t number) {
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection || uv_poll_init(service->loop, &connection->poll, socket) != 0) {
         free(connection);
@@ -25,12 +25,14 @@ struct connection *connection_new(struct service *service, int socket, bool is_t
     uv_timer_init(service->loop, &connection->timer);
     connection->poll.data = connection->timer.data = connection;
     connection->open_handles = 2;
+    connection->service = service;
+    connection->codec = codec;
     connection->number = number;
     connection->socket = socket;
     connection->is_tcp = is_tcp;
     connection->state_since_ns = uv_hrtime();
-    session_init(&connection->session, service, !is_tcp || service->settings->token_length == 0);
-    input_init(&connection->input, &service->budget, service->landing,
+    rpc_init(&connection->rpc, service, !is_tcp || service->settings->token_length == 0);
+    input_init(&connection->input, &service->budget, codec->landing,
                service->settings->max_message);
     list_init(&connection->link);
     service->counters.connections++;
@@ -40,10 +42,10 @@ struct connection *connection_new(struct service *service, int socket, bool is_t
 
 static void set_state(struct connection *connection, connection_state state) {
     if (connection->state == OPEN)
-        connection->session.service->counters.connections--;
+        connection->service->counters.connections--;
     connection->state = state;
     connection->state_since_ns = connection->heard_ns = uv_hrtime();
-    session_wake(&connection->session);
+    session_wake(&connection->rpc.session);
 }
 
 static void on_handle_closed(uv_handle_t *handle) {
@@ -53,7 +55,7 @@ static void on_handle_closed(uv_handle_t *handle) {
 }
 
 void connection_free(struct connection *connection) {
-    session_destroy(&connection->session);
+    rpc_destroy(&connection->rpc);
     list_remove(&connection->link);
     uv_close((uv_handle_t *)&connection->timer, on_handle_closed);
 }
@@ -63,8 +65,8 @@ void connection_close(struct connection *connection) {
         return;
     log_event(LOG_DEBUG, "connection %" PRIu64 ": closed", connection->number);
     set_state(connection, CLOSED);
-    session_end(&connection->session, NULL);
-    output_clear(&connection->session.output);
+    rpc_end(&connection->rpc, NULL);
+    output_clear(&connection->rpc.output);
     input_clear(&connection->input);
     uv_timer_stop(&connection->timer);
     uv_close((uv_handle_t *)&connection->poll, on_handle_closed);
@@ -73,14 +75,14 @@ void connection_close(struct connection *connection) {
 
 void connection_begin_closing(struct connection *connection, const td_error *fatal) {
     if (fatal) {
-        connection->session.service->counters.fatal[fatal->code]++;
+        connection->service->counters.fatal[fatal->code]++;
         connection->silence_ns = SILENCE_AFTER_FATAL_NS;
         log_event(LOG_WARNING, "connection %" PRIu64 " from %s: %s: %s", connection->number,
                   socket_peer(connection->socket).string, td_code_name(fatal->code),
                   fatal->message);
     }
     set_state(connection, CLOSING);
-    session_end(&connection->session, fatal);
+    rpc_end(&connection->rpc, fatal);
     input_clear(&connection->input);
 }
 
@@ -89,8 +91,8 @@ void connection_begin_closing(struct connection *connection, const td_error *fat
 bool connection_wants_bytes(const struct connection *connection) {
     if (connection->state != OPEN)
         return !connection->input_ended;
-    return !connection->input_ended && session_takes_messages(&connection->session) &&
-           (!session_is_backlogged(&connection->session) ||
+    return !connection->input_ended && rpc_takes_messages(&connection->rpc) &&
+           (!session_is_backlogged(&connection->rpc.session) ||
             connection->backlog_read < BACKLOG_GRACE_BYTES);
 }
 
@@ -105,7 +107,7 @@ static void note_end(struct connection *connection, socket_status status) {
 
 static void discard(struct connection *connection) {
     size_t bytes;
-    struct iovec room = {connection->session.service->landing, LANDING_BYTES};
+    struct iovec room = {connection->codec->landing, LANDING_BYTES};
     note_end(connection, socket_discard(connection->socket, room, &bytes));
     connection->heard_ns = uv_hrtime();
 }
@@ -114,53 +116,39 @@ static void receive(struct connection *connection) {
     size_t bytes;
     td_error error;
     socket_status status = socket_receive(connection->socket, input_room(&connection->input),
-                                          &bytes, &connection->session.descriptors, &error);
+                                          &bytes, &connection->rpc.descriptors, &error);
     input_add(&connection->input, bytes);
-    connection->session.service->counters.received_bytes += bytes;
+    connection->service->counters.received_bytes += bytes;
     connection->receiving.bytes += bytes;
     connection->backlog_read =
-        session_is_backlogged(&connection->session) ? connection->backlog_read + bytes : 0;
+        session_is_backlogged(&connection->rpc.session) ? connection->backlog_read + bytes : 0;
     if (status == SOCKET_FATAL)
         connection_begin_closing(connection, &error);
     note_end(connection, status);
 }
 
-/* TD_SCAN_DONE if it has handled one. */
-static td_scan_status handle_message(struct connection *connection, uint64_t now_ns,
-                                     td_error *error) {
-    struct session *session = &connection->session;
-    struct input *input = &connection->input;
-    size_t repeated = session_repeat(session, input_peek(input), now_ns);
-    if (repeated > 0) {
-        input_skip(input, repeated);
-        return TD_SCAN_DONE;
-    }
-    struct message next;
-    input->scanner.max_bytes = session->authenticated ? session->service->settings->max_message
-                                                      : UNAUTHENTICATED_MESSAGE_BYTES;
-    td_scan_status status = input_next(input, &next, error);
-    return status == TD_SCAN_DONE && !session_handle(session, &next, now_ns, error) ? TD_SCAN_FAILED
-                                                                                    : status;
-}
-
 static bool handle_messages(struct connection *connection, uint64_t until_ns, td_error *error) {
-    struct session *session = &connection->session;
-    uint64_t now_ns = uv_hrtime();
-    td_scan_status status = TD_SCAN_MORE;
-    while (input_has_unscanned(&connection->input) && session_takes_messages(session) &&
-           (status = handle_message(connection, now_ns, error)) == TD_SCAN_DONE) {
+    struct rpc_session *rpc = &connection->rpc;
+    struct input *input = &connection->input;
+    while (input_has_unscanned(input) && rpc_takes_messages(rpc)) {
+        struct message next;
+        input->scanner.max_bytes = rpc->authenticated ? connection->service->settings->max_message
+                                                      : UNAUTHENTICATED_MESSAGE_BYTES;
+        td_scan_status status = input_next(input, &next, error);
+        if (status == TD_SCAN_MORE)
+            break;
+        if (status == TD_SCAN_FAILED || !codec_handle(connection->codec, rpc, &next, error))
+            return false;
         connection->receiving = (struct progress){0};
-        /* A job that has just ended has read the clock. */
-        now_ns = session->service->now_ns > now_ns ? session->service->now_ns : uv_hrtime();
-        if (now_ns >= until_ns)
+        if (uv_hrtime() >= until_ns)
             break;
     }
-    return status != TD_SCAN_FAILED && input_park(&connection->input, error);
+    return input_park(input, error);
 }
 
 void connection_work(struct connection *connection) {
     uint64_t until_ns = uv_hrtime() + TURN_NS;
-    session_advance(&connection->session, until_ns);
+    session_advance(&connection->rpc.session, until_ns);
     bool reads = connection->readable && connection->state != CLOSED &&
                  connection_wants_bytes(connection) && !input_has_unscanned(&connection->input);
     connection->readable = false;
@@ -177,7 +165,7 @@ void connection_work(struct connection *connection) {
 /* Sending, and what follows from having sent. */
 
 void connection_send(struct connection *connection) {
-    struct output *output = &connection->session.output;
+    struct output *output = &connection->rpc.output;
     if (output->unsent == 0 || connection->blocked)
         return;
     size_t bytes;
@@ -185,21 +173,22 @@ void connection_send(struct connection *connection) {
         connection_close(connection);
         return;
     }
-    connection->session.service->counters.sent_bytes += bytes;
+    connection->service->counters.sent_bytes += bytes;
     connection->sending.bytes += bytes;
     connection->blocked = output->unsent > 0;
 }
 
 void connection_wind_down(struct connection *connection) {
-    struct session *session = &connection->session;
+    struct session *session = &connection->rpc.session;
     if (connection->state == OPEN &&
-        (session->output.starved || (connection->input_ended && session_is_idle(session))))
+        (connection->rpc.output.starved || (connection->input_ended && session_is_idle(session))))
         connection_begin_closing(connection, NULL);
     /* Until its jobs have stopped, a client could not know that its shared memory is let alone. */
-    if (connection->state == CLOSING && session->output.unsent == 0 && session_is_idle(session)) {
+    if (connection->state == CLOSING && connection->rpc.output.unsent == 0 &&
+        session_is_idle(session)) {
         static const td_error starved = {TD_OVERLOADED, "no memory for a response"};
         connection->blocked =
-            session->output.starved && !socket_send_fatal(connection->socket, &starved);
+            connection->rpc.output.starved && !socket_send_fatal(connection->socket, &starved);
         if (connection->blocked)
             return;
         shutdown(connection->socket, SHUT_WR);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "server/requests/dispatch.h"
+#include "server/wire/codec.h"
 
 typedef enum {
     OPEN,
@@ -18,7 +19,9 @@ struct progress {
 };
 
 struct connection {
-    struct session session;
+    struct rpc_session rpc;
+    struct service *service;
+    struct codec *codec;
     struct input input;
     list link; /* among all connections */
     uint64_t number;
@@ -40,8 +43,8 @@ struct connection {
 };
 
 /* NULL if there is no memory. Otherwise it has taken the socket over. */
-struct connection *connection_new(struct service *service, int socket, bool is_tcp,
-                                  uint64_t number);
+struct connection *connection_new(struct service *service, struct codec *codec, int socket,
+                                  bool is_tcp, uint64_t number);
 
 /* For one that is closed, and whose session is idle. Its memory goes with the loop's next turn. */
 void connection_free(struct connection *connection);

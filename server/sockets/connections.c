@@ -8,17 +8,18 @@
 
 enum { MAX_CLOSING = 1024 }; /* beyond --max-connections; more are refused without lingering */
 
-void connections_init(struct connections *connections, struct service *service) {
-    *connections = (struct connections){.service = service};
+bool connections_init(struct connections *connections, struct service *service) {
+    *connections = (struct connections){service, codec_new()};
     list_init(&connections->all);
+    return connections->codec;
 }
 
 void connections_add(struct connections *connections, int socket, bool is_tcp) {
     size_t limit = connections->service->settings->max_connections;
-    struct connection *connection =
-        connections->count < limit + MAX_CLOSING
-            ? connection_new(connections->service, socket, is_tcp, ++connections->last_number)
-            : NULL;
+    struct connection *connection = connections->count < limit + MAX_CLOSING
+                                        ? connection_new(connections->service, connections->codec,
+                                                         socket, is_tcp, ++connections->last_number)
+                                        : NULL;
     if (!connection) {
         connections_refuse(connections, socket);
         return;
@@ -29,7 +30,7 @@ void connections_add(struct connections *connections, int socket, bool is_tcp) {
               socket_peer(socket).string);
     if (is_tcp)
         socket_tune_tcp(socket);
-    session_wake(&connection->session);
+    session_wake(&connection->rpc.session);
     if (connections->service->counters.connections > limit) {
         td_error error;
         td_error_set(&error, TD_OVERLOADED, "the daemon has its limit of %zu connections", limit);
@@ -46,7 +47,7 @@ void connections_refuse(struct connections *connections, int socket) {
 }
 
 static void settle(struct connections *connections, struct connection *connection) {
-    struct session *session = &connection->session;
+    struct session *session = &connection->rpc.session;
     connection_send(connection);
     connection_wind_down(connection);
     list_remove(&session->due_link);
@@ -55,7 +56,7 @@ static void settle(struct connections *connections, struct connection *connectio
         if (connection_watch(connection))
             connections->transfer_ns = uv_hrtime();
         if (session_can_advance(session) ||
-            (input_has_unscanned(&connection->input) && session_takes_messages(session)))
+            (input_has_unscanned(&connection->input) && rpc_takes_messages(&connection->rpc)))
             session_wake(session);
     } else if (session_can_advance(session)) {
         session_wake(session);
@@ -71,10 +72,9 @@ void connections_serve(struct connections *connections) {
     list_init(&turn);
     list_append_all(&turn, &connections->service->due);
     LIST_EACH (link, &turn)
-        connection_work(CONTAINER_OF(link, struct connection, session.due_link));
-    sessions_pause(connections->service);
+        connection_work(CONTAINER_OF(link, struct connection, rpc.session.due_link));
     LIST_EACH (link, &turn)
-        settle(connections, CONTAINER_OF(link, struct connection, session.due_link));
+        settle(connections, CONTAINER_OF(link, struct connection, rpc.session.due_link));
 }
 
 bool connections_are_busy(const struct connections *connections) {
@@ -82,7 +82,7 @@ bool connections_are_busy(const struct connections *connections) {
         return true;
     LIST_EACH (link, &connections->all) {
         const struct connection *connection = CONTAINER_OF(link, struct connection, link);
-        if (connection->session.output.unsent > 0 || input_has_unscanned(&connection->input))
+        if (connection->rpc.output.unsent > 0 || input_has_unscanned(&connection->input))
             return true;
     }
     return false;
@@ -90,7 +90,7 @@ bool connections_are_busy(const struct connections *connections) {
 
 void connections_cancel_all(struct connections *connections, const char *reason) {
     LIST_EACH (link, &connections->all)
-        session_cancel_all(&CONTAINER_OF(link, struct connection, link)->session, reason);
+        session_cancel_all(&CONTAINER_OF(link, struct connection, link)->rpc.session, reason);
 }
 
 void connections_dismiss_all(struct connections *connections) {

@@ -4,17 +4,19 @@
  * connections_serve, a bounded amount for each connection. For the loop thread only. */
 #pragma once
 
-#include "server/requests/service.h"
+#include "server/wire/codec.h"
 
 struct connections {
     struct service *service;
+    struct codec *codec;
     list all;
     size_t count; /* with those that are closing */
     uint64_t last_number;
     uint64_t transfer_ns; /* when a large message last moved on without being complete */
 };
 
-void connections_init(struct connections *connections, struct service *service);
+/* False without memory. Either way, codec_free follows once all connections are gone. */
+bool connections_init(struct connections *connections, struct service *service);
 
 /* Takes the socket over. One too many is told so, and closed. */
 void connections_add(struct connections *connections, int socket, bool is_tcp);

@@ -23,7 +23,7 @@ static void note_progress(struct progress *transfer, bool is_under_way) {
 static bool has_stalled(const struct connection *connection, const struct progress *transfer,
                         uint64_t now_ns) {
     return transfer->since_ns != 0 &&
-           now_ns > transfer->since_ns + connection->session.service->settings->stall_timeout_ns;
+           now_ns > transfer->since_ns + connection->service->settings->stall_timeout_ns;
 }
 
 /* Without reading, only a write can show that a TCP client is gone. */
@@ -33,10 +33,10 @@ static bool needs_probing(const struct connection *connection) {
 }
 
 static void probe(struct connection *connection, uint64_t now_ns) {
-    if (!needs_probing(connection) || connection->session.output.unsent > 0 ||
+    if (!needs_probing(connection) || connection->rpc.output.unsent > 0 ||
         now_ns < connection->alive_ns)
         return;
-    msgpack_pack_array(output_notification(&connection->session.output, "alive"), 0);
+    msgpack_pack_array(output_notification(&connection->rpc.output, "alive"), 0);
     connection->alive_ns = now_ns + ALIVE_NS;
 }
 
@@ -53,7 +53,7 @@ static bool is_gone(const struct connection *connection) {
 }
 
 static uint64_t tick_ms(const struct connection *connection) {
-    uint64_t stall_ms = connection->session.service->settings->stall_timeout_ns / MILLISECOND;
+    uint64_t stall_ms = connection->service->settings->stall_timeout_ns / MILLISECOND;
     return connection->state == OPEN ? MIN(TICK_MS, stall_ms / 4 + 1) : LINGER_TICK_MS;
 }
 
@@ -78,20 +78,20 @@ static void on_tick(uv_timer_t *timer) {
     connection->blocked = false;
     connection_send(connection);
     note_progress(&connection->sending,
-                  connection->session.output.unsent > 0 || connection->session.output.starved);
-    session_wake(&connection->session);
+                  connection->rpc.output.unsent > 0 || connection->rpc.output.starved);
+    session_wake(&connection->rpc.session);
     bool deaf = has_stalled(connection, &connection->sending, now_ns);
     if (is_gone(connection) ||
         (connection->state == LINGERING && has_lingered(connection, now_ns))) {
         connection_close(connection);
     } else if (connection->state != CLOSED &&
                (deaf || has_stalled(connection, &connection->receiving, now_ns))) {
-        connection->session.service->counters.stalled++;
+        connection->service->counters.stalled++;
         log_event(LOG_WARNING, "connection %" PRIu64 " from %s: stalled: %s", connection->number,
                   socket_peer(connection->socket).string,
                   deaf ? "it does not read its output" : "its request is half sent");
         connection_close(connection);
-    } else if (connection->state == OPEN && !connection->session.authenticated &&
+    } else if (connection->state == OPEN && !connection->rpc.authenticated &&
                now_ns - connection->state_since_ns > AUTH_NS) {
         connection_begin_closing(connection,
                                  &(td_error){TD_UNAUTHENTICATED, "no auth came within 5 s"});
@@ -108,7 +108,7 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
     }
     connection->readable |= events & UV_READABLE;
     connection->blocked &= !(events & UV_WRITABLE);
-    session_wake(&connection->session);
+    session_wake(&connection->rpc.session);
 }
 
 static void watch_socket(struct connection *connection, bool reads, bool writes) {
@@ -131,8 +131,8 @@ static void watch_time(struct connection *connection, bool has_part, bool has_ou
     if (!probes || connection->alive_ns == 0)
         connection->alive_ns = probes ? uv_hrtime() + ALIVE_NS : 0;
 
-    if (connection->state == OPEN && connection->session.authenticated && !has_part &&
-        !has_output && !probes && connection->watched != 0) {
+    if (connection->state == OPEN && connection->rpc.authenticated && !has_part && !has_output &&
+        !probes && connection->watched != 0) {
         uv_timer_stop(&connection->timer);
     } else if (!uv_is_active((uv_handle_t *)&connection->timer)) {
         connection->tick_ns = uv_hrtime() + tick_ms(connection) * MILLISECOND;
@@ -142,8 +142,8 @@ static void watch_time(struct connection *connection, bool has_part, bool has_ou
 
 bool connection_watch(struct connection *connection) {
     bool reads = connection_wants_bytes(connection);
-    bool has_output = connection->session.output.unsent > 0 ||
-                      (connection->state == CLOSING && connection->blocked);
+    bool has_output =
+        connection->rpc.output.unsent > 0 || (connection->state == CLOSING && connection->blocked);
     bool has_part = reads && input_has_part(&connection->input);
     bool has_moved = (has_part && connection->receiving.bytes >= TRANSFER_BYTES) ||
                      (has_output && connection->sending.bytes >= TRANSFER_BYTES);

@@ -6,11 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-bool blame(const char *key, td_error *error) {
-    td_error_prefix(error, "%s: ", key);
-    return false;
-}
-
 /* Makes a message of the elements that the start holds whole. A name too long for it is empty. */
 static bool unpack_dropped(const struct message *message, msgpack_zone *zone,
                            msgpack_object *root) {
@@ -163,7 +158,7 @@ attribute decode_attribute(const msgpack_object *object, double *items) {
 static bool decode_integer(const msgpack_object *object, const char *key, int64_t least,
                            int64_t *integer, td_error *error) {
     attribute given = decode_scalar(object);
-    return attribute_to_integer(&given, least, integer, error) || blame(key, error);
+    return attribute_to_integer(&given, least, integer, error) || td_blame(key, error);
 }
 
 bool decode_count(const msgpack_object *object, const char *key, int64_t least, uint64_t *count,
@@ -185,18 +180,12 @@ bool decode_name(const msgpack_object *object, const char *key, td_text *name, t
         td_error_set(error, TD_INVALID_ARGUMENT, "a name is UTF-8, got %s", td_quote(*name).string);
     else
         return true;
-    return blame(key, error);
+    return td_blame(key, error);
 }
 
-bool decode_only_argument(const struct call *call, const char *key, const msgpack_object **field,
+bool decode_only_argument(const msgpack_object *args, const char *key, const msgpack_object **field,
                           td_error *error) {
-    return decode_fields(call->args, "args", (const char *const[]){key, NULL}, field, error);
-}
-
-bool decode_name_argument(const struct call *call, td_text *name, td_error *error) {
-    const msgpack_object *field;
-    return decode_only_argument(call, "name", &field, error) &&
-           decode_name(field, "name", name, error);
+    return decode_fields(args, "args", (const char *const[]){key, NULL}, field, error);
 }
 
 bool decode_flag(const msgpack_object *object, const char *key, bool *flag, td_error *error) {
@@ -223,7 +212,7 @@ static bool decode_out(const msgpack_object *object, call_options *options, td_e
     options->out_bytes = UINT64_MAX;
     return (decode_location(fields[REGION], fields[OFFSET], &options->out, error) &&
             (!fields[SIZE] || decode_count(fields[SIZE], "size", 0, &options->out_bytes, error))) ||
-           blame("out", error);
+           td_blame("out", error);
 }
 
 static bool decode_options(const msgpack_object *object, call_options *options, td_error *error) {
@@ -250,26 +239,24 @@ static bool decode_options(const msgpack_object *object, call_options *options, 
     return true;
 }
 
-bool decode_call(const msgpack_object *params, bool takes_options, struct call *call,
-                 td_error *error) {
-    *call = (struct call){0};
+bool decode_params(const msgpack_object *params, bool takes_options, const msgpack_object **args,
+                   call_options *options, td_error *error) {
     if (params->type != MSGPACK_OBJECT_ARRAY || params->via.array.size > 2)
         return td_fail(
             error, TD_INVALID_ARGUMENT, "expected params of [], [args] or [args, options], got %s",
             params->type == MSGPACK_OBJECT_ARRAY ? "a longer list" : td_object_kind(params));
     const msgpack_object_array *items = &params->via.array;
-    call->args = items->size > 0 ? &items->ptr[0] : NULL;
+    *args = items->size > 0 ? &items->ptr[0] : NULL;
     if (items->size < 2)
         return true;
     static const char *const no_keys[] = {NULL};
     return takes_options
-               ? decode_options(&items->ptr[1], &call->options, error)
+               ? decode_options(&items->ptr[1], options, error)
                : decode_fields(&items->ptr[1], "this method's options", no_keys, NULL, error);
 }
 
 /* The stride of an axis of one element, or of an empty tensor, is checked and then ignored. */
-static bool decode_strides(const msgpack_object *object, struct wire_tensor *tensor,
-                           td_error *error) {
+static bool decode_strides(const msgpack_object *object, struct operand *tensor, td_error *error) {
     const td_tensor *head = &tensor->view.tensor;
     if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size != (size_t)head->rank)
         return td_fail(error, TD_INVALID_ARGUMENT,
@@ -295,13 +282,14 @@ static bool decode_strides(const msgpack_object *object, struct wire_tensor *ten
     return true;
 }
 
-static bool check_data(const struct wire_tensor *tensor, bool has_strides, td_error *error) {
+static bool check_data(const struct operand *tensor, td_text data, bool has_strides,
+                       td_error *error) {
     const td_tensor *head = &tensor->view.tensor;
-    int64_t length = (int64_t)tensor->data.length, offset = (int64_t)tensor->location.offset;
+    int64_t length = (int64_t)data.length, offset = (int64_t)tensor->location.offset;
     if (!has_strides && length != tensor->reach.last)
         return td_fail(error, TD_INVALID_ARGUMENT, "expected %zu bytes of data for %s %s, got %zu",
                        td_tensor_bytes(head), td_dtype_name(head->dtype),
-                       td_shape_phrase(head).string, tensor->data.length);
+                       td_shape_phrase(head).string, data.length);
     range used = {offset + tensor->reach.first, offset + tensor->reach.last};
     return (used.first >= 0 && used.last <= length) ||
            td_fail(error, TD_INVALID_ARGUMENT,
@@ -310,7 +298,7 @@ static bool check_data(const struct wire_tensor *tensor, bool has_strides, td_er
                    used.first, used.last, length);
 }
 
-static bool decode_tensor_map(const msgpack_object *map, struct wire_tensor *tensor,
+static bool decode_tensor_map(const msgpack_object *map, struct operand *tensor, td_text *data,
                               td_error *error) {
     enum { DTYPE, SHAPE, DATA, REGION, OFFSET, STRIDES, COUNT };
     static const char *const keys[] = {"dtype",  "shape",   "data", "region",
@@ -333,21 +321,21 @@ static bool decode_tensor_map(const msgpack_object *map, struct wire_tensor *ten
         return decode_location(fields[REGION], fields[OFFSET], &tensor->location, error);
     if (!fields[DATA])
         return true;
-    if (!td_read_text(fields[DATA], &tensor->data))
+    if (!td_read_text(fields[DATA], data))
         return td_fail(error, TD_INVALID_ARGUMENT, "expected bytes for data, got %s",
                        td_object_kind(fields[DATA]));
     return (!fields[OFFSET] ||
             decode_count(fields[OFFSET], "offset", 0, &tensor->location.offset, error)) &&
-           check_data(tensor, fields[STRIDES], error);
+           check_data(tensor, *data, fields[STRIDES], error);
 }
 
-bool decode_tensor(const msgpack_object *object, const char *key, struct wire_tensor *tensor,
-                   td_error *error) {
-    *tensor = (struct wire_tensor){.kind = TENSOR_NAMED};
+bool decode_tensor(const msgpack_object *object, const char *key, struct operand *tensor,
+                   td_text *data, td_error *error) {
+    *tensor = (struct operand){.kind = TENSOR_NAMED, .key = key};
     if (td_read_text(object, &tensor->name))
         return decode_name(object, key, &tensor->name, error);
     if (object && object->type == MSGPACK_OBJECT_MAP)
-        return decode_tensor_map(object, tensor, error) || blame(key, error);
+        return decode_tensor_map(object, tensor, data, error) || td_blame(key, error);
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "%s: expected a tensor, as {dtype, shape, data} or a name, got %s", key,
                    td_object_kind(object));

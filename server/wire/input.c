@@ -109,14 +109,6 @@ td_scan_status input_next(struct input *input, struct message *next, td_error *e
     return status;
 }
 
-td_text input_peek(const struct input *input) {
-    return (td_text){base(input) + input->start, input->scanner.finished ? rest(input) : 0};
-}
-
-void input_skip(struct input *input, size_t bytes) {
-    input->scanned = input->start += bytes;
-}
-
 static bool park_in(struct input *input, char *block) {
     if (block)
         move_rest(input, block);

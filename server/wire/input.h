@@ -56,11 +56,6 @@ void input_add(struct input *input, size_t bytes);
 /* Fills in `next` on TD_SCAN_DONE. */
 td_scan_status input_next(struct input *input, struct message *next, td_error *error);
 
-/* The bytes that have arrived of the next messages, unless input_next has begun on one. A caller
- * that knows them to start with a whole message within the limits may take that with input_skip. */
-td_text input_peek(const struct input *input);
-void input_skip(struct input *input, size_t bytes);
-
 /* Gives up the landing area. Fails only if the system has no memory for whole messages. */
 bool input_park(struct input *input, td_error *error);
 

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+/* Up to a page of a tensor's bytes are copied after all, so that small responses share pages. */
 enum { PAGE_BYTES = 4096 };
 
 /* Packed bytes, then perhaps bytes of another block, after which the page takes no more. */
@@ -125,7 +126,7 @@ msgpack_packer *output_notification(struct output *output, const char *name) {
 
 void output_bytes(struct output *output, void *block, const void *data, size_t length) {
     msgpack_pack_bin(&output->packer, length);
-    if (length <= OUTPUT_COPIED_BYTES) {
+    if (length <= PAGE_BYTES) {
         append(output, data, length);
     } else if (!output->sealed) {
         struct page *last = last_page(output);
@@ -136,16 +137,8 @@ void output_bytes(struct output *output, void *block, const void *data, size_t l
 }
 
 void output_tensor(struct output *output, void *block, const td_tensor *tensor, const void *data) {
-    short_message *head = &output->result_head;
-    if (tensor->dtype != output->last_result.dtype ||
-        !td_same_shape(tensor, &output->last_result)) {
-        output->last_result = *tensor;
-        head->length = 0;
-        msgpack_packer packer = {head, append_short};
-        td_write_tensor_head(&packer, tensor, 1);
-        td_write_string(&packer, "data");
-    }
-    append(output, head->bytes, head->length);
+    td_write_tensor_head(&output->packer, tensor, 1);
+    td_write_string(&output->packer, "data");
     output_bytes(output, block, data, td_tensor_bytes(tensor));
 }
 

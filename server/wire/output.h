@@ -9,10 +9,7 @@
 
 #include <sys/uio.h>
 
-/* Up to so many bytes of a tensor are copied after all, and need no block. */
-enum { OUTPUT_COPIED_BYTES = 4096 };
-
-/* Room for a tensor's head, or for `fatal`, that needs no memory from anywhere. */
+/* Room for `fatal` that needs no memory from anywhere. */
 typedef struct {
     size_t length;
     char bytes[sizeof(td_error) + 64];
@@ -27,9 +24,6 @@ struct output {
     size_t message_start; /* what `unsent` was when the last message began */
     bool sealed;          /* it ignores further messages */
     bool starved;         /* sealed for lack of memory, after the last whole message */
-    /* The last inline result, and its bytes up to the elements. The next is likely the same. */
-    td_tensor last_result;
-    short_message result_head;
 };
 
 void output_init(struct output *output, struct budget *budget);

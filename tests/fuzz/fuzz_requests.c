@@ -4,7 +4,8 @@
  * back. The input's length chooses how it is cut into reads, and whether memory is scarce. */
 #include "server/base/units.h"
 #include "server/requests/dispatch.h"
-#include "server/requests/methods.h"
+#include "server/wire/codec.h"
+#include "server/wire/methods.h"
 #include "tests/fuzz/call_seeds.h"
 #include "tests/fuzz/target.h"
 #include "tests/server/models.h"
@@ -20,7 +21,8 @@
 enum { REGION_BYTES = 256 << 10, TURNS = 16 };
 
 typedef struct {
-    struct session session;
+    struct rpc_session rpc;
+    struct codec *codec;
     struct input input;
     td_scanner heard;
     uint64_t responses;
@@ -55,17 +57,17 @@ static void finish_background_work(struct service *service) {
 }
 
 static void take_turn(client *peer) {
-    struct session *served = &peer->session;
+    struct session *served = &peer->rpc.session;
     session_advance(served, uv_hrtime() + MILLISECOND);
     scheduler_dispatch(&served->service->scheduler);
     finish_background_work(served->service);
     pool_help(&served->service->pool, true);
     sessions_collect(served->service);
-    while (served->output.unsent > 0) {
+    while (peer->rpc.output.unsent > 0) {
         struct iovec pieces[2];
-        output_gather(&served->output, pieces, LENGTH_OF(pieces));
+        output_gather(&peer->rpc.output, pieces, LENGTH_OF(pieces));
         hear(peer, pieces[0].iov_base, pieces[0].iov_len);
-        output_consume(&served->output, pieces[0].iov_len);
+        output_consume(&peer->rpc.output, pieces[0].iov_len);
     }
     REQUIRE(!peer->in_message);
 }
@@ -74,9 +76,9 @@ static bool handle_messages(client *peer, td_error *error) {
     struct message next;
     for (td_scan_status status;
          (status = input_next(&peer->input, &next, error)) != TD_SCAN_MORE;) {
-        if (status == TD_SCAN_FAILED || !session_handle(&peer->session, &next, uv_hrtime(), error))
+        if (status == TD_SCAN_FAILED || !codec_handle(peer->codec, &peer->rpc, &next, error))
             return false;
-        if (!session_takes_messages(&peer->session))
+        if (!rpc_takes_messages(&peer->rpc))
             take_turn(peer);
     }
     return input_park(&peer->input, error);
@@ -97,11 +99,11 @@ static bool receive(client *peer, const uint8_t *bytes, size_t size, td_error *e
 }
 
 static void converse(client *peer, const uint8_t *bytes, size_t size) {
-    struct session *served = &peer->session;
+    struct session *served = &peer->rpc.session;
     td_error error;
     bool goes_on = receive(peer, bytes, size, &error);
     if (!goes_on)
-        session_end(served, &error);
+        rpc_end(&peer->rpc, &error);
     for (int turn = 0; turn < TURNS && !session_is_idle(served); turn++)
         take_turn(peer);
     session_cancel_all(served, "time is up");
@@ -116,21 +118,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     settings.max_memory = size % 3 == 0 ? 64 * KIB : 2 * MIB;
     struct service *service = service_new(&settings, &loop, method_count(), &error);
     REQUIRE(service);
-    client peer = {0};
+    client peer = {.codec = codec_new()};
+    REQUIRE(peer.codec);
     td_scanner_init(&peer.heard, GIB, GIB);
-    session_init(&peer.session, service, true);
-    input_init(&peer.input, &service->budget, service->landing, settings.max_message);
+    rpc_init(&peer.rpc, service, true);
+    input_init(&peer.input, &service->budget, peer.codec->landing, settings.max_message);
     REQUIRE(fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, REGION_BYTES) == 0);
-    REQUIRE(regions_attach(&peer.session.regions, memfd, &error));
-    REQUIRE(descriptors_push(&peer.session.descriptors, dup(memfd), &error));
+    REQUIRE(regions_attach(&peer.rpc.session.regions, memfd, &error));
+    REQUIRE(descriptors_push(&peer.rpc.descriptors, dup(memfd), &error));
 
     converse(&peer, bytes, size);
 
     input_clear(&peer.input);
-    session_destroy(&peer.session);
+    rpc_destroy(&peer.rpc);
     budget_close(&service->budget);
     uv_run(&loop, UV_RUN_DEFAULT);
     REQUIRE(service->counters.in_flight == 0 && service->regions.count == 0);
+    codec_free(peer.codec);
     service_free(service);
     return 0;
 }

@@ -2,7 +2,7 @@
 
 #include "server/base/units.h"
 #include "server/requests/dispatch.h"
-#include "server/requests/methods.h"
+#include "server/wire/methods.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +14,7 @@ struct peer peers[PEERS];
 
 static struct settings settings;
 static uv_loop_t loop;
+static struct codec *codec;
 
 void stepped_start(size_t max_memory) {
     td_error error;
@@ -22,32 +23,34 @@ void stepped_start(size_t max_memory) {
     settings.max_memory = max_memory;
     assert_int_equal(uv_loop_init(&loop), 0);
     assert_non_null(service = service_new(&settings, &loop, method_count(), &error));
+    assert_non_null(codec = codec_new());
     for (struct peer *peer = peers; peer < peers + PEERS; peer++) {
         *peer = (struct peer){.inbox.socket = -1};
-        session_init(&peer->session, service, true);
+        rpc_init(&peer->rpc, service, true);
         assert_true(msgpack_unpacker_init(&peer->inbox.unpacker, KIB));
     }
 }
 
 int stepped_stop(void **state __attribute__((unused))) {
     for (struct peer *peer = peers; peer < peers + PEERS; peer++) {
-        session_end(&peer->session, NULL);
+        rpc_end(&peer->rpc, NULL);
         step_until_idle(peer);
     }
     finish_background_work();
     for (struct peer *peer = peers; peer < peers + PEERS; peer++) {
-        session_destroy(&peer->session);
+        rpc_destroy(&peer->rpc);
         msgpack_unpacked_destroy(&peer->inbox.last);
         msgpack_unpacker_destroy(&peer->inbox.unpacker);
     }
     uv_run(&loop, UV_RUN_DEFAULT);
     assert_int_equal(uv_loop_close(&loop), 0);
+    codec_free(codec);
     service_free(service);
     return 0;
 }
 
 static void deliver(struct peer *peer) {
-    struct output *output = &peer->session.output;
+    struct output *output = &peer->rpc.output;
     msgpack_unpacker *unpacker = &peer->inbox.unpacker;
     while (output->unsent > 0) {
         struct iovec pieces[2];
@@ -61,7 +64,7 @@ static void deliver(struct peer *peer) {
 
 static void serve_peers(void) {
     for (struct peer *peer = peers; peer < peers + PEERS; peer++) {
-        session_advance(&peer->session, UINT64_MAX);
+        session_advance(&peer->rpc.session, UINT64_MAX);
         deliver(peer);
     }
 }
@@ -86,7 +89,7 @@ void step(void) {
 }
 
 void step_until_idle(const struct peer *peer) {
-    while (!session_is_idle(&peer->session))
+    while (!session_is_idle(&peer->rpc.session))
         step();
 }
 
@@ -96,9 +99,7 @@ void peer_send(struct peer *peer, const char *format, ...) {
     msgpack_sbuffer bytes = notation_bytes(formatted(format, arguments));
     va_end(arguments);
     td_error error;
-    assert_true(session_handle(&peer->session, &(struct message){bytes.data, bytes.size},
-                               uv_hrtime(), &error));
-    sessions_pause(peer->session.service);
+    assert_true(codec_handle(codec, &peer->rpc, &(struct message){bytes.data, bytes.size}, &error));
     msgpack_sbuffer_destroy(&bytes);
     deliver(peer);
 }

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "server/requests/session.h"
+#include "server/wire/codec.h"
 #include "tests/server/models.h"
 #include "tests/server/raw.h"
 
@@ -11,7 +11,7 @@ enum { PEERS = 12, STEPPED_THREADS = 2 };
 
 /* A client. What the service has sent it is read from `inbox` with raw_receive or raw_expect. */
 struct peer {
-    struct session session;
+    struct rpc_session rpc;
     raw inbox;
 };
 

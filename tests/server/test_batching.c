@@ -122,7 +122,7 @@ TEST(a_member_that_is_cancelled_or_times_out_leaves_its_batch_at_once) {
     peer_send(&peers[0], "[0 2 cancel [{id 1}]]");
     raw_expect(&peers[0].inbox, "[1 2 nil true]");
     raw_expect(&peers[0].inbox, "[1 1 [cancelled");
-    while (!session_is_idle(&peers[1].session))
+    while (!session_is_idle(&peers[1].rpc.session))
         finish_background_work();
     raw_expect(&peers[1].inbox, "[1 1 [deadline_exceeded");
     expect_own_results(2, MEMBERS);
@@ -186,7 +186,7 @@ TEST(a_connection_with_many_requests_does_not_hold_up_one_with_few) {
     send_cube(1, 1);
     scheduler_dispatch(&service->scheduler);
     assert_starts(outcome_of(1), "{y");
-    assert_true(peers[0].session.running_count >= MAX_RUNNING - STEPPED_THREADS);
+    assert_true(peers[0].rpc.session.running_count >= MAX_RUNNING - STEPPED_THREADS);
 }
 
 /* Leaves room for one and a half of the arenas that a cube needs. */
@@ -223,7 +223,7 @@ TEST(it_does_not_wait_for_those_that_start_later) {
         scheduler_dispatch(&service->scheduler);
     }
     sessions_collect(service);
-    assert_true(session_is_idle(&peers[1].session));
+    assert_true(session_is_idle(&peers[1].rpc.session));
     finish_background_work();
     assert_starts(outcome_of(1), "[overloaded");
     budget_refund(&service->budget, filler);

@@ -82,7 +82,7 @@ static void wrong_arguments_of_load_are_named(void **state) {
         {"[{name m}]", "invalid_argument", "model: "},
         {"[{name m model absent}]", "not_found", "model: "},
         {"[{name m model " ROW "}]", "invalid_argument", "got float32"},
-        {"[{name m model {dtype uint8 shape [2]}}]", "invalid_argument", "without data"},
+        {"[{name m model {dtype uint8 shape [2]}}]", "invalid_argument", "needs data"},
         {"[{name m model {dtype uint8 shape [2] strides [0] data <01>}}]", "invalid_argument",
          "with strides"},
         {"[{name m model " TINY " files {a 7}}]", "invalid_argument", "files: \"a\": "},

@@ -153,7 +153,7 @@ TEST(a_load_gets_the_memory_of_an_unload_before_it) {
     fill_with_models();
     peer_send(peers, "[0 1 unload [{name m0}]]");
     peer_send(peers, "[0 2 load [{name m0 model public/f}]]");
-    session_advance(&peers->session, UINT64_MAX);
+    session_advance(&peers->rpc.session, UINT64_MAX);
     assert_int_equal(service->load_count, 0);
     step_until_idle(peers);
     raw_expect(&peers->inbox, "[1 1 nil nil]");
@@ -171,7 +171,7 @@ TEST(workers_that_start_together_load_one_copy) {
     for (int i = 0; i < PEERS; i++) {
         peer_send(&peers[i], "[0 1 load [{name m model public/f replace false max_batch %d}]]",
                   i + 2);
-        session_advance(&peers[i].session, UINT64_MAX);
+        session_advance(&peers[i].rpc.session, UINT64_MAX);
     }
     assert_int_equal(service->load_count, 1);
     finish_background_work();
@@ -193,40 +193,36 @@ TEST(a_load_that_is_cancelled_changes_nothing) {
     store_heavy_file(64 * MIB);
     size_t before = budget_used(&service->budget);
     peer_send(peers, "[0 1 load [{name m model public/f}]]");
-    session_advance(&peers->session, UINT64_MAX);
+    session_advance(&peers->rpc.session, UINT64_MAX);
     assert_int_equal(service->load_count, 1);
     peer_send(peers, "[0 2 cancel [{id 1}]]");
     finish_background_work();
     raw_expect(&peers->inbox, "[1 2 nil true]");
     raw_expect(&peers->inbox, "[1 1 [cancelled");
-    assert_int_equal(service->registry.count, 0);
+    assert_int_equal(service->registry.names.count, 0);
     assert_int_equal(budget_used(&service->budget), before);
 }
 
-/* Whether, right after the first peer's request, the second's may run the same job again. */
-static bool is_repeated_for_another(const char *request) {
-    msgpack_sbuffer bytes = notation_bytes(request);
-    td_error error;
-    for (int i = 0; i < 2; i++)
-        assert_true(session_handle(&peers[0].session, &(struct message){bytes.data, bytes.size},
-                                   uv_hrtime(), &error));
-    td_text message = {bytes.data, bytes.size};
-    assert_int_equal(session_repeat(&peers[0].session, message, uv_hrtime()), bytes.size);
-    size_t taken = session_repeat(&peers[1].session, message, uv_hrtime());
-    assert_int_equal(peers[1].session.output.unsent > 0, taken > 0);
-    sessions_pause(service);
-    msgpack_sbuffer_destroy(&bytes);
-    return taken == message.length;
+TEST(a_message_that_another_connection_has_sent_still_needs_auth_and_its_own_names) {
+    stepped_start(64 * MIB);
+    peer_call(&peers[0], "put [{name mine tensor " TINY "}]");
+    assert_string_equal(peer_call(&peers[0], "pad [{x mine pads [0 1]}]"), PADDED_TINY);
+    assert_starts(peer_call(&peers[1], "pad [{x mine pads [0 1]}]"), "[not_found");
+    assert_string_equal(peer_call(&peers[0], "pad [" PAD_TINY "]"), PADDED_TINY);
+    peers[1].rpc.authenticated = false;
+    assert_starts(peer_call(&peers[1], "pad [" PAD_TINY "]"), "[unauthenticated");
 }
 
-TEST(a_job_serves_another_connection_only_with_inline_tensors_and_after_auth) {
-    stepped_start(64 << 20);
-    peer_call(&peers[0], "put [{name mine tensor " TINY "}]");
-    assert_false(is_repeated_for_another("[0 1 pad [{x mine pads [0 1]}]]"));
-    peers[1].session.authenticated = false;
-    assert_false(is_repeated_for_another("[0 1 pad [" PAD_TINY "]]"));
-    peers[1].session.authenticated = true;
-    assert_true(is_repeated_for_another("[0 1 pad [" PAD_TINY "]]"));
+/* Each has a program of its own, which takes many times the room of its message. */
+TEST(the_programs_of_waiting_requests_count_towards_the_budget) {
+    enum { REQUESTS = 1000 };
+    stepped_start(2 * MIB);
+    peer_load(peers, "m", NEGATOR, "");
+    peer_send(peers, "[0 0 infer [{model m inputs {x " ROW "}}]]");
+    for (int id = 1; id <= REQUESTS; id++)
+        peer_send(peers, "[0 %d pad [{x " TINY " pads %d} {dry_run true}]]", id, id);
+    assert_in_range(service->counters.in_flight, 100, 2 * MIB / (4 * KIB));
+    assert_contains(raw_receive(&peers->inbox), "[overloaded");
 }
 
 int main(void) {
@@ -243,7 +239,8 @@ int main(void) {
         STEPPED_TEST(workers_that_start_together_load_one_copy),
         STEPPED_TEST(a_load_that_must_not_replace_yields_to_one_that_ends_before_it),
         STEPPED_TEST(a_load_that_is_cancelled_changes_nothing),
-        STEPPED_TEST(a_job_serves_another_connection_only_with_inline_tensors_and_after_auth),
+        STEPPED_TEST(a_message_that_another_connection_has_sent_still_needs_auth_and_its_own_names),
+        STEPPED_TEST(the_programs_of_waiting_requests_count_towards_the_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

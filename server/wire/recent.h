@@ -5,12 +5,12 @@
  * of its inline tensors is not decoded again. For the loop thread only. */
 #pragma once
 
-#include "server/plans/program.h"
+#include "server/wire/programs.h"
 
 enum { RECENT_SETS = 64, RECENT_WAYS = 4 };
 
 struct recent_request {
-    struct program *program;
+    struct decoded decoded;
     size_t method;  /* the caller's */
     size_t length;  /* of the message after its id */
     char *skeleton; /* those bytes, without the elements */
@@ -29,9 +29,6 @@ void recent_clear(struct recent_requests *recent);
 /* `body` is a message from its method's name on. NULL if none matches. */
 const struct recent_request *recent_find(const struct recent_requests *recent, td_text body);
 
-/* Whether these bytes start with a body that matches. */
-bool recent_matches(const struct recent_request *entry, td_text bytes);
-
 /* Keeps the program that was decoded from `body`, if it is small enough and there is memory. */
 void recent_add(struct recent_requests *recent, td_text body, size_t method,
-                struct program *program);
+                struct decoded decoded);

@@ -1,7 +1,8 @@
-#include "server/requests/describe.h"
+#include "server/wire/describe.h"
 
 #include "server/base/units.h"
 #include "server/requests/session.h"
+#include "server/wire/output.h"
 
 #include <math.h>
 
@@ -55,7 +56,7 @@ void describe_stats(msgpack_packer *packer, const struct service *service) {
         {"region_bytes", service->regions.bytes},
         {"received_bytes", counters->received_bytes},
         {"sent_bytes", counters->sent_bytes},
-        {"models", service->registry.count},
+        {"models", service->registry.names.count},
         {"inferences", service->scheduler.inferences},
         {"batches", service->scheduler.batches},
     };
@@ -122,7 +123,8 @@ static void describe_operator(msgpack_packer *packer, const schema *known) {
         write_texts_entry(packer, "results", known->results);
 }
 
-void describe_operators(msgpack_packer *packer) {
+void describe_operators(msgpack_packer *packer, const struct service *service) {
+    (void)service;
     size_t count = 0;
     for (size_t i = 0; i < OPERATOR_COUNT; i++)
         count += operator_is_public(&operator_table[i]);
@@ -182,14 +184,12 @@ void describe_model(msgpack_packer *packer, const struct loaded_model *loaded, b
         td_write_string(packer, description->files[i]);
 }
 
-static void list_model(const struct loaded_model *loaded, void *packer) {
-    td_write_text(packer, loaded->settings.name);
-    describe_model(packer, loaded, false);
-}
-
 void describe_models(msgpack_packer *packer, const struct registry *registry) {
-    msgpack_pack_map(packer, registry->count);
-    registry_each(registry, list_model, packer);
+    msgpack_pack_map(packer, registry->names.count);
+    for (const struct loaded_model *loaded = NULL; (loaded = registry_next(registry, loaded));) {
+        td_write_text(packer, loaded->settings.name);
+        describe_model(packer, loaded, false);
+    }
 }
 
 void describe_region(msgpack_packer *packer, const struct region *region) {

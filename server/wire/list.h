@@ -6,6 +6,6 @@
  * listed. */
 #pragma once
 
-#include "server/requests/request.h"
+#include "server/wire/rpc.h"
 
-outcome handle_list(struct request *request, const struct call *call, td_error *error);
+extern const struct request_type list_type;

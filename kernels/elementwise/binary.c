@@ -134,7 +134,7 @@ static bool plan_binary(binary *op, const arg_spec *parameter, compiled_loop loo
                         td_error *error) {
     double alpha = op->elementwise.alpha = parameter ? op->elementwise.alpha : 1;
     bool is_held = !isnan(alpha) && (double)element_of(alpha) == alpha;
-    if (parameter && !is_held && FLOAT_OR_INTEGER(false, true))
+    if (parameter && !is_held && !IS_FLOAT)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "%s: expected a whole number that %s holds, got %g", parameter->name,
                        td_dtype_name(op->a.dtype), alpha);

@@ -38,12 +38,6 @@
 #endif
 /* clang-format on */
 
-#ifdef ELEMENT_IS_FLOAT
-#define FLOAT_OR_INTEGER(for_floats, for_integers) (for_floats)
-#else
-#define FLOAT_OR_INTEGER(for_floats, for_integers) (for_integers)
-#endif
-
 /* A function's parameters, in the forms that an expression may need. */
 struct parameters {
     vec alpha, beta;
@@ -164,7 +158,7 @@ ALWAYS_INLINE void map_rows(const struct block *block, loop_spec spec, block_inp
 ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
     const block_input a = block->inputs[0], b = block->inputs[spec.arity - 1];
     const block_input dense_a = {a.data, a.row_stride, false};
-    bool is_cheap = FLOAT_OR_INTEGER(spec.cost < CHEAPEST_POLYNOMIAL, false) && !spec.gives_bools;
+    bool is_cheap = IS_FLOAT && spec.cost < CHEAPEST_POLYNOMIAL && !spec.gives_bools;
     bool is_usual = is_cheap && spec.arity == 2 && !a.repeats;
     if (spec.arity == 1 && spec.cost <= COSTLIEST_UNROLLED && !a.repeats)
         map_rows(block, spec, dense_a, dense_a, false, true);

@@ -75,10 +75,9 @@ void activate(const activation *applied, element *data, int64_t row_stride, int6
 static bool plan_unary(unary *op, const struct unary_row *row, op_plan *plan, td_error *error) {
     for (size_t i = 0; i < row->parameter_count; i++) {
         double parameter = i == 0 ? op->elementwise.alpha : op->elementwise.beta;
-        if (FLOAT_OR_INTEGER(isnan(parameter), parameter != trunc(parameter)))
+        if (IS_FLOAT ? isnan(parameter) : parameter != trunc(parameter))
             return td_fail(error, TD_INVALID_ARGUMENT, "%s: expected a %s, got %g",
-                           row->args[1 + i].name, FLOAT_OR_INTEGER("number", "whole number"),
-                           parameter);
+                           row->args[1 + i].name, IS_FLOAT ? "number" : "whole number", parameter);
     }
     plan_same_shape(plan, &op->x);
     plan_elementwise(plan, &op->elementwise, (elementwise_spec){row->loop, LANES, {&op->x}});

@@ -53,7 +53,7 @@ static void map_group_row(const struct group_norm *op, const struct line_block *
 
 static void map_groups(const void *state, struct line_block *block) {
     const struct group_norm *op = state;
-    standardise(block, op->group_channels * op->pixels, op->eps);
+    standardise(block, op->eps);
     for (int64_t row = 0; row < block->lines; row++)
         map_group_row(op, block, row);
 }
@@ -62,7 +62,7 @@ static void map_channels(const void *state, struct line_block *block) {
     const struct group_norm *op = state;
     const element *weight = block->work->inputs[1], *bias = block->work->inputs[2];
     int64_t first = block->first_line % op->x.shape[1];
-    standardise(block, op->group_channels * op->pixels, op->eps);
+    standardise(block, op->eps);
     for (int64_t i = 0; i < block->lines; i += LANES) {
         int64_t count = block->lines - i;
         pass_operands operands =

@@ -34,7 +34,7 @@ static void map_layer(const void *state, struct line_block *block) {
     const void *const *inputs = block->work->inputs;
     block->weight = op->weight.dtype ? (const element *)inputs[1] + block->first_step : NULL;
     block->bias = op->bias.dtype ? (const element *)inputs[2] + block->first_step : NULL;
-    standardise(block, op->normalization.lines.length, op->eps);
+    standardise(block, op->eps);
     map_affine(block);
 }
 

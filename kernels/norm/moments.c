@@ -1,5 +1,7 @@
 #include "kernels/norm/moments.h"
 
+#include "kernels/simd/overflow.h"
+
 ALWAYS_INLINE vec from_pivot(pass_operands in) {
     return in.x - in.pivot;
 }
@@ -9,8 +11,32 @@ ALWAYS_INLINE vec squared_deviation(pass_operands in) {
     return deviation * deviation;
 }
 
-static void sum_squared_deviations(struct line_block *block) {
-    reduce_lines(block, squared_deviation, vec_plus, 0, PASS_PREFETCHES, false, block->stats->sum);
+/* Measures a line whose sums have overflowed again, in a wider type. */
+static void measure_wide(const struct line_block *block, int64_t line, bool about_mean) {
+    const element *x = block->x + (block->is_columns ? line : block->row_offsets[line]);
+    int64_t stride = block->is_columns ? block->x_stride : 1;
+    wide_element mean = 0, squares = 0, length = (wide_element)block->length;
+    for (int64_t i = 0; about_mean && i < block->length; i++)
+        mean += x[i * stride];
+    mean /= length;
+    for (int64_t i = 0; i < block->length; i++)
+        squares += (x[i * stride] - mean) * (x[i * stride] - mean);
+    if (!isfinite(squares))
+        return;
+    block->stats->pivot[line] = narrowed(mean);
+    block->stats->offset[line] = (element)(mean - narrowed(mean));
+    block->stats->sum[line] = narrowed((wide_element)sqrtl(squares / length));
+}
+
+static void measure_deviations(struct line_block *block, bool about_mean) {
+    element *sums = block->stats->sum;
+    reduce_lines(block, squared_deviation, vec_plus, 0, PASS_PREFETCHES, false, sums);
+    for (int64_t i = 0; i < block->lines; i += LANES)
+        vec_store(sums + i, vec_sqrt(vec_load(sums + i) / (element)block->length));
+    for (int64_t line = 0; line < block->lines; line++) {
+        if (!isfinite(sums[line]))
+            measure_wide(block, line, about_mean);
+    }
 }
 
 void measure_moments(const void *state, struct line_block *block) {
@@ -25,7 +51,7 @@ void measure_moments(const void *state, struct line_block *block) {
     reduce_lines(block, from_pivot, vec_plus, 0, PASS_PLAIN, false, stats->offset);
     for (int64_t i = 0; i < block->lines; i += LANES)
         vec_store(stats->offset + i, vec_load(stats->offset + i) / (element)block->length);
-    sum_squared_deviations(block);
+    measure_deviations(block, true);
 }
 
 void measure_squares(const void *state, struct line_block *block) {
@@ -34,25 +60,32 @@ void measure_squares(const void *state, struct line_block *block) {
         vec_store(block->stats->pivot + i, vec_splat(0));
         vec_store(block->stats->offset + i, vec_splat(0));
     }
-    sum_squared_deviations(block);
+    measure_deviations(block, false);
 }
 
 /* The pairwise update of Chan, Golub and LeVeque. The pivot moves to the element nearest the mean.
  */
 line_summary merge_moments(line_summary a, line_summary b) {
-    double count = a.count + b.count, share = b.count / count;
-    double delta = (b.pivot - a.pivot) + (b.offset - a.offset), offset = a.offset + delta * share;
-    double pivot = (element)(a.pivot + offset);
-    return (line_summary){pivot, (a.pivot - pivot) + offset,
-                          a.sum + b.sum + delta * delta * a.count * share, count};
+    wide_element count = a.count + b.count, share = b.count / count;
+    wide_element delta = ((wide_element)b.pivot - a.pivot) + (b.offset - a.offset);
+    wide_element offset = a.offset + delta * share, pivot = narrowed(a.pivot + offset);
+    wide_element variance =
+        (1 - share) * a.sum * a.sum + share * b.sum * b.sum + (1 - share) * share * delta * delta;
+    return (line_summary){(double)pivot, (double)((a.pivot - pivot) + offset),
+                          (double)sqrtl(variance), (double)count};
 }
 
-void standardise(const struct line_block *block, int64_t count, double eps) {
+void standardise(const struct line_block *block, double eps) {
     struct line_stats *stats = block->stats;
     for (int64_t i = 0; i < block->lines; i += LANES) {
-        vec scale = 1 / vec_sqrt(vec_load(stats->sum + i) / (element)count + (element)eps);
+        vec deviation = vec_load(stats->sum + i), pivot = vec_load(stats->pivot + i);
+        vec root = vec_sqrt(deviation * deviation + (element)eps);
+        vec scale = 1 / vec_select((mask)(root <= LARGEST), root, deviation);
+        /* Where subtracting the pivot could overflow, it becomes part of the shift. */
+        vec moved = vec_keep((mask)(deviation > LARGEST * (element)0x1p-21), pivot);
+        vec_store(stats->pivot + i, pivot - moved);
         vec_store(stats->scale + i, vec_plain_nan(scale));
-        vec_store(stats->shift + i, vec_plain_nan(-vec_load(stats->offset + i) * scale));
+        vec_store(stats->shift + i, vec_plain_nan(-(vec_load(stats->offset + i) + moved) * scale));
     }
 }
 

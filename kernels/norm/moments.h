@@ -1,7 +1,7 @@
 /* The mean and variance of lines, and normalising by them.
  *
- * A line's mean is pivot + offset, and `sum` adds up its squared deviations from that. The pivot is
- * subtracted first, so a mean that is far larger than the deviations costs them no digits. */
+ * A line's mean is pivot + offset, and `sum` holds its standard deviation. The pivot is subtracted
+ * first, so a mean that is far larger than the deviations costs them no digits. */
 #pragma once
 
 #include "kernels/norm/normalization.h"
@@ -13,9 +13,8 @@ void measure_squares(const void *state, struct line_block *block) PER_VARIANT(me
 
 line_summary merge_moments(line_summary a, line_summary b) PER_VARIANT(merge_moments);
 
-/* Sets the scales and shifts that standardise lines whose summaries cover `count` elements. */
-void standardise(const struct line_block *block, int64_t count, double eps)
-    PER_VARIANT(standardise);
+/* Sets the scales and shifts that standardise lines. */
+void standardise(const struct line_block *block, double eps) PER_VARIANT(standardise);
 
 /* y = ((x - pivot) * scale + shift) * weight + bias. */
 void map_affine(const struct line_block *block) PER_VARIANT(map_affine);

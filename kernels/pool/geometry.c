@@ -73,7 +73,7 @@ static bool is_global(const window_axis *axis) {
     return axis->kernel == axis->size && axis->dilation == 1 && axis->before + axis->after == 0;
 }
 
-static bool is_global_window(const window *fitted) {
+bool is_global_window(const window *fitted) {
     return is_global(&fitted->down) && is_global(&fitted->across);
 }
 
@@ -84,10 +84,4 @@ void flatten_window(window *fitted) {
         *fitted = (window){single, {area, area, area, 1, .count = 1}};
     else if (is_global(&fitted->across) && fitted->across.size == 1)
         *fitted = (window){single, fitted->down};
-}
-
-bool is_small_global_window(const window *fitted, int64_t least) {
-    enum { MAX_ELEMENTS = 256 };
-    return fitted->down.size == 1 && is_global_window(fitted) && fitted->across.size >= least &&
-           fitted->across.size <= MAX_ELEMENTS;
 }

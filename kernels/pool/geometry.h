@@ -30,9 +30,8 @@ bool require_pooled(const td_tensor *grad, const td_tensor *like, const window *
 /* Sees a plane as a single row, which fills vectors better, if it is one window or one column. */
 void flatten_window(window *fitted);
 
-/* Whether a flattened window is its whole plane, which has from `least` to a few hundred elements.
- */
-bool is_small_global_window(const window *fitted, int64_t least);
+/* Whether the window is the whole plane, with no padding. */
+bool is_global_window(const window *fitted);
 
 static inline bool is_square_window(const window *fitted, int64_t kernel, int64_t stride) {
     const window_axis *down = &fitted->down, *across = &fitted->across;

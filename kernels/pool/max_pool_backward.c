@@ -1,7 +1,6 @@
 /* A tile starts from zeros, and adds the gradient of each window that reaches into it to that
  * window's argmax. Windows go in row-major order, so an element's sum is the same in any tile. */
 #include "kernels/operator.h"
-#include "kernels/pool/backward_2x2.h"
 #include "kernels/pool/backward_large.h"
 #include "kernels/pool/geometry.h"
 #include "kernels/pool/window_argmax.h"
@@ -10,9 +9,8 @@
 enum {
     /* Tiles that share a window each search it, up to this many taps over an element. */
     MAX_SHARED_TAPS = 1 << 14,
-    /* Past this many windows over an element, gradients add up in doubles, a patch at a time. */
-    MAX_PLAIN_ADDENDS = 128,
-    PATCH_ELEMENTS = 128 << 10,
+    /* With more windows over an element, a plain sum of their gradients would lose precision. */
+    MAX_OVERLAP = 1024,
     /* The input of a block, which neighbouring vectors find in the first-level cache. */
     BLOCK_ELEMENTS = (8 << 10) / ELEMENT_BYTES,
 };
@@ -24,7 +22,6 @@ struct max_pool_backward {
     bool ceil_mode;
     window fitted;
     bool in_lanes; /* windows are searched side by side, and not one by one */
-    bool long_sums;
 };
 
 static const arg_spec max_pool_backward_args[] = {
@@ -33,40 +30,25 @@ static const arg_spec max_pool_backward_args[] = {
     POOLING_ARGS(struct max_pool_backward),
 };
 
-struct backward_scratch {
-    struct search_scratch search;
-    double sums[PATCH_ELEMENTS];
-};
-
-_Static_assert(sizeof(struct backward_scratch) <= SCRATCH_BYTES, "a patch fits in scratch");
-
 /* Consecutive elements, counted from the tile's first plane, and the windows that reach into them.
  */
 typedef struct {
     int64_t first, count;
     range planes, rows, columns;
     element *y;
-    double *sums; /* NULL, unless they stand in for y */
     /* Elements are cleared just before they are needed, so that they are in the cache. */
     int64_t cleared;
 } patch;
 
 static void clear_up_to(patch *to, int64_t offset) {
     int64_t count = clamp(offset - to->first, to->cleared, to->count) - to->cleared;
-    if (to->sums)
-        memset(to->sums + to->cleared, 0, (size_t)count * sizeof *to->sums);
-    else
-        fill_run(to->y + to->cleared, 0, count);
+    fill_run(to->y + to->cleared, 0, count);
     to->cleared += count;
 }
 
 ALWAYS_INLINE void add_gradient(const patch *to, int64_t offset, element gradient) {
     uint64_t index = (uint64_t)(offset - to->first);
-    if (index >= (uint64_t)to->count)
-        return;
-    if (to->sums)
-        to->sums[index] += gradient;
-    else
+    if (index < (uint64_t)to->count)
         to->y[index] += gradient;
 }
 
@@ -74,7 +56,7 @@ ALWAYS_INLINE void add_gradient(const patch *to, int64_t offset, element gradien
 static void scatter(patch *to, range under, const lane_integer *indices, const element *grad,
                     int64_t count) {
     clear_up_to(to, under.last);
-    if (to->sums || under.first < to->first || under.last > to->first + to->count) {
+    if (under.first < to->first || under.last > to->first + to->count) {
         for (int64_t i = 0; i < count; i++)
             add_gradient(to, under.first + indices[i], grad[i]);
         return;
@@ -92,8 +74,8 @@ static void scatter(patch *to, range under, const lane_integer *indices, const e
         y[indices[i]] += grad[i];
 }
 
-static void scatter_lanes(const window *fitted, const struct tile *tile, patch *to,
-                          struct search_scratch *memory) {
+static void scatter_lanes(const window *fitted, const struct tile *tile, patch *to) {
+    struct search_scratch *memory = tile->scratch;
     const window_axis *down = &fitted->down, *across = &fitted->across;
     input_planes x = {tile->sources[0], tile->planes * down->size * across->size};
     /* A block's windows are consecutive in grad. */
@@ -113,8 +95,7 @@ static void scatter_lanes(const window *fitted, const struct tile *tile, patch *
             int64_t right = smaller(left + BLOCK_WINDOWS, to->columns.last);
             const element *grad = (const element *)tile->sources[1] +
                                   (to->planes.first * down->count + row) * across->count + left;
-            struct window_block block = {
-                to->planes, {row, last_row + 1}, {left, right}, grad, to->y + to->cleared};
+            struct window_block block = {to->planes, {row, last_row + 1}, {left, right}, grad};
             range under = {search_lanes(fitted, x, &block, memory),
                            ((to->planes.last - 1) * down->size + bottom) * across->size};
             scatter(to, under, memory->indices, grad,
@@ -139,44 +120,87 @@ static void scatter_each(const struct max_pool_backward *op, const struct tile *
     }
 }
 
-static void run_patch(const struct max_pool_backward *op, const struct tile *tile, patch to) {
-    struct backward_scratch *memory = tile->scratch;
-    to.y = (element *)tile->output + (to.first - tile->within);
-    to.sums = op->long_sums ? memory->sums : NULL;
-    if (op->in_lanes)
-        scatter_lanes(&op->fitted, tile, &to, &memory->search);
-    else
-        scatter_each(op, tile, &to);
-    clear_up_to(&to, to.first + to.count);
-    for (int64_t i = 0; to.sums && i < to.count; i++)
-        to.y[i] = (element)to.sums[i];
-}
-
 static void max_pool_backward_tile(const void *state, const struct tile *tile) {
     const struct max_pool_backward *op = state;
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
-    int64_t area = down->size * across->size, band = larger(PATCH_ELEMENTS / tile->columns, 1);
+    int64_t area = down->size * across->size;
     int64_t batch =
         clamp(smaller(BLOCK_ELEMENTS / area, BLOCK_WINDOWS / (down->count * across->count)), 1,
               larger(BLOCK_ROWS / down->size, 1));
-    int64_t bottom = tile->row + tile->rows, right = tile->column + tile->columns;
-    for (int64_t top = tile->row; top < bottom; top += band) {
-        range rows = {top, smaller(top + band, bottom)};
-        for (int64_t left = tile->column; left < right; left += PATCH_ELEMENTS) {
-            range columns = {left, smaller(left + PATCH_ELEMENTS, right)};
-            patch to = {.rows = windows_spanning(down, rows), windows_spanning(across, columns)};
-            for (int64_t plane = 0; plane < tile->planes; plane += batch) {
-                to.planes = (range){plane, smaller(plane + batch, tile->planes)};
-                to.first = plane * area + top * across->size + left;
-                to.count = (to.planes.last - plane) * (rows.last - top) * (columns.last - left);
-                run_patch(op, tile, to);
-            }
-        }
+    range rows = windows_spanning(down, (range){tile->row, tile->row + tile->rows});
+    range columns = windows_spanning(across, (range){tile->column, tile->column + tile->columns});
+    for (int64_t plane = 0; plane < tile->planes; plane += batch) {
+        range planes = {plane, smaller(plane + batch, tile->planes)};
+        patch to = {plane * area + tile->within,
+                    length_of(planes) * tile->rows * tile->columns,
+                    planes,
+                    rows,
+                    columns,
+                    (element *)tile->output + plane * area};
+        if (op->in_lanes)
+            scatter_lanes(&op->fitted, tile, &to);
+        else
+            scatter_each(op, tile, &to);
+        clear_up_to(&to, to.first + to.count);
     }
 }
 
+/* Where windows of 2 by 2 tile their plane, nothing adds up, so each element is written once. */
+
+/* A row that a tile has only some of is computed whole, in scratch. */
+enum { WIDEST_ROW = 16384 };
+
+#define PAIR_AT(lane, odd) ((lane) / 2 * 2 + (odd))
+
+static bool falls_into_pairs(const window_axis *axis) {
+    return axis->before == 0 && axis->size == 2 * axis->count;
+}
+
+static bool is_tiled_2x2(const window *fitted) {
+    return is_square_window(fitted, 2, 2) && falls_into_pairs(&fitted->down) &&
+           falls_into_pairs(&fitted->across) && fitted->across.size >= LANES &&
+           fitted->across.size <= WIDEST_ROW;
+}
+
+/* Both lanes of a window find its argmax, which they number from 0 to 3. */
+ALWAYS_INLINE mask find_argmax(vec upper, vec lower) {
+    lane_argmax lanes = {SHUFFLE(upper, upper, PAIR_AT, 0), mask_splat(0)};
+    lanes = update_argmax(lanes, SHUFFLE(upper, upper, PAIR_AT, 1), mask_splat(1));
+    lanes = update_argmax(lanes, SHUFFLE(lower, lower, PAIR_AT, 0), mask_splat(2));
+    return update_argmax(lanes, SHUFFLE(lower, lower, PAIR_AT, 1), mask_splat(3)).where;
+}
+
+ALWAYS_INLINE void route_row(element *upper, element *lower, const element *x, const element *grad,
+                             int64_t width) {
+    const mask own = lane_numbers() & 1;
+    for (int64_t next = 0; next < width; next += LANES) {
+        int64_t i = smaller(next, width - LANES);
+        /* The processor does not see that two rows side by side make one stream. */
+        prefetch_ahead(x + 2 * next);
+        prefetch_ahead(upper + 2 * next);
+        mask argmaxes = find_argmax(vec_load(x + i), vec_load(x + width + i));
+        vec few = vec_load_first(grad + i / 2, LANES / 2);
+        mask gradients = (mask)vec_zip_low(few, few);
+        vec_store(upper + i, (vec)(gradients & (mask)(argmaxes == own)));
+        vec_store(lower + i, (vec)(gradients & (mask)(argmaxes == own + 2)));
+    }
+}
+
+/* Planes follow each other like rows, so a tile is one stack of rows. */
 static void tile_2x2(const void *state, const struct tile *tile) {
-    max_pool_backward_2x2(&((const struct max_pool_backward *)state)->fitted, tile);
+    const window *fitted = &((const struct max_pool_backward *)state)->fitted;
+    const element *x = tile->sources[0], *grad = tile->sources[1];
+    int64_t width = fitted->across.size, end = tile->row + tile->planes * tile->rows;
+    element *spare = tile->scratch, *y = tile->output;
+    bool is_partial = tile->columns < width;
+    for (int64_t row = tile->row / 2 * 2; row < end; row += 2) {
+        element *upper = is_partial || row < tile->row ? spare : y + (row - tile->row) * width;
+        element *lower =
+            is_partial || row + 1 == end ? spare + width : y + (row + 1 - tile->row) * width;
+        route_row(upper, lower, x + row * width, grad + row / 2 * (width / 2), width);
+    }
+    if (is_partial)
+        memcpy(y, spare + tile->row % 2 * width + tile->column, tile->bytes);
 }
 
 /* The time for a window, where neighbouring ones fill the lanes, and `band` rows of them share the
@@ -184,8 +208,6 @@ static void tile_2x2(const void *state, const struct tile *tile) {
 static double search_lanes_ns(const window *fitted, int64_t band) {
     const window_axis *down = &fitted->down, *across = &fitted->across;
     const int lanes = LANES;
-    if (is_small_global_window(fitted, LANES))
-        return 2 * (double)across->size / lanes;
     if (!fits_in_lanes(fitted))
         return INFINITY;
     int64_t rows =
@@ -207,15 +229,14 @@ static bool try_tiles(struct max_pool_backward *op, op_plan *plan) {
     double lanes_ns =
         search_lanes_ns(&op->fitted, clamp(BLOCK_WINDOWS / across->count, 1, down->count));
     double each_ns = search_window_ns(&op->fitted, taps);
-    op->in_lanes = lanes_ns < each_ns || is_small_global_window(&op->fitted, LANES);
-    op->long_sums = overlap > MAX_PLAIN_ADDENDS;
+    op->in_lanes = lanes_ns < each_ns;
     double share = (double)(down->count * across->count) / (double)(down->size * across->size);
     double window_ns = op->in_lanes ? lanes_ns : each_ns;
     double element_ns = 0.05 * ELEMENT_BYTES + share * window_ns;
 
     int64_t columns = clamp((int64_t)(PLAIN_TILE_NS / element_ns), 1, across->size);
     int64_t windows = window_overlap(down) * window_most_spanning(across, columns);
-    if ((double)windows * window_ns > MAX_TILE_NS ||
+    if (overlap > MAX_OVERLAP || (double)windows * window_ns > MAX_TILE_NS ||
         (!op->in_lanes && capped_product(overlap, taps) > MAX_SHARED_TAPS))
         return false;
     /* Tiles grow to whole rows to pay for the rows that they share, unless those are too long. */

@@ -1,59 +1,65 @@
-#include "kernels/pool/pooling.h"
-
-#include "kernels/pool/global.h"
+/* max_pool and avg_pool. A window that is the whole plane is a reduction, the usual windows have
+ * loops of their own, and the rest are left to the separable filter. */
+#include "kernels/pool/geometry.h"
 #include "kernels/pool/pooling_map.h"
-#include "kernels/pool/sliding.h"
-#include "kernels/pool/small_windows.h"
-#include "kernels/separable/nhwc_filter.h"
+#include "kernels/pool/tiles.h"
+#include "kernels/reduce/reduction.h"
 #include "kernels/separable/separable.h"
 
-/* With fewer in a row, windows are better taken one by one. */
-enum { MIN_SLIDING_WINDOWS = 4 };
+struct pooling {
+    union {
+        struct separable filter;
+        struct reduction reduction;
+    };
+    td_tensor x;
+    window_args shape;
+    bool ceil_mode, count_include_pad, empty_windows;
+};
 
-static bool slides(const window *fitted) {
-    const window_axis *across = &fitted->across;
-    return across->stride <= 2 && across->count >= MIN_SLIDING_WINDOWS &&
-           larger(window_reach(across), window_most_taps(&fitted->down)) <= SLIDING_REACH;
-}
+#define X_ARG TENSOR_ARG(struct pooling, x, "the planes to pool", .least_rank = 2, .strided = true)
+#define EMPTY_WINDOWS_ARG                                                                   \
+    ARG(struct pooling, empty_windows, ARG_BOOL, "whether a window may hold padding alone", \
+        .internal = true)
 
 /* Its `run` is NULL if pooling has no loop of its own for the window. */
 static tiling choose_tiles(const window *fitted) {
+    enum { MIN_SLIDING_WINDOWS = 4 }; /* in a row */
     const window_axis *across = &fitted->across;
     double lanes = (double)smaller(across->count, LANES);
 #ifdef ELEMENT_IS_FLOAT
-    if (is_small_global_window(fitted, LANES))
-        return (tiling){global_pooling_tile, 1 + 0.02 * ELEMENT_BYTES * (double)across->size};
+    if (small_window_tile(fitted))
+        return (tiling){small_window_tile(fitted), 1.5 * (double)across->stride / lanes};
 #endif
-    if (slides(fitted) && !small_window_tile(fitted)) {
-        double taps_read =
-            (double)(window_most_taps(&fitted->down) * across->stride + across->kernel);
-        return (tiling){sliding_pooling_tile,
-                        (1 + 0.4 * taps_read) / lanes + 8 / (double)across->count};
-    }
-    return (tiling){small_window_tile(fitted), 1.5 * (double)across->stride / lanes};
+    if (across->stride > 2 || across->count < MIN_SLIDING_WINDOWS ||
+        larger(window_reach(across), window_most_taps(&fitted->down)) > SLIDING_REACH)
+        return (tiling){NULL};
+    double taps_read = (double)(window_most_taps(&fitted->down) * across->stride + across->kernel);
+    return (tiling){sliding_pooling_tile,
+                    (1 + 0.4 * taps_read) / lanes + 8 / (double)across->count};
 }
 
-static void set_maps(struct pooling *op, const window *fitted) {
-    op->filter.down = pooling_map(&fitted->down, op->count_include_pad);
-    op->filter.across = pooling_map(&fitted->across, op->count_include_pad);
+static void set_filter(struct pooling *op, filter_kind how, const window *fitted) {
+    op->filter = (struct separable){.down = pooling_map(&fitted->down, op->count_include_pad),
+                                    pooling_map(&fitted->across, op->count_include_pad),
+                                    how,
+                                    &op->x};
 }
 
-static void plan_nchw(struct pooling *op, window fitted, op_plan *plan) {
+static void plan_filter(struct pooling *op, filter_kind how, window fitted, op_plan *plan) {
+    set_filter(op, how, &fitted);
+    if (!has_empty_window(&fitted) && try_nhwc_filter(&op->filter, plan))
+        return;
     require_row_major(plan);
     flatten_window(&fitted);
-    set_maps(op, &fitted);
+    set_filter(op, how, &fitted);
     tiling tiles = choose_tiles(&fitted);
-    if (!tiles.run || has_empty_window(&fitted)) {
+    if (tiles.run && !has_empty_window(&fitted))
+        plan_filter_tiles(&op->filter, plan, tiles);
+    else
         plan_separable(&op->filter, plan);
-        return;
-    }
-    tiles.sources[0] = &op->x;
-    tiles.rows = fitted.down.count;
-    tiles.columns = fitted.across.count;
-    plan_tiles(plan, tiles);
 }
 
-bool plan_pooling(struct pooling *op, filter_kind how, op_plan *plan, td_error *error) {
+static bool plan_pooling(struct pooling *op, filter_kind how, op_plan *plan, td_error *error) {
     window fitted;
     pair size = plane_size(&op->x);
     bool may_be_empty = op->empty_windows && size.height > 0 && size.width > 0;
@@ -61,12 +67,38 @@ bool plan_pooling(struct pooling *op, filter_kind how, op_plan *plan, td_error *
         !(may_be_empty || require_no_empty_window(&fitted, error)) ||
         !plan_planes(plan, &op->x, window_counts(&fitted), error))
         return false;
-    op->filter.how = how;
-    op->filter.source = &op->x;
     plan->flops = (double)td_tensor_count(&plan->results[0]) *
                   (double)(window_most_taps(&fitted.down) * window_most_taps(&fitted.across));
-    set_maps(op, &fitted);
-    if (has_empty_window(&fitted) || !try_nhwc_filter(&op->filter, plan))
-        plan_nchw(op, fitted, plan);
+#ifdef ELEMENT_IS_FLOAT
+    if (is_global_window(&fitted)) {
+        axis_set plane = 3U << (op->x.rank - 2);
+        plan_reduction(&op->reduction, plan, plane, how == FILTER_MAX ? REDUCE_MAX : REDUCE_SUM,
+                       how == FILTER_MAX ? copy_totals : divide_totals);
+        plan_reduced_layout(plan, plane, true);
+        return true;
+    }
+#endif
+    plan_filter(op, how, fitted, plan);
     return true;
 }
+
+static const arg_spec max_pool_args[] = {X_ARG, POOLING_ARGS(struct pooling), EMPTY_WINDOWS_ARG};
+
+static bool plan_max_pool(void *state, op_plan *plan, td_error *error) {
+    return plan_pooling(state, FILTER_MAX, plan, error);
+}
+
+DEFINE_OPERATOR(max_pool, struct pooling, max_pool_args, plan_max_pool,
+                "Each window's maximum, or NaN if it holds one. Padding never wins.");
+
+#ifdef ELEMENT_IS_FLOAT
+static const arg_spec avg_pool_args[] = {X_ARG, POOLING_ARGS(struct pooling),
+                                         COUNT_PADS_ARG(struct pooling), EMPTY_WINDOWS_ARG};
+
+static bool plan_avg_pool(void *state, op_plan *plan, td_error *error) {
+    return plan_pooling(state, FILTER_MEAN, plan, error);
+}
+
+DEFINE_OPERATOR(avg_pool, struct pooling, avg_pool_args, plan_avg_pool,
+                "Each window's mean. What ceil_mode lets hang over the padding never counts.");
+#endif

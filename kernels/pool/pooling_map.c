@@ -1,5 +1,7 @@
 #include "kernels/pool/pooling_map.h"
 
+#include "kernels/separable/tap_table.h"
+
 static void find_inputs(const axis_map *map, range targets, taps *found) {
     const window_axis *axis = &map->pooling.window;
     for (int64_t position = targets.first; position < targets.last; position++) {
@@ -8,19 +10,10 @@ static void find_inputs(const axis_map *map, range targets, taps *found) {
     }
 }
 
-static void weigh_inputs(const axis_map *map, range targets, const taps *found, double *weights) {
-    for (int64_t position = targets.first; position < targets.last; position++, found++) {
-        double share = 1 / (double)pooling_divisor(&map->pooling, position);
-        for (int64_t tap = 0; tap < found->count; tap++)
-            weights[tap] = share;
-        weights += map->max_taps;
-    }
-}
-
 axis_map pooling_map(const window_axis *axis, bool count_pads) {
     return (axis_map){
         find_inputs,
-        weigh_inputs,
+        weigh_alike,
         .sources = axis->size,
         .targets = axis->count,
         .tap_stride = axis->dilation,

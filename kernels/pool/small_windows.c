@@ -1,8 +1,7 @@
-/* A vector of neighbouring windows moves down the
- * plane. Each row is reduced once, and stays in a register for as long as windows cover it. */
-#include "kernels/pool/small_windows.h"
-
+/* A vector of neighbouring windows moves down the plane. Each row is reduced once, and stays in a
+ * register for as long as windows cover it. */
 #include "kernels/pool/geometry.h"
+#include "kernels/pool/tiles.h"
 #include "kernels/pool/window_vector.h"
 #include "kernels/simd/runs.h"
 
@@ -11,8 +10,6 @@ enum {
     BLOCK_BYTES = 16 << 10, /* the input that neighbouring vectors find in the first-level cache */
     MIN_BAND_ROWS = 8,
 };
-
-static const double MEAN_SCALE = 1.0 / 32;
 
 /* These are compile-time constants in each copy of the loops. */
 typedef struct {
@@ -34,14 +31,11 @@ typedef struct {
     const element *x_ahead, *y_ahead;
 } block;
 
-/* A mean's first reduction has a `scale`, as mean_scale has, and its second has 1. */
-ALWAYS_INLINE vec reduce_taps(specialization shape, const vec *values, element scale) {
-    vec total = first_tap(!shape.mean, values[0], scale);
+ALWAYS_INLINE vec reduce_taps(specialization shape, const vec *values) {
+    vec total = values[0];
     UNROLL
     for (int i = 1; i < shape.kernel; i++)
-        total = !shape.mean  ? vec_max(total, values[i])
-                : scale == 1 ? total + values[i]
-                             : next_tap(false, total, values[i], scale);
+        total = shape.mean ? total + values[i] : vec_max(total, values[i]);
     /* vec_max keeps a NaN in the last place by itself. */
     UNROLL
     for (int i = 1; i < shape.kernel; i += 2)
@@ -69,10 +63,10 @@ ALWAYS_INLINE vec reduce_row(specialization shape, const block *part, const mask
     for (int tap = 0; tap < shape.kernel; tap++) {
         values[tap] = load_tap(from, shape.stride, tap);
         if (shape.edge)
-            values[tap] = shape.mean || LOWEST == 0 ? (vec)((mask)values[tap] & inside[tap])
-                                                    : vec_select(inside[tap], values[tap], padding);
+            values[tap] = shape.mean ? (vec)((mask)values[tap] & inside[tap])
+                                     : vec_select(inside[tap], values[tap], padding);
     }
-    return reduce_taps(shape, values, (element)MEAN_SCALE);
+    return reduce_taps(shape, values);
 }
 
 /* The elements that count towards a mean's divisor. */
@@ -81,16 +75,15 @@ ALWAYS_INLINE range counted_indices(const pooling_axis *axis) {
                             : (range){0, axis->window.size};
 }
 
-/* Times MEAN_SCALE. */
 ALWAYS_INLINE vec counted_columns(specialization shape, const block *part) {
     if (!shape.edge)
-        return vec_splat((element)(shape.kernel * MEAN_SCALE));
+        return vec_splat((element)shape.kernel);
     range counted = counted_indices(part->across);
     vec count = {0};
     UNROLL
     for (int tap = 0; tap < shape.kernel; tap++) {
         mask inside = lanes_inside(shape, part->start + tap - counted.first, length_of(counted));
-        count += (vec)(inside & (mask)vec_splat((element)MEAN_SCALE));
+        count += (vec)(inside & (mask)vec_splat(1));
     }
     return count;
 }
@@ -102,7 +95,7 @@ ALWAYS_INLINE vec divided(specialization shape, vec sums, vec columns, range cou
     if (__builtin_expect((uint64_t)(row - counted.first) >= whole, false))
         area = columns *
                (element)(smaller(row + shape.kernel, counted.last) - larger(row, counted.first));
-    return mean_of(sums, area);
+    return vec_plain_nan(sums / area);
 }
 
 ALWAYS_INLINE void pool_columns(specialization shape, block *part) {
@@ -127,7 +120,7 @@ ALWAYS_INLINE void pool_columns(specialization shape, block *part) {
             UNROLL
             for (int i = kept; i < shape.kernel; i++, index += width)
                 rows[i] = reduce_row(shape, part, inside, row + i, index);
-            vec total = reduce_taps(shape, rows, 1);
+            vec total = reduce_taps(shape, rows);
             total = windows_in_order(
                 shape.mean ? divided(shape, total, columns, counted, row) : total, shape.stride);
             /* A narrow row runs on into the next, which is yet to be written. */

@@ -163,32 +163,6 @@ ALWAYS_INLINE void search_block(window_axis down, window_axis across, column_blo
     }
 }
 
-/* For global pooling, the lanes are planes instead. Spare ones repeat the last. */
-static void search_small_planes(const element *x, int64_t area, const struct window_block *block,
-                                lane_integer *found) {
-    int64_t count = length_of(block->planes);
-    for (int64_t first = 0; first < count; first += LANES) {
-        mask starts = (lane_numbers() + (lane_integer)first) * (lane_integer)area;
-        lane_argmax lanes = {vec_splat(LOWEST), starts};
-        /* The last square overlaps the one before it. Seeing an element twice changes nothing. */
-        for (int64_t next = 0; next < area; next += LANES) {
-            int64_t column = smaller(next, area - LANES), done = first * area + column * LANES;
-            prefetch_bytes(x + count * area + done, LANES * VECTOR_BYTES);
-            prefetch_bytes(block->y + done, LANES * VECTOR_BYTES);
-            vec square[LANES];
-            UNROLL
-            for (int i = 0; i < LANES; i++)
-                square[i] = vec_load(x + smaller(first + i, count - 1) * area + column);
-            vec_transpose(square);
-            mask where = starts + (lane_integer)column;
-            UNROLL
-            for (int i = 0; i < LANES; i++, where += 1)
-                lanes = update_argmax(lanes, square[i], where);
-        }
-        vec_store((element *)(found + first), (vec)lanes.where);
-    }
-}
-
 int64_t search_lanes(const window *fitted, input_planes x, const struct window_block *block,
                      struct search_scratch *memory) {
     window_axis down = fitted->down, across = fitted->across;
@@ -201,9 +175,7 @@ int64_t search_lanes(const window *fitted, input_planes x, const struct window_b
         block,      memory, x, top, rows, origin, .x_ahead = x.data + origin + rows * across.size,
         block->grad};
 
-    if (is_small_global_window(fitted, LANES))
-        search_small_planes(x.data + origin, across.size, block, memory->indices);
-    else if (is_square_window(fitted, 2, 2))
+    if (is_square_window(fitted, 2, 2))
         search_block(known_as(down, 2, 2), known_as(across, 2, 2), own);
     else if (is_square_window(fitted, 3, 2))
         search_block(known_as(down, 3, 2), known_as(across, 3, 2), own);

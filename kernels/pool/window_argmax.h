@@ -47,8 +47,7 @@ enum { BLOCK_WINDOWS = 1024, BLOCK_ROWS = 512, VECTOR_REACH = 128 };
 /* Up to BLOCK_WINDOWS, over up to BLOCK_ROWS of input. With several planes, it has all of each. */
 struct window_block {
     range planes, rows, columns;
-    /* What the caller will touch next, to be prefetched meanwhile. */
-    const element *grad, *y;
+    const element *grad; /* which the caller will read next, to be prefetched meanwhile */
 };
 
 struct search_scratch {
@@ -60,7 +59,7 @@ struct search_scratch {
 
 bool fits_in_lanes(const window *fitted) PER_VARIANT(fits_in_lanes);
 
-/* For a window that fits in lanes, or a small global one. Writes each window's argmax to `indices`,
- * counted from the element of x that it returns. */
+/* For a window that fits in lanes. Writes each window's argmax to `indices`, counted from the
+ * element of x that it returns. */
 int64_t search_lanes(const window *fitted, input_planes x, const struct window_block *block,
                      struct search_scratch *memory) PER_VARIANT(search_lanes);

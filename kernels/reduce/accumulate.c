@@ -2,18 +2,15 @@
 
 #include "kernels/counts.h"
 #include "kernels/reduce/vectors.h"
+#include "kernels/simd/overflow.h"
 #include "kernels/simd/runs.h"
-
-#include <math.h>
 
 #if defined ELEMENT_IS_FLOAT
 static const element LOWEST = -INFINITY, HIGHEST = INFINITY;
 #elif ELEMENT_BYTES == 1
 static const element LOWEST = 0, HIGHEST = UINT8_MAX;
-#elif ELEMENT_BYTES == 4
-static const element LOWEST = INT32_MIN, HIGHEST = INT32_MAX;
 #else
-static const element LOWEST = INT64_MIN, HIGHEST = INT64_MAX;
+static const element LOWEST = -LARGEST - 1, HIGHEST = LARGEST;
 #endif
 
 enum {

@@ -1,9 +1,6 @@
 /* The operators that reduce a tensor over some of its axes. */
 #include "kernels/geometry/axes.h"
 #include "kernels/reduce/reduction.h"
-#include "kernels/simd/arithmetic.h"
-
-#include <math.h>
 
 struct reduce {
     struct reduction reduction;
@@ -46,33 +43,6 @@ DEFINE_REDUCTION(amax, REDUCE_MAX, copy_totals, "The largest value over some axe
 DEFINE_REDUCTION(amin, REDUCE_MIN, copy_totals, "The smallest value over some axes, or any NaN.");
 
 #ifndef ELEMENT_IS_BOOL8
-
-static void divide_totals(const void *state, const struct reduced_run *run) {
-    int64_t size = ((const struct reduction *)state)->set_size;
-#ifdef ELEMENT_IS_FLOAT
-    for (int64_t i = 0; i < run->count; i += LANES) {
-        vec means = vec_load_up_to(run->totals + i, run->count - i) / (element)size;
-        vec_store_up_to(run->output + i, vec_plain_nan(means), run->count - i);
-    }
-#else
-    for (int64_t i = 0; i < run->count; i++)
-        run->output[i] = (element)(run->totals[i] / larger(size, 1));
-#endif
-}
-
-static void root_totals(const void *state, const struct reduced_run *run) {
-    (void)state;
-#ifdef ELEMENT_IS_FLOAT
-    for (int64_t i = 0; i < run->count; i += LANES) {
-        vec roots = vec_sqrt(vec_load_up_to(run->totals + i, run->count - i));
-        vec_store_up_to(run->output + i, vec_plain_nan(roots), run->count - i);
-    }
-#else
-    /* A sum of squares that has wrapped around may be negative. */
-    for (int64_t i = 0; i < run->count; i++)
-        run->output[i] = (element)sqrt((double)larger(run->totals[i], 0));
-#endif
-}
 
 DEFINE_REDUCTION(sum, REDUCE_SUM, copy_totals, "The sum over some axes.");
 DEFINE_REDUCTION(mean, REDUCE_SUM, divide_totals, "The mean over some axes.");

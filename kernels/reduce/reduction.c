@@ -1,6 +1,7 @@
 #include "kernels/reduce/reduction.h"
 
 #include "kernels/reduce/vectors.h"
+#include "kernels/simd/overflow.h"
 
 enum {
     MAX_WIDTH = 8192 / ELEMENT_BYTES, /* of the totals, which stay in the first-level cache */
@@ -19,6 +20,25 @@ void copy_totals(const void *state, const struct reduced_run *run) {
     for (; i + LANES <= count; i += LANES)
         vec_store(to + i, vec_canonical(vec_load(from + i)));
     vec_store_first(to + i, vec_canonical(vec_load_first(from + i, count - i)), count - i);
+}
+
+/* For these two, integers are left to take_wide_totals. */
+void divide_totals(const void *state, const struct reduced_run *run) {
+    element size = (element)((const struct reduction *)state)->set_size;
+    for (int64_t i = 0; IS_FLOAT && i < run->count; i += LANES) {
+        vec means = vec_load_up_to(run->totals + i, run->count - i) / size;
+        vec_store_up_to(run->output + i, vec_canonical(means), run->count - i);
+    }
+}
+
+void root_totals(const void *state, const struct reduced_run *run) {
+    (void)state, (void)run;
+#ifdef ELEMENT_IS_FLOAT
+    for (int64_t i = 0; i < run->count; i += LANES) {
+        vec roots = vec_sqrt(vec_load_up_to(run->totals + i, run->count - i));
+        vec_store_up_to(run->output + i, vec_plain_nan(roots), run->count - i);
+    }
+#endif
 }
 
 /* The room for some totals in scratch, which ends on a whole vector. */
@@ -109,6 +129,77 @@ static const element *reduce_columns(const struct reduction *reduction, const el
     return totals + padded(wide);
 }
 
+/* A mean or a root may be within range where its total is not. Such a total is summed again in a
+ * wider type, and so are all of integers. Partial results have that type too. */
+
+static bool has_wide_totals(const struct reduction *reduction) {
+    return reduction->finish == divide_totals || reduction->finish == root_totals;
+}
+
+/* Holds where a total may have overflowed, or its squares have underflowed. */
+ALWAYS_INLINE mask out_of_range(reducer kind, vec totals) {
+#ifdef ELEMENT_IS_FLOAT
+    element least = kind == REDUCE_SUM_SQUARES ? (element)0x1p48 / LARGEST : 0;
+    return ~((vec_abs(totals) >= least) & (vec_abs(totals) <= LARGEST));
+#else
+    (void)kind, (void)totals;
+    return mask_splat(-1);
+#endif
+}
+
+static wide_element wide_total(const struct reduction *reduction, const element *x, range k) {
+    wide_element total = 0;
+    iterator_position at = iterator_seek(&reduction->k, k.first);
+    for (; k.first < k.last; k.first++, iterator_advance(&reduction->k, &at, 0, 1)) {
+        for (int64_t i = 0; i < reduction->row; i++) {
+            wide_element term = x[at.offsets[0] + i];
+            total += reduction->kind == REDUCE_SUM_SQUARES ? term * term : term;
+        }
+    }
+    return total;
+}
+
+static element wide_result(const struct reduction *reduction, wide_element total) {
+    int64_t size = IS_FLOAT ? reduction->set_size : larger(reduction->set_size, 1);
+    return narrowed(reduction->finish == root_totals ? (wide_element)sqrtl(total)
+                                                     : total / (wide_element)size);
+}
+
+/* Replaces the results of the run whose totals are out of range, or else writes all `partials`. */
+static void take_wide_totals(const struct reduction *reduction, const struct reduced_run *run,
+                             const element *x, range k, wide_element *partials) {
+    for (int64_t first = 0; first < run->count; first += LANES) {
+        mask redone = out_of_range(reduction->kind, vec_load(run->totals + first));
+        if (!partials && !mask_any(redone))
+            continue;
+        for (int64_t i = first; i < smaller(first + LANES, run->count); i++) {
+            wide_element total = run->totals[i];
+            if (redone[i - first])
+                total = wide_total(reduction, x ? x + i * reduction->column_stride : x, k);
+            if (partials)
+                partials[i] = total;
+            else if (redone[i - first])
+                run->output[i] = wide_result(reduction, total);
+        }
+    }
+}
+
+static void merge_wide_totals(const void *state, void *to, const struct partials *partials) {
+    (void)state;
+    const wide_element *from = partials->first;
+    for (int64_t i = 0; i < partials->count; i++) {
+        wide_element total = from[i];
+        for (int64_t split = 1; split < partials->splits; split++)
+            total += from[split * partials->stride + i];
+        ((wide_element *)to)[i] = total;
+    }
+}
+
+static void finish_wide_totals(const void *state, const struct work_item *item) {
+    for (int64_t i = 0, count = box_volume(&item->box); i < count; i++)
+        item->output[i] = wide_result(state, ((const wide_element *)item->partials)[i]);
+}
+
 static void run_reduction(const void *state, const struct work_item *item) {
     const struct reduction *reduction = state;
     int64_t columns = length_of(item->box.columns);
@@ -124,8 +215,12 @@ static void run_reduction(const void *state, const struct work_item *item) {
                                   item->offset + i * reduction->columns, columns, item->inputs};
         if (item->is_final)
             reduction->finish(state, &run);
-        else
+        else if (!has_wide_totals(reduction))
             memcpy(run.output, totals, (size_t)columns * ELEMENT_BYTES);
+        wide_element *partials =
+            item->is_final ? NULL : (wide_element *)(void *)item->output + i * reduction->columns;
+        if (has_wide_totals(reduction))
+            take_wide_totals(reduction, &run, start ? x + start : x, item->k, partials);
         iterator_advance(&reduction->outer, &at, 0, 1);
     }
 }
@@ -155,7 +250,8 @@ static double reduction_ns(const void *state, const extents *size, int64_t k) {
     double columns = (double)size->columns, steps = (double)k;
     double bytes = columns * (double)reduction->row * ELEMENT_BYTES;
     /* A step that is not next to the one before it starts with a wait for memory. */
-    double step_ns = 0.02 * bytes + (reduction->widening ? 0 : 3);
+    double step_ns = (!IS_FLOAT && has_wide_totals(reduction) ? 0.5 : 0.02) * bytes +
+                     (reduction->widening ? 0 : 3);
     if (reduction->rows_first)
         step_ns += 20 + columns;
     double runs = 1 + steps / (double)reduction->k.axes[0].length;
@@ -256,13 +352,13 @@ void plan_reduction(struct reduction *reduction, op_plan *plan, axis_set reduced
         .cost = reduction_ns,
     };
     split_k_spec spec = {run_reduction, finish_splits, merge_splits, ELEMENT_BYTES};
+    if (has_wide_totals(reduction))
+        spec = (split_k_spec){run_reduction, finish_wide_totals, merge_wide_totals,
+                              sizeof(wide_element)};
+    else if (IS_FLOAT && merger_of(kind) == REDUCE_SUM)
+        spec.merge = NULL; /* the default, which adds in double precision */
     if (columns_may_hold_samples(reduction, plan))
         spec.nominal_shape.columns = reduction->rows_first ? LANES : MIN_WIDTH;
-#ifdef ELEMENT_IS_FLOAT
-    /* The default merge adds in double precision. */
-    if (merger_of(kind) == REDUCE_SUM)
-        spec.merge = NULL;
-#endif
     plan_split_k(&reduction->split_k, plan, &grid, spec);
     plan->flops = (double)td_tensor_count(&plan->inputs[0].tensor);
 }

@@ -23,6 +23,10 @@ typedef void finish_function(const void *state, const struct reduced_run *run);
 /* The totals are the results, but for the bits of NaN and true. */
 void copy_totals(const void *state, const struct reduced_run *run) PER_VARIANT(copy_totals);
 
+/* Means of sums, and square roots of sums of squares. Their totals need not fit in an element. */
+void divide_totals(const void *state, const struct reduced_run *run) PER_VARIANT(divide_totals);
+void root_totals(const void *state, const struct reduced_run *run) PER_VARIANT(root_totals);
+
 /* The first member of the operator's state. */
 struct reduction {
     struct split_k split_k;

@@ -1,7 +1,6 @@
 #include "kernels/resize/nearest.h"
 #include "kernels/resize/pixels.h"
 #include "kernels/resize/resizing.h"
-#include "kernels/separable/nhwc_filter.h"
 #include "kernels/separable/separable.h"
 
 #include <math.h>

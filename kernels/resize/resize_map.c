@@ -1,5 +1,7 @@
 #include "kernels/resize/resize_map.h"
 
+#include "kernels/separable/tap_table.h"
+
 #include <math.h>
 
 /* PyTorch's nearest elements are found in integers, as doubles would miss some of those on an exact
@@ -66,13 +68,6 @@ static void find_input_in_float32(const axis_map *map, range targets, taps *foun
     float rise = (float)axis->rise, lead = (float)axis->lead, run = (float)axis->run;
     for (int64_t output = targets.first; output < targets.last; output++)
         *found++ = nearest_to(axis, ((float)output * rise + lead) / run - (float)axis->lag);
-}
-
-static void weigh_alike(const axis_map *map, range targets, const taps *found, double *weights) {
-    for (int64_t i = 0; i < length_of(targets); i++) {
-        for (int64_t tap = 0; tap < found[i].count; tap++)
-            weights[i * map->max_taps + tap] = 1;
-    }
 }
 
 static inline double cubic_at(const cubic *piece, double t) {

@@ -38,14 +38,15 @@ typedef struct {
     int64_t common, inverse; /* gcd(stride, dilation); 1 / (stride / common) modulo tap_stride */
 } pooling_axis;
 
-/* This axis's factor of what a window's sum is divided by. Taps beyond the padding never count. */
+/* This axis's factor of what a window's sum is divided by. Taps beyond the padding never count, and
+ * an empty window's sum of 0 stays as it is. */
 static inline int64_t pooling_divisor(const pooling_axis *pooling, int64_t position) {
     const window_axis *axis = &pooling->window;
     range counted = pooling->count_pads
                         ? indices_inside(position * axis->stride, axis->dilation, axis->kernel,
                                          axis->before + axis->size + axis->after)
                         : window_taps(axis, position);
-    return length_of(counted);
+    return larger(length_of(counted), 1);
 }
 
 typedef struct axis_map axis_map;
@@ -60,6 +61,7 @@ struct axis_map {
     double advance;
     int64_t reach;
     double weight_ns; /* an estimate of the time that `weigh` takes for a tap */
+    int halvings;     /* of the weights in a tap table; see rescaling.h */
     union {
         resize_axis resize;
         pooling_axis pooling;

@@ -1,10 +1,10 @@
-/* A filter, one target at a time, with vectors along its rows of taps. That suits wide windows that
- * hardly overlap, and needs no table however large they are. */
+/* A filter, one target at a time, with vectors along its rows of taps. It needs no table, and so
+ * takes windows of any size. */
 #pragma once
 
 #include "kernels/separable/filter.h"
 
-double direct_element_ns(const struct separable *filter) PER_VARIANT(direct_element_ns);
+/* An estimate of the time for `k` of a target's taps. */
+double direct_target_ns(const struct separable *filter, int64_t k) PER_VARIANT(direct_target_ns);
 
-/* Plans tiles, or split-K over the taps where a target is too long for one item. */
 void plan_direct_filter(struct separable *filter, op_plan *plan) PER_VARIANT(plan_direct_filter);

@@ -8,7 +8,7 @@
 
 typedef enum {
     FILTER_WEIGHTED,
-    FILTER_MEAN, /* weighted, where all the taps of a target weigh the same */
+    FILTER_MEAN, /* the sum, divided by both axes' pooling_divisor */
     FILTER_MAX,  /* ignores the weights */
 } filter_kind;
 
@@ -21,18 +21,12 @@ struct separable {
     axis_map down, across;
     filter_kind how;
     const td_tensor *source; /* the operator's first input */
+    tile_function *run_tile; /* set by plan_filter_tiles */
 };
 
 /* Known to be false for uint8, whose builds then have no loops for means. */
 static inline bool is_mean(const struct separable *filter) {
     return ELEMENT_BYTES > 1 && filter->how == FILTER_MEAN;
-}
-
-/* A mean multiplies its taps by this as it adds them, so that their sum cannot overflow. It is a
- * power of two, which changes no bit unless a product is denormal. */
-static inline double mean_scale(const struct separable *filter) {
-    uint64_t count = (uint64_t)(filter->down.max_taps * filter->across.max_taps);
-    return 0.5 / (double)(UINT64_C(1) << (63 - __builtin_clzll(count)));
 }
 
 /* The horizontal pass costs more, so it goes where there are fewer rows. It cannot go first with a

@@ -1,6 +1,5 @@
-/* Targets go in
- * groups of LANES, of which the last overlaps the one before it. A target with fewer taps than
- * others in its group gets neutral ones. */
+/* Targets go in groups of LANES, of which the last overlaps the one before it. A target with fewer
+ * taps than others in its group gets neutral ones. */
 #include "kernels/separable/horizontal.h"
 
 /* The column of neutral values: 0 for a sum, and the lowest value for a maximum. */
@@ -10,7 +9,7 @@ static int64_t group_start(int64_t next, int64_t count) {
     return clamp(count - LANES, 0, next);
 }
 
-void prepare_horizontal(struct horizontal_pass *pass, double gain) {
+void prepare_horizontal(struct horizontal_pass *pass) {
     const struct tap_table *table = &pass->table;
     struct tap_group *groups = pass->groups;
     pass->transposed[NEUTRAL] = vec_splat(table->maximum ? LOWEST : 0);
@@ -31,7 +30,7 @@ void prepare_horizontal(struct horizontal_pass *pass, double gain) {
             for (int64_t tap = 0; tap < found.count; tap++) {
                 groups[tap].offsets[lane] =
                     (int32_t)((found.first + tap * table->map->tap_stride) * VECTOR_BYTES);
-                groups[tap].weights[lane] = table->maximum ? 1 : (element)(weights[tap] * gain);
+                groups[tap].weights[lane] = table->maximum ? 1 : (element)weights[tap];
             }
         }
         pass->group_counts[next / LANES] = made;

@@ -23,8 +23,8 @@ struct horizontal_pass {
     struct tap_group groups[MAX_WEIGHTS / LANES + MAX_TAPS];
 };
 
-/* Comes after the table is filled. Its weights are multiplied by `gain`. */
-void prepare_horizontal(struct horizontal_pass *pass, double gain) PER_VARIANT(prepare_horizontal);
+/* Comes after the table is filled. */
+void prepare_horizontal(struct horizontal_pass *pass) PER_VARIANT(prepare_horizontal);
 
 /* Scratch must have room for LANES rows, each of at least LANES elements. */
 void horizontal_from_tensor(struct horizontal_pass *pass, const strided_rows *from,

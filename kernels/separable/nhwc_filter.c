@@ -1,15 +1,15 @@
-#include "kernels/separable/nhwc_filter.h"
-
+/* A separable filter on channels-last float32 tensors. Both passes have channels in their lanes. */
+#include "kernels/separable/rescaling.h"
+#include "kernels/separable/separable.h"
 #include "kernels/separable/sum_or_max.h"
 #include "kernels/separable/tap_table.h"
-#include "kernels/simd/arithmetic.h"
-
-#include <float.h>
 
 enum { MAX_TAPS = MAX_WEIGHTS / NHWC_MAX_COLUMNS, MAX_SPAN = 1024, UNROLLED = 4 };
 
 struct nhwc_scratch {
     element row[MAX_SPAN * NHWC_MAX_CHANNELS]; /* from the vertical pass to the horizontal one */
+    element redone[NHWC_MAX_COLUMNS * NHWC_MAX_CHANNELS];
+    element column_divisors[NHWC_MAX_COLUMNS];
     struct tap_table down, across;
 };
 
@@ -22,33 +22,21 @@ struct pixel_pass {
     const element *from;
     element *to;
     int64_t pixels, from_stride, to_stride, tap_stride;
+    /* For the horizontal pass of a mean. */
+    const element *column_divisors;
+    element row_divisor;
 };
 
 /* These are compile-time constants in each copy of the loops. */
 typedef struct {
-    bool maximum, mean, vertical;
+    bool maximum, vertical;
     int width; /* in vectors */
 } specialization;
 
-/* The rounded weights of a mean may add up to more than 1. So half of it is computed, which cannot
- * overflow, and kept within range as it is doubled. */
-ALWAYS_INLINE vec double_mean(vec half) {
-    const vec most = vec_splat(FLT_MAX / 2), size = vec_abs(half);
-    mask overshoots = (size > most) & (size <= FLT_MAX);
-    return 2 * vec_select(overshoots, vec_copysign(most, half), half);
-}
-
-static void halve_weights(struct tap_table *table) {
-    for (int64_t i = 0; i < table->count; i++) {
-        for (int64_t tap = 0; tap < table->found[i].count; tap++)
-            table->weights[i * table->map->max_taps + tap] /= 2;
-    }
-}
-
-/* Only the last vector may have fewer than LANES `lanes`. */
+/* Only the last vector may have fewer than LANES `lanes`. A `divisor` of 0 stands for none. */
 ALWAYS_INLINE void filter_pixel(specialization kind, element *to, const element *from,
                                 int64_t tap_stride, const double *weights, int64_t count,
-                                int64_t lanes) {
+                                int64_t lanes, element divisor) {
     vec totals[UNROLLED];
     for (int64_t tap = 0; tap == 0 || tap < count; tap++, from += tap_stride) {
         element weight = kind.maximum ? 1 : (element)weights[tap];
@@ -61,7 +49,7 @@ ALWAYS_INLINE void filter_pixel(specialization kind, element *to, const element 
     }
     UNROLL
     for (int64_t i = 0; i < kind.width; i++) {
-        vec total = kind.mean && !kind.vertical ? double_mean(totals[i]) : totals[i];
+        vec total = divisor > 0 ? totals[i] / divisor : totals[i];
         vec_store_up_to(to + i * LANES,
                         kind.maximum || kind.vertical ? total : vec_plain_nan(total),
                         i + 1 < kind.width ? LANES : lanes);
@@ -79,25 +67,24 @@ ALWAYS_INLINE void filter_pixels(specialization kind, struct pixel_pass pass, in
         const element *from =
             pass.from + (kind.vertical ? i : found.first) * pass.from_stride + channel;
         element *to = pass.to + i * pass.to_stride + channel;
+        bool divides = !kind.maximum && !kind.vertical && pass.column_divisors;
+        element divisor = divides ? pass.column_divisors[i] * pass.row_divisor : 0;
         if (found.count == 2)
-            filter_pixel(kind, to, from, pass.tap_stride, weights, 2, lanes);
+            filter_pixel(kind, to, from, pass.tap_stride, weights, 2, lanes, divisor);
         else
-            filter_pixel(kind, to, from, pass.tap_stride, weights, found.count, lanes);
+            filter_pixel(kind, to, from, pass.tap_stride, weights, found.count, lanes, divisor);
     }
 }
 
 /* The loop over pixels is the inner one, since a pixel may be as short as one vector. */
-ALWAYS_INLINE void run_pass(filter_kind how, bool vertical, struct pixel_pass pass,
-                            int64_t channels) {
-    const bool maximum = how == FILTER_MAX, mean = how == FILTER_MEAN;
+ALWAYS_INLINE void run_pass(bool maximum, bool vertical, struct pixel_pass pass, int64_t channels) {
     int64_t done = 0;
     for (; channels - done >= (int64_t)UNROLLED * LANES; done += (int64_t)UNROLLED * LANES)
-        filter_pixels((specialization){maximum, mean, vertical, UNROLLED}, pass, done, LANES);
+        filter_pixels((specialization){maximum, vertical, UNROLLED}, pass, done, LANES);
     for (; channels - done > LANES; done += 2L * LANES)
-        filter_pixels((specialization){maximum, mean, vertical, 2}, pass, done,
-                      channels - done - LANES);
+        filter_pixels((specialization){maximum, vertical, 2}, pass, done, channels - done - LANES);
     if (done < channels)
-        filter_pixels((specialization){maximum, mean, vertical, 1}, pass, done, channels - done);
+        filter_pixels((specialization){maximum, vertical, 1}, pass, done, channels - done);
 }
 
 /* A single tap has no stride, and its map's may be too large to multiply. */
@@ -105,7 +92,8 @@ static int64_t tap_stride_of(const axis_map *map) {
     return smaller(map->tap_stride, map->sources);
 }
 
-ALWAYS_INLINE void filter_rows(filter_kind how, const struct nhwc_item *item) {
+ALWAYS_INLINE void filter_rows(bool maximum, const struct separable *filter,
+                               const struct nhwc_item *item) {
     struct nhwc_scratch *memory = item->scratch;
     const struct tap_table *down = &memory->down, *across = &memory->across;
     const nhwc_strides x = item->x_strides, y = item->y_strides;
@@ -118,26 +106,57 @@ ALWAYS_INLINE void filter_rows(filter_kind how, const struct nhwc_item *item) {
     for (; vertical.target < down->count; vertical.target++, horizontal.to += y.row) {
         int64_t row = down->first + down->found[vertical.target].first;
         vertical.from = (const element *)item->x + row * x.row + across->first * x.pixel;
-        run_pass(how, true, vertical, channels);
-        run_pass(how, false, horizontal, channels);
+        if (is_mean(filter)) {
+            horizontal.column_divisors = memory->column_divisors;
+            horizontal.row_divisor =
+                (element)pooling_divisor(&filter->down.pooling, item->rows.first + vertical.target);
+        }
+        run_pass(maximum, true, vertical, channels);
+        run_pass(maximum, false, horizontal, channels);
     }
 }
 
-static void filter_item(const void *state, const struct nhwc_item *item) {
-    const struct separable *filter = state;
+static void fill_columns(const struct separable *filter, const struct nhwc_item *item) {
     struct nhwc_scratch *memory = item->scratch;
-    bool maximum = filter->how == FILTER_MAX;
-    tap_table_fill(&memory->down, &filter->down, item->rows, maximum);
-    if (!item->same_columns)
-        tap_table_fill(&memory->across, &filter->across, item->columns, maximum);
-    if (maximum) {
-        filter_rows(FILTER_MAX, item);
-    } else if (filter->how == FILTER_MEAN) {
-        halve_weights(&memory->down);
-        filter_rows(FILTER_MEAN, item);
-    } else {
-        filter_rows(FILTER_WEIGHTED, item);
+    tap_table_fill(&memory->across, &filter->across, item->columns, filter->how == FILTER_MAX);
+    for (int64_t i = 0; is_mean(filter) && i < memory->across.count; i++)
+        memory->column_divisors[i] =
+            (element)pooling_divisor(&filter->across.pooling, item->columns.first + i);
+}
+
+static void run_item(const struct separable *filter, const struct nhwc_item *item) {
+    struct nhwc_scratch *memory = item->scratch;
+    tap_table_fill(&memory->down, &filter->down, item->rows, filter->how == FILTER_MAX);
+    if (filter->how == FILTER_MAX)
+        filter_rows(true, filter, item);
+    else
+        filter_rows(false, filter, item);
+}
+
+static void redo_item(const struct separable *filter, const struct nhwc_item *item) {
+    const struct separable scaled = scaled_down(filter);
+    element *redone = ((struct nhwc_scratch *)item->scratch)->redone, *y = item->y;
+    struct nhwc_item row = *item;
+    row.y = redone;
+    row.y_strides.pixel = item->channels;
+    fill_columns(&scaled, item);
+    for (int64_t i = item->rows.first; i < item->rows.last; i++, y += item->y_strides.row) {
+        row.rows = (range){i, i + 1};
+        run_item(&scaled, &row);
+        for (int64_t j = 0; j < length_of(item->columns); j++)
+            replace_non_finite(y + j * item->y_strides.pixel, redone + j * item->channels,
+                               item->channels, &scaled);
     }
+    fill_columns(filter, item);
+}
+
+static void filter_item(const void *state, const struct nhwc_item *item) {
+    if (!item->same_columns)
+        fill_columns(state, item);
+    take_overflow();
+    run_item(state, item);
+    if (take_overflow())
+        redo_item(state, item);
 }
 
 bool try_nhwc_filter(struct separable *filter, op_plan *plan) {

@@ -6,14 +6,11 @@
 #include "kernels/separable/vertical.h"
 
 #include <assert.h>
-#include <float.h>
 
 enum {
     BUFFER_ELEMENTS = 64 << 10,   /* room for the rows between the passes */
     NEAR_BUFFER_BYTES = 16 << 10, /* as much of it as stays in the first-level cache */
 };
-
-static const double MEAN_GAIN = 0.5;
 
 struct passes_scratch {
     element buffer[BUFFER_ELEMENTS];
@@ -135,19 +132,26 @@ static void run_tables(const struct separable *filter, const struct tile *tile, 
         down_then_across(memory, source, result, count);
 }
 
-/* A mean's weights are rounded, so they may add up to more than 1 and overflow near the largest
- * float. Each pass therefore halves its result. This undoes that, and keeps finite means finite. */
-static void restore_means(const struct tile *tile, int64_t row_stride) {
-    const vec largest = vec_splat((element)(ELEMENT_BYTES == 4 ? FLT_MAX : DBL_MAX));
-    int64_t runs = tile->columns == row_stride ? 1 : tile->planes * tile->rows;
-    int64_t length = tile->planes * tile->rows * tile->columns / runs;
-    for (int64_t run = 0; run < runs; run++) {
-        element *y = (element *)tile->output + run * row_stride;
-        for (int64_t i = 0; i < length; i += LANES) {
-            vec scaled = vec_load_up_to(y + i, length - i);
-            vec means = scaled * (element)(1 / (MEAN_GAIN * MEAN_GAIN));
-            vec finite = vec_min(largest, vec_max(-largest, means));
-            vec_store_up_to(y + i, vec_select((mask)(means == scaled), means, finite), length - i);
+void divide_sums(const struct separable *filter, const struct tile *tile) {
+    const pooling_axis *across = &filter->across.pooling;
+    range interior = window_interior(&across->window);
+    element *divisors = tile->scratch;
+    for (int64_t left = 0; left < tile->columns; left += BUFFER_ELEMENTS) {
+        int64_t first = tile->column + left, count = smaller(tile->columns - left, BUFFER_ELEMENTS);
+        fill_run(divisors, (element)across->window.kernel, count + LANES);
+        for (int64_t i = first; i < smaller(interior.first, first + count); i++)
+            divisors[i - first] = (element)pooling_divisor(across, i);
+        for (int64_t i = larger(interior.last, first); i < first + count; i++)
+            divisors[i - first] = (element)pooling_divisor(across, i);
+        for (int64_t row = 0; row < tile->rows; row++) {
+            element rows = (element)pooling_divisor(&filter->down.pooling, tile->row + row);
+            for (int64_t at = row; at < tile->planes * tile->rows; at += tile->rows) {
+                element *y = (element *)tile->output + at * filter->across.targets + left;
+                for (int64_t i = 0; i < count; i += LANES) {
+                    vec means = vec_load_up_to(y + i, count - i) / (vec_load(divisors + i) * rows);
+                    vec_store_up_to(y + i, vec_plain_nan(means), count - i);
+                }
+            }
         }
     }
 }
@@ -158,7 +162,6 @@ void passes_tile(const void *state, const struct tile *tile) {
     int64_t widest = max_block_columns(filter);
     assert(widest > 0);
     bool maximum = filter->how == FILTER_MAX;
-    double gain = filter->how == FILTER_MEAN ? MEAN_GAIN : 1;
     int64_t block_columns = divide_up(tile->columns, divide_up(tile->columns, widest));
     int64_t band = tap_table_capacity(&filter->down);
     int64_t batch = tile->rows <= band ? tile->planes : 1;
@@ -166,18 +169,18 @@ void passes_tile(const void *state, const struct tile *tile) {
         range columns = {tile->column + left,
                          tile->column + smaller(left + block_columns, tile->columns)};
         tap_table_fill(&memory->across.table, &filter->across, columns, maximum);
-        prepare_horizontal(&memory->across, gain);
+        prepare_horizontal(&memory->across);
         for (int64_t top = 0; top < tile->rows; top += band) {
             range targets = {tile->row + top, tile->row + smaller(top + band, tile->rows)};
             tap_table_fill(&memory->down.table, &filter->down, targets, maximum);
-            prepare_vertical(&memory->down, gain);
+            prepare_vertical(&memory->down);
             for (int64_t plane = 0; plane < tile->planes; plane += batch)
                 run_tables(filter, tile, top * filter->across.targets + left,
                            (range){plane, plane + batch});
         }
     }
     if (filter->how == FILTER_MEAN)
-        restore_means(tile, filter->across.targets);
+        divide_sums(filter, tile);
 }
 
 double passes_column_ns(const struct separable *filter) {

@@ -13,3 +13,6 @@ double passes_row_ns(const struct separable *filter) PER_VARIANT(passes_row_ns);
 
 /* It also takes a tile with several rows that are not whole. */
 void passes_tile(const void *state, const struct tile *tile) PER_VARIANT(passes_tile);
+
+/* Turns the sums of windows in such a tile into their means. */
+void divide_sums(const struct separable *filter, const struct tile *tile) PER_VARIANT(divide_sums);

@@ -1,15 +1,17 @@
-/* Chooses how a separable filter runs:
- *
- *     passes      two passes over tables of taps, which share work between neighbouring targets
- *     long_rows   the same passes, on boxes where tiles would have too few rows
- *     direct      one target at a time, for windows that are wide or that hardly overlap
- *
- * nhwc_filter.h has a fourth way, for channels-last tensors. */
+/* Plans a separable filter of float32, float64 or uint8. The result has its shape already. */
 #pragma once
 
 #include "kernels/separable/filter.h"
-#include "kernels/simd/variant.h"
 
-/* Plans all the work for a row-major source of float32, float64 or uint8. The result has its shape
- * already. */
+/* For a row-major source. It chooses between two passes over tables of taps (passes.h), which share
+ * work between neighbouring targets, and taking one target at a time (direct.h). */
 void plan_separable(struct separable *filter, op_plan *plan) PER_SIZE(plan_separable);
+
+/* The same with the caller's own `run`, `element_ns` and `setup_ns`, for a filter that the passes
+ * could also compute. */
+void plan_filter_tiles(struct separable *filter, op_plan *plan, tiling tiles)
+    PER_SIZE(plan_filter_tiles);
+
+/* For a channels-last float32 source, and a filter that gives every target a tap. Returns false if
+ * the source or the filter does not suit it. */
+bool try_nhwc_filter(struct separable *filter, op_plan *plan) PER_ISA(try_nhwc_filter);

@@ -1,4 +1,4 @@
-/* Means, and maxima that keep NaN. */
+/* Sums, and maxima that keep NaN. */
 #pragma once
 
 #include "kernels/simd/shuffle.h"
@@ -38,26 +38,16 @@ ALWAYS_INLINE vec sum_or_max(bool sum, vec a, vec b) {
     return sum ? a + b : max_or_nan(a, b);
 }
 
-/* A weighted sum or a maximum, tap by tap. Integers only ever have maxima. */
+#ifdef ELEMENT_IS_FLOAT
+/* A weighted sum or a maximum, tap by tap. */
 ALWAYS_INLINE vec first_tap(bool maximum, vec values, element weight) {
     return maximum ? values : values * weight;
 }
 
 ALWAYS_INLINE vec next_tap(bool maximum, vec total, vec values, element weight) {
-#ifdef ELEMENT_IS_FLOAT
     return maximum ? max_or_nan(total, values) : vec_fma(values, vec_splat(weight), total);
-#else
-    (void)maximum, (void)weight;
-    return vec_max(total, values);
-#endif
 }
 
-ALWAYS_INLINE vec mean_of(vec sums, vec counts) {
-    vec means = sums / counts;
-    return with_nan(means, mask_unordered(means, means));
-}
-
-#ifdef ELEMENT_IS_FLOAT
 ALWAYS_INLINE element max_of_lanes(vec v) {
     return vec_reduce(v, max_or_nan);
 }

@@ -18,6 +18,9 @@ static inline int64_t tap_table_capacity(const axis_map *map) {
     return smaller(MAX_TARGETS, MAX_WEIGHTS / map->max_taps);
 }
 
+/* For a map whose weights are all 1. */
+void weigh_alike(const axis_map *map, range targets, const taps *found, double *weights);
+
 void tap_table_fill(struct tap_table *table, const axis_map *map, range targets, bool maximum);
 
 /* An estimate of the time that each target adds to that. */

@@ -2,11 +2,11 @@
 
 enum { UNROLLED = 4, MIN_PREFETCH_BYTES = 1024 };
 
-void prepare_vertical(struct vertical_pass *pass, double gain) {
+void prepare_vertical(struct vertical_pass *pass) {
     const struct tap_table *table = &pass->table;
     for (int64_t i = 0; !table->maximum && i < table->count; i++) {
         for (int64_t tap = i * table->map->max_taps, n = table->found[i].count; n > 0; tap++, n--)
-            pass->weights[tap] = (element)(table->weights[tap] * gain);
+            pass->weights[tap] = (element)table->weights[tap];
     }
 }
 

@@ -10,8 +10,8 @@ struct vertical_pass {
     element weights[MAX_WEIGHTS];
 };
 
-/* Comes after the table is filled. Its weights are multiplied by `gain`. */
-void prepare_vertical(struct vertical_pass *pass, double gain) PER_VARIANT(prepare_vertical);
+/* Comes after the table is filled. */
+void prepare_vertical(struct vertical_pass *pass) PER_VARIANT(prepare_vertical);
 
 /* Writes a row for each of `targets`. `from` starts at the table's source row number `top`. */
 void vertical_from_tensor(const struct vertical_pass *pass, range targets, const strided_rows *from,

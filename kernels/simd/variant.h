@@ -36,6 +36,12 @@ typedef int64_t lane_integer;
 #define ELEMENT_BYTES 8
 #endif
 
+#ifdef ELEMENT_IS_FLOAT
+#define IS_FLOAT true
+#else
+#define IS_FLOAT false
+#endif
+
 #define JOIN_TOKENS(a, b) a##b
 #define JOIN(a, b) JOIN_TOKENS(a, b)
 #define QUOTE_TOKEN(token) #token

@@ -1,7 +1,6 @@
 #include "kernels/softmax/exponentials.h"
 
-#include <float.h>
-#include <math.h>
+#include "kernels/simd/overflow.h"
 
 ALWAYS_INLINE vec logit(pass_operands in) {
     return in.x;
@@ -13,8 +12,7 @@ ALWAYS_INLINE vec larger_number(vec total, vec x) {
 }
 
 void find_maxima(const struct line_block *block) {
-    element lowest = (element)(ELEMENT_BYTES == 4 ? -FLT_MAX : -DBL_MAX);
-    reduce_lines(block, logit, larger_number, lowest, PASS_PLAIN, false, block->stats->pivot);
+    reduce_lines(block, logit, larger_number, -LARGEST, PASS_PLAIN, false, block->stats->pivot);
 }
 
 line_summary merge_exponentials(line_summary a, line_summary b) {

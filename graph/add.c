@@ -1,9 +1,9 @@
 /* graph_add: arguments find their places in the schema, the dtype chooses a build, and planning it
  * once on row-major inputs gives the shapes of the results. */
 #include "graph/node.h"
+#include "kernels/scalar.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdalign.h>
 #include <string.h>
 
@@ -67,31 +67,18 @@ static bool choose_dtype(struct node *node, isa set, const placed_args placed, t
     return true;
 }
 
-static bool is_whole_within(const attribute *given, td_dtype dtype) {
-    int bits = dtype == TD_BOOL8 ? 1 : 8 * (int)td_dtype_size(dtype);
-    if (given->number != trunc(given->number))
-        return false;
-    if (dtype == TD_BOOL8 || dtype == TD_UINT8 || dtype == TD_UINT16)
-        return given->number >= 0 && given->number < ldexp(1, bits);
-    /* As a double, the largest int64 is 2^63, so the bits decide there. */
-    return given->number >= -ldexp(1, bits - 1) &&
-           (given->number < ldexp(1, bits - 1) ||
-            (dtype == TD_INT64 && given->number == 0x1p63 && given->bits <= INT64_MAX));
-}
-
 static struct value *scalar_of(struct graph *graph, const arg_spec *spec, attribute given,
                                td_dtype dtype) {
     if (given.kind == ATTRIBUTE_BOOL)
         given = attribute_of_unsigned(given.flag);
-    float single = (float)given.number;
-    /* On a little-endian machine, the first bytes of `bits` are those of any narrower integer. */
-    void *data = dtype == TD_FLOAT32   ? (void *)&single
-                 : dtype == TD_FLOAT64 ? (void *)&given.number
-                                       : (void *)&given.bits;
-    if (dtype == TD_FLOAT16 || (data == &given.bits && !is_whole_within(&given, dtype)))
+    /* A number beyond the range of float32 stands for infinity. */
+    if (dtype == TD_FLOAT32)
+        given.number = (float)given.number;
+    uint64_t data;
+    if (dtype == TD_FLOAT16 || !scalar_store(dtype, given, &data))
         return graph_fail(graph, TD_INVALID_ARGUMENT, "%s: the number %s cannot stand for %s",
                           spec->name, attribute_phrase(&given).string, td_dtype_name(dtype));
-    return graph_literal(graph, &(td_tensor){dtype, .data = data});
+    return graph_literal(graph, &(td_tensor){dtype, .data = &data});
 }
 
 static attribute copy_attribute(struct graph *graph, const node_arg *arg) {

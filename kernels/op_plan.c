@@ -5,7 +5,9 @@
 #include <string.h>
 
 /* An item of tiles is the largest of planes, rows and elements that takes under LONGEST_NS, and
- * enough of them to take SHORTEST_NS. */
+ * enough of them to take SHORTEST_NS. Unlike the partitioner's boxes, such items are consecutive in
+ * the result, so the pool can join any run of them into one tile and plane fusion can recut them.
+ */
 enum { SHORTEST_NS = 2000, LONGEST_NS = 40000 };
 
 pair plane_size(const td_tensor *tensor) {

@@ -26,18 +26,21 @@ static bool store_float16(double number, void *to) {
 }
 
 /* Tensors are little-endian, so a narrow integer is the first bytes of a wide one. */
-static bool store_integer(td_dtype dtype, double number, void *to) {
+static bool store_integer(td_dtype dtype, const attribute *given, void *to) {
     size_t bytes = td_dtype_size(dtype);
     bool is_signed = dtype != TD_BOOL8 && dtype != TD_UINT8 && dtype != TD_UINT16;
+    double number = given->number;
     double limit = ldexp(1, dtype == TD_BOOL8 ? 1 : 8 * (int)bytes - is_signed);
-    if (number != trunc(number) || number >= limit || number < (is_signed ? -limit : 0))
+    /* As a double, the largest int64 is 2^63, so the bits decide there. */
+    bool is_below = number < limit || (bytes == 8 && number == limit && given->bits <= INT64_MAX);
+    if (number != trunc(number) || !is_below || number < (is_signed ? -limit : 0))
         return false;
-    int64_t integer = (int64_t)number;
-    memcpy(to, &integer, bytes);
+    memcpy(to, &given->bits, bytes);
     return true;
 }
 
-bool scalar_store(td_dtype dtype, double number, void *to) {
+bool scalar_store(td_dtype dtype, attribute given, void *to) {
+    double number = given.number;
     float single = (float)number;
     switch (dtype) {
     case TD_FLOAT64:
@@ -49,6 +52,6 @@ bool scalar_store(td_dtype dtype, double number, void *to) {
     case TD_FLOAT16:
         return store_float16(number, to);
     default:
-        return store_integer(dtype, number, to);
+        return store_integer(dtype, &given, to);
     }
 }

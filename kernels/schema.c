@@ -36,6 +36,12 @@ static bool read_float(const arg_spec *spec, const attribute *given, void *field
     return true;
 }
 
+static bool read_scalar(const arg_spec *spec, const attribute *given, void *field,
+                        td_error *error) {
+    *(attribute *)field = *given;
+    return read_float(spec, given, &(double){0}, error);
+}
+
 static bool read_bool(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
     (void)spec;
     if (given->kind != ATTRIBUTE_BOOL)
@@ -139,6 +145,7 @@ static const struct {
     [ARG_PADS] = {"pads", read_pads},          [ARG_LIST] = {"list", read_list},
     [ARG_TENSORS] = {"tensors", read_tensors}, [ARG_NUMBERS] = {"numbers", read_numbers},
     [ARG_CHOICE] = {"choice", read_choice},    [ARG_DTYPE] = {"dtype", read_dtype},
+    [ARG_SCALAR] = {"float", read_scalar},
 };
 
 const char *arg_type_name(arg_type type) {

@@ -34,6 +34,7 @@ typedef enum {
     ARG_INTEGER, /* int64_t */
     ARG_SEED,    /* uint64_t */
     ARG_FLOAT,   /* double; NaN */
+    ARG_SCALAR,  /* attribute: a number for scalar_store, with all the bits of an integer */
     ARG_BOOL,    /* bool */
     ARG_PAIR,    /* pair; zeros */
     ARG_PADS,    /* sides */

@@ -1,4 +1,4 @@
-/* Turns each row of binary.def into a loop and an operator. */
+/* Turns each row of binary.def into a loop and an operator. bias_add shares that of add. */
 #include "kernels/elementwise/binary.h"
 
 #include "kernels/elementwise/loop.h"
@@ -177,3 +177,31 @@ compiled_loop binary_loop(binary_function function) {
         [BINARY_COUNT] = {NULL}};
     return loops[function];
 }
+
+#ifdef ELEMENT_IS_FLOAT
+static const arg_spec bias_add_args[] = {
+    {"x", offsetof(binary, a), ARG_TENSOR, "the values to add to", REQUIRED, .strided = true},
+    {"bias", offsetof(binary, b), ARG_TENSOR,
+     "broadcasts to x, or has as many elements as x or as one x[i]; per channel, it is "
+     "[C, 1, 1]",
+     REQUIRED, .strided = true, .broadcasts = true},
+};
+
+static bool plan_bias_add(void *state, op_plan *plan, td_error *error) {
+    binary *op = state;
+    td_tensor aligned;
+    if (!align_bias("bias", &op->b, &op->a, &aligned, error))
+        return false;
+    elementwise_spec spec = {binary_loop(BINARY_add), LANES, {&op->a, &op->b}};
+    if (!td_same_shape(&aligned, &op->b)) {
+        plan->inputs[1] = view_row_major(&op->b);
+        spec.last_shape = &aligned;
+    }
+    op->elementwise.alpha = 1;
+    plan_same_shape(plan, &op->a);
+    plan_elementwise(plan, &op->elementwise, spec);
+    return true;
+}
+
+DEFINE_OPERATOR(bias_add, binary, bias_add_args, plan_bias_add, "x + bias, in the shape of x.");
+#endif

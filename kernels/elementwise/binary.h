@@ -1,4 +1,4 @@
-/* The BINARY functions of binary.def, for chains and bias_add. */
+/* The BINARY functions of binary.def, for chains. */
 #pragma once
 
 #include "kernels/elementwise/block.h"

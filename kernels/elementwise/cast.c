@@ -57,63 +57,14 @@ typedef int64_t any_int64 __attribute__((aligned(1)));
     ALWAYS_INLINE void name##_group(name##_to *restrict y, const name##_from *restrict x,          \
                                     __attribute__((unused)) rounding rule)
 
-/* Only AVX-512 converts between int64 and floats. But within 2^51 of this float64, the bits count
- * in whole numbers, so adding it both rounds half to even and converts. */
-#define COUNTING_FROM 0x1.8p52
-#define COUNTING_FROM_BITS UINT64_C(0x4338000000000000)
-#define COUNTING_REACH (INT64_C(1) << 51)
-
-typedef union {
-    double number;
-    uint64_t bits;
-} counting;
-
-#if ELEMENT_BYTES == 8 || defined ELEMENT_IS_FLOAT
-/* Whether a group can be converted in that way. NaN cannot. */
-__attribute__((unused)) ALWAYS_INLINE bool within_reach(const element *x) {
-    mask all = mask_splat(-1);
-    UNROLL
-    for (int i = 0; i < GROUP; i += LANES) {
-        vec v = vec_load(x + i);
-        all &= (mask)(v < (element)COUNTING_REACH) & (mask)(v > (element)-COUNTING_REACH);
-    }
-    return mask_all(all);
-}
-#endif
-
 /* To floats. */
 
-/* Makes `copy` the group in float64, and returns true, if that is the quicker way to a float. */
-ALWAYS_INLINE bool convert_by_counting(double *copy, const element *x) {
-#if defined ELEMENT_IS_INT64 && !defined __AVX512DQ__
-    if (!within_reach(x))
-        return false;
-    for (int i = 0; i < GROUP; i++)
-        copy[i] = (counting){.bits = (uint64_t)x[i] + COUNTING_FROM_BITS}.number - COUNTING_FROM;
-    return true;
-#else
-    (void)copy, (void)x;
-    return false;
-#endif
-}
-
 CONVERSION(to_float32, element, any_float32) {
-    double exact[GROUP];
-    if (convert_by_counting(exact, x)) {
-        for (int i = 0; i < GROUP; i++)
-            y[i] = (float)exact[i];
-        return;
-    }
     for (int i = 0; i < GROUP; i++)
         y[i] = (float)x[i];
 }
 
 CONVERSION(to_float64, element, any_float64) {
-    double exact[GROUP];
-    if (convert_by_counting(exact, x)) {
-        memcpy(y, exact, sizeof exact);
-        return;
-    }
     for (int i = 0; i < GROUP; i++)
         y[i] = (double)x[i];
 }
@@ -198,33 +149,15 @@ CONVERSION(to_int32, element, any_int32) {
 #endif
 }
 
-#ifdef ELEMENT_IS_FLOAT
-static int64_t nearest_int64(double x) {
+static inline int64_t int64_of(double x, bool truncate) {
     if (fabs(x) < 0x1p63)
-        return llrint(x);
+        return truncate ? (int64_t)x : llrint(x);
     return x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
 }
-#endif
 
 CONVERSION(to_int64, element, any_int64) {
-#ifdef ELEMENT_IS_FLOAT
-    element truncated[GROUP];
-    if (rule.truncate) {
-        for (int i = 0; i < GROUP; i += LANES)
-            vec_store(truncated + i, vec_trunc(vec_load(x + i)));
-        x = truncated;
-    }
-    if (within_reach(x)) {
-        for (int i = 0; i < GROUP; i++)
-            y[i] = (int64_t)((counting){(double)x[i] + COUNTING_FROM}.bits - COUNTING_FROM_BITS);
-        return;
-    }
     for (int i = 0; i < GROUP; i++)
-        y[i] = nearest_int64((double)x[i]);
-#else
-    for (int i = 0; i < GROUP; i++)
-        y[i] = x[i];
-#endif
+        y[i] = IS_FLOAT ? int64_of((double)x[i], rule.truncate) : (int64_t)x[i];
 }
 
 /* From the narrow dtypes. */

@@ -1,42 +1,21 @@
 #include "kernels/elementwise/staging.h"
 
-#include "kernels/simd/simd.h"
+#include <string.h>
 
-typedef uint32_t words32 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint64_t words64 __attribute__((vector_size(VECTOR_BYTES)));
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* An element in every place of a vector. */
-ALWAYS_INLINE words32 load_repeated(const char *from, size_t bytes) {
-    uint64_t word = 0;
-    memcpy(&word, from, bytes);
-    if (bytes == 8)
-        return (words32)((words64){0} + word);
-    return (words32){0} + (uint32_t)word * (bytes == 1 ? 0x01010101U : bytes == 2 ? 0x10001U : 1);
-}
-
-/* One store of `width` bytes for each row. It may run into the next row, which is written later. */
-ALWAYS_INLINE void fill_short_rows(char *to, int64_t row_bytes, strided_rows from, int64_t rows,
-                                   size_t bytes, size_t width) {
-#pragma GCC unroll 4
-    for (int64_t row = 0; row < rows; row++) {
-        words32 copies = load_repeated(from.data + row * from.row_stride * (int64_t)bytes, bytes);
-        memcpy(to + row * row_bytes, &copies, width);
-    }
-}
-
+/* Each store of two words may run into the next row, which is written later. */
 ALWAYS_INLINE void fill_rows(char *to, int64_t row_bytes, strided_rows from, int64_t rows,
                              size_t bytes) {
-    if (row_bytes <= 16) {
-        fill_short_rows(to, row_bytes, from, rows, bytes, 16);
-    } else if (row_bytes <= VECTOR_BYTES) {
-        fill_short_rows(to, row_bytes, from, rows, bytes, VECTOR_BYTES);
-    } else {
-        for (int64_t row = 0; row < rows; row++, to += row_bytes) {
-            words32 copies =
-                load_repeated(from.data + row * from.row_stride * (int64_t)bytes, bytes);
-            for (int64_t i = 0; i < row_bytes; i += VECTOR_BYTES)
-                memcpy(to + i, &copies, VECTOR_BYTES);
-        }
+    const uint64_t in_every_place = UINT64_MAX / (UINT64_MAX >> (64 - 8 * bytes));
+#pragma GCC unroll 4
+    for (int64_t row = 0; row < rows; row++, to += row_bytes) {
+        uint64_t word = 0;
+        memcpy(&word, from.data + row * from.row_stride * (int64_t)bytes, bytes);
+        const uint64_t words[] = {word * in_every_place, word * in_every_place};
+        memcpy(to, words, sizeof words);
+        for (int64_t i = sizeof words; i < row_bytes; i += (int64_t)sizeof words)
+            memcpy(to + i, words, sizeof words);
     }
 }
 

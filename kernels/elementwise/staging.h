@@ -1,10 +1,9 @@
 /* Copies between strided operands and the dense buffers that an elementwise loop can work on.
- * Elements have 1, 2, 4 or 8 bytes, and strides count elements. A buffer needs room for a vector
+ * Elements have 1, 2, 4 or 8 bytes, and strides count elements. A buffer needs room for 16 bytes
  * after its last element. */
 #pragma once
 
 #include "kernels/geometry/iterator.h"
-#include "kernels/simd/variant.h"
 
 typedef struct {
     char *data;
@@ -12,10 +11,10 @@ typedef struct {
 } strided_rows;
 
 void gather_rows(char *buffer, strided_rows from, int64_t rows, int64_t columns,
-                 int64_t element_bytes) PER_ISA(gather_rows);
+                 int64_t element_bytes);
 
 void scatter_rows(strided_rows to, const char *buffer, int64_t rows, int64_t columns,
-                  int64_t element_bytes) PER_ISA(scatter_rows);
+                  int64_t element_bytes);
 
 /* One operand of an iterator. */
 typedef struct {
@@ -25,5 +24,4 @@ typedef struct {
 } gather_source;
 
 /* Gathers `steps` steps along `axis`, with all the axes inside it. Returns the end of the copy. */
-char *gather_axes(char *buffer, const char *from, gather_source source, int axis, int64_t steps)
-    PER_ISA(gather_axes);
+char *gather_axes(char *buffer, const char *from, gather_source source, int axis, int64_t steps);

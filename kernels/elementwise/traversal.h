@@ -8,7 +8,6 @@
 #include "kernels/elementwise/block.h"
 #include "kernels/geometry/iterator.h"
 #include "kernels/op_plan.h"
-#include "kernels/simd/variant.h"
 
 /* The merged axes. The iterator's operand 0 is the result, and the inputs follow. */
 struct traversal {
@@ -44,5 +43,4 @@ typedef struct {
 } elementwise_spec;
 
 /* Comes after the result's shape and dtype. Every input of the plan broadcasts to that shape. */
-void plan_elementwise(op_plan *plan, struct elementwise *elementwise, elementwise_spec spec)
-    PER_ISA(plan_elementwise);
+void plan_elementwise(op_plan *plan, struct elementwise *elementwise, elementwise_spec spec);

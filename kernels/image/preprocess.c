@@ -5,7 +5,7 @@
 #include "kernels/image/yuv.h"
 #include "kernels/operator.h"
 #include "kernels/resize/pixels.h"
-#include "kernels/resize/resizing.h"
+#include "kernels/resize/resize_map.h"
 #include "kernels/scalar.h"
 
 struct preprocess {
@@ -14,7 +14,7 @@ struct preprocess {
     td_tensor x;
     pair size;
     resize_args how;
-    double value;
+    attribute value;
 };
 
 static const arg_spec preprocess_args[] = {
@@ -24,7 +24,7 @@ static const arg_spec preprocess_args[] = {
     ARG(struct preprocess, size, ARG_PAIR, "the size to resize to", OPTIONAL, .least = 1),
     RESIZE_ARGS(struct preprocess),
     ARG_IN(struct preprocess, pixels, pads, ARG_PADS, "the constant padding on each side"),
-    ARG(struct preprocess, value, ARG_FLOAT, "the constant"),
+    ARG(struct preprocess, value, ARG_SCALAR, "the constant"),
     ARG_IN(struct preprocess, pixels.scaling, mean, ARG_NUMBERS, "to subtract", OPTIONAL),
     ARG_IN(struct preprocess, pixels.scaling, std, ARG_NUMBERS, "to divide by", OPTIONAL),
 };
@@ -58,7 +58,7 @@ static bool plan_preprocess(void *state, op_plan *plan, td_error *error) {
     if (!resize_check(&op->how, "x", from, error) || !plan_planes(plan, &picture, padded, error))
         return false;
     if (!scalar_store(TD_UINT8, op->value, &pixels->pad_value))
-        return td_fail(error, TD_INVALID_ARGUMENT, "value: uint8 cannot hold %g", op->value);
+        return td_fail(error, TD_INVALID_ARGUMENT, "value: uint8 cannot hold %g", op->value.number);
     if (pixels->scaling.mean.count || pixels->scaling.std.count) {
         if (!check_normalization(pixels->scaling.mean, pixels->scaling.std, &picture, error))
             return false;

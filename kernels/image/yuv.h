@@ -47,11 +47,7 @@ struct yuv_run {
     range columns;
 };
 
-/* Writes one channel: 0 for red, 1 for green, 2 for blue. */
-void yuv_to_channel(const struct yuv_frame *frame, const struct yuv_run *run, int channel,
-                    uint8_t *to) PER_ISA(yuv_to_channel);
-
-/* Writes the same values as R, G, B and a spare byte for each pixel, in whole vectors. The run
+/* Writes yuv_to_rgb's values as R, G, B and a spare byte for each pixel, in whole vectors. The run
  * starts at an even column. */
 void yuv_to_pixels(const struct yuv_frame *frame, const struct yuv_run *run, uint8_t *to)
     PER_ISA(yuv_to_pixels);

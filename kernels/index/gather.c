@@ -3,7 +3,6 @@
 #include "kernels/geometry/axes.h"
 #include "kernels/index/indices.h"
 #include "kernels/operator.h"
-#include "kernels/simd/runs.h"
 
 typedef struct {
     td_tensor x, indices;
@@ -13,39 +12,28 @@ typedef struct {
     int64_t tuple_stride; /* from one batch's tuples to the next one's */
 } gather;
 
-/* The usual case of single elements along one axis gets a loop of its own. */
-ALWAYS_INLINE bool gather_singles(element *to, const element *batch, const void *indices,
-                                  td_dtype dtype, range tuples, int64_t length, td_error *error) {
-    for (int64_t tuple = tuples.first; tuple < tuples.last; tuple++) {
-        int64_t index = read_index(indices, dtype, tuple, length, error);
+/* Writes some of one batch's elements. */
+static bool gather_batch(const gather *op, const struct tile *tile, char *to, int64_t number,
+                         range elements) {
+    const indexed_axes axes = op->axes;
+    const int64_t bytes = BYTES_OF(op), slice = axes.slice_elements;
+    const char *batch = (const char *)tile->inputs[0] + number * axes.count * slice * bytes;
+    const void *indices = tile->inputs[1];
+    int64_t tuple = number * op->tuple_stride + elements.first / slice, left = length_of(elements);
+    /* The usual case of single elements along one axis gets a loop of its own. */
+    for (; slice == 1 && axes.depth == 1 && left > 0; left--, to += bytes) {
+        int64_t index = read_index(indices, axes.dtype, tuple++, axes.count, tile->error);
         if (index < 0)
             return false;
-        *to++ = batch[index];
+        copy_bytes(to, batch + index * bytes, bytes);
     }
-    return true;
-}
-
-/* Writes some of one batch's elements. */
-static bool gather_batch(const gather *op, const struct tile *tile, element *to, int64_t number,
-                         range elements) {
-    const int64_t slice = op->axes.slice_elements, first_tuple = number * op->tuple_stride;
-    const element *batch = (const element *)tile->inputs[0] + number * op->axes.count * slice;
-    const void *indices = tile->inputs[1];
-    if (slice == 1 && op->axes.depth == 1) {
-        range tuples = {first_tuple + elements.first, first_tuple + elements.last};
-        int64_t length = op->axes.count;
-        return op->axes.dtype == TD_INT32
-                   ? gather_singles(to, batch, indices, TD_INT32, tuples, length, tile->error)
-                   : gather_singles(to, batch, indices, TD_INT64, tuples, length, tile->error);
-    }
-    int64_t tuple = first_tuple + elements.first / slice, skipped = elements.first % slice;
-    for (int64_t left = length_of(elements); left > 0; tuple++, skipped = 0) {
-        int64_t picked = read_tuple(&op->axes, indices, tuple, tile->error);
+    for (int64_t skipped = elements.first % slice; left > 0; tuple++, skipped = 0) {
+        int64_t picked = read_tuple(&axes, indices, tuple, tile->error);
         if (picked < 0)
             return false;
         int64_t count = smaller(slice - skipped, left);
-        copy_run(to, batch + picked * slice + skipped, count);
-        to += count;
+        copy_bytes(to, batch + (picked * slice + skipped) * bytes, count * bytes);
+        to += count * bytes;
         left -= count;
     }
     return true;
@@ -53,9 +41,9 @@ static bool gather_batch(const gather *op, const struct tile *tile, element *to,
 
 /* A plane is a batch. */
 static void gather_tile(const void *state, const struct tile *tile) {
-    int64_t count = tile->count / tile->planes;
+    int64_t count = tile->count / tile->planes, bytes = (int64_t)tile->bytes / tile->planes;
     for (int64_t i = 0; i < tile->planes; i++) {
-        if (!gather_batch(state, tile, (element *)tile->output + i * count, tile->plane + i,
+        if (!gather_batch(state, tile, (char *)tile->output + i * bytes, tile->plane + i,
                           (range){tile->within, tile->within + count}))
             return;
     }
@@ -64,8 +52,8 @@ static void gather_tile(const void *state, const struct tile *tile) {
 static void plan_gathering(const gather *op, op_plan *plan) {
     int64_t slice = op->axes.slice_elements;
     double lookup_ns = (double)(LOOKUP_NS + op->axes.depth) / (double)larger(slice, 1);
-    plan_tiles(plan, (tiling){gather_tile, 0.05 * ELEMENT_BYTES + lookup_ns, .rows = op->tuples,
-                              .columns = slice});
+    plan_tiles(plan, (tiling){gather_tile, 0.05 * (double)BYTES_OF(op) + lookup_ns,
+                              .rows = op->tuples, .columns = slice});
 }
 
 static const arg_spec gather_args[] = {

@@ -24,18 +24,20 @@ static void gather_elements_tile(const void *state, const struct tile *tile) {
     const iterator_axis row = op->iterator.axes[0];
     const td_dtype dtype = op->indices.dtype;
     const int64_t length = op->x.shape[op->axis], axis_stride = op->axis_stride;
-    const element *x = tile->inputs[X];
+    const int64_t bytes = BYTES_OF(op);
+    const char *x = tile->inputs[X];
     const void *indices = tile->inputs[INDICES];
-    element *to = tile->output;
+    char *to = tile->output;
     iterator_position at = iterator_seek(&op->iterator, tile->start);
     for (int64_t left = tile->count; left > 0;) {
         int64_t count = smaller(row.length - at.index[0], left);
-        for (int64_t i = 0; i < count; i++) {
+        for (int64_t i = 0; i < count; i++, to += bytes) {
             int64_t place = at.offsets[INDICES] + i * row.strides[INDICES];
             int64_t index = read_index(indices, dtype, place, length, tile->error);
             if (index < 0)
                 return;
-            *to++ = x[at.offsets[X] + i * row.strides[X] + index * axis_stride];
+            int64_t offset = at.offsets[X] + i * row.strides[X] + index * axis_stride;
+            copy_bytes(to, x + offset * bytes, bytes);
         }
         iterator_advance(&op->iterator, &at, 0, count);
         left -= count;

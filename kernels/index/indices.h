@@ -6,7 +6,12 @@
 
 #include "kernels/op_plan.h"
 
+#include <string.h>
+
 #define INDICES_ARG(state, ...) TENSOR_ARG(state, indices, __VA_ARGS__, .any_dtype = true)
+
+/* The size of an element of x. These operators have one build for all dtypes. */
+#define BYTES_OF(op) ((int64_t)td_dtype_size((op)->x.dtype))
 
 /* A guess at the time to follow one index, which may miss the cache. */
 enum { LOOKUP_NS = 4 };
@@ -29,6 +34,18 @@ static inline int64_t read_index(const void *indices, td_dtype dtype, int64_t at
         return index;
     refuse_index(given, length, error);
     return -1;
+}
+
+/* A copy of a size that the compiler knows is one instruction. */
+static inline void copy_bytes(char *to, const char *from, int64_t bytes) {
+    if (bytes == 4)
+        memcpy(to, from, 4);
+    else if (bytes == 8)
+        memcpy(to, from, 8);
+    else if (bytes == 1)
+        memcpy(to, from, 1);
+    else
+        memcpy(to, from, (size_t)bytes);
 }
 
 /* Consecutive axes of a tensor, which a tuple of `depth` indices addresses. Each tuple picks one of

@@ -3,7 +3,6 @@
  * names it. The first phase clears the table, the second fills it, and the tiles read it. */
 #include "kernels/index/indices.h"
 #include "kernels/operator.h"
-#include "kernels/simd/runs.h"
 
 #include <stdatomic.h>
 
@@ -46,18 +45,20 @@ static void fill_table(const void *state, const struct work *work) {
 
 /* Slices without an update are copied in runs. */
 static void scatter_nd_tile(const void *state, const struct tile *tile) {
-    const int64_t size = ((const scatter_nd *)state)->axes.slice_elements;
-    const element *x = tile->inputs[0], *updates = tile->inputs[2];
+    const scatter_nd *op = state;
+    const int64_t size = op->axes.slice_elements, bytes = BYTES_OF(op);
+    const char *x = tile->inputs[0], *updates = tile->inputs[2];
     const uint32_t *table = tile->workspace;
     const int64_t end = tile->start + tile->count;
     for (int64_t at = tile->start, slice = at / size; at < end;) {
         int64_t entry = table[slice];
-        const element *from = entry ? updates + ((entry - 1 - slice) * size + at) : x + at;
+        const char *from =
+            entry ? updates + ((entry - 1 - slice) * size + at) * bytes : x + at * bytes;
         do
             slice++;
         while (!entry && slice * size < end && !table[slice]);
         int64_t count = smaller(slice * size, end) - at;
-        copy_run((element *)tile->output + (at - tile->start), from, count);
+        copy_bytes((char *)tile->output + (at - tile->start) * bytes, from, count * bytes);
         at += count;
     }
 }
@@ -82,7 +83,7 @@ static bool plan_scatter_nd(void *state, op_plan *plan, td_error *error) {
     if (op->tuples > 0)
         plan_phase(plan, fill_table, divide_up(op->tuples, ITEM_TUPLES),
                    ITEM_TUPLES * (2. * LOOKUP_NS + op->axes.depth));
-    double element_ns = 0.05 * ELEMENT_BYTES + 1 / (double)op->axes.slice_elements;
+    double element_ns = 0.05 * (double)BYTES_OF(op) + 1 / (double)op->axes.slice_elements;
     plan_tiles(plan, (tiling){scatter_nd_tile, element_ns, .rows = 1, .columns = 1});
     return true;
 }

@@ -1,6 +1,6 @@
 /* tril and triu. */
+#include "kernels/index/indices.h"
 #include "kernels/operator.h"
-#include "kernels/simd/runs.h"
 
 typedef struct {
     td_tensor x;
@@ -17,18 +17,16 @@ static const arg_spec triangle_args[] = {
 
 static void triangle_tile(const void *state, const struct tile *tile) {
     const triangle *op = state;
-    const element *x = (const element *)tile->sources[0] + tile->within;
-    element *y = tile->output;
-    const int64_t columns = tile->columns;
-    for (int64_t plane = 0; plane < tile->planes; plane++) {
-        for (int64_t row = tile->row; row < tile->row + tile->rows; row++) {
-            int64_t edge = clamp(row + op->diagonal + !op->upper - tile->column, 0, columns);
-            range kept = op->upper ? (range){edge, columns} : (range){0, edge};
-            fill_run(op->upper ? y : y + edge, 0, columns - length_of(kept));
-            copy_run(y + kept.first, x + kept.first, length_of(kept));
-            x += columns;
-            y += columns;
-        }
+    const int64_t bytes = BYTES_OF(op), width = tile->columns * bytes;
+    const char *x = (const char *)tile->sources[0] + tile->within * bytes;
+    char *y = tile->output;
+    for (int64_t i = 0; i < tile->planes * tile->rows; i++, x += width, y += width) {
+        int64_t row = tile->row + i % tile->rows;
+        int64_t edge =
+            clamp(row + op->diagonal + !op->upper - tile->column, 0, tile->columns) * bytes;
+        range kept = op->upper ? (range){edge, width} : (range){0, edge};
+        memset(op->upper ? y : y + edge, 0, (size_t)(width - length_of(kept)));
+        memcpy(y + kept.first, x + kept.first, (size_t)length_of(kept));
     }
 }
 
@@ -36,8 +34,9 @@ static bool plan_tril(void *state, op_plan *plan, td_error *error) {
     const triangle *op = state;
     (void)error;
     plan_same_shape(plan, &op->x);
-    double row_ns = 3 / (double)larger(plane_size(&op->x).width, 1);
-    plan_tiles(plan, (tiling){triangle_tile, 0.05 * ELEMENT_BYTES + row_ns, .sources = {&op->x}});
+    double row_ns = 10 / (double)larger(plane_size(&op->x).width, 1);
+    plan_tiles(plan,
+               (tiling){triangle_tile, 0.05 * (double)BYTES_OF(op) + row_ns, .sources = {&op->x}});
     return true;
 }
 

@@ -65,11 +65,6 @@ ALWAYS_INLINE vec sum_side_by_side(const element *x, const block_sums *from, int
     return total;
 }
 
-ALWAYS_INLINE vec sum_mirrored(const element *x, const block_sums *from, int64_t count) {
-    (void)count;
-    return vec_reverse(sum_side_by_side(x - (LANES - 1), from, LANES));
-}
-
 /* In the functions below, an element's addends are contiguous in a row. Rows are summed first. */
 
 /* The processor does not see that rows which are read side by side make one stream. */
@@ -143,21 +138,6 @@ static void sum_contiguous(block_target to, block_sums from, extent size, bool a
         each_sum(to, from, size, accumulate, sum_wide, 1);
 }
 
-static void sum_strided(block_target to, block_sums from, extent size, bool accumulate) {
-    int64_t stride = from.first.column_stride, done = 0;
-    if (stride == 1 && size.columns > 1) {
-        each_sum(to, from, size, accumulate, sum_side_by_side, LANES);
-        return;
-    }
-    if (stride == -1 && size.columns >= LANES) {
-        done = size.columns / LANES * LANES;
-        each_sum(to, from, (extent){size.planes, size.rows, done}, accumulate, sum_mirrored, LANES);
-    }
-    from.first.data += done * stride;
-    size.columns -= done;
-    each_sum(target_at(to, 0, done), from, size, accumulate, sum_one, 1);
-}
-
 void sum_block(block_target to, block_sums from, extent size, bool accumulate) {
     bool single = from.down.count == 1 && from.across.count == 1;
     lengthen_inner_loop(&to, &from.first, &size);
@@ -168,8 +148,10 @@ void sum_block(block_target to, block_sums from, extent size, bool accumulate) {
                  sum_one, 1);
     else if (from.across.count > 1 && from.across.stride == 1)
         sum_contiguous(to, from, size, accumulate);
+    else if (from.first.column_stride == 1 && size.columns > 1)
+        each_sum(to, from, size, accumulate, sum_side_by_side, LANES);
     else
-        sum_strided(to, from, size, accumulate);
+        each_sum(to, from, size, accumulate, sum_one, 1);
 }
 
 ALWAYS_INLINE void each_row_with_borders(block_target to, block_sums from, extent size,

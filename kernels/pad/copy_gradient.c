@@ -1,7 +1,7 @@
 /* A run down and a run across make a rectangle, whose elements all have the same grid of addends.
  * A large grid is summed as a tree: each level is a phase that sums chunks of it into a smaller
- * one. Split-K would keep partial sums of the whole result, where only the edges and corners are
- * long. */
+ * one. The partitioner does not cut this work: its split-K would keep partial sums of the whole
+ * result, where only the edges and corners are long. */
 #include "kernels/pad/copy_gradient.h"
 
 enum { MAX_LEVELS = 4, ITEM_ADDENDS = 1 << 16 };

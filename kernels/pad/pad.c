@@ -16,11 +16,10 @@ struct pad {
     td_tensor x;
     sides pads;
     int mode;
-    double value;
+    attribute value;
     struct padding map;
     element constant;
     bool has_simple_borders; /* on both axes, with rows that are worth a pass each */
-    bool copies_rows;        /* those above and below are one run each of the kept ones */
     borders down, across;
 };
 
@@ -28,7 +27,7 @@ static const arg_spec pad_args[] = {
     TENSOR_ARG(struct pad, x, "the planes to pad", .least_rank = 2, .strided = true),
     PAD_SIDES_ARG(struct pad),
     PAD_MODE_ARG(struct pad),
-    ARG(struct pad, value, ARG_FLOAT, "the constant, for that mode"),
+    ARG(struct pad, value, ARG_SCALAR, "the constant, for that mode"),
 };
 
 /* How many elements to take from the input. The rest repeat them, and are copied in bulk. */
@@ -71,28 +70,8 @@ static void pad_rows(const struct pad *op, const element *x, const band *at, int
     }
 }
 
-/* The kept rows come first, so that the others can be copies of them, borders and all. */
-static void pad_whole_planes(const struct pad *op, const element *x, const band *at) {
-    pad_run top = op->down.runs[0], kept = op->down.runs[1], bottom = op->down.runs[2];
-    int64_t planes = at->size.planes, width = at->size.columns;
-    block_target y = target_at(at->output, top.count, 0);
-    pad_rows(op, x, at, top.count, kept);
-    repeat_columns(y, (extent){planes, kept.count, width}, first_period(&op->map.across, width));
-
-    block_source above = source_of(target_at(y, top.source - kept.source, 0));
-    block_source below = source_of(target_at(y, bottom.source - kept.source, 0));
-    above.row_stride *= top.stride;
-    below.row_stride *= bottom.stride;
-    copy_block(at->output, above, (extent){planes, top.count, width});
-    copy_block(target_at(y, kept.count, 0), below, (extent){planes, bottom.count, width});
-}
-
 static void pad_band(const struct pad *op, const element *x, const band *at) {
     x += at->plane * op->map.down.size * op->map.across.size;
-    if (op->copies_rows && at->size.rows == op->map.down.length) {
-        pad_whole_planes(op, x, at);
-        return;
-    }
     int64_t rows = first_period(&op->map.down, at->size.rows), width = at->size.columns;
     if (is_filled_first(op, at))
         fill_run(at->output.data, op->constant, at->size.planes * at->size.rows * width);
@@ -218,7 +197,7 @@ static bool plan_pad(void *state, op_plan *plan, td_error *error) {
     struct pad *op = state;
     if (!scalar_store(op->x.dtype, op->value, &op->constant))
         return td_fail(error, TD_INVALID_ARGUMENT, "value: %s cannot hold %g",
-                       td_dtype_name(op->x.dtype), op->value);
+                       td_dtype_name(op->x.dtype), op->value.number);
     if (!padding_fit(plane_size(&op->x), op->pads, (pad_mode)op->mode, &op->map, error) ||
         !plan_planes(plan, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
@@ -227,9 +206,8 @@ static bool plan_pad(void *state, op_plan *plan, td_error *error) {
         return true;
     }
     require_row_major(plan);
-    bool is_simple_down = find_borders(&op->map.down, &op->down);
-    op->copies_rows = is_simple_down && op->mode != PAD_CONSTANT;
-    op->has_simple_borders = is_simple_down && op->map.across.length > NARROW_ROW &&
+    op->has_simple_borders = op->map.across.length > NARROW_ROW &&
+                             find_borders(&op->map.down, &op->down) &&
                              find_borders(&op->map.across, &op->across);
     double element_ns = 0.06 * ELEMENT_BYTES + 2.0 / (double)larger(op->map.across.length, 1);
     plan_tiles(plan, (tiling){pad_tile, element_ns, .sources = {&op->x}});

@@ -1,6 +1,5 @@
 #include "kernels/operator.h"
 #include "kernels/pool/geometry.h"
-#include "kernels/pool/pooling_map.h"
 #include "kernels/separable/separable.h"
 
 /* The rows of a larger plane fill vectors as they are. */

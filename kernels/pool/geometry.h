@@ -1,7 +1,7 @@
 /* What the pooling operators ask of a window, beyond what window.h does. */
 #pragma once
 
-#include "kernels/geometry/window.h"
+#include "kernels/separable/axis_map.h"
 
 /* Rows of a schema, for a state with a window_args called `shape` and a flag called `ceil_mode`. */
 #define POOLING_ARGS(state)                                                                       \
@@ -32,6 +32,10 @@ void flatten_window(window *fitted);
 
 /* Whether the window is the whole plane, with no padding. */
 bool is_global_window(const window *fitted);
+
+/* From elements to the sums of their windows, and the gradient of the means. */
+axis_map pooling_map(const window_axis *axis, bool count_pads);
+axis_map pooling_gradient_map(const window_axis *axis, bool count_pads);
 
 static inline bool is_square_window(const window *fitted, int64_t kernel, int64_t stride) {
     const window_axis *down = &fitted->down, *across = &fitted->across;

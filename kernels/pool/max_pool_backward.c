@@ -225,10 +225,10 @@ static bool try_tiles(struct max_pool_backward *op, op_plan *plan) {
     enum { PLAIN_TILE_NS = 40000, MAX_TILE_NS = 2000000 };
     const window_axis *down = &op->fitted.down, *across = &op->fitted.across;
     int64_t overlap = window_overlap(down) * window_overlap(across);
-    int64_t taps = window_most_taps(down) * window_most_taps(across);
+    int64_t tap_count = window_most_taps(down) * window_most_taps(across);
     double lanes_ns =
         search_lanes_ns(&op->fitted, clamp(BLOCK_WINDOWS / across->count, 1, down->count));
-    double each_ns = search_window_ns(&op->fitted, taps);
+    double each_ns = search_window_ns(&op->fitted, tap_count);
     op->in_lanes = lanes_ns < each_ns;
     double share = (double)(down->count * across->count) / (double)(down->size * across->size);
     double window_ns = op->in_lanes ? lanes_ns : each_ns;
@@ -237,7 +237,7 @@ static bool try_tiles(struct max_pool_backward *op, op_plan *plan) {
     int64_t columns = clamp((int64_t)(PLAIN_TILE_NS / element_ns), 1, across->size);
     int64_t windows = window_overlap(down) * window_most_spanning(across, columns);
     if (overlap > MAX_OVERLAP || (double)windows * window_ns > MAX_TILE_NS ||
-        (!op->in_lanes && capped_product(overlap, taps) > MAX_SHARED_TAPS))
+        (!op->in_lanes && capped_product(overlap, tap_count) > MAX_SHARED_TAPS))
         return false;
     /* Tiles grow to whole rows to pay for the rows that they share, unless those are too long. */
     double shared_ns =

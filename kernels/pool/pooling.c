@@ -1,7 +1,6 @@
 /* max_pool and avg_pool. A window that is the whole plane is a reduction, the usual windows have
  * loops of their own, and the rest are left to the separable filter. */
 #include "kernels/pool/geometry.h"
-#include "kernels/pool/pooling_map.h"
 #include "kernels/pool/tiles.h"
 #include "kernels/reduce/reduction.h"
 #include "kernels/separable/separable.h"

@@ -1,5 +1,5 @@
-#include "kernels/pool/pooling_map.h"
-
+/* Pooling along one axis, as an axis map. */
+#include "kernels/pool/geometry.h"
 #include "kernels/separable/tap_table.h"
 
 static void find_inputs(const axis_map *map, range targets, taps *found) {

@@ -169,29 +169,18 @@ ALWAYS_INLINE void pool_tile(const struct separable *filter, const struct tile *
     }
 }
 
-ALWAYS_INLINE void pool_either(const struct separable *filter, const struct tile *tile, int kernel,
-                               int stride) {
-    if (is_mean(filter))
-        pool_tile(filter, tile, kernel, stride, true);
-    else
-        pool_tile(filter, tile, kernel, stride, false);
-}
+#define DEFINE_TILE(kernel, stride)                                                           \
+    static void pool_##kernel##_stride_##stride(const void *state, const struct tile *tile) { \
+        if (is_mean(state))                                                                   \
+            pool_tile(state, tile, kernel, stride, true);                                     \
+        else                                                                                  \
+            pool_tile(state, tile, kernel, stride, false);                                    \
+    }
 
-static void pool_2_stride_2(const void *state, const struct tile *tile) {
-    pool_either(state, tile, 2, 2);
-}
-
-static void pool_3_stride_1(const void *state, const struct tile *tile) {
-    pool_either(state, tile, 3, 1);
-}
-
-static void pool_3_stride_2(const void *state, const struct tile *tile) {
-    pool_either(state, tile, 3, 2);
-}
-
-static void pool_5_stride_1(const void *state, const struct tile *tile) {
-    pool_either(state, tile, 5, 1);
-}
+DEFINE_TILE(2, 2)
+DEFINE_TILE(3, 1)
+DEFINE_TILE(3, 2)
+DEFINE_TILE(5, 1)
 
 tile_function *small_window_tile(const window *fitted) {
     if (is_square_window(fitted, 2, 2))

@@ -51,14 +51,14 @@ argmax search_window(const window *fitted, const element *plane, int64_t row, in
     return found;
 }
 
-double search_window_ns(const window *fitted, int64_t taps) {
+double search_window_ns(const window *fitted, int64_t tap_count) {
     enum { LINE_ELEMENTS = 64 / ELEMENT_BYTES, MISS_NS = 5 };
     const int lanes = LANES;
     int64_t dilation = fitted->across.dilation;
-    double columns = (double)smaller(taps, window_most_taps(&fitted->across));
+    double columns = (double)smaller(tap_count, window_most_taps(&fitted->across));
     double tap_ns = dilation == 1 ? 1.2 / lanes : dilation < LINE_ELEMENTS ? 0.5 : MISS_NS;
-    return 10 +
-           (double)taps / columns * fmin(3 + fmax(1.5, tap_ns) * columns, 10 + tap_ns * columns);
+    return 10 + (double)tap_count / columns *
+                    fmin(3 + fmax(1.5, tap_ns) * columns, 10 + tap_ns * columns);
 }
 
 /* The elements under a block must be few enough to count in a lane. */

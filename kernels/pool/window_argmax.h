@@ -39,7 +39,7 @@ argmax search_window(const window *fitted, const element *plane, int64_t row, in
                      const rectangle *numbers) PER_VARIANT(search_window);
 
 /* An estimate of its time for so many taps. */
-double search_window_ns(const window *fitted, int64_t taps) PER_VARIANT(search_window_ns);
+double search_window_ns(const window *fitted, int64_t tap_count) PER_VARIANT(search_window_ns);
 
 /* Many small windows are better searched side by side, a block at a time. */
 enum { BLOCK_WINDOWS = 1024, BLOCK_ROWS = 512, VECTOR_REACH = 128 };

@@ -1,5 +1,8 @@
 /* The first phase selects and sorts the best k of each chunk of a line. If a line has several
- * chunks, each further phase merges up to MAX_MERGED_RUNS sorted runs into one of k at most. */
+ * chunks, each further phase merges up to MAX_MERGED_RUNS sorted runs into one of k at most.
+ *
+ * The partitioner has nothing to choose here: a chunk is what fits in scratch, and a line's partial
+ * result is a run of up to k entries, whose merge is itself cut into items. */
 #include "kernels/geometry/axes.h"
 #include "kernels/operator.h"
 #include "kernels/reduce/keys.h"

@@ -1,6 +1,6 @@
 #include "kernels/resize/nearest.h"
 #include "kernels/resize/pixels.h"
-#include "kernels/resize/resizing.h"
+#include "kernels/resize/resize_map.h"
 #include "kernels/separable/separable.h"
 
 #include <math.h>

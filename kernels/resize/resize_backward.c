@@ -1,5 +1,5 @@
 #include "kernels/operator.h"
-#include "kernels/resize/resizing.h"
+#include "kernels/resize/resize_map.h"
 #include "kernels/separable/separable.h"
 
 struct resize_backward {

@@ -29,6 +29,19 @@ typedef struct {
     bool exclude_outside;
 } resize_args;
 
+extern const char *const resize_mode_names[];
+
+/* Rows of a schema, for a state with a resize_args called `how`. */
+#define RESIZE_ARGS(state)                                                               \
+    ARG_IN(state, how, mode, ARG_CHOICE, "how an element is made of the inputs near it", \
+           .fallback = RESIZE_BILINEAR, .choices = resize_mode_names),                   \
+        ARG_IN(state, how, align_corners, ARG_BOOL,                                      \
+               "whether the centres of the corner elements coincide"),                   \
+        ARG_IN(state, how, antialias, ARG_BOOL, "whether the filter widens when shrinking")
+
+/* Fails on flags that do not go together, or if the tensor called `name` has empty planes. */
+bool resize_check(const resize_args *how, const char *name, pair size, td_error *error);
+
 /* From `inputs` elements to `outputs`, both at least 1. `scale` is ONNX's, which may differ a
  * little from their ratio, or 0 for none. */
 axis_map resize_map(const resize_args *how, int64_t inputs, int64_t outputs, double scale);

@@ -124,6 +124,7 @@ static argument new_argument(composer *from, const arg_spec *spec) {
     case ARG_TENSORS:
         return new_tensors(from, spec);
     case ARG_FLOAT:
+    case ARG_SCALAR:
         return number_arg(spec->name, reals[pick(from, COUNT_OF(reals))]);
     case ARG_BOOL:
         return bool_arg(spec->name, pick(from, 2));

@@ -243,6 +243,16 @@ TEST(backward_bounds_its_items) {
     }
 }
 
+TEST(an_int64_value_keeps_all_its_bits) {
+    const int64_t values[] = {INT64_MAX, INT64_MIN + 1, (INT64_C(1) << 53) + 1};
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        td_tensor y = compute(CALL("pad", tensor_arg("x", zeros(TD_INT64, SHAPE(1, 1))),
+                                   integer_arg("pads", 1), integer_arg("value", values[i])));
+        assert_memory_equal(y.data, &values[i], sizeof *values);
+    }
+    free_tensors();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pad_matches_the_reference),
@@ -260,6 +270,7 @@ int main(void) {
         cmocka_unit_test(edges_collect_their_copies),
         cmocka_unit_test(backward_refuses),
         cmocka_unit_test(backward_bounds_its_items),
+        cmocka_unit_test(an_int64_value_keeps_all_its_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -178,7 +178,7 @@ void fill_with_pattern(td_tensor *tensor) {
             number &= 1;
         if (tensor->dtype == TD_UINT8 || tensor->dtype == TD_UINT16)
             number += 4;
-        scalar_store(tensor->dtype, (double)number, data + (size_t)i * size);
+        scalar_store(tensor->dtype, attribute_of_double((double)number), data + (size_t)i * size);
     }
 }
 
@@ -210,7 +210,8 @@ static void read_elements(struct parser *parser, td_tensor *tensor) {
         if (tensor->dtype == TD_INT64)
             memcpy(element, &(int64_t){strtoll(word, NULL, 10)}, sizeof(int64_t));
         else
-            parser->failed |= !scalar_store(tensor->dtype, strtod(word, NULL), element);
+            parser->failed |=
+                !scalar_store(tensor->dtype, attribute_of_double(strtod(word, NULL)), element);
     }
     parser->failed |= count != td_tensor_count(tensor) || parser->next[-1] != '}';
 }

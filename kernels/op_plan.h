@@ -142,6 +142,14 @@ typedef struct {
     } packed;
 } op_plan;
 
+/* The work is given the operator's state. Shared code, such as split_k.h, takes that for its own
+ * part of it, which must therefore come first. This gives such a part, and checks its place. */
+#define FIRST_MEMBER(state, member)                                                              \
+    ({                                                                                           \
+        _Static_assert(offsetof(__typeof__(*(state)), member) == 0, #member " must come first"); \
+        &(state)->member;                                                                        \
+    })
+
 /* A tensor's last two axes. Missing ones count as 1. */
 pair plane_size(const td_tensor *tensor);
 

@@ -140,7 +140,8 @@ static bool plan_binary(binary *op, const arg_spec *parameter, compiled_loop loo
                        td_dtype_name(op->a.dtype), alpha);
     if (!plan_broadcast(plan, &op->a, &op->b, error))
         return false;
-    plan_elementwise(plan, &op->elementwise, (elementwise_spec){loop, LANES, {&op->a, &op->b}});
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise),
+                     (elementwise_spec){loop, LANES, {&op->a, &op->b}});
     return true;
 }
 
@@ -199,7 +200,7 @@ static bool plan_bias_add(void *state, op_plan *plan, td_error *error) {
     }
     op->elementwise.alpha = 1;
     plan_same_shape(plan, &op->a);
-    plan_elementwise(plan, &op->elementwise, spec);
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise), spec);
     return true;
 }
 

@@ -282,7 +282,7 @@ static bool plan_cast(void *state, op_plan *plan, td_error *error) {
     op->rule = choose_rounding(op);
     plan->results[0].dtype = op->dtype;
     plan_same_shape(plan, &op->x);
-    plan_elementwise(plan, &op->elementwise,
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise),
                      (elementwise_spec){{cast_block, 8}, LANES, {&op->x}, .expands_repeats = true});
     return true;
 }

@@ -1,20 +1,21 @@
 /* Runs the loops of several operators, one after another, on each piece of a block. A piece is so
- * small that the values between the loops stay in L1, each in a slot of the thread's scratch. */
+ * small that the values between the loops stay in L1, each in a buffer of the thread's scratch. */
 #include "kernels/elementwise/chain.h"
 #include "kernels/elementwise/traversal.h"
 #include "kernels/geometry/broadcast.h"
 #include "kernels/operator.h"
 
 enum {
-    SLOT_ELEMENTS = 1024,
-    SLOT_STRIDE = SLOT_ELEMENTS + LANES, /* so that two slots do not meet in the same cache sets */
+    BUFFER_ELEMENTS = 1024,
+    BUFFER_STRIDE =
+        BUFFER_ELEMENTS + LANES, /* so that two buffers do not meet in the same cache sets */
     MAX_VALUES = MAX_ELEMENTWISE_INPUTS + MAX_CHAIN_INSTRUCTIONS,
 };
 
 struct instruction {
     block_function *loop; /* NULL for a constant */
     double alpha, beta;
-    int a, b, slot;
+    int a, b, buffer;
 };
 
 typedef struct {
@@ -35,21 +36,21 @@ static const arg_spec elementwise_chain_args[] = {
 static void run_piece(const elementwise_chain *op, const struct block *piece, block_input *values) {
     block_input operands[2];
     struct block step = {piece->rows, piece->columns, .inputs = operands};
-    int64_t slot_row_stride = round_up(piece->columns, LANES);
+    int64_t buffer_row_stride = round_up(piece->columns, LANES);
     for (int i = 0; i < op->count; i++) {
         const struct instruction *instruction = &op->instructions[i];
         if (!instruction->loop)
             continue;
         bool is_last = i == op->count - 1;
-        element *slot = (element *)piece->scratch + (int64_t)instruction->slot * SLOT_STRIDE;
+        element *buffer = (element *)piece->scratch + (int64_t)instruction->buffer * BUFFER_STRIDE;
         operands[0] = values[instruction->a];
         operands[1] = values[instruction->b];
-        step.output = is_last ? piece->output : slot;
-        step.output_stride = is_last ? piece->output_stride : slot_row_stride;
+        step.output = is_last ? piece->output : buffer;
+        step.output_stride = is_last ? piece->output_stride : buffer_row_stride;
         step.alpha = instruction->alpha;
         step.beta = instruction->beta;
         instruction->loop(&step);
-        values[op->tensors.count + (size_t)i] = (block_input){slot, slot_row_stride};
+        values[op->tensors.count + (size_t)i] = (block_input){buffer, buffer_row_stride};
     }
 }
 
@@ -62,11 +63,11 @@ static void chain_block(const struct block *block) {
         values[op->tensors.count + (size_t)i] = (block_input){&constants[i], .repeats = true};
     }
     struct block piece = *block;
-    int64_t max_rows = larger(SLOT_ELEMENTS / round_up(block->columns, LANES), 1);
+    int64_t max_rows = larger(BUFFER_ELEMENTS / round_up(block->columns, LANES), 1);
     for (int64_t row = 0; row < block->rows; row += max_rows) {
         piece.rows = smaller(max_rows, block->rows - row);
-        for (int64_t column = 0; column < block->columns; column += SLOT_ELEMENTS) {
-            piece.columns = smaller(SLOT_ELEMENTS, block->columns - column);
+        for (int64_t column = 0; column < block->columns; column += BUFFER_ELEMENTS) {
+            piece.columns = smaller(BUFFER_ELEMENTS, block->columns - column);
             piece.output = (element *)block->output + row * block->output_stride + column;
             for (size_t i = 0; i < op->tensors.count; i++) {
                 values[i] = block->inputs[i];
@@ -105,8 +106,8 @@ static bool read_instructions(elementwise_chain *op, int *cost) {
     return op->instructions[count - 1].loop != NULL;
 }
 
-/* Each value takes the first slot that is free, which may be that of an operand's last use. */
-static void assign_slots(elementwise_chain *op) {
+/* Each value takes the first buffer that is free, which may be that of an operand's last use. */
+static void assign_buffers(elementwise_chain *op) {
     int last_uses[MAX_VALUES] = {0}, free_from[MAX_CHAIN_INSTRUCTIONS] = {0};
     for (int i = 0; i < op->count; i++)
         last_uses[op->instructions[i].a] = last_uses[op->instructions[i].b] = i;
@@ -114,9 +115,9 @@ static void assign_slots(elementwise_chain *op) {
         struct instruction *instruction = &op->instructions[i];
         if (!instruction->loop)
             continue;
-        while (free_from[instruction->slot] > i)
-            instruction->slot++;
-        free_from[instruction->slot] = last_uses[op->tensors.count + (size_t)i];
+        while (free_from[instruction->buffer] > i)
+            instruction->buffer++;
+        free_from[instruction->buffer] = last_uses[op->tensors.count + (size_t)i];
     }
 }
 
@@ -129,12 +130,13 @@ static bool plan_elementwise_chain(void *state, op_plan *plan, td_error *error) 
     if (!read_instructions(op, &cost))
         return td_fail(error, TD_INVALID_ARGUMENT, "program: expected 1 to %d valid instructions",
                        MAX_CHAIN_INSTRUCTIONS);
-    assign_slots(op);
+    assign_buffers(op);
     for (size_t i = 0; i < op->tensors.count; i++) {
         if (!plan_broadcast_with(plan, "tensors", &plan->inputs[i].tensor, error))
             return false;
     }
-    plan_elementwise(plan, &op->elementwise, (elementwise_spec){{chain_block, cost}, LANES});
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise),
+                     (elementwise_spec){{chain_block, cost}, LANES});
     plan->flops *= op->count;
     return true;
 }

@@ -17,7 +17,8 @@ static bool plan_predicate(predicate *op, block_function *loop, op_plan *plan, t
     (void)error;
     plan->results[0].dtype = TD_BOOL8;
     plan_same_shape(plan, &op->x);
-    plan_elementwise(plan, &op->elementwise, (elementwise_spec){{loop, 3}, LANES, {&op->x}});
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise),
+                     (elementwise_spec){{loop, 3}, LANES, {&op->x}});
     return true;
 }
 

@@ -19,7 +19,7 @@ static bool plan_relu_backward(void *state, op_plan *plan, td_error *error) {
     if (!require_shape("grad", &op->grad, &op->x, error))
         return false;
     plan_same_shape(plan, &op->x);
-    plan_elementwise(plan, &op->elementwise,
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise),
                      (elementwise_spec){{relu_backward_block, 2}, LANES, {&op->x, &op->grad}});
     return true;
 }

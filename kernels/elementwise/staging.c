@@ -4,6 +4,8 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+typedef uint64_t two_words __attribute__((vector_size(16)));
+
 /* Each store of two words may run into the next row, which is written later. */
 ALWAYS_INLINE void fill_rows(char *to, int64_t row_bytes, strided_rows from, int64_t rows,
                              size_t bytes) {
@@ -12,10 +14,10 @@ ALWAYS_INLINE void fill_rows(char *to, int64_t row_bytes, strided_rows from, int
     for (int64_t row = 0; row < rows; row++, to += row_bytes) {
         uint64_t word = 0;
         memcpy(&word, from.data + row * from.row_stride * (int64_t)bytes, bytes);
-        const uint64_t words[] = {word * in_every_place, word * in_every_place};
-        memcpy(to, words, sizeof words);
+        two_words words = (two_words){0} + word * in_every_place;
+        memcpy(to, &words, sizeof words);
         for (int64_t i = sizeof words; i < row_bytes; i += (int64_t)sizeof words)
-            memcpy(to + i, words, sizeof words);
+            memcpy(to + i, &words, sizeof words);
     }
 }
 

@@ -18,7 +18,7 @@ struct traversal {
     int64_t period, periodic_elements;
 };
 
-/* The first member of an elementwise operator's state. */
+/* The FIRST_MEMBER of an operator's state. */
 struct elementwise {
     double alpha, beta; /* for the loop; the operator sets them, and plan_elementwise the rest */
     block_function *loop;

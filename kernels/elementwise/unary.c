@@ -80,7 +80,8 @@ static bool plan_unary(unary *op, const struct unary_row *row, op_plan *plan, td
                            row->args[1 + i].name, IS_FLOAT ? "number" : "whole number", parameter);
     }
     plan_same_shape(plan, &op->x);
-    plan_elementwise(plan, &op->elementwise, (elementwise_spec){row->loop, LANES, {&op->x}});
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise),
+                     (elementwise_spec){row->loop, LANES, {&op->x}});
     return true;
 }
 

@@ -62,7 +62,7 @@ static bool plan_where(void *state, op_plan *plan, td_error *error) {
     if (!plan_broadcast(plan, &op->a, &op->b, error) ||
         !plan_broadcast_with(plan, "condition", &op->condition, error))
         return false;
-    plan_elementwise(plan, &op->elementwise,
+    plan_elementwise(plan, FIRST_MEMBER(op, elementwise),
                      (elementwise_spec){{where_block, 4}, LANES, {&op->condition, &op->a, &op->b}});
     return true;
 }

@@ -33,7 +33,7 @@ typedef struct {
     int64_t max_columns;         /* optional */
 } nhwc_spec;
 
-/* The first member of the operator's state. */
+/* The FIRST_MEMBER of an operator's state. */
 struct nhwc {
     nhwc_spec spec;
     nhwc_strides x_strides;

@@ -63,7 +63,7 @@ static bool plan_normalize(void *state, op_plan *plan, td_error *error) {
         op->pixels = (struct pixel_resizer){resize_map(&copy, size.height, size.height, 0),
                                             resize_map(&copy, size.width, size.width, 0),
                                             .scaling = op->scaling};
-        plan_pixel_resizer(&op->pixels, plan);
+        plan_pixel_resizer(FIRST_MEMBER(op, pixels), plan);
         return true;
     }
     require_row_major(plan);

@@ -48,7 +48,7 @@ static bool plan_source(struct preprocess *op, op_plan *plan, td_tensor *picture
 
 static bool plan_preprocess(void *state, op_plan *plan, td_error *error) {
     struct preprocess *op = state;
-    struct pixel_resizer *pixels = &op->pixels;
+    struct pixel_resizer *pixels = FIRST_MEMBER(op, pixels);
     td_tensor picture;
     if (!plan_source(op, plan, &picture, error))
         return false;

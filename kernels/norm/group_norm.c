@@ -88,7 +88,7 @@ static void merge_groups(const void *state, const struct work *work) {
 }
 
 static bool plan_channels_last(struct group_norm *op, op_plan *plan) {
-    struct normalization *normalization = &op->normalization;
+    struct normalization *normalization = FIRST_MEMBER(op, normalization);
     struct lines *lines = &normalization->lines;
     int order[TD_MAX_RANK];
     input_axis_order(plan, order);
@@ -133,7 +133,7 @@ static bool plan_group_norm(void *state, op_plan *plan, td_error *error) {
     op->pixels = td_axes_count(&op->x, 2, op->x.rank);
     if (!plan_channels_last(op, plan))
         plan_row_major(op, plan);
-    plan_normalization(&op->normalization, plan);
+    plan_normalization(FIRST_MEMBER(op, normalization), plan);
     plan->flops = 7 * (double)td_tensor_count(&op->x);
     return true;
 }

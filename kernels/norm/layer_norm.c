@@ -53,7 +53,7 @@ static bool plan_layer(struct layer_norm *op, op_plan *plan, block_function *sum
     op->normalization.lines = plan_lines(plan, (int)op->axis, op->x.rank);
     op->normalization.kernel = (line_kernel){summarise, map_layer, merge_moments, 2};
     plan_reduced_layout(plan, 0, true);
-    plan_normalization(&op->normalization, plan);
+    plan_normalization(FIRST_MEMBER(op, normalization), plan);
     plan->flops = 8 * (double)td_tensor_count(&op->x);
     return true;
 }

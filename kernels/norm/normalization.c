@@ -146,7 +146,7 @@ void plan_summaries(struct normalization *normalization, op_plan *plan) {
                            .k = lines->length,
                            .k_align = segment_length(lines),
                            .cost = summary_ns};
-    plan_split_k(&normalization->split_k, plan, &grid,
+    plan_split_k(FIRST_MEMBER(normalization, split_k), plan, &grid,
                  (split_k_spec){.run = summarise_item,
                                 .merge = merge_summaries,
                                 .partial_bytes = sizeof(line_summary),

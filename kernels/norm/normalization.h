@@ -22,7 +22,7 @@ typedef struct {
     bool needs_rows;  /* rows must not be packed as columns */
 } line_kernel;
 
-/* The first member of the operator's state. */
+/* The FIRST_MEMBER of an operator's state. */
 struct normalization {
     struct split_k split_k;
     struct lines lines;

@@ -19,7 +19,7 @@ struct copied_axis {
     copied_run runs[MAX_COPIED_RUNS];
 };
 
-/* It is the first field of an operator's state. */
+/* The FIRST_MEMBER of an operator's state. */
 struct copy_gradient {
     td_tensor grad;
     struct copied_axis down, across;

@@ -202,7 +202,8 @@ static bool plan_pad(void *state, op_plan *plan, td_error *error) {
         !plan_planes(plan, &op->x, (pair){op->map.down.length, op->map.across.length}, error))
         return false;
     if (nhwc_applies(plan)) {
-        plan_nhwc(&op->nhwc, plan, (nhwc_spec){pad_nhwc, 0.015 * ELEMENT_BYTES, .pixel_ns = 0.5});
+        plan_nhwc(FIRST_MEMBER(op, nhwc), plan,
+                  (nhwc_spec){pad_nhwc, 0.015 * ELEMENT_BYTES, .pixel_ns = 0.5});
         return true;
     }
     require_row_major(plan);

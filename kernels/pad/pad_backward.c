@@ -58,7 +58,7 @@ static bool plan_pad_backward(void *state, op_plan *plan, td_error *error) {
         return false;
     list_runs(&op->sums.down, &map.down);
     list_runs(&op->sums.across, &map.across);
-    return plan_copy_gradient(&op->sums, size, plan, error);
+    return plan_copy_gradient(FIRST_MEMBER(op, sums), size, plan, error);
 }
 
 DEFINE_OPERATOR(pad_backward, struct pad_backward, pad_backward_args, plan_pad_backward,

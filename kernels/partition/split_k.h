@@ -60,7 +60,7 @@ typedef struct {
     extents nominal_shape;
 } split_k_spec;
 
-/* The first member of the operator's state. */
+/* The FIRST_MEMBER of an operator's state. */
 struct split_k {
     split_k_spec spec;
     struct partition partition, merging;

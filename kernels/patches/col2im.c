@@ -94,7 +94,7 @@ static void plan_boxes(struct col2im *op, op_plan *plan) {
         .cost = box_ns,
         .min_item_ns = ITEM_NS,
     };
-    plan_split_k(&op->split_k, plan, &grid, (split_k_spec){run_box});
+    plan_split_k(FIRST_MEMBER(op, split_k), plan, &grid, (split_k_spec){run_box});
 }
 
 static bool plan_col2im(void *state, op_plan *plan, td_error *error) {

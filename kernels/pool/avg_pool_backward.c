@@ -36,7 +36,7 @@ static bool plan_avg_pool_backward(void *state, op_plan *plan, td_error *error) 
                            pooling_gradient_map(&fitted.across, op->count_include_pad),
                            FILTER_WEIGHTED,
                            &op->grad};
-    plan_separable(&op->filter, plan);
+    plan_separable(FIRST_MEMBER(op, filter), plan);
     return true;
 }
 

@@ -130,7 +130,7 @@ static void plan_scatter(struct backward_large *op, int64_t planes, op_plan *pla
                            .k = windows,
                            .splits = is_long ? divide_up(windows, MAX_SPLIT_WINDOWS) : 1,
                            .cost = scatter_ns};
-    plan_split_k(&op->scatter.split_k, plan, &grid, (split_k_spec){scatter_item});
+    plan_split_k(FIRST_MEMBER(op, scatter.split_k), plan, &grid, (split_k_spec){scatter_item});
 }
 
 void plan_backward_large(struct backward_large *op, const window *fitted, op_plan *plan) {

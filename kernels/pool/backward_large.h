@@ -11,7 +11,7 @@ struct window_reduction {
     window fitted;
 };
 
-/* The first member of the operator's state, whose inputs are x and grad. */
+/* The FIRST_MEMBER of an operator's state, whose inputs are x and grad. */
 struct backward_large {
     struct window_reduction scatter, search;
     phase_function *search_phases[MAX_PHASES];

@@ -264,7 +264,7 @@ static bool plan_max_pool_backward(void *state, op_plan *plan, td_error *error) 
 
     flatten_window(&op->fitted);
     if (!try_tiles(op, plan))
-        plan_backward_large(&op->large, &op->fitted, plan);
+        plan_backward_large(FIRST_MEMBER(op, large), &op->fitted, plan);
     return true;
 }
 

@@ -46,16 +46,16 @@ static void set_filter(struct pooling *op, filter_kind how, const window *fitted
 
 static void plan_filter(struct pooling *op, filter_kind how, window fitted, op_plan *plan) {
     set_filter(op, how, &fitted);
-    if (!has_empty_window(&fitted) && try_nhwc_filter(&op->filter, plan))
+    if (!has_empty_window(&fitted) && try_nhwc_filter(FIRST_MEMBER(op, filter), plan))
         return;
     require_row_major(plan);
     flatten_window(&fitted);
     set_filter(op, how, &fitted);
     tiling tiles = choose_tiles(&fitted);
     if (tiles.run && !has_empty_window(&fitted))
-        plan_filter_tiles(&op->filter, plan, tiles);
+        plan_filter_tiles(FIRST_MEMBER(op, filter), plan, tiles);
     else
-        plan_separable(&op->filter, plan);
+        plan_separable(FIRST_MEMBER(op, filter), plan);
 }
 
 static bool plan_pooling(struct pooling *op, filter_kind how, op_plan *plan, td_error *error) {
@@ -71,7 +71,8 @@ static bool plan_pooling(struct pooling *op, filter_kind how, op_plan *plan, td_
 #ifdef ELEMENT_IS_FLOAT
     if (is_global_window(&fitted)) {
         axis_set plane = 3U << (op->x.rank - 2);
-        plan_reduction(&op->reduction, plan, plane, how == FILTER_MAX ? REDUCE_MAX : REDUCE_SUM,
+        plan_reduction(FIRST_MEMBER(op, reduction), plan, plane,
+                       how == FILTER_MAX ? REDUCE_MAX : REDUCE_SUM,
                        how == FILTER_MAX ? copy_totals : divide_totals);
         plan_reduced_layout(plan, plane, true);
         return true;

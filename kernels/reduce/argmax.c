@@ -191,7 +191,7 @@ static bool plan_argmax(void *state, op_plan *plan, td_error *error) {
         .max_k = INT32_MAX,
         .cost = search_ns,
     };
-    plan_split_k(&op->split_k, plan, &grid,
+    plan_split_k(FIRST_MEMBER(op, split_k), plan, &grid,
                  (split_k_spec){op->lines.inner > 1 ? search_columns : search_rows, write_indices,
                                 merge_candidates, sizeof(candidate)});
     plan->flops = (double)td_tensor_count(&op->x);

@@ -45,7 +45,7 @@ static bool plan_bias_add_backward(void *state, op_plan *plan, td_error *error) 
             reduced |= 1U << axis;
     }
     bool is_plain = op->scale == 1 && !op->accumulate.dtype;
-    plan_reduction(&op->reduction, plan, reduced, REDUCE_SUM,
+    plan_reduction(FIRST_MEMBER(op, reduction), plan, reduced, REDUCE_SUM,
                    is_plain ? copy_totals : scale_and_accumulate);
     return true;
 }

@@ -28,7 +28,7 @@ static bool plan_reduce(struct reduce *op, op_plan *plan, reducer kind, finish_f
         reduced |= 1U << axis;
     }
     plan_reduced_shape(plan, reduced, op->keepdims);
-    plan_reduction(&op->reduction, plan, reduced, kind, finish);
+    plan_reduction(FIRST_MEMBER(op, reduction), plan, reduced, kind, finish);
     plan_reduced_layout(plan, reduced, op->keepdims);
     return true;
 }

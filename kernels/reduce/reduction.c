@@ -359,6 +359,6 @@ void plan_reduction(struct reduction *reduction, op_plan *plan, axis_set reduced
         spec.merge = NULL; /* the default, which adds in double precision */
     if (columns_may_hold_samples(reduction, plan))
         spec.nominal_shape.columns = reduction->rows_first ? LANES : MIN_WIDTH;
-    plan_split_k(&reduction->split_k, plan, &grid, spec);
+    plan_split_k(FIRST_MEMBER(reduction, split_k), plan, &grid, spec);
     plan->flops = (double)td_tensor_count(&plan->inputs[0].tensor);
 }

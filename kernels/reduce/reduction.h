@@ -27,7 +27,7 @@ void copy_totals(const void *state, const struct reduced_run *run) PER_VARIANT(c
 void divide_totals(const void *state, const struct reduced_run *run) PER_VARIANT(divide_totals);
 void root_totals(const void *state, const struct reduced_run *run) PER_VARIANT(root_totals);
 
-/* The first member of the operator's state. */
+/* The FIRST_MEMBER of an operator's state. */
 struct reduction {
     struct split_k split_k;
     reducer kind;

@@ -141,5 +141,6 @@ static void nearest_nhwc(const void *state, const struct nhwc_item *item) {
 }
 
 void plan_nearest_nhwc(struct separable *filter, op_plan *plan) {
-    plan_nhwc(&filter->nhwc, plan, (nhwc_spec){nearest_nhwc, 0.015 * ELEMENT_BYTES, .pixel_ns = 1});
+    plan_nhwc(FIRST_MEMBER(filter, nhwc), plan,
+              (nhwc_spec){nearest_nhwc, 0.015 * ELEMENT_BYTES, .pixel_ns = 1});
 }

@@ -98,14 +98,14 @@ static const uint8_t *source_row(const struct pixel_item *item, int64_t row, int
     struct pixel_scratch *memory = item->memory;
     if (is_read_in_place(resizer))
         return item->x + row * resizer->row_stride;
-    int64_t slot = row % resizer->down.max_taps;
-    if (memory->read_rows[slot] != row && resizer->is_planar)
-        read_planes(item, row, next_row, memory->read[slot]);
-    else if (memory->read_rows[slot] != row)
+    int64_t place = row % resizer->down.max_taps;
+    if (memory->read_rows[place] != row && resizer->is_planar)
+        read_planes(item, row, next_row, memory->read[place]);
+    else if (memory->read_rows[place] != row)
         resizer->read(resizer, &(struct pixel_run){item->inputs, row, next_row, memory->span},
-                      memory->read[slot]);
-    memory->read_rows[slot] = row;
-    return memory->read[slot];
+                      memory->read[place]);
+    memory->read_rows[place] = row;
+    return memory->read[place];
 }
 
 /* The vertical pass, on bytes. */
@@ -254,10 +254,10 @@ static void down_then_across(const struct pixel_item *item, int64_t target) {
 
 static const pixel_group *filtered_row(const struct pixel_item *item, int64_t row) {
     struct pixel_scratch *memory = item->memory;
-    int64_t slot = row % item->resizer->down.max_taps, stride = item->resizer->pixel_stride;
-    if (memory->filtered_rows[slot] == row)
-        return memory->filtered[slot];
-    memory->filtered_rows[slot] = row;
+    int64_t place = row % item->resizer->down.max_taps, stride = item->resizer->pixel_stride;
+    if (memory->filtered_rows[place] == row)
+        return memory->filtered[place];
+    memory->filtered_rows[place] = row;
     struct byte_rows from;
     from.rows[0] = source_row(item, row, row + 1);
     from.weights[0] = 1;
@@ -265,10 +265,10 @@ static const pixel_group *filtered_row(const struct pixel_item *item, int64_t ro
     from.ahead = is_read_in_place(item->resizer) ? item->resizer->row_stride : 0;
     filter_bytes((element *)memory->floats, &from, item->bytes);
     for (int64_t group = 0; group * LANES < memory->across.count; group++)
-        memory->filtered[slot][group] =
+        memory->filtered[place][group] =
             memory->tap_count == 2 ? filter_group(memory, group * LANES, 2, stride)
                                    : filter_group(memory, group * LANES, memory->tap_count, stride);
-    return memory->filtered[slot];
+    return memory->filtered[place];
 }
 
 static void across_then_down(const struct pixel_item *item, int64_t target) {

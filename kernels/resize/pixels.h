@@ -32,7 +32,7 @@ static inline float number_for_channel(number_list list, int64_t channel) {
     return (float)list.items[list.count == 1 ? 0 : channel];
 }
 
-/* The first member of the operator's state. */
+/* The FIRST_MEMBER of an operator's state. */
 struct pixel_resizer {
     axis_map down, across; /* for which has_few_taps holds */
     /* Optional, for a single picture. Without it, the source is the first input. */

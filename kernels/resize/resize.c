@@ -87,10 +87,10 @@ static bool plan_resize(void *state, op_plan *plan, td_error *error) {
     if (op->x.dtype == TD_UINT8 && has_interleaved_pixels(&plan->inputs[0]) &&
         has_few_taps(&down, &across)) {
         op->pixels = (struct pixel_resizer){.down = down, across};
-        plan_pixel_resizer(&op->pixels, plan);
+        plan_pixel_resizer(FIRST_MEMBER(op, pixels), plan);
     } else {
         op->filter = (struct separable){.down = down, across, FILTER_WEIGHTED, &op->x};
-        plan_filter(&op->filter, op->how.mode < RESIZE_BILINEAR, plan);
+        plan_filter(FIRST_MEMBER(op, filter), op->how.mode < RESIZE_BILINEAR, plan);
     }
     return true;
 }

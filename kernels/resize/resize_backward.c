@@ -27,7 +27,7 @@ static bool plan_resize_backward(void *state, op_plan *plan, td_error *error) {
                            resize_gradient_map(&op->how, op->size.width, resized.width),
                            FILTER_WEIGHTED,
                            &op->grad};
-    plan_separable(&op->filter, plan);
+    plan_separable(FIRST_MEMBER(op, filter), plan);
     return true;
 }
 

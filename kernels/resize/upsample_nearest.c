@@ -125,7 +125,7 @@ static bool plan_upsample(void *state, op_plan *plan, td_error *error) {
         const resize_args how = {RESIZE_NEAREST};
         op->filter.down = resize_map(&how, from.height, size.height, 0);
         op->filter.across = resize_map(&how, from.width, size.width, 0);
-        plan_nearest_nhwc(&op->filter, plan);
+        plan_nearest_nhwc(FIRST_MEMBER(op, filter), plan);
         return true;
     }
     require_row_major(plan);

@@ -28,7 +28,7 @@ static bool plan_upsample_backward(void *state, op_plan *plan, td_error *error) 
     pair size = {large.height / scale.height, large.width / scale.width};
     op->sums.down = repeated(size.height, scale.height);
     op->sums.across = repeated(size.width, scale.width);
-    return plan_copy_gradient(&op->sums, size, plan, error);
+    return plan_copy_gradient(FIRST_MEMBER(op, sums), size, plan, error);
 }
 
 DEFINE_OPERATOR(upsample_nearest_backward, struct upsample_backward, upsample_backward_args,

@@ -167,6 +167,6 @@ void plan_direct_filter(struct separable *filter, op_plan *plan) {
                            .k = down->max_taps * across->max_taps,
                            .k_align = smaller(across->max_taps, RUN),
                            .cost = box_ns};
-    plan_split_k(&filter->split_k, plan, &grid,
+    plan_split_k(FIRST_MEMBER(filter, split_k), plan, &grid,
                  (split_k_spec){direct_item, direct_item, merge_splits, sizeof(wide_element)});
 }

@@ -12,7 +12,7 @@ typedef enum {
     FILTER_MAX,  /* ignores the weights */
 } filter_kind;
 
-/* It is the first member of an operator's state, so that the state is what its work needs. */
+/* The FIRST_MEMBER of an operator's state, so that the state is what its work needs. */
 struct separable {
     union {
         struct split_k split_k;

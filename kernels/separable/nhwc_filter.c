@@ -173,6 +173,6 @@ bool try_nhwc_filter(struct separable *filter, op_plan *plan) {
                           (int64_t)fmin((double)(MAX_SPAN - 1 - across->reach) / across->advance,
                                         NHWC_MAX_COLUMNS) +
                           1};
-    plan_nhwc(&filter->nhwc, plan, spec);
+    plan_nhwc(FIRST_MEMBER(filter, nhwc), plan, spec);
     return true;
 }

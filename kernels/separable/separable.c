@@ -102,7 +102,7 @@ static void plan_boxes(struct separable *filter, op_plan *plan, int64_t rows) {
         .cost = box_ns,
     };
     filter->run_tile = passes_tile;
-    plan_split_k(&filter->split_k, plan, &grid, (split_k_spec){run_box});
+    plan_split_k(FIRST_MEMBER(filter, split_k), plan, &grid, (split_k_spec){run_box});
 }
 
 /* A plane of one column is the same bytes as one of one row, which fills vectors. */

@@ -179,10 +179,10 @@ static bool plan_cross_entropy(void *state, op_plan *plan, td_error *error) {
         return false;
     if (lines_fit_in_cache(&op->normalization.lines)) {
         partition_spec grid = {.shape = {{1, 1, 1, 1, 1}}, .k = op->x.shape[0], .cost = rows_ns};
-        plan_split_k(&op->normalization.split_k, plan, &grid,
+        plan_split_k(FIRST_MEMBER(op, normalization.split_k), plan, &grid,
                      (split_k_spec){sum_short_rows, finish_loss, merge_losses, sizeof(double)});
     } else {
-        plan_summaries(&op->normalization, plan);
+        plan_summaries(FIRST_MEMBER(op, normalization), plan);
         plan_phase(plan, sum_long_rows, 1, 20 * (double)op->x.shape[0]);
     }
     return true;
@@ -196,7 +196,7 @@ static bool plan_cross_entropy_backward(void *state, op_plan *plan, td_error *er
     /* Once a result has begun to stream, it is too late to refuse the call. */
     if (plan->streamed)
         plan_phase(plan, check_labels, op->x.shape[0], 0.5);
-    plan_normalization(&op->normalization, plan);
+    plan_normalization(FIRST_MEMBER(op, normalization), plan);
     return true;
 }
 

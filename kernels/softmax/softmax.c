@@ -52,7 +52,7 @@ static bool plan_softmax(void *state, op_plan *plan, td_error *error) {
         (line_kernel){sum_exponentials, op->takes_log ? map_log_softmax : map_softmax,
                       merge_exponentials, SOFTMAX_VECTOR_NS};
     plan_reduced_layout(plan, 0, true);
-    plan_normalization(&op->normalization, plan);
+    plan_normalization(FIRST_MEMBER(op, normalization), plan);
     plan->flops = 5 * (double)td_tensor_count(&op->x);
     return true;
 }

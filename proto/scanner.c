@@ -77,21 +77,6 @@ static bool scan_head_byte(td_scanner *scanner, uint8_t byte, td_error *error) {
     return true;
 }
 
-/* Most values are short, and their first byte tells their length. This passes a run of those with
- * its state in registers, and leaves the last of a container to scan_head_byte. */
-static size_t pass_short_values(uint64_t *left, const uint8_t *bytes, size_t at, size_t length) {
-    uint64_t count = *left;
-    for (; count > 1 && at < length; count--) {
-        format kind = formats[bytes[at]];
-        size_t next = at + 1 + (bytes[at] & kind.mask) + kind.extra;
-        if (kind.content != BYTES || kind.length_bytes > 0 || next > length)
-            break;
-        at = next;
-    }
-    *left = count;
-    return at;
-}
-
 static bool within_bytes(const td_scanner *scanner, td_error *error) {
     uint64_t least = scanner->bytes + td_scanner_needs(scanner);
     return least <= scanner->max_bytes ||
@@ -120,8 +105,6 @@ td_scan_status td_scan(td_scanner *scanner, const void *data, size_t length, siz
         while (scanner->depth > 0 && scanner->left[scanner->depth - 1] == 0)
             scanner->depth--;
         finished = scanner->depth == 0;
-        if (!finished)
-            at = pass_short_values(&scanner->left[scanner->depth - 1], bytes, at, length);
     }
     *used = at;
     scanner->bytes += at;

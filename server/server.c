@@ -4,7 +4,6 @@
 #include "server/memory/heap.h"
 #include "server/models/folder.h"
 #include "server/monitoring/monitor.h"
-#include "server/requests/dispatch.h"
 #include "server/sockets/connections.h"
 #include "server/wire/methods.h"
 
@@ -118,7 +117,7 @@ static bool should_poll(struct server *server, bool served, uint64_t start_ns) {
     if (!server->expects_more || server->service->settings->threads == 1)
         return false;
     return start_ns < server->served_ns + POLL_NS &&
-           (served || placement_yield_loop(&server->service->pool.placement));
+           (served || affinity_yield_loop(&server->service->pool.affinity));
 }
 
 /* A large message moves one socket buffer a turn. So that it does not wait for a slice each time,
@@ -128,7 +127,7 @@ static bool help_pool(struct server *server) {
     uint64_t start_ns = uv_hrtime();
     if (start_ns - server->slice_end_ns < server->slice_ns &&
         start_ns - server->connections.transfer_ns < server->slice_ns / 4) {
-        placement_yield_loop(&service->pool.placement);
+        affinity_yield_loop(&service->pool.affinity);
         return false;
     }
     if (!pool_help(&service->pool, !list_is_empty(&service->due)))
@@ -271,11 +270,6 @@ static void run_loop(void *context) {
         log_event(LOG_INFO, "stopped");
 }
 
-static void wake_loop(void *context) {
-    struct server *server = context;
-    uv_async_send(&server->wake_up);
-}
-
 static void close_handle(uv_handle_t *handle, void *unused) {
     (void)unused;
     if (!uv_is_closing(handle))
@@ -312,7 +306,7 @@ bool server_run(const struct settings *settings, td_error *error) {
     server.service = service_new(settings, &server.loop, method_count(), error);
     bool started = server.service && start(&server, settings, error);
     if (started) {
-        service_set_waker(server.service, wake_loop, &server);
+        server.service->pool.wake_loop = server.service->budget.wake_loop = &server.wake_up;
         pool_run(&server.service->pool, run_loop, &server);
     }
     if (server.failure.code != TD_OK) {

@@ -36,7 +36,7 @@ size_t job_output_bytes(const struct job *job) {
 
 /* Offsets in the block of tables, which starts with the work ranges. */
 typedef struct {
-    size_t outputs, stores, packings, kept, phase_ends, results, end;
+    size_t outputs, stores, packings, cached, phase_ends, results, end;
 } table_layout;
 
 static table_layout lay_out_tables(const struct job *job) {
@@ -46,8 +46,8 @@ static table_layout lay_out_tables(const struct job *job) {
     table_layout at = {.outputs = (size_t)job->context->threads * sizeof(struct work_range)};
     at.stores = at.outputs + plan->output_count * sizeof(void *);
     at.packings = at.stores + job->key.program->stores.count * sizeof(struct stored_tensor *);
-    at.kept = at.packings + plan->packing_count * sizeof(packing_buffer);
-    at.phase_ends = at.kept + plan->packing_count * sizeof(struct kept_packing);
+    at.cached = at.packings + plan->packing_count * sizeof(packing_buffer);
+    at.phase_ends = at.cached + plan->packing_count * sizeof(struct cached_packing);
     at.results = align_up(at.phase_ends + timed_phases * sizeof(uint64_t), BLOCK_ALIGNMENT);
     at.end = at.results + (holds_results ? job->result_bytes : 0);
     return at;
@@ -99,7 +99,7 @@ static bool reserve_tables(struct job *job) {
     buffers->outputs = (void **)(tables + at.outputs);
     buffers->stores = (struct stored_tensor **)(tables + at.stores);
     buffers->packings = (packing_buffer *)(tables + at.packings);
-    buffers->kept = (struct kept_packing *)(tables + at.kept);
+    buffers->cached_packings = (struct cached_packing *)(tables + at.cached);
     buffers->results = tables + at.results;
     job->task.ranges = buffers->tables;
     job->task.range_count = job->context->threads;
@@ -147,7 +147,7 @@ bool job_reserve_results(struct job *job) {
 
 /* A weight that is read only once, as in training, is better packed in the job's own buffer. So is
  * one whose packing another step or job is still filling. */
-static struct kept_packing keep_packing(struct job *job, const plan_packing *wanted) {
+static struct cached_packing find_cached_packing(struct job *job, const plan_packing *wanted) {
     struct store *store = job->context->store;
     struct stored_tensor *stored = job->sources[wanted->input].stored;
     struct packing *packing = stored ? packing_find(store, stored, wanted->key) : NULL;
@@ -155,24 +155,24 @@ static struct kept_packing keep_packing(struct job *job, const plan_packing *wan
     if (fills)
         packing = packing_new(store, stored, wanted->key, wanted->bytes);
     if (!packing || !(packing->filled || fills))
-        return (struct kept_packing){0};
-    return (struct kept_packing){block_retain(packing), fills};
+        return (struct cached_packing){0};
+    return (struct cached_packing){block_retain(packing), fills};
 }
 
-static bool reserve_packings(struct job *job, bool keeps) {
+static bool reserve_packings(struct job *job, bool caches) {
     struct job_buffers *buffers = &job->buffers;
     const struct plan *plan = job_plan(job);
     size_t shared_bytes = 0;
     for (size_t i = 0; i < plan->packing_count; i++) {
-        if (keeps)
-            buffers->kept[i] = keep_packing(job, &plan->packings[i]);
-        if (!buffers->kept[i].packing)
+        if (caches)
+            buffers->cached_packings[i] = find_cached_packing(job, &plan->packings[i]);
+        if (!buffers->cached_packings[i].packing)
             shared_bytes = MAX(shared_bytes, plan->packings[i].bytes);
     }
     if (shared_bytes > 0 && !(buffers->shared_packing = budget_take(budget_of(job), shared_bytes)))
         return false;
     for (size_t i = 0; i < plan->packing_count; i++) {
-        const struct packing *packing = buffers->kept[i].packing;
+        const struct packing *packing = buffers->cached_packings[i].packing;
         buffers->packings[i] = packing ? (packing_buffer){packing->data, packing->filled}
                                        : (packing_buffer){buffers->shared_packing, false};
     }
@@ -187,12 +187,12 @@ static bool reserve_chunks(struct job *job) {
     return !job_has_more_spans(job) || job_next_span(job, &job->buffers.chunks[0]);
 }
 
-static bool reserve_all(struct job *job, bool keeps_packings) {
+static bool reserve_all(struct job *job, bool caches) {
     struct job_buffers *buffers = &job->buffers;
     const struct plan *plan = job_plan(job);
     if (!job_reserve_results(job))
         return false;
-    if (reserve_packings(job, keeps_packings) &&
+    if (reserve_packings(job, caches) &&
         (plan->arena_bytes == 0 ||
          (buffers->arena = budget_take(budget_of(job), arena_bytes(job)))) &&
         (!plan->streamed || reserve_chunks(job)))
@@ -202,7 +202,7 @@ static bool reserve_all(struct job *job, bool keeps_packings) {
 }
 
 bool job_reserve(struct job *job) {
-    /* Kept packings only save time, and must not be why a job does not fit. */
+    /* Cached packings only save time, and must not be why a job does not fit. */
     if (!reserve_all(job, true) && (job_plan(job)->packing_count == 0 || !reserve_all(job, false)))
         return false;
     job->task.execution = (struct execution){job_plan(job), job->inputs, job->buffers.outputs,
@@ -235,8 +235,8 @@ bool job_commit(struct job *job, td_error *error) {
                program_blame(program, plan->phases[job->task.failed_phase].origin, error);
     }
     for (size_t i = 0; i < plan->packing_count; i++) {
-        if (job->buffers.kept[i].packing)
-            job->buffers.kept[i].packing->filled = true;
+        if (job->buffers.cached_packings[i].packing)
+            job->buffers.cached_packings[i].packing->filled = true;
     }
     for (size_t i = 0; i < program->operand_count; i++) {
         if (job->sources[i].stored)

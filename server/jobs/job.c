@@ -27,7 +27,7 @@ struct job *job_allocate(struct job_context *context, struct program *program) {
 }
 
 static uint64_t region_bit(const struct extent *extent) {
-    return extent->region ? UINT64_C(1) << extent->region->slot : 0;
+    return extent->region ? UINT64_C(1) << extent->region->index : 0;
 }
 
 /* Sets `tensor`, with its first element as `data` unless it is inline. */
@@ -57,7 +57,7 @@ static bool find_tensors(struct job *job, td_error *error) {
         if (!find_tensor(job->context, operand, &job->sources[i], &job->key.tensors[i], error))
             return td_blame(operand->key, error) || program_blame(program, operand->step, error);
         job->inputs[i] = job->key.tensors[i].data;
-        job->region_slots |= region_bit(&job->sources[i].shared);
+        job->region_mask |= region_bit(&job->sources[i].shared);
     }
     return true;
 }
@@ -133,7 +133,7 @@ static bool place_out(struct job *job, td_error *error) {
         !region_locate(region, out.offset, element_bytes, (range){0, (int64_t)job->result_bytes},
                        &job->out, error))
         return false;
-    job->region_slots |= region_bit(&job->out);
+    job->region_mask |= region_bit(&job->out);
     for (size_t i = 0; i < plan->input_count; i++) {
         const struct extent *read = &job->sources[i].shared;
         if (read->region && extents_overlap(read, &job->out))
@@ -160,10 +160,10 @@ void job_unreserve(struct job *job) {
     if (!buffers->tables)
         return;
     for (size_t i = 0; i < job_plan(job)->packing_count; i++) {
-        struct kept_packing kept = buffers->kept[i];
-        if (kept.fills && !kept.packing->filled)
-            packing_discard(kept.packing);
-        block_release(kept.packing);
+        struct cached_packing cached = buffers->cached_packings[i];
+        if (cached.fills && !cached.packing->filled)
+            packing_discard(cached.packing);
+        block_release(cached.packing);
     }
     for (size_t i = 0; i < job->key.program->stores.count; i++)
         stored_release(buffers->stores[i]);

@@ -18,17 +18,17 @@ struct job_context {
     int threads;
     size_t chunk_bytes; /* what a stream's chunks aim at */
     struct client_queue queue;
-    uint64_t last_turn; /* the scheduler's */
+    uint64_t last_ticket; /* the scheduler's */
 };
 
-/* What keeps an operand's elements where they are. An inline one has neither field. */
+/* What caches an operand's elements where they are. An inline one has neither field. */
 struct source {
     struct stored_tensor *stored; /* retained */
     struct extent shared;
 };
 
 /* A stored tensor's packing that a job uses. */
-struct kept_packing {
+struct cached_packing {
     struct packing *packing; /* retained; NULL if the job packs into its own buffer */
     bool fills;
 };
@@ -39,7 +39,7 @@ struct job_buffers {
     void **outputs;
     struct stored_tensor **stores;
     packing_buffer *packings;
-    struct kept_packing *kept;
+    struct cached_packing *cached_packings;
     char *results; /* the first of those that are not stored or streamed */
     void *arena, *shared_packing, *stacked_inputs;
     void *result_block;           /* holds the inline results, unless `tables` does */
@@ -53,7 +53,7 @@ struct job {
     const call_options *options;
     struct source *sources;
     const void **inputs;
-    uint64_t region_slots; /* a bit for each that it uses */
+    uint64_t region_mask; /* a bit for each that it uses */
 
     struct cached_plan *cached;
     size_t result_bytes; /* of all that are not stored, each at a multiple of 64 */
@@ -63,7 +63,7 @@ struct job {
     /* The scheduler's. */
     enum { JOB_IDLE, JOB_QUEUED, JOB_IN_POOL, JOB_MERGED, JOB_FINISHED } state;
     list link;
-    uint64_t turn, started_ns;
+    uint64_t ticket, started_ns;
     uint64_t short_since_ns; /* when its memory was first refused; 0 if it never was */
     bool has_slot, stays_alone;
     int size_class;

@@ -33,7 +33,7 @@ static int size_class_of(const struct job *job) {
 
 static void enqueue(struct scheduler *scheduler, struct job *job) {
     list *queued = &scheduler->classes[job->size_class].queued, *next = queued;
-    while (next->previous != queued && job_at(next->previous)->turn > job->turn)
+    while (next->previous != queued && job_at(next->previous)->ticket > job->ticket)
         next = next->previous;
     list_append(next, &job->link); /* The list is circular, so this puts it before `next`. */
     job->state = JOB_QUEUED;
@@ -56,7 +56,7 @@ void scheduler_submit(struct scheduler *scheduler, struct job *job) {
         hand_to_pool(scheduler, job);
         return;
     }
-    job->turn = job->context->last_turn = MAX(job->context->last_turn, scheduler->turn) + 1;
+    job->ticket = job->context->last_ticket = MAX(job->context->last_ticket, scheduler->ticket) + 1;
     job->size_class = size_class_of(job);
     enqueue(scheduler, job);
 }
@@ -80,7 +80,7 @@ static void take_slot(struct scheduler *scheduler, struct job *job, size_t reque
     struct size_class *size_class = &scheduler->classes[job->size_class];
     list_append(&size_class->running, &job->link);
     size_class->running_count++;
-    scheduler->turn = MAX(scheduler->turn, job->turn);
+    scheduler->ticket = MAX(scheduler->ticket, job->ticket);
     job->has_slot = true;
     count_execution(scheduler, job, requests);
     hand_to_pool(scheduler, job);
@@ -120,7 +120,7 @@ static bool start_batch(struct scheduler *scheduler, const candidates *found) {
         job_free(batch);
         return false;
     }
-    batch->turn = lead->turn;
+    batch->ticket = lead->ticket;
     batch->size_class = lead->size_class;
     take_slot(scheduler, batch, found->count);
     for (size_t i = 0; i < found->count; i++) {

@@ -16,7 +16,7 @@ enum { SIZE_CLASSES = 12 };
 
 /* Jobs whose estimates are within a factor of four. */
 struct size_class {
-    list queued; /* by turn: every connection's first comes before any connection's second */
+    list queued; /* by ticket: every connection's first comes before any connection's second */
     list running;
     int running_count;
 };
@@ -26,8 +26,8 @@ struct scheduler {
     struct plan_cache *plans;
     struct job_context batch_context;
     struct size_class classes[SIZE_CLASSES];
-    uint64_t turn; /* of the job that started last */
-    bool has_news; /* a job has come or a slot is free since the last dispatch */
+    uint64_t ticket; /* of the job that started last */
+    bool has_news;   /* a job has come or a slot is free since the last dispatch */
     list finished;
     uint64_t inferences, batches;
 };

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define MAPPED_BYTES MAX_SLOT_BYTES /* from here up, a block is a mapping of its own */
+#define MAPPED_BYTES MAX_OBJECT_BYTES /* from here up, a block is a mapping of its own */
 #define BEYOND_ANY_LIMIT ((size_t)1 << 51)
 
 /* Slabs in ordinary use waste a little. So much of that is not charged. */
@@ -59,7 +59,7 @@ size_t budget_cost(size_t bytes) {
     if (size >= MAPPED_BYTES)
         return align_up(size, (size_t)getpagesize());
     size_t below_step = ((size_t)1 << (log2_floor(size) - 3)) - 1; /* between two bins */
-    return MAX(MIN_SLOT_BYTES, (size + below_step) & ~below_step);
+    return MAX(MIN_OBJECT_BYTES, (size + below_step) & ~below_step);
 }
 
 /* For a count that only the loop thread writes, which needs no locked instruction. */
@@ -226,7 +226,7 @@ bool budget_charge(struct budget *budget, size_t bytes) {
         list_append(&budget->claims, &claim.link);
         budget->any_claims = true;
         if (budget->wake_loop)
-            budget->wake_loop(budget->wake_context);
+            uv_async_send(budget->wake_loop);
     }
     while (!list_is_empty(&claim.link))
         pthread_cond_wait(&budget->answered, &budget->lock);
@@ -306,19 +306,19 @@ static void *remap(struct header *header, size_t size) {
     return hand_out(budget, moved, size, NULL);
 }
 
-void *block_grow(void *block, size_t kept, size_t bytes) {
+void *block_grow(void *block, size_t used, size_t bytes) {
     struct header *header = header_of(block);
     size_t size = budget_cost(bytes);
     assert(header->holders == 1);
     if (size <= header->size)
         return block;
-    bool may_copy = kept <= MAX_COPIED_BYTES && budget_has_room(header->owner, size);
+    bool may_copy = used <= MAX_COPIED_BYTES && budget_has_room(header->owner, size);
     void *larger = may_copy ? reuse(header->owner, size) : NULL;
     if (!larger && header->size >= MAPPED_BYTES)
         return remap(header, size);
     if (!larger && !(larger = budget_take(header->owner, bytes)))
         return NULL;
-    memcpy(larger, block, kept);
+    memcpy(larger, block, used);
     block_release(block);
     return larger;
 }

@@ -11,6 +11,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <uv.h>
 
 enum { BUDGET_BINS = 64 * 8 };
 
@@ -33,8 +34,7 @@ struct budget {
 
     /* Only the loop thread can make room, so other threads ask it to, and wait for its answer. */
     pthread_t loop_thread;
-    void (*wake_loop)(void *context); /* may be NULL */
-    void *wake_context;
+    uv_async_t *wake_loop; /* may be NULL */
     pthread_mutex_t lock;
     pthread_cond_t answered;
     list claims;
@@ -70,8 +70,8 @@ size_t budget_cost(size_t bytes);
 /* NULL if it does not fit, or if the system has no memory. */
 void *budget_take(struct budget *budget, size_t bytes);
 
-/* Counts the block but ignores the limit: for what is small or brief, and must work when memory is
- * full. The caller bounds it. NULL only if the system has no memory. */
+/* Counts the block but ignores the limit: for what is small or short-lived, and must work when
+ * memory is full. The caller bounds it. NULL only if the system has no memory. */
 void *budget_overdraw(struct budget *budget, size_t bytes);
 
 /* Counts memory that the caller gets elsewhere. False if it does not fit. Any thread may call this;
@@ -95,5 +95,5 @@ bool block_is_shared(const void *block);
 /* At least what was asked for. 0 for NULL. */
 size_t block_capacity(const void *block);
 
-/* As realloc, for a block that is not shared, of which the first `kept` bytes matter. */
-void *block_grow(void *block, size_t kept, size_t bytes);
+/* As realloc, for a block that is not shared, of which the first `used` bytes matter. */
+void *block_grow(void *block, size_t used, size_t bytes);

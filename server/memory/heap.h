@@ -1,7 +1,4 @@
-/* An allocator that charges the budget, for one model or one plan. Any thread may use it.
- *
- * A model's weights are read from end to end by every inference, so the large blocks are packed
- * into segments of huge pages, which saves TLB misses and page faults. */
+/* An allocator that charges the budget, for one model or one plan. Any thread may use it. */
 #pragma once
 
 #include "graph/arena.h"
@@ -11,21 +8,17 @@
 struct heap {
     struct allocator allocator;
     struct budget *budget;
-    size_t huge_from;
     size_t limit; /* what it could hold if the daemon had no other client */
 
     atomic_size_t bytes;    /* charged to the budget */
     atomic_bool over_limit; /* it has refused a block because of `limit` */
-    pthread_mutex_t lock;   /* guards the segments */
-    list segments;
 };
 
-/* `held_elsewhere` is what its user needs of the budget at the same time. It uses huge pages
- * once it holds `huge_from` bytes, which may be SIZE_MAX. */
-void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere, size_t huge_from);
+/* `held_elsewhere` is what its user needs of the budget at the same time. */
+void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere);
 
 /* Every block has been released. */
-void heap_destroy(struct heap *heap);
+void heap_destroy(const struct heap *heap);
 
 /* Has malloc return to the system what any heap has freed since the last call. It does not wait. */
 void heaps_trim(void);

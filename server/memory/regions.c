@@ -58,13 +58,13 @@ static bool check_file(int descriptor, struct stat *status, td_error *error) {
 static size_t attached_bytes(const struct region_table *regions) {
     size_t bytes = 0;
     for (size_t i = 0; i < MAX_REGIONS; i++)
-        bytes += regions->slots[i] ? regions->slots[i]->size : 0;
+        bytes += regions->items[i] ? regions->items[i]->size : 0;
     return bytes;
 }
 
 /* An empty memfd costs its client nothing, so the RAM is a limit for each connection, not for all.
  */
-static bool find_room(const struct region_table *regions, size_t size, unsigned *slot,
+static bool find_room(const struct region_table *regions, size_t size, unsigned *index,
                       td_error *error) {
     const region_totals *totals = regions->totals;
     if (size > totals->max_bytes_each)
@@ -76,8 +76,8 @@ static bool find_room(const struct region_table *regions, size_t size, unsigned 
     if (totals->count == MAX_REGIONS_IN_ALL || size > MAX_BYTES_IN_ALL - totals->bytes)
         return td_fail(error, TD_OVERLOADED, "the daemon has %zu regions of %zu bytes already",
                        totals->count, totals->bytes);
-    for (*slot = 0; *slot < MAX_REGIONS; ++*slot) {
-        if (!regions->slots[*slot])
+    for (*index = 0; *index < MAX_REGIONS; ++*index) {
+        if (!regions->items[*index])
             return true;
     }
     return td_fail(error, TD_OVERLOADED, "a connection may have %d regions", MAX_REGIONS);
@@ -85,9 +85,9 @@ static bool find_room(const struct region_table *regions, size_t size, unsigned 
 
 const struct region *regions_attach(struct region_table *regions, int descriptor, td_error *error) {
     struct stat status;
-    unsigned slot;
+    unsigned index;
     if (!check_file(descriptor, &status, error) ||
-        !find_room(regions, (size_t)status.st_size, &slot, error))
+        !find_room(regions, (size_t)status.st_size, &index, error))
         return NULL;
     size_t size = (size_t)status.st_size;
     struct region *region = malloc(sizeof *region);
@@ -99,35 +99,35 @@ const struct region *regions_attach(struct region_table *regions, int descriptor
         free(region);
         return NULL;
     }
-    *region = (struct region){++regions->last_number, data, size, status.st_ino, slot};
+    *region = (struct region){++regions->last_number, data, size, status.st_ino, index};
     regions->totals->count++;
     regions->totals->bytes += size;
-    return regions->slots[slot] = region;
+    return regions->items[index] = region;
 }
 
 const struct region *regions_find(const struct region_table *regions, uint64_t number,
                                   td_error *error) {
     for (size_t i = 0; i < MAX_REGIONS; i++) {
-        if (regions->slots[i] && regions->slots[i]->number == number)
-            return regions->slots[i];
+        if (regions->items[i] && regions->items[i]->number == number)
+            return regions->items[i];
     }
     td_error_set(error, TD_NOT_FOUND, "this connection has no region %" PRIu64, number);
     return NULL;
 }
 
 void regions_detach(struct region_table *regions, const struct region *region) {
-    struct region **slot = &regions->slots[region->slot];
+    struct region **item = &regions->items[region->index];
     regions->totals->count--;
     regions->totals->bytes -= region->size;
     dispose_of_mapping(region->data, region->size);
-    free(*slot);
-    *slot = NULL;
+    free(*item);
+    *item = NULL;
 }
 
 void regions_clear(struct region_table *regions) {
     for (size_t i = 0; i < MAX_REGIONS; i++) {
-        if (regions->slots[i])
-            regions_detach(regions, regions->slots[i]);
+        if (regions->items[i])
+            regions_detach(regions, regions->items[i]);
     }
 }
 

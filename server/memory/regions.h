@@ -1,6 +1,6 @@
 /* A connection's shared memory, and the descriptors that wait to become some.
  *
- * For the loop thread only. A region stays mapped, and in its slot, until it is detached. */
+ * For the loop thread only. A region stays mapped, and keeps its index, until it is detached. */
 #pragma once
 
 #include "kernels/counts.h"
@@ -36,14 +36,14 @@ struct region {
     uint64_t number;
     char *data;
     size_t size;
-    ino_t file; /* one memfd may be attached twice */
-    unsigned slot;
+    ino_t file;     /* one memfd may be attached twice */
+    unsigned index; /* in the table */
 };
 
 struct region_table {
     region_totals *totals;
     uint64_t last_number;
-    struct region *slots[MAX_REGIONS];
+    struct region *items[MAX_REGIONS];
 };
 
 /* The descriptor stays the caller's. */

@@ -219,7 +219,7 @@ struct loaded_model *model_read(struct registry *registry, model_settings *setti
     }
     struct reader reader = {
         .arena = {&reader.heap.allocator}, .began = wall_seconds(), .source.stopped = stopped};
-    heap_init(&reader.heap, registry->budget, 0, 2 * MIB);
+    heap_init(&reader.heap, registry->budget, 0);
     struct loaded_model *loaded = NULL;
     if (read_one_version(&reader, path, registry->isa, error)) {
         settings->held_elsewhere = reader.heap.bytes;

@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* In a smaller model, the unused end of the last huge page would be too large a share. */
-#define HUGE_PAGES_FROM (12 * MIB)
-
 void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set) {
     *registry = (struct registry){.loop = loop, .budget = budget, .isa = set};
     list_init(&registry->models);
@@ -45,13 +42,6 @@ static bool check_batching(const struct loaded_model *loaded, td_error *error) {
     return true;
 }
 
-static size_t source_bytes(const model_source *source) {
-    size_t bytes = source->bytes;
-    for (size_t i = 0; i < source->file_count; i++)
-        bytes += source->files[i].bytes;
-    return bytes;
-}
-
 struct loaded_model *loaded_model_new(struct registry *registry, const model_settings *settings,
                                       const model_source *source, td_error *error) {
     struct loaded_model *loaded = calloc(1, sizeof *loaded);
@@ -69,9 +59,7 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     loaded->registry = registry;
     loaded->references = 1;
     list_init(&loaded->link);
-    size_t bytes = source_bytes(source);
-    heap_init(&loaded->heap, registry->budget, settings->held_elsewhere,
-              bytes >= HUGE_PAGES_FROM ? 0 : HUGE_PAGES_FROM);
+    heap_init(&loaded->heap, registry->budget, settings->held_elsewhere);
     loaded->model = model_load(source, &loaded->heap.allocator, registry->isa, error);
     if (loaded->model && check_batching(loaded, error))
         return loaded;

@@ -60,12 +60,12 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *scraper, con
 }
 
 static void forget(struct monitor *monitor, const struct MHD_Connection *scraper) {
-    size_t kept = 0;
+    size_t count = 0;
     for (size_t i = 0; i < monitor->scraper_count; i++) {
         if (monitor->scrapers[i] != scraper)
-            monitor->scrapers[kept++] = monitor->scrapers[i];
+            monitor->scrapers[count++] = monitor->scrapers[i];
     }
-    monitor->scraper_count = kept;
+    monitor->scraper_count = count;
 }
 
 /* libmicrohttpd has no call to close a connection, but does so once its socket is shut down. */

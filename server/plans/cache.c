@@ -78,7 +78,7 @@ static struct cached_plan *entry_new(struct plan_cache *cache, const plan_key *k
     event_init(&cached->ready);
     list_init(&cached->bucket_link);
     list_init(&cached->age_link);
-    heap_init(&cached->heap, cache->registry->budget, model_bytes, SIZE_MAX);
+    heap_init(&cached->heap, cache->registry->budget, model_bytes);
     return cached;
 }
 

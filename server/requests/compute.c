@@ -84,7 +84,7 @@ static outcome run_here(struct request *request, struct job *job, td_error *erro
 }
 
 static outcome launch(struct request *request, struct job *job, td_error *error) {
-    if (!request_run(request, job->region_slots, request->program->stores.count > 0, error))
+    if (!request_run(request, job->region_mask, request->program->stores.count > 0, error))
         return REFUSED;
     job->owner = request;
     begin(request, job);

@@ -119,7 +119,7 @@ static outcome start_load(struct request *request, td_error *error) {
 
     load->job = job_new(&request->head.session->context, request->program, registry, NULL, error);
     if (!load->job || !check_operands(load->job, error) ||
-        !request_run(request, load->job->region_slots, true, error) || !find_files(load, error))
+        !request_run(request, load->job->region_mask, true, error) || !find_files(load, error))
         return REFUSED;
     list_init(&load->link);
     list_append(&service->loads, &load->link);

@@ -78,18 +78,18 @@ struct request *request_new(const struct request_head *head, const struct reques
     return request;
 }
 
-static uint64_t slots_in_use(const struct session *session) {
-    uint64_t slots = 0;
+static uint64_t regions_in_use(const struct session *session) {
+    uint64_t mask = 0;
     LIST_EACH (link, &session->running)
-        slots |= CONTAINER_OF(link, struct request, link)->region_slots;
-    return slots;
+        mask |= CONTAINER_OF(link, struct request, link)->region_mask;
+    return mask;
 }
 
 bool request_has_room(const struct request *request) {
     const struct session *session = request->head.session;
     size_t pending = session_unsent_bytes(session) + session->running_output_bytes;
     if ((request->needs_scheduler && session->running_count >= MAX_RUNNING) ||
-        (request->region_slots && (request->region_slots & slots_in_use(session))))
+        (request->region_mask && (request->region_mask & regions_in_use(session))))
         return false;
     return request->output_bytes == 0 || pending == 0 ||
            pending + request->output_bytes <= session->service->max_unsent;
@@ -152,7 +152,7 @@ static bool start_deadline(struct request *request) {
 }
 
 static bool lacks_room(td_error *error) {
-    return td_fail(error, TD_OVERLOADED, "no memory now to hold the request until its turn");
+    return td_fail(error, TD_OVERLOADED, "no memory now to hold the request until it can start");
 }
 
 /* Makes it fit to outlast the codec's call. */
@@ -204,7 +204,7 @@ static void stop_waiting(struct request *request) {
         budget_refund(budget_of(request), request->program->arena.bytes);
 }
 
-bool request_run(struct request *request, uint64_t region_slots, bool holds_back, td_error *error) {
+bool request_run(struct request *request, uint64_t region_mask, bool holds_back, td_error *error) {
     struct session *session = request->head.session;
     stop_waiting(request);
     list_append(&session->running, &request->link);
@@ -212,7 +212,7 @@ bool request_run(struct request *request, uint64_t region_slots, bool holds_back
     session->running_output_bytes += request->output_bytes;
     session->held_back |= holds_back;
     request->is_running = true;
-    request->region_slots = region_slots;
+    request->region_mask = region_mask;
     request->holds_back = holds_back;
     return request->is_detached || detach(request, error);
 }

@@ -38,7 +38,7 @@ struct request {
     /* What it needs in order to start, once an attempt has shown that. */
     bool needs_scheduler;
     size_t output_bytes;
-    uint64_t region_slots; /* that no other may be using; once it runs, those that it uses */
+    uint64_t region_mask; /* that no other may be using; once it runs, those that it uses */
     struct waiter waiter;
 
     struct name_entry id_entry;
@@ -82,7 +82,7 @@ struct request *request_find(const struct session *session, uint32_t id);
 outcome request_await(struct request *request, struct event *event);
 
 /* Moves it to `running`. That may move its payloads, and fails if there is no room for them. */
-bool request_run(struct request *request, uint64_t region_slots, bool holds_back, td_error *error);
+bool request_run(struct request *request, uint64_t region_mask, bool holds_back, td_error *error);
 
 /* Makes it end with an error: at once, or when its work has stopped. `reason` is a literal. */
 void request_cancel(struct request *request, td_code code, const char *reason);

@@ -47,11 +47,6 @@ struct service *service_new(const struct settings *settings, uv_loop_t *loop, si
     return service;
 }
 
-void service_set_waker(struct service *service, void (*wake_loop)(void *), void *context) {
-    service->pool.wake_loop = service->budget.wake_loop = wake_loop;
-    service->pool.wake_context = service->budget.wake_context = context;
-}
-
 void service_free(struct service *service) {
     plan_cache_destroy(&service->plans);
     registry_destroy(&service->registry);

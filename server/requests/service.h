@@ -45,8 +45,5 @@ struct service {
 struct service *service_new(const struct settings *settings, uv_loop_t *loop, size_t methods,
                             td_error *error);
 
-/* Says how other threads wake the loop when they have something for it. */
-void service_set_waker(struct service *service, void (*wake_loop)(void *), void *context);
-
 /* After all its sessions, and once the loop has finished its background work and closed handles. */
 void service_free(struct service *service);

@@ -1,4 +1,7 @@
-/* A client's state, apart from its socket and its format. dispatch.h has what drives it.
+/* A client's state, apart from its socket and its format.
+ *
+ * Requests start in the order in which they came. Several may run at once, but one that stores or
+ * loads holds back the rest, which is what makes them behave as if they ran one after another.
  *
  * Whenever a session has something new to do or to send, it puts itself in the service's `due`
  * list, and its owner then calls session_advance. For the loop thread only. */
@@ -69,3 +72,20 @@ void session_init(struct session *session, struct service *service,
 
 /* False while the client has too much to read. */
 bool session_has_room_to_answer(const struct session *session);
+
+/* Resumes streams, and starts waiting requests until that moment has passed. */
+void session_advance(struct session *session, uint64_t until_ns);
+
+bool session_can_advance(const struct session *session);
+
+/* Every request in flight ends soon, with `cancelled`. */
+void session_cancel_all(struct session *session, const char *reason);
+
+/* Cancels everything, and drops its names. The session is idle once its jobs have stopped. */
+void session_end(struct session *session);
+
+/* Only when it is idle. */
+void session_destroy(struct session *session);
+
+/* Takes finished jobs back to their sessions. False if there were none. */
+bool sessions_collect(struct service *service);

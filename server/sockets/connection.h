@@ -2,7 +2,6 @@
  * with one read or one write at most. For the loop thread only. */
 #pragma once
 
-#include "server/requests/dispatch.h"
 #include "server/wire/codec.h"
 
 typedef enum {

@@ -23,12 +23,13 @@
 enum { PAUSES_PER_YIELD = 32 };
 
 static size_t scratch_bytes(const struct thread_pool *pool) {
-    return (size_t)pool->threads * (PLAN_SCRATCH_BYTES + sizeof(struct thread_state));
+    return (size_t)pool->threads * PLAN_SCRATCH_BYTES;
 }
 
 bool pool_init(struct thread_pool *pool, int threads, td_error *error) {
     /* The lock is held for less time than it takes to fall asleep on it. */
     *pool = (struct thread_pool){.threads = threads,
+                                 .affinity.loop_processor = -1,
                                  .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                  .woken = PTHREAD_COND_INITIALIZER};
     list_init(&pool->queues);
@@ -39,8 +40,6 @@ bool pool_init(struct thread_pool *pool, int threads, td_error *error) {
         return td_fail(error, TD_NO_MEMORY, "no memory for %d threads: %s", threads,
                        strerror(errno));
     madvise(pool->scratch, scratch_bytes(pool), MADV_HUGEPAGE);
-    void *states = pool->scratch + (size_t)threads * PLAN_SCRATCH_BYTES;
-    placement_init(&pool->placement, states, threads);
     return true;
 }
 
@@ -61,7 +60,7 @@ void client_queue_init(struct client_queue *queue) {
 
 static void wake_loop_if_asleep(struct thread_pool *pool) {
     if (pool->loop_sleeps)
-        pool->wake_loop(pool->wake_context);
+        uv_async_send(pool->wake_loop);
     pool->loop_sleeps = false;
 }
 
@@ -104,24 +103,24 @@ static struct task *choose_task(const struct thread_pool *pool, int thread) {
     return best;
 }
 
-static void join(struct thread_pool *pool, struct task *task, struct turn *turn) {
+static void join(struct thread_pool *pool, struct task *task, struct time_slice *slice) {
     list_append(&pool->queues, &task->queue->link);
     list_append(&task->queue->tasks, &task->link);
     task->workers++;
-    task->last_thread = turn->thread;
+    task->last_thread = slice->thread;
     update_offer(pool, task);
-    turn->position = task->position;
-    turn->seen = pool->changes;
-    /* With one task there are no turns to take, and only the loop thread has to watch the time. */
-    if (pool->unfinished == 1 && turn->thread != 0)
-        turn->until_ns = UINT64_MAX;
+    slice->position = task->position;
+    slice->seen = pool->changes;
+    /* With one task there are no time to share, and only the loop thread has to watch the time. */
+    if (pool->unfinished == 1 && slice->thread != 0)
+        slice->until_ns = UINT64_MAX;
 }
 
 /* Returns how many more threads the task has use for. */
-static int leave(struct thread_pool *pool, struct task *task, const struct turn *turn,
+static int leave(struct thread_pool *pool, struct task *task, const struct time_slice *slice,
                  task_status status) {
-    if (turn->position.phase > task->position.phase)
-        task->position = turn->position;
+    if (slice->position.phase > task->position.phase)
+        task->position = slice->position;
     task->ended |= status == TASK_ENDED;
     task->parked = --task->workers > 0 && status == TASK_BLOCKED;
     update_offer(pool, task);
@@ -148,23 +147,21 @@ static void unlock_and_wake(struct thread_pool *pool, int wanted) {
 
 /* Without the lock. */
 
-static void take_turn(struct thread_pool *pool, int thread, uint64_t until_ns) {
-    struct turn turn = {.thread = thread,
-                        .scratch = pool->scratch + (size_t)thread * PLAN_SCRATCH_BYTES,
-                        .until_ns = until_ns,
-                        .changes = &pool->changes};
+static void work_for_a_slice(struct thread_pool *pool, int thread, uint64_t until_ns) {
+    struct time_slice slice = {.thread = thread,
+                               .scratch = pool->scratch + (size_t)thread * PLAN_SCRATCH_BYTES,
+                               .until_ns = until_ns,
+                               .changes = &pool->changes};
     pthread_mutex_lock(&pool->lock);
     struct task *task = choose_task(pool, thread);
     if (task)
-        join(pool, task, &turn);
+        join(pool, task, &slice);
     pthread_mutex_unlock(&pool->lock);
     if (!task)
         return;
-    placement_set_needed(&pool->placement, thread, true);
-    task_status status = task_work(task, &turn);
+    task_status status = task_work(task, &slice);
     pthread_mutex_lock(&pool->lock);
-    unlock_and_wake(pool, leave(pool, task, &turn, status));
-    placement_set_needed(&pool->placement, thread, false);
+    unlock_and_wake(pool, leave(pool, task, &slice, status));
 }
 
 /* True when there is work; false at `until_ns`, or when `enough` is set. It yields, since the
@@ -179,22 +176,22 @@ static bool spin(struct thread_pool *pool, int thread, const atomic_bool *enough
                 return true;
             pause_processor();
         }
-        if (placement_lend_processor(&pool->placement, thread, pool->any_finished) || thread != 0)
+        if (thread != 0)
             sched_yield();
         else
-            placement_yield_loop(&pool->placement);
+            affinity_yield_loop(&pool->affinity);
     }
     return false;
 }
 
 /* A slice ends only between items. What one runs over is added to the next, so that a task of long
- * items gets no more time than the task whose turn follows. */
+ * items gets no more time than the task that follows. */
 static void work_while_there_is_any(struct thread_pool *pool, int thread) {
     uint64_t overrun_ns = 0;
     while (spin(pool, thread, &pool->stopping, uv_hrtime() + SPIN_NS)) {
-        placement_step_aside(&pool->placement);
+        affinity_step_aside(&pool->affinity, pool->threads);
         uint64_t until_ns = uv_hrtime() + SLICE_NS + overrun_ns;
-        take_turn(pool, thread, until_ns);
+        work_for_a_slice(pool, thread, until_ns);
         uint64_t now_ns = uv_hrtime();
         overrun_ns = MIN(now_ns - MIN(now_ns, until_ns), LONGEST_ITEM_NS);
     }
@@ -205,9 +202,8 @@ static void work_until_stopped(struct thread_pool *pool, int thread) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL); /* Signals are the loop thread's. */
-    placement_enter(&pool->placement, thread);
     while (!pool->stopping) {
-        placement_step_aside(&pool->placement);
+        affinity_step_aside(&pool->affinity, pool->threads);
         work_while_there_is_any(pool, thread);
         pthread_mutex_lock(&pool->lock);
         if (!pool->offered && !pool->stopping) {
@@ -272,7 +268,6 @@ void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context) {
     omp_set_dynamic(false);
 #pragma omp parallel num_threads(pool->threads)
     if (omp_get_thread_num() == 0) {
-        placement_enter(&pool->placement, 0);
         loop(context);
         stop_workers(pool);
     } else {
@@ -288,7 +283,7 @@ void pool_submit(struct thread_pool *pool, struct client_queue *queue, struct ta
     task->ended = false;
     list_init(&task->link);
     pool->submitted++;
-    placement_note_loop(&pool->placement);
+    affinity_note_loop(&pool->affinity);
     pthread_mutex_lock(&pool->lock);
     pool->loop_sleeps = false;
     pool->changes++;
@@ -302,10 +297,10 @@ bool pool_help(struct thread_pool *pool, bool in_a_hurry) {
     if (pool->submitted == 0)
         return false;
     bool worked = false;
-    placement_note_loop(&pool->placement);
+    affinity_note_loop(&pool->affinity);
     uint64_t until_ns = uv_hrtime() + SLICE_NS;
     while ((pool->offered || !in_a_hurry) && spin(pool, 0, &pool->any_finished, until_ns)) {
-        take_turn(pool, 0, until_ns);
+        work_for_a_slice(pool, 0, until_ns);
         worked = true;
     }
     return worked;

@@ -5,14 +5,16 @@
  * others only compute; without work they spin briefly, then sleep.
  *
  * A thread prefers a task that no other is working on, as that needs no barriers, and otherwise
- * joins one. With more tasks than threads, it takes a slice of each in turn: round robin over the
+ * joins one. With more tasks than threads, it takes a slice of each: round robin over the
  * client queues, and within a queue over its tasks.
  *
  * Every function here is for the loop thread. */
 #pragma once
 
-#include "server/threads/placement.h"
+#include "server/threads/affinity.h"
 #include "server/threads/task.h"
+
+#include <uv.h>
 
 /* The tasks of one connection. */
 struct client_queue {
@@ -28,12 +30,11 @@ struct thread_pool {
     atomic_bool any_finished, stopping;
 
     int threads;
-    char *scratch;                    /* each thread's, and then their states */
-    void (*wake_loop)(void *context); /* called on any thread; may be NULL without pool_run */
-    void *wake_context;
+    char *scratch;         /* each thread's */
+    uv_async_t *wake_loop; /* may be NULL without pool_run */
     pthread_cond_t woken;
     size_t submitted; /* and not yet collected; the loop thread's own */
-    struct placement placement;
+    struct affinity affinity;
 
     pthread_mutex_t lock; /* over the rest, the client queues, and the pool's fields of tasks */
     list queues, finished;
@@ -48,7 +49,7 @@ int pool_create_threads(int wanted);
 bool pool_init(struct thread_pool *pool, int threads, td_error *error);
 void pool_destroy(struct thread_pool *pool);
 
-/* Runs `loop` on this thread with the others at work beside it, and returns when it does. They call
+/* Runs `loop` on this thread with the others at work beside it, and returns when it does. They send
  * `wake_loop` if they need it after pool_rest. Without pool_run, pool_help does all the work. */
 void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context);
 

@@ -8,7 +8,7 @@
 #define PHASE_NS 100.0       /* to go from one phase to the next */
 #define LEAST_RANGE_NS 1.5e3 /* less is not worth moving its data to another core */
 #define LEAST_CLAIM_NS 1.5e3 /* less is mostly the cost of claiming */
-#define MOST_CLAIM_NS 1e5    /* bounds the wait for a turn, a cancellation or a poll */
+#define MOST_CLAIM_NS 1e5    /* bounds the wait for a time slice, a cancellation or a poll */
 #define UNTIMED_NS 1e4       /* the work between two readings of the clock */
 
 #define BLOCKED_NS (50 * MICROSECOND)
@@ -115,34 +115,35 @@ static bool claim(struct task *task, const open_phase *open, int index, range *c
     return false;
 }
 
-static bool must_leave(const struct task *task, const struct turn *turn) {
+static bool must_leave(const struct task *task, const struct time_slice *slice) {
     return atomic_load_explicit(&task->stopped, memory_order_relaxed) ||
-           atomic_load_explicit(turn->changes, memory_order_relaxed) != turn->seen;
+           atomic_load_explicit(slice->changes, memory_order_relaxed) != slice->seen;
 }
 
-static bool time_is_up(struct turn *turn, double work_ns) {
-    if (turn->until_ns == UINT64_MAX || (turn->untimed_ns += work_ns + PHASE_NS) < UNTIMED_NS)
+static bool time_is_up(struct time_slice *slice, double work_ns) {
+    if (slice->until_ns == UINT64_MAX || (slice->untimed_ns += work_ns + PHASE_NS) < UNTIMED_NS)
         return false;
-    turn->untimed_ns = 0;
-    return uv_hrtime() >= turn->until_ns;
+    slice->untimed_ns = 0;
+    return uv_hrtime() >= slice->until_ns;
 }
 
 /* Works through a range, and only then counts its items as done, since `done` is the one cache
- * line that all threads write. False if the turn is over. */
-static bool work_in_range(struct task *task, struct turn *turn, const open_phase *open, int index) {
+ * line that all threads write. False if the slice is over. */
+static bool work_in_range(struct task *task, struct time_slice *slice, const open_phase *open,
+                          int index) {
     int64_t count = 0, shift = open->first_item - open->start;
     bool goes_on = true;
     for (range claimed; goes_on && claim(task, open, index, &claimed);) {
-        run_items(task, turn->position.phase, (range){claimed.first + shift, claimed.last + shift},
-                  turn->scratch);
+        run_items(task, slice->position.phase, (range){claimed.first + shift, claimed.last + shift},
+                  slice->scratch);
         count += length_of(claimed);
-        goes_on = !must_leave(task, turn) &&
-                  !time_is_up(turn, (double)length_of(claimed) * open->item_ns);
+        goes_on = !must_leave(task, slice) &&
+                  !time_is_up(slice, (double)length_of(claimed) * open->item_ns);
     }
     /* The next phase must not start on what a failed item has left behind. */
     if (count > 0 && !atomic_load_explicit(&task->stopped, memory_order_relaxed) &&
         atomic_fetch_add(&task->done, count) + count == open->start + open->items)
-        note_phase_end(task, turn->position.phase);
+        note_phase_end(task, slice->position.phase);
     return goes_on;
 }
 
@@ -156,45 +157,45 @@ static bool completes_within(const struct task *task, const open_phase *open, in
     return is_complete(task, open);
 }
 
-static bool wait_for_others(const struct task *task, const struct turn *turn,
+static bool wait_for_others(const struct task *task, const struct time_slice *slice,
                             const open_phase *open, task_status *status) {
     uint64_t until_ns = 0;
     while (!completes_within(task, open, PAUSES_PER_CLOCK_READING)) {
         uint64_t now_ns = uv_hrtime();
         until_ns = until_ns ? until_ns : now_ns + BLOCKED_NS;
         *status = now_ns >= until_ns ? TASK_BLOCKED : TASK_GOES_ON;
-        if (*status == TASK_BLOCKED || must_leave(task, turn))
+        if (*status == TASK_BLOCKED || must_leave(task, slice))
             return false;
     }
     return true;
 }
 
-/* True once the phase is complete. Otherwise the turn is over, and `status` says why. */
-static bool work_in_phase(struct task *task, struct turn *turn, const open_phase *open,
+/* True once the phase is complete. Otherwise the slice is over, and `status` says why. */
+static bool work_in_phase(struct task *task, struct time_slice *slice, const open_phase *open,
                           task_status *status) {
     *status = TASK_GOES_ON;
-    int own = turn->thread;
-    if (own < open->range_count && !work_in_range(task, turn, open, own))
+    int own = slice->thread;
+    if (own < open->range_count && !work_in_range(task, slice, open, own))
         return false;
     bool alone = atomic_load_explicit(&task->workers, memory_order_relaxed) == 1;
     if (completes_within(task, open, alone ? 0 : PAUSES_BEFORE_STEALING))
         return true;
     for (int i = 1; i <= open->range_count; i++) {
-        if (!work_in_range(task, turn, open, (own + i) % open->range_count))
+        if (!work_in_range(task, slice, open, (own + i) % open->range_count))
             return false;
     }
-    return wait_for_others(task, turn, open, status);
+    return wait_for_others(task, slice, open, status);
 }
 
-task_status task_work(struct task *task, struct turn *turn) {
-    task_position *position = &turn->position;
+task_status task_work(struct task *task, struct time_slice *slice) {
+    task_position *position = &slice->position;
     task_status status = TASK_GOES_ON;
     while (!task->stopped && position->phase < task->execution.plan->phase_count) {
         /* Threads that gave up on the last phase come back if the pool offers the task anew. */
         if (atomic_load_explicit(&task->parked, memory_order_relaxed))
             return TASK_GOES_ON;
         open_phase open = open_at(task, *position);
-        if (open.items > 0 && !work_in_phase(task, turn, &open, &status))
+        if (open.items > 0 && !work_in_phase(task, slice, &open, &status))
             return task->stopped ? TASK_ENDED : status;
         *position = (task_position){position->phase + 1, open.start + open.items};
     }

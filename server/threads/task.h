@@ -67,8 +67,8 @@ void task_start_at(struct task *task, size_t phase);
 /* Runs every phase on the calling thread. It needs no ranges. */
 void task_run_alone(struct task *task, void *scratch);
 
-/* One thread's stay with a task. */
-struct turn {
+/* The time that one thread spends on a task before it chooses again. */
+struct time_slice {
     int thread;
     void *scratch;
     task_position position;
@@ -81,12 +81,12 @@ struct turn {
 
 typedef enum {
     TASK_ENDED,   /* complete, or stopped; other threads may still be in it */
-    TASK_GOES_ON, /* the turn is over */
+    TASK_GOES_ON, /* the slice is over */
     TASK_BLOCKED, /* another thread's items have held up the phase for too long */
 } task_status;
 
 /* Claims and runs items, phase after phase. */
-task_status task_work(struct task *task, struct turn *turn);
+task_status task_work(struct task *task, struct time_slice *slice);
 
 /* Makes it skip all items that are not yet claimed. */
 void task_stop(struct task *task);

@@ -76,10 +76,10 @@ void input_add(struct input *input, size_t bytes) {
 }
 
 static void drop_scanned(struct input *input) {
-    size_t kept =
+    size_t saved =
         MIN(input->scanned - input->start, DROPPED_START_BYTES - input->dropped_start_length);
-    memcpy(input->dropped_start + input->dropped_start_length, base(input) + input->start, kept);
-    input->dropped_start_length += kept;
+    memcpy(input->dropped_start + input->dropped_start_length, base(input) + input->start, saved);
+    input->dropped_start_length += saved;
     input->start = input->scanned;
     input->dropping = true;
 }

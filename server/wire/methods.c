@@ -8,8 +8,8 @@
 
 #include <string.h>
 
-static bool no_argument(const struct rpc_call *call, td_error *error) {
-    return decode_only_argument(call->args, NULL, NULL, error);
+static bool no_argument(struct rpc_call *call, void *unused, td_error *error) {
+    return decode_only_argument(call->args, NULL, unused, error);
 }
 
 static bool count_argument(const struct rpc_call *call, const char *key, uint64_t *count,
@@ -22,13 +22,6 @@ static bool count_argument(const struct rpc_call *call, const char *key, uint64_
 static outcome answer_nil(const struct request_head *head) {
     msgpack_pack_nil(rpc_answer(head));
     return ANSWERED;
-}
-
-/* Takes NULL too, and is then false. */
-static bool start(struct request *request) {
-    if (request)
-        request_start(request);
-    return request;
 }
 
 /* Methods that are answered at once. */
@@ -72,11 +65,14 @@ static bool handle_cancel(struct rpc_call *call, td_error *error) {
 
 static bool start_with_payloads(struct request *request, const struct payload_span *span,
                                 const struct message *message) {
-    for (size_t i = 0; request && span; span = span->next)
+    if (!request)
+        return false;
+    for (size_t i = 0; span; span = span->next)
         request->payloads[i++] =
             (struct payload){message->bytes + (message->length - span->from_end), span->length,
                              message->block ? block_retain(message->block) : NULL};
-    return start(request);
+    request_start(request);
+    return true;
 }
 
 bool method_compute(const struct rpc_call *call, struct decoded decoded, td_error *error) {
@@ -84,19 +80,8 @@ bool method_compute(const struct rpc_call *call, struct decoded decoded, td_erro
                                decoded.spans, call->message);
 }
 
-static struct decoder new_decoder(const struct rpc_call *call, td_error *error) {
-    return (struct decoder){{program_new(&call->options, error)}, call->message, error};
-}
-
-static bool finish_and_compute(struct rpc_call *call, struct decoded decoded, bool is_decoded,
-                               td_error *error) {
-    call->computed = decoded;
-    return is_decoded && program_finish(decoded.program, error) &&
-           method_compute(call, decoded, error);
-}
-
 static bool handle_load(struct rpc_call *call, td_error *error) {
-    struct decoder decoder = new_decoder(call, error);
+    struct decoder decoder = {{program_new(&call->options, error)}, call->message, error};
     struct program *program = decoder.result.program;
     load_settings settings;
     bool works = program && decode_load(&decoder, call->args, &settings) &&
@@ -113,23 +98,14 @@ struct named_target {
     char bytes[MAX_NAME_BYTES];
 };
 
-static bool name_argument(const struct rpc_call *call, td_text *name, td_error *error) {
+static bool read_name(struct rpc_call *call, void *state, td_error *error) {
+    struct named_target *target = state;
     const msgpack_object *field;
-    return decode_only_argument(call->args, "name", &field, error) &&
-           decode_name(field, "name", name, error);
-}
-
-static bool start_named(const struct rpc_call *call, const struct request_type *type,
-                        td_error *error) {
-    td_text name;
-    struct request *request;
-    if (!name_argument(call, &name, error) ||
-        !(request = request_new(&call->head, type, NULL, error)))
+    if (!decode_only_argument(call->args, "name", &field, error) ||
+        !decode_name(field, "name", &target->name, error))
         return false;
-    struct named_target *target = request->state;
-    target->name = (td_text){memcpy(target->bytes, name.bytes, name.length), name.length};
-    request->timeout_ms = call->options.timeout_ms;
-    return start(request);
+    target->name.bytes = memcpy(target->bytes, target->name.bytes, target->name.length);
+    return true;
 }
 
 static td_text name_of(const struct request *request) {
@@ -143,11 +119,6 @@ static outcome drop(struct request *request, td_error *error) {
                : REFUSED;
 }
 
-static bool handle_drop(struct rpc_call *call, td_error *error) {
-    static const struct request_type type = {sizeof(struct named_target), drop};
-    return start_named(call, &type, error);
-}
-
 static outcome unload(struct request *request, td_error *error) {
     struct registry *registry = &request->head.session->service->registry;
     struct loaded_model *loaded = registry_find(registry, name_of(request), error);
@@ -155,11 +126,6 @@ static outcome unload(struct request *request, td_error *error) {
         return REFUSED;
     registry_remove(registry, loaded);
     return answer_nil(&request->head);
-}
-
-static bool handle_unload(struct rpc_call *call, td_error *error) {
-    static const struct request_type type = {sizeof(struct named_target), unload};
-    return start_named(call, &type, error);
 }
 
 /* A stored tensor never changes, so it is sent inline from where it is. */
@@ -177,19 +143,6 @@ static outcome send_stored(struct request *request, td_error *error) {
     return ANSWERED;
 }
 
-static bool handle_get(struct rpc_call *call, td_error *error) {
-    static const struct request_type type = {sizeof(struct named_target), send_stored};
-    if (call->options.delivery == DELIVER_INLINE && !call->options.dry_run &&
-        !call->options.profile)
-        return start_named(call, &type, error);
-    td_text name;
-    if (!name_argument(call, &name, error))
-        return false;
-    struct decoder decoder = new_decoder(call, error);
-    bool is_decoded = decoder.result.program && decode_get(&decoder, call->args);
-    return finish_and_compute(call, decoder.result, is_decoded, error);
-}
-
 /* Regions. The state of an `attach` is its descriptor, and that of a `detach` is the number. */
 
 static outcome attach(struct request *request, td_error *error) {
@@ -205,15 +158,11 @@ static void clear_attach(struct request *request) {
     dispose_of_descriptor(*(int *)request->state);
 }
 
-static bool handle_attach(struct rpc_call *call, td_error *error) {
-    static const struct request_type type = {sizeof(int), attach, .clear = clear_attach};
-    struct request *request;
-    if (!no_argument(call, error) || !(request = request_new(&call->head, &type, NULL, error)))
-        return false;
-    *(int *)request->state = call->descriptor;
+static bool read_descriptor(struct rpc_call *call, void *descriptor, td_error *error) {
+    *(int *)descriptor = call->descriptor;
     rpc_of(&call->head)->waiting_descriptors += call->descriptor >= 0;
     call->descriptor = NO_DESCRIPTOR;
-    return start(request);
+    return no_argument(call, NULL, error);
 }
 
 static outcome detach(struct request *request, td_error *error) {
@@ -221,31 +170,23 @@ static outcome detach(struct request *request, td_error *error) {
     const struct region *region = regions_find(regions, *(uint64_t *)request->state, error);
     if (!region)
         return REFUSED;
-    request->region_slots = UINT64_C(1) << region->slot;
+    request->region_mask = UINT64_C(1) << region->index;
     if (!request_has_room(request))
         return WAITING;
     regions_detach(regions, region);
     return answer_nil(&request->head);
 }
 
-static bool handle_detach(struct rpc_call *call, td_error *error) {
-    static const struct request_type type = {sizeof(uint64_t), detach};
-    uint64_t number;
-    struct request *request;
-    if (!count_argument(call, "region", &number, error) ||
-        !(request = request_new(&call->head, &type, NULL, error)))
-        return false;
-    *(uint64_t *)request->state = number;
-    return start(request);
+static bool read_region(struct rpc_call *call, void *number, td_error *error) {
+    return count_argument(call, "region", number, error);
 }
 
 /* Lists. */
 
-/* Its argument `all` has no effect. */
-static bool handle_list(struct rpc_call *call, td_error *error) {
-    const msgpack_object *all;
-    return decode_only_argument(call->args, "all", &all, error) &&
-           start(request_new(&call->head, &list_type, NULL, error));
+/* The argument `all` has no effect. */
+static bool read_list(struct rpc_call *call, void *unused, td_error *error) {
+    (void)unused;
+    return decode_only_argument(call->args, "all", &(const msgpack_object *){NULL}, error);
 }
 
 /* A response overdraws the budget, and this one has no small bound on its length. */
@@ -260,24 +201,26 @@ static outcome list_models(struct request *request, td_error *error) {
     return ANSWERED;
 }
 
-static bool handle_models(struct rpc_call *call, td_error *error) {
-    static const struct request_type type = {0, list_models};
-    return no_argument(call, error) && start(request_new(&call->head, &type, NULL, error));
-}
+static const struct request_type get_type = {sizeof(struct named_target), send_stored},
+                                 drop_type = {sizeof(struct named_target), drop},
+                                 unload_type = {sizeof(struct named_target), unload},
+                                 attach_type = {sizeof(int), attach, .clear = clear_attach},
+                                 detach_type = {sizeof(uint64_t), detach},
+                                 models_type = {0, list_models};
 
 static const struct method own_methods[] = {
     [UNKNOWN_METHOD] = {"unknown"},
     {"run", .decode = decode_run, .takes_options = true},
     {"infer", .decode = decode_infer, .takes_options = true},
-    {"get", .handle = handle_get, .takes_options = true},
+    {"get", .type = &get_type, read_name, decode_get, .takes_options = true},
     {"put", .decode = decode_put},
-    {"drop", .handle = handle_drop},
-    {"list", .handle = handle_list},
+    {"drop", .type = &drop_type, read_name},
+    {"list", .type = &list_type, read_list},
     {"load", .handle = handle_load, .takes_options = true},
-    {"unload", .handle = handle_unload},
-    {"models", .handle = handle_models},
-    {"attach", .handle = handle_attach, .takes_descriptor = true},
-    {"detach", .handle = handle_detach},
+    {"unload", .type = &unload_type, read_name},
+    {"models", .type = &models_type, no_argument},
+    {"attach", .type = &attach_type, read_descriptor, .takes_descriptor = true},
+    {"detach", .type = &detach_type, read_region},
     {"auth", .handle = handle_auth, .before_auth = true},
     {"cancel", .handle = handle_cancel, .while_draining = true},
     {"ping", .describe = describe_ping},
@@ -315,21 +258,43 @@ const struct method *method_row(method_id id) {
     return id < FIRST_OPERATOR ? &own_methods[id] : &any_operator;
 }
 
-bool method_call(struct rpc_call *call, td_error *error) {
-    const struct method *method = method_row(call->method);
-    if (method->handle)
-        return method->handle(call, error);
-    if (method->describe) {
-        if (!no_argument(call, error))
-            return false;
-        method->describe(rpc_answer(&call->head), call->head.session->service);
-        return true;
-    }
-    struct decoder decoder = new_decoder(call, error);
+static bool call_in_order(struct rpc_call *call, const struct method *method, td_error *error) {
+    struct request *request = request_new(&call->head, method->type, NULL, error);
+    if (!request)
+        return false;
+    request->timeout_ms = call->options.timeout_ms;
+    if (method->read(call, request->state, error))
+        request_start(request);
+    else
+        request_end(request, error);
+    return true;
+}
+
+static bool decode_and_compute(struct rpc_call *call, const struct method *method,
+                               td_error *error) {
+    struct decoder decoder = {{program_new(&call->options, error)}, call->message, error};
     bool is_decoded =
         decoder.result.program &&
         (method->decode ? method->decode(&decoder, call->args)
                         : decode_operator(&decoder, &operator_table[call->method - FIRST_OPERATOR],
                                           call->args));
-    return finish_and_compute(call, decoder.result, is_decoded, error);
+    call->computed = decoder.result;
+    return is_decoded && program_finish(call->computed.program, error) &&
+           method_compute(call, call->computed, error);
+}
+
+bool method_call(struct rpc_call *call, td_error *error) {
+    const struct method *method = method_row(call->method);
+    const call_options *options = &call->options;
+    if (method->handle)
+        return method->handle(call, error);
+    if (method->type && options->delivery == DELIVER_INLINE && !options->dry_run &&
+        !options->profile)
+        return call_in_order(call, method, error);
+    if (!method->describe)
+        return decode_and_compute(call, method, error);
+    if (!no_argument(call, NULL, error))
+        return false;
+    method->describe(rpc_answer(&call->head), call->head.session->service);
+    return true;
 }

@@ -20,12 +20,16 @@ struct rpc_call {
     bool is_fatal;           /* its error ends the connection */
 };
 
-/* A method has one of `describe`, `decode` and `handle`. An operator has none. */
 struct method {
     const char *name;
+    /* One of these two, for a method that never waits or that makes its own request. */
     void (*describe)(msgpack_packer *packer, const struct service *service);
-    bool (*decode)(struct decoder *decoder, const msgpack_object *args);
     bool (*handle)(struct rpc_call *call, td_error *error);
+    /* Or a request of this type, with its state read from the call. */
+    const struct request_type *type;
+    bool (*read)(struct rpc_call *call, void *state, td_error *error);
+    /* Or a computation. With a type too, only for options that the type does not serve. */
+    bool (*decode)(struct decoder *decoder, const msgpack_object *args);
     bool takes_options, takes_descriptor;
     bool before_auth, while_draining; /* when it is allowed, besides normally */
 };

@@ -49,12 +49,6 @@ static void remove_page(struct page *spent) {
 
 static int append(void *context, const char *bytes, size_t length) {
     struct output *output = context;
-    if (length == 1 && !output->sealed && has_room(output)) {
-        struct page *open = last_page(output);
-        open->bytes[open->length++] = *bytes; /* Most of what msgpack-c writes is single bytes. */
-        output->unsent++;
-        return 0;
-    }
     while (length > 0 && !output->sealed) {
         struct page *last = has_room(output) ? last_page(output) : add_page(output);
         if (!last)

@@ -356,8 +356,11 @@ bool decode_put(struct decoder *decoder, const msgpack_object *args) {
 }
 
 bool decode_get(struct decoder *decoder, const msgpack_object *args) {
-    return read_tensor(decoder, td_map_find(args, "name"), "name",
-                       &decoder->result.program->result);
+    const msgpack_object *field;
+    td_text name;
+    return decode_only_argument(args, "name", &field, decoder->error) &&
+           decode_name(field, "name", &name, decoder->error) &&
+           read_tensor(decoder, field, "name", &decoder->result.program->result);
 }
 
 bool decode_load(struct decoder *decoder, const msgpack_object *args, load_settings *load) {

@@ -1,7 +1,6 @@
 #include "server/wire/rpc.h"
 
 #include "server/base/units.h"
-#include "server/requests/dispatch.h"
 #include "server/wire/describe.h"
 
 msgpack_packer *rpc_answer(const struct request_head *head) {

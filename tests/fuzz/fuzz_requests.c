@@ -3,7 +3,6 @@
  * The output must be whole messages, with one response for each request, and all memory must come
  * back. The input's length chooses how it is cut into reads, and whether memory is scarce. */
 #include "server/base/units.h"
-#include "server/requests/dispatch.h"
 #include "server/wire/codec.h"
 #include "server/wire/methods.h"
 #include "tests/fuzz/call_seeds.h"

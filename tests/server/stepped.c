@@ -1,7 +1,6 @@
 #include "tests/server/stepped.h"
 
 #include "server/base/units.h"
-#include "server/requests/dispatch.h"
 #include "server/wire/methods.h"
 
 #include <stdio.h>

@@ -1,6 +1,5 @@
 /* Which inferences start when, and with which others. */
 #include "server/base/units.h"
-#include "server/requests/dispatch.h"
 #include "tests/server/stepped.h"
 
 #include <stdio.h>

@@ -117,7 +117,7 @@ TEST(a_heap_gives_its_freed_pages_back) {
 #endif
     struct heap heap;
     budget_init(&budget, 128 * MIB);
-    heap_init(&heap, &budget, 0, SIZE_MAX);
+    heap_init(&heap, &budget, 0);
     for (size_t i = 0; i < COUNT; i++) {
         assert_non_null(blocks[i] = heap.allocator.take(&heap.allocator, BYTES));
         *(middles[i] = blocks[i] + BYTES / 2) = 1;

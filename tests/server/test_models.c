@@ -85,7 +85,7 @@ static void wrong_arguments_of_load_are_named(void **state) {
         {"[{name m model {dtype uint8 shape [2]}}]", "invalid_argument", "needs data"},
         {"[{name m model {dtype uint8 shape [2] strides [0] data <01>}}]", "invalid_argument",
          "with strides"},
-        {"[{name m model " TINY " files {a 7}}]", "invalid_argument", "files: \"a\": "},
+        {"[{name m model " TINY " files {a 7}}]", "invalid_argument", "\"a\": expected a tensor"},
         {"[{name m model " TINY " max_batch 0}]", "invalid_argument", "max_batch: "},
         {"[{name m model " TINY " replace 1}]", "invalid_argument", "replace: "},
         {"[{name m model " TINY "} {stream true}]", "invalid_argument", "options of load"},

@@ -1,6 +1,5 @@
 /* The plan cache, and the models' share of the memory budget. */
 #include "server/base/units.h"
-#include "server/requests/dispatch.h"
 #include "tests/server/stepped.h"
 
 #include <stdio.h>

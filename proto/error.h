@@ -15,10 +15,7 @@ void td_error_set(td_error *error, td_code code, const char *format, ...) TD_PRI
 void td_error_prefix(td_error *error, const char *format, ...) TD_PRINTF(2);
 
 /* Puts "KEY: " before the message, and returns false. */
-static inline bool td_blame(const char *key, td_error *error) {
-    td_error_prefix(error, "%s: ", key);
-    return false;
-}
+#define td_blame(key, error) (td_error_prefix(error, "%s: ", key), false)
 
 enum { TD_CODE_END = TD_UNSUPPORTED + 1 };
 

@@ -28,10 +28,7 @@ bool plan_shape(op_plan *plan, const td_tensor *like, int leading, integers axes
     output->rank = leading + axes.count;
     for (int i = 0; i < output->rank; i++)
         output->shape[i] = i < leading ? like->shape[i] : axes.items[i - leading];
-    if (td_tensor_check(output, error))
-        return true;
-    td_error_prefix(error, "the result: ");
-    return false;
+    return td_tensor_check(output, error) || td_blame("the result", error);
 }
 
 bool plan_planes(op_plan *plan, const td_tensor *like, pair size, td_error *error) {

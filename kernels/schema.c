@@ -7,51 +7,8 @@ static bool mismatch(const char *expected, const attribute *given, td_error *err
                    attribute_phrase(given).string);
 }
 
-/* Tensors are a node's inputs, so an attribute in the place of one is always wrong. */
-static bool read_tensor(const arg_spec *spec, const attribute *given, void *field,
-                        td_error *error) {
-    (void)spec;
-    (void)field;
-    return mismatch("a tensor", given, error);
-}
-
-static bool read_integer(const arg_spec *spec, const attribute *given, void *field,
-                         td_error *error) {
-    return attribute_to_integer(given, spec->least, field, error);
-}
-
-static bool read_seed(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
-    (void)spec;
-    if (given->kind != ATTRIBUTE_NUMBER || given->number != trunc(given->number) ||
-        fabs(given->number) > 0x1p64)
-        return mismatch("an integer of 64 bits", given, error);
-    *(uint64_t *)field = given->bits;
-    return true;
-}
-
-static bool read_float(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
-    if (given->kind != ATTRIBUTE_NUMBER || (spec->finite && !isfinite(given->number)))
-        return mismatch(spec->finite ? "a finite number" : "a number", given, error);
-    *(double *)field = given->number;
-    return true;
-}
-
-static bool read_scalar(const arg_spec *spec, const attribute *given, void *field,
-                        td_error *error) {
-    *(attribute *)field = *given;
-    return read_float(spec, given, &(double){0}, error);
-}
-
-static bool read_bool(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
-    (void)spec;
-    if (given->kind != ATTRIBUTE_BOOL)
-        return mismatch("true or false", given, error);
-    *(bool *)field = given->flag;
-    return true;
-}
-
-static bool read_list(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
-    integers *list = field;
+static bool read_list(const arg_spec *spec, const attribute *given, integers *list,
+                      td_error *error) {
     if (given->kind == ATTRIBUTE_NUMBER) {
         list->count = 1;
         return attribute_to_integer(given, spec->least, list->items, error);
@@ -67,57 +24,38 @@ static bool read_list(const arg_spec *spec, const attribute *given, void *field,
     return true;
 }
 
-static bool read_tensors(const arg_spec *spec, const attribute *given, void *field,
-                         td_error *error) {
-    (void)spec;
-    (void)field;
-    return mismatch("a list of tensors", given, error);
-}
-
-/* The field points into the attribute. */
-static bool read_numbers(const arg_spec *spec, const attribute *given, void *field,
-                         td_error *error) {
-    (void)spec;
-    if (given->kind != ATTRIBUTE_NUMBER && given->kind != ATTRIBUTE_LIST)
-        return mismatch("a number, or a list of numbers", given, error);
-    *(number_list *)field = given->kind == ATTRIBUTE_LIST
-                                ? (number_list){given->list.count, given->list.items}
-                                : (number_list){1, &given->number};
-    return true;
-}
-
 static bool is_number_or_list_of(const attribute *given, size_t count) {
     return given->kind == ATTRIBUTE_NUMBER ||
            (given->kind == ATTRIBUTE_LIST && given->list.count == count);
 }
 
-static bool read_pair(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
+static bool read_pair(const arg_spec *spec, const attribute *given, pair *field, td_error *error) {
     integers list = {0};
     if (!is_number_or_list_of(given, 2))
         return mismatch("an integer or [height, width]", given, error);
     if (!read_list(spec, given, &list, error))
         return false;
-    *(pair *)field = (pair){list.items[0], list.items[list.count / 2]};
+    *field = (pair){list.items[0], list.items[list.count / 2]};
     return true;
 }
 
-static bool read_pads(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
+static bool read_pads(const arg_spec *spec, const attribute *given, sides *field, td_error *error) {
     integers list = {0};
     if (!is_number_or_list_of(given, 2) && !is_number_or_list_of(given, 4))
         return mismatch("an integer, [height, width] or [top, bottom, left, right]", given, error);
     if (!read_list(spec, given, &list, error))
         return false;
+    /* The indices are 0 0 0 0 for one number, 0 0 1 1 for two, and 0 1 2 3 for four. */
     const int64_t *items = list.items;
     int count = list.count;
-    *(sides *)field = (sides){items[0], items[count / 4], items[count / 2], items[3 * count / 4]};
+    *field = (sides){items[0], items[count / 4], items[count / 2], items[3 * count / 4]};
     return true;
 }
 
-static bool read_choice(const arg_spec *spec, const attribute *given, void *field,
-                        td_error *error) {
+static bool read_choice(const arg_spec *spec, const attribute *given, int *field, td_error *error) {
     for (int i = 0; given->kind == ATTRIBUTE_TEXT && spec->choices[i]; i++) {
         if (td_text_is(given->text, spec->choices[i])) {
-            *(int *)field = i;
+            *field = i;
             return true;
         }
     }
@@ -128,28 +66,66 @@ static bool read_choice(const arg_spec *spec, const attribute *given, void *fiel
                    attribute_phrase(given).string);
 }
 
-static bool read_dtype(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
-    (void)spec;
-    if (given->kind != ATTRIBUTE_TEXT)
-        return mismatch("the name of a dtype", given, error);
-    return td_dtype_parse(given->text, field, error);
+/* Tensors are a node's inputs, so an attribute in the place of one is always wrong. The field of an
+ * ARG_NUMBERS points into the attribute. */
+static bool read_field(const arg_spec *spec, const attribute *given, void *field, td_error *error) {
+    bool is_number = given->kind == ATTRIBUTE_NUMBER;
+    switch (spec->type) {
+    case ARG_TENSOR:
+        return mismatch("a tensor", given, error);
+    case ARG_TENSORS:
+        return mismatch("a list of tensors", given, error);
+    case ARG_NUMBERS:
+        if (!is_number && given->kind != ATTRIBUTE_LIST)
+            return mismatch("a number, or a list of numbers", given, error);
+        *(number_list *)field = is_number ? (number_list){1, &given->number}
+                                          : (number_list){given->list.count, given->list.items};
+        return true;
+    case ARG_INTEGER:
+        return attribute_to_integer(given, spec->least, field, error);
+    case ARG_SEED:
+        if (!is_number || given->number != trunc(given->number) || fabs(given->number) > 0x1p64)
+            return mismatch("an integer of 64 bits", given, error);
+        *(uint64_t *)field = given->bits;
+        return true;
+    case ARG_FLOAT:
+    case ARG_SCALAR:
+        if (!is_number || (spec->finite && !isfinite(given->number)))
+            return mismatch(spec->finite ? "a finite number" : "a number", given, error);
+        if (spec->type == ARG_FLOAT)
+            *(double *)field = given->number;
+        else
+            *(attribute *)field = *given;
+        return true;
+    case ARG_BOOL:
+        if (given->kind != ATTRIBUTE_BOOL)
+            return mismatch("true or false", given, error);
+        *(bool *)field = given->flag;
+        return true;
+    case ARG_PAIR:
+        return read_pair(spec, given, field, error);
+    case ARG_PADS:
+        return read_pads(spec, given, field, error);
+    case ARG_LIST:
+        return read_list(spec, given, field, error);
+    case ARG_CHOICE:
+        return read_choice(spec, given, field, error);
+    case ARG_DTYPE:
+        return given->kind == ATTRIBUTE_TEXT ? td_dtype_parse(given->text, field, error)
+                                             : mismatch("the name of a dtype", given, error);
+    }
+    __builtin_unreachable();
 }
 
-static const struct {
-    const char *name;
-    bool (*read)(const arg_spec *spec, const attribute *given, void *field, td_error *error);
-} types[] = {
-    [ARG_TENSOR] = {"tensor", read_tensor},    [ARG_INTEGER] = {"integer", read_integer},
-    [ARG_SEED] = {"integer", read_seed},       [ARG_FLOAT] = {"float", read_float},
-    [ARG_BOOL] = {"bool", read_bool},          [ARG_PAIR] = {"pair", read_pair},
-    [ARG_PADS] = {"pads", read_pads},          [ARG_LIST] = {"list", read_list},
-    [ARG_TENSORS] = {"tensors", read_tensors}, [ARG_NUMBERS] = {"numbers", read_numbers},
-    [ARG_CHOICE] = {"choice", read_choice},    [ARG_DTYPE] = {"dtype", read_dtype},
-    [ARG_SCALAR] = {"float", read_scalar},
-};
-
 const char *arg_type_name(arg_type type) {
-    return types[type].name;
+    static const char *const names[] = {
+        [ARG_TENSOR] = "tensor",   [ARG_TENSORS] = "tensors", [ARG_NUMBERS] = "numbers",
+        [ARG_INTEGER] = "integer", [ARG_SEED] = "integer",    [ARG_FLOAT] = "float",
+        [ARG_SCALAR] = "float",    [ARG_BOOL] = "bool",       [ARG_PAIR] = "pair",
+        [ARG_PADS] = "pads",       [ARG_LIST] = "list",       [ARG_CHOICE] = "choice",
+        [ARG_DTYPE] = "dtype",
+    };
+    return names[type];
 }
 
 size_t schema_result_count(const schema *known) {
@@ -186,10 +162,7 @@ bool arg_read(const arg_spec *spec, const attribute *given, void *field, td_erro
         fallback = arg_default(spec);
         given = &fallback;
     }
-    if (types[spec->type].read(spec, given, field, error))
-        return true;
-    td_error_prefix(error, "%s: ", spec->name);
-    return false;
+    return read_field(spec, given, field, error) || td_blame(spec->name, error);
 }
 
 size_t schema_find(const schema *known, td_text name) {

@@ -62,13 +62,6 @@ bool view_is_row_major(const view *source) {
     return view_same_strides(source, &dense);
 }
 
-bool view_is_channels_last(const view *source) {
-    if (source->tensor.rank < 3)
-        return false;
-    view dense = view_channels_last(&source->tensor);
-    return view_same_strides(source, &dense);
-}
-
 bool view_is_dense(const view *source) {
     view dense = view_dense_like(&source->tensor, source);
     return view_same_strides(source, &dense);

@@ -29,7 +29,6 @@ void view_axis_order(const view *source, int order[TD_MAX_RANK]);
 bool view_same_strides(const view *a, const view *b);
 
 bool view_is_row_major(const view *source);
-bool view_is_channels_last(const view *source);
 bool view_is_dense(const view *source);
 
 /* The offsets, from the first element, of the lowest element and of the one after the highest. */

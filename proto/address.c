@@ -61,10 +61,8 @@ static const char *address_from_environment(void) {
 }
 
 static bool parse_from_environment(td_address *address, td_error *error) {
-    if (td_address_parse(address_from_environment(), address, error))
-        return true;
-    td_error_prefix(error, "TENSORD_ADDRESS: ");
-    return false;
+    return td_address_parse(address_from_environment(), address, error) ||
+           td_blame("TENSORD_ADDRESS", error);
 }
 
 /* Whether no other user can have put a socket in this folder. */

@@ -149,10 +149,8 @@ static bool write_entry(td_encoder *encoder, const td_arg *arg, int depth, td_er
     if (!arg->name)
         return td_fail(error, TD_INVALID_ARGUMENT, "an entry's name is NULL");
     td_write_string(&encoder->packer, arg->name);
-    if (write_value(encoder, arg, depth, error))
-        return true;
-    td_error_prefix(error, "%s: ", td_quote(td_text_of(arg->name)).string);
-    return false;
+    return write_value(encoder, arg, depth, error) ||
+           td_blame(td_quote(td_text_of(arg->name)).string, error);
 }
 
 /* Writes a list or a map. */

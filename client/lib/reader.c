@@ -60,10 +60,7 @@ static bool decode(td_reader *reader, const char *bytes, size_t size, td_envelop
         return td_out_of_memory(error);
     if (status != MSGPACK_UNPACK_SUCCESS)
         return td_fail(error, TD_PROTOCOL, "the daemon sent malformed MessagePack");
-    if (td_read_envelope(&root, message, error))
-        return true;
-    td_error_prefix(error, "the daemon sent nonsense: ");
-    return false;
+    return td_read_envelope(&root, message, error) || td_blame("the daemon sent nonsense", error);
 }
 
 static bool deliver(td_reader *reader, td_requests *requests, const td_envelope *message,

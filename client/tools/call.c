@@ -253,10 +253,8 @@ static bool parse_step(struct parser *parser, struct catalog *catalog, char *con
     bool parsed = true;
     for (size_t i = 1; parsed && i < count; i++)
         parsed = sort_word(parser, words[i], error);
-    if (parsed && fill_gaps(parser, error) && make_args(parser, error))
-        return true;
-    td_error_prefix(error, "%s: ", signature->name);
-    return false;
+    return (parsed && fill_gaps(parser, error) && make_args(parser, error)) ||
+           td_blame(signature->name, error);
 }
 
 static void add_names(td_arg *args, size_t *count, td_arg (*option)(const char *),

@@ -243,11 +243,9 @@ bool input_is_random(const char *source) {
 }
 
 bool input_load(struct input *input, uint64_t seed, struct file_cache *cache, td_error *error) {
-    if (input_is_random(input->source) ? make_random(input, seed, error)
-                                       : load_file(input, cache, error))
-        return true;
-    td_error_prefix(error, "%s: ", input->source);
-    return false;
+    return (input_is_random(input->source) ? make_random(input, seed, error)
+                                           : load_file(input, cache, error)) ||
+           td_blame(input->source, error);
 }
 
 bool input_share(struct input *input, const struct input *loaded, td_client *client,

@@ -7,6 +7,7 @@
  * how a batch norm disappears. */
 #include "graph/passes/channel_vector.h"
 #include "graph/passes/expressions.h"
+#include "kernels/geometry/broadcast.h"
 
 #include <math.h>
 
@@ -213,16 +214,6 @@ static struct value *fuse_vector(struct graph *graph, const struct anchor *ancho
     if (!fresh)
         discard_value(graph, vector);
     return fresh;
-}
-
-static bool broadcasts_to(const td_tensor *operand, const td_tensor *result) {
-    for (int axis = 0; axis < operand->rank; axis++) {
-        int place = axis + result->rank - operand->rank;
-        if (place < 0 ||
-            (operand->shape[axis] != 1 && operand->shape[axis] != result->shape[place]))
-            return false;
-    }
-    return true;
 }
 
 static struct value *fuse(struct graph *graph, const struct anchor *anchor, const struct node *node,

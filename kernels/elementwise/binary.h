@@ -14,9 +14,6 @@ typedef enum {
     BINARY_COUNT,
 } binary_function;
 
-/* The operators' names, and then NULL. */
-extern const char *const binary_names[BINARY_COUNT + 1];
-
 #ifdef VARIANT_SUFFIX
 compiled_loop binary_loop(binary_function function) PER_VARIANT(binary_loop);
 #endif

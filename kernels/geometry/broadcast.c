@@ -35,7 +35,7 @@ bool plan_broadcast_with(op_plan *plan, const char *name, const td_tensor *tenso
     return plan_shape(plan, tensor, 0, shape, error);
 }
 
-static bool broadcasts_to(const td_tensor *small, const td_tensor *large) {
+bool broadcasts_to(const td_tensor *small, const td_tensor *large) {
     for (int axis = 0; axis < small->rank; axis++) {
         int64_t length = length_from_end(small, axis);
         if (length != 1 && length != length_from_end(large, axis))

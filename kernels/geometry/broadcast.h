@@ -11,6 +11,8 @@ bool plan_broadcast(op_plan *plan, const td_tensor *a, const td_tensor *b, td_er
  * broadcasts to it too. */
 bool plan_broadcast_with(op_plan *plan, const char *name, const td_tensor *tensor, td_error *error);
 
+bool broadcasts_to(const td_tensor *small, const td_tensor *large);
+
 /* The shape in which `bias` broadcasts to `x`, by the rules of bias_add. `name` is the argument
  * that a refusal blames. */
 bool align_bias(const char *name, const td_tensor *bias, const td_tensor *x, td_tensor *aligned,

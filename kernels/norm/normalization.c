@@ -62,16 +62,8 @@ static void summarise_item(const void *state, const struct work_item *item) {
     }
 }
 
-static void merge_summaries(const void *state, void *to, const struct partials *partials) {
-    const struct normalization *normalization = state;
-    const line_summary *from = partials->first;
-    for (int64_t i = 0; i < partials->count; i++) {
-        line_summary total = from[i];
-        for (int64_t split = 1; split < partials->splits; split++)
-            total = normalization->kernel.merge(total, from[split * partials->stride + i]);
-        ((line_summary *)to)[i] = total;
-    }
-}
+DEFINE_MERGE(merge_summaries, line_summary,
+             ((const struct normalization *)state)->kernel.merge(total, next))
 
 static void load_summaries(struct line_block *block) {
     const line_summary *summaries =

@@ -41,6 +41,22 @@ struct partials {
 /* Writes `count` merged partials to `to`, which may be partials->first. */
 typedef void merge_function(const void *state, void *to, const struct partials *partials);
 
+/* Defines one for partials of `type`. The expression joins `total` with the `next` in the order of
+ * K, and may use `state`. */
+#define DEFINE_MERGE(name, type, ...)                                                \
+    static void name(const void *state, void *to, const struct partials *partials) { \
+        (void)state;                                                                 \
+        const type *from = partials->first;                                          \
+        for (int64_t i = 0; i < partials->count; i++) {                              \
+            type total = from[i];                                                    \
+            for (int64_t split = 1; split < partials->splits; split++) {             \
+                type next = from[split * partials->stride + i];                      \
+                total = __VA_ARGS__;                                                 \
+            }                                                                        \
+            ((type *)to)[i] = total;                                                 \
+        }                                                                            \
+    }
+
 typedef struct {
     item_function *run;
     /* Called only if K was split, on boxes of any alignment that are consecutive in the grid. For a

@@ -33,16 +33,7 @@ static void search_item(const void *state, const struct work_item *item) {
     }
 }
 
-static void merge_argmaxes(const void *state, void *to, const struct partials *partials) {
-    (void)state;
-    const argmax *from = partials->first;
-    for (int64_t i = 0; i < partials->count; i++) {
-        argmax found = from[i];
-        for (int64_t split = 1; split < partials->splits; split++)
-            found = later_argmax(found, from[split * partials->stride + i]);
-        ((argmax *)to)[i] = found;
-    }
-}
+DEFINE_MERGE(merge_argmaxes, argmax, later_argmax(total, next))
 
 static double search_ns(const void *state, const extents *size, int64_t k) {
     const window *fitted = &((const struct window_reduction *)state)->fitted;

@@ -143,16 +143,8 @@ static void search_columns(const void *state, const struct work_item *item) {
     }
 }
 
-static void merge_candidates(const void *state, void *to, const struct partials *partials) {
-    const struct argmax *op = state;
-    const candidate *from = partials->first;
-    for (int64_t i = 0; i < partials->count; i++) {
-        candidate best = from[i];
-        for (int64_t split = 1; split < partials->splits; split++)
-            best = better_of(op->last, best, from[split * partials->stride + i]);
-        ((candidate *)to)[i] = best;
-    }
-}
+DEFINE_MERGE(merge_candidates, candidate,
+             better_of(((const struct argmax *)state)->last, total, next))
 
 static void write_indices(const void *state, const struct work_item *item) {
     (void)state;

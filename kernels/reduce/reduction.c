@@ -184,16 +184,7 @@ static void take_wide_totals(const struct reduction *reduction, const struct red
     }
 }
 
-static void merge_wide_totals(const void *state, void *to, const struct partials *partials) {
-    (void)state;
-    const wide_element *from = partials->first;
-    for (int64_t i = 0; i < partials->count; i++) {
-        wide_element total = from[i];
-        for (int64_t split = 1; split < partials->splits; split++)
-            total += from[split * partials->stride + i];
-        ((wide_element *)to)[i] = total;
-    }
-}
+DEFINE_MERGE(merge_wide_totals, wide_element, total + next)
 
 static void finish_wide_totals(const void *state, const struct work_item *item) {
     for (int64_t i = 0, count = box_volume(&item->box); i < count; i++)

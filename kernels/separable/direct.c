@@ -133,16 +133,8 @@ static void direct_item(const void *state, const struct work_item *item) {
     }
 }
 
-static void merge_splits(const void *state, void *to, const struct partials *partials) {
-    const struct separable *filter = state;
-    const wide_element *totals = partials->first;
-    for (int64_t i = 0; i < partials->count; i++) {
-        wide_element total = totals[i];
-        for (int64_t split = 1; split < partials->splits; split++)
-            total = merge_totals(filter->how, total, totals[split * partials->stride + i]);
-        ((wide_element *)to)[i] = total;
-    }
-}
+DEFINE_MERGE(merge_splits, wide_element,
+             merge_totals(((const struct separable *)state)->how, total, next))
 
 double direct_target_ns(const struct separable *filter, int64_t k) {
     enum { LINE_ELEMENTS = 64 / sizeof(stored), MISS_NS = 5, ROW_NS = 8, TARGET_NS = 50 };

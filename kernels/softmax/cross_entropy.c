@@ -101,13 +101,7 @@ static void sum_short_rows(const void *state, const struct work_item *item) {
         *(double *)item->output = total;
 }
 
-static void merge_losses(const void *state, void *to, const struct partials *partials) {
-    (void)state;
-    double total = 0;
-    for (int64_t split = 0; split < partials->splits; split++)
-        total += ((const double *)partials->first)[split * partials->stride];
-    *(double *)to = total;
-}
+DEFINE_MERGE(merge_losses, double, total + next)
 
 static void finish_loss(const void *state, const struct work_item *item) {
     write_mean(state, item->output, *(const double *)item->partials);

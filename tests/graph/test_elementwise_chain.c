@@ -27,6 +27,12 @@ static argument random_operand(const char *name, size_t step, integers shape) {
     return tensor_arg(name, random_tensor(TD_FLOAT32, own));
 }
 
+static const char *const binary_names[] = {
+#define BINARY(name, ...) #name,
+#define COMPARISON(...)
+#include "kernels/elementwise/binary.def"
+};
+
 static call random_call(size_t step, integers shape) {
     call made;
     if (step > 0 && random_chance(0.4))

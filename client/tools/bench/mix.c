@@ -82,10 +82,8 @@ static bool parse_lines(struct mix *mix, char *rest, td_error *error) {
 bool mix_read(struct mix *mix, const char *path, td_error *error) {
     *mix = (struct mix){.path = path};
     struct file file;
-    if (!file_read(path, &file, error)) {
-        td_error_prefix(error, "%s: ", path);
-        return false;
-    }
+    if (!file_read(path, &file, error))
+        return td_blame(path, error);
     char *text = arena_print("%s", file.bytes);
     free(file.bytes);
     if (strlen(text) != file.size)

@@ -87,10 +87,7 @@ static bool write_file(struct destination *destination, const td_result *results
     if (destination->format == FORMAT_NPZ)
         return npz_write(output, results, count, error);
     picture_format format = destination->format == FORMAT_PNG ? PICTURE_PNG : PICTURE_JPEG;
-    if (picture_encode(first, format, output->stream, error))
-        return true;
-    td_error_prefix(error, "%s: ", output->path);
-    return false;
+    return picture_encode(first, format, output->stream, error) || td_blame(output->path, error);
 }
 
 bool destination_finish(struct destination *destination, const td_result *results, size_t count,

@@ -25,7 +25,3 @@ item_function run_direct_weight PER_VARIANT(run_direct_weight);
 
 /* Whether plan_direct_forward is better for the input's gradient than plan_direct_input is. */
 bool prefers_gathering(const window *fitted) PER_VARIANT(prefers_gathering);
-
-/* Comes before either of those two for the input's gradient. */
-void plan_transposed_weight(const struct convolution *conv, op_plan *plan)
-    PER_VARIANT(plan_transposed_weight);

@@ -5,6 +5,7 @@
 #include "kernels/dtype_sets.h"
 #include "kernels/elementwise/block.h"
 #include "kernels/simd/arithmetic.h"
+#include "kernels/simd/runs.h"
 
 /* IF_BUILT_FOR(FLOATS, code) is the code if this build's variant serves that set of dtypes. */
 #define IF_BUILT_FOR(dtypes, ...) dtypes(IF_VARIANT, __VA_ARGS__)
@@ -154,21 +155,33 @@ ALWAYS_INLINE void map_rows(const struct block *block, loop_spec spec, block_inp
     }
 }
 
+/* Writes a repeated input out into the output, where a unary function can then work in place. */
+__attribute__((noinline, unused)) static block_input expand_repeats(const struct block *block) {
+    const block_input input = block->inputs[0];
+    for (int64_t row = 0; row < block->rows; row++)
+        fill_run((element *)block->output + row * block->output_stride,
+                 ((const element *)input.data)[row * input.row_stride], block->columns);
+    return (block_input){block->output, block->output_stride};
+}
+
+ALWAYS_INLINE block_input known_as(block_input input, bool repeats) {
+    return (block_input){input.data, input.row_stride, repeats};
+}
+
 /* Tests inside the loop would slow a cheap function down, so the usual cases get their own copy. */
 ALWAYS_INLINE void map_block(const struct block *block, loop_spec spec) {
     const block_input a = block->inputs[0], b = block->inputs[spec.arity - 1];
-    const block_input dense_a = {a.data, a.row_stride, false};
-    bool is_cheap = IS_FLOAT && spec.cost < CHEAPEST_POLYNOMIAL && !spec.gives_bools;
-    bool is_usual = is_cheap && spec.arity == 2 && !a.repeats;
-    if (spec.arity == 1 && spec.cost <= COSTLIEST_UNROLLED && !a.repeats)
-        map_rows(block, spec, dense_a, dense_a, false, true);
-    else if (is_usual && b.repeats && block->alpha == 1)
-        map_rows(block, spec, dense_a, (block_input){b.data, b.row_stride, true}, true, false);
-    else if (is_usual && !b.repeats)
-        map_rows(block, spec, dense_a, (block_input){b.data, b.row_stride, false},
-                 block->alpha == 1, false);
-    else
+    bool is_usual = IS_FLOAT && spec.cost < CHEAPEST_POLYNOMIAL && !spec.gives_bools && !a.repeats;
+    if (spec.arity == 1 && !spec.gives_bools) {
+        const block_input x = known_as(a.repeats ? expand_repeats(block) : a, false);
+        map_rows(block, spec, x, x, false, spec.cost <= COSTLIEST_UNROLLED);
+    } else if (is_usual && b.repeats && block->alpha == 1) {
+        map_rows(block, spec, known_as(a, false), known_as(b, true), true, false);
+    } else if (is_usual && !b.repeats) {
+        map_rows(block, spec, known_as(a, false), known_as(b, false), block->alpha == 1, false);
+    } else {
         map_rows(block, spec, a, b, block->alpha == 1, false);
+    }
 }
 
 /* Defines NAME_block. The expression may use `first`, `b`, `alpha`, `beta` and `parameters`. */

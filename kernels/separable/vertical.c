@@ -79,14 +79,6 @@ ALWAYS_INLINE void filter_row(specialization kind, const struct target_row *row,
         filter_vectors(kind, row, smaller(column, last), 2, last, 0);
 }
 
-/* With a constant count and local weights, the weights stay in registers. */
-ALWAYS_INLINE void filter_two_taps(specialization kind, struct target_row row, int64_t columns) {
-    element weights[] = {row.weights[0], row.weights[1]};
-    row.count = 2;
-    row.weights = weights;
-    filter_row(kind, &row, columns);
-}
-
 /* `end` is that of the tensor, whichever side it is on. */
 ALWAYS_INLINE void filter_narrow_row(specialization kind, const struct target_row *row,
                                      int64_t columns, const stored *end) {
@@ -126,8 +118,6 @@ ALWAYS_INLINE void filter_rows(specialization kind, const struct vertical_pass *
             memset(row.to, 0, (size_t)(columns * to_bytes));
         else if (columns < LANES)
             filter_narrow_row(kind, &row, columns, kind.from_tensor ? from.end : to.end);
-        else if (row.count == 2 && !kind.maximum)
-            filter_two_taps(kind, row, columns);
         else
             filter_row(kind, &row, columns);
         row.weights += max_taps;

@@ -7,6 +7,7 @@
 
 bool emit_op_results(struct graph *graph, operator_id op, const node_arg *args, size_t count,
                      struct value *results[MAX_RESULTS]) {
+    /* argument_place asserts that the operator knows the name. */
     for (size_t i = 0; i < count; i++) {
         if (args[i].name.length > 0)
             argument_place(&operator_table[op], args[i].name);
@@ -51,7 +52,7 @@ struct value *emit_scalar(struct graph *graph, td_dtype dtype, double number) {
     return emit_cast(graph, graph_literal(graph, &(td_tensor){TD_FLOAT64, .data = &number}), dtype);
 }
 
-/* A long one is left to the plan, which knows what memory it needs before it takes any. */
+/* As a running sum of ones, a long range takes no memory until its plan has been admitted. */
 struct value *emit_iota(struct graph *graph, int64_t count) {
     struct value *one = graph_literal(graph, &(td_tensor){TD_INT64, .data = &(int64_t){1}});
     struct value *ones = emit_expand(graph, one, LIST_OF(count));
@@ -73,7 +74,8 @@ struct value *emit_reduce(struct graph *graph, operator_id kernel, struct value 
                           bool keepdims) {
     if (!x)
         return NULL;
-    /* To the kernels no axes means all, so each element is given an axis of its own. */
+    /* An empty list of axes reduces nothing here, but everything in the operator. So that case
+     * reduces a new axis of length 1. */
     integers shape = lengths_of(&x->tensor);
     bool alone = axes.count == 0;
     if (alone) {

@@ -52,8 +52,8 @@ struct value *emit_concat(struct graph *graph, struct value *const *values, size
 
 /* Spatial kernels work on the last two axes. This is how to make two others the last. */
 typedef struct {
-    int height, width; /* the axes of the original; `height` is -1 if that has only one */
-    integers there, back;
+    int height, width;    /* the axes of the original; `height` is -1 if that has only one */
+    integers there, back; /* the permutations to planes, and back from them */
 } plane_axes;
 
 /* Takes one or two axes that have their flag set, and clears it. False if there are none left. */

@@ -10,6 +10,7 @@ const char *format_text(const char *text) {
     return escaped;
 }
 
+/* The arena is zeroed, so the string has its terminator already. */
 const char *format_json(const char *text) {
     const char *from = format_text(text);
     char *json = arena_allocate(2 * strlen(from) + sizeof "\"\"", 1), *to = json;

@@ -6,6 +6,7 @@
 #include "graph/onnx/import.h"
 #include "graph/samples.h"
 
+/* An import that is only looked at. */
 struct probe {
     struct graph graph;
     struct import import;
@@ -13,7 +14,7 @@ struct probe {
 
 struct batch {
     const struct import *real;
-    struct probe alone, few;
+    struct probe alone, few; /* for one sample, and for `few_samples` */
     int64_t samples, few_samples;
     bool *varies; /* for each symbol: it follows from the batch's size or a sample's place in it */
 };
@@ -57,6 +58,7 @@ static bool is_uniform(const td_tensor *alone, const td_tensor *few, int64_t sam
              repeats_blocks(alone, few->data, row * (size_t)few->shape[axis] / copies, copies)));
 }
 
+/* Settings and shapes do not count, and nor do indices that pick each sample's own elements. */
 static bool reads_what_varies(const struct batch *batch, const struct onnx_node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         int role = role_at(node->op->inputs, i) & ~MAYBE;
@@ -68,6 +70,8 @@ static bool reads_what_varies(const struct batch *batch, const struct onnx_node 
     return false;
 }
 
+/* Imports the node into the graph for a few samples, and marks the outputs that vary. It mixes
+ * samples if such an output holds some, or if an output does not grow in step with them. */
 static sample_verdict judge_node(struct batch *batch, const struct onnx_node *node) {
     struct graph *graph = &batch->few.graph;
     struct node *last = graph->last;

@@ -23,7 +23,7 @@ bool onnx_is_default_domain(const char *domain) {
     return !*domain || strcmp(domain, "ai.onnx") == 0;
 }
 
-/* The three names, each with its zero byte. */
+/* A function is known by its domain, name and overload. Zero bytes keep the three apart. */
 static bool function_key(struct loader *loader, const char *domain, const char *name,
                          const char *overload, td_text *key) {
     size_t length = strlen(domain) + strlen(name) + strlen(overload) + 3;
@@ -53,6 +53,7 @@ bool onnx_index_functions(struct loader *loader) {
                    quote_name(((struct local_function *)repeat->item)->message->name).string);
 }
 
+/* A local function hides an operator of the same name. It fails only for lack of memory. */
 static bool find(struct loader *loader, const Onnx__Node *node, struct local_function **function,
                  const struct onnx_operator **op) {
     const name_entry *entry = NULL;

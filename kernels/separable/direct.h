@@ -7,4 +7,5 @@
 /* An estimate of the time for `k` of a target's taps. */
 double direct_target_ns(const struct separable *filter, int64_t k) PER_VARIANT(direct_target_ns);
 
+/* Plans a reduction over each target's taps, with split-K. The result is not empty. */
 void plan_direct_filter(struct separable *filter, op_plan *plan) PER_VARIANT(plan_direct_filter);

@@ -7,10 +7,11 @@ enum { HISTOGRAM_BOUNDS = 13 };
 
 typedef uint64_t histogram_bounds[HISTOGRAM_BOUNDS];
 
+/* The upper bounds of the buckets, for times and for the samples in a batch. */
 extern const histogram_bounds time_bounds_ns, size_bounds;
 
 struct histogram {
-    uint64_t counts[HISTOGRAM_BOUNDS + 1]; /* above the bound before, and up to its own */
+    uint64_t counts[HISTOGRAM_BOUNDS + 1]; /* not cumulative; the last is above every bound */
     double sum;
 };
 

@@ -11,6 +11,7 @@ from ._operators import add_tensor
 from ._request import Call
 from ._tensors import DTYPES
 
+# The keywords that are options of a request, and so never name a model's input.
 OPTIONS = frozenset({"out", "store", "stream", "dry_run", "timeout_ms", "profile"})
 
 
@@ -54,7 +55,7 @@ class Model:
 
 
 def read_ports(description: Any) -> tuple[list[Port], list[Port]]:
-    """The inputs and the outputs."""
+    """The inputs and the outputs in the daemon's description of a model."""
 
     def read(port: Any) -> Port:
         shape = port["shape"]

@@ -6,7 +6,7 @@ endif()
 # product a hundred times slower, and a test of a long job too long.
 set(TENSORD_VECTOR_FLAGS "" CACHE STRING "More compiler flags for vector code")
 set(TENSORD_MICRO_KERNEL_FLAGS "" CACHE STRING "And more for the micro-kernel")
-set_source_files_properties(gemm/gemm.c
+set_source_files_properties(gemm/gemm.c gemm/int16.c gemm/int16_dot.c gemm/int8_dot.c
                             PROPERTIES COMPILE_OPTIONS "${TENSORD_MICRO_KERNEL_FLAGS}")
 # On x86, gcc does not otherwise interleave the unrolled copies of a polynomial.
 set_source_files_properties(

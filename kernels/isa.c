@@ -2,6 +2,12 @@
 
 #include <string.h>
 
+#if defined __x86_64__
+#include <cpuid.h>
+#elif defined __aarch64__
+#include <sys/auxv.h>
+#endif
+
 static const char *const names[ISA_COUNT] = {"baseline", "avx2", "avx512"};
 
 const char *isa_name(isa set) {
@@ -28,6 +34,31 @@ isa isa_best(void) {
             best = set;
     }
     return best;
+}
+
+/* The sizes of vector that have them, each of which is a bit. It is found once, since a virtual
+ * machine takes many microseconds to answer. */
+static int dot_product_sizes;
+static bool hides_dot_products;
+
+__attribute__((constructor)) static void find_dot_products(void) {
+#if defined __x86_64__
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && c & bit_AVX512VNNI)
+        dot_product_sizes |= 64;
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & 1 << 4) /* AVX-VNNI */
+        dot_product_sizes |= 32;
+#elif defined __aarch64__
+    dot_product_sizes = getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? 16 : 0;
+#endif
+}
+
+bool isa_has_dot_products(int vector_bytes) {
+    return !hides_dot_products && dot_product_sizes & vector_bytes;
+}
+
+void isa_hide_dot_products(bool hide) {
+    hides_dot_products = hide;
 }
 
 bool isa_parse(const char *name, isa *set, td_error *error) {

@@ -13,5 +13,11 @@ bool isa_available(isa set);
 
 isa isa_best(void);
 
+/* Whether the processor has dot products of integers in vectors of this size: VNNI, or Arm's. */
+bool isa_has_dot_products(int vector_bytes);
+
+/* For tests of the kernels that do without them. Call it while nothing is being planned. */
+void isa_hide_dot_products(bool hide);
+
 /* Fails with invalid_argument for an unknown name, and with not_found for an unavailable set. */
 bool isa_parse(const char *name, isa *set, td_error *error);

@@ -77,7 +77,7 @@ typedef struct {
 #define PLANES_ARG(state, field, summary) TENSOR_ARG(state, field, summary, .least_rank = 2)
 
 /* No operator has more arguments than this. */
-enum { MAX_ARGS = 24 };
+enum { MAX_ARGS = 32 };
 
 typedef struct {
     const char *summary;

@@ -29,7 +29,8 @@ static bool is_all(const struct node *node, const char *name, double number) {
 static bool is_small_pointwise(const struct node *node) {
     return node_is(node, OP_conv_nhwc) && is_all(node, "kernel", 1) &&
            td_tensor_bytes(&node_input(node, "weight")->tensor) <= MAX_WEIGHT_BYTES &&
-           is_all(node, "stride", 1) && is_all(node, "pads", 0) && is_all(node, "groups", 1);
+           !node_input(node, "quantization") && is_all(node, "stride", 1) &&
+           is_all(node, "pads", 0) && is_all(node, "groups", 1);
 }
 
 static bool is_depthwise(const struct node *node) {
@@ -74,6 +75,7 @@ static node_arg renamed_arg(const struct node *node, const char *name, const cha
 struct block {
     const struct node *first, *depthwise, *last;
     node_arg expand_weight, expand_bias, inner_bias, project_weight;
+    node_arg expand_operands, project_operands;
 };
 
 static struct value *add_block(struct graph *graph, const struct block *block) {
@@ -98,6 +100,10 @@ static struct value *add_block(struct graph *graph, const struct block *block) {
         if (tensors[i].value)
             args[count++] = tensors[i];
     }
+    if (block->expand_weight.value)
+        args[count++] = block->expand_operands;
+    if (block->project_weight.value)
+        args[count++] = block->project_operands;
     for (size_t i = 0; i < sizeof epilogue_names / sizeof *epilogue_names; i++)
         args[count++] = node_argument(block->last, epilogue_names[i]);
     return try_op(graph, OP_inverted_residual, args, count);
@@ -109,7 +115,9 @@ static struct value *fuse_expansion(struct graph *graph, const struct node *dept
         return NULL;
     return add_block(graph, &(struct block){expand, depthwise, depthwise,
                                             renamed_arg(expand, "weight", "expand_weight"),
-                                            renamed_arg(expand, "bias", "expand_bias")});
+                                            renamed_arg(expand, "bias", "expand_bias"),
+                                            .expand_operands = renamed_arg(expand, "operands",
+                                                                           "expand_operands")});
 }
 
 static struct value *fuse_projection(struct graph *graph, const struct node *project) {
@@ -119,12 +127,16 @@ static struct value *fuse_projection(struct graph *graph, const struct node *pro
                        : is_depthwise(before) && is_large(before);
     if (!suits || !has_short_epilogue(before))
         return NULL;
-    struct block parts = {before, before, project,
+    struct block parts = {before,
+                          before,
+                          project,
                           .inner_bias = renamed_arg(before, "bias", "inner_bias"),
-                          .project_weight = renamed_arg(project, "weight", "project_weight")};
+                          .project_weight = renamed_arg(project, "weight", "project_weight"),
+                          .project_operands = renamed_arg(project, "operands", "project_operands")};
     if (block) {
         parts.expand_weight = node_argument(block, "expand_weight");
         parts.expand_bias = node_argument(block, "expand_bias");
+        parts.expand_operands = node_argument(block, "expand_operands");
     }
     return add_block(graph, &parts);
 }

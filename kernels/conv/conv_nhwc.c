@@ -3,7 +3,8 @@
 
 struct conv_nhwc {
     struct nhwc_conv conv;
-    td_tensor x, weight, gate;
+    td_tensor x, weight, gate, quantization;
+    struct packing_args packing;
     int64_t filters;
     window_args shape;
     int64_t groups;
@@ -25,9 +26,11 @@ static const arg_spec conv_nhwc_args[] = {
     EPILOGUE_BIAS_ARG(struct conv_nhwc),
     EPILOGUE_ARGS(struct conv_nhwc),
     ARG(struct conv_nhwc, gate, ARG_TENSOR, "factors of x, [N, C, 1, 1]", OPTIONAL),
+    QUANTIZATION_ARG(struct conv_nhwc),
+    PACKING_ARGS(struct conv_nhwc),
 };
 
-static bool find_shape(const struct conv_nhwc *op, conv_shape *shape, td_error *error) {
+static bool find_shape(struct conv_nhwc *op, conv_shape *shape, td_error *error) {
     if (op->x.rank != 4)
         return td_fail(error, TD_INVALID_ARGUMENT, "x: expected the shape [N, C, H, W], got %s",
                        td_shape_phrase(&op->x).string);
@@ -35,10 +38,13 @@ static bool find_shape(const struct conv_nhwc *op, conv_shape *shape, td_error *
     if (!split_channels("x", op->x.shape[1], op->groups, &shape->in_channels, error) ||
         !split_channels("the result", op->filters, op->groups, &shape->out_channels, error) ||
         !window_fit(&op->shape, plane_size(&op->x), false, &shape->window, error) ||
-        !require_nhwc_filters(shape, error))
+        !require_packable(shape, op->packing, error))
         return false;
-    td_tensor packed = {.rank = 1, .shape = {packed_filters_size(shape)}};
-    return require_shape("weight", &op->weight, &packed, error);
+    op->conv = (struct nhwc_conv){*shape, .weight = &op->weight, .epilogue = &op->epilogue,
+                                  .weights = filters_layout(shape, op->packing)};
+    td_tensor packed = {.rank = 1, .shape = {packed_filters_size(shape, &op->conv.weights)}};
+    return require_shape("weight", &op->weight, &packed, error) &&
+           check_quantization(&op->conv.weights, &op->quantization, error);
 }
 
 static bool check_gate(const td_tensor *gate, const conv_shape *shape, td_error *error) {
@@ -51,12 +57,13 @@ static bool check_gate(const td_tensor *gate, const conv_shape *shape, td_error 
     return require_shape("gate", gate, &factors, error);
 }
 
-static void select_algorithm(struct nhwc_conv *conv, bool has_gate, op_plan *plan) {
+static void select_algorithm(struct nhwc_conv *conv, bool has_gate, bool is_quantized,
+                             op_plan *plan) {
     if (has_gate)
         plan_gated(conv, plan);
     else if (is_depthwise(&conv->shape))
         plan_depthwise(conv, plan);
-    else if (!plan_nhwc_winograd(conv, plan) && !plan_first_layer(conv, plan))
+    else if (is_quantized || (!plan_nhwc_winograd(conv, plan) && !plan_first_layer(conv, plan)))
         plan_indirect(conv, plan);
 }
 
@@ -67,10 +74,8 @@ static bool plan_conv_nhwc(void *state, op_plan *plan, td_error *error) {
         !plan_nhwc_result(&shape, &op->epilogue, plan, error))
         return false;
     plan->flops = conv_flops(&shape);
-    op->conv = (struct nhwc_conv){shape, .weight = &op->weight, .epilogue = &op->epilogue,
-                                  .weights = filters_layout(&shape)};
     if (shape.images > 0)
-        select_algorithm(&op->conv, op->gate.dtype, plan);
+        select_algorithm(&op->conv, op->gate.dtype, op->quantization.dtype, plan);
     return true;
 }
 

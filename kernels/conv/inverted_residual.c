@@ -10,7 +10,7 @@
 
 enum {
     BAND_ELEMENTS = (256 << 10) / ELEMENT_BYTES, /* of both bands together, if the rows allow */
-    MAX_BAND_ELEMENTS = SCRATCH_BYTES / ELEMENT_BYTES,
+    MAX_BAND_ELEMENTS = SCRATCH_BYTES / ELEMENT_BYTES - PRODUCT_SCRATCH,
     MAX_BAND_ROWS = 32,
     MAX_ROW_NS = 300000,
 };
@@ -27,6 +27,7 @@ struct inverted_residual {
     td_tensor x, weight, expand_weight, expand_bias, inner_bias, project_weight;
     int64_t channels, filters;
     window_args shape;
+    int expand_operands, project_operands;
     struct epilogue_args epilogue, inner;
 
     conv_shape expand, project;
@@ -60,6 +61,10 @@ static const arg_spec inverted_residual_args[] = {
               .choices = unary_names),
     INNER_ARG("inner_alpha", alpha, ARG_FLOAT, "its first parameter", OPTIONAL),
     INNER_ARG("inner_beta", beta, ARG_FLOAT, "its second parameter", OPTIONAL),
+    ARG(struct inverted_residual, expand_operands, ARG_CHOICE, "as for conv_nhwc",
+        OPERANDS_CHOICES),
+    ARG(struct inverted_residual, project_operands, ARG_CHOICE, "as for conv_nhwc",
+        OPERANDS_CHOICES),
 };
 
 /* The rows of the depthwise input that some rows of its output read. */
@@ -82,8 +87,10 @@ static int64_t band_elements(const struct inverted_residual *op, int64_t rows) {
 }
 
 /* A 1x1 convolution, still without its pixels. */
-static struct product pointwise(const struct weights *weights, const element *packed) {
-    return (struct product){weights, packed, {0, weights->blocks}, {0, weights->columns}};
+static struct product pointwise(const struct weights *weights, const element *packed,
+                                const struct work *work) {
+    return (struct product){
+        weights, packed, {0, weights->blocks}, {0, weights->columns}, .scratch = work->scratch};
 }
 
 /* Moves the expanded band on from the rows that it holds to `wanted`, keeping those in both. */
@@ -95,7 +102,7 @@ static void expand_band(const struct inverted_residual *op, const struct nhwc_it
     if (kept > 0)
         memmove(band, band + (wanted.first - held.first) * row_stride,
                 (size_t)(kept * row_stride) * ELEMENT_BYTES);
-    struct product product = pointwise(&op->expansion, inputs[INPUT_EXPAND_WEIGHT]);
+    struct product product = pointwise(&op->expansion, inputs[INPUT_EXPAND_WEIGHT], item->work);
     product.m = (length_of(wanted) - kept) * width;
     product.a = image + (wanted.first + kept) * op->conv.x_strides.rows;
     product.a_stride = op->conv.x_strides.columns;
@@ -118,7 +125,7 @@ static void finish_band(const struct inverted_residual *op, const struct nhwc_it
         return;
     }
     struct epilogue last = block->epilogue;
-    struct product product = pointwise(&op->projection, inputs[INPUT_PROJECT_WEIGHT]);
+    struct product product = pointwise(&op->projection, inputs[INPUT_PROJECT_WEIGHT], item->work);
     product.m = window_position_count(&block->shape.window);
     product.a = band;
     product.a_stride = op->band_stride;
@@ -137,7 +144,7 @@ static void run_image(const struct inverted_residual *op, const struct nhwc_item
     const conv_shape *shape = &op->conv.shape;
     const window_axis *down = &shape->window.down;
     const element *x = item->x + image * op->conv.x_strides.images;
-    element *expanded = item->work->scratch;
+    element *expanded = (element *)item->work->scratch + PRODUCT_SCRATCH;
     struct depthwise_block block = {*shape,
                                     {0, op->channels},
                                     item->weight,
@@ -178,17 +185,17 @@ static double block_ns(const void *state, const extents *size, int64_t unused) {
         smaller((size->rows - 1) * fitted->down.stride + fitted->down.kernel, fitted->down.size);
     double ns = cold_gemm_ns(&float_kernel, pixels, op->channels, window_tap_count(fitted));
     if (op->expand_weight.dtype)
-        ns += cold_gemm_ns(&float_kernel, rows * fitted->across.size, op->channels,
+        ns += cold_gemm_ns(&op->expansion.kernel, rows * fitted->across.size, op->channels,
                            op->expand.in_channels);
     if (op->project_weight.dtype)
-        ns += cold_gemm_ns(&float_kernel, pixels, op->filters, op->channels);
+        ns += cold_gemm_ns(&op->projection.kernel, pixels, op->filters, op->channels);
     return (double)size->images * ns + ITEM_SETUP_NS;
 }
 
 /* Checks one convolution's tensors. Where there is no weight, the channels must stay as they are.
  */
-static bool require_stage(const conv_shape *shape, const td_tensor *weight, const td_tensor *bias,
-                          td_error *error) {
+static bool require_stage(const conv_shape *shape, const struct weights *layout,
+                          const td_tensor *weight, const td_tensor *bias, td_error *error) {
     if (!weight->dtype)
         return shape->in_channels == shape->out_channels ||
                td_fail(error, TD_INVALID_ARGUMENT, "the channels change where there is no weight");
@@ -197,7 +204,8 @@ static bool require_stage(const conv_shape *shape, const td_tensor *weight, cons
     if (bias->dtype && td_tensor_count(bias) != shape->groups * shape->out_channels)
         return td_fail(error, TD_INVALID_ARGUMENT, "a bias does not fit its channels");
     return require_shape("weight", weight,
-                         &(td_tensor){.rank = 1, .shape = {packed_filters_size(shape)}}, error);
+                         &(td_tensor){.rank = 1, .shape = {packed_filters_size(shape, layout)}},
+                         error);
 }
 
 static bool find_shapes(struct inverted_residual *op, td_error *error) {
@@ -212,9 +220,15 @@ static bool find_shapes(struct inverted_residual *op, td_error *error) {
                               identity_window(plane_size(&op->x))};
     op->project = (conv_shape){op->x.shape[0], 1, op->channels, op->filters,
                                identity_window(window_counts(&depthwise->window))};
-    return require_stage(&op->expand, &op->expand_weight, &op->expand_bias, error) &&
-           require_stage(depthwise, &op->weight, &op->inner_bias, error) &&
-           require_stage(&op->project, &op->project_weight, &op->epilogue.bias, error);
+    op->expansion =
+        filters_layout(&op->expand, (struct packing_args){op->expand_operands, MAX_BLOCK_K});
+    op->projection =
+        filters_layout(&op->project, (struct packing_args){op->project_operands, MAX_BLOCK_K});
+    return require_stage(&op->expand, &op->expansion, &op->expand_weight, &op->expand_bias,
+                         error) &&
+           require_stage(depthwise, NULL, &op->weight, &op->inner_bias, error) &&
+           require_stage(&op->project, &op->projection, &op->project_weight, &op->epilogue.bias,
+                         error);
 }
 
 /* The expansion takes the pixels of several rows as one matrix. */
@@ -232,8 +246,6 @@ static bool plan_inverted_residual(void *state, op_plan *plan, td_error *error) 
     if (!find_shapes(op, error) || !plan_nhwc_result(&op->project, &op->epilogue, plan, error) ||
         !plan_epilogue(&op->inner, plan, 0, 1, error))
         return false;
-    op->expansion = filters_layout(&op->expand);
-    op->projection = filters_layout(&op->project);
     op->band_stride = round_up(op->channels, LANES);
     if (band_elements(op, 1) > MAX_BAND_ELEMENTS ||
         block_ns(op, &(extents){{1, 1, 1, 1, 1}}, 1) > MAX_ROW_NS)

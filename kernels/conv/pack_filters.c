@@ -3,7 +3,8 @@
 enum { ROWS_PER_ITEM = 256 };
 
 struct pack_filters {
-    td_tensor weight;
+    td_tensor weight, scales;
+    struct packing_args packing;
     int64_t groups;
     conv_shape shape;
     struct weights weights; /* of a group, unless it is depthwise */
@@ -12,6 +13,8 @@ struct pack_filters {
 static const arg_spec pack_filters_args[] = {
     TENSOR_ARG(struct pack_filters, weight, "the filters, [O, C/groups, KH, KW]"),
     GROUPS_ARG(struct pack_filters),
+    SCALES_ARG(struct pack_filters),
+    PACKING_ARGS(struct pack_filters),
 };
 
 /* An item is some weights of a vector of filters. */
@@ -44,6 +47,8 @@ static void pack_groups(const void *state, const struct work *work) {
                                         window_tap_count(fitted),
                                         k,
                                         {fitted->down.kernel, fitted->across.kernel}};
+        if (work->inputs[1])
+            from.scales = (const element *)work->inputs[1] + group * op->shape.out_channels;
         pack_weights(&op->weights, work_output(work, group * weights_elements(&op->weights)), &from,
                      item % items, work->scratch);
     }
@@ -54,10 +59,15 @@ static bool plan_pack_filters(void *state, op_plan *plan, td_error *error) {
     window_args one_position = {.stride = {1, 1}, .dilation = {1, 1}};
     if (!conv_shape_of_weight(&op->weight, op->groups, one_position, plane_size(&op->weight),
                               &op->shape, error) ||
-        !require_nhwc_filters(&op->shape, error) ||
-        !plan_shape(plan, &op->weight, 0, (integers){1, {packed_filters_size(&op->shape)}}, error))
+        !require_packable(&op->shape, op->packing, error))
         return false;
-    op->weights = filters_layout(&op->shape);
+    op->weights = filters_layout(&op->shape, op->packing);
+    integers size = {1, {packed_filters_size(&op->shape, &op->weights)}};
+    if (op->scales.rank > 1)
+        return td_fail(error, TD_INVALID_ARGUMENT, "scales: expected one for each filter");
+    if (!check_scales(&op->weights, &op->scales, op->weight.shape[0], error) ||
+        !plan_shape(plan, &op->weight, 0, size, error))
+        return false;
     int64_t blocks = divide_up(filter_size(&op->shape), ROWS_PER_ITEM);
     if (is_depthwise(&op->shape))
         plan_phase(plan, pack_depthwise, divide_up(op->weight.shape[0], LANES) * blocks,

@@ -10,13 +10,13 @@ static bool has_taps_of(const window_axis *axis, const struct winograd_variant *
            axis->dilation == 1 && larger(axis->before, axis->after) <= MAX_PADDING;
 }
 
-int choose_variant(conv_shape shape, int64_t positions, const op_plan *plan,
-                   bool (*suits)(const conv_shape *shape, int variant)) {
+int choose_variant(conv_shape shape, const struct gemm_kernel *plain, int64_t positions,
+                   const op_plan *plan, bool (*suits)(const conv_shape *shape, int variant)) {
     if (plan->batch_invariant)
         shape.images = 1;
     int64_t filters = shape.out_channels;
     double best_ns =
-        0.9 * cold_gemm_ns(&float_kernel, shape.images * positions, filters, filter_size(&shape));
+        0.9 * cold_gemm_ns(plain, shape.images * positions, filters, filter_size(&shape));
     int best = -1;
     for (int variant = 0; variant < VARIANT_COUNT && shape.in_channels >= MIN_CHANNELS; variant++) {
         if (!has_taps_of(&shape.window.down, &winograd_variants[variant]) ||

@@ -85,10 +85,11 @@ static inline double tiles_ns(const conv_shape *shape, int variant, int64_t tile
            (double)tiles * transform_ns(variant, filters);
 }
 
-/* Returns the quickest variant that `suits`, or -1 if none is clearly quicker than a plain GEMM
- * over so many positions of each image. */
-int choose_variant(conv_shape shape, int64_t positions, const op_plan *plan,
-                   bool (*suits)(const conv_shape *shape, int variant)) PER_VARIANT(choose_variant);
+/* Returns the quickest variant that `suits`, or -1 if none is clearly quicker than the `plain`
+ * kernel over so many positions of each image. */
+int choose_variant(conv_shape shape, const struct gemm_kernel *plain, int64_t positions,
+                   const op_plan *plan, bool (*suits)(const conv_shape *shape, int variant))
+    PER_VARIANT(choose_variant);
 
 /* The weights of up to NR filters for one input channel, with a filter in each lane. */
 typedef struct {

@@ -22,12 +22,21 @@ ALWAYS_INLINE void sums_to_floats(const struct gemm *block, const struct micro_t
     (void)block, (void)at, (void)tile, (void)sums;
 }
 
-static void pack_floats(element *to, const element *from, int64_t k, int64_t width) {
-    memcpy(to, from, (size_t)(k * width) * ELEMENT_BYTES);
+static void pack_floats(element *to, const element *from, const element *scales,
+                        const panel_block *block) {
+    (void)scales;
+    memcpy(to, from, (size_t)(block->k * block->width) * ELEMENT_BYTES);
 }
 
+static void unpack_floats(element *to, const element *from, const panel_block *block, range steps) {
+    memcpy(to, from + steps.first * block->width,
+           (size_t)(length_of(steps) * block->width) * ELEMENT_BYTES);
+}
+
+static const struct weight_format float_format = {1, .pack = pack_floats, .unpack = unpack_floats};
+
 const struct gemm_kernel float_kernel = {&micro_kernels, .kr = 1, .step_ns = 0.15,
-                                         .pack_b = pack_floats};
+                                         .format = &float_format};
 
 /* Multiplies some rows of A by one panel. A tile of one or two rows would wait for its own sums, so
  * the last two tiles are evened out. */
@@ -86,11 +95,16 @@ void gemm(const struct gemm *block) {
 }
 
 double cold_gemm_ns(const struct gemm_kernel *kernel, int64_t m, int64_t n, int64_t k) {
-    const double fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6;
+    const double fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6, pack_ns = 0.6, widen_ns = 0.4;
     double vectors = (double)divide_up(n, LANES), rows = (double)m;
-    double memory_ns = 0.035 * ELEMENT_BYTES * (double)n / (double)kernel->kr;
+    double memory_ns = 0.035 * ELEMENT_BYTES * (double)n / (double)kernel->format->steps;
     double step_ns = fmax(rows * vectors * kernel->step_ns, memory_ns);
-    return (double)k * (step_ns + (double)(m + n) * fetch_ns) + rows * vectors * store_ns;
+    step_ns += (double)m * fetch_ns + (double)n * fetch_ns / (double)kernel->format->steps;
+    if (kernel->pack_a)
+        step_ns += rows * pack_ns / LANES;
+    if (kernel->format->steps > kernel->kr)
+        step_ns += vectors * widen_ns;
+    return (double)k * step_ns + rows * vectors * store_ns;
 }
 
 double gemm_ns(int64_t m, int64_t n, int64_t k) {

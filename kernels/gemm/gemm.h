@@ -35,6 +35,12 @@ typedef struct {
     const element *edge;
 } gemm_b;
 
+/* A quantised row of A stands for (integer - zero_point) * scale. */
+typedef struct {
+    element scale, zero_point;
+    element sum; /* of its integers, less their zero points */
+} row_scale;
+
 struct gemm {
     int64_t m, n, k;
     gemm_a a;
@@ -50,6 +56,7 @@ struct gemm {
     bool cold_a;                      /* A has a k_stride of 1, and is worth prefetching */
     bool cold_c;                      /* so are C and the residual, which go on below the block */
     const struct gemm_kernel *kernel; /* NULL for float_kernel */
+    const row_scale *row_scales;      /* for a kernel of integers, whose pack_a sets it */
     matrix prefetch;                  /* what the caller reads next, to be fetched meanwhile */
 };
 

@@ -25,13 +25,53 @@ typedef micro_kernel_function *const micro_kernel_table[NR_VECTORS][TALL_MR];
 
 enum { PREFETCH_INTERVAL = 16 }; /* the steps of K between a micro-kernel's calls of look_ahead */
 
+/* One block of K of one panel of B. */
+typedef struct {
+    int64_t k, width;
+    int64_t group; /* the steps that share a scale, in a format that has groups */
+} panel_block;
+
+/* How packed weights are stored; formats.h has the list. */
+struct weight_format {
+    int64_t steps;                   /* of K, in a row */
+    int64_t header_rows, group_rows; /* come before a block's steps, and before each group's */
+    /* `from` has k rows of `width` floats. `scales` is NULL, or has such a row for each group, and
+     * then the floats are the integers that those multiply. */
+    void (*pack)(element *to, const element *from, const element *scales, const panel_block *block);
+    /* Writes some steps as rows of floats. */
+    void (*unpack)(element *to, const element *from, const panel_block *block, range steps);
+};
+
+/* Writes a block in the format that the micro-kernels read, and up to 8 rows more. */
+typedef void widen_function(element *to, const element *from, const panel_block *block);
+
+/* What makes floats bytes: round(x / scale) + zero_point, from 0 to 255. */
+typedef struct {
+    element scale, zero_point;
+} quantization;
+
+enum { PACKED_A_ELEMENTS = (192 << 10) / ELEMENT_BYTES, MAX_PACKED_ROWS = MC };
+
+struct packed_a {
+    element words[PACKED_A_ELEMENTS + LANES];
+    row_scale scales[MAX_PACKED_ROWS];
+};
+
+static inline int64_t packed_row_stride(int64_t words) {
+    return words > LINE_ELEMENTS ? odd_stride(words) : words;
+}
+
+/* Packs a block's rows of floats, up to the first that is not finite, and returns their number. If
+ * there are any, it points the block to them. `given` may be NULL. */
+typedef int64_t pack_a_function(struct gemm *block, const quantization *given, struct packed_a *to);
+
 struct gemm_kernel {
     const micro_kernel_table *micro_kernels;
-    int64_t kr;     /* the steps of K in an `element` of packed B */
+    int64_t kr;     /* the steps of K in a lane of their operands */
     double step_ns; /* of one vector of sums in one step of K */
-    /* Packs one block of K of one panel. `from` has k rows of `width` floats, and so has `to`
-     * after k is divided by KR. */
-    void (*pack_b)(element *to, const element *from, int64_t k, int64_t width);
+    const struct weight_format *format;
+    pack_a_function *pack_a; /* NULL if they read floats where those lie */
+    widen_function *widen_b; /* for integers, where they cannot read the format as it is */
 };
 
 /* Multiplies operands of the result's own type. */

@@ -6,12 +6,14 @@
 enum {
     MAX_K = 16384,                /* in one split */
     A_BLOCK_ELEMENTS = 96 * 1024, /* stay in L2 while the panels pass */
+    ITEM_SETUP_NS = 150,
     MIN_MC = 11 * MR,
 };
 
 struct linear {
     struct split_k split_k;
-    td_tensor x, weight;
+    td_tensor x, weight, quantization;
+    struct packing_args packing;
     int64_t columns;
     struct epilogue_args epilogue;
     struct weights weights;
@@ -19,7 +21,7 @@ struct linear {
     int row_axis; /* an axis of the result whose stride is that of its rows; -1 for one row */
 };
 
-enum { INPUT_X, INPUT_WEIGHT, INPUT_EPILOGUE };
+enum { INPUT_X, INPUT_WEIGHT, INPUT_EPILOGUE, INPUT_QUANTIZATION = INPUT_EPILOGUE + 3 };
 
 static const arg_spec linear_args[] = {
     TENSOR_ARG(struct linear, x, "the activations, [..., K]", .least_rank = 1, .strided = true),
@@ -27,6 +29,8 @@ static const arg_spec linear_args[] = {
     ARG(struct linear, columns, ARG_INTEGER, "N", REQUIRED),
     EPILOGUE_BIAS_ARG(struct linear),
     EPILOGUE_ARGS(struct linear),
+    QUANTIZATION_ARG(struct linear),
+    PACKING_ARGS(struct linear),
 };
 
 static struct epilogue item_epilogue(const struct linear *op, const struct work_item *item) {
@@ -44,7 +48,8 @@ static void run_linear(const void *state, const struct work_item *item) {
         .columns = item->box.columns, .m = length_of(item->box.rows),
         .a = (const element *)item->inputs[INPUT_X] + item->box.rows.first * op->x_stride,
         .a_stride = op->x_stride, .c = item->output, .c_stride = item->strides.rows,
-        .epilogue = item->is_final ? &epilogue : NULL});
+        .epilogue = item->is_final ? &epilogue : NULL,
+        .quantization = item->inputs[INPUT_QUANTIZATION], .scratch = item->scratch});
 }
 
 static void finish_linear(const void *state, const struct work_item *item) {
@@ -61,9 +66,8 @@ static extents result_strides(const void *state, const struct work *work) {
 }
 
 static double linear_ns(const void *state, const extents *size, int64_t k) {
-    (void)state;
-    return gemm_ns(size->rows, size->columns, k) +
-           (double)(k * divide_up(size->columns, LANES)) * PACK_VECTOR_NS / 4;
+    const struct linear *op = state;
+    return cold_gemm_ns(&op->weights.kernel, size->rows, size->columns, k) + ITEM_SETUP_NS;
 }
 
 static void plan_items(struct linear *op, op_plan *plan) {
@@ -85,13 +89,18 @@ static bool plan_linear(void *state, op_plan *plan, td_error *error) {
     struct linear *op = state;
     int last = op->x.rank - 1;
     op->k = op->x.shape[last];
-    op->weights = weights_layout(&float_kernel, 1, op->k, op->columns);
+    if (!check_packing(op->packing, error))
+        return false;
+    if (op->k == 0)
+        op->packing.operands = OPERANDS_float32;
+    op->weights = weights_layout(op->packing, 1, op->k, op->columns);
     if (op->weight.rank != 1 || op->weight.shape[0] != weights_elements(&op->weights))
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "weight: expected a packed matrix of %" PRId64
                        " rows, as x has columns, and %" PRId64 " columns",
                        op->k, op->columns);
-    if (!plan_shape(plan, &op->x, last, (integers){1, {op->columns}}, error) ||
+    if (!check_quantization(&op->weights, &op->quantization, error) ||
+        !plan_shape(plan, &op->x, last, (integers){1, {op->columns}}, error) ||
         !plan_epilogue(&op->epilogue, plan, INPUT_EPILOGUE, last, error))
         return false;
     if (td_tensor_count(&plan->results[0]) == 0)

@@ -10,7 +10,9 @@ enum { B_BLOCK = (128 << 10) / ELEMENT_BYTES };
 
 /* The rows of a panel that a block of k steps takes. */
 static int64_t rows_for(const struct weights *weights, int64_t k) {
-    return divide_up(k, weights->kernel->kr);
+    const struct weight_format *format = weights->kernel.format;
+    int64_t groups = format->group_rows ? divide_up(k, weights->group) : 0;
+    return format->header_rows + groups * format->group_rows + divide_up(k, format->steps);
 }
 
 static k_block block_at(const struct weights *weights, int64_t number) {
@@ -27,19 +29,61 @@ static k_block block_at(const struct weights *weights, int64_t number) {
     return block;
 }
 
-struct weights weights_layout(const struct gemm_kernel *kernel, int64_t taps, int64_t channels,
+struct weights weights_layout(struct packing_args packing, int64_t taps, int64_t channels,
                               int64_t columns) {
-    struct weights weights = {kernel, taps, channels, columns};
+    struct weights weights = {choose_kernel((gemm_operands)packing.operands), taps, channels,
+                              columns, MAX_BLOCK_K};
+    if (weights.kernel.format->group_rows)
+        weights.group = packing.group;
     int64_t max_taps = clamp(MAX_BLOCK_K / larger(channels, 1), 1, MAX_BLOCK_TAPS);
     weights.block_taps = even_block_size(taps, max_taps);
     weights.block_channels = even_block_size(channels, MAX_BLOCK_K);
+    if (weights.block_channels < channels && weights.kernel.format->group_rows)
+        weights.block_channels = round_up(weights.block_channels, weights.group);
     weights.blocks = divide_up(taps, weights.block_taps) *
                      larger(divide_up(channels, weights.block_channels), 1);
     weights.rows = block_at(&weights, weights.blocks - 1).rows.last;
     return weights;
 }
 
+bool check_packing(struct packing_args packing, td_error *error) {
+    return (packing.group >= 16 && packing.group <= MAX_BLOCK_K &&
+            __builtin_popcountll((uint64_t)packing.group) == 1) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "group: expected a power of two from 16 to %d",
+                   MAX_BLOCK_K);
+}
+
+bool check_scales(const struct weights *weights, const td_tensor *scales, int64_t columns,
+                  td_error *error) {
+    bool has_groups = weights->kernel.format->group_rows;
+    if (!scales->dtype)
+        return !has_groups || td_fail(error, TD_INVALID_ARGUMENT, "scales: blocks need them");
+    if (!has_groups && weights->kernel.format != &int8_format)
+        return td_fail(error, TD_INVALID_ARGUMENT, "scales: only bytes and blocks take them");
+    td_tensor each = {.rank = 2, .shape = {divide_up(weights->channels, weights->group), columns}};
+    bool is_grouped = scales->rank == 2 && has_groups && weights->taps == 1;
+    return require_shape("scales", scales,
+                         is_grouped ? &each : &(td_tensor){.rank = 1, .shape = {columns}}, error);
+}
+
+bool check_quantization(const struct weights *weights, const td_tensor *given, td_error *error) {
+    if (given->dtype && weights->kernel.format != &int8_format)
+        return td_fail(error, TD_INVALID_ARGUMENT, "quantization: only weights of bytes take one");
+    return !given->dtype ||
+           require_shape("quantization", given, &(td_tensor){.rank = 1, .shape = {2}}, error);
+}
+
 /* Packing. */
+
+static panel_block panel_block_at(const struct weights *weights, k_block k, int64_t column) {
+    return (panel_block){length_of(k.taps) * length_of(k.channels),
+                         smaller(round_up(weights->columns - column, LANES), NR), weights->group};
+}
+
+/* Where a block of K lies, in the panel that starts at `column`. */
+static int64_t block_offset(const struct weights *weights, k_block k, int64_t column) {
+    return column * weights->rows + k.rows.first * panel_block_at(weights, k, column).width;
+}
 
 void clear_denormals(element *weights, int64_t count) {
     for (element *at = weights; at < weights + count; at += LANES)
@@ -60,8 +104,32 @@ void pack_weights(const struct weights *weights, element *to, const struct unpac
         k += part.rows;
     }
     clear_denormals(scratch, k * width);
-    weights->kernel->pack_b(to + columns.first * weights->rows + block.rows.first * width, scratch,
-                            k, width);
+    element *scales = from->scales ? scratch + k * width : NULL;
+    if (scales) {
+        int64_t first = block.channels.first / weights->group * from->scales_stride + columns.first;
+        pack_panel(scales, width,
+                   &(matrix){from->scales + first, divide_up(k, weights->group), length_of(columns),
+                             from->scales_stride, 1});
+    }
+    weights->kernel.format->pack(to + block_offset(weights, block, columns.first), scratch, scales,
+                                 &(panel_block){k, width, weights->group});
+}
+
+void unpack_weights(const struct weights *weights, element *to, const element *packed,
+                    int64_t column, int64_t tap, range channels) {
+    int64_t parts = divide_up(weights->channels, weights->block_channels);
+    while (length_of(channels) > 0) {
+        k_block k = block_at(weights, tap / weights->block_taps * parts +
+                                          channels.first / weights->block_channels);
+        panel_block block = panel_block_at(weights, k, column);
+        int64_t count = length_of(overlap_of(channels, k.channels));
+        int64_t first =
+            (tap - k.taps.first) * length_of(k.channels) + channels.first - k.channels.first;
+        weights->kernel.format->unpack(to, packed + block_offset(weights, k, column), &block,
+                                       (range){first, first + count});
+        to += count * block.width;
+        channels.first += count;
+    }
 }
 
 /* Multiplying. */
@@ -73,8 +141,8 @@ static matrix panels_of(const struct product *product, k_block k, range columns)
     columns = overlap_of(columns, (range){0, weights->columns});
     if (length_of(columns) == 0)
         return (matrix){0};
-    int64_t width = smaller(round_up(weights->columns - columns.first, LANES), NR);
-    return (matrix){product->packed + columns.first * weights->rows + k.rows.first * width,
+    int64_t width = panel_block_at(weights, k, columns.first).width;
+    return (matrix){product->packed + block_offset(weights, k, columns.first),
                     divide_up(length_of(columns), NR), length_of(k.rows) * width,
                     weights->rows * NR, 1};
 }
@@ -91,43 +159,98 @@ static matrix next_panels(const struct product *product, int64_t number, range c
     return panels_of(product, block_at(product->weights, number), next);
 }
 
-/* Takes one block of K through all the columns. */
-static void multiply_block(const struct product *product, int64_t number) {
+/* Some panels as the micro-kernels read them. If they cannot read the format, that is one panel,
+ * which this widens into the scratch. */
+static gemm_b take_panels(const struct product *product, const struct gemm_kernel *kernel,
+                          k_block k, int64_t column) {
+    const struct weights *weights = product->weights;
+    const struct weight_format *format = weights->kernel.format;
+    if (format->steps == kernel->kr)
+        return packed_b(product->packed, weights->rows, weights->columns,
+                        k.rows.first + format->header_rows, column);
+    element *to = (element *)((struct product_scratch *)product->scratch)->b;
+    const element *from = product->packed + block_offset(weights, k, column);
+    panel_block block = panel_block_at(weights, k, column);
+    if (kernel->widen_b) {
+        kernel->widen_b(to, from, &block);
+        return (gemm_b){to + HEADER_ROWS * block.width, block.width};
+    }
+    format->unpack(to, from, &block, (range){0, block.k});
+    return (gemm_b){to, block.width};
+}
+
+/* Takes a block that has its A, from row `first` on, through all the columns. */
+static void multiply_columns(const struct product *product, int64_t number, int64_t first,
+                             struct gemm *block) {
     const struct weights *weights = product->weights;
     k_block k = block_at(weights, number);
-    struct gemm block = {product->m,
-                         .k = length_of(k.channels),
-                         .kernel = weights->kernel,
-                         .c_stride = product->c_stride,
-                         .cold_c = true,
-                         .accumulate = number > product->blocks.first};
-    if (product->point_rows) {
-        block.a_rows = product->point_rows(product->context, k);
-        block.taps = length_of(k.taps);
-    } else {
-        block.a = (gemm_a){product->a + k.channels.first, product->a_stride, 1};
-        block.cold_a = true;
-    }
-    int64_t width = larger(B_BLOCK / larger(length_of(k.rows), 1) / NR, 1) * NR;
+    int64_t panels = B_BLOCK / larger(length_of(k.rows), 1) / NR;
+    int64_t width =
+        weights->kernel.format->steps == block->kernel->kr ? larger(panels, 1) * NR : NR;
     for (range columns = {0, product->columns.first}; columns.last < product->columns.last;) {
         columns = next_block(columns, width, product->columns);
         int64_t done = columns.first - product->columns.first;
         struct epilogue epilogue;
         if (product->epilogue && number + 1 == product->blocks.last) {
-            epilogue = epilogue_at(*product->epilogue, 0, done);
-            block.epilogue = &epilogue;
+            epilogue = epilogue_at(*product->epilogue, first, done);
+            block->epilogue = &epilogue;
         }
-        block.n = length_of(columns);
-        block.b =
-            packed_b(product->packed, weights->rows, weights->columns, k.rows.first, columns.first);
-        block.c = product->c + done;
-        block.prefetch = next_panels(product, number, columns, width);
-        gemm(&block);
-        block.cold_a = false;
+        block->n = length_of(columns);
+        block->b = take_panels(product, block->kernel, k, columns.first);
+        block->c = product->c + first * product->c_stride + done;
+        block->prefetch = next_panels(product, number, columns, width);
+        gemm(block);
+        block->cold_a = false;
+        block->epilogue = NULL;
     }
 }
 
+/* A block with some rows of A, as floats. */
+static struct gemm start_block(const struct product *product, int64_t number, range rows) {
+    k_block k = block_at(product->weights, number);
+    struct gemm block = {length_of(rows),
+                         .k = length_of(k.channels),
+                         .kernel = &product->weights->kernel,
+                         .c_stride = product->c_stride,
+                         .cold_c = true,
+                         .accumulate = number > product->blocks.first};
+    if (product->point_rows) {
+        block.a_rows = product->point_rows(product->context, rows, k);
+        block.taps = length_of(k.taps);
+    } else {
+        const element *a = product->a + rows.first * product->a_stride + k.channels.first;
+        block.a = (gemm_a){a, product->a_stride, 1};
+        block.cold_a = true;
+    }
+    return block;
+}
+
+static int64_t rows_at_once(const struct product *product) {
+    const struct weights *weights = product->weights;
+    if (!weights->kernel.pack_a)
+        return product->m;
+    int64_t words = divide_up(weights->block_taps * weights->block_channels, weights->kernel.kr);
+    int64_t most = smaller(PACKED_A_ELEMENTS / packed_row_stride(words), MAX_PACKED_ROWS);
+    return round_up(even_block_size(product->m, most / MR * MR), MR);
+}
+
+/* No integer stands for an infinity or a NaN, so a row with one is multiplied as floats. */
 void multiply_by_weights(const struct product *product) {
-    for (int64_t number = product->blocks.first; number < product->blocks.last; number++)
-        multiply_block(product, number);
+    pack_a_function *pack_a = product->weights->kernel.pack_a;
+    int64_t size = rows_at_once(product);
+    for (int64_t number = product->blocks.first; number < product->blocks.last; number++) {
+        for (int64_t row = 0; row < product->m;) {
+            struct gemm block =
+                start_block(product, number, (range){row, smaller(row + size, product->m)});
+            if (pack_a)
+                block.m = pack_a(&block, product->quantization,
+                                 &((struct product_scratch *)product->scratch)->a);
+            if (block.m == 0) {
+                block = start_block(product, number, (range){row, row + 1});
+                block.kernel = &float_kernel;
+            }
+            multiply_columns(product, number, row, &block);
+            row += block.m;
+        }
+    }
 }

@@ -6,21 +6,30 @@
  * shape alone, so neither the layout nor the order of a sum depends on the rows of A. */
 #pragma once
 
-#include "kernels/gemm/kernel.h"
+#include "kernels/gemm/formats.h"
+#include "kernels/gemm/operands.h"
 #include "kernels/gemm/pack.h"
 
 enum { MAX_BLOCK_K = 512, MAX_BLOCK_TAPS = 64 };
 
 /* The elements are panels, as in pack.h. A panel holds one block of K after another. */
 struct weights {
-    const struct gemm_kernel *kernel;
+    struct gemm_kernel kernel;
     int64_t taps, channels, columns;
+    int64_t group; /* see panel_block */
     int64_t block_taps, block_channels, blocks;
     int64_t rows; /* of a panel */
 };
 
-struct weights weights_layout(const struct gemm_kernel *kernel, int64_t taps, int64_t channels,
+struct weights weights_layout(struct packing_args packing, int64_t taps, int64_t channels,
                               int64_t columns) PER_VARIANT(weights_layout);
+
+/* Each fails unless an argument suits the weights. `columns` counts those of all groups. */
+bool check_packing(struct packing_args packing, td_error *error) PER_VARIANT(check_packing);
+bool check_scales(const struct weights *weights, const td_tensor *scales, int64_t columns,
+                  td_error *error) PER_VARIANT(check_scales);
+bool check_quantization(const struct weights *weights, const td_tensor *given, td_error *error)
+    PER_VARIANT(check_quantization);
 
 static inline int64_t weights_elements(const struct weights *weights) {
     return packed_b_elements(weights->rows, weights->columns);
@@ -35,7 +44,9 @@ typedef struct {
 struct unpacked_weights {
     const element *data;
     int64_t channel_stride, column_stride;
-    pair window; /* whose taps lie in row-major order */
+    pair window;           /* whose taps lie in row-major order */
+    const element *scales; /* optional: one for each column */
+    int64_t scales_stride; /* from one group of K to the next */
 };
 
 /* Packing takes this many independent items, each of about WEIGHTS_ITEM_NS. */
@@ -48,9 +59,21 @@ enum { WEIGHTS_ITEM_NS = MAX_BLOCK_K * NR / 2 };
 void pack_weights(const struct weights *weights, element *to, const struct unpacked_weights *from,
                   int64_t item, element *scratch) PER_VARIANT(pack_weights);
 
+/* Writes some channels of one tap of the panel that starts at `column`, as rows of floats. */
+void unpack_weights(const struct weights *weights, element *to, const element *packed,
+                    int64_t column, int64_t tap, range channels) PER_VARIANT(unpack_weights);
+
 /* Replaces denormal numbers by 0, in a whole number of vectors. Trained weights contain them, and
  * on Intel processors each use would cost a hundred cycles or so. */
 void clear_denormals(element *weights, int64_t count) PER_VARIANT(clear_denormals);
+
+struct product_scratch {
+    vec b[(HEADER_ROWS + MAX_BLOCK_K + 8) * NR_VECTORS];
+    struct packed_a a;
+};
+
+/* The elements at the start of a thread's scratch that a product takes. */
+enum { PRODUCT_SCRATCH = sizeof(struct product_scratch) / ELEMENT_BYTES };
 
 /* Some rows of A times some of the weights. */
 struct product {
@@ -61,12 +84,14 @@ struct product {
     int64_t m;
     const element *a; /* its first row's first channel, if the rows are evenly spaced */
     int64_t a_stride;
-    /* Or else: returns gemm.a_rows for a block of K. */
-    const element *const *(*point_rows)(const void *context, k_block k);
+    /* Or else: returns gemm.a_rows for some rows and a block of K. */
+    const element *const *(*point_rows)(const void *context, range rows, k_block k);
     const void *context;
     element *c; /* at the first of `columns` */
     int64_t c_stride;
-    const struct epilogue *epilogue; /* placed at `c`; NULL to store plain sums */
+    const struct epilogue *epilogue;  /* placed at `c`; NULL to store plain sums */
+    const quantization *quantization; /* of A; optional */
+    void *scratch;
 };
 
 void multiply_by_weights(const struct product *product) PER_VARIANT(multiply_by_weights);

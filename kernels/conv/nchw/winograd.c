@@ -238,8 +238,8 @@ static double winograd_ns(const void *state, const extents *size, int64_t k) {
 
 bool plan_winograd(struct convolution *conv, op_plan *plan) {
     conv_shape shape = as_forward(conv);
-    int variant = conv->variant =
-        choose_variant(shape, window_position_count(&conv->shape.window), plan, suits_planes);
+    int variant = conv->variant = choose_variant(
+        shape, &float_kernel, window_position_count(&conv->shape.window), plan, suits_planes);
     if (variant < 0 || shape.in_channels > MAX_INPUTS || conv->shape.window.down.stride > 1 ||
         conv->shape.window.across.stride > 1)
         return false;

@@ -193,7 +193,8 @@ static bool suits(const conv_shape *shape, int variant) {
 
 bool plan_winograd_weight(struct convolution *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
-    conv->variant = choose_variant(*shape, window_position_count(&shape->window), plan, suits);
+    conv->variant =
+        choose_variant(*shape, &float_kernel, window_position_count(&shape->window), plan, suits);
     if (conv->variant < 0)
         return false;
     int64_t taps = window_tap_count(&shape->window);

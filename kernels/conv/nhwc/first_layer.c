@@ -119,7 +119,8 @@ static double first_layer_ns(const void *state, const extents *size, int64_t unu
 bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
     const window_axis *across = &shape->window.across;
-    if (shape->groups > 1 || shape->in_channels > MAX_CHANNELS || across->dilation > 1 ||
+    if (conv->weights.kernel.format != float_kernel.format || shape->groups > 1 ||
+        shape->in_channels > MAX_CHANNELS || across->dilation > 1 ||
         across->stride > across->kernel || filter_size(shape) > MAX_FILTER_SIZE)
         return false;
     take_input(conv, plan, 3, view_row_major(&plan->inputs[INPUT_X].tensor));

@@ -4,7 +4,7 @@
 
 enum { BLOCK_ELEMENTS = (256 << 10) / ELEMENT_BYTES, MAX_PIXELS = 16 * MR };
 _Static_assert((int)BLOCK_ELEMENTS >= (int)MAX_NHWC_FILTER_SIZE, "a pixel fits");
-_Static_assert(BLOCK_ELEMENTS *ELEMENT_BYTES <= SCRATCH_BYTES, "a block fits");
+_Static_assert((PRODUCT_SCRATCH + BLOCK_ELEMENTS) * ELEMENT_BYTES <= SCRATCH_BYTES, "a block fits");
 
 /* `pixels` lie in one image. */
 static void apply_gate(const struct nhwc_conv *conv, element *to, const element *image,
@@ -28,7 +28,7 @@ static void apply_gate(const struct nhwc_conv *conv, element *to, const element 
 static void run_gated(const struct nhwc_conv *conv, const struct nhwc_item *item) {
     const conv_shape *shape = &conv->shape;
     const element *gates = item->work->inputs[INPUT_GATE];
-    element *products = item->work->scratch;
+    element *products = (element *)item->work->scratch + PRODUCT_SCRATCH;
     int64_t stride = round_up(shape->in_channels, LANES), area = window_pixel_count(&shape->window);
     range all = item->box.columns;
     int64_t size = even_block_size(length_of(all), smaller(BLOCK_ELEMENTS / stride, MAX_PIXELS));
@@ -52,15 +52,18 @@ static void run_gated(const struct nhwc_conv *conv, const struct nhwc_item *item
                               stride,
                               .c = item->y + block.first * item->y_stride + filters.first,
                               .c_stride = item->y_stride,
-                              .epilogue = &epilogue});
+                              .epilogue = &epilogue,
+                              .quantization = item->work->inputs[INPUT_QUANTIZATION],
+                              .scratch = item->work->scratch});
     }
 }
 
 static double gated_ns(const void *state, const extents *size, int64_t unused) {
     (void)unused;
     const double gate_ns = 1.5; /* for each vector of x */
-    int64_t k = ((const struct nhwc_conv *)state)->shape.in_channels;
-    return cold_gemm_ns(&float_kernel, size->columns, size->channels, k) +
+    const struct nhwc_conv *conv = state;
+    int64_t k = conv->shape.in_channels;
+    return cold_gemm_ns(&conv->weights.kernel, size->columns, size->channels, k) +
            gate_ns * (double)(size->columns * divide_up(k, LANES)) + ITEM_SETUP_NS;
 }
 

@@ -10,6 +10,7 @@ enum {
 };
 
 struct scratch {
+    struct product_scratch product;
     element zeros[MAX_BLOCK_K];
     const element *table[MAX_BLOCK_TAPS * MAX_PIXELS];
 };
@@ -48,17 +49,19 @@ static void point_tap(const struct nhwc_conv *conv, const element **table, const
 struct indirection {
     const struct nhwc_conv *conv;
     const element *x; /* the first channel of a group */
-    range pixels;
+    int64_t first_pixel;
     struct scratch *scratch;
 };
 
-static const element *const *point_rows(const void *context, k_block k) {
+static const element *const *point_rows(const void *context, range some, k_block k) {
+
     const struct indirection *rows = context;
     struct scratch *scratch = rows->scratch;
+    range pixels = {rows->first_pixel + some.first, rows->first_pixel + some.last};
     memset(scratch->zeros, 0, (size_t)length_of(k.channels) * ELEMENT_BYTES);
     for (int64_t i = 0; i < length_of(k.taps); i++)
-        point_tap(rows->conv, scratch->table + i * length_of(rows->pixels),
-                  rows->x + k.channels.first, scratch->zeros, k.taps.first + i, rows->pixels);
+        point_tap(rows->conv, scratch->table + i * length_of(pixels), rows->x + k.channels.first,
+                  scratch->zeros, k.taps.first + i, pixels);
     return scratch->table;
 }
 
@@ -68,7 +71,7 @@ void run_indirect(const struct nhwc_conv *conv, const struct nhwc_item *item) {
     for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++) {
         int64_t channel = group * shape->out_channels + item->box.channels.first;
         struct epilogue epilogue = epilogue_at(item->epilogue, pixels.first, channel);
-        struct indirection rows = {conv, item->x + group * shape->in_channels, pixels,
+        struct indirection rows = {conv, item->x + group * shape->in_channels, pixels.first,
                                    item->work->scratch};
         struct product product = {&conv->weights,
                                   item->weight + group * weights_elements(&conv->weights),
@@ -78,7 +81,9 @@ void run_indirect(const struct nhwc_conv *conv, const struct nhwc_item *item) {
                                   .context = &rows,
                                   .c = item->y + pixels.first * item->y_stride + channel,
                                   .c_stride = item->y_stride,
-                                  .epilogue = &epilogue};
+                                  .epilogue = &epilogue,
+                                  .quantization = item->work->inputs[INPUT_QUANTIZATION],
+                                  .scratch = item->work->scratch};
         if (input_is_matrix(conv, &product.a_stride))
             product.a = rows.x + pixels.first * product.a_stride;
         else
@@ -92,8 +97,8 @@ static double indirect_ns(const void *state, const extents *size, int64_t unused
     const struct nhwc_conv *conv = state;
     const conv_shape *shape = &conv->shape;
     double taps = (double)window_tap_count(&shape->window);
-    return (double)size->groups * (cold_gemm_ns(conv->weights.kernel, size->columns, size->channels,
-                                                filter_size(shape)) +
+    return (double)size->groups * (cold_gemm_ns(&conv->weights.kernel, size->columns,
+                                                size->channels, filter_size(shape)) +
                                    (taps - 1) * (10 + (double)size->columns / 2)) +
            ITEM_SETUP_NS;
 }

@@ -21,8 +21,8 @@ static inline int64_t depthwise_channel(int64_t vector, int64_t channels) {
 
 /* Any other weight has this layout in each group. With floats, a panel's rows are in the order
  * [KW][KH][C/groups]. */
-static inline struct weights filters_layout(const conv_shape *shape) {
-    return weights_layout(&float_kernel, window_tap_count(&shape->window), shape->in_channels,
+static inline struct weights filters_layout(const conv_shape *shape, struct packing_args packing) {
+    return weights_layout(packing, window_tap_count(&shape->window), shape->in_channels,
                           shape->out_channels);
 }
 
@@ -37,8 +37,16 @@ static inline int64_t panel_offset(const conv_shape *shape, int64_t group, int64
     return (group * round_up(shape->out_channels, LANES) + first_filter) * k;
 }
 
-static inline int64_t packed_filters_size(const conv_shape *shape) {
-    int64_t lanes = is_depthwise(shape) ? round_up(shape->groups * shape->out_channels, LANES)
-                                        : shape->groups * round_up(shape->out_channels, LANES);
-    return capped_product(lanes, filter_size(shape));
+static inline int64_t packed_filters_size(const conv_shape *shape, const struct weights *layout) {
+    if (!is_depthwise(shape))
+        return capped_product(shape->groups, weights_elements(layout));
+    return capped_product(round_up(shape->groups * shape->out_channels, LANES), filter_size(shape));
+}
+
+/* Fails unless filters of this shape can be packed in this way. */
+static inline bool require_packable(const conv_shape *shape, struct packing_args packing,
+                                    td_error *error) {
+    return require_nhwc_filters(shape, error) && check_packing(packing, error) &&
+           (packing.operands == OPERANDS_float32 || !is_depthwise(shape) ||
+            td_fail(error, TD_INVALID_ARGUMENT, "operands: narrow groups take only float32"));
 }

@@ -51,15 +51,17 @@ static void run_filter_transform(const void *state, const struct work *work) {
         int64_t group = item / blocks / panels, filter = item / blocks % panels * NR;
         int64_t width = panel_width(shape, filter), stride = channels * width;
         const element *from = work->inputs[INPUT_WEIGHT];
-        element *to = work->packed;
-        from += panel_offset(shape, group, filter, filter_size(shape));
+        element *to = work->packed, *taps = work->scratch;
+        from += group * weights_elements(&conv->weights);
         to += panel_offset(shape, group, filter, panel_rows(shape, conv->variant));
         range rows = {item % blocks * channels / blocks, (item % blocks + 1) * channels / blocks};
-        pair tap_strides = {stride, shape->window.down.kernel * stride};
+        int64_t tap_size = odd_stride(length_of(rows) * width);
+        for (int64_t tap = 0; tap < conv->weights.taps; tap++)
+            unpack_weights(&conv->weights, taps + tap * tap_size, from, filter, tap, rows);
+        filter_taps row = {taps, {tap_size, shape->window.down.kernel * tap_size}, width};
         weight_statistics statistics[NR_VECTORS] = {0};
-        for (int64_t row = rows.first; row < rows.last; row++)
-            transform_filters(conv->variant, to + row * width, stride,
-                              (filter_taps){from + row * width, tap_strides, width}, statistics);
+        for (int64_t i = rows.first; i < rows.last; i++, row.data += width)
+            transform_filters(conv->variant, to + i * width, stride, row, statistics);
         trained_flags(conv, work)[item] = look_trained(
             statistics, width / LANES, length_of(rows) * window_tap_count(&shape->window));
     }
@@ -250,7 +252,8 @@ static void plan_filter_transform(const struct nhwc_conv *conv, op_plan *plan) {
 
 bool plan_nhwc_winograd(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
-    int variant = choose_variant(*shape, window_position_count(&shape->window), plan, suits);
+    int variant = choose_variant(*shape, &conv->weights.kernel,
+                                 window_position_count(&shape->window), plan, suits);
     if (variant < 0)
         return false;
     conv->variant = variant;

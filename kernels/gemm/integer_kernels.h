@@ -1,0 +1,25 @@
+/* The micro-kernels for integers. All give the same sums. Those for a dot product exist only in the
+ * builds whose processors may have that instruction, and it is used through assembly, so that no
+ * other code can come to depend on it. */
+#pragma once
+
+#include "kernels/gemm/kernel.h"
+
+/* x86's VNNI has both widths, and Arm has a dot product of bytes. */
+#if defined HAS_MASK_REGISTERS
+#define VNNI(instruction) instruction
+#define VNNI_REGISTER "v"
+#elif defined __AVX2__ && VECTOR_BYTES == 32
+#define VNNI(instruction) "%{vex%} " instruction
+#define VNNI_REGISTER "x"
+#endif
+
+#if defined VNNI || defined __aarch64__
+#define HAS_INT8_DOT 1
+#endif
+
+extern const micro_kernel_table *const int16_micro_kernels PER_VARIANT(int16_micro_kernels);
+
+/* NULL where they do not exist. */
+extern const micro_kernel_table *const int16_dot_micro_kernels PER_VARIANT(int16_dot_micro_kernels);
+extern const micro_kernel_table *const int8_dot_micro_kernels PER_VARIANT(int8_dot_micro_kernels);

@@ -1,0 +1,14 @@
+/* The packing of A for the integer kernels: each function quantises rows of floats.
+ *
+ * With a given quantisation, a float becomes the byte that QuantizeLinear makes of it. Otherwise
+ * each row gets a scale of its own in each block of K, so no row changes another's result. */
+#pragma once
+
+#include "kernels/gemm/kernel.h"
+
+/* A given byte has its zero point taken off. */
+pack_a_function quantize_to_int16 PER_VARIANT(quantize_to_int16);
+
+/* The second also finds each row's sum, which weights with an offset need. */
+pack_a_function quantize_to_bytes PER_VARIANT(quantize_to_bytes);
+pack_a_function quantize_and_sum PER_VARIANT(quantize_and_sum);

@@ -48,6 +48,7 @@ typedef struct {
     size_t file_count;
     bool dry_run;               /* only check and describe: the model cannot be added to a graph */
     const atomic_bool *stopped; /* may be NULL; once it is set, the load soon fails as cancelled */
+    int precision; /* 16 or 8 lets the operands of products have so few bits; any other does not */
 } model_source;
 
 /* Fails with invalid_argument, unsupported, not_found or too_large, or with overloaded where the

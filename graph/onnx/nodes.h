@@ -5,6 +5,7 @@
 #pragma once
 
 #include "graph/onnx/model.h"
+#include "kernels/gemm/operands.h"
 
 /* A tensor that the file names. It stands for another value in each graph that the model is added
  * to, unless it is a constant. */
@@ -56,6 +57,7 @@ struct onnx_node {
     size_t attribute_count;
     struct symbol *guard;      /* may be NULL */
     const td_tensor *unpacked; /* the weight's shape, if input 1 has been replaced by its packing */
+    gemm_operands operands;    /* of that packing */
 
     /* Only loading uses the rest. */
     struct onnx_node *next; /* in the file's order */

@@ -80,6 +80,7 @@ static bool fold(struct onnx_call *call, struct onnx_node *node) {
 
 static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_node *node) {
     call->graph->fold_bytes = SIZE_MAX;
+    call->precision = loader->source->precision;
     if (!node->op->prepare(call) || graph_failed(call->graph))
         return true;
     for (size_t i = 1; i < node->input_count; i++) {
@@ -87,6 +88,7 @@ static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_n
             return true;
     }
     node->unpacked = &node->inputs[1]->tensor;
+    node->operands = call->operands;
     for (size_t i = 1; i < node->input_count; i++) {
         if (!node->inputs[i] || !node->inputs[i]->constant)
             continue;

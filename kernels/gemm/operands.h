@@ -12,6 +12,7 @@
 #define OPERANDS_CONSTANT(name) OPERANDS_##name,
 #define OPERANDS_NAME(name) #name,
 typedef enum { EACH_OPERANDS(OPERANDS_CONSTANT) OPERANDS_KINDS } gemm_operands;
+static const char *const operands_names[] = {EACH_OPERANDS(OPERANDS_NAME) NULL};
 
 /* How weights are packed. The operator that packs them and the one that reads them both take this,
  * as a member of their state that is called `packing`. */
@@ -20,10 +21,7 @@ struct packing_args {
     int64_t group; /* for blocks: a power of two, from 16 to 512 */
 };
 
-#define OPERANDS_CHOICES                  \
-    .choices = (const char *const[]) {    \
-        EACH_OPERANDS(OPERANDS_NAME) NULL \
-    }
+#define OPERANDS_CHOICES .choices = operands_names
 #define PACKING_ARGS(state)                                                               \
     ARG_IN(state, packing, operands, ARG_CHOICE, "the kind of weights and of arithmetic", \
            OPERANDS_CHOICES),                                                             \

@@ -40,7 +40,7 @@ static void run_loading(uv_work_t *work) {
         !td_model_files_changed(&previous->files))
         return;
     model_settings settings = {file->name, max_batch_of(folder->settings, file->name),
-                               .from_folder = true};
+                               .from_folder = true, .precision = 32};
     td_error error;
     folder->loaded = model_read(folder->registry, &settings, file->path, &folder->stopped, &error);
     if (!folder->loaded)

@@ -60,7 +60,9 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     loaded->references = 1;
     list_init(&loaded->link);
     heap_init(&loaded->heap, registry->budget, settings->held_elsewhere);
-    loaded->model = model_load(source, &loaded->heap.allocator, registry->isa, error);
+    model_source lowered = *source;
+    lowered.precision = settings->precision;
+    loaded->model = model_load(&lowered, &loaded->heap.allocator, registry->isa, error);
     if (loaded->model && check_batching(loaded, error))
         return loaded;
     heap_explain(&loaded->heap, "the model", error);

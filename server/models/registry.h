@@ -28,6 +28,7 @@ typedef struct {
     bool evictable;
     bool from_folder;      /* the operator's own: clients can neither replace nor unload it */
     size_t held_elsewhere; /* what the file's bytes take of the budget during the load */
+    int precision;         /* 32, 16 or 8 */
     td_text source;        /* where its loader says that it came from; may be empty */
 } model_settings;
 

@@ -166,7 +166,7 @@ static void write_ports_entry(msgpack_packer *packer, const char *key, const mod
 
 void describe_model(msgpack_packer *packer, const struct loaded_model *loaded, bool with_files) {
     const model_description *description = model_describe(loaded->model);
-    msgpack_pack_map(packer, with_files ? 7 : 6);
+    msgpack_pack_map(packer, with_files ? 8 : 7);
     write_ports_entry(packer, "inputs", description->inputs, description->input_count);
     write_ports_entry(packer, "outputs", description->outputs, description->output_count);
     td_write_string(packer, "metadata");
@@ -174,6 +174,7 @@ void describe_model(msgpack_packer *packer, const struct loaded_model *loaded, b
     for (size_t i = 0; i < description->metadata_count; i++)
         write_text_entry(packer, description->metadata[i].key, description->metadata[i].text);
     write_count_entry(packer, "max_batch", loaded->settings.max_batch);
+    write_count_entry(packer, "precision", (uint64_t)loaded->settings.precision);
     write_count_entry(packer, "bytes", loaded->heap.bytes);
     write_text_entry(packer, "source", loaded->source);
     if (!with_files)

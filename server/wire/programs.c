@@ -1,5 +1,7 @@
 #include "server/wire/programs.h"
 
+#include <inttypes.h>
+
 #include "server/base/units.h"
 
 /* No argument takes so long a text, and a message quotes less of it. */
@@ -363,14 +365,25 @@ bool decode_get(struct decoder *decoder, const msgpack_object *args) {
            read_tensor(decoder, field, "name", &decoder->result.program->result);
 }
 
+static bool decode_precision(const msgpack_object *given, int *precision, td_error *error) {
+    uint64_t bits = (uint64_t)*precision;
+    if (given && !decode_count(given, "precision", 0, &bits, error))
+        return false;
+    *precision = (int)bits;
+    return bits == 32 || bits == 16 || bits == 8 ||
+           td_fail(error, TD_INVALID_ARGUMENT, "precision: expected 32, 16 or 8, got %" PRIu64,
+                   bits);
+}
+
 bool decode_load(struct decoder *decoder, const msgpack_object *args, load_settings *load) {
-    enum { NAME, MODEL, FILES, MAX_BATCH, REPLACE, EVICTABLE, SOURCE, COUNT };
-    static const char *const keys[] = {"name",    "model",     "files",  "max_batch",
-                                       "replace", "evictable", "source", NULL};
+    enum { NAME, MODEL, FILES, MAX_BATCH, REPLACE, EVICTABLE, SOURCE, PRECISION, COUNT };
+    static const char *const keys[] = {"name",      "model",  "files",     "max_batch", "replace",
+                                       "evictable", "source", "precision", NULL};
     const msgpack_object *fields[COUNT];
     struct program *program = decoder->result.program;
     td_error *error = decoder->error;
-    *load = (load_settings){.model = {td_text_of(""), .max_batch = 1}, .replaces = true};
+    *load = (load_settings){.model = {td_text_of(""), .max_batch = 1, .precision = 32},
+                            .replaces = true};
     if (program->options.delivery != DELIVER_INLINE || program->options.profile)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "the only options of load are dry_run and timeout_ms");
@@ -380,6 +393,7 @@ bool decode_load(struct decoder *decoder, const msgpack_object *args, load_setti
            (!fields[MAX_BATCH] ||
             decode_count(fields[MAX_BATCH], "max_batch", 1, &load->model.max_batch, error)) &&
            (!fields[SOURCE] || read_name(decoder, fields[SOURCE], "source", &load->model.source)) &&
+           decode_precision(fields[PRECISION], &load->model.precision, error) &&
            decode_flag(fields[REPLACE], "replace", &load->replaces, error) &&
            decode_flag(fields[EVICTABLE], "evictable", &load->model.evictable, error) &&
            only_step(decoder, GIVES_TENSOR) &&

@@ -94,6 +94,7 @@ async def load(
     name: str | None = None,
     *,
     max_batch: int = 1,
+    precision: int = 32,
     replace: bool | None = None,
     evictable: bool = False,
     timeout_ms: float | None = None,
@@ -106,6 +107,7 @@ async def load(
     requests may merge. The daemon may unload an idle `evictable` model for its memory.
     """
     args = dict(name=name, max_batch=index(max_batch), replace=replace, evictable=evictable)
+    args["precision"] = index(precision)
     try:
         loaded = await _loading.load(self._transport, path, args, deadline_option(timeout_ms))
     finally:

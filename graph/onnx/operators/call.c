@@ -1,8 +1,10 @@
 #include "graph/onnx/operators/operator.h"
+#include "graph/onnx/operators/precision.h"
 
 struct weight_packing {
     pack_function *pack;
     pair parameters;
+    gemm_operands operands;
     struct value *packed; /* in the graph that the load folds with */
     struct weight_packing *next;
 };
@@ -183,7 +185,7 @@ bool constant_number(const struct value *value, double *number) {
     return value->tensor.dtype == TD_FLOAT64 && memcpy(number, value->tensor.data, sizeof *number);
 }
 
-bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters) {
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns) {
     if (graph_failed(call->graph))
         return false;
     struct symbol *weight = call->node->inputs[1];
@@ -192,15 +194,19 @@ bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters) {
                        packing->parameters.width != parameters.width))
         packing = packing->next;
     if (!packing) {
-        struct value *packed = pack(call->graph, call->inputs[1], parameters);
+        struct value *given = call->inputs[1];
+        int64_t k = td_tensor_count(&given->tensor) / larger(columns, 1);
+        gemm_operands operands = operands_for_precision(call->precision, given, k, columns);
+        struct value *packed = pack(call->graph, given, parameters, operands);
         if (call->graph->error.code == TD_INVALID_ARGUMENT)
             call->graph->error = (td_error){TD_OK};
         if (!packed || !(packing = graph_take(call->graph, 1, sizeof *packing)))
             return false;
-        *packing = (struct weight_packing){pack, parameters, packed, weight->packings};
+        *packing = (struct weight_packing){pack, parameters, operands, packed, weight->packings};
         weight->packings = packing;
     }
     call->inputs[1] = packing->packed;
+    call->operands = packing->operands;
     return true;
 }
 

@@ -9,6 +9,8 @@ struct onnx_call {
     struct graph *graph;
     const struct onnx_node *node;
     struct value **inputs, **outputs; /* as many as the node has */
+    int precision;                    /* the model's, for `prepare` */
+    gemm_operands operands;           /* of the packing that `prepare` has made */
 };
 
 /* Its items live as long as the graph. */
@@ -62,9 +64,12 @@ bool constant_number(const struct value *value, double *number);
 
 /* Packs input 1 for `prepare`, once for each weight, function and pair of parameters. Returns false
  * if it cannot. It is no error for the kernel to decline a weight, such as one with huge filters.
- */
-typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters);
-bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters);
+ * `columns` is the N of its product, or 0 to keep its floats. */
+typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters,
+                                    gemm_operands operands);
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns);
+
+#define WITH_OPERANDS(operands) WITH_TEXT("operands", operands_names[operands])
 
 /* The shape that input 1 had in the file, whether or not it has been packed. */
 const td_tensor *call_weight(const struct onnx_call *call);

@@ -42,10 +42,11 @@ static struct value *emit_weight_planes(struct graph *graph, struct value *weigh
     return emit_reshape(graph, weight, LIST_OF(shape[0], shape[1], 1, shape[2]));
 }
 
-static struct value *pack_filters(struct graph *graph, struct value *weight, pair groups) {
+static struct value *pack_filters(struct graph *graph, struct value *weight, pair groups,
+                                  gemm_operands operands) {
     return emit_op(graph, OP_pack_filters,
                    ARGS(WITH_VALUE("weight", emit_weight_planes(graph, weight)),
-                        WITH_INTEGER("groups", groups.height)));
+                        WITH_INTEGER("groups", groups.height), WITH_OPERANDS(operands)));
 }
 
 static struct value *emit_packed_conv(struct onnx_call *call, struct value *x, int64_t filters,
@@ -53,7 +54,8 @@ static struct value *emit_packed_conv(struct onnx_call *call, struct value *x, i
     return emit_op(call->graph, OP_conv_nhwc,
                    ARGS(WITH_VALUE("x", x), WITH_VALUE("weight", call->inputs[1]),
                         WITH_INTEGER("filters", filters), WITH_PAIR("kernel", window->kernel),
-                        WITH_WINDOW(window), WITH_INTEGER("groups", call_integer(call, "group", 1)),
+                        WITH_WINDOW(window), WITH_OPERANDS(call->node->operands),
+                        WITH_INTEGER("groups", call_integer(call, "group", 1)),
                         WITH_VALUE("bias", bias)));
 }
 
@@ -61,7 +63,9 @@ static bool prepare_conv(struct onnx_call *call) {
     struct onnx_window window;
     if (!is_packable(call, &window))
         return false;
-    return call_pack(call, pack_filters, (pair){call_integer(call, "group", 1)});
+    /* A first layer is quickest with floats. */
+    const int64_t *shape = call_weight(call)->shape, groups = call_integer(call, "group", 1);
+    return call_pack(call, pack_filters, (pair){groups}, shape[1] > 4 ? shape[0] / groups : 0);
 }
 
 static struct value *lower_conv(struct onnx_call *call) {
@@ -88,7 +92,8 @@ static struct value *lower_conv(struct onnx_call *call) {
 /* A transposed convolution whose kernel is a multiple of its stride is a plain one: it has a filter
  * for each output channel and each place within a block of stride x stride output pixels, and a
  * kernel that many times smaller, reversed. From [C, O, KH, KW], this makes those filters. */
-static struct value *pack_block_filters(struct graph *graph, struct value *weight, pair stride) {
+static struct value *pack_block_filters(struct graph *graph, struct value *weight, pair stride,
+                                        gemm_operands operands) {
     if (!(weight = emit_weight_planes(graph, weight)))
         return NULL;
     const int64_t *shape = weight->tensor.shape;
@@ -100,7 +105,7 @@ static struct value *pack_block_filters(struct graph *graph, struct value *weigh
     blocks = emit_slice(graph, blocks, 5, width - 1, width, -1);
     int64_t filters = stride.height * stride.width * shape[1];
     blocks = emit_reshape(graph, blocks, LIST_OF(filters, shape[0], height, width));
-    return pack_filters(graph, blocks, (pair){1});
+    return pack_filters(graph, blocks, (pair){1}, operands);
 }
 
 static bool prepare_conv_transpose(struct onnx_call *call) {
@@ -111,7 +116,8 @@ static bool prepare_conv_transpose(struct onnx_call *call) {
         if (window.dilation[axis] != 1 || window.kernel[axis] % window.stride[axis] != 0)
             return false;
     }
-    return call_pack(call, pack_block_filters, (pair){window.stride[0], window.stride[1]});
+    return call_pack(call, pack_block_filters, (pair){window.stride[0], window.stride[1]},
+                     call_weight(call)->shape[1] * window.stride[0] * window.stride[1]);
 }
 
 /* Before its pads are cropped, a transposed convolution has this length. */

@@ -1,9 +1,11 @@
 /* Matrix products. A constant float32 matrix on the right is packed at the load. */
 #include "graph/onnx/operators/table.h"
 
-static struct value *pack_matrix(struct graph *graph, struct value *b, pair transposed) {
+static struct value *pack_matrix(struct graph *graph, struct value *b, pair transposed,
+                                 gemm_operands operands) {
     return emit_op(graph, OP_pack_matrix,
-                   ARGS(WITH_VALUE("b", b), WITH_BOOL("transpose", transposed.height != 0)));
+                   ARGS(WITH_VALUE("b", b), WITH_BOOL("transpose", transposed.height != 0),
+                        WITH_OPERANDS(operands)));
 }
 
 static bool prepare_product(struct onnx_call *call) {
@@ -11,7 +13,8 @@ static bool prepare_product(struct onnx_call *call) {
     if (!b || b->tensor.dtype != TD_FLOAT32 || b->tensor.rank != 2 ||
         td_tensor_count(&b->tensor) == 0)
         return false;
-    return call_pack(call, pack_matrix, (pair){call_integer(call, "transB", 0) != 0});
+    bool transposed = call_integer(call, "transB", 0) != 0;
+    return call_pack(call, pack_matrix, (pair){transposed}, b->tensor.shape[!transposed]);
 }
 
 static struct value *emit_transpose(struct graph *graph, struct value *x) {
@@ -59,7 +62,7 @@ static struct value *emit_product(struct onnx_call *call, struct value *a, bool 
         y = emit_op(graph, OP_linear,
                     ARGS(WITH_VALUE("x", a), WITH_VALUE("weight", b),
                          WITH_INTEGER("columns", right->shape[!transposed]),
-                         WITH_VALUE("bias", bias)));
+                         WITH_OPERANDS(call->node->operands), WITH_VALUE("bias", bias)));
     else if (DTYPE_BIT(left->dtype) & FLOAT_DTYPES)
         y = emit_op(graph, OP_matmul,
                     ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b),

@@ -32,7 +32,7 @@ static void a_model_is_loaded_described_replaced_and_unloaded(void **state) {
         load(*state, PAIR, ""),
         "{inputs [{name x dtype float32 shape [batch 2]} {name i dtype int64 shape [1]}] "
         "outputs [{name y dtype float32 shape [1 2]} {name rows dtype float32 shape nil}] "
-        "metadata {purpose 'a test'} max_batch 1 bytes ");
+        "metadata {purpose 'a test'} max_batch 1 precision 32 bytes ");
     raw *other = raw_open(&common_daemon);
     assert_starts(raw_call(other, "models []"), "{m {inputs [{name x ");
     assert_contains(load(other, NEGATOR, "replace false"), "purpose");

@@ -1,5 +1,6 @@
 /* The elements of a constant, such as a weight. Models, graphs and plans share one by counting
- * references, from any thread. Only its creator writes to it, before sharing it. */
+ * references, from any thread. Only its creator writes to it, before sharing it. The one
+ * exception is the input of a STATEFUL operator. */
 #pragma once
 
 #include "graph/arena.h"

@@ -142,6 +142,7 @@ bool execution_run(const struct execution *execution, const execution_slice *sli
         results[i] = address_of(execution, step->results[i]);
     struct work work = {
         .phase = info->number,
+        .round = info->round,
         .first = slice->first,
         .last = slice->last,
         .output = address_of(execution, step->results[0]),

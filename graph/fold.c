@@ -42,7 +42,7 @@ static void compute(struct graph *graph, const struct plan *plan, struct value *
 
 bool fold_node(struct graph *graph, struct node *node, struct value **results) {
     size_t input_bytes;
-    if (!count_constant_bytes(node, &input_bytes) ||
+    if ((node->op->traits & STATEFUL) || !count_constant_bytes(node, &input_bytes) ||
         (node_result_bytes(node) > input_bytes && node_result_bytes(node) > graph->fold_bytes))
         return false;
     if (node->is_reshape) {

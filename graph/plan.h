@@ -31,6 +31,7 @@ typedef struct {
     size_t step;    /* its place in plan->summaries */
     size_t origin;  /* node_origin.step */
     int number;     /* among the step's phases, or PHASE_TILES */
+    int round;      /* of that phase */
 } plan_phase_info;
 
 enum { PHASE_TILES = -1 };

@@ -108,6 +108,8 @@ static bool works_along(const struct node *node, int axis, int64_t samples) {
         node_has_trait(node, ELEMENTWISE | INDEXED) || node_is(node, OP_matmul) ||
         node_is(node, OP_linear))
         return false;
+    if (node_has_trait(node, RECURRENT) || node_is(node, OP_roi_align))
+        return axis != 1 || node_is(node, OP_roi_align);
     if (node_takes(node, "axis"))
         return node_has_trait(node, TRAILING_NORM) ? axis >= node_axis(node, "axis")
                                                    : axis == node_axis(node, "axis");
@@ -119,8 +121,9 @@ static bool works_along(const struct node *node, int axis, int64_t samples) {
 /* A kernel sums in the order of memory. With the samples outermost there, or between a sequence and
  * its features, that order is the same for any number of them. */
 static bool may_reorder_sums(const struct node *node, sample_place place, int axis) {
-    if (node->is_view || node->concat_axis >= 0 || node_has_trait(node, ELEMENTWISE | INDEXED) ||
-        node_is(node, OP_linear) || node_is(node, OP_conv_nhwc))
+    if (node->is_view || node->concat_axis >= 0 ||
+        node_has_trait(node, ELEMENTWISE | INDEXED | RECURRENT) || node_is(node, OP_linear) ||
+        node_is(node, OP_conv_nhwc))
         return false;
     if (node_is(node, OP_matmul))
         return place.was_last ||
@@ -176,7 +179,8 @@ sample_verdict trace_samples(struct node *node, int64_t samples) {
         node->results[i]->samples =
             (sample_place){run_of_stride(result, stride, samples), stride, place.has_moved || moves,
                            place.was_last || (moves && stride == 1)};
-        if (!node->results[i]->samples.run)
+        if (!node->results[i]->samples.run ||
+            (node_is(node, OP_scatter) && axis == node_axis(node, "axis")))
             return SAMPLES_MIXED;
         if (may_reorder_sums(node, place, axis))
             verdict = SAMPLES_REORDERED;

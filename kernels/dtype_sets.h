@@ -5,12 +5,13 @@
 /* clang-format off */
 #define FLOAT32_ONLY(each, ...) each(TD_FLOAT32, float32, __VA_ARGS__)
 #define UINT8_ONLY(each, ...) each(TD_UINT8, uint8, __VA_ARGS__)
+#define INT64_ONLY(each, ...) each(TD_INT64, int64, __VA_ARGS__)
 #define FLOATS(each, ...) FLOAT32_ONLY(each, __VA_ARGS__) each(TD_FLOAT64, float64, __VA_ARGS__)
 #define FLOATS_AND_UINT8(each, ...) FLOATS(each, __VA_ARGS__) UINT8_ONLY(each, __VA_ARGS__)
 #define BOOL_ONLY(each, ...) each(TD_BOOL8, bool8, __VA_ARGS__)
 #define FLOATS_AND_BOOL(each, ...) FLOATS(each, __VA_ARGS__) BOOL_ONLY(each, __VA_ARGS__)
-#define NUMBERS(each, ...) \
-    FLOATS(each, __VA_ARGS__) each(TD_INT32, int32, __VA_ARGS__) each(TD_INT64, int64, __VA_ARGS__)
+#define INTEGERS(each, ...) each(TD_INT32, int32, __VA_ARGS__) each(TD_INT64, int64, __VA_ARGS__)
+#define NUMBERS(each, ...) FLOATS(each, __VA_ARGS__) INTEGERS(each, __VA_ARGS__)
 #define NUMBERS_AND_BOOL(each, ...) NUMBERS(each, __VA_ARGS__) BOOL_ONLY(each, __VA_ARGS__)
 
 /* For code that first widens the dtypes of one and two bytes to float32. */

@@ -52,7 +52,15 @@ bool require_shape(const char *name, const td_tensor *given, const td_tensor *ex
 
 void plan_phase(op_plan *plan, phase_function *run, int64_t items, double item_ns) {
     assert(plan->phase_count < MAX_PHASES);
-    plan->phases[plan->phase_count++] = (op_phase){run, items, item_ns};
+    plan->phases[plan->phase_count++] = (op_phase){run, items, item_ns, 1};
+}
+
+bool plan_rounds(op_plan *plan, op_phase phase, td_error *error) {
+    enum { MAX_ROUNDS = 1 << 20 };
+    assert(plan->phase_count < MAX_PHASES);
+    plan->phases[plan->phase_count++] = phase;
+    return phase.rounds <= MAX_ROUNDS ||
+           td_fail(error, TD_TOO_LARGE, "the work would take over 2^20 rounds, one after another");
 }
 
 static int64_t choose_grain(const tiling *tiles, int64_t max_elements) {

@@ -5,8 +5,9 @@
  * address: the tensors in the state have a NULL `data`, and the work gets the addresses when it
  * runs. One plan may run on several sets of buffers at once, so the work only reads the state.
  *
- * The work is a few phases, each a count of independent items, with a barrier between two. Only the
- * last phase touches the results, and it writes all of them. If all are empty, no phase runs.
+ * The work is a few phases, each a count of independent items, with a barrier between two. It
+ * writes all of the results: in its last phase alone, if it has tiles or `groups`. If all are
+ * empty, no phase runs.
  *
  * Three rules hold for all work:
  * - An element's bits depend on the arguments and the instruction set alone: never on how items are
@@ -33,7 +34,8 @@ enum {
 /* Some items of a phase, and the memory that they work on. The workspace, the packed weight and the
  * scratch are aligned to 64 bytes. Tensors need not be aligned at all. */
 struct work {
-    int phase; /* its number in the plan */
+    int phase;     /* its number in the plan */
+    int64_t round; /* see op_phase.rounds */
     int64_t first, last;
     const void *const *inputs;     /* the first element of each of op_plan.inputs; NULL if absent */
     void *output;                  /* element number `output_start` of the first result */
@@ -83,6 +85,7 @@ typedef struct {
     phase_function *run;
     int64_t items;
     double item_ns;
+    int64_t rounds; /* it runs so many times, with a barrier after each, as a recurrence needs */
 } op_phase;
 
 typedef struct {
@@ -171,6 +174,9 @@ bool require_shape(const char *name, const td_tensor *given, const td_tensor *ex
                    td_error *error);
 
 void plan_phase(op_plan *plan, phase_function *run, int64_t items, double item_ns);
+
+/* Adds a phase of several rounds. A plan has an entry for each, so too many are refused. */
+bool plan_rounds(op_plan *plan, op_phase phase, td_error *error);
 
 /* Comes after the shape. */
 void plan_tiles(op_plan *plan, tiling tiles);

@@ -15,6 +15,8 @@ enum {
     CONVOLUTION = 32, /* its channels come before the last two axes; those of others are the last */
     TRAILING_NORM = 64, /* normalises over the axes from `axis` on, and takes a weight for those */
     INDEXED = 128,      /* its second input has indices into its first */
+    RECURRENT = 256,    /* its tensors have their samples along axis 1 */
+    STATEFUL = 512,     /* each run changes its input, so it is never folded */
 };
 
 /* OP_conv, OP_relu and so on: an operator's place in the table. */

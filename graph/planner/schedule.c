@@ -63,21 +63,23 @@ static void fuse_planes(struct step *step) {
     }
 }
 
-static void add_phase(struct plan *plan, const struct step *step, int number, int64_t items,
-                      double item_ns) {
+static void add_phase(struct plan *plan, const struct step *step, int number, int round,
+                      int64_t items, double item_ns) {
     plan->phases[plan->phase_count++] =
-        (plan_phase_info){items, item_ns, step->index, step->origin.step, number};
+        (plan_phase_info){items, item_ns, step->index, step->origin.step, number, round};
     plan->estimate_ns += PHASE_NS + (double)items * item_ns;
 }
 
 static void add_phases(struct plan *plan, const struct step *step) {
     const op_plan *own = &step->plan;
-    for (int i = step->first_phase; i < own->phase_count; i++)
-        add_phase(plan, step, i, own->phases[i].items, own->phases[i].item_ns);
+    for (int i = step->first_phase; i < own->phase_count; i++) {
+        for (int round = 0; round < own->phases[i].rounds; round++)
+            add_phase(plan, step, i, round, own->phases[i].items, own->phases[i].item_ns);
+    }
     if (!own->tiles.run || step_is_fused(step))
         return;
     int64_t grain = tile_grain(step);
-    add_phase(plan, step, PHASE_TILES, divide_up(td_tensor_count(&own->results[0]), grain),
+    add_phase(plan, step, PHASE_TILES, 0, divide_up(td_tensor_count(&own->results[0]), grain),
               step->first_fused == step ? (double)grain * own->tiles.element_ns
                                         : fused_plane_ns(step));
 }
@@ -100,8 +102,11 @@ static step_summary summarize(struct plan_builder *builder, const struct step *s
 void schedule_steps(struct plan_builder *builder) {
     struct plan *plan = builder->plan;
     size_t most_phases = 0;
-    for (const struct step *step = builder->first; step; step = step->next)
-        most_phases += (size_t)step->plan.phase_count + 1;
+    for (const struct step *step = builder->first; step; step = step->next) {
+        most_phases++;
+        for (int i = 0; i < step->plan.phase_count; i++)
+            most_phases += (size_t)step->plan.phases[i].rounds;
+    }
     plan->phases = take_for_plan(builder, most_phases, sizeof *plan->phases);
     plan->summaries = take_for_plan(builder, plan->step_count, sizeof *plan->summaries);
     plan->steps = take_for_plan(builder, plan->step_count, sizeof(struct step *));

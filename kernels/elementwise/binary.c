@@ -118,6 +118,17 @@ ALWAYS_INLINE vec floored_remainder(vec a, vec b) {
     return rest + vec_keep((mask)(rest != 0) & (mask)((rest ^ b) < 0), b);
 }
 
+enum { LAST_BIT = 8 * ELEMENT_BYTES - 1 };
+
+ALWAYS_INLINE vec shifted_left(vec a, vec b) {
+    return vec_keep((mask)((b & LAST_BIT) == b),
+                    (vec)((unsigned_vec)a << (unsigned_vec)(b & LAST_BIT)));
+}
+
+ALWAYS_INLINE vec shifted_right(vec a, vec b) {
+    return a >> vec_select((mask)((b & LAST_BIT) == b), b, vec_splat(LAST_BIT));
+}
+
 ALWAYS_INLINE vec unless_nan(vec a, vec y) {
     (void)a;
     return y;

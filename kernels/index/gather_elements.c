@@ -1,4 +1,3 @@
-#include "kernels/geometry/axes.h"
 #include "kernels/geometry/iterator.h"
 #include "kernels/index/indices.h"
 #include "kernels/operator.h"
@@ -44,22 +43,10 @@ static void gather_elements_tile(const void *state, const struct tile *tile) {
     }
 }
 
-static bool fits_within(const td_tensor *indices, const td_tensor *x, int64_t but_for_axis) {
-    for (int axis = 0; axis < indices->rank; axis++) {
-        if (axis != but_for_axis && indices->shape[axis] > x->shape[axis])
-            return false;
-    }
-    return indices->rank == x->rank;
-}
-
 static bool plan_gather_elements(void *state, op_plan *plan, td_error *error) {
     gather_elements *op = state;
-    if (!require_indices(&op->indices, error) || !resolve_axis("axis", &op->x, &op->axis, error))
+    if (!require_element_indices(&op->indices, &op->x, &op->axis, error))
         return false;
-    if (!fits_within(&op->indices, &op->x, op->axis))
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "indices: the shape %s does not fit within that of x, %s, on the other axes",
-                       td_shape_phrase(&op->indices).string, td_shape_phrase(&op->x).string);
     const view *inputs = plan->inputs;
     op->axis_stride = inputs[X].strides[op->axis];
     op->iterator = iterator_start();

@@ -1,12 +1,27 @@
 #include "kernels/index/indices.h"
 
+#include "kernels/geometry/axes.h"
+
 #include <inttypes.h>
 
-bool require_indices(const td_tensor *indices, td_error *error) {
-    return indices->dtype == TD_INT32 || indices->dtype == TD_INT64 ||
+bool require_integers(const char *name, const td_tensor *given, td_error *error) {
+    return given->dtype == TD_INT32 || given->dtype == TD_INT64 ||
            td_fail(error, TD_INVALID_ARGUMENT,
-                   "indices: expected int32 or int64, got %s; cast converts it",
-                   td_dtype_name(indices->dtype));
+                   "%s: expected int32 or int64, got %s; cast converts it", name,
+                   td_dtype_name(given->dtype));
+}
+
+bool require_element_indices(const td_tensor *indices, const td_tensor *x, int64_t *axis,
+                             td_error *error) {
+    if (!require_indices(indices, error) || !resolve_axis("axis", x, axis, error))
+        return false;
+    bool fits = indices->rank == x->rank;
+    for (int other = 0; fits && other < x->rank; other++)
+        fits = other == *axis || indices->shape[other] <= x->shape[other];
+    return fits ||
+           td_fail(error, TD_INVALID_ARGUMENT,
+                   "indices: the shape %s does not fit within that of x, %s, on the other axes",
+                   td_shape_phrase(indices).string, td_shape_phrase(x).string);
 }
 
 void refuse_index(int64_t index, int64_t length, td_error *error) {

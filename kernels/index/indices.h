@@ -16,19 +16,32 @@
 /* A guess at the time to follow one index, which may miss the cache. */
 enum { LOOKUP_NS = 4 };
 
-bool require_indices(const td_tensor *indices, td_error *error);
+/* Fails unless the argument called `name` is int32 or int64. */
+bool require_integers(const char *name, const td_tensor *given, td_error *error);
+
+static inline bool require_indices(const td_tensor *indices, td_error *error) {
+    return require_integers("indices", indices, error);
+}
+
+/* For indices that each stand at a place of x, and move along `*axis`, which this resolves. */
+bool require_element_indices(const td_tensor *indices, const td_tensor *x, int64_t *axis,
+                             td_error *error);
 
 /* Sets the error. */
 __attribute__((cold)) void refuse_index(int64_t index, int64_t length, td_error *error);
+
+static inline int64_t read_integer(const void *items, td_dtype dtype, int64_t at) {
+    typedef int32_t any_int32 __attribute__((aligned(1)));
+    typedef int64_t any_int64 __attribute__((aligned(1)));
+    return dtype == TD_INT32 ? ((const volatile any_int32 *)items)[at]
+                             : ((const volatile any_int64 *)items)[at];
+}
 
 /* Reads index number `at`, for an axis of `length`. Gives -1 and the error if it is out of range.
  */
 static inline int64_t read_index(const void *indices, td_dtype dtype, int64_t at, int64_t length,
                                  td_error *error) {
-    typedef int32_t any_int32 __attribute__((aligned(1)));
-    typedef int64_t any_int64 __attribute__((aligned(1)));
-    int64_t given = dtype == TD_INT32 ? ((const volatile any_int32 *)indices)[at]
-                                      : ((const volatile any_int64 *)indices)[at];
+    int64_t given = read_integer(indices, dtype, at);
     int64_t index = given < 0 ? given + length : given;
     if ((uint64_t)index < (uint64_t)length)
         return index;

@@ -48,3 +48,23 @@ ALWAYS_INLINE vec vec_mish(vec x) {
 ALWAYS_INLINE vec vec_elu(vec x, vec alpha) {
     return vec_select((mask)(x < 0), alpha * vec_expm1_nonpositive(x), x);
 }
+
+/* A negative alpha makes the exponent positive. */
+ALWAYS_INLINE vec vec_celu(vec x, vec alpha) {
+    vec z = x / alpha, e = vec_expm1_nonpositive(-vec_abs(z));
+    return vec_select((mask)(x < 0), alpha * vec_select((mask)(z > 0), -e * vec_exp(z), e), x);
+}
+
+/* factor * e^|x| / 2, which overflows only where the result does. */
+ALWAYS_INLINE vec times_half_exp(vec factor, vec x) {
+    vec root = vec_exp(vec_abs(x) * (element)0.5);
+    return factor * (element)0.5 * root * root;
+}
+
+ALWAYS_INLINE vec vec_sinh(vec x) {
+    return vec_copysign(times_half_exp(vec_expm1_nonpositive(vec_abs(x) * -2), x), x);
+}
+
+ALWAYS_INLINE vec vec_cosh(vec x) {
+    return times_half_exp(vec_expm1_nonpositive(vec_abs(x) * -2) + 2, x);
+}

@@ -56,6 +56,14 @@ FITS = [
         (4, 8),
     ),
     Fit(
+        "atan",
+        "atan t = t + t^3 P(t^2), for |t| <= 1.",
+        lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z * mp.sqrt(z) / mp.atan(mp.sqrt(z)),
+        ((0, 1), (0, 1)),
+        (8, 18),
+    ),
+    Fit(
         "erfc",
         "ln erfc(a) = a P(a), for a from 0 to 4, or to 6 in float64.",
         lambda a: mp.log(mp.erfc(a)) / a,

@@ -91,13 +91,16 @@ void expect_result_on(isa set, call made, td_tensor wanted, double tolerance) {
 }
 
 void expect_results(call made, td_tensor first, td_tensor second, double tolerance) {
-    const td_tensor wanted[] = {first, second};
-    double allowed[COUNT_OF(wanted)];
-    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
+    expect_all_results(made, (td_tensor[]){first, second}, 2, tolerance);
+}
+
+void expect_all_results(call made, const td_tensor *wanted, int count, double tolerance) {
+    double allowed[MAX_RESULTS];
+    for (int i = 0; i < count; i++) {
         bool is_float = wanted[i].dtype == TD_FLOAT32 || wanted[i].dtype == TD_FLOAT64;
         allowed[i] = is_float ? allowed_error(wanted[i], tolerance) : 0;
     }
-    expect_on_every_isa(&made, wanted, allowed, COUNT_OF(wanted));
+    expect_on_every_isa(&made, wanted, allowed, count);
 }
 
 void expect_refusal(call made, td_code code, const char *part_of_message) {

@@ -21,6 +21,9 @@ void expect_result_on(isa set, call made, td_tensor wanted, double tolerance);
 /* The same for an operator with two results. Integers must be exact. */
 void expect_results(call made, td_tensor first, td_tensor second, double tolerance);
 
+/* The same for any number of them. */
+void expect_all_results(call made, const td_tensor *wanted, int count, double tolerance);
+
 void expect_refusal(call made, td_code code, const char *part_of_message);
 
 /* For a call on shape_only tensors of any size: spans fit, the arena has at most `arena_bytes`, and

@@ -125,6 +125,16 @@ td_tensor naive_max_pool(td_tensor x, pooling how) {
     return y;
 }
 
+td_tensor naive_max_pool_indices(td_tensor x, pooling how) {
+    pair size = plane_size(&x), pooled = naive_pooled_size(size, how);
+    td_tensor y = zeros(TD_INT64, shape_with_planes(x, pooled));
+    for (int64_t i = 0, count = td_tensor_count(&y); i < count; i++) {
+        int64_t index = naive_argmax(x, place_of(size, pooled, how, i));
+        set_element(y, i, (double)(index % (size.height * size.width)));
+    }
+    return y;
+}
+
 td_tensor naive_max_pool_backward(td_tensor x, td_tensor grad, pooling how) {
     td_tensor sums = zeros(TD_FLOAT64, shape_of(x));
     for (int64_t i = 0, count = td_tensor_count(&grad); i < count; i++) {

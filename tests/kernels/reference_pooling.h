@@ -22,6 +22,7 @@ call with_pooling(call base, pooling how);
 pair naive_pooled_size(pair size, pooling how);
 
 td_tensor naive_max_pool(td_tensor x, pooling how);
+td_tensor naive_max_pool_indices(td_tensor x, pooling how);
 td_tensor naive_max_pool_backward(td_tensor x, td_tensor grad, pooling how);
 td_tensor naive_avg_pool(td_tensor x, pooling how);
 td_tensor naive_avg_pool_backward(td_tensor grad, pair size, pooling how);

@@ -317,8 +317,30 @@ TEST(work_is_bounded) {
                         0);
 }
 
+TEST(bitwise_operators) {
+    for (int bits = 32; bits <= 64; bits += 32) {
+        td_dtype dtype = bits == 32 ? TD_INT32 : TD_INT64;
+        td_tensor a = tensor_of(dtype, SHAPE(5), VALUES(12, -7, -7, 5, 1));
+        td_tensor b = tensor_of(dtype, SHAPE(5), VALUES(10, 1, bits, -1, bits - 1));
+        const struct {
+            const char *name;
+            double wanted[5];
+        } cases[] = {
+            {"bitwise_and", {8, 1, bits, 5, 1}},
+            {"bitwise_or", {14, -7, -7, -1, bits - 1}},
+            {"bitwise_xor", {6, -8, -7 - bits, -6, bits - 2}},
+            {"bitwise_left_shift", {12288, -14, 0, 0, -ldexp(1, bits - 1)}},
+            {"bitwise_right_shift", {0, -4, -1, 0, 0}},
+        };
+        for (size_t i = 0; i < COUNT_OF(cases); i++)
+            expect_result(binary(cases[i].name, a, b), tensor_of(dtype, SHAPE(5), cases[i].wanted),
+                          EXACT);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bitwise_operators),
         cmocka_unit_test(match_the_reference),
         cmocka_unit_test(biases_and_scaled_sums_match_the_reference),
         cmocka_unit_test(where_matches_the_reference),

@@ -26,7 +26,7 @@ static call with_mean(call base, pooling how) {
     return with_arg(with_pooling(base, how), bool_arg("count_include_pad", how.count_include_pad));
 }
 
-/* All four operators, or the one that takes uint8. */
+/* All the operators, or the one that takes uint8. */
 static void check_pooling(td_tensor x, pooling how) {
     pair size = plane_size(&x), pooled = naive_pooled_size(size, how);
     if (pooled.height == 0) {
@@ -36,6 +36,8 @@ static void check_pooling(td_tensor x, pooling how) {
     expect_result(with_pooling(max_pool(x), how), naive_max_pool(x, how), EXACT);
     if (x.dtype == TD_UINT8)
         return;
+    expect_result(with_pooling(CALL("max_pool_indices", tensor_arg("x", x)), how),
+                  naive_max_pool_indices(x, how), EXACT);
     td_tensor grad = random_tensor(x.dtype, shape_with_planes(x, pooled));
     expect_result(with_pooling(max_pool_backward(x, grad), how),
                   naive_max_pool_backward(x, grad, how), CLOSE);

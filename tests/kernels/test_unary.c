@@ -46,6 +46,12 @@ static double elu(double x, double alpha) {
     X(log, 1.5, 0, log(x), {0})                                                                    \
     X(sin, 2.5, 0, sin(x), {0})                                                                    \
     X(cos, 2.5, 0, cos(x), {0})                                                                    \
+    X(tan, 5, 0, tan(x), {0})                                                                      \
+    X(asin, 3.5, 0, asin(x), {0})                                                                  \
+    X(acos, 3.5, 0, acos(x), {0})                                                                  \
+    X(atan, 2.5, 0, atan(x), {0})                                                                  \
+    X(sinh, 5, 0, sinh(x), {0})                                                                    \
+    X(cosh, 5, 0, cosh(x), {0})                                                                    \
     X(tanh, 3, 0, tanh(x), {0})                                                                    \
     X(erf, 4, 0, erf(x), {0})                                                                      \
     X(relu, 0, 0, x <= 0 ? 0 : x, {0})                                                             \
@@ -60,6 +66,7 @@ static double elu(double x, double alpha) {
     X(hard_swish, 3, 0, x *clip((x + 3) / 6, 0, 1), {0})                                           \
     X(leaky_relu, 1.5, 0, x < 0 ? alpha * x : x, {0.01, 0, "alpha"})                               \
     X(elu, 2, 0, elu(x, alpha), {1, 0, "alpha"})                                                   \
+    X(celu, 2, 0, x < 0 ? alpha * expm1(x / alpha) : x, {1, 0, "alpha"})                           \
     X(selu, 4, 0, beta *elu(x, alpha), {1.6732632423543772, 1.0507009873554805, "alpha", "gamma"}) \
     X(hard_sigmoid, 1, 1, clip(alpha *x + beta, 0, 1), {0.2, 0.5, "alpha", "beta"})                \
     X(swish, 4, 1e-35, x *sigmoid(alpha *x), {1, 0, "alpha"})                                      \

@@ -70,8 +70,33 @@ TEST(work_is_bounded) {
     expect_bounded_work(init(SHAPE(INT64_C(1) << 40), TD_FLOAT64, 0), 0);
 }
 
+TEST(rand_and_randn_have_their_distributions) {
+    for (td_dtype dtype = TD_FLOAT32; dtype <= TD_FLOAT64; dtype++) {
+        call made = init(SHAPE(SIDE, SIDE), dtype, 7);
+        made.op = "rand";
+        expect_uniform(compute(with_arg(made, number_arg("low", -1))), 1);
+        made = with_arg(with_arg(made, number_arg("low", 1)), number_arg("high", 1 + 0x1p-23));
+        td_tensor narrow = compute(made);
+        made = init(SHAPE(SIDE, SIDE), dtype, 7);
+        made.op = "randn";
+        td_tensor x = compute(made);
+        expect_result(made, x, CLOSE);
+        expect_unrelated(x, x, 1);
+        int below[3] = {0};
+        for (int64_t i = 0; i < ELEMENTS; i++) {
+            assert_true(get_element(narrow, i) >= 1 && get_element(narrow, i) < 1 + 0x1p-23);
+            for (int j = 0; j < 3; j++)
+                below[j] += get_element(x, i) < -j;
+        }
+        for (int j = 0; j < 3; j++)
+            assert_true(fabs(below[j] - ELEMENTS * erfc(j / sqrt(2)) / 2) < 4 * sqrt(below[j]));
+        expect_refusal(with_arg(made, number_arg("std", -1)), TD_INVALID_ARGUMENT, "std");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rand_and_randn_have_their_distributions),
         cmocka_unit_test(values_are_uniform_and_unrelated),
         cmocka_unit_test(values_depend_on_the_arguments_alone),
         cmocka_unit_test(no_deviation_gives_zeros),

@@ -60,6 +60,13 @@ struct value *emit_iota(struct graph *graph, int64_t count) {
         ARGS(WITH_VALUE("x", ones), WITH_INTEGER("axis", 0), WITH_BOOL("exclusive", true)));
 }
 
+struct value *emit_positions(struct graph *graph, int64_t count, int axis, int rank) {
+    integers shape = {rank};
+    for (int i = 0; i < rank; i++)
+        shape.items[i] = i == axis ? count : 1;
+    return emit_reshape(graph, emit_iota(graph, count), shape);
+}
+
 struct value *emit_unary(struct graph *graph, operator_id kernel, struct value *x) {
     return emit_op(graph, kernel, ARGS(WITH_VALUE("x", x)));
 }
@@ -67,6 +74,17 @@ struct value *emit_unary(struct graph *graph, operator_id kernel, struct value *
 struct value *emit_binary(struct graph *graph, operator_id kernel, struct value *a,
                           struct value *b) {
     return emit_op(graph, kernel, ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b)));
+}
+
+struct value *emit_with_number(struct graph *graph, operator_id kernel, struct value *a, double b) {
+    return a ? emit_binary(graph, kernel, a, emit_scalar(graph, a->tensor.dtype, b)) : NULL;
+}
+
+struct value *emit_where(struct graph *graph, struct value *condition, struct value *a,
+                         struct value *b) {
+    return emit_op(
+        graph, OP_where,
+        ARGS(WITH_VALUE("condition", condition), WITH_VALUE("a", a), WITH_VALUE("b", b)));
 }
 
 struct value *emit_reduce(struct graph *graph, operator_id kernel, struct value *x, integers axes,
@@ -121,6 +139,15 @@ struct value *emit_permute(struct graph *graph, struct value *x, integers axes) 
     return emit_op(graph, OP_permute, ARGS(WITH_VALUE("x", x), with_list(graph, "axes", &axes)));
 }
 
+struct value *emit_move_axis(struct graph *graph, struct value *x, int from, int to) {
+    integers axes = {x ? x->tensor.rank : 0};
+    for (int i = 0, other = 0; i < axes.count; i++) {
+        other += other == from;
+        axes.items[i] = i == to ? from : other++;
+    }
+    return emit_permute(graph, x, axes);
+}
+
 struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t start,
                          int64_t count, int64_t step) {
     if (count <= 1)
@@ -143,6 +170,28 @@ struct value *emit_concat(struct graph *graph, struct value *const *values, size
         return values[0];
     return emit_op(graph, OP_concat,
                    ARGS(WITH_VALUES("tensors", values, count), WITH_INTEGER("axis", axis)));
+}
+
+struct value *emit_filled(struct graph *graph, td_dtype dtype, double number, integers shape) {
+    return emit_expand(graph, emit_scalar(graph, dtype, number), shape);
+}
+
+struct value *emit_padded_slice(struct graph *graph, struct value *x, int axis, range elements,
+                                double fill) {
+    if (!x)
+        return NULL;
+    range inside = overlap_of(elements, (range){0, x->tensor.shape[axis]});
+    integers before = lengths_of(&x->tensor), after = before;
+    before.items[axis] = clamp(-elements.first, 0, length_of(elements));
+    after.items[axis] = length_of(elements) - before.items[axis] - length_of(inside);
+    struct value *parts[3];
+    size_t count = 0;
+    if (before.items[axis] > 0)
+        parts[count++] = emit_filled(graph, x->tensor.dtype, fill, before);
+    parts[count++] = emit_slice(graph, x, axis, inside.first, length_of(inside), 1);
+    if (after.items[axis] > 0)
+        parts[count++] = emit_filled(graph, x->tensor.dtype, fill, after);
+    return emit_concat(graph, parts, count, axis);
 }
 
 static int take_last_flag(bool flags[TD_MAX_RANK], int rank) {

@@ -28,9 +28,17 @@ struct value *emit_scalar(struct graph *graph, td_dtype dtype, double number);
 /* The int64 numbers from 0 to `count` - 1. */
 struct value *emit_iota(struct graph *graph, int64_t count);
 
+/* The same, as the one axis of a tensor of that rank that is not 1. */
+struct value *emit_positions(struct graph *graph, int64_t count, int axis, int rank);
+
 struct value *emit_unary(struct graph *graph, operator_id kernel, struct value *x);
 struct value *emit_binary(struct graph *graph, operator_id kernel, struct value *a,
                           struct value *b);
+/* The same with a number for b, which a's dtype can hold. */
+struct value *emit_with_number(struct graph *graph, operator_id kernel, struct value *a, double b);
+
+struct value *emit_where(struct graph *graph, struct value *condition, struct value *a,
+                         struct value *b);
 struct value *emit_reduce(struct graph *graph, operator_id kernel, struct value *x, integers axes,
                           bool keepdims);
 
@@ -44,11 +52,21 @@ struct value *emit_reshape(struct graph *graph, struct value *x, integers shape)
 struct value *emit_expand(struct graph *graph, struct value *x, integers shape);
 struct value *emit_permute(struct graph *graph, struct value *x, integers axes);
 
+/* As numpy.moveaxis. */
+struct value *emit_move_axis(struct graph *graph, struct value *x, int from, int to);
+
 /* `count` elements of an axis: those at start, start + step, and so on. */
 struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t start,
                          int64_t count, int64_t step);
 
 struct value *emit_concat(struct graph *graph, struct value *const *values, size_t count, int axis);
+
+/* A tensor of that shape, filled with a number. */
+struct value *emit_filled(struct graph *graph, td_dtype dtype, double number, integers shape);
+
+/* Some elements of an axis, where those that x lacks are `fill`. */
+struct value *emit_padded_slice(struct graph *graph, struct value *x, int axis, range elements,
+                                double fill);
 
 /* Spatial kernels work on the last two axes. This is how to make two others the last. */
 typedef struct {

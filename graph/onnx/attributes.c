@@ -5,14 +5,16 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
-static bool read_choice(const onnx_attribute_spec *spec, td_text text, onnx_attribute *read,
+static bool read_choice(const onnx_attribute_spec *spec, td_text text, int64_t *place,
                         td_error *error) {
     td_phrase choices = {""};
-    for (; spec->choices[read->integer]; read->integer++) {
-        if (td_text_is(text, spec->choices[read->integer]))
+    for (; spec->choices[*place]; ++*place) {
+        if (strlen(spec->choices[*place]) == text.length &&
+            strncasecmp(spec->choices[*place], text.bytes, text.length) == 0)
             return true;
-        td_list_append(&choices, spec->choices[read->integer]);
+        td_list_append(&choices, spec->choices[*place]);
     }
     return td_fail(error, TD_UNSUPPORTED, "%s is not supported, only %s", td_quote(text).string,
                    choices.string);
@@ -23,6 +25,20 @@ static bool read_list(struct loader *loader, const void *items, size_t count, si
     read->count = count;
     return loader_spend(loader, 0, count * size) &&
            (read->items = loader_copy(loader, items, count, size));
+}
+
+static bool read_choices(struct loader *loader, const onnx_attribute_spec *spec,
+                         const Onnx__Attribute *message, onnx_attribute *read) {
+    int64_t *places = loader_spend(loader, message->n_strings, 0)
+                          ? loader_keep(loader, message->n_strings, sizeof *places)
+                          : NULL;
+    read->items = places;
+    for (; places && read->count < message->n_strings; read->count++) {
+        if (!read_choice(spec, text_of_bytes(message->strings[read->count]), &places[read->count],
+                         loader->error))
+            return false;
+    }
+    return places;
 }
 
 static bool read_value(struct loader *loader, const onnx_attribute_spec *spec,
@@ -44,12 +60,15 @@ static bool read_value(struct loader *loader, const onnx_attribute_spec *spec,
         read->integer = dtype;
         return true;
     case ONNX_STRING:
-        return read_choice(spec, text_of_bytes(message->s), read, error);
+        return spec->choices ? read_choice(spec, text_of_bytes(message->s), &read->integer, error)
+                             : read_list(loader, message->s.data, message->s.len, 1, read);
+    case ONNX_STRINGS:
+        return read_choices(loader, spec, message, read);
     case ONNX_FLOATS:
         return read_list(loader, message->floats, message->n_floats, sizeof(float), read);
     case ONNX_INTS:
-        if (spec->per_axis && message->n_ints > 2)
-            return td_fail(error, TD_UNSUPPORTED, "%zu dimensions are not supported, only 1 or 2",
+        if (spec->per_axis && message->n_ints > 3)
+            return td_fail(error, TD_UNSUPPORTED, "%zu dimensions are not supported, only 1 to 3",
                            message->n_ints);
         return read_list(loader, message->ints, message->n_ints, sizeof(int64_t), read);
     case ONNX_TENSOR:

@@ -12,8 +12,9 @@ static bool check_input(struct onnx_node *node, size_t index, bool *from_element
                         td_error *error) {
     const struct symbol *input = node->inputs[index];
     int role = role_at(node->op->inputs, index);
+    *from_elements |= role == GENERATOR;
     if (!input)
-        return !role || (role & MAYBE) ||
+        return !role || (role & MAYBE) || role == GENERATOR ||
                td_fail(error, TD_INVALID_ARGUMENT, "it lacks input %zu", index);
     td_dtype dtype = input->tensor.dtype;
     *from_elements |= input->from_elements && (role & ~MAYBE) != SHAPE_ONLY;
@@ -42,10 +43,11 @@ static bool check_input(struct onnx_node *node, size_t index, bool *from_element
 }
 
 static td_dtype dtype_in_attributes(const struct onnx_node *node) {
-    for (size_t i = 0; i < node->attribute_count; i++) {
-        const onnx_attribute *given = &node->attributes[i];
-        if (given->type == ONNX_DTYPE)
-            return (td_dtype)given->integer;
+    for (const onnx_attribute_spec *spec = node->op->attributes; spec->name; spec++) {
+        if (spec->type != ONNX_DTYPE)
+            continue;
+        const onnx_attribute *given = onnx_attribute_find(node, spec->name);
+        return (td_dtype)(given ? given->integer : spec->value ? spec->value : node->dtype);
     }
     const onnx_attribute *first = node->attribute_count ? node->attributes : NULL;
     if (first && first->tensor)

@@ -20,7 +20,8 @@ static bool read_model(struct loader *loader) {
 }
 
 static bool take_weights(struct loader *loader) {
-    return onnx_fold_weights(loader) && onnx_prune(loader) && onnx_own_weights(loader);
+    return onnx_add_generators(loader) && onnx_fold_weights(loader) && onnx_prune(loader) &&
+           onnx_own_weights(loader);
 }
 
 struct model *model_load(const model_source *source, struct allocator *allocator, isa set,

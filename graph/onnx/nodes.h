@@ -27,11 +27,12 @@ struct symbol {
 typedef enum {
     ONNX_FLOAT = 1,
     ONNX_INT = 2,
-    ONNX_STRING = 3, /* kept as its place among the choices */
+    ONNX_STRING = 3, /* kept as its place among the choices, or as text if there are none */
     ONNX_TENSOR = 4,
     ONNX_GRAPH = 5,
     ONNX_FLOATS = 6,
     ONNX_INTS = 7,
+    ONNX_STRINGS = 8, /* kept as integers, each a place among the choices */
     ONNX_DTYPE = 100, /* an integer in the file, kept as a td_dtype */
 } onnx_attribute_type;
 

@@ -26,6 +26,9 @@ bool onnx_prune(struct loader *loader);
 /* Holds each sorted node against its operator's signature, and gives every symbol its dtype. */
 bool onnx_check(struct loader *loader);
 
+/* Gives each node that makes noise its generator. */
+bool onnx_add_generators(struct loader *loader);
+
 /* Replaces the nodes that follow from constants alone by their results, and lets the others prepare
  * their constant inputs. The constants that nothing reads any more stay until onnx_prune. */
 bool onnx_fold_weights(struct loader *loader);

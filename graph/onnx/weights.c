@@ -15,7 +15,9 @@ static void resolve_alias(struct symbol **symbol) {
 }
 
 static bool same_attribute(const onnx_attribute *a, const onnx_attribute *b) {
-    size_t size = a->type == ONNX_FLOATS ? sizeof(float) : sizeof(int64_t);
+    size_t size = a->type == ONNX_STRING   ? 1
+                  : a->type == ONNX_FLOATS ? sizeof(float)
+                                           : sizeof(int64_t);
     return a->name == b->name && a->integer == b->integer && a->number == b->number &&
            a->tensor == b->tensor && a->count == b->count &&
            (!a->count || memcmp(a->items, b->items, a->count * size) == 0);

@@ -20,7 +20,16 @@ enum { TENSOR_DIMS = 1, TENSOR_TYPE, TENSOR_FLOATS = 4, TENSOR_INT32S, TENSOR_IN
 enum { TENSOR_NAME = 8, TENSOR_RAW, TENSOR_DOUBLES, TENSOR_EXTERNAL = 13, TENSOR_LOCATION };
 
 /* An attribute's type is one less than the number of the field that holds its value. */
-enum { TYPE_FLOAT = 1, TYPE_INT, TYPE_STRING, TYPE_TENSOR, TYPE_GRAPH, TYPE_FLOATS, TYPE_INTS };
+enum {
+    TYPE_FLOAT = 1,
+    TYPE_INT,
+    TYPE_STRING,
+    TYPE_TENSOR,
+    TYPE_GRAPH,
+    TYPE_FLOATS,
+    TYPE_INTS,
+    TYPE_STRINGS
+};
 
 static const int element_types[TD_DTYPE_END] = {
     [TD_FLOAT32] = 1, [TD_UINT8] = 2, [TD_INT8] = 3,  [TD_UINT16] = 4,   [TD_INT16] = 5,
@@ -313,8 +322,10 @@ static int parse_list(struct parser *parser) {
     int type = TYPE_INTS;
     while (continues(parser, ']')) {
         td_text word = read_word(parser);
-        type = is_integer(word) ? TYPE_INTS : TYPE_FLOATS;
-        if (type == TYPE_INTS)
+        type = is_integer(word) ? TYPE_INTS : is_number(word) ? TYPE_FLOATS : TYPE_STRINGS;
+        if (type == TYPE_STRINGS)
+            put_text(parser, type + 1, word);
+        else if (type == TYPE_INTS)
             put_integer(parser, type + 1, strtoll(word.bytes, NULL, 10));
         else
             put_float(parser, type + 1, strtof(word.bytes, NULL));

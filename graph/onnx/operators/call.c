@@ -40,6 +40,16 @@ bool call_allows_rank(struct onnx_call *call, size_t rank) {
     return rank <= TD_MAX_RANK;
 }
 
+bool call_expects_rank(struct onnx_call *call, size_t index, int least, int most) {
+    const td_tensor *given = index == 1 ? call_weight(call) : &call->inputs[index]->tensor;
+    return (given->rank >= least && given->rank <= most) ||
+           call_invalid(call, "input %zu: expected %s%d axes, got %s", index,
+                        least == most         ? ""
+                        : given->rank < least ? "at least "
+                                              : "at most ",
+                        given->rank < least ? least : most, td_shape_phrase(given).string);
+}
+
 int64_t call_integer(const struct onnx_call *call, const char *name, int64_t fallback) {
     const onnx_attribute *given = onnx_attribute_find(call->node, name);
     return given ? given->integer : fallback;

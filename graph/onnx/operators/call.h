@@ -36,6 +36,9 @@ void onnx_blame_node(const struct onnx_node *node, td_error *error);
 /* Fails if a result would have more axes than a tensor can. */
 bool call_allows_rank(struct onnx_call *call, size_t rank);
 
+/* Fails unless input number `index` has a rank from `least` to `most`. */
+bool call_expects_rank(struct onnx_call *call, size_t index, int least, int most);
+
 /* Attributes. A text is given as its place among the choices. */
 int64_t call_integer(const struct onnx_call *call, const char *name, int64_t fallback);
 double call_number(const struct onnx_call *call, const char *name, double fallback);

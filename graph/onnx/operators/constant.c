@@ -85,6 +85,17 @@ static struct value *lower_range(struct onnx_call *call) {
     return emit_binary(graph, OP_add, emit_binary(graph, OP_mul, steps, delta), start);
 }
 
+static struct value *lower_eye_like(struct onnx_call *call) {
+    struct graph *graph = call->graph;
+    if (!call_expects_rank(call, 0, 2, 2))
+        return NULL;
+    td_dtype dtype = (td_dtype)call_integer(call, "dtype", call->node->dtype);
+    int64_t diagonal = clamp(call_integer(call, "k", 0), -TD_MAX_COUNT, TD_MAX_COUNT);
+    struct value *y = emit_filled(graph, dtype, 1, lengths_of(&call->inputs[0]->tensor));
+    y = emit_op(graph, OP_triu, ARGS(WITH_VALUE("x", y), WITH_INTEGER("diagonal", diagonal)));
+    return emit_op(graph, OP_tril, ARGS(WITH_VALUE("x", y), WITH_INTEGER("diagonal", diagonal)));
+}
+
 const struct onnx_operator onnx_constant_operators[] = {
     {"Constant", IN(0), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_constant,
      .attributes = ATTRIBUTES({"value", ONNX_TENSOR}, {"value_float", ONNX_FLOAT},
@@ -92,6 +103,8 @@ const struct onnx_operator onnx_constant_operators[] = {
                               {"value_ints", ONNX_INTS})},
     {"ConstantOfShape", IN(SETTING), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_constant_of_shape,
      .attributes = ATTRIBUTES({"value", ONNX_TENSOR})},
+    {"EyeLike", IN(SHAPE_ONLY), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_eye_like,
+     .attributes = ATTRIBUTES({"dtype", ONNX_DTYPE}, {"k", ONNX_INT})},
     {"Shape", IN(SHAPE_ONLY), OUT(INDICES), ANY_DTYPE, lower_shape,
      .attributes = ATTRIBUTES({"start", ONNX_INT}, {"end", ONNX_INT})},
     {"Size", IN(SHAPE_ONLY), OUT(INDICES), ANY_DTYPE, lower_size},

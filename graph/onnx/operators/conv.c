@@ -1,6 +1,6 @@
 /* Convolutions. A constant float32 weight is packed at the load, and its layer runs in NHWC. */
 #include "graph/onnx/operators/table.h"
-#include "graph/onnx/operators/window.h"
+#include "graph/onnx/operators/volume.h"
 
 static bool read_window(struct onnx_call *call, struct onnx_window *window) {
     const td_tensor *weight = call_weight(call);
@@ -35,28 +35,70 @@ static bool check_channels(struct onnx_call *call, const struct value *x, int64_
     return x;
 }
 
+/* A depth becomes part of axis 1. */
 static struct value *emit_weight_planes(struct graph *graph, struct value *weight) {
-    if (!weight || weight->tensor.rank == 4)
-        return weight;
-    const int64_t *shape = weight->tensor.shape;
-    return emit_reshape(graph, weight, LIST_OF(shape[0], shape[1], 1, shape[2]));
+    if (!weight)
+        return NULL;
+    const td_tensor *given = &weight->tensor;
+    return emit_reshape(graph, weight,
+                        LIST_OF(given->shape[0], given->shape[1] * window_length(given, DEPTH),
+                                window_length(given, HEIGHT), window_length(given, WIDTH)));
 }
 
-static struct value *pack_filters(struct graph *graph, struct value *weight, pair groups,
-                                  gemm_operands operands) {
+/* How a convolution runs on the kernels, which have two spatial axes. */
+typedef enum {
+    PLANAR,
+    ALONG_DEPTH,      /* its window is a line along the depth */
+    TAPS_AS_CHANNELS, /* the planes under the window's depth are more input channels */
+    TAPS_AS_GROUPS,   /* they are more groups, whose results are then added */
+} conv_form;
+
+static conv_form form_of(const struct onnx_window *window, int64_t groups) {
+    bool is_line = true;
+    for (int axis = HEIGHT; axis <= WIDTH; axis++)
+        is_line &= window->kernel[axis] == 1 && window->stride[axis] == 1 &&
+                   window->before[axis] + window->after[axis] == 0;
+    return window->rank < WINDOW_AXES                  ? PLANAR
+           : is_line                                   ? ALONG_DEPTH
+           : groups == 1 || window->kernel[DEPTH] == 1 ? TAPS_AS_CHANNELS
+                                                       : TAPS_AS_GROUPS;
+}
+
+static struct value *emit_filters(struct graph *graph, struct value *weight, conv_form form) {
+    if (form == ALONG_DEPTH)
+        return volume_rows(graph, weight);
+    if (form == TAPS_AS_GROUPS)
+        return volume_planes(graph, emit_permute(graph, weight, LIST_OF(2, 1, 0, 3, 4)));
+    return emit_weight_planes(graph, form == PLANAR ? weight : emit_move_axis(graph, weight, 2, 1));
+}
+
+static struct value *emit_packed_filters(struct graph *graph, struct value *filters, int64_t groups,
+                                         gemm_operands operands) {
     return emit_op(graph, OP_pack_filters,
-                   ARGS(WITH_VALUE("weight", emit_weight_planes(graph, weight)),
-                        WITH_INTEGER("groups", groups.height), WITH_OPERANDS(operands)));
+                   ARGS(WITH_VALUE("weight", filters), WITH_INTEGER("groups", groups),
+                        WITH_OPERANDS(operands)));
+}
+
+/* How many copies of the groups, and of the filters, the kernel gets. */
+static int64_t copies_of(const td_tensor *weight, conv_form form) {
+    return form == TAPS_AS_GROUPS ? window_length(weight, DEPTH) : 1;
+}
+
+static struct value *pack_filters(struct graph *graph, struct value *weight, pair groups_and_form,
+                                  gemm_operands operands) {
+    conv_form form = (conv_form)groups_and_form.width;
+    return emit_packed_filters(graph, emit_filters(graph, weight, form),
+                               groups_and_form.height * copies_of(&weight->tensor, form), operands);
 }
 
 static struct value *emit_packed_conv(struct onnx_call *call, struct value *x, int64_t filters,
-                                      const struct onnx_window *window, struct value *bias) {
+                                      int64_t groups, const struct onnx_window *window,
+                                      struct value *bias) {
     return emit_op(call->graph, OP_conv_nhwc,
                    ARGS(WITH_VALUE("x", x), WITH_VALUE("weight", call->inputs[1]),
                         WITH_INTEGER("filters", filters), WITH_PAIR("kernel", window->kernel),
                         WITH_WINDOW(window), WITH_OPERANDS(call->node->operands),
-                        WITH_INTEGER("groups", call_integer(call, "group", 1)),
-                        WITH_VALUE("bias", bias)));
+                        WITH_INTEGER("groups", groups), WITH_VALUE("bias", bias)));
 }
 
 static bool prepare_conv(struct onnx_call *call) {
@@ -65,28 +107,63 @@ static bool prepare_conv(struct onnx_call *call) {
         return false;
     /* A first layer is quickest with floats. */
     const int64_t *shape = call_weight(call)->shape, groups = call_integer(call, "group", 1);
-    return call_pack(call, pack_filters, (pair){groups}, shape[1] > 4 ? shape[0] / groups : 0);
+    return call_pack(call, pack_filters, (pair){groups, form_of(&window, groups)},
+                     shape[1] > 4 ? shape[0] / groups : 0);
+}
+
+static struct value *emit_conv(struct onnx_call *call, const struct onnx_window *window,
+                               conv_form form, struct value *x, struct value *bias) {
+    struct graph *graph = call->graph;
+    int64_t copies = copies_of(call_weight(call), form);
+    int64_t groups = call_integer(call, "group", 1) * copies;
+    if (call->node->unpacked)
+        return emit_packed_conv(call, x, call_weight(call)->shape[0] * copies, groups, window,
+                                bias);
+    return emit_op(
+        graph, OP_conv,
+        ARGS(WITH_VALUE("x", x), WITH_VALUE("weight", emit_filters(graph, call->inputs[1], form)),
+             WITH_VALUE("bias", bias), WITH_WINDOW(window), WITH_INTEGER("groups", groups)));
+}
+
+/* Adds input 2, if there is one, to the channels of y. */
+static struct value *emit_bias_added(struct onnx_call *call, struct value *y) {
+    if (!y || !call->inputs[2])
+        return y;
+    integers shape = {y->tensor.rank - 1, {y->tensor.shape[1], 1, 1, 1}};
+    return emit_binary(call->graph, OP_add, y, emit_reshape(call->graph, call->inputs[2], shape));
+}
+
+static struct value *emit_volume_conv(struct onnx_call *call, const struct onnx_window *window,
+                                      conv_form form, struct value *x) {
+    struct graph *graph = call->graph;
+    if (form == ALONG_DEPTH) {
+        struct onnx_window along = volume_depth(window);
+        return volume_of_rows(
+            graph, emit_conv(call, &along, form, volume_rows(graph, x), call->inputs[2]), x);
+    }
+    struct value *taps = volume_depth_taps(call, window, x);
+    struct value *y = emit_conv(call, window, form, volume_planes(graph, taps),
+                                form == TAPS_AS_GROUPS ? NULL : call->inputs[2]);
+    if (y && form == TAPS_AS_GROUPS) {
+        const int64_t *shape = y->tensor.shape, depth = window->kernel[DEPTH];
+        y = emit_reshape(graph, y, LIST_OF(shape[0], depth, shape[1] / depth, shape[2], shape[3]));
+        y = emit_bias_added(call, emit_reduce(graph, OP_sum, y, LIST_OF(1), false));
+    }
+    return y ? volume_of_planes(graph, y, x->tensor.shape[0], taps->tensor.shape[2]) : NULL;
 }
 
 static struct value *lower_conv(struct onnx_call *call) {
-    struct graph *graph = call->graph;
     struct onnx_window window;
     if (!read_window(call, &window))
         return NULL;
-    const td_tensor *weight = call_weight(call);
     int64_t groups = call_integer(call, "group", 1);
-    struct value *x = window_slide_over(call, &window, call->inputs[0]), *y;
-    if (!check_channels(call, x, capped_product(weight->shape[1], groups)))
+    conv_form form = form_of(&window, groups);
+    struct value *x = window_slide_over(call, &window, call->inputs[0]);
+    if (!check_channels(call, x, capped_product(call_weight(call)->shape[1], groups)))
         return NULL;
-    if (call->node->unpacked)
-        y = emit_packed_conv(call, x, weight->shape[0], &window, call->inputs[2]);
-    else
-        y = emit_op(graph, OP_conv,
-                    ARGS(WITH_VALUE("x", x),
-                         WITH_VALUE("weight", emit_weight_planes(graph, call->inputs[1])),
-                         WITH_VALUE("bias", call->inputs[2]), WITH_WINDOW(&window),
-                         WITH_INTEGER("groups", groups)));
-    return window_output(graph, &window, y);
+    if (form != PLANAR)
+        return emit_volume_conv(call, &window, form, x);
+    return window_output(call->graph, &window, emit_conv(call, &window, form, x, call->inputs[2]));
 }
 
 /* A transposed convolution whose kernel is a multiple of its stride is a plain one: it has a filter
@@ -105,7 +182,7 @@ static struct value *pack_block_filters(struct graph *graph, struct value *weigh
     blocks = emit_slice(graph, blocks, 5, width - 1, width, -1);
     int64_t filters = stride.height * stride.width * shape[1];
     blocks = emit_reshape(graph, blocks, LIST_OF(filters, shape[0], height, width));
-    return pack_filters(graph, blocks, (pair){1}, operands);
+    return emit_packed_filters(graph, blocks, 1, operands);
 }
 
 static bool prepare_conv_transpose(struct onnx_call *call) {
@@ -120,31 +197,23 @@ static bool prepare_conv_transpose(struct onnx_call *call) {
                      call_weight(call)->shape[1] * window.stride[0] * window.stride[1]);
 }
 
-/* Before its pads are cropped, a transposed convolution has this length. */
-static int64_t full_length(const struct onnx_window *window, const struct value *x, int axis) {
-    int64_t length = x->tensor.shape[2 + axis];
-    return capped_product(length, window->stride[axis]) - window->stride[axis] +
-           window_span(window, axis);
-}
-
-/* Gives the result's height and width. Unless they follow from the pads, it sets those. */
-static bool fit_transposed(struct onnx_call *call, struct onnx_window *window,
-                           const struct value *x, int64_t size[2]) {
-    int64_t extra[2] = {0, 0}, wanted[2] = {1, 1};
+/* Gives the result's lengths. Unless they follow from the pads, it sets those. */
+static bool fit_transposed(struct onnx_call *call, struct onnx_window *window, const td_tensor *x,
+                           int64_t size[WINDOW_AXES]) {
+    int64_t extra[WINDOW_AXES] = {0}, wanted[WINDOW_AXES] = {1, 1, 1};
     integer_list shape = call_list(call, "output_shape");
     if (shape.count == (size_t)window->rank + 2)
         shape = (integer_list){shape.count - 2, shape.items + 2};
-    if (!window_read_axes(call, "output_padding", call_list(call, "output_padding"), window->rank,
-                          0, extra) ||
-        !window_read_axes(call, "output_shape", shape, window->rank, 1, wanted))
+    if (!window_read_axes(call, "output_padding", call_list(call, "output_padding"), window, 0,
+                          extra) ||
+        !window_read_axes(call, "output_shape", shape, window, 1, wanted))
         return false;
-    for (int axis = 0; axis < 2; axis++) {
-        int64_t length = full_length(window, x, axis) + extra[axis];
+    for (int axis = 0; axis < WINDOW_AXES; axis++) {
+        int64_t length = window_full_length(window, x, axis) + extra[axis];
         size[axis] = length - window->before[axis] - window->after[axis];
         if (shape.count || window->auto_pad >= PAD_SAME_UPPER) {
-            size[axis] = shape.count
-                             ? wanted[axis]
-                             : capped_product(x->tensor.shape[2 + axis], window->stride[axis]);
+            size[axis] = shape.count ? wanted[axis]
+                                     : capped_product(window_length(x, axis), window->stride[axis]);
             window_split_padding(window, axis, length - size[axis]);
         }
         if (size[axis] < 1)
@@ -155,21 +224,23 @@ static bool fit_transposed(struct onnx_call *call, struct onnx_window *window,
 
 /* These two give at least the full result, and as much more as `size` needs. */
 static struct value *emit_by_blocks(struct onnx_call *call, const struct onnx_window *window,
-                                    struct value *x, const int64_t size[2]) {
+                                    struct value *x, const int64_t *size, struct value *bias) {
     struct graph *graph = call->graph;
-    const int64_t *stride = window->stride, channels = call_weight(call)->shape[1];
+    const int64_t *stride = window->stride;
+    const int64_t channels = call_weight(call)->shape[1] * window->kernel[DEPTH];
     struct onnx_window plain = {.stride = {1, 1}, .dilation = {1, 1}};
     for (int axis = 0; axis < 2; axis++) {
-        int64_t beyond = window->before[axis] + size[axis] - full_length(window, x, axis);
+        int64_t beyond =
+            window->before[axis] + size[axis] - window_full_length(window, &x->tensor, axis);
         plain.kernel[axis] = window->kernel[axis] / stride[axis];
         plain.before[axis] = plain.kernel[axis] - 1;
         plain.after[axis] = plain.before[axis] + divide_up(larger(beyond, 0), stride[axis]);
     }
     int64_t places = stride[0] * stride[1];
-    struct value *bias = emit_reshape(graph, call->inputs[2], LIST_OF(channels));
+    bias = emit_reshape(graph, bias, LIST_OF(channels));
     bias = emit_expand(graph, bias, LIST_OF(places, channels));
     bias = emit_reshape(graph, bias, LIST_OF(places * channels));
-    struct value *y = emit_packed_conv(call, x, places * channels, &plain, bias);
+    struct value *y = emit_packed_conv(call, x, places * channels, 1, &plain, bias);
     if (!y)
         return NULL;
     int64_t batch = y->tensor.shape[0], height = y->tensor.shape[2], width = y->tensor.shape[3];
@@ -180,11 +251,11 @@ static struct value *emit_by_blocks(struct onnx_call *call, const struct onnx_wi
 }
 
 static struct value *emit_by_gradient(struct onnx_call *call, const struct onnx_window *window,
-                                      struct value *x, const int64_t size[2]) {
+                                      struct value *x, const int64_t *size) {
     struct graph *graph = call->graph;
     int64_t full[2], beyond[2];
     for (int axis = 0; axis < 2; axis++) {
-        full[axis] = full_length(window, x, axis);
+        full[axis] = window_full_length(window, &x->tensor, axis);
         beyond[axis] = larger(window->before[axis] + size[axis] - full[axis], 0);
     }
     struct value *y = emit_op(graph, OP_conv_backward_input,
@@ -197,26 +268,43 @@ static struct value *emit_by_gradient(struct onnx_call *call, const struct onnx_
         y = emit_op(graph, OP_pad,
                     ARGS(WITH_VALUE("x", y),
                          WITH_LIST("pads", 0, (double)beyond[0], 0, (double)beyond[1])));
-    if (!y || !call->inputs[2])
-        return y;
-    return emit_binary(graph, OP_add, y,
-                       emit_reshape(graph, call->inputs[2], LIST_OF(y->tensor.shape[1], 1, 1)));
+    return y;
+}
+
+/* In a volume, each plane first gives a plane for each tap of the window's depth. */
+static struct value *emit_transposed_planes(struct onnx_call *call,
+                                            const struct onnx_window *window, struct value *x,
+                                            const int64_t *size, bool adds_bias) {
+    struct value *y = call->node->unpacked ? emit_by_blocks(call, window, x, size,
+                                                            adds_bias ? call->inputs[2] : NULL)
+                                           : emit_by_gradient(call, window, x, size);
+    if (adds_bias && !call->node->unpacked)
+        y = emit_bias_added(call, y);
+    for (int axis = HEIGHT; axis <= WIDTH; axis++)
+        y = emit_slice(call->graph, y, 2 + axis, window->before[axis], size[axis], 1);
+    return y;
 }
 
 static struct value *lower_conv_transpose(struct onnx_call *call) {
+    struct graph *graph = call->graph;
     struct onnx_window window;
-    int64_t size[2] = {0, 0};
+    int64_t size[WINDOW_AXES] = {0};
     if (!read_window(call, &window))
         return NULL;
-    struct value *x = window_input(call, &window, call->inputs[0]);
+    struct value *x = window_input(call, &window, call->inputs[0]), *y;
     if (!check_channels(call, x, call_weight(call)->shape[0]) ||
-        !fit_transposed(call, &window, x, size))
+        !fit_transposed(call, &window, &x->tensor, size))
         return NULL;
-    struct value *y = call->node->unpacked ? emit_by_blocks(call, &window, x, size)
-                                           : emit_by_gradient(call, &window, x, size);
-    for (int axis = 0; axis < 2; axis++)
-        y = emit_slice(call->graph, y, 2 + axis, window.before[axis], size[axis], 1);
-    return window_output(call->graph, &window, y);
+    if (window.rank < WINDOW_AXES)
+        return window_output(graph, &window, emit_transposed_planes(call, &window, x, size, true));
+    if (!(y = volume_planes(graph, x)))
+        return NULL;
+    y = emit_transposed_planes(call, &window, y, size, false);
+    y = volume_of_planes(graph, y, x->tensor.shape[0], x->tensor.shape[2]);
+    range kept = {window.before[DEPTH], window.before[DEPTH] + size[DEPTH]};
+    window.before[DEPTH] = window.after[DEPTH] = 0;
+    y = volume_add_taps(graph, &window, y, window_full_length(&window, &x->tensor, DEPTH));
+    return emit_bias_added(call, emit_padded_slice(graph, y, 2, kept, 0));
 }
 
 /* clang-format off */

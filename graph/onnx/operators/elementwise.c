@@ -91,10 +91,38 @@ static struct value *lower_pow(struct onnx_call *call) {
     return emit_cast(graph, power, dtype);
 }
 
+/* Narrow integers are computed as int32, and wrap around on the way back. */
+static struct value *emit_bitwise(struct onnx_call *call, operator_id kernel, struct value *b) {
+    struct graph *graph = call->graph;
+    td_dtype dtype = call->node->dtype, wide = dtype == TD_INT64 ? TD_INT64 : TD_INT32;
+    struct value *a = emit_cast(graph, call->inputs[0], wide);
+    return emit_cast(graph, emit_binary(graph, kernel, a, emit_cast(graph, b, wide)), dtype);
+}
+
+static struct value *lower_bitwise(struct onnx_call *call) {
+    return emit_bitwise(call, call->node->op->kernel, call->inputs[1]);
+}
+
+static struct value *lower_bitwise_not(struct onnx_call *call) {
+    return emit_bitwise(call, OP_bitwise_xor, emit_scalar(call->graph, TD_INT32, -1));
+}
+
+static struct value *lower_bit_shift(struct onnx_call *call) {
+    bool is_left = strcmp(call_text(call, "direction"), "LEFT") == 0;
+    return emit_bitwise(call, is_left ? OP_bitwise_left_shift : OP_bitwise_right_shift,
+                        call->inputs[1]);
+}
+
+/* It gives 0 for NaN, which no activation does. */
+static struct value *lower_thresholded_relu(struct onnx_call *call) {
+    struct graph *graph = call->graph;
+    struct value *x = call->inputs[0];
+    return emit_where(graph, emit_with_number(graph, OP_greater, x, call_number(call, "alpha", 1)),
+                      x, emit_scalar(graph, x->tensor.dtype, 0));
+}
+
 static struct value *lower_where(struct onnx_call *call) {
-    return emit_op(call->graph, OP_where,
-                   ARGS(WITH_VALUE("condition", call->inputs[0]), WITH_VALUE("a", call->inputs[1]),
-                        WITH_VALUE("b", call->inputs[2])));
+    return emit_where(call->graph, call->inputs[0], call->inputs[1], call->inputs[2]);
 }
 
 static struct value *lower_cast(struct onnx_call *call) {
@@ -123,6 +151,12 @@ const struct onnx_operator onnx_elementwise_operators[] = {
     {"Round", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_round},
     {"Sin", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_sin},
     {"Cos", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_cos},
+    {"Tan", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_tan},
+    {"Asin", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_asin},
+    {"Acos", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_acos},
+    {"Atan", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_atan},
+    {"Sinh", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_sinh},
+    {"Cosh", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_cosh},
     {"Tanh", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_unary, OP_tanh},
     {"Erf", IN(DATA), OUT(DATA), NUMBER_DTYPES, lower_unary_number, OP_erf},
     {"IsNaN", IN(DATA), OUT(BOOLS), FLOAT_DTYPES, lower_unary, OP_isnan},
@@ -144,6 +178,10 @@ const struct onnx_operator onnx_elementwise_operators[] = {
      ATTRIBUTES(PARAMETER("alpha", 0.01F))},
     {"Elu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_elu,
      ATTRIBUTES(PARAMETER("alpha", 1))},
+    {"Celu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_celu,
+     ATTRIBUTES(PARAMETER("alpha", 1))},
+    {"ThresholdedRelu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_thresholded_relu,
+     .attributes = ATTRIBUTES({"alpha", ONNX_FLOAT})},
     {"Selu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_selu,
      ATTRIBUTES(PARAMETER("alpha", 1.67326319F), PARAMETER("gamma", 1.05070102F))},
     {"HardSigmoid", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_activation, OP_hard_sigmoid,
@@ -170,6 +208,13 @@ const struct onnx_operator onnx_elementwise_operators[] = {
     {"And", IN(DATA, DATA), OUT(DATA), BOOL_DTYPE, lower_binary, OP_logical_and},
     {"Or", IN(DATA, DATA), OUT(DATA), BOOL_DTYPE, lower_binary, OP_logical_or},
     {"Xor", IN(DATA, DATA), OUT(DATA), BOOL_DTYPE, lower_binary, OP_logical_xor},
+    {"BitwiseAnd", IN(DATA, DATA), OUT(DATA), INTEGER_DTYPES, lower_bitwise, OP_bitwise_and},
+    {"BitwiseOr", IN(DATA, DATA), OUT(DATA), INTEGER_DTYPES, lower_bitwise, OP_bitwise_or},
+    {"BitwiseXor", IN(DATA, DATA), OUT(DATA), INTEGER_DTYPES, lower_bitwise, OP_bitwise_xor},
+    {"BitwiseNot", IN(DATA), OUT(DATA), INTEGER_DTYPES, lower_bitwise_not},
+    {"BitShift", IN(DATA, DATA), OUT(DATA), INTEGER_DTYPES, lower_bit_shift,
+     .attributes =
+         ATTRIBUTES({"direction", ONNX_STRING, .required = true, CHOICES("LEFT", "RIGHT")})},
     {"Equal", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES | BOOL_DTYPE, lower_binary, OP_equal},
     {"Less", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_less},
     {"LessOrEqual", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_less_equal},

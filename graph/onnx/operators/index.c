@@ -108,10 +108,53 @@ static struct value *lower_gather_nd(struct onnx_call *call) {
                         WITH_INTEGER("batch_dims", batch_dims)));
 }
 
-static struct value *lower_scatter_nd(struct onnx_call *call) {
-    return emit_op(call->graph, OP_scatter_nd,
-                   ARGS(WITH_VALUE("x", call->inputs[0]), WITH_VALUE("indices", call->inputs[1]),
-                        WITH_VALUE("updates", call->inputs[2])));
+/* A negative index counts from the end, and one that is out of range matches nothing. */
+static struct value *lower_one_hot(struct onnx_call *call) {
+    struct graph *graph = call->graph;
+    const td_tensor *given = &call->inputs[0]->tensor;
+    struct value *values = emit_reshape(graph, call->inputs[2], LIST_OF(2));
+    call->inputs[1] = emit_cast(graph, call->inputs[1], TD_INT64);
+    if (!call->inputs[1] || !call_allows_rank(call, (size_t)given->rank + 1))
+        return NULL;
+    int64_t depth = call_scalar(call, 1, NULL, 0);
+    if (depth < 0)
+        return call_invalid(call, "depth: expected 0 or more, got %" PRId64, depth);
+    integers shape = {given->rank + 1};
+    int axis = call_axis(call, call_integer(call, "axis", -1), shape.count);
+    for (int i = 0; i < shape.count; i++)
+        shape.items[i] = i == axis ? 1 : given->shape[i - (i > axis)];
+    struct value *positions = emit_positions(graph, depth, axis, shape.count);
+    struct value *at = emit_reshape(graph, emit_cast(graph, call->inputs[0], TD_INT64), shape);
+    at = emit_where(graph, emit_with_number(graph, OP_less, at, 0),
+                    emit_with_number(graph, OP_add, at, (double)depth), at);
+    return emit_where(graph, emit_binary(graph, OP_equal, positions, at),
+                      emit_slice(graph, values, 0, 1, 1, 1), emit_slice(graph, values, 0, 0, 1, 1));
+}
+
+/* A length beyond the axis gives an index that is out of range. */
+static struct value *lower_reverse_sequence(struct onnx_call *call) {
+    struct graph *graph = call->graph;
+    struct value *x = call->inputs[0];
+    int64_t time = call_integer(call, "time_axis", 0), batch = call_integer(call, "batch_axis", 1);
+    if ((time != 0 && time != 1) || batch != 1 - time)
+        return call_invalid(call, "expected 0 and 1 for the axes of time and of the batch");
+    if (!call_expects_rank(call, 0, 2, TD_MAX_RANK))
+        return NULL;
+    const int64_t *shape = x->tensor.shape;
+    integers sizes = LIST_OF(1, 1, 1);
+    sizes.items[batch] = shape[batch];
+    struct value *lengths = emit_reshape(graph, emit_cast(graph, call->inputs[1], TD_INT64), sizes);
+    struct value *steps = emit_positions(graph, shape[time], (int)time, 3);
+    struct value *mirrored =
+        emit_binary(graph, OP_sub, emit_with_number(graph, OP_sub, lengths, 1), steps);
+    struct value *from =
+        emit_where(graph, emit_binary(graph, OP_less, steps, lengths), mirrored, steps);
+    sizes = LIST_OF(shape[0], shape[1], td_axes_count(&x->tensor, 2, x->tensor.rank));
+    struct value *y = emit_op(graph, OP_gather_elements,
+                              ARGS(WITH_VALUE("x", emit_reshape(graph, x, sizes)),
+                                   WITH_VALUE("indices", emit_expand(graph, from, sizes)),
+                                   WITH_INTEGER("axis", time)));
+    return emit_reshape(graph, y, lengths_of(&x->tensor));
 }
 
 static struct value *lower_trilu(struct onnx_call *call) {
@@ -132,8 +175,10 @@ const struct onnx_operator onnx_index_operators[] = {
      .attributes = ATTRIBUTES({"axis", ONNX_INT})},
     {"GatherND", IN(DATA, INDICES), OUT(DATA), ANY_DTYPE, lower_gather_nd,
      .attributes = ATTRIBUTES({"batch_dims", ONNX_INT})},
-    {"ScatterND", IN(DATA, INDICES, DATA), OUT(DATA), ANY_DTYPE, lower_scatter_nd,
-     .attributes = ATTRIBUTES({"reduction", ONNX_STRING, CHOICES("none")})},
+    {"OneHot", IN(ANY_DATA, SETTING, DATA), OUT(DATA), ANY_DTYPE, lower_one_hot,
+     .attributes = ATTRIBUTES({"axis", ONNX_INT})},
+    {"ReverseSequence", IN(DATA, INDICES), OUT(DATA), ANY_DTYPE, lower_reverse_sequence,
+     .attributes = ATTRIBUTES({"batch_axis", ONNX_INT}, {"time_axis", ONNX_INT})},
     {"Trilu", IN(DATA, SETTING | MAYBE), OUT(DATA), ANY_DTYPE, lower_trilu,
      .attributes = ATTRIBUTES({"upper", ONNX_INT})},
     {NULL},

@@ -138,6 +138,30 @@ static struct value *lower_lp_norm(struct onnx_call *call) {
     return emit_binary(graph, OP_div, x, norm);
 }
 
+/* The mean of the squares is a pool along the channels, which a convolution leaves innermost. */
+static struct value *lower_lrn(struct onnx_call *call) {
+    struct graph *graph = call->graph;
+    int64_t size = call_integer(call, "size", 0);
+    int rank = call->inputs[0]->tensor.rank;
+    if (size < 1)
+        return call_invalid(call, "size: expected at least 1, got %" PRId64, size);
+    if (!call_expects_rank(call, 0, 2, TD_MAX_RANK))
+        return NULL;
+    if (td_tensor_count(&call->inputs[0]->tensor) == 0)
+        return call->inputs[0];
+    struct value *x = emit_move_axis(graph, call->inputs[0], 1, rank - 1);
+    int64_t before = (size - 1) / 2;
+    struct value *mean =
+        emit_op(graph, OP_avg_pool,
+                ARGS(WITH_VALUE("x", emit_binary(graph, OP_mul, x, x)),
+                     WITH_LIST("kernel", 1, (double)size), WITH_INTEGER("stride", 1),
+                     WITH_LIST("pads", 0, 0, (double)before, (double)(size - 1 - before))));
+    struct value *base = emit_with_number(graph, OP_mul, mean, call_number(call, "alpha", 1e-4F));
+    base = emit_with_number(graph, OP_add, base, call_number(call, "bias", 1));
+    struct value *factor = emit_with_number(graph, OP_pow, base, -call_number(call, "beta", 0.75));
+    return emit_move_axis(graph, emit_binary(graph, OP_mul, x, factor), rank - 1, 1);
+}
+
 static const onnx_attribute_spec layer_norm_attributes[] = {
     {"axis", ONNX_INT},
     {"epsilon", ONNX_FLOAT},
@@ -160,6 +184,9 @@ const struct onnx_operator onnx_norm_operators[] = {
      FLOAT_DTYPES, lower_layer_norm, OP_layer_norm, layer_norm_attributes},
     {"RMSNormalization", IN(ANY_DATA, DATA), OUT(DATA), FLOAT_DTYPES, lower_layer_norm, OP_rms_norm,
      layer_norm_attributes},
+    {"LRN", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_lrn,
+     .attributes = ATTRIBUTES({"size", ONNX_INT, .required = true}, {"alpha", ONNX_FLOAT},
+                              {"beta", ONNX_FLOAT}, {"bias", ONNX_FLOAT})},
     {"LpNormalization", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_lp_norm,
      .attributes = ATTRIBUTES({"axis", ONNX_INT}, {"p", ONNX_INT})},
     {NULL},

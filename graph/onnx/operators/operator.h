@@ -20,17 +20,20 @@ enum {
     BOOL_DTYPE = DTYPE_BIT(TD_BOOL8),
     FLOAT_DTYPES = DTYPE_BIT(TD_FLOAT32) | DTYPE_BIT(TD_FLOAT64),
     NUMBER_DTYPES = FLOAT_DTYPES | DTYPE_BIT(TD_INT32) | DTYPE_BIT(TD_INT64),
+    INTEGER_DTYPES = (NUMBER_DTYPES & ~FLOAT_DTYPES) | DTYPE_BIT(TD_INT8) | DTYPE_BIT(TD_UINT8) |
+                     DTYPE_BIT(TD_INT16) | DTYPE_BIT(TD_UINT16),
 };
 
 typedef struct {
     const char *name;
     onnx_attribute_type type;
     bool required;
-    bool per_axis; /* a list with an item for each spatial axis, of which two are supported */
-    bool fixed;    /* an integer of which only `value` is supported */
-    int64_t value;
-    float fallback;             /* of an activation's parameter */
-    const char *const *choices; /* the texts that are supported; the first is the default */
+    bool per_axis;  /* a list with an item for each spatial axis, of which three are supported */
+    bool fixed;     /* an integer of which only `value` is supported */
+    int64_t value;  /* for a dtype, the default; 0 stands for the call's */
+    float fallback; /* of an activation's parameter */
+    const char *const
+        *choices; /* the texts that are supported, if not all; the first is the default */
 } onnx_attribute_spec;
 
 /* clang-format off */
@@ -51,6 +54,7 @@ enum {
     SETTING,   /* is read while the node is lowered, so it follows from constants and shapes */
     STATISTIC, /* an output of float32 */
     TYPED_BY_ATTRIBUTE, /* an output whose dtype an attribute gives */
+    GENERATOR,          /* a last input that the file lacks: the state of the node's noise */
 
     MAYBE = 16,    /* a flag for an input that may be absent */
     REPEATED = 32, /* a flag that lets the last tensor come any number of times */

@@ -1,15 +1,46 @@
 /* Reductions, and the other operators that work along an axis. */
 #include "graph/onnx/operators/table.h"
 
-static struct value *lower_reduce(struct onnx_call *call) {
-    struct graph *graph = call->graph;
-    operator_id kernel = call->node->op->kernel;
+#include <float.h>
+
+static integers read_reduced_axes(struct onnx_call *call) {
     int rank = call->inputs[0]->tensor.rank;
     integers axes = call_axes(call, call_integers(call, 1, "axes"), rank);
-    if (axes.count == 0 && !call_integer(call, "noop_with_empty_axes", 0))
-        axes = axes_between(0, rank);
-    struct value *y = emit_reduce(graph, kernel, emit_for_kernel(graph, kernel, call->inputs[0]),
-                                  axes, call_integer(call, "keepdims", 1) != 0);
+    return axes.count || call_integer(call, "noop_with_empty_axes", 0) ? axes
+                                                                       : axes_between(0, rank);
+}
+
+static struct value *emit_reduced(struct onnx_call *call, operator_id kernel, struct value *x) {
+    return emit_reduce(call->graph, kernel, x, read_reduced_axes(call),
+                       call_integer(call, "keepdims", 1) != 0);
+}
+
+static struct value *lower_reduce(struct onnx_call *call) {
+    operator_id kernel = call->node->op->kernel;
+    struct value *x = emit_for_kernel(call->graph, kernel, call->inputs[0]);
+    return emit_cast(call->graph, emit_reduced(call, kernel, x), call->node->dtype);
+}
+
+static struct value *lower_log_sum(struct onnx_call *call) {
+    struct graph *graph = call->graph;
+    struct value *sum = emit_reduced(call, OP_sum, emit_for_kernel(graph, OP_log, call->inputs[0]));
+    return emit_cast(graph, emit_unary(graph, OP_log, sum), call->node->dtype);
+}
+
+/* The largest value is taken out first, so that no exponential overflows. If it is infinite, so is
+ * the result, and the largest finite number stands in for it. */
+static struct value *lower_log_sum_exp(struct onnx_call *call) {
+    struct graph *graph = call->graph;
+    struct value *x = emit_for_kernel(graph, OP_exp, call->inputs[0]);
+    double largest = call->node->dtype == TD_FLOAT32 ? FLT_MAX : DBL_MAX;
+    struct value *top = emit_reduce(graph, OP_amax, x, read_reduced_axes(call), true);
+    top = emit_op(
+        graph, OP_clip,
+        ARGS(WITH_VALUE("x", top), WITH_NUMBER("min", -largest), WITH_NUMBER("max", largest)));
+    struct value *powers = emit_unary(graph, OP_exp, emit_binary(graph, OP_sub, x, top));
+    struct value *y = emit_unary(graph, OP_log, emit_reduced(call, OP_sum, powers));
+    if (y)
+        y = emit_binary(graph, OP_add, y, emit_reshape(graph, top, lengths_of(&y->tensor)));
     return emit_cast(graph, y, call->node->dtype);
 }
 
@@ -45,7 +76,17 @@ static struct value *lower_cum_sum(struct onnx_call *call) {
                         WITH_BOOL("reverse", call_integer(call, "reverse", 0) != 0)));
 }
 
-/* Before opset 13, the axis and all after it count as one. */
+static struct value *emit_hardmax(struct graph *graph, struct value *x, int axis) {
+    if (!x || td_tensor_count(&x->tensor) == 0)
+        return x;
+    struct value *first =
+        emit_op(graph, OP_argmax,
+                ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis), WITH_BOOL("keepdims", true)));
+    struct value *positions = emit_positions(graph, x->tensor.shape[axis], axis, x->tensor.rank);
+    return emit_cast(graph, emit_binary(graph, OP_equal, positions, first), x->tensor.dtype);
+}
+
+/* For LogSoftmax and Hardmax too. Before opset 13, the axis and all after it count as one. */
 static struct value *lower_softmax(struct onnx_call *call) {
     struct graph *graph = call->graph;
     struct value *x = call->inputs[0];
@@ -58,8 +99,11 @@ static struct value *lower_softmax(struct onnx_call *call) {
         shape.items[axis] = td_axes_count(tensor, axis, tensor->rank);
         x = emit_reshape(graph, x, shape);
     }
-    struct value *y = emit_op(graph, call->node->op->kernel,
-                              ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis)));
+    operator_id kernel = call->node->op->kernel;
+    struct value *y =
+        kernel == OP_argmax
+            ? emit_hardmax(graph, x, axis)
+            : emit_op(graph, kernel, ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", axis)));
     return emit_reshape(graph, y, lengths_of(tensor));
 }
 
@@ -86,6 +130,10 @@ const struct onnx_operator onnx_reduce_operators[] = {
      reduce_attributes},
     {"ReduceSumSquare", IN(DATA, SETTING | MAYBE), OUT(DATA), NUMBER_DTYPES, lower_reduce,
      OP_sum_squares, reduce_attributes},
+    {"ReduceLogSum", IN(DATA, SETTING | MAYBE), OUT(DATA), NUMBER_DTYPES, lower_log_sum,
+     .attributes = reduce_attributes},
+    {"ReduceLogSumExp", IN(DATA, SETTING | MAYBE), OUT(DATA), NUMBER_DTYPES, lower_log_sum_exp,
+     .attributes = reduce_attributes},
     {"ArgMax", IN(DATA), OUT(INDICES), NUMBER_DTYPES, lower_arg_reduce, OP_argmax, arg_attributes},
     {"ArgMin", IN(DATA), OUT(INDICES), NUMBER_DTYPES, lower_arg_reduce, OP_argmin, arg_attributes},
     {"TopK", IN(DATA, SETTING | MAYBE), OUT(DATA, INDICES), NUMBER_DTYPES, lower_top_k,
@@ -94,6 +142,8 @@ const struct onnx_operator onnx_reduce_operators[] = {
     {"CumSum", IN(DATA, SETTING), OUT(DATA), NUMBER_DTYPES, lower_cum_sum,
      .attributes = ATTRIBUTES({"exclusive", ONNX_INT}, {"reverse", ONNX_INT})},
     {"Softmax", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_softmax, OP_softmax,
+     ATTRIBUTES({"axis", ONNX_INT})},
+    {"Hardmax", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_softmax, OP_argmax,
      ATTRIBUTES({"axis", ONNX_INT})},
     {"LogSoftmax", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_softmax, OP_log_softmax,
      ATTRIBUTES({"axis", ONNX_INT})},

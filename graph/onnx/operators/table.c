@@ -1,19 +1,16 @@
 #include "graph/onnx/operators/table.h"
 
 const struct onnx_operator *const onnx_families[] = {
-    onnx_constant_operators,
-    onnx_conv_operators,
-    onnx_elementwise_operators,
-    onnx_gemm_operators,
-    onnx_index_operators,
-    onnx_norm_operators,
-    onnx_pad_operators,
-    onnx_pool_operators,
-    onnx_reduce_operators,
-    onnx_resize_operators,
-    onnx_shape_operators,
-    onnx_control_operators,
-    NULL,
+    onnx_attention_operators, onnx_audio_operators,
+    onnx_constant_operators,  onnx_conv_operators,
+    onnx_einsum_operators,    onnx_elementwise_operators,
+    onnx_gemm_operators,      onnx_index_operators,
+    onnx_noise_operators,     onnx_norm_operators,
+    onnx_pad_operators,       onnx_pool_operators,
+    onnx_recurrent_operators, onnx_reduce_operators,
+    onnx_resize_operators,    onnx_sample_operators,
+    onnx_scatter_operators,   onnx_shape_operators,
+    onnx_control_operators,   NULL,
 };
 
 const struct onnx_operator *onnx_operator_find(const char *name) {

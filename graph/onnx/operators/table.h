@@ -4,10 +4,13 @@
 #include "graph/onnx/operators/operator.h"
 
 /* Each family's rows end with one that has no name. */
-extern const struct onnx_operator onnx_constant_operators[], onnx_control_operators[],
-    onnx_conv_operators[], onnx_elementwise_operators[], onnx_gemm_operators[],
-    onnx_index_operators[], onnx_norm_operators[], onnx_pad_operators[], onnx_pool_operators[],
-    onnx_reduce_operators[], onnx_resize_operators[], onnx_shape_operators[];
+extern const struct onnx_operator onnx_attention_operators[], onnx_audio_operators[],
+    onnx_constant_operators[], onnx_control_operators[], onnx_conv_operators[],
+    onnx_einsum_operators[], onnx_elementwise_operators[], onnx_gemm_operators[],
+    onnx_index_operators[], onnx_noise_operators[], onnx_norm_operators[], onnx_pad_operators[],
+    onnx_pool_operators[], onnx_recurrent_operators[], onnx_reduce_operators[],
+    onnx_resize_operators[], onnx_sample_operators[], onnx_scatter_operators[],
+    onnx_shape_operators[];
 
 /* All of those, and then NULL. */
 extern const struct onnx_operator *const onnx_families[];

@@ -1,5 +1,6 @@
 #include "graph/onnx/stages.h"
 
+#include "graph/onnx/obstacles.h"
 #include "graph/onnx/operators/operator.h"
 
 static bool expect_dtype(bool fits, size_t index, const char *expected, td_dtype given,
@@ -18,6 +19,8 @@ static bool check_input(struct onnx_node *node, size_t index, bool *from_element
                td_fail(error, TD_INVALID_ARGUMENT, "it lacks input %zu", index);
     td_dtype dtype = input->tensor.dtype;
     *from_elements |= input->from_elements && (role & ~MAYBE) != SHAPE_ONLY;
+    if (!dtype)
+        return true;
     switch (role & ~MAYBE) {
     case DATA:
     case SHAPE_ONLY:
@@ -72,31 +75,37 @@ static td_dtype output_dtype(const struct onnx_node *node, int role) {
     }
 }
 
-static bool check_node(struct onnx_node *node, td_error *error) {
+static bool check_node(struct loader *loader, struct onnx_node *node) {
+    td_error *error = loader->error;
     bool from_elements = false;
     for (size_t i = 0; i < node->input_count; i++) {
-        if (!check_input(node, i, &from_elements, error))
+        if (!check_input(node, i, &from_elements, error) &&
+            !note_obstacle(loader, node->op->name, node->label))
             return false;
     }
     if (!node->dtype && node->input_count && node->inputs[0])
         node->dtype = node->inputs[0]->tensor.dtype;
-    if (node->op->dtypes != ANY_DTYPE && !(node->op->dtypes & DTYPE_BIT(node->dtype)))
-        return td_fail(error, TD_UNSUPPORTED, "%s is not supported", td_dtype_name(node->dtype));
+    bool is_taken =
+        !node->dtype || node->op->dtypes == ANY_DTYPE || node->op->dtypes & DTYPE_BIT(node->dtype);
+    if (!is_taken)
+        td_error_set(error, TD_UNSUPPORTED, "%s is not supported", td_dtype_name(node->dtype));
     for (size_t i = 0; i < node->output_count; i++) {
         struct symbol *output = node->outputs[i];
         if (!output)
             continue;
+        int role = role_at(node->op->outputs, i);
         output->from_elements = from_elements;
-        if (!(output->tensor.dtype = output_dtype(node, role_at(node->op->outputs, i))))
-            return td_fail(error, TD_UNSUPPORTED, "its output %zu is not supported", i);
+        output->tensor.dtype = output_dtype(node, role);
+        if (!role && is_taken)
+            td_error_set(error, TD_UNSUPPORTED, "its output %zu is not supported", i);
     }
-    return true;
+    return error->code == TD_OK || note_obstacle(loader, node->op->name, node->label);
 }
 
 bool onnx_check(struct loader *loader) {
     struct model *model = loader->model;
     for (size_t n = 0; n < model->node_count; n++) {
-        if (!check_node(model->nodes[n], loader->error)) {
+        if (!check_node(loader, model->nodes[n])) {
             onnx_blame_node(model->nodes[n], loader->error);
             return false;
         }

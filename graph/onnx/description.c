@@ -1,5 +1,6 @@
 #include "graph/onnx/stages.h"
 
+#include "graph/onnx/obstacles.h"
 #include "graph/onnx/tensors.h"
 
 #include <string.h>
@@ -66,7 +67,8 @@ static bool describe_inputs(struct loader *loader) {
         const Onnx__ValueInfo *input = graph->input[i];
         if (name_table_find(&initializers, td_text_of(input->name)))
             continue;
-        if (!read_port(loader, input, true, &ports[description->input_count++])) {
+        if (!read_port(loader, input, true, &ports[description->input_count++]) &&
+            !note_obstacle(loader, "input", input->name)) {
             td_error_prefix(loader->error, "input %s: ", quote_name(input->name).string);
             return false;
         }
@@ -99,7 +101,8 @@ static bool describe_outputs(struct loader *loader) {
     for (size_t i = 0; i < graph->n_output; i++) {
         const Onnx__ValueInfo *output = graph->output[i];
         if (is_first(&names, td_text_of(output->name)) &&
-            !read_port(loader, output, false, &ports[description->output_count++])) {
+            !read_port(loader, output, false, &ports[description->output_count++]) &&
+            !note_obstacle(loader, "output", output->name)) {
             td_error_prefix(loader->error, "output %s: ", quote_name(output->name).string);
             return false;
         }

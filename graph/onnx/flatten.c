@@ -2,6 +2,7 @@
 
 #include "graph/onnx/attributes.h"
 #include "graph/onnx/functions.h"
+#include "graph/onnx/obstacles.h"
 #include "graph/onnx/operators/table.h"
 #include "graph/onnx/scope.h"
 
@@ -65,12 +66,14 @@ static bool read_opset(const struct place *place, struct onnx_node *node) {
     if (opset <= 0)
         return td_fail(place->loader->error, TD_INVALID_ARGUMENT,
                        "the model imports no opset of ONNX's default domain");
-    if (opset < FIRST_OPSET || opset > LAST_OPSET)
-        return td_fail(place->loader->error, TD_UNSUPPORTED,
-                       "opset %" PRId64 " is not supported, only %d to %d", opset, FIRST_OPSET,
-                       LAST_OPSET);
-    node->opset = (int)opset;
-    return true;
+    node->opset = (int)smaller(opset, LAST_OPSET);
+    if (opset >= FIRST_OPSET && opset <= LAST_OPSET)
+        return true;
+    td_error_set(place->loader->error, TD_UNSUPPORTED,
+                 "opset %" PRId64
+                 " is not supported, only %d to %d (onnx.version_converter converts a file)",
+                 opset, FIRST_OPSET, LAST_OPSET);
+    return note_obstacle(place->loader, NULL, NULL);
 }
 
 static bool read_attributes(const struct place *place, const Onnx__Node *message,
@@ -83,7 +86,8 @@ static bool read_attributes(const struct place *place, const Onnx__Node *message
         const struct scope *scope = place->scope;
         const Onnx__Attribute *given = message->attribute[i];
         if (!scope_resolve(loader, &scope, &given) ||
-            (given && !onnx_read_attribute(loader, node, message->attribute[i]->name, given)))
+            (given && !onnx_read_attribute(loader, node, message->attribute[i]->name, given) &&
+             !note_obstacle(loader, node->op->name, node->label)))
             return false;
     }
     return onnx_check_attributes(node, loader->error);
@@ -182,6 +186,8 @@ static bool flatten_node(const struct place *place, const Onnx__Node *message) {
         return false;
     if (callee.function)
         return flatten_call(place, message, callee.function);
+    if (!callee.op && place->loader->obstacles)
+        return true;
     if (!callee.op) /* in the default value of a function's attribute */
         return td_fail(place->loader->error, TD_UNSUPPORTED, "unsupported operators: %s",
                        quote_name(message->op_type).string);

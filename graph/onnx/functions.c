@@ -1,5 +1,6 @@
 #include "graph/onnx/functions.h"
 
+#include "graph/onnx/obstacles.h"
 #include "graph/onnx/operators/table.h"
 
 #include <stdio.h>
@@ -140,6 +141,8 @@ bool onnx_check_callees(struct loader *loader) {
     struct missing missing = {""};
     if (!visit_nodes(loader, graph->node, graph->n_node, 0, &missing))
         return false;
-    return !missing.length || td_fail(loader->error, TD_UNSUPPORTED, "unsupported operators:%s%s",
-                                      missing.list + 1, missing.has_more ? ", and more" : "");
+    if (missing.length)
+        td_error_set(loader->error, TD_UNSUPPORTED, "unsupported operators:%s%s", missing.list + 1,
+                     missing.has_more ? ", and more" : "");
+    return !missing.length || note_obstacle(loader, NULL, NULL);
 }

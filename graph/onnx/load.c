@@ -1,5 +1,6 @@
 /* model_load, as a list of its stages. */
 #include "graph/onnx/functions.h"
+#include "graph/onnx/obstacles.h"
 #include "graph/onnx/stages.h"
 #include "graph/onnx/tensors.h"
 
@@ -29,8 +30,9 @@ struct model *model_load(const model_source *source, struct allocator *allocator
     *error = (td_error){TD_OK};
     struct loader loader = {source, set, error, .scratch = {allocator},
                             .effort_left = FIXED_EFFORT};
-    bool loaded =
-        create_model(&loader) && read_model(&loader) && (source->dry_run || take_weights(&loader));
+    bool loaded = create_model(&loader) && read_model(&loader) && !loader.obstacles &&
+                  (source->dry_run || take_weights(&loader));
+    loaded &= !refuse_obstacles(&loader);
     arena_free(&loader.scratch);
     if (loaded)
         return loader.model;

@@ -25,6 +25,8 @@ struct loader {
     struct arena scratch; /* freed when the load ends */
     size_t effort_left;
 
+    struct obstacle *obstacles; /* see obstacles.h */
+
     const Onnx__Model *file;
     struct name_table functions; /* see functions.h */
     struct name_table files;     /* of the source */

@@ -1,5 +1,7 @@
 #include "graph/onnx/tensors.h"
 
+#include "graph/onnx/obstacles.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -193,6 +195,8 @@ bool onnx_read_tensor(struct loader *loader, const Onnx__Tensor *message, struct
     if (read_shape(message, &symbol->tensor, loader->error) &&
         (message->data_location == EXTERNAL ? read_external(loader, message, symbol)
                                             : read_embedded(loader, message, symbol)))
+        return true;
+    if (note_obstacle(loader, "tensor", message->name))
         return true;
     td_error_prefix(loader->error, "tensor %s: ", quote_name(message->name).string);
     return false;

@@ -63,7 +63,7 @@ static void select_algorithm(struct nhwc_conv *conv, bool has_gate, bool is_quan
         plan_gated(conv, plan);
     else if (is_depthwise(&conv->shape))
         plan_depthwise(conv, plan);
-    else if (is_quantized || (!plan_nhwc_winograd(conv, plan) && !plan_first_layer(conv, plan)))
+    else if ((is_quantized || !plan_nhwc_winograd(conv, plan)) && !plan_first_layer(conv, plan))
         plan_indirect(conv, plan);
 }
 

@@ -10,22 +10,21 @@ static bool has_taps_of(const window_axis *axis, const struct winograd_variant *
            axis->dilation == 1 && larger(axis->before, axis->after) <= MAX_PADDING;
 }
 
-int choose_variant(conv_shape shape, const struct gemm_kernel *plain, int64_t positions,
-                   const op_plan *plan, bool (*suits)(const conv_shape *shape, int variant)) {
+int choose_variant(conv_shape shape, const op_plan *plan, winograd_options options) {
     if (plan->batch_invariant)
         shape.images = 1;
     int64_t filters = shape.out_channels;
-    double best_ns =
-        0.9 * cold_gemm_ns(plain, shape.images * positions, filters, filter_size(&shape));
+    double best_ns = 0.9 * cold_gemm_ns(options.plain, shape.images * options.positions, filters,
+                                        filter_size(&shape));
     int best = -1;
     for (int variant = 0; variant < VARIANT_COUNT && shape.in_channels >= MIN_CHANNELS; variant++) {
         if (!has_taps_of(&shape.window.down, &winograd_variants[variant]) ||
             !has_taps_of(&shape.window.across, &winograd_variants[variant]) ||
-            !suits(&shape, variant))
+            !options.suits(&shape, variant, options.context))
             continue;
         int64_t tiles = tile_count(&shape, variant);
-        double ns = tiles_ns(&shape, variant, tiles, filters) +
-                    (double)tiles * transform_ns(variant, shape.in_channels);
+        double ns = tiles_ns(*options.winograd, &shape, variant, tiles, filters) +
+                    (double)tiles * input_ns(options.winograd, variant, shape.in_channels);
         if (ns < best_ns) {
             best_ns = ns;
             best = variant;

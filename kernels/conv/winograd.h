@@ -77,18 +77,31 @@ static inline double transform_ns(int variant, int64_t channels) {
     return 0.9 * (double)(point_count(variant) * divide_up(channels, LANES));
 }
 
+/* The kernel of the GEMMs at the points, and that of the plain algorithm which they compete with.
+ */
+typedef struct {
+    const struct gemm_kernel *winograd, *plain;
+    int64_t positions; /* of each image, that the plain algorithm computes */
+    bool (*suits)(const conv_shape *shape, int variant, const void *context);
+    const void *context;
+} winograd_options;
+
+/* Estimates the input transform of one tile, with any quantising. */
+static inline double input_ns(const struct gemm_kernel *kernel, int variant, int64_t channels) {
+    return transform_ns(variant, channels) * (kernel->pack_a ? 2 : 1);
+}
+
 /* Estimates the GEMMs and the output transform for some tiles and filters. */
-static inline double tiles_ns(const conv_shape *shape, int variant, int64_t tiles,
-                              int64_t filters) {
+static inline double tiles_ns(struct gemm_kernel kernel, const conv_shape *shape, int variant,
+                              int64_t tiles, int64_t filters) {
+    kernel.pack_a = NULL;
     return (double)point_count(variant) *
-               (cold_gemm_ns(&float_kernel, tiles, filters, shape->in_channels) + 10) +
+               (cold_gemm_ns(&kernel, tiles, filters, shape->in_channels) + 10) +
            (double)tiles * transform_ns(variant, filters);
 }
 
-/* Returns the quickest variant that `suits`, or -1 if none is clearly quicker than the `plain`
- * kernel over so many positions of each image. */
-int choose_variant(conv_shape shape, const struct gemm_kernel *plain, int64_t positions,
-                   const op_plan *plan, bool (*suits)(const conv_shape *shape, int variant))
+/* Returns the quickest variant that suits, or -1 if none is clearly quicker than a plain GEMM. */
+int choose_variant(conv_shape shape, const op_plan *plan, winograd_options options)
     PER_VARIANT(choose_variant);
 
 /* The weights of up to NR filters for one input channel, with a filter in each lane. */

@@ -95,7 +95,7 @@ void gemm(const struct gemm *block) {
 }
 
 double cold_gemm_ns(const struct gemm_kernel *kernel, int64_t m, int64_t n, int64_t k) {
-    const double fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6, pack_ns = 0.6, widen_ns = 0.4;
+    const double fetch_ns = 0.004 * ELEMENT_BYTES, store_ns = 0.6, pack_ns = 0.9, widen_ns = 0.4;
     double vectors = (double)divide_up(n, LANES), rows = (double)m;
     double memory_ns = 0.035 * ELEMENT_BYTES * (double)n / (double)kernel->format->steps;
     double step_ns = fmax(rows * vectors * kernel->step_ns, memory_ns);

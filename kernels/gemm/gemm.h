@@ -56,8 +56,8 @@ struct gemm {
     bool cold_a;                      /* A has a k_stride of 1, and is worth prefetching */
     bool cold_c;                      /* so are C and the residual, which go on below the block */
     const struct gemm_kernel *kernel; /* NULL for float_kernel */
-    const row_scale *row_scales;      /* for a kernel of integers, whose pack_a sets it */
-    matrix prefetch;                  /* what the caller reads next, to be fetched meanwhile */
+    gemm_a row_scales; /* for a kernel of integers: a row_scale starts each of its rows */
+    matrix prefetch;   /* what the caller reads next, to be fetched meanwhile */
 };
 
 /* Each sum is one chain of multiply-adds in the order of k, wherever it lies in the block. Which

@@ -50,9 +50,10 @@ typedef struct {
     element scale, zero_point;
 } quantization;
 
-enum { PACKED_A_ELEMENTS = (192 << 10) / ELEMENT_BYTES, MAX_PACKED_ROWS = MC };
+enum { MAX_BLOCK_K = 512, PACKED_A_ELEMENTS = (192 << 10) / ELEMENT_BYTES, MAX_PACKED_ROWS = MC };
 
 struct packed_a {
+    element gathered[LANES * (MAX_BLOCK_K + 3 * LINE_ELEMENTS)];
     element words[PACKED_A_ELEMENTS + LANES];
     row_scale scales[MAX_PACKED_ROWS];
 };

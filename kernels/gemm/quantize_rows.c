@@ -16,36 +16,24 @@ enum { LEAST_BYTE = 0 };
 /* One less than a byte has, as both ends of a row's range may be rounded outwards. */
 enum { BYTE_STEPS = 254 };
 
-typedef int16_t shorts __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-typedef uint8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+/* Runs the expressions for each vector `x` of a row, with zeros past its end. */
+#define FOR_EACH_OF_ROW(rows, row, ...)                                 \
+    do {                                                                \
+        const element *at = (rows)->from + (row) * (rows)->from_stride; \
+        int64_t rest = (rows)->k;                                       \
+        for (; rest >= LANES; rest -= LANES, at += LANES) {             \
+            vec x = vec_load(at);                                       \
+            __VA_ARGS__;                                                \
+        }                                                               \
+        if (rest > 0) {                                                 \
+            vec x = vec_load_first(at, rest);                           \
+            __VA_ARGS__;                                                \
+        }                                                               \
+    } while (0)
 
-/* Runs the statement that follows for each vector `x` of a row, with zeros past the end of a tap.
- * `done` counts the steps of K before it. */
-#define FOR_EACH_OF_ROW(block, row, ...)                                 \
-    for (int64_t tap = 0, k = (block)->k; tap < taps_of(block); tap++) { \
-        const element *from = run_of(block, row, tap);                   \
-        int64_t done = tap * k, end = done + k;                          \
-        for (; done + LANES <= end; done += LANES, from += LANES) {      \
-            vec x = vec_load(from);                                      \
-            __VA_ARGS__;                                                 \
-        }                                                                \
-        if (done < end) {                                                \
-            vec x = vec_load_first(from, end - done);                    \
-            __VA_ARGS__;                                                 \
-        }                                                                \
-    }
-
-static int64_t taps_of(const struct gemm *block) {
-    return block->a_rows ? block->taps : 1;
-}
-
-static const element *run_of(const struct gemm *block, int64_t row, int64_t tap) {
-    return block->a_rows ? block->a_rows[tap * block->m + row]
-                         : block->a.data + row * block->a.row_stride;
-}
-
-/* The integers of up to LANES rows are x * factor + zero_point. A factor is NaN where its row is
- * not finite. */
+/* The integers of each row are x * factor + zero_point. A factor is NaN where its row is not
+ * finite.
+ */
 typedef struct {
     vec factor, zero_point;
 } row_mappings;
@@ -63,44 +51,74 @@ ALWAYS_INLINE vec merge_each(vec rows[LANES], vec (*merge)(vec, vec)) {
 }
 
 /* For a row whose squares overflow or underflow. */
-static float careful_norm(const struct gemm *block, int64_t row) {
+static float careful_scale(const struct float_rows *rows, int64_t row) {
     vec most = {0}, squares = {0};
-    FOR_EACH_OF_ROW(block, row, most = vec_max(vec_abs(x), most))
+    FOR_EACH_OF_ROW(rows, row, most = vec_max(vec_abs(x), most));
     float size = fmaxf(vec_reduce(most, vec_max), 1e-33F);
-    FOR_EACH_OF_ROW(block, row, squares += (x / size) * (x / size))
-    return size / ROW_NORM * sqrtf(vec_sum(squares) + 1e-6F);
+    vec inverse = vec_splat(1 / size);
+    FOR_EACH_OF_ROW(rows, row, squares += (x * inverse) * (x * inverse));
+    return size / ROW_NORM * sqrtf(vec_sum(squares) + 1);
 }
 
-static row_mappings map_to_int16(const struct gemm *block, range rows) {
+/* The rows are read side by side, so that no sum waits for its last term. Lanes past the last row
+ * repeat it. */
+ALWAYS_INLINE void load_across(vec to[LANES / 2], const struct float_rows *rows, int64_t first,
+                               int64_t step, int64_t lanes) {
+    UNROLL
+    for (int i = 0; i < LANES / 2; i++)
+        to[i] = vec_load_up_to(
+            rows->from + smaller(first + i, rows->count - 1) * rows->from_stride + step, lanes);
+}
+
+ALWAYS_INLINE void add_squares(vec sums[LANES / 2], const struct float_rows *rows, int64_t first,
+                               int64_t step, int64_t lanes) {
+    vec x[LANES / 2];
+    load_across(x, rows, first, step, lanes);
+    UNROLL
+    for (int i = 0; i < LANES / 2; i++)
+        sums[i] = vec_fma(x[i], x[i], sums[i]);
+}
+
+static row_mappings map_to_int16(const struct float_rows *rows) {
     vec squares[LANES];
-    for (int64_t i = 0; i < LANES; i++) {
-        vec sum = vec_splat(1e-36F); /* so that it is never denormal */
-        if (i < length_of(rows))
-            FOR_EACH_OF_ROW(block, rows.first + i, sum = vec_fma(x, x, sum))
-        squares[i] = sum;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        squares[i] = vec_splat(1e-36F); /* so that it is never denormal */
+    UNROLL
+    for (int first = 0; first < LANES; first += LANES / 2) {
+        if (first >= rows->count)
+            break;
+        int64_t step = 0;
+        for (; step + LANES <= rows->k; step += LANES)
+            add_squares(squares + first, rows, first, step, LANES);
+        if (step < rows->k)
+            add_squares(squares + first, rows, first, step, rows->k % LANES);
     }
     vec sums = merge_each(squares, vec_add);
     row_mappings found = {ROW_NORM / vec_sqrt(sums)};
-    mask is_ordinary = (mask)((sums > 1e-30F) & (sums < 1e36F)) | ~mask_first(length_of(rows));
-    for (int64_t i = 0; !mask_all(is_ordinary) && i < length_of(rows); i++) {
+    mask is_ordinary = (mask)((sums > 1e-30F) & (sums < 1e36F)) | ~mask_first(rows->count);
+    if (mask_all(is_ordinary))
+        return found;
+    for (int64_t i = 0; i < rows->count; i++) {
         if (!is_ordinary[i])
-            found.factor[i] = 1 / careful_norm(block, rows.first + i);
+            found.factor[i] = 1 / careful_scale(rows, i);
     }
     return found;
 }
 
-static row_mappings map_to_bytes(const struct gemm *block, range rows) {
-    vec least[LANES], most[LANES], nans[LANES];
+static row_mappings map_to_bytes(const struct float_rows *rows) {
+    vec least[LANES], most[LANES];
     for (int64_t i = 0; i < LANES; i++) {
         vec low = {0}, high = {0}, nan = {0};
-        if (i < length_of(rows))
-            FOR_EACH_OF_ROW(block, rows.first + i, low = vec_min(x, low), high = vec_max(x, high),
-                            nan = (vec)((mask)nan | (mask)(x * 0)))
-        least[i] = low, most[i] = high, nans[i] = nan;
+        if (i < rows->count)
+            FOR_EACH_OF_ROW(rows, i, low = vec_min(x, low), high = vec_max(x, high),
+                            nan = (vec)((mask)nan | (mask)(x * 0)));
+        least[i] = low;
+        most[i] = vec_select(mask_numbers(nan), high, vec_splat(ELEMENT_INFINITY));
     }
     vec low = merge_each(least, vec_min), high = merge_each(most, vec_max);
     vec step = vec_max(high / BYTE_STEPS - low / BYTE_STEPS, vec_splat(1e-37F));
-    vec factor = 1 / (step + merge_each(nans, vec_add));
+    vec factor = 1 / (step + step * 0);
     return (row_mappings){factor, vec_ceil(-low * factor) + LEAST_BYTE};
 }
 
@@ -116,60 +134,143 @@ ALWAYS_INLINE vec divided(vec x, vec scale, vec reciprocal) {
 #endif
 }
 
-ALWAYS_INLINE void store_integers(element *row, int64_t step, vec rounded, int bits) {
+/* How one row becomes integers. `scale`, `low` and `high` are those of a given quantisation. */
+typedef struct {
+    vec factor, zero_point, scale, low, high;
+} row_mapping;
+
+/* Returns the integers plus INTEGER_ROUNDER. */
+ALWAYS_INLINE vec map_vector(vec x, const row_mapping *by, bool is_given) {
+    if (!is_given)
+        return vec_fma(x, by->factor, by->zero_point + INTEGER_ROUNDER);
+    x = divided(vec_min(vec_max(x, by->low), by->high), by->scale, by->factor);
+    return x + INTEGER_ROUNDER + by->zero_point;
+}
+
+/* The low halves of the lanes of two vectors, as one. */
+ALWAYS_INLINE vec low_halves(vec a, vec b) {
+    typedef int16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+#define EVEN_HALVES(lane, unused) 4 * (lane), 4 * (lane) + 2
+    return (vec)__builtin_shufflevector((halves)a, (halves)b, EACH_LANE(EVEN_HALVES, 0));
+}
+
+/* Makes a vector of words, from `count` floats or as many as it holds. */
+ALWAYS_INLINE void store_words(element *to, const element *from, int64_t count,
+                               const row_mapping *by, bool is_given, int bits, vec *sum) {
+    typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+    typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
+    vec first = map_vector(vec_load_up_to(from, count), by, is_given);
+    vec second = map_vector(vec_load_up_to(from + LANES, count - LANES), by, is_given);
+    *sum += (first - (by->zero_point + INTEGER_ROUNDER)) +
+            (second - (by->zero_point + INTEGER_ROUNDER));
     if (bits == 16)
-        *(shorts *)((char *)row + 2 * step) = __builtin_convertvector((mask)rounded, shorts);
+        vec_store(to, low_halves(first, second));
     else
-        *(bytes *)((char *)row + step) = __builtin_convertvector((mask)rounded, bytes);
+        *(bytes *)to = __builtin_convertvector((halves)low_halves(first, second), bytes);
 }
 
 /* Writes one row, and up to a vector past its end. Returns its sum, less the zero points. */
-ALWAYS_INLINE float write_row(element *to, const struct gemm *block, int64_t row,
-                              const quantization *given, row_scale mapping, int bits, bool sums) {
-    vec factor = vec_splat(mapping.scale), sum = {0};
-    vec rounder = vec_splat(INTEGER_ROUNDER + mapping.zero_point);
-    if (given) {
-        vec scale = vec_splat(given->scale), low = -given->zero_point * scale;
-        vec high = (UINT8_MAX - given->zero_point) * scale,
-            zero_point = vec_splat(mapping.zero_point);
-        FOR_EACH_OF_ROW(block, row,
-                        x = divided(vec_min(vec_max(x, low), high), scale, factor) +
-                            INTEGER_ROUNDER,
-                        store_integers(to, done, x + zero_point, bits), sum += x - INTEGER_ROUNDER)
-    } else {
-        FOR_EACH_OF_ROW(block, row, x = vec_fma(x, factor, rounder),
-                        store_integers(to, done, x, bits), sum += x - rounder)
+ALWAYS_INLINE vec write_row(element *to, const element *from, int64_t k, const row_mapping *by,
+                            bool is_given, int bits) {
+    enum { STEPS = 2 * LANES };
+    vec sum = {0};
+    for (; k >= STEPS; k -= STEPS, from += STEPS, to += STEPS * bits / 32)
+        store_words(to, from, STEPS, by, is_given, bits, &sum);
+    if (k > 0)
+        store_words(to, from, k, by, is_given, bits, &sum);
+    return sum;
+}
+
+/* Takes up to LANES rows. Returns how many it has written: those before the first that is not
+ * finite. */
+ALWAYS_INLINE int64_t quantize_some(const struct float_rows *rows, const quantization *given,
+                                    int bits, bool sums) {
+    row_mappings all =
+        given       ? (row_mappings){vec_splat(1 / given->scale),
+                                     vec_splat(bits == 8 ? given->zero_point + LEAST_BYTE : 0)}
+        : bits == 8 ? map_to_bytes(rows)
+                    : map_to_int16(rows);
+    element factors[LANES], zero_points[LANES], scales[LANES];
+    vec_store(factors, all.factor);
+    vec_store(zero_points, all.zero_point);
+    vec_store(scales, given ? vec_splat(given->scale) : 1 / all.factor);
+    struct float_rows local = *rows;
+    int64_t i = 0;
+    for (; i < local.count && !isnan(factors[i]); i++) {
+        row_mapping by = {vec_splat(factors[i]), vec_splat(bits == 8 ? zero_points[i] : 0),
+                          vec_splat(scales[i])};
+        element *to = local.to + i * local.to_stride;
+        const element *from = local.from + i * local.from_stride;
+        vec sum;
+        if (given) {
+            by.low = -given->zero_point * by.scale;
+            by.high = (UINT8_MAX - given->zero_point) * by.scale;
+            sum = write_row(to, from, local.k, &by, true, bits);
+        } else {
+            sum = write_row(to, from, local.k, &by, false, bits);
+        }
+        *(row_scale *)(local.scales + i * local.scales_stride) =
+            (row_scale){scales[i], zero_points[i], sums ? vec_sum(sum) : 0};
     }
-    return sums ? vec_sum(sum) : 0;
+    return i;
+}
+
+void quantize_rows(struct float_rows rows) {
+    for (int64_t rest = rows.count; rest > 0; rest -= LANES) {
+        rows.count = smaller(rest, LANES);
+        quantize_some(&rows, NULL, 16, false);
+        rows.from += LANES * rows.from_stride;
+        rows.to += LANES * rows.to_stride;
+        rows.scales += LANES * rows.scales_stride;
+    }
+}
+
+/* Copies the taps of some rows together. */
+static void gather_rows(element *to, int64_t stride, const struct gemm *block, range rows) {
+    int64_t k = block->k, whole = k / LANES * LANES;
+    for (int64_t tap = 0, taps = block->taps; tap < taps; tap++, to += k) {
+        const element *const *table = block->a_rows + tap * block->m + rows.first;
+        for (int64_t i = 0; i < length_of(rows); i++) {
+            const element *from = table[i];
+            for (int64_t j = 0; j < whole; j += LANES)
+                vec_store(to + i * stride + j, vec_load(from + j));
+            if (whole < k)
+                vec_store(to + i * stride + whole, vec_load_first(from + whole, k - whole));
+        }
+    }
 }
 
 ALWAYS_INLINE int64_t quantize(struct gemm *block, const quantization *given, struct packed_a *to,
                                int bits, bool sums) {
-    int64_t k = taps_of(block) * block->k, words = divide_up(k * bits, 32);
-    int64_t stride = packed_row_stride(words), row = 0;
-    for (bool is_finite = true; is_finite && row < block->m;) {
-        range rows = next_block((range){0, row}, LANES, (range){0, block->m});
-        row_mappings all =
-            given       ? (row_mappings){vec_splat(1 / given->scale),
-                                         vec_splat(bits == 8 ? given->zero_point + LEAST_BYTE : 0)}
-            : bits == 8 ? map_to_bytes(block, rows)
-                        : map_to_int16(block, rows);
-        vec scales = given ? vec_splat(given->scale) : 1 / all.factor;
-        for (int64_t i = 0; row < rows.last && (is_finite = !isnan(all.factor[i])); i++, row++) {
-            element *words_of_row = to->words + row * stride;
-            float sum = write_row(words_of_row, block, row, given,
-                                  (row_scale){all.factor[i], all.zero_point[i]}, bits, sums);
-            to->scales[row] = (row_scale){scales[i], all.zero_point[i], sum};
+    enum { SCALES_STRIDE = sizeof(row_scale) / ELEMENT_BYTES };
+    int64_t k = (block->a_rows ? block->taps : 1) * block->k, words = divide_up(k * bits, 32);
+    int64_t stride = packed_row_stride(words), done = 0;
+    for (range some = {0, 0}; done == some.last && done < block->m;) {
+        some = next_block(some, LANES, (range){0, block->m});
+        struct float_rows rows = {to->gathered,
+                                  odd_stride(k + LANES),
+                                  length_of(some),
+                                  k,
+                                  to->words + done * stride,
+                                  stride,
+                                  (element *)&to->scales[done],
+                                  SCALES_STRIDE};
+        if (block->a_rows) {
+            gather_rows(to->gathered, rows.from_stride, block, some);
+        } else {
+            rows.from = block->a.data + done * block->a.row_stride;
+            rows.from_stride = block->a.row_stride;
         }
+        done += quantize_some(&rows, given, bits, sums);
     }
-    if (row > 0) {
+    if (done > 0) {
         block->a = (gemm_a){to->words, stride, 1};
-        block->row_scales = to->scales;
+        block->row_scales = (gemm_a){(element *)to->scales, SCALES_STRIDE};
         block->a_rows = NULL;
         block->cold_a = false;
         block->k = words;
     }
-    return row;
+    return done;
 }
 
 int64_t quantize_to_int16(struct gemm *block, const quantization *given, struct packed_a *to) {

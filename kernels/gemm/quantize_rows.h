@@ -12,3 +12,16 @@ pack_a_function quantize_to_int16 PER_VARIANT(quantize_to_int16);
 /* The second also finds each row's sum, which weights with an offset need. */
 pack_a_function quantize_to_bytes PER_VARIANT(quantize_to_bytes);
 pack_a_function quantize_and_sum PER_VARIANT(quantize_and_sum);
+
+/* Rows of k floats, and where their integers and their row_scale go. */
+struct float_rows {
+    const element *from;
+    int64_t from_stride, count, k;
+    element *to; /* may be `from` */
+    int64_t to_stride;
+    element *scales;
+    int64_t scales_stride;
+};
+
+/* Quantises finite rows to 16 bits, for a caller that packs A by itself. */
+void quantize_rows(struct float_rows rows) PER_VARIANT(quantize_rows);

@@ -218,7 +218,9 @@ static struct gemm start_block(const struct product *product, int64_t number, ra
         block.a_rows = product->point_rows(product->context, rows, k);
         block.taps = length_of(k.taps);
     } else {
-        const element *a = product->a + rows.first * product->a_stride + k.channels.first;
+        int64_t first = k.taps.first * product->weights->channels + k.channels.first;
+        const element *a = product->a + rows.first * product->a_stride + first;
+        block.k *= length_of(k.taps);
         block.a = (gemm_a){a, product->a_stride, 1};
         block.cold_a = true;
     }

@@ -10,7 +10,7 @@
 #include "kernels/gemm/operands.h"
 #include "kernels/gemm/pack.h"
 
-enum { MAX_BLOCK_K = 512, MAX_BLOCK_TAPS = 64 };
+enum { MAX_BLOCK_TAPS = 64 };
 
 /* The elements are panels, as in pack.h. A panel holds one block of K after another. */
 struct weights {
@@ -82,7 +82,7 @@ struct product {
     range blocks;  /* of K; not empty */
     range columns; /* they start with a panel */
     int64_t m;
-    const element *a; /* its first row's first channel, if the rows are evenly spaced */
+    const element *a; /* if the rows are evenly spaced, and each has its taps side by side */
     int64_t a_stride;
     /* Or else: returns gemm.a_rows for some rows and a block of K. */
     const element *const *(*point_rows)(const void *context, range rows, k_block k);

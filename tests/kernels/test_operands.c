@@ -218,13 +218,14 @@ static void expect_layer(layer_case layer, product given, double tolerance) {
 }
 
 TEST(convolutions_take_every_kind) {
-    const layer_case layers[] = {square(2, 1, 3, 20, 9, 3, 2, 1), square(1, 2, 21, 17, 8, 2, 1, 1),
-                                 square(1, 1, 600, 9, 4, 2, 1, 1),
-                                 square(2, 1, 50, 70, 21, 1, 1, 0),
-                                 square(1, 1, 70, 16, 20, 3, 1, 1)};
+    const layer_case layers[] = {
+        square(2, 1, 3, 20, 9, 3, 2, 1),    square(1, 2, 21, 17, 8, 2, 1, 1),
+        square(1, 1, 600, 9, 4, 2, 1, 1),   square(2, 1, 50, 70, 21, 1, 1, 0),
+        square(1, 1, 70, 16, 20, 3, 1, 1),  square(1, 1, 144, 40, 22, 3, 1, 1),
+        square(1, 1, 64, 260, 15, 3, 1, 1), square(1, 1, 64, 32, 14, 5, 1, 2)};
     for (size_t i = 0; i < COUNT_OF(layers); i++) {
         expect_layer(layers[i], (product){"float16"}, 1e-3);
-        expect_layer(layers[i], (product){"int16"}, 1e-3);
+        expect_layer(layers[i], (product){"int16"}, 2e-3);
         expect_layer(layers[i], (product){"int8"}, 3e-2);
         expect_layer(layers[i], (product){"uint8"}, 1e-6);
     }

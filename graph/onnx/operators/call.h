@@ -67,7 +67,7 @@ bool constant_number(const struct value *value, double *number);
 
 /* Packs input 1 for `prepare`, once for each weight, function and pair of parameters. Returns false
  * if it cannot. It is no error for the kernel to decline a weight, such as one with huge filters.
- * `columns` is the N of its product, or 0 to keep its floats. */
+ * `columns` is the N of its product. */
 typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters,
                                     gemm_operands operands);
 bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns);

@@ -105,10 +105,9 @@ static bool prepare_conv(struct onnx_call *call) {
     struct onnx_window window;
     if (!is_packable(call, &window))
         return false;
-    /* A first layer is quickest with floats. */
     const int64_t *shape = call_weight(call)->shape, groups = call_integer(call, "group", 1);
     return call_pack(call, pack_filters, (pair){groups, form_of(&window, groups)},
-                     shape[1] > 4 ? shape[0] / groups : 0);
+                     shape[0] / groups);
 }
 
 static struct value *emit_conv(struct onnx_call *call, const struct onnx_window *window,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* In a smaller product, quantising the rows and scaling the sums take what the integers save. */
-enum { MIN_K = 32, MIN_COLUMNS = 16 };
+enum { MIN_K = 32, MIN_COLUMNS = 24 };
 
 /* Counts of the weights that have each property. */
 typedef struct {

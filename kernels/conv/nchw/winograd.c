@@ -232,14 +232,15 @@ static double winograd_ns(const void *state, const extents *size, int64_t k) {
     int64_t tiles = size->images * divide_up(size->rows, side) * divide_up(size->columns, side);
     double transforms =
         transposing_ns(variant, shape.in_channels) + transform_ns(variant, size->channels);
-    return (double)size->groups *
-           (tiles_ns(&shape, variant, tiles, size->channels) + (double)tiles * transforms);
+    return (double)size->groups * (tiles_ns(float_kernel, &shape, variant, tiles, size->channels) +
+                                   (double)tiles * transforms);
 }
 
 bool plan_winograd(struct convolution *conv, op_plan *plan) {
     conv_shape shape = as_forward(conv);
+    int64_t positions = window_position_count(&conv->shape.window);
     int variant = conv->variant = choose_variant(
-        shape, &float_kernel, window_position_count(&conv->shape.window), plan, suits_planes);
+        shape, plan, (winograd_options){&float_kernel, &float_kernel, positions, suits_planes});
     if (variant < 0 || shape.in_channels > MAX_INPUTS || conv->shape.window.down.stride > 1 ||
         conv->shape.window.across.stride > 1)
         return false;

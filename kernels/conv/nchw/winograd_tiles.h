@@ -49,7 +49,8 @@ static inline double transposing_ns(int variant, int64_t channels) {
 }
 
 /* With fewer tiles, the time goes to the filters' transform, unless the weight is a stored one. */
-static inline bool suits_planes(const conv_shape *shape, int variant) {
+static inline bool suits_planes(const conv_shape *shape, int variant, const void *unused) {
+    (void)unused;
     enum { MIN_TILES = 8, MIN_FILTERS = 8 };
     return winograd_variants[variant].stride == 1 && shape->out_channels >= MIN_FILTERS &&
            tile_count(shape, variant) >= MIN_TILES;

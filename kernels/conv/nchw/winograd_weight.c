@@ -186,15 +186,17 @@ static double winograd_weight_ns(const void *state, const extents *size, int64_t
 }
 
 /* A split is at least a row of tiles, which must be a short item. */
-static bool suits(const conv_shape *shape, int variant) {
-    return variant != F2_3 && suits_planes(shape, variant) &&
+static bool suits(const conv_shape *shape, int variant, const void *unused) {
+    return variant != F2_3 && suits_planes(shape, variant, unused) &&
            tile_grid(shape, variant).width <= MAX_ROW_TILES;
 }
 
 bool plan_winograd_weight(struct convolution *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
     conv->variant =
-        choose_variant(*shape, &float_kernel, window_position_count(&shape->window), plan, suits);
+        choose_variant(*shape, plan,
+                       (winograd_options){&float_kernel, &float_kernel,
+                                          window_position_count(&shape->window), suits});
     if (conv->variant < 0)
         return false;
     int64_t taps = window_tap_count(&shape->window);

@@ -21,6 +21,12 @@ struct nhwc_item {
     const struct work *work;
 };
 
+/* The layout of Winograd's transformed filters; see winograd_filters.h. */
+struct point_weights {
+    struct gemm_kernel kernel;
+    int64_t block_channels, blocks, block_rows, panel_rows;
+};
+
 struct nhwc_conv;
 typedef void nhwc_function(const struct nhwc_conv *conv, const struct nhwc_item *item);
 
@@ -41,6 +47,7 @@ struct nhwc_conv {
 
     /* Winograd's. */
     int variant;
+    struct point_weights points;
     bool shares_input;
 };
 

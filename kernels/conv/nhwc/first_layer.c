@@ -85,18 +85,25 @@ static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, 
     range columns = item->box.columns, filters = item->box.channels;
     int64_t max = larger(BAND_ELEMENTS / patch_stride(shape), 8 * (int64_t)MR);
     int64_t size = round_up(even_block_size(length_of(columns), max), MR);
-    element *band = item->work->scratch;
+    element *band = (element *)item->work->scratch + PRODUCT_SCRATCH;
     for (range part = {0, columns.first}; part.last < columns.last;) {
         part = next_block(part, size, columns);
         fill_band(conv, band, item->x + image * conv->x_strides.images, row, part);
         int64_t pixel = output_pixel(shape, image, row, part.first);
         struct epilogue epilogue = epilogue_at(item->epilogue, pixel, filters.first);
-        gemm(&(struct gemm){
-            length_of(part), length_of(filters), filter_size(shape),
-            .a = {band, patch_stride(shape), 1},
-            .b = packed_b(item->weight, filter_size(shape), shape->out_channels, 0, filters.first),
-            .c = item->y + pixel * item->y_stride + filters.first, .c_stride = item->y_stride,
-            .epilogue = &epilogue, .cold_c = true});
+        multiply_by_weights(
+            &(struct product){&conv->weights,
+                              item->weight,
+                              {0, conv->weights.blocks},
+                              filters,
+                              length_of(part),
+                              band,
+                              patch_stride(shape),
+                              .c = item->y + pixel * item->y_stride + filters.first,
+                              .c_stride = item->y_stride,
+                              .epilogue = &epilogue,
+                              .quantization = item->work->inputs[INPUT_QUANTIZATION],
+                              .scratch = item->work->scratch});
     }
 }
 
@@ -109,18 +116,18 @@ static void run_first_layer(const struct nhwc_conv *conv, const struct nhwc_item
 
 static double first_layer_ns(const void *state, const extents *size, int64_t unused) {
     (void)unused;
-    const conv_shape *shape = &((const struct nhwc_conv *)state)->shape;
+    const struct nhwc_conv *conv = state;
+    const conv_shape *shape = &conv->shape;
     int64_t k = filter_size(shape), rows = size->images * size->rows;
     double band_ns = 50 + 0.1 * (double)(size->columns * patch_stride(shape) + k);
-    return cold_gemm_ns(&float_kernel, rows * size->columns, size->channels, k) +
+    return cold_gemm_ns(&conv->weights.kernel, rows * size->columns, size->channels, k) +
            (double)rows * band_ns + ITEM_SETUP_NS;
 }
 
 bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
     const window_axis *across = &shape->window.across;
-    if (conv->weights.kernel.format != float_kernel.format || shape->groups > 1 ||
-        shape->in_channels > MAX_CHANNELS || across->dilation > 1 ||
+    if (shape->groups > 1 || shape->in_channels > MAX_CHANNELS || across->dilation > 1 ||
         across->stride > across->kernel || filter_size(shape) > MAX_FILTER_SIZE)
         return false;
     take_input(conv, plan, 3, view_row_major(&plan->inputs[INPUT_X].tensor));

@@ -37,12 +37,13 @@ struct server {
     uv_idle_t no_sleep; /* while it is active, that poll does not block */
     uv_async_t wake_up; /* from other threads */
     uv_signal_t signals[LENGTH_OF(handled_signals)];
-    uv_timer_t sweep, drain;
+    uv_timer_t sweep, drain, idle;
 
     uint64_t served_ns;              /* when a connection last had a turn */
     uint64_t slice_ns, slice_end_ns; /* of this thread's last computing */
     bool expects_more;
     bool cancelled, dismissed;
+    bool is_leaving; /* it was idle, and serves only the clients that came just then */
 };
 
 /* Draining. */
@@ -64,26 +65,28 @@ static void on_drain_timeout(uv_timer_t *timer) {
     uv_timer_start(timer, on_farewell_over, FAREWELL_MS, 0);
 }
 
-static void on_signal(uv_signal_t *signal, int number) {
-    struct server *server = signal->loop->data;
+static void start_draining(struct server *server, const char *cause) {
     struct service *service = server->service;
-    if (number == SIGHUP) {
-        log_event(LOG_INFO, "%s: reading the models again", strsignal(number));
-        folder_read(&server->folder);
-        return;
-    }
-    if (service->draining) {
-        on_drain_timeout(&server->drain);
-        return;
-    }
-    log_event(LOG_INFO, "%s: draining %zu requests", strsignal(number),
-              service->counters.in_flight);
+    log_event(LOG_INFO, "%s: draining %zu requests", cause, service->counters.in_flight);
     service->draining = true;
     sd_notify(false, "STOPPING=1");
     folder_stop(&server->folder);
     listener_stop(&server->listener);
+    uv_timer_stop(&server->idle);
     uv_timer_start(&server->drain, on_drain_timeout,
                    service->settings->drain_timeout_ns / MILLISECOND, 0);
+}
+
+static void on_signal(uv_signal_t *signal, int number) {
+    struct server *server = signal->loop->data;
+    if (number == SIGHUP) {
+        log_event(LOG_INFO, "%s: reading the models again", strsignal(number));
+        folder_read(&server->folder);
+    } else if (server->service->draining) {
+        on_drain_timeout(&server->drain);
+    } else {
+        start_draining(server, strsignal(number));
+    }
 }
 
 /* Idle connections stay until the work is done, to be told `shutting_down` if they ask. */
@@ -94,6 +97,29 @@ static void go_on_draining(struct server *server) {
     }
     if (server->connections.count == 0)
         uv_stop(&server->loop);
+}
+
+/* Ending when idle. */
+
+static void on_idle(uv_timer_t *timer) {
+    struct server *server = timer->loop->data;
+    if (server->service->store.public_names.count > 0 ||
+        !registry_is_all_evictable(&server->service->registry))
+        return;
+    server->is_leaving = true;
+    listener_accept_last(&server->listener);
+    listener_stop(&server->listener);
+}
+
+/* Each new client stops the timer. */
+static void await_idleness(struct server *server) {
+    uint64_t idle_ns = server->service->settings->idle_exit_ns;
+    if (idle_ns == 0 || !server->service->ready || server->connections.count > 0)
+        return;
+    if (server->is_leaving)
+        start_draining(server, "idle");
+    else if (!uv_is_active((uv_handle_t *)&server->idle))
+        uv_timer_start(&server->idle, on_idle, idle_ns / MILLISECOND + 1, 0);
 }
 
 /* A turn. */
@@ -152,6 +178,10 @@ static void on_turn(uv_prepare_t *turn) {
         connections_serve(&server->connections);
         server->served_ns = uv_hrtime();
     }
+    if (service->must_stop && !service->draining)
+        start_draining(server, "stop");
+    if (!service->draining)
+        await_idleness(server);
     if (service->draining)
         go_on_draining(server);
     if (service->budget.cached > 0 && !uv_is_active((uv_handle_t *)&server->sweep))
@@ -166,10 +196,12 @@ static void on_turn(uv_prepare_t *turn) {
 /* Starting and stopping. */
 
 static void on_client(void *context, int socket, bool is_tcp, bool has_room) {
+    struct server *server = context;
+    uv_timer_stop(&server->idle);
     if (has_room)
-        connections_add(context, socket, is_tcp);
+        connections_add(&server->connections, socket, is_tcp);
     else
-        connections_refuse(context, socket);
+        connections_refuse(&server->connections, socket);
 }
 
 static void raise_descriptor_limit(const struct settings *settings) {
@@ -211,6 +243,7 @@ static bool start_handles(struct server *server, td_error *error) {
     uv_idle_init(loop, &server->no_sleep);
     uv_timer_init(loop, &server->sweep);
     uv_timer_init(loop, &server->drain);
+    uv_timer_init(loop, &server->idle);
     int status = uv_async_init(loop, &server->wake_up, NULL);
     for (size_t i = 0; status == 0 && i < LENGTH_OF(handled_signals); i++) {
         if ((status = uv_signal_init(loop, &server->signals[i])) == 0)
@@ -221,7 +254,7 @@ static bool start_handles(struct server *server, td_error *error) {
 
 static bool start_serving(struct server *server, td_error *error) {
     const struct settings *settings = server->service->settings;
-    if (!listener_start(&server->listener, &server->loop, on_client, &server->connections, error))
+    if (!listener_start(&server->listener, &server->loop, on_client, server, error))
         return false;
     server->service->ready = true;
     log_event(LOG_INFO, "tensord %s is ready: %d threads, %s, %zu MiB of memory", TENSORD_VERSION,

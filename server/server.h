@@ -3,5 +3,5 @@
 
 #include "server/base/settings.h"
 
-/* Serves until SIGTERM or SIGINT, and drains. False if it could not start. */
+/* Serves until SIGTERM, SIGINT, `stop` or --idle-exit, and drains. False if it could not start. */
 bool server_run(const struct settings *settings, td_error *error);

@@ -239,6 +239,7 @@ static const method_traits methods[] = {
     {"list", RESULT_VALUE, 0},
     {"unload", RESULT_VALUE, 0},
     {"auth", RESULT_VALUE, 0},
+    {"stop", RESULT_VALUE, 0},
     {"cancel", RESULT_VALUE, 0},
     {"attach", RESULT_VALUE, 0},
     {"detach", RESULT_VALUE, 0},

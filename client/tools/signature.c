@@ -38,6 +38,7 @@ static const struct {
     {"ops", "Lists the operators.", METHOD_OTHER},
     {"info", "Shows the daemon's version, threads and limits.", METHOD_OTHER},
     {"stats", "Shows the daemon's counters.", METHOD_OTHER},
+    {"stop", "Drains your own daemon, and waits until its work is done.", METHOD_OTHER},
     {"ping", "Checks that the daemon answers.", METHOD_OTHER},
 };
 

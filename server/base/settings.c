@@ -97,6 +97,10 @@ static bool set_drain_timeout(struct settings *settings, const char *text, td_er
     return parse_seconds(text, &settings->drain_timeout_ns, error);
 }
 
+static bool set_idle_exit(struct settings *settings, const char *text, td_error *error) {
+    return parse_seconds(text, &settings->idle_exit_ns, error);
+}
+
 static bool set_socket_mode(struct settings *settings, const char *text, td_error *error) {
     char *end;
     unsigned long mode = strtoul(text, &end, 8);
@@ -152,6 +156,7 @@ static const struct {
     {"max-connections", "N", "default: 4096", set_max_connections},
     {"stall-timeout", "SECONDS", "for a transfer that has stopped; default: 30", set_stall_timeout},
     {"drain-timeout", "SECONDS", "for work in flight at SIGTERM; default: 10", set_drain_timeout},
+    {"idle-exit", "SECONDS", "end after so long without a client; default: never", set_idle_exit},
     {"socket-mode", "OCTAL", "of Unix sockets; default: 0600", set_socket_mode},
     {"token-file", "FILE", "its first line is what TCP clients must send", set_token_file},
     {"metrics", "ADDRESS", "serve /metrics, /healthz and /readyz over HTTP", set_metrics},

@@ -25,6 +25,7 @@ struct settings {
     isa instructions;
     size_t max_message, max_memory, max_connections;
     uint64_t stall_timeout_ns, drain_timeout_ns;
+    uint64_t idle_exit_ns; /* 0 for never */
     mode_t socket_mode;
     log_level log_level;
     const char *model_paths[MAX_MODEL_FLAGS];

@@ -175,6 +175,14 @@ static void remove_at_once(struct registry *registry, struct loaded_model *loade
     free_entry(loaded);
 }
 
+bool registry_is_all_evictable(const struct registry *registry) {
+    LIST_EACH (link, &registry->models) {
+        if (!CONTAINER_OF(link, struct loaded_model, link)->settings.evictable)
+            return false;
+    }
+    return true;
+}
+
 bool registry_evict(struct registry *registry) {
     LIST_EACH (link, &registry->models) {
         struct loaded_model *loaded = CONTAINER_OF(link, struct loaded_model, link);

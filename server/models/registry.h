@@ -90,6 +90,8 @@ bool registry_publish(struct registry *registry, struct loaded_model *loaded, td
 
 void registry_remove(struct registry *registry, struct loaded_model *loaded);
 
+bool registry_is_all_evictable(const struct registry *registry);
+
 /* Frees the least recently used evictable model that nothing holds. False if there is none. */
 bool registry_evict(struct registry *registry);
 

@@ -33,6 +33,7 @@ struct service {
     struct job_context common_context; /* each session adds its names and regions */
     size_t max_unsent;                 /* on one connection */
     bool ready, draining;
+    bool must_stop; /* a client has asked for a drain */
 
     list loads; /* that clients have under way */
     size_t load_count;

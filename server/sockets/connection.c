@@ -32,6 +32,7 @@ struct connection *connection_new(struct service *service, struct codec *codec, 
     connection->is_tcp = is_tcp;
     connection->state_since_ns = uv_hrtime();
     rpc_init(&connection->rpc, service, !is_tcp || service->settings->token_length == 0);
+    connection->rpc.may_stop = !is_tcp && socket_peer_is_owner(socket);
     input_init(&connection->input, &service->budget, codec->landing,
                service->settings->max_message);
     list_init(&connection->link);

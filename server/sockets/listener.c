@@ -78,6 +78,17 @@ bool listener_start(struct listener *listener, uv_loop_t *loop, accept_handler *
     return true;
 }
 
+/* A socket that was passed in stays open, since its queue is for the next daemon. */
+void listener_accept_last(struct listener *listener) {
+    for (size_t i = 0; i < listener->endpoints.count; i++) {
+        const struct endpoint *source = &listener->endpoints.items[i];
+        if (source->path[0])
+            shutdown(source->socket, SHUT_RD);
+        for (int accepted = 0; accepted < SOMAXCONN && accept_one(listener, source);)
+            accepted++;
+    }
+}
+
 void listener_stop(struct listener *listener) {
     if (listener->accepted) {
         for (size_t i = 0; i < listener->poll_count; i++)

@@ -22,6 +22,9 @@ struct listener {
 bool listener_start(struct listener *listener, uv_loop_t *loop, accept_handler *accepted,
                     void *context, td_error *error);
 
+/* Before listener_stop: turns later clients away, and accepts those that have connected already. */
+void listener_accept_last(struct listener *listener);
+
 /* Closes the endpoints. It may be called on a zeroed listener, and twice. The listener's memory
  * must last until the loop has closed its handles. */
 void listener_stop(struct listener *listener);

@@ -49,6 +49,12 @@ td_phrase socket_peer(int socket) {
     return peer;
 }
 
+bool socket_peer_is_owner(int socket) {
+    struct ucred user;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &user, &(socklen_t){sizeof user}) == 0 &&
+           (user.uid == geteuid() || user.uid == 0);
+}
+
 static socket_status status_of(ssize_t result, size_t *bytes) {
     *bytes = result > 0 ? (size_t)result : 0;
     if (result < 0)

@@ -14,6 +14,9 @@ void socket_tune_tcp(int socket);
 /* Who is at the other end, for the log: an address, or a process and its user. */
 td_phrase socket_peer(int socket);
 
+/* Whether the other end of a Unix socket is this process's user, or root. */
+bool socket_peer_is_owner(int socket);
+
 /* One read, which may bring no bytes. ENDED is end-of-file, and FATAL comes with an error. */
 socket_status socket_receive(int socket, struct iovec room, size_t *bytes,
                              descriptor_queue *descriptors, td_error *error);

@@ -61,6 +61,17 @@ static bool handle_cancel(struct rpc_call *call, td_error *error) {
     return true;
 }
 
+static bool handle_stop(struct rpc_call *call, td_error *error) {
+    if (!no_argument(call, NULL, error))
+        return false;
+    if (!rpc_of(&call->head)->may_stop)
+        return td_fail(error, TD_UNAUTHENTICATED,
+                       "only the daemon's own user or root may stop it, and on a Unix socket");
+    call->head.session->service->must_stop = true;
+    answer_nil(&call->head);
+    return true;
+}
+
 /* Methods with a program. */
 
 static bool start_with_payloads(struct request *request, const struct payload_span *span,
@@ -223,6 +234,7 @@ static const struct method own_methods[] = {
     {"detach", .type = &detach_type, read_region},
     {"auth", .handle = handle_auth, .before_auth = true},
     {"cancel", .handle = handle_cancel, .while_draining = true},
+    {"stop", .handle = handle_stop, .while_draining = true},
     {"ping", .describe = describe_ping},
     {"info", .describe = describe_daemon},
     {"ops", .describe = describe_operators},

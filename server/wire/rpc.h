@@ -12,6 +12,7 @@ struct rpc_session {
     descriptor_queue descriptors;
     size_t waiting_descriptors; /* that requests hold */
     bool authenticated;
+    bool may_stop; /* the daemon */
 };
 
 static inline struct rpc_session *rpc_of(const struct request_head *head) {

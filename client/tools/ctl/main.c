@@ -6,6 +6,7 @@
 #include "client/tools/ctl/profile.h"
 #include "client/tools/program.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +16,7 @@ static const char introduction[] =
     "       tensorctl load name=NAME model=FILE | unload name=NAME | models\n"
     "       tensorctl infer model=NAME INPUT=TENSOR... [outputs=NAME,...]\n"
     "       tensorctl put name=NAME tensor=FILE | get name=NAME | drop name=NAME\n"
-    "       tensorctl ops | list | info | stats | ping\n"
+    "       tensorctl ops | list | info | stats | ping | stop\n"
     "\n"
     "Has the tensord daemon run a model or compute an operator. A tensor is a .npy or\n"
     ".npz file, a PNG or JPEG picture, - for standard input, @NAME for a stored one,\n"
@@ -125,6 +126,8 @@ static bool perform(struct command *command, td_error *error) {
     int64_t elapsed_ns = now_ns() - start_ns;
     if (!reply || !deliver_results(command, reply, error))
         return false;
+    if (strcmp(call->method, "stop") == 0) /* the daemon hangs up once it has drained */
+        poll(&(struct pollfd){td_watch_of(command->client).descriptor, POLLIN, 0}, 1, -1);
     if (call->kind == METHOD_LOAD)
         print_model(call->model_name, &reply->value);
     else

@@ -2,7 +2,7 @@
 set(TENSORD_PUBLIC_HEADER ${PROJECT_BINARY_DIR}/include/tensord.h CACHE INTERNAL "")
 file(READ tensord.h header)
 file(READ ../../proto/types.h types)
-string(REPLACE "#include \"proto/types.h\"\n" "${types}" header "${header}")
+string(REPLACE "#include \"../../proto/types.h\"\n" "${types}" header "${header}")
 file(GENERATE OUTPUT ${TENSORD_PUBLIC_HEADER} CONTENT "${header}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tensord.h ../../proto/types.h)
 

@@ -9,7 +9,7 @@
 #ifndef TENSORD_H
 #define TENSORD_H
 
-#include "proto/types.h"
+#include "../../proto/types.h"
 
 #ifdef __cplusplus
 #include <initializer_list>

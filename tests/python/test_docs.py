@@ -5,7 +5,7 @@ are one program. A block that must not run here has another tag, such as `consol
 
 The script starts in a scratch copy of the project's root, with the programs on its PATH. It finds a
 daemon running, unless the page starts its own before it calls one. For the reader's own files,
-there are a tiny `resnet50.onnx` and its input `x.npy`.
+there are a tiny `resnet50.onnx` and its input `x.npy`. The page's first `c` block is `program.c`.
 """
 
 import itertools
@@ -43,7 +43,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SCRIPTS = {str(page.relative_to(ROOT)): script_of(page.read_text("utf-8")) for page in PAGES}
 
 
-def run_script(script, folder):
+def run_script(script, folder, program=""):
     """Returns its status and its output, and ends whatever it left running."""
     programs = Path(PROGRAM).absolute().parent
     for name in ("client", "docs", "tests/tools/samples"):
@@ -51,13 +51,16 @@ def run_script(script, folder):
     save_classifier(folder / "resnet50.onnx", 0)
     np.save(folder / "x.npy", np.ones((1, 3, 224, 224), np.float32))
     (folder / "build/release").mkdir(parents=True)
-    (folder / "build/release/bin").symlink_to(programs)
+    for name in ("bin", "client", "include"):
+        (folder / "build/release" / name).symlink_to(programs.parent / name)
+    (folder / "program.c").write_text(program)
     path = f"{programs}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     with open(folder / "output", "w+", errors="replace") as output:
         shell = subprocess.Popen(
             ["bash", "-exc", script],
             cwd=folder,
-            env=os.environ | {"PATH": path, "TMPDIR": str(folder)},
+            env=os.environ
+            | {"TENSORD": str(programs / "tensord"), "PATH": path, "TMPDIR": str(folder)},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -80,7 +83,8 @@ def test_the_snippets_run(page, start_daemon, tmp_path_factory, monkeypatch):
     starts_first = own and not (call and call.start() < own.start())
     address = f"unix:{folder}/socket" if starts_first else start_daemon().unix
     monkeypatch.setenv("TENSORD_ADDRESS", address)
-    status, output = run_script(script, folder)
+    c_blocks = [code for _, tag, code in BLOCK.findall((ROOT / page).read_text()) if tag == "c"]
+    status, output = run_script(script, folder, *c_blocks[:1])
     assert status == 0, output[-4000:]
 
 
@@ -94,3 +98,7 @@ def test_the_snippets_run(page, start_daemon, tmp_path_factory, monkeypatch):
 )
 def test_only_a_broken_snippet_fails(text, status, tmp_path):
     assert run_script(script_of(text), tmp_path)[0] == status
+
+
+def test_the_header_that_the_manual_links_to_compiles_alone():
+    subprocess.run(["cc", "-fsyntax-only", ROOT / "client/lib/tensord.h"], check=True)

@@ -5,6 +5,7 @@ import os
 import pickle
 import queue
 import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import onnx
 import pytest
 import tensord
-from conftest import eventually, in_child
+from conftest import PROGRAM, eventually, in_child
 from graphs import assert_agree, layer, model_of, rows
 from numpy.testing import assert_array_equal
 
@@ -216,3 +217,70 @@ def test_more_sessions_than_fit_in_the_daemon_take_turns(start_daemon):
 def test_no_daemon_is_a_quick_error(tmp_path):
     with pytest.raises(tensord.Disconnected, match="cannot connect"):
         tensord.InferenceSession(b"", address=f"unix:{tmp_path}/absent")
+
+
+def test_a_scalar_input_takes_one_element_of_any_rank(daemon):
+    proto = model_of([onnx.helper.make_node("Neg", "x", "y")], {"x": []}, {"y": []}, {})
+    session = tensord.InferenceSession(proto.SerializeToString(), address=daemon.unix)
+    for x in (2, [2], np.float32([[2]]), np.float32(2)):
+        assert session.run(None, {"x": x})[0].tolist() == -2
+    with pytest.raises(ValueError, match="x"):
+        session.run(None, {"x": [1, 2]})
+
+
+def test_it_and_its_errors_can_be_pickled(own_daemon, tmp_path):
+    onnx.save(MODEL, path := tmp_path / "m.onnx")
+    for source in (MODEL.SerializeToString(), path):
+        pickled = pickle.dumps(tensord.InferenceSession(source))
+        check(session := pickle.loads(pickled), 2)
+    with pytest.raises(ValueError) as caught:
+        session.run(None, {})
+    assert type(pickle.loads(pickle.dumps(caught.value))) is tensord.InvalidArgument
+    onnx.save(layer(1)[0], path)
+    with pytest.raises(tensord.InvalidArgument, match="changed"):
+        pickle.loads(pickled)
+
+
+def test_the_daemon_knows_where_its_model_came_from(own_daemon, tmp_path):
+    onnx.save(MODEL, tmp_path / "m.onnx")
+    tensord.InferenceSession(tmp_path / "m.onnx")
+    listed = subprocess.check_output([Path(PROGRAM).with_name("tensorctl"), "models"], text=True)
+    assert f"source   {tmp_path}/m.onnx\n" in listed
+
+
+def test_a_served_session_follows_the_daemons_folder(start_daemon, tmp_path):
+    onnx.save(MODEL, tmp_path / "layer.onnx")
+    daemon = start_daemon("--models", str(tmp_path))
+    session = tensord.InferenceSession.served("layer", address=daemon.unix)
+    assert session.get_inputs() == [tensord.NodeArg("x", "tensor(float)", ["batch", 40])]
+    check(pickle.loads(pickle.dumps(session)), 2)
+    onnx.save(layer(width=5)[0], tmp_path / "layer.onnx")
+    daemon.process.send_signal(signal.SIGHUP)
+    eventually(lambda: session.run(None, {"x": rows(1)})[0].shape == (1, 5))
+    with pytest.raises(tensord.NotFound, match="other"):
+        tensord.InferenceSession.served("other", address=daemon.unix)
+
+
+def test_small_calls_may_be_followed_by_any_other(start_daemon):
+    daemon = start_daemon("--max-message", "1M")
+    proto, compute = layer(width=3000)
+    session = tensord.InferenceSession(proto.SerializeToString(), address=daemon.unix)
+    for count in (1, 1, 2, 50, 1, 1, 500, 1, 1):
+        check(session, count, compute)
+    daemon.restart()
+    check(session, 1, compute)
+
+
+def test_a_decoders_cache_goes_back_in_without_a_copy(own_daemon):
+    nodes = [
+        onnx.helper.make_node("Concat", [f"x{i}", "new"], [f"y{i}"], axis=0) for i in range(60)
+    ]
+    inputs, outputs = ({f"{side}{i}": [None, 64] for i in range(60)} for side in "xy")
+    proto = model_of(nodes, inputs | {"new": [1, 64]}, outputs, {})
+    session = tensord.InferenceSession(proto.SerializeToString())
+    cache = [np.full((20, 64), i, np.float32) for i in range(60)]
+    for step in range(100):
+        new = np.full((1, 64), step, np.float32)
+        cache = session.run(None, dict(zip(inputs, cache, strict=True)) | {"new": new})
+        assert all(session._model._first.memory.locate(x) for x in cache)
+    assert cache[59][:, 0].tolist() == [59] * 20 + list(range(100))

@@ -6,6 +6,7 @@ with tensord.connect() as client:
     y = client.pad(x, pads=1, mode="replicate")
 """
 
+from . import capi as capi
 from ._async_client import AsyncClient as AsyncClient
 from ._async_client import connect_async as connect_async
 from ._client import Client as Client
@@ -28,6 +29,7 @@ from ._models import Model as Model
 from ._models import Port as Port
 from ._onnx_header import ModelMetadata as ModelMetadata
 from ._operators import Step as Step
+from ._patch import patch_onnxruntime as patch_onnxruntime
 from ._pipeline import Pipeline as Pipeline
 from ._session import InferenceSession as InferenceSession
 from ._session import NodeArg as NodeArg
@@ -41,7 +43,9 @@ from ._session_types import disable_telemetry_events as disable_telemetry_events
 from ._session_types import get_all_providers as get_all_providers
 from ._session_types import get_available_providers as get_available_providers
 from ._session_types import get_device as get_device
+from ._session_types import preload_dlls as preload_dlls
 from ._session_types import set_default_logger_severity as set_default_logger_severity
+from ._session_types import set_default_logger_verbosity as set_default_logger_verbosity
 from ._stream import AsyncStream as AsyncStream
 from ._stream import Stream as Stream
 from ._tensors import Head as Head

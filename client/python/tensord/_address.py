@@ -27,19 +27,38 @@ def is_private(folder: str) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not shared
 
 
-def default_address() -> str:
-    if address := os.environ.get("TENSORD_ADDRESS"):
-        return address
+def _own_socket() -> str:
+    """Where the user's own daemon listens. Its folder may be absent, or not private."""
     runtime = os.environ.get("XDG_RUNTIME_DIR", "")
     has_runtime = os.path.isabs(runtime) and is_private(runtime)
     folder = f"{runtime}/tensord" if has_runtime else f"/tmp/tensord-{os.geteuid()}"
-    own = f"{folder}/tensord.sock"
-    if is_private(folder) and os.path.exists(own):
-        return f"unix:{own}"
-    if os.path.exists(_SYSTEM_SOCKET):
-        return f"unix:{_SYSTEM_SOCKET}"
+    return f"{folder}/tensord.sock"
+
+
+def is_listening(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except OSError as cause:
+            return isinstance(cause, BlockingIOError)  # its queue is full
+        return True
+
+
+def default_address(may_start: bool) -> tuple[str, bool]:
+    """The address, and whether a daemon is to be started there whenever none listens."""
+    if address := os.environ.get("TENSORD_ADDRESS"):
+        return address, False
+    own = _own_socket()
+    if is_private(os.path.dirname(own)) and is_listening(own):
+        return f"unix:{own}", may_start
+    if is_listening(_SYSTEM_SOCKET) or (not may_start and os.path.exists(_SYSTEM_SOCKET)):
+        return f"unix:{_SYSTEM_SOCKET}", False
+    if may_start:
+        return f"unix:{own}", True
     raise Disconnected(
-        f"cannot connect to unix:{own} or unix:{_SYSTEM_SOCKET}: is tensord running?"
+        f"cannot connect to unix:{own} or unix:{_SYSTEM_SOCKET}: start `tensord`, or set "
+        "TENSORD_ADDRESS to a running daemon"
     )
 
 

@@ -11,6 +11,8 @@ from functools import partial, wraps
 from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec
 
+import msgpack
+
 from ._connection import Connection, Exchange, T
 from ._errors import Disconnected
 
@@ -46,6 +48,7 @@ class BlockingConnection(Connection):
         self._read_lock, self._write_lock = threading.Lock(), threading.Lock()
         self._readable = select.poll()
         self._readable.register(sock, select.POLLIN)
+        self._packer = msgpack.Packer()
         self._followers: list[Callable[[], object]] = []
 
     async def _write(self, data: memoryview, descriptor: int | None) -> None:
@@ -76,6 +79,24 @@ class BlockingConnection(Connection):
             self._wake_follower()
             if self.closed:
                 self._release_socket()
+
+    def call_alone(self, method: str, args: dict[str, Any]) -> Any:
+        """A quicker `call`, for when no other thread reads from the connection."""
+        exchange = Exchange(self._new_id(), None)
+        data = self._packer.pack((0, exchange.id, method, (args,)))
+        try:
+            self._exchanges[exchange.id] = exchange
+            block(self._write(memoryview(data), None))
+            if self.timeout is not None:
+                block(self._wait(exchange))
+            while not exchange.ended:
+                self._readable.poll()
+                self._read_some()
+        except BaseException as cause:
+            self._interrupt(cause)
+            raise
+        kind, body = exchange.inbox[0]
+        return body if kind == "result" else block(self.result(exchange))
 
     def _lead(self, exchange: Exchange, deadline: float) -> bool:
         """False if another thread is reading."""

@@ -22,11 +22,13 @@ def connect(
     retries: int = 0,
     backoff: float = Settings.backoff,
     retry_shared: bool = False,
+    start: bool = True,
 ) -> "Client":
     """Connects to "unix:PATH" or "tcp:HOST:PORT". All times are in seconds.
 
-    The default is $TENSORD_ADDRESS, else the user's own daemon, else the system's. On TCP, the
-    token is `token`, the first line of `token_file`, $TENSORD_TOKEN, or that of the file
+    The default is $TENSORD_ADDRESS, else the user's own daemon, else the system's. If neither
+    is there, the user's own is started, unless `start` is False. On TCP, the token is
+    `token`, the first line of `token_file`, $TENSORD_TOKEN, or that of the file
     $TENSORD_TOKEN_FILE. A wait of over `timeout` raises TimedOut and closes the connection, which
     is also lost when a TCP host acknowledges nothing for `host_timeout`.
 

@@ -105,6 +105,12 @@ async def send_load(
     data = {location: contents for location, contents in files.items() if location != GRAPH}
     call = Call("load", args | {"model": files[GRAPH], "files": data}, list(files.values()))
     call.stores = not repeatable
+    try:
+        return await Request(transport, call, options).result(Connection.read_map)
+    except InvalidArgument as error:
+        if '"source"' not in str(error) or "source" not in args:
+            raise
+    del call.args["source"]  # the daemon is of an older version than this client
     return await Request(transport, call, options).result(Connection.read_map)
 
 
@@ -129,7 +135,7 @@ async def load(
     digest = await transport.runtime.offload(digest_of, files)
     source = args["source"] = source_text(f"{place}#{digest}")
     found = await send_load(transport, files, args | {"replace": False}, options)
-    other = found["source"]
+    other = found.get("source", source.removesuffix(digest))
     if not other.endswith(digest) and other.rsplit("#", 1)[0] != source.rsplit("#", 1)[0]:
         raise InvalidArgument(
             f"the daemon has another model named {args['name']!r}, from {other or 'elsewhere'}: "

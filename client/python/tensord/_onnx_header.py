@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 _PRODUCER_NAME, _DOMAIN, _MODEL_VERSION, _DOC_STRING, _GRAPH = 2, 4, 5, 6, 7  # of a ModelProto
-_GRAPH_NAME, _GRAPH_DOC_STRING = 2, 10
+_GRAPH_NAME, _GRAPH_DOC_STRING, _GRAPH_INPUT = 2, 10, 11
+_VALUE_NAME = 1
 _NO_VERSION = 2**63 - 1  # as ONNX Runtime reports it
 
 
@@ -35,6 +36,16 @@ def read_metadata(model: memoryview, custom: dict[str, str]) -> ModelMetadata:
         graph_name=_text(graph_fields.get(_GRAPH_NAME)),
         graph_description=_text(graph_fields.get(_GRAPH_DOC_STRING)),
     )
+
+
+def declares_input(model: memoryview, name: str) -> bool:
+    """Unlike the daemon's description, this counts an input that has an initializer."""
+    graph = dict(_fields(model)).get(_GRAPH)
+    fields = _fields(graph) if isinstance(graph, memoryview) else ()
+    inputs = [
+        value for key, value in fields if key == _GRAPH_INPUT and isinstance(value, memoryview)
+    ]
+    return any(_text(dict(_fields(value)).get(_VALUE_NAME)) == name for value in inputs)
 
 
 def _text(value: int | memoryview | None) -> str:

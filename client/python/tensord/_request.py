@@ -1,6 +1,7 @@
 """Chooses how each tensor of a request travels, and how its results come back."""
 
 from asyncio import CancelledError
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -203,13 +204,7 @@ class Request:
         return await self._inline(connection) if self._call.gives_map else None
 
     async def _inline(self, connection: Connection) -> dict[str, Array]:
-        results = {}
-        for name, part in self._parts(connection, await self._result(connection, {})).items():
-            head, data = connection.read_head(part), part.get("data")
-            if not isinstance(data, bytes) or len(data) != head.nbytes:
-                raise connection.nonsense("a tensor without its elements")
-            results[name] = np.ndarray(head.shape, head.dtype, data).copy()
-        return results
+        return read_inline(connection, self._parts(connection, await self._result(connection, {})))
 
     async def _shared(self, connection: Connection, room: Placed, number: int) -> dict[str, Array]:
         room.region.is_being_written = True
@@ -220,13 +215,17 @@ class Request:
             raise
         room.region.is_being_written = False
         results, offset = {}, 0
-        for name, part in parts.items():
-            head = connection.read_head(part)
+        heads = {name: connection.read_head(part) for name, part in parts.items()}
+        counts = Counter(head.nbytes for head in heads.values())
+        for name, head in heads.items():
             if offset + head.nbytes > room.array.size and head.nbytes:
                 raise connection.nonsense("a result that is longer than its `out`")
             view = np.ndarray(head.shape, head.dtype, room.array, offset if head.nbytes else 0)
-            # A small result is copied, so that keeping it does not keep the big ones.
-            is_view = room.region.use is Use.RESULT and view.nbytes >= BIG_BYTES
+            # A small result is copied, so that holding it does not hold the big ones. But many of
+            # one size are a decoder's cache, which goes back in with the next call.
+            is_view = (
+                room.region.use is Use.RESULT and head.nbytes * counts[head.nbytes] >= BIG_BYTES
+            )
             results[name] = view if is_view else view.copy()
             offset = align(offset + head.nbytes)
         return results
@@ -313,6 +312,16 @@ class Request:
             else:
                 tensor["data"] = bytes_of(x)
         return staging
+
+
+def read_inline(connection: Connection, parts: dict[str, Any]) -> dict[str, Array]:
+    results = {}
+    for name, part in parts.items():
+        head, data = connection.read_head(part), part.get("data")
+        if type(data) is not bytes or len(data) != head.nbytes:
+            raise connection.nonsense("a tensor without its elements")
+        results[name] = np.ndarray(head.shape, head.dtype, bytearray(data))
+    return results
 
 
 async def allocate(

@@ -1,13 +1,22 @@
-"""A model that is named by its content, and is loaded again whenever the daemon lacks it."""
+"""The model behind a session: one that the daemon has by name, or one that the session brings."""
 
 import os
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from ._blocking import BlockingRuntime, block
-from ._errors import NotFound
+from ._blocking import BlockingConnection, BlockingRuntime, block
+from ._errors import (
+    Disconnected,
+    InvalidArgument,
+    NotFound,
+    Overloaded,
+    ShuttingDown,
+    TooLarge,
+    Unsupported,
+)
 from ._loading import (
     GRAPH,
     Files,
@@ -20,58 +29,153 @@ from ._loading import (
 )
 from ._model_copy import copy_of
 from ._models import read_ports
-from ._onnx_header import read_metadata
-from ._request import Call, Request
-from ._tensors import Array
+from ._onnx_header import ModelMetadata, declares_input, read_metadata
+from ._request import BIG_BYTES, Call, Request, read_inline
+from ._tensors import WIRE_NAMES, Array
 from ._transport import Settings, Transport
 
 _MAX_RELOADS = 8  # in one call; the daemon may evict the model again before it has been used
+
+Results = tuple[dict[str, Array], list[dict[str, Any]]]  # the outputs, and the profile
 
 
 class ServedModel:
     """Each caller at a time has a connection of its own, so that their requests can merge."""
 
-    def __init__(self, source: ModelSource, max_batch: int, settings: Settings, wait: bool) -> None:
+    path: str | None = None
+
+    def __init__(self, name: str, settings: Settings, wait: bool) -> None:
+        self.name = name
+        transport = self._connect(settings, wait)
+        if not (description := block(transport.query("models")).get(name)):
+            raise NotFound(f"the daemon has no model {name!r}; `tensorctl models` lists them")
+        self.inputs, self.outputs = read_ports(description)
+        self.metadata: ModelMetadata = read_metadata(memoryview(b""), description["metadata"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ServedModel, (self.name, self._first.settings, False)
+
+    def _connect(self, settings: Settings, wait: bool) -> Transport:
         """With `wait`, the retries also cover a daemon that is not there yet."""
-        self._loads = 0
-        self._load_locks: dict[int, threading.Lock] = {}  # by process: a child may find one locked
-        self.path = path_of(source)
         transport = Transport(settings if wait else replace(settings, retries=0), BlockingRuntime())
         block(transport.call("ping", stateless=True))
-        self._settings = transport.settings = replace(settings, address=transport.address)
+        transport.settings = settings
+        self._first = transport
         self._idle = [transport]  # appending and popping need no lock, even across a fork
+        self._had_small_results = False
+        return transport
+
+    def infer(self, inputs: dict[str, Array], outputs: list[str] | None, profile: bool) -> Results:
         try:
-            self._load_first(transport, source, max_batch)
+            transport = self._idle.pop()
+        except IndexError:
+            transport = self._first.sibling()
+        try:
+            is_quick = self._had_small_results and not profile
+            results = self._infer_small(transport, inputs, outputs) if is_quick else None
+            steps: list[dict[str, Any]] = []
+            if results is None:
+                args = {"model": self.name, "inputs": inputs, "outputs": outputs}
+                call = Call("infer", args, list(inputs.values()), gives_map=True)
+                results, steps = self._infer(transport, call, {"profile": True} if profile else {})
+            size = 0
+            for result in results.values():
+                size += result.nbytes
+            self._had_small_results = size < BIG_BYTES
+            return results, steps
+        finally:
+            # Without retries, a transport would never leave a connection that is closed.
+            if transport.settings.retries or transport.first_connection:
+                self._idle.append(transport)
+
+    def _infer_small(
+        self, transport: Transport, inputs: dict[str, Array], outputs: list[str] | None
+    ) -> dict[str, Array] | None:
+        """One inline request. None leaves whatever needs more, such as a retry, to `_infer`."""
+        connection = transport.first_connection
+        tensors, size = {}, 0
+        for name, x in inputs.items():
+            size += x.nbytes
+            if size >= BIG_BYTES or not (dtype := WIRE_NAMES.get(x.dtype)):
+                return None
+            tensors[name] = {"dtype": dtype, "shape": x.shape, "data": x.tobytes()}
+        if not isinstance(connection, BlockingConnection):
+            return None
+        args = {"model": self.name, "inputs": tensors, "outputs": outputs}
+        try:
+            return read_inline(
+                connection, connection.read_map(connection.call_alone("infer", args))
+            )
+        except (Disconnected, ShuttingDown, Overloaded, NotFound, TooLarge, InvalidArgument):
+            return None
+
+    def _infer(self, transport: Transport, call: Call, options: dict[str, Any]) -> Results:
+        request = Request(transport, call, options)
+        return block(request.arrays()), request.profile
+
+
+class UploadedModel(ServedModel):
+    """It is named by its content, and is loaded again whenever the daemon lacks it."""
+
+    def __init__(
+        self, source: ModelSource, max_batch: int, settings: Settings, wait: bool, name: str = ""
+    ) -> None:
+        """`name` is the one that the content must have, if that is known."""
+        self.path = path_of(source)
+        self._loads = 0
+        self._load_locks: dict[int, threading.Lock] = {}  # by process: a child may find one locked
+        transport = self._connect(settings, wait)
+        try:
+            self._load_first(transport, source, max_batch, name)
         finally:
             block(transport.tidy(now=True))
 
-    def infer(self, call: Call, options: dict[str, Any]) -> tuple[dict[str, Array], Any]:
-        """The outputs, and the profile."""
-        try:
-            transport = self._idle.pop()
-        except IndexError:  # only the first holds on to spare memory
-            transport = Transport(self._settings, BlockingRuntime(), idle_bytes=0)
-        try:
-            request = Request(transport, call, options)
-            for _ in range(_MAX_RELOADS):
-                loads = self._loads
-                with suppress(NotFound):
-                    return block(request.arrays()), request.profile
-                with self._load_locks.setdefault(os.getpid(), threading.Lock()):
-                    if loads == self._loads:  # otherwise another thread has just done it
-                        self._load(transport, self._files)
-                        self._loads += 1
-                block(transport.tidy(now=True))
-            return block(request.arrays()), request.profile
-        finally:
-            # Without retries, a transport would never leave a connection that is closed.
-            if self._settings.retries or transport.is_connected:
-                self._idle.append(transport)
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self.path or self._files[GRAPH].tobytes()
+        return UploadedModel, (
+            source,
+            self._args["max_batch"],
+            self._first.settings,
+            False,
+            self.name,
+        )
 
-    def _load_first(self, transport: Transport, source: ModelSource, max_batch: int) -> None:
+    def write_files(self, folder: str) -> str:
+        """Writes them as they were when it was made. Returns the model's path."""
+        model = Path(folder, self.name.replace("/", "-") + ".onnx")
+        for location, contents in self._files.items():
+            path = model if location == GRAPH else Path(folder, location)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(contents.data)
+        return str(model)
+
+    def _infer(self, transport: Transport, call: Call, options: dict[str, Any]) -> Results:
+        if len(call.args["inputs"]) > len(self.inputs):
+            self._refuse_initializers(call.args["inputs"].keys() - {x.name for x in self.inputs})
+        for _ in range(_MAX_RELOADS):
+            loads = self._loads
+            with suppress(NotFound):
+                return super()._infer(transport, call, options)
+            with self._load_locks.setdefault(os.getpid(), threading.Lock()):
+                if loads == self._loads:  # otherwise another thread has just done it
+                    self._load(transport, self._files)
+                    self._loads += 1
+            block(transport.tidy(now=True))
+        return super()._infer(transport, call, options)
+
+    def _refuse_initializers(self, unknown_inputs: set[str]) -> None:
+        for name in unknown_inputs:
+            if declares_input(self._files[GRAPH].data, name):
+                raise Unsupported(f"{name!r} has an initializer, which no input can override")
+
+    def _load_first(
+        self, transport: Transport, source: ModelSource, max_batch: int, name: str
+    ) -> None:
         files = block(read_files(transport, source))
         digest = digest_of(files)
         self.name = f"session/{digest}/{max_batch}"
+        if name not in ("", self.name):
+            raise InvalidArgument(f"{self.path!r} has changed since the pickled session read it")
         self._args = {
             "name": self.name,
             "max_batch": max_batch,

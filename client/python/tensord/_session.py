@@ -15,9 +15,16 @@ from ._errors import Cancelled, Error, InvalidArgument
 from ._loading import ModelSource
 from ._models import Port
 from ._onnx_header import ModelMetadata
-from ._request import Call
-from ._served_model import ServedModel
-from ._session_types import PROVIDER, IOBinding, OrtValue, SessionOptions, no_effect
+from ._served_model import ServedModel, UploadedModel
+from ._session_errors import for_handlers
+from ._session_types import (
+    PROVIDER,
+    IOBinding,
+    OrtValue,
+    SessionOptions,
+    admit_to_onnxruntime,
+    no_effect,
+)
 from ._tensors import Array, as_array
 from ._transport import Settings
 
@@ -31,6 +38,12 @@ class NodeArg:
     name: str
     type: str
     shape: list[int | str | None]
+
+
+def _settings_of(keywords: dict[str, Any]) -> tuple[Settings, bool]:
+    """Those of `connect` among the keywords, and whether to wait for a daemon at the start."""
+    given = {key: value for key, value in keywords.items() if key in _SETTINGS}
+    return replace(Settings(retries=_RETRIES, retry_shared=True), **given), "retries" in given
 
 
 def _node_arg(port: Port) -> NodeArg:
@@ -57,14 +70,35 @@ class InferenceSession:
         max_batch: int = 1,
         **keywords: Any,
     ) -> None:
-        given = {key: value for key, value in keywords.items() if key in _SETTINGS}
-        settings = replace(Settings(retries=_RETRIES, retry_shared=True), **given)
-        self._model = ServedModel(path_or_bytes, index(max_batch), settings, "retries" in given)
-        self._model_path = self._model.path
+        try:
+            model = UploadedModel(path_or_bytes, index(max_batch), *_settings_of(keywords))
+        except (Error, OSError) as error:
+            raise for_handlers(error, at_load=True) from error.__cause__
+        self._set_up(model, sess_options)
+
+    @classmethod
+    def served(cls, name: str, sess_options: Any = None, **keywords: Any) -> "InferenceSession":
+        """A session on a model that the daemon has under this name, such as one of its folder.
+
+        Its calls count in that model's metrics, and reach whatever replaces it.
+        """
+        session = cls.__new__(cls)
+        session._set_up(ServedModel(name, *_settings_of(keywords)), sess_options)
+        return session
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has the model's path, or its bytes. ONNX Runtime's options do not pickle."""
+        is_ours = isinstance(self._sess_options, SessionOptions)
+        return vars(self) | ({} if is_ours else {"_sess_options": SessionOptions()})
+
+    def _set_up(self, model: ServedModel, sess_options: Any) -> None:
+        admit_to_onnxruntime(InferenceSession)
+        self._model, self._model_path = model, model.path
         self._sess_options = SessionOptions() if sess_options is None else sess_options
         self._providers = [PROVIDER]
         self._provider_options: dict[str, dict[str, str]] = {PROVIDER: {}}
         self._dtypes = {port.name: port.dtype for port in self._model.inputs}
+        self._scalars = [port.name for port in model.inputs if port.shape == ()]
         self._inputs_meta = [_node_arg(port) for port in self._model.inputs]
         self._outputs_meta = [_node_arg(port) for port in self._model.outputs]
         self._is_profiling = bool(getattr(sess_options, "enable_profiling", False))
@@ -78,22 +112,21 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Array]:
         """Gives the outputs that are named, or all. A list takes the dtype of its input."""
-        if run_options is not None and run_options.terminate:
-            raise Cancelled("run_options.terminate is set")
         if isinstance(output_names, str):
             raise TypeError("output_names: expected a list of names or None, got a str")
-        inputs = {name: self._as_input(name, value) for name, value in input_feed.items()}
-        args: dict[str, Any] = {"model": self._model.name, "inputs": inputs}
-        if output_names:
-            args["outputs"] = list(dict.fromkeys(output_names))
-        call = Call("infer", args, list(inputs.values()), gives_map=True)
-        if self._is_profiling:
-            start_ns = time.time_ns()
-            results, profile = self._model.infer(call, {"profile": True})
-            self._record(start_ns, profile)
-        else:
-            results, _ = self._model.infer(call, {})
-        return [results[name] for name in output_names or results]
+        outputs = list(dict.fromkeys(output_names)) if output_names else None
+        try:
+            if run_options is not None and run_options.terminate:
+                raise Cancelled("run_options.terminate is set")
+            start_ns = time.time_ns() if self._is_profiling else 0
+            results, steps = self._model.infer(
+                self._inputs_of(input_feed), outputs, self._is_profiling
+            )
+        except (Error, OSError) as error:
+            raise for_handlers(error, at_load=False) from error.__cause__
+        if steps:
+            self._record(start_ns, steps)
+        return [results[name] for name in output_names] if output_names else list(results.values())
 
     def run_async(
         self,
@@ -108,7 +141,7 @@ class InferenceSession:
         def work() -> None:
             try:
                 outputs, message = self.run(output_names, input_feed, run_options), ""
-            except (Error, OSError) as error:
+            except Exception as error:
                 outputs, message = [], str(error)
             callback(outputs, user_data, message)
 
@@ -166,9 +199,17 @@ class InferenceSession:
         self._events = []
         return path
 
+    def _inputs_of(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        inputs = dict(feed)
+        for name, value in inputs.items():
+            if type(value) is not np.ndarray or value.dtype is not self._dtypes.get(name):
+                inputs[name] = self._as_input(name, value)
+        for name in self._scalars:  # as in ONNX Runtime, one element of any rank will do
+            if name in inputs and inputs[name].ndim and inputs[name].size == 1:
+                inputs[name] = inputs[name].reshape(())
+        return inputs
+
     def _as_input(self, name: str, value: Any) -> Array:
-        if type(value) is np.ndarray and value.dtype == self._dtypes.get(name):
-            return value
         try:
             if isinstance(value, (list, tuple, int, float)):
                 return as_array(np.asarray(value, self._dtypes.get(name)))

@@ -6,8 +6,10 @@ A session takes ONNX Runtime's own objects in their place too.
 import ctypes
 import enum
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ def no_effect(*arguments: Any, **keywords: Any) -> None:
 
 
 disable_telemetry_events = set_default_logger_severity = no_effect
+set_default_logger_verbosity = preload_dlls = no_effect
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -72,9 +75,17 @@ class SessionOptions(_Entries):
     inter_op_num_threads: int = 0
     graph_optimization_level: int = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: int = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    optimized_model_filepath: str = ""
 
     add_session_config_entry, get_session_config_entry = _Entries._add, _Entries._get
-    add_free_dimension_override_by_name = no_effect
+    add_free_dimension_override_by_name = add_free_dimension_override_by_denotation = no_effect
 
 
 @dataclass
@@ -114,6 +125,10 @@ class OrtValue:
     ) -> "OrtValue":
         return cls.ortvalue_from_numpy(np.empty(shape, element_type), device_type)
 
+    @classmethod
+    def from_dlpack(cls, tensor: Any) -> "OrtValue":
+        return cls(np.from_dlpack(tensor))
+
     def numpy(self) -> Array:
         return self._array
 
@@ -142,6 +157,7 @@ class IOBinding:
     """The inputs and outputs of `run_with_iobinding`."""
 
     def __init__(self, session: object = None) -> None:
+        self._wrap: Callable[[Array], Any] = OrtValue
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, Array | None] = {}
         self._results: list[Array] = []
@@ -150,7 +166,7 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
-        self._inputs[name] = ortvalue
+        self._inputs[name] = ortvalue.numpy() if isinstance(ortvalue, OrtValue) else ortvalue
 
     def bind_input(
         self,
@@ -190,8 +206,8 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._targets, self._results = {}, []
 
-    def get_outputs(self) -> list[OrtValue]:
-        return [OrtValue(result) for result in self._results]
+    def get_outputs(self) -> list[Any]:
+        return [self._wrap(result) for result in self._results]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [result.copy() for result in self._results]
@@ -211,3 +227,22 @@ class IOBinding:
                     f"but {target.dtype} {target.shape} is bound"
                 )
             target[...] = result
+
+
+def admit_to_onnxruntime(session_type: type) -> None:
+    """If ONNX Runtime has been imported, lets its `IOBinding(session)` take tensord's sessions."""
+    ort = sys.modules.get("onnxruntime")
+    if getattr(ort, "IOBinding", IOBinding) is not IOBinding:
+        _admit(ort, session_type)
+
+
+@cache
+def _admit(ort: Any, session_type: type) -> None:
+    def new(kind: type, session: object = None) -> Any:
+        if not isinstance(session, session_type) and not hasattr(session, "_tensord"):
+            return object.__new__(kind)
+        binding = IOBinding(session)
+        binding._wrap = ort.OrtValue.ortvalue_from_numpy
+        return binding
+
+    ort.IOBinding.__new__ = staticmethod(new)

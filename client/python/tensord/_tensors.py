@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ Array = NDArray[Any]
 _CODES = ("<f4", "<f8", "<f2", "i1", "<i2", "<i4", "<i8", "u1", "<u2", "?")
 DTYPES = {dtype.name: dtype for dtype in map(np.dtype, _CODES)}
 _NAMES = {each: name for name, dtype in DTYPES.items() for each in (dtype, dtype.newbyteorder())}
-_WIRE_DTYPES = frozenset(DTYPES.values())
+WIRE_NAMES = {dtype: name for name, dtype in DTYPES.items()}  # little-endian only
 _MAX_RANK, _MAX_COUNT = 8, 1 << 40
 _MIN_SPAN_BYTES = 16 << 10
 
@@ -35,7 +35,7 @@ class Head:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
@@ -75,7 +75,7 @@ def as_array(value: Any) -> Array:
 
 def is_native(array: Array) -> bool:
     """Whether the daemon can read its elements where they lie, given their strides."""
-    return array.flags.aligned and array.dtype in _WIRE_DTYPES
+    return array.flags.aligned and array.dtype in WIRE_NAMES
 
 
 def is_dense(array: Array) -> bool:

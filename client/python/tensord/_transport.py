@@ -11,11 +11,13 @@ from typing import Any
 
 from ._address import default_address, dial, find_token
 from ._connection import Connection, Runtime, T
+from ._daemon import ensure_daemon
 from ._errors import Disconnected, Error, InvalidArgument, Overloaded, ShuttingDown, TimedOut
 from ._memory import IDLE_SPARE_BYTES, SharedMemory
 
 _MAX_BACKOFF_SECONDS = 2
 _MAX_DOUBLINGS = 16
+_MAX_STARTS = 3  # for one connection
 _UPKEEP_SECONDS = 0.5
 
 _jitter = random.SystemRandom()  # neither shared with forked workers, nor the program's seeded one
@@ -34,6 +36,7 @@ class Settings:
     retries: int = 0
     backoff: float = 0.02
     retry_shared: bool = False
+    start: bool = True
 
     def __post_init__(self) -> None:
         for key in ("host_timeout", "retries", "backoff"):
@@ -48,7 +51,7 @@ class Transport:
         self, settings: Settings, runtime: Runtime, idle_bytes: int = IDLE_SPARE_BYTES
     ) -> None:
         self.settings, self.runtime = settings, runtime
-        self.address = settings.address
+        self.address, self._starts_daemon = settings.address, False
         self.memory = SharedMemory(idle_bytes)
         # The bytes of earlier results, by the hash of their call without its elements. They save
         # a dry run, but are only a guess, since a stored input or a model may have been replaced.
@@ -60,8 +63,16 @@ class Transport:
         self._finalizer.atexit = False
 
     @property
-    def is_connected(self) -> bool:
-        return any(connection.is_usable for connection in self._connections[:1])
+    def first_connection(self) -> Connection | None:
+        """None unless it is usable."""
+        connections = self._connections
+        return connections[0] if connections and connections[0].is_usable else None
+
+    def sibling(self) -> "Transport":
+        """Another to the same daemon, which holds no spare memory while it is idle."""
+        other = Transport(self.settings, self.runtime, idle_bytes=0)
+        other.address, other._starts_daemon = self.address, self._starts_daemon
+        return other
 
     def close(self) -> None:
         self._finalizer()
@@ -84,13 +95,12 @@ class Transport:
                 connection = self._find(stateless) or await self._open(stateless)
                 return await action(connection)
             except (Disconnected, TimedOut, Overloaded, ShuttingDown) as error:
+                is_last = connection and may_repeat and not may_repeat(connection)
                 if connection and self.settings.retries and isinstance(error, ShuttingDown):
                     connection.drain()
                 if retries >= self.settings.retries or not stateless or not self._finalizer.alive:
                     raise
-                if connection and isinstance(error, TimedOut):
-                    raise
-                if connection and may_repeat and not may_repeat(connection):
+                if is_last or (connection and isinstance(error, TimedOut)):
                     raise
             await self.runtime.sleep(self._backoff(retries))
         raise AssertionError("the count has no end")
@@ -156,18 +166,30 @@ class Transport:
         return chosen
 
     async def _dial(self) -> Connection:
-        settings = self.settings
         # The default is looked up once, so that a restart cannot lead to another daemon.
-        address = self.address = default_address() if self.address is None else self.address
+        if self.address is None:
+            self.address, self._starts_daemon = default_address(self.settings.start)
+        for attempts_left in reversed(range(_MAX_STARTS if self._starts_daemon else 0)):
+            path = self.address.removeprefix("unix:")
+            await self.runtime.offload(ensure_daemon, path, self.settings.connect_timeout)
+            if attempts_left:
+                with suppress(Disconnected, ShuttingDown):  # that daemon was just leaving
+                    return await self._connect(self.address)
+        return await self._connect(self.address)
+
+    async def _connect(self, address: str) -> Connection:
+        settings = self.settings
         sock = await self.runtime.offload(
             dial, address, settings.connect_timeout, settings.host_timeout
         )
         connection = self.runtime.connection(sock, settings.connect_timeout)
         try:
-            if not connection.is_local:
-                token = find_token(settings.token, settings.token_file)
-                # A ping shows that there is a daemon behind a balancer that has accepted.
-                await (connection.call("auth", token=token) if token else connection.call("ping"))
+            token = None if connection.is_local else find_token(settings.token, settings.token_file)
+            if token:
+                await connection.call("auth", token=token)
+            elif self._starts_daemon or not connection.is_local:
+                # It shows that a daemon has taken the connection, and not just a queue or balancer.
+                await connection.call("ping")
         except BaseException:
             connection.close()
             raise

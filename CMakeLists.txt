@@ -33,6 +33,9 @@ endfunction()
 
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
+if(SKBUILD)
+  include(deploy/wheel/requirements.cmake)
+endif()
 
 add_subdirectory(proto)
 if(TENSORD_KERNELS)

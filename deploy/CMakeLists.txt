@@ -58,4 +58,8 @@ if(TENSORD_CLIENT)
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT headers)
 endif()
 
+if(SKBUILD)
+  install(TARGETS tensord tensorctl tensord-bench DESTINATION tensord_programs COMPONENT wheel)
+endif()
+
 include(package/debian.cmake)

@@ -5,7 +5,6 @@
 
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 enum {
     DEFAULT_CONNECT_TIMEOUT_MS = 10000,
@@ -30,11 +29,6 @@ static bool read_settings(const td_settings *given, td_settings *settings, td_er
     settings->backoff_ms = settings->backoff_ms ?: DEFAULT_BACKOFF_MS;
     settings->host_timeout_ms = settings->host_timeout_ms ?: DEFAULT_HOST_TIMEOUT_MS;
     return true;
-}
-
-static double random_jitter(void) {
-    uint8_t byte;
-    return getrandom(&byte, 1, GRND_NONBLOCK) == 1 ? 0.75 + byte / 512.0 : 1;
 }
 
 static bool connect_first(td_client *client, td_error *error) {
@@ -65,7 +59,7 @@ td_client *td_connect_with(const char *address, const td_settings *settings, td_
     }
     td_requests_init(&client->requests);
     client->dialer.socket = -1;
-    client->jitter = random_jitter();
+    client->jitter = 0.75 + (double)(now_ns() % 509) / 1018; /* as good as random */
     if (read_settings(settings, &client->settings, error) &&
         td_dialer_init(&client->dialer, address, &client->settings, error) &&
         connect_first(client, error))

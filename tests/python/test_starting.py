@@ -1,6 +1,7 @@
 """The daemon that starts by itself. Each test is a user with a runtime folder of its own."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -168,15 +169,16 @@ def test_a_failure_has_its_reason(user, monkeypatch):
 
 
 def test_without_a_runtime_folder_it_lies_in_tmp(user, monkeypatch):
-    """The test has a /tmp and processes of its own, so it cannot meet this user's real daemon."""
+    """The test has another user id, so that it cannot meet this user's real daemon."""
     monkeypatch.delenv("XDG_RUNTIME_DIR")
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{os.defpath}")
-    unshare = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--kill-child"]
+    unshare = ["unshare", f"--map-user={(number := 2**30 + os.getpid())}"]
     if subprocess.run([*unshare, "true"], check=False).returncode != 0:
         pytest.skip("this user may not make namespaces")
-    script = f"""mkdir -p /tmp/tensord-0; mount -t tmpfs -o mode=700 tmpfs /tmp/tensord-0
-    {sys.executable} -c '{PING}'; test -S /tmp/tensord-0/tensord.sock"""
-    subprocess.run([*unshare, "sh", "-ec", script], check=True)
+    user.socket = Path(f"/tmp/tensord-{number}/tensord.sock")
+    subprocess.run([*unshare, sys.executable, "-c", PING], check=True)
+    assert len(user.daemons()) == 1
+    shutil.rmtree(user.socket.parent)
 
 
 def test_an_older_daemon_that_knows_no_source_is_used(mock_client, tmp_path):

@@ -57,13 +57,18 @@ static bool check_gate(const td_tensor *gate, const conv_shape *shape, td_error 
     return require_shape("gate", gate, &factors, error);
 }
 
+static bool plan_for_floats(struct nhwc_conv *conv, op_plan *plan) {
+    return plan_few_filters(conv, plan) || plan_nhwc_winograd(conv, plan) ||
+           plan_winograd_1d(conv, plan);
+}
+
 static void select_algorithm(struct nhwc_conv *conv, bool has_gate, bool is_quantized,
                              op_plan *plan) {
     if (has_gate)
         plan_gated(conv, plan);
     else if (is_depthwise(&conv->shape))
         plan_depthwise(conv, plan);
-    else if ((is_quantized || !plan_nhwc_winograd(conv, plan)) && !plan_first_layer(conv, plan))
+    else if ((is_quantized || !plan_for_floats(conv, plan)) && !plan_first_layer(conv, plan))
         plan_indirect(conv, plan);
 }
 

@@ -29,6 +29,7 @@ typedef enum {
     PACKED_WINOGRAD,
     PACKED_WINOGRAD_FLIPPED,
     PACKED_NHWC_WINOGRAD,
+    PACKED_WINOGRAD_1D,
     PACKED_KINDS
 } packed_kind;
 

@@ -27,7 +27,7 @@ static size_t pick(composer *from, size_t among) {
 static int64_t new_number(composer *from) {
     size_t kind = pick(from, 32), detail = pick(from, 256);
     if (kind < 12)
-        return 1 + (int64_t)detail % 3;
+        return 1 + (int64_t)detail % 4;
     if (kind < 20)
         return (int64_t)detail % 20;
     if (kind < 27)

@@ -137,10 +137,45 @@ TEST(matches_the_reference_on_layers_for_winograd) {
     expect_layers(cases, COUNT_OF(cases));
 }
 
+static layer_case one_row(int64_t inputs, int64_t outputs, int64_t length, int64_t kernel,
+                          int64_t dilation) {
+    return (layer_case){
+        1,
+        1,
+        inputs,
+        outputs,
+        {1, length},
+        {{1, kernel}, {1, 1}, {1, dilation}, {0, 0, kernel / 2 * dilation, kernel / 2}}};
+}
+
+TEST(matches_the_reference_on_windows_of_one_row) {
+    for (int round = 0; round < 24; round++) {
+        layer_case given = one_row(random_between(16, 40), random_between(17, 80),
+                                   random_between(100, 150), 2 + round % 12, random_between(1, 7));
+        given.images = random_between(1, 2);
+        given.size.height = 1 + (round % 5 == 0);
+        expect_layer(given);
+    }
+    const layer_case cases[] = {one_row(300, 70, 90, 4, 2), one_row(20, 300, 210, 3, 1)};
+    expect_layers(cases, COUNT_OF(cases));
+}
+
+TEST(matches_the_reference_on_a_few_filters) {
+    for (int round = 0; round < 12; round++) {
+        int64_t inputs = random_between(16, 40), filters = round % 2 ? 1 : random_between(2, 4);
+        expect_layer(round % 3 ? one_row(inputs, filters, random_between(270, 600), 7, 2)
+                               : square(2, 1, inputs, filters, 35, 3, random_between(1, 2), 1));
+    }
+}
+
+enum { WINOGRAD_LAYERS = 7 };
+
 static layer_case winograd_layer(int round) {
-    const layer_case cases[] = {square(2, 1, 16, 20, 18, 3, 1, 1), square(1, 2, 40, 70, 33, 3, 1, 0),
-                                square(1, 1, 70, 260, 7, 3, 1, 1), square(1, 1, 16, 16, 13, 5, 1, 2),
-                                square(1, 1, 48, 65, 31, 3, 2, 1)};
+    const layer_case cases[WINOGRAD_LAYERS] = {
+        square(2, 1, 16, 20, 18, 3, 1, 1), square(1, 2, 40, 70, 33, 3, 1, 0),
+        square(1, 1, 70, 260, 7, 3, 1, 1), square(1, 1, 16, 16, 13, 5, 1, 2),
+        square(1, 1, 48, 65, 31, 3, 2, 1), one_row(32, 70, 401, 7, 5),
+        one_row(40, 64, 299, 5, 1)};
     return cases[(size_t)round % COUNT_OF(cases)];
 }
 
@@ -154,13 +189,14 @@ static td_tensor compute_layer(const layer_case *given, layer_tensors in) {
 
 /* Every 64th filter is untrained, and the others look trained. */
 TEST(takes_no_error_from_other_windows_unless_the_filter_looks_trained) {
-    for (int round = 0; round < 5 * UNTRAINED_KINDS; round++) {
+    for (int round = 0; round < WINOGRAD_LAYERS * UNTRAINED_KINDS; round++) {
         layer_case given = winograd_layer(round);
         layer_tensors in = make_tensors(&given, TD_FLOAT32, random_tensor);
         in.x = spotted(TD_FLOAT32, shape_of(in.x));
         int64_t size = td_axes_count(&in.weight, 1, 4);
         for (int64_t first = 0; first < td_tensor_count(&in.weight); first += 64 * size)
-            make_untrained(in.weight, (range){first, first + size}, (untrained_kind)(round / 5));
+            make_untrained(in.weight, (range){first, first + size},
+                           (untrained_kind)(round / WINOGRAD_LAYERS));
         td_tensor got = compute_layer(&given, in), wanted = naive_layer(&given, in).y;
         expect_own_terms(got, wanted, naive_layer(&given, absolute(in)).y, 64);
         free_tensors();
@@ -168,7 +204,7 @@ TEST(takes_no_error_from_other_windows_unless_the_filter_looks_trained) {
 }
 
 TEST(keeps_a_pixel_without_data_to_the_windows_that_hold_it) {
-    for (int round = 0; round < 10; round++) {
+    for (int round = 0; round < 2 * WINOGRAD_LAYERS; round++) {
         layer_case given = winograd_layer(round);
         layer_tensors in = make_tensors(&given, TD_FLOAT32, random_tensor);
         spoil_pixels(in.x);
@@ -191,10 +227,14 @@ TEST(takes_windows_far_larger_than_the_image) {
 
 TEST(gives_a_sample_the_same_bits_in_any_batch) {
     const layer_case cases[] = {
-        square(9, 1, 128, 256, 7, 3, 1, 1), square(9, 1, 64, 64, 2, 3, 1, 1),
-        square(5, 1, 64, 64, 14, 3, 2, 1),  square(5, 1, 900, 128, 7, 1, 1, 0),
-        square(5, 1, 600, 40, 7, 1, 1, 0),  square(4, 72, 1, 1, 30, 3, 1, 1),
+        square(9, 1, 128, 256, 7, 3, 1, 1),
+        square(9, 1, 64, 64, 2, 3, 1, 1),
+        square(5, 1, 64, 64, 14, 3, 2, 1),
+        square(5, 1, 900, 128, 7, 1, 1, 0),
+        square(5, 1, 600, 40, 7, 1, 1, 0),
+        square(4, 72, 1, 1, 30, 3, 1, 1),
         square(3, 1, 3, 16, 40, 3, 2, 1),
+        (layer_case){9, 1, 64, 64, {1, 9}, {{1, 3}, {1, 1}, {1, 1}}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, random_tensor);
@@ -230,6 +270,7 @@ TEST(bounds_the_work_of_extreme_shapes) {
         square(1, 16, 1, 1, 512, 256, 1, 0),        square(1, 1, 1, 1, 4096, 256, 1, 0),
         square(4, 1, 7000, 16, 16, 3, 1, 1),        square(4, 1, 16, 20000, 16, 3, 1, 1),
         square(1, 1, 65536, 96, 32, 1, 2, 0),       square(1, 4, 8, 8, 512, 90, 1, 0),
+        one_row(32, 32, million << 10, 7, 12),      one_row(16, 64, million, 4000, 1),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, shape_only);
@@ -252,6 +293,8 @@ int main(void) {
         cmocka_unit_test(matches_the_reference_on_depthwise_layers),
         cmocka_unit_test(matches_the_reference_on_narrow_groups),
         cmocka_unit_test(matches_the_reference_on_layers_for_winograd),
+        cmocka_unit_test(matches_the_reference_on_windows_of_one_row),
+        cmocka_unit_test(matches_the_reference_on_a_few_filters),
         cmocka_unit_test(takes_no_error_from_other_windows_unless_the_filter_looks_trained),
         cmocka_unit_test(keeps_a_pixel_without_data_to_the_windows_that_hold_it),
         cmocka_unit_test(takes_windows_far_larger_than_the_image),

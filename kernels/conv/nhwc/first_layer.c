@@ -60,6 +60,12 @@ static void fill_band(const struct nhwc_conv *conv, element *band, const element
     int64_t channels = conv->shape.in_channels, height = down->kernel * channels;
     range columns = {window_index(across, positions.first, 0),
                      window_index(across, positions.last - 1, across->kernel)};
+    if (height == 1 && is_inside(window_index(down, row, 0), down->size)) { /* as for a sound */
+        image += window_index(down, row, 0) * conv->x_strides.rows;
+        for (int64_t column = columns.first; column < columns.last; column += LANES, band += LANES)
+            vec_store(band, load_padded(image, column, across->size));
+        return;
+    }
     int64_t next_row = smaller(down->stride, down->size) * conv->x_strides.rows;
     for (int64_t first = (height - 1) / LANES * LANES; first >= 0; first -= LANES) {
         const element *rows[LANES] = {0};

@@ -16,9 +16,8 @@ struct scratch {
 };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the table fits");
 
-/* Fills in one tap's pointers for some pixels. */
-static void point_tap(const struct nhwc_conv *conv, const element **table, const element *x,
-                      const element *zeros, int64_t tap, range pixels) {
+void point_tap(const struct nhwc_conv *conv, const element **table, const element *x,
+               const element *zeros, int64_t tap, range pixels) {
     const window_axis *down = &conv->shape.window.down, *across = &conv->shape.window.across;
     int64_t tap_row = tap % down->kernel, tap_column = tap / down->kernel;
     range inside = window_positions(across, tap_column);

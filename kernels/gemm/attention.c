@@ -1,27 +1,16 @@
-/* Scaled dot-product attention, softmax(Q K^T scale + mask) V, with an online softmax as in
- * FlashAttention: only the scores of one block of queries and one block of keys exist at a time.
- *
- * The scores are kept transposed, with a key in each row and a query in each lane. So K needs no
- * packing, and the softmax never moves anything between lanes. */
-#include "kernels/gemm/pack.h"
+/* Scaled dot-product attention, softmax(Q K^T scale + mask) V. This file finds the heads, cuts them
+ * into items and stores the results; attention_head.c computes one head. */
+#include "kernels/gemm/attention_head.h"
 #include "kernels/gemm/views.h"
 #include "kernels/geometry/broadcast.h"
 #include "kernels/partition/split_k.h"
-#include "kernels/simd/exp.h"
 
-#include <float.h>
 #include <math.h>
 
 enum {
-    KEY_BLOCK = 128,    /* its scores stay in L1 */
-    PREFETCHED = 4,     /* matrices during a softmax */
-    PREFETCH_ROWS = 16, /* of each at a time */
     ENOUGH_ITEMS = 12,
-    MAX_HEAD_SIZE = 4096,
     SPLIT_PRODUCTS = 1 << 21, /* the multiply-adds of one query in one split of the keys */
 };
-
-enum { QUERY, KEY, VALUE, MASK, FILL, OPERANDS };
 
 struct attention {
     struct split_k split_k; /* over images, heads as groups, queries as rows, and Dv as columns */
@@ -31,6 +20,7 @@ struct attention {
     matrix operands[OPERANDS]; /* without data */
     struct iterator iterator;  /* over the leading axes */
     extents result_strides;
+    bool has_few_queries;
 };
 
 static const arg_spec attention_args[] = {
@@ -43,142 +33,15 @@ static const arg_spec attention_args[] = {
         OPTIONAL),
     ARG(struct attention, zero_nan, ARG_BOOL, "whether a softmax that is NaN gives zeros",
         .internal = true),
-    ARG(struct attention, fill, ARG_TENSOR, "replaces the scores where it is not 0, before the mask",
-        OPTIONAL, .strided = true, .internal = true),
+    ARG(struct attention, fill, ARG_TENSOR,
+        "replaces the scores where it is not 0, before the mask", OPTIONAL, .strided = true,
+        .internal = true),
 };
-
-/* The scratch memory, for up to NR queries of one head. */
-struct head {
-    vec max[NR_VECTORS], sum[NR_VECTORS]; /* of each query's scores and their exponentials so far */
-    vec scores[KEY_BLOCK][NR_VECTORS], mask[KEY_BLOCK][NR_VECTORS];
-    vec totals[NR][NC / LANES];             /* the values so far, weighted by those exponentials */
-    vec values[KEY_BLOCK * NC / LANES];     /* packed */
-    vec queries[MAX_HEAD_SIZE][NR_VECTORS]; /* transposed and scaled */
-    matrix operands[OPERANDS];              /* the item's part of each */
-    matrix next[OPERANDS], result;  /* to prefetch: the next head's, and this one's */
-    int64_t vectors, totals_stride;
-};
-_Static_assert(sizeof(struct head) <= SCRATCH_BYTES, "a head fits");
 
 /* What a split of the keys knows of one element of the result. */
 typedef struct {
     element max, sum, total;
 } partial_softmax;
-
-static void start_head(struct head *head, element scale) {
-    matrix queries = transposed(head->operands[QUERY]);
-    head->vectors = divide_up(queries.columns, LANES);
-    head->totals_stride = round_up(head->operands[VALUE].columns, LANES);
-    pack_b(scratch_b((element *)head->queries, queries.rows), &queries);
-    for (int64_t j = 0; j < head->vectors; j++) {
-        for (int64_t d = 0; d < queries.rows; d++)
-            head->queries[d][j] *= scale;
-        /* With a finite maximum, a block of keys that are all masked by -inf weighs 0, not NaN. */
-        head->max[j] = vec_splat(-BY_PRECISION(FLT_MAX, DBL_MAX));
-        head->sum[j] = vec_splat(0);
-    }
-}
-
-/* A head's rows are short and far apart, so the processor does not prefetch them by itself. They
- * were often written by another core. */
-static void prefetch_rows(const matrix *whole, range rows) {
-    if (whole->column_stride != 1)
-        return;
-    for (int64_t row = rows.first; row < smaller(rows.last, whole->rows); row++) {
-        for (int64_t column = 0; column < whole->columns; column += LINE_ELEMENTS)
-            __builtin_prefetch(whole->data + row * whole->row_stride + column, 0, 2);
-    }
-}
-
-/* Applies the fill or the mask to the scores of some keys. */
-ALWAYS_INLINE void mask_scores(struct head *head, int operand, range keys) {
-    const matrix *whole = &head->operands[operand];
-    if (!whole->data)
-        return;
-    matrix given = transposed(matrix_block(*whole, (range){0, whole->rows}, keys));
-    bool is_per_key = given.column_stride == 0;
-    if (!is_per_key)
-        pack_b(scratch_b((element *)head->mask, given.rows), &given);
-    for (int64_t key = 0, vectors = head->vectors; key < given.rows; key++) {
-        vec for_all = vec_splat(given.data[key * given.row_stride]);
-        if (is_per_key && for_all[0] == 0)
-            continue;
-        for (int64_t j = 0; j < vectors; j++) {
-            vec v = is_per_key ? for_all : head->mask[key][j], *score = &head->scores[key][j];
-            *score = operand == FILL ? vec_select((mask)(v != 0), v, *score) : *score + v;
-        }
-    }
-}
-
-/* Of one vector of queries, with the keys before these. */
-static vec largest_score(const struct head *head, int64_t j, int64_t keys) {
-    vec even = head->max[j], odd = vec_max(head->scores[keys - 1][j], even);
-    for (int64_t key = 0; key + 1 < keys; key += 2) {
-        even = vec_max(head->scores[key][j], even);
-        odd = vec_max(head->scores[key + 1][j], odd);
-    }
-    return vec_max(even, odd);
-}
-
-/* Replaces one vector of each key's scores by their exponentials. Gives the factors that bring the
- * queries' earlier terms to their new maximum. Meanwhile it prefetches its share of `ahead`. */
-static vec exponentiate(struct head *head, int64_t j, int64_t keys, vec max,
-                        const matrix ahead[PREFETCHED]) {
-    vec sum = {0};
-    for (range some = {0, 0}; some.last < keys;) {
-        some = next_block(some, PREFETCH_ROWS, (range){0, keys});
-        for (int64_t i = j; i < PREFETCHED; i += head->vectors)
-            prefetch_rows(&ahead[i], some);
-        for (int64_t key = some.first; key < some.last; key++) {
-            head->scores[key][j] = vec_exp_nonpositive(head->scores[key][j] - max);
-            sum += head->scores[key][j];
-        }
-    }
-    vec factors = vec_exp_nonpositive(head->max[j] - max);
-    head->sum[j] = vec_fma(head->sum[j], factors, sum);
-    head->max[j] = max;
-    return factors;
-}
-
-static matrix some_rows(matrix whole, range rows) {
-    return matrix_block(whole, rows, (range){0, whole.columns});
-}
-
-static void update_softmax(struct head *head, range keys, bool is_last, element factors[NR]) {
-    const matrix *operands = head->operands;
-    matrix ahead[PREFETCHED] = {some_rows(operands[VALUE], keys), head->next[KEY],
-                                head->next[QUERY], head->result};
-    if (!is_last) {
-        ahead[1] = some_rows(operands[KEY], (range){keys.last, operands[KEY].rows});
-        ahead[2].rows = ahead[3].rows = 0;
-    }
-    mask_scores(head, FILL, keys);
-    mask_scores(head, MASK, keys);
-    for (int64_t j = 0; j < head->vectors; j++) {
-        vec max = largest_score(head, j, length_of(keys));
-        vec_store(factors + j * LANES, exponentiate(head, j, length_of(keys), max, ahead));
-    }
-}
-
-static void attend_to_keys(struct head *head, range keys, range all) {
-    matrix key = some_rows(head->operands[KEY], keys),
-           value = some_rows(head->operands[VALUE], keys);
-    element *scores = (element *)head->scores, *totals = (element *)head->totals, factors[NR];
-    int64_t queries = head->operands[QUERY].rows, stride = head->totals_stride;
-    bool is_first = keys.first == all.first;
-    gemm(&(struct gemm){key.rows, head->vectors * LANES, key.columns,
-                        .a = {key.data, key.row_stride, key.column_stride},
-                        .b = {(element *)head->queries, NR}, .c = scores, .c_stride = NR});
-    update_softmax(head, keys, keys.last == all.last, factors);
-    for (int64_t query = 0; !is_first && query < queries; query++) {
-        for (element *at = totals + query * stride; at < totals + (query + 1) * stride; at += LANES)
-            vec_store(at, vec_load(at) * factors[query]);
-    }
-    gemm_b values = packed_b((element *)head->values, value.rows, value.columns, 0, 0);
-    pack_b(values, &value);
-    gemm(&(struct gemm){queries, stride, key.rows, .a = {scores, 1, NR}, .b = values, .c = totals,
-                        .c_stride = stride, .accumulate = !is_first});
-}
 
 /* The sum is 0 if every score is -inf, and NaN if one is NaN or +inf. */
 static bool gives_zeros(const struct attention *op, element sum) {
@@ -227,14 +90,9 @@ static void find_operands(const struct attention *op, const struct work_item *it
 
 static void run_head(const struct attention *op, const struct work_item *item, int64_t offset) {
     struct head *head = (struct head *)item->scratch;
-    int64_t size = even_block_size(length_of(item->k), KEY_BLOCK);
     head->result = (matrix){item->output + offset, item->is_final ? length_of(item->box.rows) : 0,
                             length_of(item->box.columns), item->strides.rows, 1};
-    start_head(head, (element)op->scale);
-    for (range keys = {0, item->k.first}; keys.last < item->k.last;) {
-        keys = next_block(keys, size, item->k);
-        attend_to_keys(head, keys, item->k);
-    }
+    (op->has_few_queries ? attend_one_by_one : attend_together)(head, (element)op->scale, item->k);
     if (item->is_final)
         store_results(op, head, item->output + offset, item->strides.rows);
     else
@@ -305,7 +163,12 @@ static extents result_strides(const void *state, const struct work *work) {
 
 static double attention_ns(const void *state, const extents *size, int64_t keys) {
     const double exp_ns = 3, key_ns = 4, head_ns = 200;
-    int64_t d = ((const struct attention *)state)->operands[KEY].columns;
+    const struct attention *op = state;
+    int64_t d = op->operands[KEY].columns;
+    if (op->has_few_queries) {
+        double vectors = (double)(size->rows * keys * divide_up(d + size->columns, LANES));
+        return (double)(size->images * size->groups) * (vectors * PACK_VECTOR_NS / 4 + head_ns);
+    }
     double copies = (double)(size->rows * divide_up(d + size->columns, LANES)) * PACK_VECTOR_NS;
     double softmax = (double)keys * ((double)divide_up(size->rows, LANES) * exp_ns + key_ns);
     return (double)(size->images * size->groups) *
@@ -356,7 +219,8 @@ static bool plan_operands(struct attention *op, op_plan *plan, td_error *error) 
             return false;
         op->operands[i] = last_matrix(&given);
         leading[i] = leading_axes(&given);
-        if (!plan_broadcast_with(plan, attention_args[smaller(i, MASK)].name, &leading[i].tensor, error)) {
+        if (!plan_broadcast_with(plan, attention_args[smaller(i, MASK)].name, &leading[i].tensor,
+                                 error)) {
             td_error_prefix(error, "the leading axes: ");
             return false;
         }
@@ -389,8 +253,24 @@ static void plan_layout(struct attention *op, op_plan *plan, const extents *shap
     plan->strides[rank - 2] = op->result_strides.rows;
 }
 
+/* The kernel for few queries reads whole rows. A model's operands that lie otherwise take the other
+ * kernel, and any others are copied, so that the bits do not depend on the strides. */
+static bool has_few_queries(const struct attention *op, op_plan *plan) {
+    if (plane_size(&op->query).height > FEW_QUERIES)
+        return false;
+    for (int i = QUERY; i <= VALUE; i++) {
+        if (last_matrix(&plan->inputs[i]).column_stride == 1)
+            continue;
+        if (plan->relaxed_order)
+            return false;
+        plan->inputs[i] = view_row_major(&plan->inputs[i].tensor);
+    }
+    return true;
+}
+
 static bool plan_attention(void *state, op_plan *plan, td_error *error) {
     struct attention *op = state;
+    op->has_few_queries = has_few_queries(op, plan);
     if (!plan_operands(op, plan, error))
         return false;
     const matrix *key = &op->operands[KEY];

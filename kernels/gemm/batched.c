@@ -37,16 +37,6 @@ static void copy_transposed_a(struct gemm *block, const matrix *a, element *scra
     block->a = (gemm_a){copy, odd_stride(a->columns), 1};
 }
 
-/* Only the columns after the last whole panel are packed, and only if they end within a vector. */
-static void place_b(struct gemm *block, const matrix *b, element *scratch) {
-    block->b = (gemm_b){b->data, b->row_stride, NR};
-    if (b->columns % LANES == 0)
-        return;
-    matrix edge = matrix_block(*b, (range){0, b->rows}, (range){b->columns / NR * NR, b->columns});
-    block->b.edge = scratch;
-    pack_b(block->b, &edge);
-}
-
 ALWAYS_INLINE void add_rows(const vec factors[AXPY_K], const element *b, int64_t b_stride,
                             element *c, bool accumulate, int64_t lanes) {
     vec sum = {0};
@@ -104,7 +94,7 @@ static void multiply_block(const struct batched_gemm *batch, struct gemm *block,
     } else if (batch->method == METHOD_AXPY && block->k == AXPY_K) {
         multiply_axpy(a, b, block->c, block->c_stride, block->accumulate);
     } else {
-        place_b(block, b, scratch);
+        block->b = b_in_place(b, scratch);
         gemm(block);
         return;
     }

@@ -35,3 +35,15 @@ void pack_b(gemm_b to, const matrix *from) PER_VARIANT(pack_b);
 
 /* Copies one panel of any width and orientation, and pads its rows with zeros to whole vectors. */
 void pack_panel(element *to, int64_t stride, const matrix *from) PER_VARIANT(pack_panel);
+
+/* A B that is read where it lies. Only the columns after the last whole panel are packed, into the
+ * scratch, and only if they end within a vector. */
+static inline gemm_b b_in_place(const matrix *b, element *scratch) {
+    gemm_b placed = {b->data, b->row_stride, NR};
+    if (b->columns % LANES == 0)
+        return placed;
+    matrix edge = matrix_block(*b, (range){0, b->rows}, (range){b->columns / NR * NR, b->columns});
+    placed.edge = scratch;
+    pack_b(placed, &edge);
+    return placed;
+}

@@ -107,8 +107,8 @@ TEST(matches_the_reference_with_masks_of_every_shape) {
 }
 
 TEST(matches_the_reference_across_blocks) {
-    static const int64_t sizes[][4] = {
-        {65, 129, 32, 32}, {33, 300, 16, 64}, {5, 40, 128, 300}, {2, 1100, 4096, 3}};
+    static const int64_t sizes[][4] = {{65, 129, 32, 32},  {33, 300, 16, 64}, {5, 40, 128, 300},
+                                       {2, 1100, 4096, 3}, {1, 300, 64, 64},  {1, 129, 24, 300}};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         const int64_t *size = sizes[i];
         operands given = random_operands(size[2] > 128 ? TD_FLOAT64 : TD_FLOAT32, (pair){1, 1},
@@ -128,9 +128,9 @@ TEST(shares_keys_and_values_between_heads) {
 }
 
 /* Query 0 sees no key, query 1 only the last one, and query 2 only the first. Query 3 has a NaN. */
-static void expect_masking(int64_t keys, int64_t size, double hidden) {
-    operands given = random_operands(TD_FLOAT32, (pair){1, 1}, 4, keys, size, 5);
-    given.mask = filled(TD_FLOAT32, SHAPE(4, keys), hidden);
+static void expect_masking(int64_t queries, int64_t keys, int64_t size, double hidden) {
+    operands given = random_operands(TD_FLOAT32, (pair){1, 1}, queries, keys, size, 5);
+    given.mask = filled(TD_FLOAT32, SHAPE(queries, keys), hidden);
     set_element(given.mask, 2 * keys - 1, 0);
     set_element(given.mask, 2 * keys, 0);
     set_element(given.mask, 3 * keys + 1, NAN);
@@ -141,9 +141,11 @@ static void expect_masking(int64_t keys, int64_t size, double hidden) {
 }
 
 TEST(hides_keys_by_the_lowest_value_or_minus_infinity) {
-    expect_masking(300, 8, -FLT_MAX);
-    expect_masking(300, 8, -INFINITY);
-    expect_masking(2100, 1024, -INFINITY);
+    for (int64_t queries = 4; queries <= 5; queries++) {
+        expect_masking(queries, 300, 8, -FLT_MAX);
+        expect_masking(queries, 300, 8, -INFINITY);
+        expect_masking(queries, 2100, 1024, -INFINITY);
+    }
 }
 
 TEST(gives_a_sample_the_same_bits_in_any_batch) {

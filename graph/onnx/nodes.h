@@ -5,6 +5,7 @@
 #pragma once
 
 #include "graph/onnx/model.h"
+#include "kernels/gemm/operands.h"
 
 /* A tensor that the file names. It stands for another value in each graph that the model is added
  * to, unless it is a constant. */
@@ -26,11 +27,12 @@ struct symbol {
 typedef enum {
     ONNX_FLOAT = 1,
     ONNX_INT = 2,
-    ONNX_STRING = 3, /* kept as its place among the choices */
+    ONNX_STRING = 3, /* kept as its place among the choices, or as text if there are none */
     ONNX_TENSOR = 4,
     ONNX_GRAPH = 5,
     ONNX_FLOATS = 6,
     ONNX_INTS = 7,
+    ONNX_STRINGS = 8, /* kept as integers, each a place among the choices */
     ONNX_DTYPE = 100, /* an integer in the file, kept as a td_dtype */
 } onnx_attribute_type;
 
@@ -56,6 +58,7 @@ struct onnx_node {
     size_t attribute_count;
     struct symbol *guard;      /* may be NULL */
     const td_tensor *unpacked; /* the weight's shape, if input 1 has been replaced by its packing */
+    gemm_operands operands;    /* of that packing */
 
     /* Only loading uses the rest. */
     struct onnx_node *next; /* in the file's order */

@@ -15,7 +15,9 @@ static void resolve_alias(struct symbol **symbol) {
 }
 
 static bool same_attribute(const onnx_attribute *a, const onnx_attribute *b) {
-    size_t size = a->type == ONNX_FLOATS ? sizeof(float) : sizeof(int64_t);
+    size_t size = a->type == ONNX_STRING   ? 1
+                  : a->type == ONNX_FLOATS ? sizeof(float)
+                                           : sizeof(int64_t);
     return a->name == b->name && a->integer == b->integer && a->number == b->number &&
            a->tensor == b->tensor && a->count == b->count &&
            (!a->count || memcmp(a->items, b->items, a->count * size) == 0);
@@ -80,6 +82,7 @@ static bool fold(struct onnx_call *call, struct onnx_node *node) {
 
 static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_node *node) {
     call->graph->fold_bytes = SIZE_MAX;
+    call->precision = loader->source->precision;
     if (!node->op->prepare(call) || graph_failed(call->graph))
         return true;
     for (size_t i = 1; i < node->input_count; i++) {
@@ -87,6 +90,7 @@ static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_n
             return true;
     }
     node->unpacked = &node->inputs[1]->tensor;
+    node->operands = call->operands;
     for (size_t i = 1; i < node->input_count; i++) {
         if (!node->inputs[i] || !node->inputs[i]->constant)
             continue;

@@ -28,6 +28,7 @@ typedef struct {
     bool evictable;
     bool from_folder;      /* the operator's own: clients can neither replace nor unload it */
     size_t held_elsewhere; /* what the file's bytes take of the budget during the load */
+    int precision;         /* 32, 16 or 8 */
     td_text source;        /* where its loader says that it came from; may be empty */
 } model_settings;
 
@@ -88,6 +89,8 @@ bool registry_check_access(struct registry *registry, td_text name, td_error *er
 bool registry_publish(struct registry *registry, struct loaded_model *loaded, td_error *error);
 
 void registry_remove(struct registry *registry, struct loaded_model *loaded);
+
+bool registry_is_all_evictable(const struct registry *registry);
 
 /* Frees the least recently used evictable model that nothing holds. False if there is none. */
 bool registry_evict(struct registry *registry);

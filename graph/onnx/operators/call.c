@@ -1,8 +1,10 @@
 #include "graph/onnx/operators/operator.h"
+#include "graph/onnx/operators/precision.h"
 
 struct weight_packing {
     pack_function *pack;
     pair parameters;
+    gemm_operands operands;
     struct value *packed; /* in the graph that the load folds with */
     struct weight_packing *next;
 };
@@ -36,6 +38,16 @@ bool call_allows_rank(struct onnx_call *call, size_t rank) {
         graph_fail(call->graph, TD_UNSUPPORTED, "a rank of %zu is over the limit of %d", rank,
                    TD_MAX_RANK);
     return rank <= TD_MAX_RANK;
+}
+
+bool call_expects_rank(struct onnx_call *call, size_t index, int least, int most) {
+    const td_tensor *given = index == 1 ? call_weight(call) : &call->inputs[index]->tensor;
+    return (given->rank >= least && given->rank <= most) ||
+           call_invalid(call, "input %zu: expected %s%d axes, got %s", index,
+                        least == most         ? ""
+                        : given->rank < least ? "at least "
+                                              : "at most ",
+                        given->rank < least ? least : most, td_shape_phrase(given).string);
 }
 
 int64_t call_integer(const struct onnx_call *call, const char *name, int64_t fallback) {
@@ -183,7 +195,7 @@ bool constant_number(const struct value *value, double *number) {
     return value->tensor.dtype == TD_FLOAT64 && memcpy(number, value->tensor.data, sizeof *number);
 }
 
-bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters) {
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns) {
     if (graph_failed(call->graph))
         return false;
     struct symbol *weight = call->node->inputs[1];
@@ -192,15 +204,19 @@ bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters) {
                        packing->parameters.width != parameters.width))
         packing = packing->next;
     if (!packing) {
-        struct value *packed = pack(call->graph, call->inputs[1], parameters);
+        struct value *given = call->inputs[1];
+        int64_t k = td_tensor_count(&given->tensor) / larger(columns, 1);
+        gemm_operands operands = operands_for_precision(call->precision, given, k, columns);
+        struct value *packed = pack(call->graph, given, parameters, operands);
         if (call->graph->error.code == TD_INVALID_ARGUMENT)
             call->graph->error = (td_error){TD_OK};
         if (!packed || !(packing = graph_take(call->graph, 1, sizeof *packing)))
             return false;
-        *packing = (struct weight_packing){pack, parameters, packed, weight->packings};
+        *packing = (struct weight_packing){pack, parameters, operands, packed, weight->packings};
         weight->packings = packing;
     }
     call->inputs[1] = packing->packed;
+    call->operands = packing->operands;
     return true;
 }
 

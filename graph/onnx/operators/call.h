@@ -9,6 +9,8 @@ struct onnx_call {
     struct graph *graph;
     const struct onnx_node *node;
     struct value **inputs, **outputs; /* as many as the node has */
+    int precision;                    /* the model's, for `prepare` */
+    gemm_operands operands;           /* of the packing that `prepare` has made */
 };
 
 /* Its items live as long as the graph. */
@@ -33,6 +35,9 @@ void onnx_blame_node(const struct onnx_node *node, td_error *error);
 
 /* Fails if a result would have more axes than a tensor can. */
 bool call_allows_rank(struct onnx_call *call, size_t rank);
+
+/* Fails unless input number `index` has a rank from `least` to `most`. */
+bool call_expects_rank(struct onnx_call *call, size_t index, int least, int most);
 
 /* Attributes. A text is given as its place among the choices. */
 int64_t call_integer(const struct onnx_call *call, const char *name, int64_t fallback);
@@ -62,9 +67,12 @@ bool constant_number(const struct value *value, double *number);
 
 /* Packs input 1 for `prepare`, once for each weight, function and pair of parameters. Returns false
  * if it cannot. It is no error for the kernel to decline a weight, such as one with huge filters.
- */
-typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters);
-bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters);
+ * `columns` is the N of its product. */
+typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters,
+                                    gemm_operands operands);
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns);
+
+#define WITH_OPERANDS(operands) WITH_TEXT("operands", operands_names[operands])
 
 /* The shape that input 1 had in the file, whether or not it has been packed. */
 const td_tensor *call_weight(const struct onnx_call *call);

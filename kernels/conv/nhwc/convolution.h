@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS, INPUT_GATE = INPUT_BIAS + 3 };
+enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS, INPUT_GATE = INPUT_BIAS + 3, INPUT_QUANTIZATION };
 
 /* One box of the result, and the addresses of the whole operands. */
 struct nhwc_item {
@@ -19,6 +19,12 @@ struct nhwc_item {
     int64_t y_stride;         /* from one pixel to the next */
     struct epilogue epilogue; /* placed at `y` */
     const struct work *work;
+};
+
+/* The layout of Winograd's transformed filters; see winograd_filters.h. */
+struct point_weights {
+    struct gemm_kernel kernel;
+    int64_t block_channels, blocks, block_rows, panel_rows;
 };
 
 struct nhwc_conv;
@@ -41,6 +47,7 @@ struct nhwc_conv {
 
     /* Winograd's. */
     int variant;
+    struct point_weights points;
     bool shares_input;
 };
 

@@ -60,6 +60,12 @@ static void fill_band(const struct nhwc_conv *conv, element *band, const element
     int64_t channels = conv->shape.in_channels, height = down->kernel * channels;
     range columns = {window_index(across, positions.first, 0),
                      window_index(across, positions.last - 1, across->kernel)};
+    if (height == 1 && is_inside(window_index(down, row, 0), down->size)) { /* as for a sound */
+        image += window_index(down, row, 0) * conv->x_strides.rows;
+        for (int64_t column = columns.first; column < columns.last; column += LANES, band += LANES)
+            vec_store(band, load_padded(image, column, across->size));
+        return;
+    }
     int64_t next_row = smaller(down->stride, down->size) * conv->x_strides.rows;
     for (int64_t first = (height - 1) / LANES * LANES; first >= 0; first -= LANES) {
         const element *rows[LANES] = {0};
@@ -85,18 +91,25 @@ static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, 
     range columns = item->box.columns, filters = item->box.channels;
     int64_t max = larger(BAND_ELEMENTS / patch_stride(shape), 8 * (int64_t)MR);
     int64_t size = round_up(even_block_size(length_of(columns), max), MR);
-    element *band = item->work->scratch;
+    element *band = (element *)item->work->scratch + PRODUCT_SCRATCH;
     for (range part = {0, columns.first}; part.last < columns.last;) {
         part = next_block(part, size, columns);
         fill_band(conv, band, item->x + image * conv->x_strides.images, row, part);
         int64_t pixel = output_pixel(shape, image, row, part.first);
         struct epilogue epilogue = epilogue_at(item->epilogue, pixel, filters.first);
-        gemm(&(struct gemm){
-            length_of(part), length_of(filters), filter_size(shape),
-            .a = {band, patch_stride(shape), 1},
-            .b = packed_b(item->weight, filter_size(shape), shape->out_channels, 0, filters.first),
-            .c = item->y + pixel * item->y_stride + filters.first, .c_stride = item->y_stride,
-            .epilogue = &epilogue, .cold_c = true});
+        multiply_by_weights(
+            &(struct product){&conv->weights,
+                              item->weight,
+                              {0, conv->weights.blocks},
+                              filters,
+                              length_of(part),
+                              band,
+                              patch_stride(shape),
+                              .c = item->y + pixel * item->y_stride + filters.first,
+                              .c_stride = item->y_stride,
+                              .epilogue = &epilogue,
+                              .quantization = item->work->inputs[INPUT_QUANTIZATION],
+                              .scratch = item->work->scratch});
     }
 }
 
@@ -109,10 +122,11 @@ static void run_first_layer(const struct nhwc_conv *conv, const struct nhwc_item
 
 static double first_layer_ns(const void *state, const extents *size, int64_t unused) {
     (void)unused;
-    const conv_shape *shape = &((const struct nhwc_conv *)state)->shape;
+    const struct nhwc_conv *conv = state;
+    const conv_shape *shape = &conv->shape;
     int64_t k = filter_size(shape), rows = size->images * size->rows;
     double band_ns = 50 + 0.1 * (double)(size->columns * patch_stride(shape) + k);
-    return cold_gemm_ns(&float_kernel, rows * size->columns, size->channels, k) +
+    return cold_gemm_ns(&conv->weights.kernel, rows * size->columns, size->channels, k) +
            (double)rows * band_ns + ITEM_SETUP_NS;
 }
 

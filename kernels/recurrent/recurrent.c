@@ -13,7 +13,8 @@
 #include <math.h>
 
 enum {
-    UNCUT_BYTES = 512 << 10, /* of one direction's weights */
+    UNCUT_BYTES = 512 << 10,      /* of one direction's weights */
+    LONE_UNCUT_BYTES = 192 << 10, /* where no other direction occupies a second core */
     BLOCK_BYTES = 256 << 10,
     ROUND_NS = 200000,
     MAX_STAGES = 2,
@@ -300,8 +301,10 @@ static bool plan_cell(struct recurrent *op, int64_t direction, td_error *error) 
 static void cut_units(struct recurrent *op) {
     int64_t vector_bytes = op->gates * op->hidden * VECTOR_BYTES;
     int64_t vectors = divide_up(op->hidden, LANES);
-    if (capped_product(vectors, vector_bytes) > UNCUT_BYTES)
-        vectors = even_block_size(vectors, larger(BLOCK_BYTES / vector_bytes, 1));
+    if (capped_product(vectors, vector_bytes) >
+        (op->directions > 1 ? UNCUT_BYTES : LONE_UNCUT_BYTES))
+        vectors =
+            even_block_size(vectors, clamp(BLOCK_BYTES / vector_bytes, 1, divide_up(vectors, 2)));
     op->block_units = vectors * LANES;
     op->blocks = divide_up(op->hidden, op->block_units);
 }

@@ -94,6 +94,7 @@ TEST(matches_the_reference_on_first_layers) {
     }
     expect_layer((layer_case){1, 1, 1, 70, {1, 9000}, {{1, 10}, {1, 5}, {1, 1}}});
     expect_layer(square(1, 1, 3, 65, 32, 16, 16, 0));
+    expect_layer((layer_case){23, 1, 1, 258, {1, 768}, {{1, 256}, {1, 128}, {1, 1}, {0, 0, 3, 0}}});
 }
 
 TEST(matches_the_reference_on_depthwise_layers) {

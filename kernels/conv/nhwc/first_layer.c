@@ -4,13 +4,22 @@
  * [column][KH][C]. A pixel's patch is then one run of that band, and the next pixel's starts
  * `stride` columns on. So the band is a GEMM's A as it is, with rows that overlap. */
 #include "kernels/conv/nhwc/algorithms.h"
+#include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
 enum {
     MAX_CHANNELS = 4,
     MAX_FILTER_SIZE = 4096,
+    SHORT_ROW = 2 * MR,
+    COPIED_PATCHES = 8 * MR,
     BAND_ELEMENTS = (16 << 10) / ELEMENT_BYTES, /* so that the band stays in L1 */
 };
+
+_Static_assert((PRODUCT_SCRATCH +
+                (COPIED_PATCHES + SHORT_ROW + 2 * LANES) * (MAX_FILTER_SIZE + 2 * LINE_ELEMENTS)) *
+                       ELEMENT_BYTES <=
+                   SCRATCH_BYTES,
+               "the patches and a band fit");
 
 /* The columns from `first` on of a row that has `width` of them, with zeros for the padding. */
 static vec load_padded(const element *row, int64_t first, int64_t width) {
@@ -85,10 +94,29 @@ static int64_t patch_stride(const conv_shape *shape) {
     return shape->window.across.stride * shape->window.down.kernel * shape->in_channels;
 }
 
+static void multiply_patches(const struct nhwc_conv *conv, const struct nhwc_item *item,
+                             const element *patches, int64_t stride, range pixels) {
+    range filters = item->box.channels;
+    struct epilogue epilogue = epilogue_at(item->epilogue, pixels.first, filters.first);
+    multiply_by_weights(
+        &(struct product){&conv->weights,
+                          item->weight,
+                          {0, conv->weights.blocks},
+                          filters,
+                          length_of(pixels),
+                          patches,
+                          stride,
+                          .c = item->y + pixels.first * item->y_stride + filters.first,
+                          .c_stride = item->y_stride,
+                          .epilogue = &epilogue,
+                          .quantization = item->work->inputs[INPUT_QUANTIZATION],
+                          .scratch = item->work->scratch});
+}
+
 static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, int64_t image,
                     int64_t row) {
     const conv_shape *shape = &conv->shape;
-    range columns = item->box.columns, filters = item->box.channels;
+    range columns = item->box.columns;
     int64_t max = larger(BAND_ELEMENTS / patch_stride(shape), 8 * (int64_t)MR);
     int64_t size = round_up(even_block_size(length_of(columns), max), MR);
     element *band = (element *)item->work->scratch + PRODUCT_SCRATCH;
@@ -96,20 +124,8 @@ static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, 
         part = next_block(part, size, columns);
         fill_band(conv, band, item->x + image * conv->x_strides.images, row, part);
         int64_t pixel = output_pixel(shape, image, row, part.first);
-        struct epilogue epilogue = epilogue_at(item->epilogue, pixel, filters.first);
-        multiply_by_weights(
-            &(struct product){&conv->weights,
-                              item->weight,
-                              {0, conv->weights.blocks},
-                              filters,
-                              length_of(part),
-                              band,
-                              patch_stride(shape),
-                              .c = item->y + pixel * item->y_stride + filters.first,
-                              .c_stride = item->y_stride,
-                              .epilogue = &epilogue,
-                              .quantization = item->work->inputs[INPUT_QUANTIZATION],
-                              .scratch = item->work->scratch});
+        multiply_patches(conv, item, band, patch_stride(shape),
+                         (range){pixel, pixel + length_of(part)});
     }
 }
 
@@ -118,6 +134,32 @@ static void run_first_layer(const struct nhwc_conv *conv, const struct nhwc_item
         for (int64_t row = item->box.rows.first; row < item->box.rows.last; row++)
             run_row(conv, item, image, row);
     }
+}
+
+/* A few patches would not pay for reading the filters, so those of several rows are copied
+ * together. A sound that comes in frames has such rows. */
+static void run_short_rows(const struct nhwc_conv *conv, const struct nhwc_item *item) {
+    const range columns = item->box.columns;
+    const int64_t k = filter_size(&conv->shape), stride = odd_stride(k);
+    element *patches = (element *)item->work->scratch + PRODUCT_SCRATCH;
+    element *band = patches + COPIED_PATCHES * stride;
+    range pixels = {0, 0};
+    for (int64_t image = item->box.images.first; image < item->box.images.last; image++) {
+        for (int64_t row = item->box.rows.first; row < item->box.rows.last; row++) {
+            int64_t pixel = output_pixel(&conv->shape, image, row, columns.first);
+            fill_band(conv, band, item->x + image * conv->x_strides.images, row, columns);
+            for (int64_t i = 0; i < length_of(columns); i++, pixels.last++) {
+                if (pixels.last != pixel + i || length_of(pixels) == COPIED_PATCHES) {
+                    if (length_of(pixels) > 0)
+                        multiply_patches(conv, item, patches, stride, pixels);
+                    pixels = (range){pixel + i, pixel + i};
+                }
+                copy_run(patches + length_of(pixels) * stride,
+                         band + i * patch_stride(&conv->shape), k);
+            }
+        }
+    }
+    multiply_patches(conv, item, patches, stride, pixels);
 }
 
 static double first_layer_ns(const void *state, const extents *size, int64_t unused) {
@@ -139,7 +181,7 @@ bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) {
     take_input(conv, plan, 3, view_row_major(&plan->inputs[INPUT_X].tensor));
     extents grid = {
         {shape->images, 1, shape->out_channels, shape->window.down.count, across->count}};
-    plan_nhwc_items(conv, plan, run_first_layer,
+    plan_nhwc_items(conv, plan, across->count <= SHORT_ROW ? run_short_rows : run_first_layer,
                     (partition_spec){grid, .max = {.channels = NC},
                                      .align = {.channels = NR, .columns = MR},
                                      .cost = first_layer_ns});

@@ -82,19 +82,9 @@ static struct value *scalar_of(struct graph *graph, const arg_spec *spec, attrib
 }
 
 static attribute copy_attribute(struct graph *graph, const node_arg *arg) {
-    attribute copy = arg->attribute;
     if (arg->value || arg->values)
         return (attribute){ATTRIBUTE_OTHER, .description = arg->value ? "a tensor" : "a list"};
-    bool copied = true;
-    if (copy.kind == ATTRIBUTE_TEXT)
-        copied =
-            (copy.text.bytes = arena_copy(&graph->arena, copy.text.bytes, copy.text.length, 1));
-    else if (copy.kind == ATTRIBUTE_LIST && copy.list.items)
-        copied = (copy.list.items =
-                      arena_copy(&graph->arena, copy.list.items, copy.list.count, sizeof(double)));
-    if (!copied)
-        graph_out_of_memory(graph);
-    return copy;
+    return graph_copy_attribute(graph, arg->attribute);
 }
 
 /* An argument of the wrong kind stays an attribute, for the schema to refuse. */

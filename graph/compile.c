@@ -33,6 +33,7 @@ static void normalize_bool_outputs(struct graph *graph) {
 }
 
 struct plan *graph_compile(struct graph *graph, compile_options options) {
+    graph->is_optimizing = true;
     normalize_bool_outputs(graph);
     for (unsigned i = 0; pass_names[i]; i++) {
         if (!(options.disabled_passes >> i & 1))

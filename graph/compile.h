@@ -11,8 +11,8 @@ typedef struct {
 /* The names of the passes, in the order of their bits. It ends with NULL. */
 extern const char *const pass_names[];
 
-/* For a graph that has its outputs. Afterwards the graph is good only for graph_destroy. On failure
- * this returns NULL, and graph->error says why.
+/* For a graph that has its outputs. Afterwards the graph is good only for a template and for
+ * graph_destroy. On failure this returns NULL, and graph->error says why.
  *
  * Without nodes that have relaxed_order, the time is proportional to the nodes, about a microsecond
  * each. With them, it may fold constants and pack weights, which can take as long as a load. */

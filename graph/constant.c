@@ -1,5 +1,10 @@
 #include "graph/constant.h"
 
+#include <pthread.h>
+
+/* Guards all lists of packings, and is held only while one is searched or changed. */
+static pthread_mutex_t packings_lock = PTHREAD_MUTEX_INITIALIZER;
+
 /* A constant's own elements follow its header in one block. */
 enum {
     HEADER_BYTES =
@@ -11,8 +16,8 @@ struct constant *constant_new(struct allocator *allocator, size_t bytes) {
     if (!block)
         return NULL;
     struct constant *constant = (struct constant *)block;
-    *constant = (struct constant){block + HEADER_BYTES, bytes, .allocator = allocator,
-                                  .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *constant =
+        (struct constant){block + HEADER_BYTES, bytes, .allocator = allocator, .references = 1};
     return constant;
 }
 
@@ -31,38 +36,57 @@ struct constant *constant_retain(struct constant *constant) {
     return constant;
 }
 
-static void free_block(struct constant *constant) {
-    size_t bytes = HEADER_BYTES + (constant->borrowed ? 0 : constant->bytes);
-    constant->allocator->release(constant->allocator, constant, bytes);
+/* Says whether that was the last reference. Nobody may find a packing while it has none. */
+static bool drop_reference(struct constant *constant) {
+    if (!constant->source)
+        return atomic_fetch_sub(&constant->references, 1) == 1;
+    pthread_mutex_lock(&packings_lock);
+    bool is_last = atomic_fetch_sub(&constant->references, 1) == 1;
+    struct constant **link = &constant->source->packings;
+    while (*link != constant)
+        link = &(*link)->next;
+    if (is_last)
+        *link = constant->next;
+    pthread_mutex_unlock(&packings_lock);
+    return is_last;
 }
 
 void constant_release(struct constant *constant) {
-    if (!constant || atomic_fetch_sub(&constant->references, 1) > 1)
+    if (!constant || !drop_reference(constant))
         return;
-    while (constant->derived) {
-        struct constant *packing = constant->derived;
-        constant->derived = packing->next;
-        free_block(packing);
-    }
-    free_block(constant);
+    struct constant *source = constant->source;
+    size_t bytes = HEADER_BYTES + (constant->borrowed ? 0 : constant->bytes);
+    constant->allocator->release(constant->allocator, constant, bytes);
+    constant_release(source);
 }
 
-void *constant_packing(struct constant *source, uint64_t key, size_t bytes,
-                       bool (*fill)(void *packing, void *context), void *context) {
-    pthread_mutex_lock(&source->lock);
-    struct constant *packing = source->derived;
+static struct constant *find_packing(const struct constant *source, uint64_t key, size_t bytes) {
+    struct constant *packing = source->packings;
     while (packing && (packing->key != key || packing->bytes != bytes))
         packing = packing->next;
-    if (!packing && (packing = constant_new(source->allocator, bytes))) {
-        if (fill(packing->data, context)) {
-            packing->key = key;
-            packing->next = source->derived;
-            source->derived = packing;
-        } else {
-            free_block(packing);
-            packing = NULL;
-        }
+    return packing ? constant_retain(packing) : NULL;
+}
+
+struct constant *constant_find_packing(struct constant *source, uint64_t key, size_t bytes) {
+    pthread_mutex_lock(&packings_lock);
+    struct constant *packing = find_packing(source, key, bytes);
+    pthread_mutex_unlock(&packings_lock);
+    return packing;
+}
+
+struct constant *constant_share_packing(struct constant *source, uint64_t key,
+                                        struct constant *packing) {
+    pthread_mutex_lock(&packings_lock);
+    struct constant *earlier = find_packing(source, key, packing->bytes);
+    if (!earlier) {
+        packing->key = key;
+        packing->source = constant_retain(source);
+        packing->next = source->packings;
+        source->packings = packing;
     }
-    pthread_mutex_unlock(&source->lock);
-    return packing ? packing->data : NULL;
+    pthread_mutex_unlock(&packings_lock);
+    if (!earlier)
+        return packing;
+    constant_release(packing);
+    return earlier;
 }

@@ -5,7 +5,6 @@
 
 #include "graph/arena.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -16,9 +15,8 @@ struct constant {
 
     struct allocator *allocator;
     atomic_size_t references;
-    pthread_mutex_t lock;     /* guards `derived` */
-    struct constant *derived; /* its packings, linked by `next` */
-    struct constant *next;
+    /* A packing holds its source, and is in the source's list for as long as anything holds it. */
+    struct constant *packings, *source, *next;
     uint64_t key;
 };
 
@@ -33,7 +31,10 @@ struct constant *constant_retain(struct constant *constant);
 /* Takes NULL too. */
 void constant_release(struct constant *constant);
 
-/* Returns the packing of `source` that has this key, which lives as long as `source` does. The
- * first caller's `fill` makes it, while others wait. NULL without memory, or if `fill` fails. */
-void *constant_packing(struct constant *source, uint64_t key, size_t bytes,
-                       bool (*fill)(void *packing, void *context), void *context);
+/* Returns a reference to the packing of `source` that has this key and size, or NULL. */
+struct constant *constant_find_packing(struct constant *source, uint64_t key, size_t bytes);
+
+/* Lets others find a packing that the caller has made and holds. If another thread was quicker, it
+ * is released, and the caller gets that one. */
+struct constant *constant_share_packing(struct constant *source, uint64_t key,
+                                        struct constant *packing);

@@ -29,9 +29,9 @@ static void *address_of(const struct execution *execution, tensor_start start) {
 
 static void find_inputs(const struct execution *execution, const struct step *step,
                         const void *inputs[MAX_INPUTS]) {
-    for (size_t i = 0; i < step->plan.input_count; i++)
+    for (size_t i = 0; i < step->plan->input_count; i++)
         inputs[i] =
-            step->plan.inputs[i].tensor.dtype ? address_of(execution, step->inputs[i]) : NULL;
+            step->plan->inputs[i].tensor.dtype ? address_of(execution, step->inputs[i]) : NULL;
 }
 
 /* The largest tile that starts at element `start` and ends by `end`. */
@@ -58,11 +58,11 @@ static void *fused_planes(const struct work *work, size_t step_index) {
 /* Runs the largest tile that `elements` starts with, and returns its count. */
 static int64_t run_tile(const struct execution *execution, const struct step *step, range elements,
                         const struct work *work) {
-    const tiling *tiles = &step->plan.tiles;
+    const tiling *tiles = &step->plan->tiles;
     const void *inputs[MAX_INPUTS];
     find_inputs(execution, step, inputs);
     struct tile tile = cut_tile(tiles, elements.first, elements.last);
-    size_t element_bytes = td_dtype_size(step->plan.results[0].dtype);
+    size_t element_bytes = td_dtype_size(step->plan->results[0].dtype);
     tile.output =
         step_is_fused(step)
             ? fused_planes(work, step->index)
@@ -70,18 +70,18 @@ static int64_t run_tile(const struct execution *execution, const struct step *st
     tile.bytes = (size_t)tile.count * element_bytes;
     for (int i = 0; i < MAX_TILE_SOURCES; i++) {
         const struct buffer *buffer =
-            tiles->sources[i] ? step->inputs[step->sources[i]].buffer : NULL;
+            tiles->sources[i] ? step->inputs[step->planned->sources[i]].buffer : NULL;
         if (buffer && buffer->storage == IN_SCRATCH)
             tile.sources[i] = fused_planes(work, step->index - 1);
         else if (tiles->sources[i])
-            tile.sources[i] =
-                (const char *)inputs[step->sources[i]] + tile.plane * step->source_plane_bytes[i];
+            tile.sources[i] = (const char *)inputs[step->planned->sources[i]] +
+                              tile.plane * step->planned->source_plane_bytes[i];
     }
     tile.inputs = inputs;
     tile.workspace = address_of(execution, *step->workspace);
     tile.scratch = work->scratch;
     tile.error = work->error;
-    tiles->run(step->state, &tile);
+    tiles->run(step->planned->state, &tile);
     return tile.count;
 }
 
@@ -101,9 +101,9 @@ static void run_fused(const struct execution *execution, const struct step *last
 
 static void run_tiles(const struct execution *execution, const struct step *step,
                       const struct work *work) {
-    int64_t grain = step->plan.tiles.grain;
+    int64_t grain = step->plan->tiles.grain;
     range left = {work->first * grain,
-                  smaller(work->last * grain, td_tensor_count(&step->plan.results[0]))};
+                  smaller(work->last * grain, td_tensor_count(&step->plan->results[0]))};
     while (left.first < left.last)
         left.first += run_tile(execution, step, left, work);
 }
@@ -119,7 +119,7 @@ static void run_step(const struct execution *execution, const struct step *step,
     work->inputs = inputs;
     work->workspace = address_of(execution, *step->workspace);
     work->packed = address_of(execution, *step->packed);
-    step->plan.phases[work->phase].run(step->state, work);
+    step->plan->phases[work->phase].run(step->planned->state, work);
     work->inputs = NULL;
 }
 
@@ -138,7 +138,7 @@ bool execution_run(const struct execution *execution, const execution_slice *sli
     const plan_phase_info *info = &execution->plan->phases[slice->phase];
     const struct step *step = execution->plan->steps[info->step];
     void *results[MAX_RESULTS];
-    for (size_t i = 0; i < step->plan.result_count; i++)
+    for (size_t i = 0; i < step->plan->result_count; i++)
         results[i] = address_of(execution, step->results[i]);
     struct work work = {
         .phase = info->number,
@@ -154,7 +154,7 @@ bool execution_run(const struct execution *execution, const execution_slice *sli
     if (slice->span_data) {
         work.output = slice->span_data;
         work.output_start =
-            (int64_t)(slice->span_offset / td_dtype_size(step->plan.results[0].dtype));
+            (int64_t)(slice->span_offset / td_dtype_size(step->plan->results[0].dtype));
     }
     error->code = TD_OK;
     run_step(execution, step, &work);

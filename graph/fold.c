@@ -45,6 +45,8 @@ bool fold_node(struct graph *graph, struct node *node, struct value **results) {
     if ((node->op->traits & STATEFUL) || !count_constant_bytes(node, &input_bytes) ||
         (node_result_bytes(node) > input_bytes && node_result_bytes(node) > graph->fold_bytes))
         return false;
+    for (size_t i = 0; graph->is_optimizing && i < node->input_count; i++)
+        read_constant(node->inputs[i]);
     if (node->is_reshape) {
         results[0] = graph_constant(graph, &node->results[0]->tensor, node->inputs[0]->constant);
         return true;
@@ -55,10 +57,8 @@ bool fold_node(struct graph *graph, struct node *node, struct value **results) {
                             ? FOLD_NS + FOLD_NS_PER_BYTE * (double)input_bytes
                             : TRIVIAL_FOLD_NS;
     bool is_quick = plan && plan->estimate_ns <= allowed_ns;
-    if (is_quick) {
-        graph->folded_ns += plan->estimate_ns;
+    if (is_quick && graph_has_time(graph, plan->estimate_ns))
         compute(graph, plan, results);
-    }
     plan_destroy(plan);
-    return is_quick;
+    return is_quick && !graph_failed(graph);
 }

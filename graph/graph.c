@@ -10,14 +10,18 @@ void graph_init(struct graph *graph, struct allocator *allocator, isa set) {
     *graph = (struct graph){{allocator}, set, .fold_bytes = DEFAULT_FOLD_BYTES};
 }
 
+void graph_release_constants(struct graph *graph) {
+    for (; graph->constants; graph->constants = graph->constants->next_held)
+        constant_release(graph->constants->constant);
+}
+
 void graph_destroy(struct graph *graph) {
     struct allocator *allocator = graph->arena.allocator;
-    for (struct value *value = graph->constants; value; value = value->next_held)
-        constant_release(value->constant);
+    graph_release_constants(graph);
     if (graph->scratch)
         allocator->release(allocator, graph->scratch, PLAN_SCRATCH_BYTES);
     arena_free(&graph->arena);
-    graph->constants = graph->scratch = NULL;
+    graph->scratch = NULL;
 }
 
 void *graph_fail(struct graph *graph, td_code code, const char *format, ...) {
@@ -37,10 +41,31 @@ void *graph_out_of_memory(struct graph *graph) {
 }
 
 void *graph_take(struct graph *graph, size_t count, size_t size) {
-    if (graph_failed(graph))
+    if (graph_must_stop(graph))
         return NULL;
     void *piece = arena_take(&graph->arena, count, size);
     return piece ? piece : graph_out_of_memory(graph);
+}
+
+bool graph_has_time(struct graph *graph, double ns) {
+    graph->folded_ns += ns;
+    if (graph->limits.longest_ns > 0 && graph->folded_ns > graph->limits.longest_ns)
+        graph_fail(graph, TD_CANCELLED, "planning would take too long");
+    return !graph_must_stop(graph);
+}
+
+attribute graph_copy_attribute(struct graph *graph, attribute original) {
+    attribute copy = original;
+    bool copied = true;
+    if (copy.kind == ATTRIBUTE_TEXT)
+        copied =
+            (copy.text.bytes = arena_copy(&graph->arena, copy.text.bytes, copy.text.length, 1));
+    else if (copy.kind == ATTRIBUTE_LIST && copy.list.items)
+        copied = (copy.list.items =
+                      arena_copy(&graph->arena, copy.list.items, copy.list.count, sizeof(double)));
+    if (!copied)
+        graph_out_of_memory(graph);
+    return copy;
 }
 
 void *graph_scratch(struct graph *graph) {

@@ -25,9 +25,11 @@ struct value {
     td_tensor tensor;          /* with data if it is a constant, which is row-major */
     struct constant *constant; /* held by the graph */
     struct node *node;         /* whose result it is */
-    const int64_t *strides;    /* of an input; NULL for any other value */
+    int64_t *strides;          /* of an input; NULL for any other value */
     size_t input_index;        /* of an input */
 
+    bool was_read;   /* a constant whose elements a pass has looked at */
+    bool has_symbol; /* it is one of the tensors that a model names */
     sample_place samples;
     size_t uses;                        /* by nodes and outputs, kept up to date for the passes */
     struct value *replacement;          /* a pass's; see graph/passes/pass.h */
@@ -40,7 +42,7 @@ struct value {
 /* What the caller says about the nodes that it adds next. */
 typedef struct {
     size_t step;        /* comes back with each phase, to say which step of a `run` failed */
-    const char *label;  /* names the node in a profile; may be NULL, and must outlast the graph */
+    const char *label;  /* names the node in a profile; may be NULL, and must outlast the plan */
     bool relaxed_order; /* in a model: fusion may change the order of a sum; see op_plan.h too */
     bool batch_invariant;
 } node_origin;
@@ -59,10 +61,17 @@ struct node {
     struct node *previous, *next, *earlier_reader;
 };
 
+typedef struct {
+    const atomic_bool *stopped; /* may be NULL; once it is set, the graph soon fails as cancelled */
+    double
+        longest_ns; /* for all folding and packing, after which it fails so too; 0 for no limit */
+} planning_limits;
+
 struct graph {
     struct arena arena;
     isa isa;
     node_origin origin;
+    planning_limits limits;
     td_error error;
 
     struct node *first, *last;
@@ -73,9 +82,12 @@ struct graph {
     struct value **outputs;
     size_t output_count;
 
-    size_t fold_bytes; /* see graph/fold.h */
-    double folded_ns;  /* an estimate of all folding so far */
-    void *scratch;     /* taken on first use */
+    size_t fold_bytes;           /* see graph/fold.h */
+    double folded_ns;            /* an estimate of all folding and packing so far */
+    bool is_optimizing;          /* the passes have begun */
+    bool goes_by_sizes;          /* one of them has made a choice for speed, by a tensor's size */
+    const struct import *import; /* the last model's, if a template can be made of it */
+    void *scratch;               /* taken on first use */
 };
 
 /* A named argument of a node: a value, a list of values, or else an attribute. With none of the
@@ -107,9 +119,23 @@ node_arg with_integers(struct graph *graph, const char *name, const int64_t *ite
 void graph_init(struct graph *graph, struct allocator *allocator, isa set);
 void graph_destroy(struct graph *graph);
 
+/* No value that has been added so far may be used afterwards. */
+void graph_release_constants(struct graph *graph);
+
 static inline bool graph_failed(const struct graph *graph) {
     return graph->error.code != TD_OK;
 }
+
+/* Whether the graph has failed, or now does because it has been stopped. */
+static inline bool graph_must_stop(struct graph *graph) {
+    const atomic_bool *stopped = graph->limits.stopped;
+    if (stopped && !graph_failed(graph) && atomic_load_explicit(stopped, memory_order_relaxed))
+        td_error_set(&graph->error, TD_CANCELLED, "planning was cancelled");
+    return graph_failed(graph);
+}
+
+/* Counts work that is about to be done against graph->limits. */
+bool graph_has_time(struct graph *graph, double ns);
 
 /* Sets the error unless there is one, and returns NULL. */
 void *graph_fail(struct graph *graph, td_code code, const char *format, ...) TD_PRINTF(3);
@@ -118,6 +144,9 @@ void *graph_out_of_memory(struct graph *graph);
 
 /* As arena_take, for memory that lives as long as the graph. Lack of it is the graph's error. */
 void *graph_take(struct graph *graph, size_t count, size_t size);
+
+/* A copy whose text or list lives in the graph. */
+attribute graph_copy_attribute(struct graph *graph, attribute original);
 
 /* A tensor that each execution gives. They are numbered from 0 in the order of these calls. The
  * tensor has passed td_tensor_check; `strides` may be NULL for row-major. */
@@ -135,6 +164,15 @@ struct value *graph_literal(struct graph *graph, const td_tensor *tensor);
  * error names the argument, but not the node. */
 struct node *graph_add(struct graph *graph, const operator_row *op, const node_arg *args,
                        size_t count);
+
+/* The elements of a constant, for a pass that decides by them; NULL for any other value, or for
+ * NULL. A template holds only while such a constant stays the same. */
+static inline const void *read_constant(struct value *value) {
+    if (!value || !value->constant)
+        return NULL;
+    value->was_read = true;
+    return value->tensor.data;
+}
 
 bool node_is_used(const struct node *node);
 

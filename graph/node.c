@@ -1,6 +1,7 @@
 #include "graph/node.h"
 
 #include <assert.h>
+#include <string.h>
 
 const operator_build *node_build(const struct node *node, isa set) {
     return node->op->builds[set][node->dtype];
@@ -18,6 +19,36 @@ size_t argument_place(const operator_row *op, td_text name) {
     size_t place = schema_find(known, name);
     assert(place < known->count);
     return place;
+}
+
+static bool same_numbers(const double *a, const double *b, size_t count) {
+    return count == 0 || memcmp((const char *)a, (const char *)b, count * sizeof *a) == 0;
+}
+
+static bool same_attribute(const attribute *a, const attribute *b) {
+    switch (a->kind == b->kind ? a->kind : ATTRIBUTE_OTHER) {
+    case ATTRIBUTE_NONE:
+        return true;
+    case ATTRIBUTE_NUMBER:
+        return same_numbers(&a->number, &b->number, 1) && a->bits == b->bits;
+    case ATTRIBUTE_BOOL:
+        return a->flag == b->flag;
+    case ATTRIBUTE_TEXT:
+        return td_text_is(a->text, b->text.bytes);
+    case ATTRIBUTE_LIST:
+        return a->list.count == b->list.count &&
+               same_numbers(a->list.items, b->list.items, a->list.count);
+    default:
+        return false;
+    }
+}
+
+bool same_attributes(const operator_row *op, const attribute *a, const attribute *b) {
+    for (size_t i = 0, count = operator_schema(op)->count; i < count; i++) {
+        if (!same_attribute(&a[i], &b[i]))
+            return false;
+    }
+    return true;
 }
 
 const arg_spec *input_spec(const operator_row *op, size_t index) {

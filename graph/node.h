@@ -12,6 +12,9 @@ size_t node_result_bytes(const struct node *node);
  * that a misspelling cannot turn a fusion off unnoticed. */
 size_t argument_place(const operator_row *op, td_text name);
 
+/* For the attributes of two nodes of one operator. */
+bool same_attributes(const operator_row *op, const attribute *a, const attribute *b);
+
 /* The argument that gives input number `index`. */
 const arg_spec *input_spec(const operator_row *op, size_t index);
 

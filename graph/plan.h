@@ -42,6 +42,7 @@ struct plan {
     bool streamed;
     size_t arena_bytes;    /* may be 0, or more than any machine has */
     double estimate_ns;    /* of all phases, on one core */
+    double flops;          /* of all steps */
     size_t constant_bytes; /* of the constants that it reads: the weights that a batch shares */
 
     plan_packing *packings;

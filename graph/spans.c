@@ -4,15 +4,15 @@
 #include "graph/step.h"
 
 static int64_t group_items(const struct step *step) {
-    return step->plan.tiles.run ? 1 : step->plan.groups.items;
+    return step->plan->tiles.run ? 1 : step->plan->groups.items;
 }
 
 static size_t group_offset(const struct step *step, int64_t group, int64_t group_count) {
-    const op_plan *plan = &step->plan;
+    const op_plan *plan = step->plan;
     if (group >= group_count)
         return td_tensor_bytes(&plan->results[0]);
-    int64_t start =
-        plan->tiles.run ? group * tile_grain(step) : plan->groups.start(step->state, group);
+    int64_t start = plan->tiles.run ? group * tile_grain(step)
+                                    : plan->groups.start(step->planned->state, group);
     return (size_t)start * td_dtype_size(plan->results[0].dtype);
 }
 

@@ -27,7 +27,7 @@ struct buffer {
     enum storage storage;
     size_t bytes, offset, index;
     void *data;
-    struct constant *constant; /* held by the plan; NULL for a constant's packing */
+    struct constant *constant; /* held by the plan */
     struct step *first_use, *last_use;
     struct buffer *next; /* in plan->constants */
 };
@@ -38,16 +38,28 @@ typedef struct {
     int64_t offset; /* in bytes */
 } tensor_start;
 
-struct step {
+/* What an operator's plan function has made of a node. Steps that are alike share one. */
+struct planned_op {
     const operator_row *op;
-    node_origin origin;
     void *state;
     op_plan plan;
+    view layout;                      /* of the first result */
+    size_t sources[MAX_TILE_SOURCES]; /* the input that each of plan.tiles.sources is */
+    int64_t source_plane_bytes[MAX_TILE_SOURCES];
+
+    /* Only the planner uses the rest, to find it again. */
+    const attribute *attributes;
+    const view *given; /* the inputs, and then the strides that were asked of the result */
+    struct planned_op *next;
+};
+
+struct step {
+    const struct planned_op *planned;
+    const op_plan *plan; /* that of `planned` */
+    node_origin origin;
 
     tensor_start *inputs, *results, *workspace, *packed; /* parts of one array, in this order */
     int64_t output_strides[TD_MAX_RANK];
-    size_t sources[MAX_TILE_SOURCES]; /* the input that each of plan.tiles.sources is */
-    int64_t source_plane_bytes[MAX_TILE_SOURCES];
     int first_phase; /* 1 where the weight was packed while planning */
 
     size_t index;
@@ -67,14 +79,14 @@ static inline bool step_is_fused(const struct step *step) {
 
 /* These two are for a step that has tiles. */
 static inline int64_t plane_elements(const struct step *step) {
-    return step->plan.tiles.rows * step->plan.tiles.columns;
+    return step->plan->tiles.rows * step->plan->tiles.columns;
 }
 
 static inline int64_t plane_bytes(const struct step *step) {
-    return plane_elements(step) * (int64_t)td_dtype_size(step->plan.results[0].dtype);
+    return plane_elements(step) * (int64_t)td_dtype_size(step->plan->results[0].dtype);
 }
 
 /* The elements of its result in one item of its tiles. */
 static inline int64_t tile_grain(const struct step *step) {
-    return step->first_fused == step ? step->plan.tiles.grain : plane_elements(step);
+    return step->first_fused == step ? step->plan->tiles.grain : plane_elements(step);
 }

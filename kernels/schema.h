@@ -62,6 +62,7 @@ typedef struct {
     bool strided : 1;    /* a tensor that may come with any strides; see op_plan.inputs */
     bool broadcasts : 1; /* a tensor for which a number may stand */
     bool internal : 1;   /* only the importer and the passes give it, and `ops` does not list it */
+    bool is_length : 1;  /* lengths of axes or places on them, which a new shape may change */
     bool any_dtype : 1;  /* a tensor whose dtype the plan function checks */
 } arg_spec;
 

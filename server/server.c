@@ -127,6 +127,7 @@ static void await_idleness(struct server *server) {
 static void on_sweep(uv_timer_t *timer) {
     struct server *server = timer->loop->data;
     budget_sweep(&server->service->budget);
+    registry_expire(&server->service->registry);
     heaps_trim();
 }
 
@@ -184,7 +185,8 @@ static void on_turn(uv_prepare_t *turn) {
         await_idleness(server);
     if (service->draining)
         go_on_draining(server);
-    if (service->budget.cached > 0 && !uv_is_active((uv_handle_t *)&server->sweep))
+    if ((service->budget.cached > 0 || service->registry.evictable_count > 0) &&
+        !uv_is_active((uv_handle_t *)&server->sweep))
         uv_timer_start(&server->sweep, on_sweep, SWEEP_MS, 0);
     if (should_poll(server, served, start_ns) || computed || !list_is_empty(&service->due) ||
         scheduler_is_due(&service->scheduler) || !pool_rest(&service->pool))
@@ -319,8 +321,10 @@ static void stop(struct server *server) {
     folder_stop(&server->folder);
     listener_stop(&server->listener);
     monitor_stop(&server->monitor);
-    if (server->service)
+    if (server->service) {
         budget_close(&server->service->budget);
+        plan_cache_stop(&server->service->plans);
+    }
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
@@ -328,6 +332,7 @@ static void stop(struct server *server) {
 
 bool server_run(const struct settings *settings, td_error *error) {
     signal(SIGPIPE, SIG_IGN);
+    background_init();
     /* This is the default. Unless it is set, malloc raises it, and keeps up to 64 MiB a thread. */
     mallopt(M_TRIM_THRESHOLD, 128 * KIB);
     raise_descriptor_limit(settings);

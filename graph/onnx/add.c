@@ -70,6 +70,8 @@ void import_nodes(const struct import *import) {
 bool import_inputs(struct import *import, struct value *const *inputs) {
     const struct model *model = import->model;
     struct graph *graph = import->graph;
+    import->inputs = inputs;
+    import->origin = graph->origin;
     import->values = graph_take(graph, model->symbol_count, sizeof(struct value *));
     for (size_t i = 0; import->values && i < model->description.input_count; i++) {
         size_t index = model->inputs[i]->index;
@@ -87,7 +89,8 @@ bool model_add(const struct model *model, struct graph *graph, struct value *con
     if (model->dry_run)
         graph_fail(graph, TD_INVALID_ARGUMENT, "the model was loaded without its weights");
     bool *needed = graph_take(graph, model->symbol_count, sizeof *needed);
-    if (!needed)
+    struct import *import = graph_take(graph, 1, sizeof *import);
+    if (!needed || !import)
         return false;
     for (size_t i = 0; i < count; i++)
         needed[model->outputs[wanted[i]]->index] = true;
@@ -95,15 +98,21 @@ bool model_add(const struct model *model, struct graph *graph, struct value *con
 
     node_origin origin = graph->origin;
     graph->origin.relaxed_order = true;
-    struct import import = {model, graph, needed};
-    if (import_inputs(&import, inputs) && origin.batch_invariant)
-        import_batch(&import, inputs);
+    *import = (struct import){model, graph, needed};
+    graph->import = import;
+    if (import_inputs(import, inputs) && origin.batch_invariant)
+        import_batch(import, inputs);
     else
-        import_nodes(&import);
+        import_nodes(import);
     for (size_t i = 0; i < count && !graph_failed(graph); i++) {
         graph->origin.label = model->description.outputs[wanted[i]].name;
-        results[i] =
-            emit_unary(graph, OP_contiguous, import_value(&import, model->outputs[wanted[i]]));
+        results[i] = import_value(import, model->outputs[wanted[i]]);
+        if (results[i] && !results[i]->constant)
+            results[i] = emit_unary(graph, OP_contiguous, results[i]);
+    }
+    for (size_t i = 0; import->values && i < model->symbol_count; i++) {
+        if (import->values[i])
+            import->values[i]->has_symbol = true;
     }
     graph->origin = origin;
     return !graph_failed(graph);

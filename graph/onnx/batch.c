@@ -24,6 +24,7 @@ static bool start_probe(struct probe *probe, const struct import *real, struct v
     size_t count = real->model->description.input_count;
     graph_init(graph, real->graph->arena.allocator, real->graph->isa);
     graph->origin = real->graph->origin;
+    graph->limits = real->graph->limits;
     probe->import = (struct import){real->model, graph, real->needed};
     struct value **resized = graph_take(graph, count, sizeof(struct value *));
     for (size_t i = 0; resized && i < count; i++) {
@@ -118,6 +119,7 @@ static void import_per_sample(const struct batch *batch, const struct onnx_node 
     struct value **parts = graph_take(graph, samples, node->output_count * sizeof(struct value *));
     struct onnx_call call;
     graph->origin.label = node->label;
+    graph->import = NULL; /* the number of its nodes follows the batch */
     for (size_t sample = 0; parts && sample < samples && call_start(&call, graph, node); sample++) {
         for (size_t i = 0; i < node->input_count; i++)
             call.inputs[i] = emit_sample(batch, node->inputs[i], (int64_t)sample);

@@ -8,6 +8,8 @@ struct import {
     struct graph *graph;
     const bool *needed;    /* a flag for each symbol */
     struct value **values; /* one for each symbol */
+    struct value *const *inputs;
+    node_origin origin;
 };
 
 /* Takes the model's inputs, for an import that has its first three members. */

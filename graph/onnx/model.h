@@ -51,6 +51,13 @@ typedef struct {
     int precision; /* 16 or 8 lets the operands of products have so few bits; any other does not */
 } model_source;
 
+static inline size_t model_source_bytes(const model_source *source) {
+    size_t bytes = source->bytes;
+    for (size_t i = 0; i < source->file_count; i++)
+        bytes += source->files[i].bytes;
+    return bytes;
+}
+
 /* Fails with invalid_argument, unsupported, not_found or too_large, or with overloaded where the
  * allocator refuses. All memory, that of the parser too, comes from the allocator. */
 struct model *model_load(const model_source *source, struct allocator *allocator, isa set,
@@ -69,7 +76,7 @@ bool model_check_input(const struct model *model, size_t index, const td_tensor 
 /* Adds the nodes that compute the outputs numbered `wanted`, and sets results[i] for wanted[i].
  * `inputs` are in the order of the description. The nodes have relaxed_order, and take the rest of
  * their origin from graph->origin. If that is batch_invariant, all inputs have the same samples
- * along axis 0, and a model that mixes them is refused. The model must outlast the graph. On
- * failure, graph->error says why. */
+ * along axis 0, and a model that mixes them is refused. The model must outlast the plan, and
+ * `inputs` the graph. On failure, graph->error says why. */
 bool model_add(const struct model *model, struct graph *graph, struct value *const *inputs,
                const size_t *wanted, size_t count, struct value **results);

@@ -17,9 +17,11 @@ struct symbol {
 
     /* Only loading uses the rest. */
     struct onnx_node *producer;
-    struct symbol *alias;     /* takes its place everywhere */
-    bool from_elements;       /* it depends on the inputs' elements, and not just on their shapes */
-    struct onnx_node *folded; /* the last node that was folded with this as its first input */
+    struct symbol *alias; /* takes its place everywhere */
+    bool from_elements;   /* it depends on the inputs' elements, and not just on their shapes */
+    bool from_constants;  /* it depends on no input at all */
+    size_t readers;
+    struct onnx_node *last_reader; /* of those that read only constants, with this one first */
     struct weight_packing *packings;
 };
 
@@ -79,6 +81,9 @@ struct model {
 
 /* NULL if the node has none of that name. */
 const onnx_attribute *onnx_attribute_find(const struct onnx_node *node, const char *name);
+
+/* Whether two nodes differ in nothing but their tensors. */
+bool onnx_same_operation(const struct onnx_node *a, const struct onnx_node *b);
 
 /* `needed` has a flag for each symbol. Says whether one of the node's outputs has it set. */
 bool onnx_node_is_needed(const struct onnx_node *node, const bool *needed);

@@ -30,7 +30,7 @@ bool onnx_check(struct loader *loader);
 bool onnx_add_generators(struct loader *loader);
 
 /* Replaces the nodes that follow from constants alone by their results, and lets the others prepare
- * their constant inputs. The constants that nothing reads any more stay until onnx_prune. */
+ * their constant inputs.  */
 bool onnx_fold_weights(struct loader *loader);
 
 /* Copies the constants that still lie in the source. */

@@ -14,43 +14,73 @@ static void resolve_alias(struct symbol **symbol) {
         *symbol = (*symbol)->alias;
 }
 
-static bool same_attribute(const onnx_attribute *a, const onnx_attribute *b) {
-    size_t size = a->type == ONNX_STRING   ? 1
-                  : a->type == ONNX_FLOATS ? sizeof(float)
-                                           : sizeof(int64_t);
-    return a->name == b->name && a->integer == b->integer && a->number == b->number &&
-           a->tensor == b->tensor && a->count == b->count &&
-           (!a->count || memcmp(a->items, b->items, a->count * size) == 0);
-}
-
-/* Whether `earlier` has computed all that `node` would. */
+/* Whether `earlier` computes all that `node` would. */
 static bool is_repeat(const struct onnx_node *node, const struct onnx_node *earlier) {
-    bool same = node->op == earlier->op && node->opset == earlier->opset &&
-                node->input_count == earlier->input_count &&
-                node->output_count == earlier->output_count &&
-                node->attribute_count == earlier->attribute_count;
+    bool same = onnx_same_operation(node, earlier);
     for (size_t i = 0; same && i < node->input_count; i++)
         same = node->inputs[i] == earlier->inputs[i];
     for (size_t i = 0; same && i < node->output_count; i++)
         same = !node->outputs[i] || earlier->outputs[i];
-    for (size_t i = 0; same && i < node->attribute_count; i++)
-        same = same_attribute(&node->attributes[i], &earlier->attributes[i]);
     return same;
 }
 
 /* Layers that share a weight reach it through an Identity each, or a Transpose each. With aliases
- * in their place they have one symbol, and so one packing. */
+ * in their place they have one symbol, and so one packing. Returns whether the node is needless. */
 static bool make_aliases(struct onnx_node *node) {
-    struct symbol *first = node->input_count ? node->inputs[0] : NULL;
-    struct symbol *const *same = node->op == onnx_identity ? node->inputs
-                                 : first && first->folded && is_repeat(node, first->folded)
-                                     ? first->folded->outputs
-                                     : NULL;
-    for (size_t i = 0; same && i < node->output_count; i++) {
-        if (node->outputs[i])
-            node->outputs[i]->alias = same[i];
+    bool from_constants = node->op != onnx_if && node->op != onnx_merge;
+    for (size_t i = 0; i < node->input_count; i++) {
+        resolve_alias(&node->inputs[i]);
+        from_constants &=
+            !node->inputs[i] || node->inputs[i]->constant || node->inputs[i]->from_constants;
     }
+    struct symbol *first = node->input_count ? node->inputs[0] : NULL;
+    struct onnx_node *earlier = first && from_constants ? first->last_reader : NULL;
+    struct symbol *const *same = node->op == onnx_identity             ? node->inputs
+                                 : earlier && is_repeat(node, earlier) ? earlier->outputs
+                                                                       : NULL;
+    /* What two branches compute alike is computed for both, if it needs nothing of either. */
+    if (same && earlier && same == earlier->outputs && earlier->guard != node->guard) {
+        for (size_t i = 0; i < node->input_count; i++)
+            same = !node->inputs[i] || node->inputs[i]->constant ? same : NULL;
+        earlier->guard = same ? NULL : earlier->guard;
+    }
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (node->outputs[i]) {
+            node->outputs[i]->alias = same ? same[i] : NULL;
+            node->outputs[i]->from_constants = from_constants;
+        }
+    }
+    if (first && from_constants && !same)
+        first->last_reader = node;
     return same;
+}
+
+/* Drops the needless nodes, and counts the readers of each symbol among the others. */
+static void drop_repeats(struct model *model) {
+    size_t kept = 0;
+    for (size_t n = 0; n < model->node_count; n++) {
+        struct onnx_node *node = model->nodes[n];
+        if (make_aliases(node))
+            continue;
+        model->nodes[kept++] = node;
+        for (size_t i = 0; i < node->input_count; i++) {
+            if (node->inputs[i])
+                node->inputs[i]->readers++;
+        }
+    }
+    model->node_count = kept;
+    for (size_t i = 0; i < model->description.output_count; i++) {
+        resolve_alias(&model->outputs[i]);
+        model->outputs[i]->readers++;
+    }
+}
+
+/* A constant goes with its last reader, so a load holds few of those in between at a time. */
+static void stop_reading(struct symbol *symbol) {
+    if (symbol && --symbol->readers == 0) {
+        constant_release(symbol->constant);
+        symbol->constant = NULL;
+    }
 }
 
 static void become_constant(struct symbol *symbol, const struct value *value) {
@@ -75,8 +105,8 @@ static bool fold(struct onnx_call *call, struct onnx_node *node) {
         if (node->outputs[i])
             become_constant(node->outputs[i], call->outputs[i]);
     }
-    if (node->input_count && node->inputs[0])
-        node->inputs[0]->folded = node;
+    for (size_t i = 0; i < node->input_count; i++)
+        stop_reading(node->inputs[i]);
     return true;
 }
 
@@ -94,6 +124,7 @@ static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_n
     for (size_t i = 1; i < node->input_count; i++) {
         if (!node->inputs[i] || !node->inputs[i]->constant)
             continue;
+        stop_reading(node->inputs[i]);
         node->inputs[i] = call->inputs[i] ? loader_symbol(loader) : NULL;
         if (call->inputs[i] && !node->inputs[i])
             return false;
@@ -107,12 +138,9 @@ static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_n
 static bool fold_or_prepare(struct loader *loader, struct graph *graph, struct onnx_node *node,
                             bool *folded) {
     bool all_constant = true;
-    for (size_t i = 0; i < node->input_count; i++) {
-        resolve_alias(&node->inputs[i]);
+    for (size_t i = 0; i < node->input_count; i++)
         all_constant &= !node->inputs[i] || node->inputs[i]->constant;
-    }
-    *folded = make_aliases(node);
-    if (*folded || !(all_constant || node->op->prepare))
+    if (!(all_constant || node->op->prepare))
         return true;
     struct onnx_call call;
     if (call_start(&call, graph, node)) {
@@ -122,8 +150,9 @@ static bool fold_or_prepare(struct loader *loader, struct graph *graph, struct o
         if (!all_constant && !prepare(loader, &call, node))
             return false;
     }
+    graph_release_constants(graph);
     /* A branch may never be taken. If it is, its error comes again then. */
-    if (node->guard && graph->error.code != TD_OVERLOADED)
+    if (node->guard && graph->error.code != TD_OVERLOADED && graph->error.code != TD_CANCELLED)
         graph->error = (td_error){TD_OK};
     if (!graph_failed(graph))
         return true;
@@ -137,6 +166,8 @@ bool onnx_fold_weights(struct loader *loader) {
     struct graph graph;
     graph_init(&graph, loader->scratch.allocator, loader->isa);
     graph.origin.relaxed_order = true;
+    graph.limits.stopped = loader->source->stopped;
+    drop_repeats(model);
     size_t kept = 0;
     bool ok = true;
     for (size_t n = 0; ok && n < model->node_count; n++) {
@@ -146,8 +177,8 @@ bool onnx_fold_weights(struct loader *loader) {
             model->nodes[kept++] = model->nodes[n];
     }
     model->node_count = kept;
-    for (size_t i = 0; i < model->description.output_count; i++)
-        resolve_alias(&model->outputs[i]);
+    for (const struct symbol *symbol = model->symbols; symbol; symbol = symbol->next)
+        release_packings(symbol);
     graph_destroy(&graph);
     return ok;
 }

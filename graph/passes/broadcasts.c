@@ -1,6 +1,6 @@
 /* Shrinks a constant operand along the axes on which it repeats, and lets it broadcast instead.
  *
- * A model may expand a constant to the shape of its input, as Gemm does with C. For one sample that
+ * A model may expand a constant to the shape of its input. For one sample that
  * is still a bias, which the epilogue pass merges with others. It must be one in a batch too, or a
  * sample's bits would depend on the size of its batch. */
 #include "graph/node.h"
@@ -8,11 +8,12 @@
 
 #include <string.h>
 
-static bool repeats_along(const td_tensor *tensor, int axis) {
+static bool repeats_along(struct value *x, int axis) {
+    const td_tensor *tensor = &x->tensor;
     size_t slice =
         (size_t)td_axes_count(tensor, axis + 1, tensor->rank) * td_dtype_size(tensor->dtype);
     size_t block = slice * (size_t)tensor->shape[axis];
-    const char *bytes = tensor->data;
+    const char *bytes = read_constant(x);
     for (size_t at = 0, end = td_tensor_bytes(tensor); at < end; at += block) {
         if (memcmp(bytes + at, bytes + at + slice, block - slice) != 0)
             return false;
@@ -26,7 +27,7 @@ static struct value *without_repeats(struct graph *graph, struct value *x) {
     if (expand && expand->inputs[0]->constant)
         x = expand->inputs[0];
     for (int axis = 0; x && x->constant && axis < x->tensor.rank; axis++) {
-        if (x->tensor.shape[axis] > 1 && repeats_along(&x->tensor, axis))
+        if (x->tensor.shape[axis] > 1 && repeats_along(x, axis))
             x = emit_slice(graph, x, axis, 0, 1, 1);
     }
     return x;

@@ -50,7 +50,8 @@ struct value *channel_values(struct graph *graph, const struct channel_vector *v
     size_t size = td_dtype_size(shape.dtype);
     for (int64_t i = 0; spread && i < channels; i++)
         memcpy((char *)spread->tensor.data + (size_t)i * size,
-               (char *)source->tensor.data + (size_t)(i / vector->repeat % vector->count) * size,
+               (const char *)read_constant(source) +
+                   (size_t)(i / vector->repeat % vector->count) * size,
                size);
     return spread;
 }

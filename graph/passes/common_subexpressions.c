@@ -1,6 +1,7 @@
 /* Computes once what a model's nodes compute several times, such as an attention mask that each
  * layer prepares anew. A node's twin is looked for among the earlier readers of its first input
  * that is no constant. */
+#include "graph/node.h"
 #include "graph/passes/pass.h"
 
 #include <string.h>
@@ -18,28 +19,6 @@ static bool same_value(const struct value *a, const struct value *b) {
              memcmp(a->tensor.data, b->tensor.data, bytes) == 0));
 }
 
-static bool same_numbers(const double *a, const double *b, size_t count) {
-    return count == 0 || memcmp((const char *)a, (const char *)b, count * sizeof *a) == 0;
-}
-
-static bool same_attribute(const attribute *a, const attribute *b) {
-    switch (a->kind == b->kind ? a->kind : ATTRIBUTE_OTHER) {
-    case ATTRIBUTE_NONE:
-        return true;
-    case ATTRIBUTE_NUMBER:
-        return same_numbers(&a->number, &b->number, 1) && a->bits == b->bits;
-    case ATTRIBUTE_BOOL:
-        return a->flag == b->flag;
-    case ATTRIBUTE_TEXT:
-        return td_text_is(a->text, b->text.bytes);
-    case ATTRIBUTE_LIST:
-        return a->list.count == b->list.count &&
-               same_numbers(a->list.items, b->list.items, a->list.count);
-    default:
-        return false;
-    }
-}
-
 /* A twin may have been removed since, and is then not used. */
 static bool is_twin(const struct node *earlier, const struct node *node) {
     if (earlier->op != node->op || earlier->input_count != node->input_count ||
@@ -49,11 +28,16 @@ static bool is_twin(const struct node *earlier, const struct node *node) {
         if (!same_value(earlier->inputs[i], node->inputs[i]))
             return false;
     }
-    for (size_t i = 0, count = operator_schema(node->op)->count; i < count; i++) {
-        if (!same_attribute(&earlier->attributes[i], &node->attributes[i]))
-            return false;
+    return same_attributes(node->op, earlier->attributes, node->attributes);
+}
+
+/* A template keeps the equal constants of a model equal. One that a lowering has made stays as it
+ * is, and so must its twin. */
+static void note_equal(struct value *a, struct value *b) {
+    if (a != b && !(a->has_symbol && b->has_symbol)) {
+        read_constant(a);
+        read_constant(b);
     }
-    return true;
 }
 
 static struct value *first_variable(const struct node *node) {
@@ -71,6 +55,8 @@ void common_subexpressions_pass(struct graph *graph, struct node *node) {
     const struct node *earlier = input->last_reader;
     for (int i = 0; earlier && i < READERS_COMPARED; i++, earlier = earlier->earlier_reader) {
         if (is_twin(earlier, node)) {
+            for (size_t k = 0; k < node->input_count; k++)
+                note_equal(earlier->inputs[k], node->inputs[k]);
             replace_value(graph, node->results[0], earlier->results[0]);
             return;
         }

@@ -48,10 +48,10 @@ static bool has_function(const struct node *node) {
 }
 
 /* Whether an input can be a constant of the program. It must not decide the result's rank. */
-static bool read_constant(const struct node *node, size_t index, double *number) {
+static bool read_immediate(const struct node *node, size_t index, double *number) {
     if (node->input_count != 2 || is_chain(node))
         return false;
-    const struct value *input = node->inputs[index], *other = node->inputs[1 - index];
+    struct value *input = node->inputs[index], *other = node->inputs[1 - index];
     return !read_scalar(other, number) && read_scalar(input, number) && !isnan(*number) &&
            input->tensor.rank <= other->tensor.rank;
 }
@@ -74,7 +74,7 @@ static bool add_member(struct group *group, struct node *node) {
     grown.instruction_count +=
         is_chain(node) ? node_attribute(node, "program").list.count / INSTRUCTION_NUMBERS : 1;
     for (size_t i = 0; i < node->input_count; i++) {
-        if (read_constant(node, i, &(double){0})) {
+        if (read_immediate(node, i, &(double){0})) {
             grown.instruction_count++;
             continue;
         }
@@ -152,7 +152,7 @@ static size_t append_operator(struct chain_program *program, const struct node *
     size_t operands[2] = {0};
     for (size_t i = 0; i < node->input_count; i++) {
         double constant;
-        operands[i] = read_constant(node, i, &constant)
+        operands[i] = read_immediate(node, i, &constant)
                           ? append(program, CHAIN_CONSTANT, 0, 0, constant, 0)
                           : number_of(program, node->inputs[i]);
     }

@@ -93,10 +93,10 @@ static struct value *fuse_after_activation(struct graph *graph, const struct anc
 }
 
 /* Whether it is a float32 constant, and `test` holds for each of its elements. */
-static bool all_elements(const struct value *value, bool (*test)(double)) {
+static bool all_elements(struct value *value, bool (*test)(double)) {
     if (!value->constant || value->tensor.dtype != TD_FLOAT32)
         return false;
-    const float *numbers = value->tensor.data;
+    const float *numbers = read_constant(value);
     for (int64_t i = 0, count = td_tensor_count(&value->tensor); i < count; i++) {
         if (!test(numbers[i]))
             return false;
@@ -120,10 +120,10 @@ static bool is_exact_factor(double number) {
 /* Whether the bias or the scale of an epilogue has been trained: most of its elements are long
  * fractions that differ. Each result is then rounded anyway. Round numbers, or one number for all
  * channels, are a formula that somebody wrote, whose results may be exact. */
-static bool looks_trained(const struct value *vector) {
+static bool looks_trained(struct value *vector) {
     if (!all_elements(vector, is_moderate))
         return false;
-    const float *numbers = vector->tensor.data;
+    const float *numbers = read_constant(vector);
     int64_t count = td_tensor_count(&vector->tensor), fractions = 0;
     for (int64_t i = 1; i < count; i++)
         fractions += numbers[i] != numbers[0] && numbers[i] * 256 != truncf(numbers[i] * 256);
@@ -152,8 +152,7 @@ static struct value *fuse_bias(struct graph *graph, const struct anchor *anchor,
 }
 
 /* (sum * scale + bias) * factor becomes sum * (scale * factor) + bias * factor. */
-static bool may_distribute(const struct value *factor, const struct value *scale,
-                           const struct value *bias) {
+static bool may_distribute(struct value *factor, struct value *scale, struct value *bias) {
     if ((!scale && !bias) || all_elements(factor, is_exact_factor))
         return true;
     if (!all_elements(factor, is_moderate))

@@ -41,7 +41,8 @@ static bool is_depthwise(const struct node *node) {
            is_all(node, "dilation", 1);
 }
 
-static bool is_large(const struct node *depthwise) {
+static bool is_large(struct graph *graph, const struct node *depthwise) {
+    graph->goes_by_sizes = true;
     const td_tensor *result = &depthwise->results[0]->tensor;
     return td_tensor_bytes(&depthwise->inputs[0]->tensor) >= MIN_BYTES &&
            result->shape[0] * result->shape[2] >= MIN_ROWS;
@@ -111,7 +112,7 @@ static struct value *add_block(struct graph *graph, const struct block *block) {
 
 static struct value *fuse_expansion(struct graph *graph, const struct node *depthwise) {
     const struct node *expand = sole_producer(depthwise->inputs[0], OP_conv_nhwc);
-    if (!is_small_pointwise(expand) || !has_short_epilogue(expand) || !is_large(depthwise))
+    if (!is_small_pointwise(expand) || !has_short_epilogue(expand) || !is_large(graph, depthwise))
         return NULL;
     return add_block(graph, &(struct block){expand, depthwise, depthwise,
                                             renamed_arg(expand, "weight", "expand_weight"),
@@ -124,8 +125,8 @@ static struct value *fuse_projection(struct graph *graph, const struct node *pro
     const struct node *block = sole_producer(project->inputs[0], OP_inverted_residual);
     const struct node *before = block ? block : sole_producer(project->inputs[0], OP_conv_nhwc);
     bool suits = block ? !node_input(block, "project_weight") && has_one_activation(block)
-                       : is_depthwise(before) && is_large(before);
-    if (!suits || !has_short_epilogue(before))
+                       : is_depthwise(before);
+    if (!suits || !has_short_epilogue(before) || !(block || is_large(graph, before)))
         return NULL;
     struct block parts = {before,
                           before,

@@ -13,7 +13,7 @@ static void follow_replacements(struct value **values, size_t count) {
 }
 
 void run_pass(struct graph *graph, pass_function *pass) {
-    for (struct node *node = graph->first, *next; node && !graph_failed(graph); node = next) {
+    for (struct node *node = graph->first, *next; node && !graph_must_stop(graph); node = next) {
         next = node->next;
         follow_replacements(node->inputs, node->input_count);
         graph->insert_before = node;
@@ -127,12 +127,12 @@ double node_number(const struct node *node, const char *name) {
     return given.kind == ATTRIBUTE_NUMBER ? given.number : NAN;
 }
 
-bool read_scalar(const struct value *value, double *number) {
+bool read_scalar(struct value *value, double *number) {
     if (!value || !value->constant || value->tensor.dtype != TD_FLOAT32 ||
         td_tensor_count(&value->tensor) != 1)
         return false;
     float single;
-    memcpy(&single, value->tensor.data, sizeof single);
+    memcpy(&single, read_constant(value), sizeof single);
     *number = single;
     return true;
 }

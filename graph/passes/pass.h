@@ -5,6 +5,9 @@
  * nodes go in front of the one that is shown, and take its origin. A node goes away when its last
  * use does, so `uses` is always exact.
  *
+ * A pass compares lengths only with one another and with 1, and gets at elements only through
+ * read_constant, so that its work holds for other lengths too (graph/template.h).
+ *
  * A rewrite that may change bits applies only where every node of the pattern has relaxed_order. */
 #pragma once
 
@@ -67,4 +70,4 @@ attribute node_attribute(const struct node *node, const char *name);
 double node_number(const struct node *node, const char *name);
 
 /* Whether it is a float32 constant of one element. Takes NULL too. */
-bool read_scalar(const struct value *value, double *number);
+bool read_scalar(struct value *value, double *number);

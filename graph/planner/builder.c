@@ -5,7 +5,7 @@
 #include <string.h>
 
 static void *take(struct plan_builder *builder, struct arena *arena, size_t count, size_t size) {
-    if (graph_failed(builder->graph))
+    if (graph_must_stop(builder->graph))
         return NULL;
     void *piece = arena_take(arena, count, size);
     return piece ? piece : graph_out_of_memory(builder->graph);
@@ -34,34 +34,41 @@ void place_in_arena(struct plan_builder *builder, struct buffer_placement *place
     placement->is_placed = true;
 }
 
-struct step *new_step(struct plan_builder *builder, const struct node *node, void *state,
-                      const op_plan *plan) {
-    struct step *step = take_for_plan(builder, 1, sizeof *step);
-    size_t count = node->input_count + node->result_count;
-    tensor_start *inputs = take_for_plan(builder, count + 2, sizeof *inputs);
-    if (!step || !inputs)
+struct buffer *add_constant_buffer(struct plan_builder *builder, struct constant *constant,
+                                   size_t bytes) {
+    struct buffer *buffer = add_buffer(builder, IN_CONSTANT, bytes);
+    if (!buffer)
         return NULL;
-    *step = (struct step){node->op,
-                          node->origin,
-                          state,
-                          *plan,
+    buffer->constant = constant_retain(constant);
+    buffer->data = constant->data;
+    buffer->next = builder->plan->constants;
+    return builder->plan->constants = buffer;
+}
+
+struct step *new_step(struct plan_builder *builder, const struct planned_op *planned,
+                      node_origin origin) {
+    if (!planned)
+        return NULL;
+    const op_plan *plan = &planned->plan;
+    size_t count = plan->input_count + plan->result_count;
+    struct step *step =
+        take_for_plan(builder, 1, sizeof *step + (count + 2) * sizeof(tensor_start));
+    if (!step)
+        return NULL;
+    tensor_start *inputs = (tensor_start *)(step + 1);
+    *step = (struct step){planned,
+                          plan,
+                          origin,
                           inputs,
-                          inputs + node->input_count,
+                          inputs + plan->input_count,
                           inputs + count,
                           inputs + count + 1,
                           .first_fused = step};
-    for (int i = 0; i < MAX_TILE_SOURCES; i++) {
-        const td_tensor *source = plan->tiles.sources[i];
-        if (!source)
-            continue;
-        step->sources[i] = input_of_field(node->op, state, source);
-        step->source_plane_bytes[i] = (int64_t)td_tensor_bytes(source) / plan->tiles.planes;
-    }
     return step;
 }
 
 void append_step(struct plan_builder *builder, struct step *step) {
-    step->workspace->buffer = add_buffer(builder, IN_ARENA, (size_t)step->plan.workspace_bytes);
+    step->workspace->buffer = add_buffer(builder, IN_ARENA, (size_t)step->plan->workspace_bytes);
     for (size_t i = 0; i < step_tensor_count(step); i++) {
         struct buffer *buffer = step->inputs[i].buffer;
         if (!buffer)
@@ -77,20 +84,17 @@ void append_step(struct plan_builder *builder, struct step *step) {
 struct step *append_copy(struct plan_builder *builder, node_origin origin,
                          const struct buffer_placement *from, const struct buffer_placement *to,
                          bool streamed) {
-    struct graph *graph = builder->graph;
-    struct value source = {from->view.tensor}, *inputs[] = {&source};
-    struct node node = {&operator_table[OP_copy], source.tensor.dtype, &(attribute){0}, inputs, 1,
-                        .result_count = 1,        .origin = origin};
-    void *state = take_for_plan(builder, 1, node_build(&node, graph->isa)->state_bytes);
-    op_plan plan = {take_for_plan(builder, 1, sizeof(view)), .streamed = streamed,
-                    .results = take_for_plan(builder, 1, sizeof(td_tensor))};
-    if (!state || !plan.inputs || !plan.results || td_tensor_count(&source.tensor) == 0)
+    static attribute none;
+    if (td_tensor_count(&from->view.tensor) == 0)
         return NULL;
-    plan.inputs[0] = from->view;
-    memcpy(plan.strides, to->view.strides, sizeof plan.strides);
-    struct step *step = node_plan(&node, graph->isa, state, &plan, NULL, &graph->error)
-                            ? new_step(builder, &node, state, &plan)
-                            : NULL;
+    struct value source = {from->view.tensor}, *inputs[] = {&source};
+    struct node node = {
+        &operator_table[OP_copy], source.tensor.dtype, &none, inputs, 1, .result_count = 1,
+        .origin = origin,         .concat_axis = -1};
+    view given = from->view;
+    op_plan wanted = {&given, .streamed = streamed};
+    memcpy(wanted.strides, to->view.strides, sizeof wanted.strides);
+    struct step *step = new_step(builder, plan_op(builder, &node, &wanted), origin);
     if (!step)
         return NULL;
     step->inputs[0] = from->start;

@@ -4,11 +4,15 @@
 
 #include "graph/step.h"
 
+/* So many op_plans are compared with a node at most, which keeps the time linear. */
+enum { PLANNED_BUCKETS = 128, PLANNED_COMPARED = 8 };
+
 struct plan_builder {
     struct graph *graph;
     struct plan *plan;
     struct arena temporary;
     struct step *first, *last;
+    struct planned_op *planned[PLANNED_BUCKETS];
 };
 
 /* Where a tensor lies. */
@@ -34,9 +38,18 @@ struct buffer *add_buffer(struct plan_builder *builder, enum storage storage, si
 void place_in_arena(struct plan_builder *builder, struct buffer_placement *placement,
                     const view *layout);
 
-/* A step whose tensors are all to be filled in, for a plan that has its state. */
-struct step *new_step(struct plan_builder *builder, const struct node *node, void *state,
-                      const op_plan *plan);
+/* Plans the node, unless one like it has been. `wanted` has the inputs and the hints, and may have
+ * strides for the result. */
+const struct planned_op *plan_op(struct plan_builder *builder, const struct node *node,
+                                 const op_plan *wanted);
+
+/* A step whose tensors are all to be filled in. Takes NULL too. */
+struct step *new_step(struct plan_builder *builder, const struct planned_op *planned,
+                      node_origin origin);
+
+/* A buffer for a constant, to which the plan takes a reference. */
+struct buffer *add_constant_buffer(struct plan_builder *builder, struct constant *constant,
+                                   size_t bytes);
 
 /* Appends a step that has its inputs and results, and gives it its workspace. */
 void append_step(struct plan_builder *builder, struct step *step);

@@ -2,29 +2,6 @@
 
 #include "graph/node.h"
 
-struct constant_packer {
-    struct graph *graph;
-    const struct step *step;
-    size_t source;
-};
-
-static bool pack_constant(void *packing, void *context) {
-    const struct constant_packer *packer = context;
-    const struct step *step = packer->step;
-    const void *inputs[MAX_INPUTS] = {0};
-    inputs[packer->source] = step->inputs[packer->source].buffer->data;
-    struct work work = {
-        .last = step->plan.phases[0].items,
-        .inputs = inputs,
-        .packed = packing,
-        .scratch = graph_scratch(packer->graph),
-        .error = &packer->graph->error,
-    };
-    if (work.scratch)
-        step->plan.phases[0].run(step->state, &work);
-    return !graph_failed(packer->graph);
-}
-
 /* Reshaped constants share their elements, so the shape is part of a packing's key. */
 static uint64_t key_with_shape(uint64_t key, const td_tensor *tensor) {
     const uint64_t multiplier = 0x9e3779b97f4a7c15;
@@ -36,31 +13,49 @@ static uint64_t key_with_shape(uint64_t key, const td_tensor *tensor) {
 }
 
 static size_t source_of(const struct step *step) {
-    return input_of_field(step->op, step->state, step->plan.packed.source);
+    return input_of_field(step->planned->op, step->planned->state, step->plan->packed.source);
+}
+
+/* Returns the packing with a reference, or NULL. */
+static struct constant *pack_constant(struct graph *graph, const struct step *step,
+                                      const struct value *source) {
+    uint64_t key = key_with_shape(step->plan->packed.key, &source->tensor);
+    size_t bytes = (size_t)step->plan->packed.bytes;
+    struct constant *packing = constant_find_packing(source->constant, key, bytes);
+    const op_phase *phase = &step->plan->phases[0];
+    if (packing || !graph_has_time(graph, (double)phase->items * phase->item_ns) ||
+        !graph_scratch(graph))
+        return packing;
+    if (!(packing = constant_new(source->constant->allocator, bytes)))
+        return graph_out_of_memory(graph);
+    const void *inputs[MAX_INPUTS] = {0};
+    inputs[source_of(step)] = source->tensor.data;
+    phase->run(step->planned->state, &(struct work){.last = phase->items,
+                                                    .inputs = inputs,
+                                                    .packed = packing->data,
+                                                    .scratch = graph->scratch,
+                                                    .error = &graph->error});
+    if (!graph_failed(graph))
+        return constant_share_packing(source->constant, key, packing);
+    constant_release(packing);
+    return NULL;
 }
 
 void place_packing(struct plan_builder *builder, const struct node *node, struct step *step) {
-    struct buffer *buffer = add_buffer(builder, IN_ARENA, (size_t)step->plan.packed.bytes);
-    step->packed->buffer = buffer;
-    if (!buffer || !step->plan.packed.source)
-        return;
-    struct constant_packer packer = {builder->graph, step, source_of(step)};
-    const struct value *source = node->inputs[packer.source];
-    const struct buffer *read = step->inputs[packer.source].buffer;
-    if (source->node || !read || read->storage == IN_ARENA)
-        return;
-    if (!source->constant) {
-        buffer->storage = IN_PACKING;
-        buffer->index = builder->plan->packing_count++;
-        return;
+    size_t bytes = (size_t)step->plan->packed.bytes;
+    const struct value *source =
+        bytes && step->plan->packed.source ? node->inputs[source_of(step)] : NULL;
+    const struct buffer *read = source ? step->inputs[source_of(step)].buffer : NULL;
+    if (!read || source->node || read->storage == IN_ARENA) {
+        step->packed->buffer = add_buffer(builder, IN_ARENA, bytes);
+    } else if (source->constant) {
+        struct constant *packing = pack_constant(builder->graph, step, source);
+        step->packed->buffer = packing ? add_constant_buffer(builder, packing, bytes) : NULL;
+        step->first_phase = 1;
+        constant_release(packing);
+    } else if ((step->packed->buffer = add_buffer(builder, IN_PACKING, bytes))) {
+        step->packed->buffer->index = builder->plan->packing_count++;
     }
-    buffer->storage = IN_CONSTANT;
-    buffer->data =
-        constant_packing(source->constant, key_with_shape(step->plan.packed.key, &source->tensor),
-                         buffer->bytes, pack_constant, &packer);
-    step->first_phase = 1;
-    if (!buffer->data)
-        graph_out_of_memory(builder->graph);
 }
 
 void list_packings(struct plan_builder *builder) {
@@ -70,6 +65,6 @@ void list_packings(struct plan_builder *builder) {
         const struct buffer *buffer = step->packed->buffer;
         if (buffer && buffer->storage == IN_PACKING)
             plan->packings[buffer->index] = (plan_packing){
-                step->inputs[source_of(step)].buffer->index, step->plan.packed.key, buffer->bytes};
+                step->inputs[source_of(step)].buffer->index, step->plan->packed.key, buffer->bytes};
     }
 }

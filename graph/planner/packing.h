@@ -4,7 +4,8 @@
 
 #include "graph/planner/builder.h"
 
-/* For a step that has its inputs. A constant is packed at once, unless an earlier plan has. */
+/* For a step that has its inputs. A constant is packed at once, unless another plan holds that
+ * packing. */
 void place_packing(struct plan_builder *builder, const struct node *node, struct step *step);
 
 /* Fills in plan->packings. */

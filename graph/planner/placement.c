@@ -6,15 +6,9 @@
 enum { DEEPEST_CONCATS = 64 };
 
 static void place_constant(struct plan_builder *builder, struct value *value) {
-    struct buffer *buffer = add_buffer(builder, IN_CONSTANT, td_tensor_bytes(&value->tensor));
-    value->placement->start.buffer = buffer;
-    if (!buffer)
-        return;
-    buffer->data = value->tensor.data;
-    buffer->constant = constant_retain(value->constant);
-    buffer->next = builder->plan->constants;
-    builder->plan->constants = buffer;
-    builder->plan->constant_bytes += buffer->bytes;
+    size_t bytes = td_tensor_bytes(&value->tensor);
+    value->placement->start.buffer = add_constant_buffer(builder, value->constant, bytes);
+    builder->plan->constant_bytes += bytes;
 }
 
 static void place_input(struct plan_builder *builder, struct value *value) {

@@ -9,26 +9,20 @@
 #include <assert.h>
 #include <string.h>
 
-static view result_layout(const op_plan *plan) {
-    static const int64_t unset[TD_MAX_RANK];
-    view layout = view_row_major(&plan->results[0]);
-    if (plan->is_view || memcmp(plan->strides, unset, sizeof unset) != 0)
-        memcpy(layout.strides, plan->strides, sizeof layout.strides);
-    return layout;
-}
-
-static void place_view(struct plan_builder *builder, struct node *node, const op_plan *plan) {
+static void place_view(struct plan_builder *builder, struct node *node,
+                       const struct planned_op *planned) {
+    const op_plan *plan = &planned->plan;
     struct buffer_placement *placement = node->results[0]->placement;
     placement->start = with_layout(builder, node->inputs[0], &plan->inputs[0], node->origin)->start;
     placement->start.offset += plan->view_offset * (int64_t)td_dtype_size(node->dtype);
-    placement->view = result_layout(plan);
+    placement->view = planned->layout;
     placement->is_placed = true;
 }
 
-static void add_step(struct plan_builder *builder, struct node *node, void *state,
-                     const op_plan *plan) {
-    assert(node->input_count <= MAX_INPUTS);
-    struct step *step = new_step(builder, node, state, plan);
+static void add_step(struct plan_builder *builder, struct node *node,
+                     const struct planned_op *planned) {
+    const op_plan *plan = &planned->plan;
+    struct step *step = new_step(builder, planned, node->origin);
     if (!step)
         return;
     for (size_t i = 0; i < node->input_count; i++) {
@@ -37,7 +31,7 @@ static void add_step(struct plan_builder *builder, struct node *node, void *stat
                 with_layout(builder, node->inputs[i], &plan->inputs[i], node->origin)->start;
     }
     for (size_t i = 0; i < node->result_count; i++) {
-        view layout = i == 0 ? result_layout(plan) : view_row_major(&plan->results[i]);
+        view layout = i == 0 ? planned->layout : view_row_major(&plan->results[i]);
         place_result(builder, node->results[i], &layout,
                      i == 0 && plan->strided_result && !plan->tiles.run);
         step->results[i] = node->results[i]->placement->start;
@@ -48,37 +42,42 @@ static void add_step(struct plan_builder *builder, struct node *node, void *stat
     append_step(builder, step);
 }
 
-static void plan_node(struct plan_builder *builder, struct node *node, bool streamed) {
-    struct graph *graph = builder->graph;
-    if (node_result_bytes(node) == 0)
-        return;
-    if (node->concat_axis >= 0) {
-        place_concat(builder, node);
-        return;
+/* The shapes in a template's graph have been set from outside, and buffers are sized by them. */
+static bool check_results(struct graph *graph, const struct node *node, const op_plan *plan) {
+    for (size_t i = 0; i < node->result_count; i++) {
+        if (!td_same_shape(&plan->results[i], &node->results[i]->tensor))
+            return graph_fail(graph, TD_INVALID_ARGUMENT, "%s gives another shape", node->op->name);
     }
-    void *(*take)(struct plan_builder *, size_t, size_t) =
-        node->is_view ? take_temporary : take_for_plan;
-    void *state = take(builder, 1, node_build(node, graph->isa)->state_bytes);
-    op_plan plan = {
-        take(builder, node->input_count, sizeof(view)),
+    return true;
+}
+
+static void plan_node(struct plan_builder *builder, struct node *node, bool streamed) {
+    if (node_result_bytes(node) == 0 || graph_failed(builder->graph))
+        return;
+    view few[MAX_INPUTS];
+    op_plan wanted = {
+        node->input_count <= MAX_INPUTS ? few
+                                        : take_temporary(builder, node->input_count, sizeof(view)),
         .streamed = streamed,
         .row_major = node->results[0]->placement->wants_row_major || !node->origin.relaxed_order,
-        .results = take(builder, node->result_count, sizeof(td_tensor)),
     };
-    if (!state || !plan.inputs || !plan.results)
-        return;
-    for (size_t i = 0; i < node->input_count; i++) {
+    assert(node->input_count <= MAX_INPUTS || node->concat_axis >= 0);
+    for (size_t i = 0; wanted.inputs && i < node->input_count; i++) {
         const struct value *input = node->inputs[i];
-        if (input)
-            plan.inputs[i] = input_spec(node->op, i)->strided ? input->placement->view
-                                                              : view_row_major(&input->tensor);
+        wanted.inputs[i] = !input ? (view){0}
+                           : input->constant || input_spec(node->op, i)->strided
+                               ? input->placement->view
+                               : view_row_major(&input->tensor);
     }
-    if (!node_plan(node, graph->isa, state, &plan, &builder->plan->memory, &graph->error))
+    const struct planned_op *planned = wanted.inputs ? plan_op(builder, node, &wanted) : NULL;
+    if (!planned || !check_results(builder->graph, node, &planned->plan))
         return;
-    if (plan.is_view)
-        place_view(builder, node, &plan);
+    if (node->concat_axis >= 0)
+        place_concat(builder, node);
+    else if (planned->plan.is_view)
+        place_view(builder, node, planned);
     else
-        add_step(builder, node, state, &plan);
+        add_step(builder, node, planned);
 }
 
 static bool fills_arena_buffer(const struct buffer_placement *placement) {
@@ -111,8 +110,8 @@ static void give_output(struct plan_builder *builder, const struct value *value,
 static void stream_output(struct plan_builder *builder, const struct value *value) {
     const struct step *step = builder->last;
     struct buffer *buffer = value->placement->start.buffer;
-    if (fills_arena_buffer(value->placement) && step && step->plan.streamed &&
-        buffer->first_use == step && (step->plan.tiles.run || step->plan.groups.start))
+    if (fills_arena_buffer(value->placement) && step && step->plan->streamed &&
+        buffer->first_use == step && (step->plan->tiles.run || step->plan->groups.start))
         buffer->storage = IN_SPANS;
     else
         copy_out(builder, value, IN_SPANS, 0);

@@ -1,8 +1,6 @@
 /* From a list of steps to the phases that an execution runs. */
 #include "graph/planner/builder.h"
 
-#include <string.h>
-
 /* A plane's way through all the fused steps is one item, and items must stay short. */
 #define LONGEST_FUSED_NS 5e5
 
@@ -10,7 +8,7 @@
 #define PHASE_NS 100.0
 
 static double plane_ns(const struct step *step) {
-    return (double)plane_elements(step) * step->plan.tiles.element_ns;
+    return (double)plane_elements(step) * step->plan->tiles.element_ns;
 }
 
 static double fused_plane_ns(const struct step *last) {
@@ -22,13 +20,14 @@ static double fused_plane_ns(const struct step *last) {
 
 /* A step with phases before its tiles may read its sources in those, and then needs them whole. */
 static bool is_planewise(const struct step *step) {
-    return (step->op->traits & PLANEWISE) && step->plan.tiles.run && step->plan.phase_count == 0;
+    return (step->planned->op->traits & PLANEWISE) && step->plan->tiles.run &&
+           step->plan->phase_count == 0;
 }
 
 static bool is_whole_source(const struct step *step, size_t input) {
     for (int i = 0; i < MAX_TILE_SOURCES; i++) {
-        const td_tensor *source = step->plan.tiles.sources[i];
-        if (source && step->sources[i] == input)
+        const td_tensor *source = step->plan->tiles.sources[i];
+        if (source && step->planned->sources[i] == input)
             return td_tensor_bytes(source) == step->inputs[input].buffer->bytes;
     }
     return false;
@@ -39,9 +38,9 @@ static bool feeds_planes(const struct step *step) {
     const struct buffer *buffer = step->results[0].buffer;
     const struct step *next = step->next;
     if (buffer->storage != IN_ARENA || buffer->first_use != step || buffer->last_use != next ||
-        buffer->bytes != td_tensor_bytes(&step->plan.results[0]))
+        buffer->bytes != td_tensor_bytes(&step->plan->results[0]))
         return false;
-    for (size_t i = 0; i < next->plan.input_count; i++) {
+    for (size_t i = 0; i < next->plan->input_count; i++) {
         if (next->inputs[i].buffer == buffer && !is_whole_source(next, i))
             return false;
     }
@@ -54,7 +53,7 @@ static void fuse_planes(struct step *step) {
         chain_ns = (step->first_fused == step ? 0 : chain_ns) + plane_ns(step);
         if (is_planewise(step) && is_planewise(next) && feeds_planes(step) &&
             step->origin.relaxed_order == next->origin.relaxed_order &&
-            step->plan.tiles.planes == next->plan.tiles.planes &&
+            step->plan->tiles.planes == next->plan->tiles.planes &&
             plane_bytes(step) <= FUSED_PLANE_BYTES && plane_bytes(next) <= GROUP_BYTES &&
             chain_ns + plane_ns(next) <= LONGEST_FUSED_NS) {
             step->results[0].buffer->storage = IN_SCRATCH;
@@ -71,7 +70,7 @@ static void add_phase(struct plan *plan, const struct step *step, int number, in
 }
 
 static void add_phases(struct plan *plan, const struct step *step) {
-    const op_plan *own = &step->plan;
+    const op_plan *own = step->plan;
     for (int i = step->first_phase; i < own->phase_count; i++) {
         for (int round = 0; round < own->phases[i].rounds; round++)
             add_phase(plan, step, i, round, own->phases[i].items, own->phases[i].item_ns);
@@ -84,17 +83,15 @@ static void add_phases(struct plan *plan, const struct step *step) {
                                         : fused_plane_ns(step));
 }
 
-static step_summary summarize(struct plan_builder *builder, const struct step *step) {
-    step_summary summary = {step->op->name, NULL, step->plan.results[0], step->plan.flops};
-    const char *label = step->origin.label;
-    if (label && !(summary.label = arena_copy(&builder->plan->memory, label, strlen(label), 1)))
-        graph_out_of_memory(builder->graph);
+static step_summary summarize(const struct step *step) {
+    step_summary summary = {step->planned->op->name, step->origin.label, step->plan->results[0],
+                            step->plan->flops};
     summary.bytes = (double)td_tensor_bytes(&summary.result);
-    for (size_t i = 0; i < step->plan.input_count; i++) {
+    for (size_t i = 0; i < step->plan->input_count; i++) {
         const struct buffer *buffer = step->inputs[i].buffer;
         if (buffer)
-            summary.bytes += (double)smaller((int64_t)td_tensor_bytes(&step->plan.inputs[i].tensor),
-                                             (int64_t)buffer->bytes);
+            summary.bytes += (double)smaller(
+                (int64_t)td_tensor_bytes(&step->plan->inputs[i].tensor), (int64_t)buffer->bytes);
     }
     return summary;
 }
@@ -104,8 +101,8 @@ void schedule_steps(struct plan_builder *builder) {
     size_t most_phases = 0;
     for (const struct step *step = builder->first; step; step = step->next) {
         most_phases++;
-        for (int i = 0; i < step->plan.phase_count; i++)
-            most_phases += (size_t)step->plan.phases[i].rounds;
+        for (int i = 0; i < step->plan->phase_count; i++)
+            most_phases += (size_t)step->plan->phases[i].rounds;
     }
     plan->phases = take_for_plan(builder, most_phases, sizeof *plan->phases);
     plan->summaries = take_for_plan(builder, plan->step_count, sizeof *plan->summaries);
@@ -116,7 +113,8 @@ void schedule_steps(struct plan_builder *builder) {
     plan->arena_bytes = assign_offsets(builder->first);
     for (struct step *step = builder->first; step; step = step->next) {
         plan->steps[step->index] = step;
-        plan->summaries[step->index] = summarize(builder, step);
+        plan->summaries[step->index] = summarize(step);
+        plan->flops += step->plan->flops;
         add_phases(plan, step);
     }
 }

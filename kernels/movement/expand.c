@@ -7,7 +7,8 @@ typedef struct {
 
 static const arg_spec expand_args[] = {
     TENSOR_ARG(expand, x, "the values to repeat", .strided = true),
-    ARG(expand, shape, ARG_LIST, "the result's axes, to which those of x broadcast", REQUIRED),
+    ARG(expand, shape, ARG_LIST, "the result's axes, to which those of x broadcast", REQUIRED,
+        .is_length = true),
 };
 
 static bool plan_expand(void *state, op_plan *plan, td_error *error) {

@@ -10,7 +10,7 @@ typedef struct {
 static const arg_spec reshape_args[] = {
     TENSOR_ARG(reshape, x, "the values, which keep their order", .strided = true),
     ARG(reshape, shape, ARG_LIST, "the result's axes; one may be -1, for whatever is left",
-        REQUIRED, .least = -1),
+        REQUIRED, .is_length = true, .least = -1),
 };
 
 /* From the innermost axis outwards, each axis of the result must be cut from a run of the source's

@@ -12,8 +12,8 @@ static const arg_spec slice_args[] = {
     TENSOR_ARG(slice, x, "the values to take from", .strided = true),
     ARG(slice, axis, ARG_INTEGER, "the axis to cut; a negative one counts from the end", REQUIRED,
         .least = ANY_INTEGER),
-    ARG(slice, start, ARG_INTEGER, "the first index of the range", REQUIRED),
-    ARG(slice, stop, ARG_INTEGER, "one past its last index", REQUIRED),
+    ARG(slice, start, ARG_INTEGER, "the first index of the range", REQUIRED, .is_length = true),
+    ARG(slice, stop, ARG_INTEGER, "one past its last index", REQUIRED, .is_length = true),
     ARG(slice, step, ARG_INTEGER, "takes every so many; a negative one starts from the last",
         .fallback = 1, .least = ANY_INTEGER),
 };

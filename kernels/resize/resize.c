@@ -24,7 +24,8 @@ static const char *const rounding_names[] = {"round_prefer_floor", "round_prefer
 
 static const arg_spec resize_schema[] = {
     TENSOR_ARG(struct resize, x, "the planes to resize", .least_rank = 2, .strided = true),
-    ARG(struct resize, size, ARG_PAIR, "the result's height and width", REQUIRED, .least = 1),
+    ARG(struct resize, size, ARG_PAIR, "the result's height and width", REQUIRED, .is_length = true,
+        .least = 1),
     RESIZE_ARGS(struct resize),
     ARG_IN(struct resize, how, coordinates, ARG_CHOICE, "ONNX's coordinate_transformation_mode",
            .choices = coordinate_names, .internal = true),

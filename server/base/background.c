@@ -1,6 +1,10 @@
 #include "server/base/background.h"
 
 #include <signal.h>
+#include <stdlib.h>
+
+#define TEXT(number) #number
+#define TEXT_OF(macro) TEXT(macro)
 
 /* A new thread inherits its creator's mask, and signals are the loop thread's. Returns the old
  * mask. */
@@ -9,6 +13,10 @@ static sigset_t block_signals(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &usual);
     return usual;
+}
+
+void background_init(void) {
+    setenv("UV_THREADPOOL_SIZE", TEXT_OF(BACKGROUND_THREADS), 1);
 }
 
 /* The first call creates libuv's threads. */

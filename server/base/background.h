@@ -6,8 +6,14 @@
 #include <stdbool.h>
 #include <uv.h>
 
+/* Most of them sleep. With so many, quick work does not wait behind slow work. */
+#define BACKGROUND_THREADS 12
+
 /* Enough for any kernel. */
 #define THREAD_STACK_BYTES ((size_t)2 << 20)
+
+/* Comes first, while the process has one thread. */
+void background_init(void);
 
 /* As uv_queue_work: `run` is called on another thread, and then `done` on the loop's. */
 void background_start(uv_loop_t *loop, uv_work_t *work, uv_work_cb run, uv_after_work_cb done);

@@ -41,7 +41,7 @@ size_t batch_wanted_samples(const struct job *job) {
         return 0;
     double flops = (double)job_plan(job)->constant_bytes * FLOPS_PER_WEIGHT_BYTE;
     double requests =
-        MIN(flops / (job->cached->flops + 1),
+        MIN(flops / (job_plan(job)->flops + 1),
             (double)MOST_COPIED_BYTES / (double)(input_bytes(job) + job->result_bytes + 1));
     return (size_t)MIN((double)job->key.models[0]->settings.max_batch,
                        requests * (double)job_samples(job));

@@ -67,6 +67,12 @@ static size_t arena_bytes(const struct job *job) {
     return align_up(bytes + BLOCK_ALIGNMENT, HUGE_PAGE_BYTES) - BLOCK_ALIGNMENT;
 }
 
+/* A model's shapes tend to change from call to call. */
+static void *take_buffer(const struct job *job, size_t bytes) {
+    return (job->key.program->model_count > 0 ? budget_take_roomy : budget_take)(budget_of(job),
+                                                                                 bytes);
+}
+
 static size_t cost_unless_empty(size_t bytes) {
     return bytes > 0 ? budget_cost(bytes) : 0;
 }
@@ -128,7 +134,7 @@ static bool place_results(struct job *job) {
     else if (!has_inline_results(job))
         return true;
     else if (job->result_bytes > SMALL_RESULT_BYTES)
-        buffers->results = buffers->result_block = budget_take(budget_of(job), job->result_bytes);
+        buffers->results = buffers->result_block = take_buffer(job, job->result_bytes);
     if (!buffers->results)
         return false;
     for (size_t i = job->key.program->stores.count, offset = 0; i < plan->output_count; i++) {
@@ -193,8 +199,7 @@ static bool reserve_all(struct job *job, bool caches) {
     if (!job_reserve_results(job))
         return false;
     if (reserve_packings(job, caches) &&
-        (plan->arena_bytes == 0 ||
-         (buffers->arena = budget_take(budget_of(job), arena_bytes(job)))) &&
+        (plan->arena_bytes == 0 || (buffers->arena = take_buffer(job, arena_bytes(job)))) &&
         (!plan->streamed || reserve_chunks(job)))
         return true;
     job_unreserve(job);
@@ -202,6 +207,9 @@ static bool reserve_all(struct job *job, bool caches) {
 }
 
 bool job_reserve(struct job *job) {
+    /* Room is made for all of it at once, so that no model is evicted for a job that then fails. */
+    if (!budget_make_room(budget_of(job), job_cost(job) - block_capacity(job) - plan_cost(job)))
+        return false;
     /* Cached packings only save time, and must not be why a job does not fit. */
     if (!reserve_all(job, true) && (job_plan(job)->packing_count == 0 || !reserve_all(job, false)))
         return false;

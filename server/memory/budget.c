@@ -22,7 +22,10 @@
 #define MAX_UNMAPPED_BYTES (128 * MIB)
 #define MAX_COPIED_BYTES (64 * MIB)
 
-enum { CANDIDATES = 8 };
+enum {
+    CANDIDATES = 8,
+    ROOMY_FACTOR = 16, /* budget_take_roomy gives a block of at most so many times the size */
+};
 
 struct header {
     alignas(BLOCK_ALIGNMENT) struct budget *owner;
@@ -36,7 +39,7 @@ struct header {
 /* Another thread's charge, which waits for the loop thread to make room. */
 struct claim {
     list link;
-    size_t bytes;
+    size_t bytes, total;
     bool granted;
 };
 
@@ -115,8 +118,19 @@ static void shrink_cache(struct budget *budget, size_t size) {
     }
 }
 
+static void *take_block(struct allocator *allocator, size_t bytes) {
+    return budget_take(CONTAINER_OF(allocator, struct budget, blocks), bytes);
+}
+
+static void release_block(struct allocator *allocator, void *block, size_t bytes) {
+    (void)allocator;
+    (void)bytes;
+    block_release(block);
+}
+
 void budget_init(struct budget *budget, size_t maximum) {
     *budget = (struct budget){.limit = maximum - MIN(maximum / 128, MIB),
+                              .blocks = {take_block, release_block},
                               .loop_thread = pthread_self(),
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .answered = PTHREAD_COND_INITIALIZER};
@@ -148,12 +162,21 @@ bool budget_has_room(const struct budget *budget, size_t bytes) {
     return bytes <= budget->limit && budget_used(budget) <= budget->limit - bytes;
 }
 
-bool budget_make_room(struct budget *budget, size_t bytes) {
+static bool make_room(struct budget *budget, size_t bytes, size_t total) {
+    void *context = budget->reclaim_context;
     while (!budget_has_room(budget, bytes)) {
-        if (bytes > budget->limit || !budget->reclaim || !budget->reclaim(budget->reclaim_context))
+        if (bytes > budget->limit || !budget->reclaim)
+            return false;
+        size_t needed = budget_used(budget) + MIN(total, BEYOND_ANY_LIMIT);
+        if (!budget->reclaim(context) &&
+            !(budget->evict && budget->evict(context, needed - MIN(needed, budget->limit))))
             return false;
     }
     return true;
+}
+
+bool budget_make_room(struct budget *budget, size_t bytes) {
+    return make_room(budget, bytes, bytes);
 }
 
 static void *hand_out(struct budget *budget, struct header *header, size_t size,
@@ -196,8 +219,24 @@ void *budget_take(struct budget *budget, size_t bytes) {
     return budget_make_room(budget, budget_cost(bytes)) ? budget_overdraw(budget, bytes) : NULL;
 }
 
-static bool charge_on_loop(struct budget *budget, size_t bytes) {
-    if (!budget_make_room(budget, bytes))
+void *budget_take_roomy(struct budget *budget, size_t bytes) {
+    size_t size = budget_cost(bytes),
+           spare = budget->limit / 2 - MIN(budget->limit / 2, budget_used(budget));
+    size_t most = MIN(ROOMY_FACTOR * size, spare);
+    if (size < MAPPED_BYTES || most < size)
+        return budget_take(budget, bytes);
+    for (struct bin *bin = bin_of(budget, most); bin > bin_of(budget, size); bin--) {
+        if (bin->cached_count > 0) {
+            struct header *header = CONTAINER_OF(bin->cached.previous, struct header, link);
+            uncache(budget, header);
+            return hand_out(budget, header, header->size, NULL);
+        }
+    }
+    return budget_take(budget, bytes);
+}
+
+static bool charge_on_loop(struct budget *budget, size_t bytes, size_t total) {
+    if (!make_room(budget, bytes, total))
         return false;
     shrink_cache(budget, bytes);
     budget->charged += bytes;
@@ -215,11 +254,15 @@ static bool charge_if_free(struct budget *budget, size_t bytes) {
 }
 
 bool budget_charge(struct budget *budget, size_t bytes) {
+    return budget_charge_part(budget, bytes, bytes);
+}
+
+bool budget_charge_part(struct budget *budget, size_t bytes, size_t total) {
     if (charge_if_free(budget, bytes))
         return true;
     if (pthread_equal(pthread_self(), budget->loop_thread))
-        return charge_on_loop(budget, bytes);
-    struct claim claim = {.bytes = bytes};
+        return charge_on_loop(budget, bytes, total);
+    struct claim claim = {.bytes = bytes, .total = total};
     list_init(&claim.link);
     pthread_mutex_lock(&budget->lock);
     if (!budget->closed) {
@@ -244,7 +287,7 @@ void budget_answer_claims(struct budget *budget) {
     pthread_mutex_lock(&budget->lock);
     LIST_EACH (link, &budget->claims) {
         struct claim *claim = CONTAINER_OF(link, struct claim, link);
-        claim->granted = charge_on_loop(budget, claim->bytes);
+        claim->granted = charge_on_loop(budget, claim->bytes, claim->total);
         list_remove(link);
     }
     budget->any_claims = false;

@@ -30,7 +30,12 @@ struct budget {
 
     /* Releases something that can be made again, or returns false. May be NULL. */
     bool (*reclaim)(void *context);
+    /* Frees something that a client would miss, if all such things make up for `missing` bytes. It
+     * comes after `reclaim`, with the same context. May be NULL. */
+    bool (*evict)(void *context, size_t missing);
     void *reclaim_context;
+
+    struct allocator blocks; /* budget_take and block_release, for the loop thread */
 
     /* Only the loop thread can make room, so other threads ask it to, and wait for its answer. */
     pthread_t loop_thread;
@@ -70,6 +75,10 @@ size_t budget_cost(size_t bytes);
 /* NULL if it does not fit, or if the system has no memory. */
 void *budget_take(struct budget *budget, size_t bytes);
 
+/* The same, for a buffer whose size changes from call to call. While memory is plentiful, it gives
+ * the largest cached block that is not far too large, so that one block serves all sizes. */
+void *budget_take_roomy(struct budget *budget, size_t bytes);
+
 /* Counts the block but ignores the limit: for what is small or short-lived, and must work when
  * memory is full. The caller bounds it. NULL only if the system has no memory. */
 void *budget_overdraw(struct budget *budget, size_t bytes);
@@ -78,6 +87,10 @@ void *budget_overdraw(struct budget *budget, size_t bytes);
  * when room has to be made, one that is not the loop's waits for budget_answer_claims. */
 bool budget_charge(struct budget *budget, size_t bytes);
 void budget_refund(struct budget *budget, size_t bytes);
+
+/* As budget_charge, for a caller that will need `total` bytes in all, these among them. Nothing is
+ * evicted unless those would fit. */
+bool budget_charge_part(struct budget *budget, size_t bytes, size_t total);
 
 /* For each turn of the loop. */
 void budget_answer_claims(struct budget *budget);

@@ -13,15 +13,18 @@
 
 static atomic_size_t freed_bytes;
 
+/* The limit is looked at last, since making room may free some of this heap's own blocks. */
 static bool charge(struct heap *heap, size_t bytes) {
-    if (bytes > heap->limit - MIN(heap->limit, heap->bytes)) {
-        heap->over_limit = true;
-        return false;
+    size_t to_come = heap->expected - MIN(heap->expected, heap->bytes);
+    if (budget_charge_part(heap->budget, bytes, MAX(bytes, to_come))) {
+        heap->bytes += bytes;
+        return true;
     }
-    if (!budget_charge(heap->budget, bytes))
-        return false;
-    heap->bytes += bytes;
-    return true;
+    const struct heap *neighbour = heap->neighbour;
+    size_t needed = heap->bytes + MAX(bytes, to_come) + (neighbour ? neighbour->bytes : 0);
+    if (needed > MIN(heap->limit, neighbour ? neighbour->limit : SIZE_MAX))
+        heap->over_limit = true;
+    return false;
 }
 
 static void refund(struct heap *heap, size_t bytes) {
@@ -67,6 +70,11 @@ void heaps_trim(void) {
 void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere) {
     *heap =
         (struct heap){{take, release}, budget, budget->limit - MIN(budget->limit, held_elsewhere)};
+}
+
+void heap_set_neighbour(struct heap *heap, const struct heap *neighbour) {
+    heap->neighbour = neighbour;
+    heap->over_limit = false;
 }
 
 void heap_destroy(const struct heap *heap) {

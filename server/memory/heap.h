@@ -8,7 +8,9 @@
 struct heap {
     struct allocator allocator;
     struct budget *budget;
-    size_t limit; /* what it could hold if the daemon had no other client */
+    size_t limit;    /* what it could hold if the daemon had no other client */
+    size_t expected; /* a guess at what it will hold, where that is known; see budget_charge_part */
+    _Atomic(const struct heap *) neighbour;
 
     atomic_size_t bytes;    /* charged to the budget */
     atomic_bool over_limit; /* it has refused a block because of `limit` */
@@ -16,6 +18,9 @@ struct heap {
 
 /* `held_elsewhere` is what its user needs of the budget at the same time. */
 void heap_init(struct heap *heap, struct budget *budget, size_t held_elsewhere);
+
+/* Says which other heap's blocks its user needs at the same time, if any, and forgets a refusal. */
+void heap_set_neighbour(struct heap *heap, const struct heap *neighbour);
 
 /* Every block has been released. */
 void heap_destroy(const struct heap *heap);

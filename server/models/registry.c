@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define EXPIRY_MS (UINT64_C(10) * 60 * 1000)
+
 void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set) {
     *registry = (struct registry){.loop = loop, .budget = budget, .isa = set};
     list_init(&registry->models);
@@ -59,10 +61,16 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     loaded->registry = registry;
     loaded->references = 1;
     list_init(&loaded->link);
+    list_init(&loaded->pending_plans);
+    list_init(&loaded->templates);
     heap_init(&loaded->heap, registry->budget, settings->held_elsewhere);
     model_source lowered = *source;
     lowered.precision = settings->precision;
+    loaded->heap.expected = source->dry_run ? 0 : model_source_bytes(source);
     loaded->model = model_load(&lowered, &loaded->heap.allocator, registry->isa, error);
+    /* The file goes, and from now on the heap grows only by the packings that plans make. */
+    loaded->heap.expected = 0;
+    loaded->heap.limit = registry->budget->limit;
     if (loaded->model && check_batching(loaded, error))
         return loaded;
     heap_explain(&loaded->heap, "the model", error);
@@ -103,10 +111,15 @@ static struct loaded_model *model_of(struct name_entry *entry) {
     return entry ? CONTAINER_OF(entry, struct loaded_model, entry) : NULL;
 }
 
+static void note_use(struct registry *registry, struct loaded_model *loaded) {
+    list_append(&registry->models, &loaded->link);
+    loaded->used_ms = uv_now(registry->loop);
+}
+
 struct loaded_model *registry_find(struct registry *registry, td_text name, td_error *error) {
     struct loaded_model *loaded = model_of(names_find(&registry->names, name));
     if (loaded)
-        list_append(&registry->models, &loaded->link);
+        note_use(registry, loaded);
     else if (error)
         td_error_set(error, TD_NOT_FOUND, "no model has the name %s", td_quote(name).string);
     return loaded;
@@ -147,6 +160,7 @@ static struct model_counters *counters_for(struct registry *registry,
 /* The caller gets the reference that its name had. */
 static void retire(struct registry *registry, struct loaded_model *loaded) {
     loaded->is_named = false;
+    registry->evictable_count -= loaded->settings.evictable;
     list_remove(&loaded->link);
     names_remove(&registry->names, &loaded->entry);
     registry->on_retire(registry->retire_context, loaded);
@@ -160,7 +174,8 @@ bool registry_publish(struct registry *registry, struct loaded_model *loaded, td
         registry_remove(registry, replaced);
     names_insert(&registry->names, &loaded_model_retain(loaded)->entry);
     loaded->is_named = true;
-    list_append(&registry->models, &loaded->link);
+    registry->evictable_count += loaded->settings.evictable;
+    note_use(registry, loaded);
     return true;
 }
 
@@ -175,24 +190,33 @@ static void remove_at_once(struct registry *registry, struct loaded_model *loade
     free_entry(loaded);
 }
 
-bool registry_is_all_evictable(const struct registry *registry) {
-    LIST_EACH (link, &registry->models) {
-        if (!CONTAINER_OF(link, struct loaded_model, link)->settings.evictable)
-            return false;
-    }
-    return true;
-}
-
-bool registry_evict(struct registry *registry) {
+bool registry_evict(struct registry *registry, size_t missing) {
+    struct loaded_model *oldest = NULL;
+    size_t bytes = 0;
     LIST_EACH (link, &registry->models) {
         struct loaded_model *loaded = CONTAINER_OF(link, struct loaded_model, link);
-        if (loaded->settings.evictable && loaded->references == 1) {
-            log_event(LOG_DEBUG, "model %s: evicted", td_quote(loaded->settings.name).string);
-            remove_at_once(registry, loaded);
+        if (!loaded->settings.evictable || loaded->references > 1)
+            continue;
+        oldest = oldest ? oldest : loaded;
+        if ((bytes += loaded->heap.bytes + sizeof *loaded) >= missing) {
+            log_event(LOG_DEBUG, "model %s: evicted", td_quote(oldest->settings.name).string);
+            remove_at_once(registry, oldest);
             return true;
         }
     }
     return false;
+}
+
+void registry_expire(struct registry *registry) {
+    LIST_EACH (link, &registry->models) {
+        struct loaded_model *loaded = CONTAINER_OF(link, struct loaded_model, link);
+        if (uv_now(registry->loop) - loaded->used_ms < EXPIRY_MS)
+            break;
+        if (loaded->settings.evictable) {
+            log_event(LOG_DEBUG, "model %s: expired", td_quote(loaded->settings.name).string);
+            registry_remove(registry, loaded);
+        }
+    }
 }
 
 void registry_destroy(struct registry *registry) {

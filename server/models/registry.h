@@ -44,6 +44,8 @@ struct loaded_model {
     bool is_named;
     struct name_entry entry; /* these two are in the registry, while it is named */
     list link;
+    uint64_t used_ms;              /* by the loop's clock */
+    list pending_plans, templates; /* see server/plans/planning.h */
     uv_work_t freeing;
     char name[MAX_NAME_BYTES + 1], source[MAX_NAME_BYTES + 1];
 };
@@ -57,7 +59,8 @@ struct registry {
     void *retire_context;
 
     struct name_table names;
-    list models;          /* least recently used first */
+    list models; /* least recently used first */
+    size_t evictable_count;
     size_t freeing_count; /* models whose memory a background thread is giving back */
     struct event freed;
     struct model_counters of_clients;
@@ -90,10 +93,16 @@ bool registry_publish(struct registry *registry, struct loaded_model *loaded, td
 
 void registry_remove(struct registry *registry, struct loaded_model *loaded);
 
-bool registry_is_all_evictable(const struct registry *registry);
+static inline bool registry_is_all_evictable(const struct registry *registry) {
+    return registry->evictable_count == registry->names.count;
+}
 
-/* Frees the least recently used evictable model that nothing holds. False if there is none. */
-bool registry_evict(struct registry *registry);
+/* Frees the least recently used evictable model that nothing holds, if all such models together
+ * have `missing` bytes. */
+bool registry_evict(struct registry *registry, size_t missing);
+
+/* Unloads the evictable models that nobody has used for ten minutes. */
+void registry_expire(struct registry *registry);
 
 /* The model whose name follows that of `previous` in order, or NULL. The first follows NULL. */
 const struct loaded_model *registry_next(const struct registry *registry,

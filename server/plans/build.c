@@ -202,17 +202,43 @@ static bool set_outputs(struct builder *builder) {
     return graph_set_outputs(&builder->graph, values, count);
 }
 
+static bool has_open_axes(const model_description *description) {
+    for (size_t i = 0; i < description->input_count; i++) {
+        const model_port *input = &description->inputs[i];
+        for (int axis = 0; axis < input->rank; axis++) {
+            if (input->axes[axis].length < 0)
+                return true;
+        }
+        if (input->rank < 0)
+            return true;
+    }
+    return false;
+}
+
+static bool suits_template(const plan_key *key) {
+    const struct program *program = key->program;
+    for (const struct operand *operand = program->operands; operand; operand = operand->next) {
+        if (operand->strided)
+            return false;
+    }
+    return !program->is_run && program->model_count == 1 &&
+           has_open_axes(model_describe(key->models[0]->model));
+}
+
 struct plan *build_plan(const plan_key *key, struct allocator *allocator, isa set,
-                        td_error *error) {
+                        planning_limits limits, struct model_template **template, td_error *error) {
     struct builder builder = {.program = key->program};
     compile_options options = {.streamed = key->program->options.delivery == DELIVER_STREAM};
     struct plan *plan = NULL;
     graph_init(&builder.graph, allocator, set);
+    builder.graph.limits = limits;
     if (add_operands(&builder, key->tensors) && add_steps(&builder, key->models) &&
         set_outputs(&builder))
         plan = graph_compile(&builder.graph, options);
     if (!plan)
         *error = builder.graph.error;
+    else if (suits_template(key))
+        *template = model_template_new(&builder.graph);
     graph_destroy(&builder.graph);
     return plan;
 }

@@ -1,7 +1,7 @@
 /* From a program to a graph, and on to its plan. Any thread may call this. */
 #pragma once
 
-#include "graph/plan.h"
+#include "graph/onnx/reshape.h"
 #include "server/models/registry.h"
 #include "server/plans/program.h"
 
@@ -15,5 +15,8 @@ typedef struct {
 /* The name of result number `index` of a program that gives a map. */
 td_text result_name(const plan_key *key, size_t index);
 
-/* With a model this takes milliseconds or more, and otherwise microseconds. NULL on failure. */
-struct plan *build_plan(const plan_key *key, struct allocator *allocator, isa set, td_error *error);
+/* With a model this takes milliseconds or more, and otherwise microseconds. NULL on failure. Where
+ * the program is one inference that could have other lengths, it may set `template` too. That may
+ * be NULL for a program without a model. */
+struct plan *build_plan(const plan_key *key, struct allocator *allocator, isa set,
+                        planning_limits limits, struct model_template **template, td_error *error);

@@ -1,8 +1,8 @@
 /* The plan cache: one for operator calls, pipelines and models, wherever their tensors lie.
  *
  * A plan without a model is made at once. A few MiB of those are kept outside the budget, and a job
- * pays for its plan while it runs. A plan with a model is made on a background thread, and lies
- * within the budget, which reclaims it when it is idle. For the loop thread only. */
+ * pays for its plan while it runs. A plan with a model is made as planning.h says, and lies within
+ * the budget, which reclaims it when it is idle. For the loop thread only. */
 #pragma once
 
 #include "server/base/event.h"
@@ -16,18 +16,28 @@ struct cached_plan {
     bool is_pending;
     struct event ready;
     size_t bytes;
-    double flops;
     /* For merging its requests: the last plan that was started for a batch of them, and whether
      * such a plan has shown that they fit in none. */
     struct cached_plan *batch_plan;
     bool never_merges;
 
     struct plan_cache *cache;
-    size_t references; /* but for the cache's own */
+    size_t references;     /* but for the cache's own */
+    size_t template_users; /* these keep the entry, but not its plan */
     uint64_t hash;
     list bucket_link, age_link; /* in no list once it has left the cache */
+    struct plan_group *group;   /* that it is in, or will be */
+    size_t charged;             /* for this entry and its program */
+
+    /* The rest is planning.c's. */
     struct heap heap;
-    uv_work_t planning;
+    struct model_template *template; /* may be NULL */
+    struct cached_plan *base;        /* whose template made this plan, which shares its constants */
+    list template_link, queue_link;  /* in the model's lists */
+    bool template_is_busy, has_thread, is_reshaped;
+    atomic_bool stopped;
+    uv_work_t work;
+    void (*done)(struct cached_plan *cached);
     struct plan *made; /* the background thread's result */
     td_error error;    /* if it has failed */
 };
@@ -42,6 +52,8 @@ struct plan_cache {
     struct registry *registry;
     list buckets[PLAN_BUCKETS];
     struct plan_group plain, with_models;
+    struct plan_group
+        used_once; /* reshaped plans, which join those with models at their next use */
     size_t pending_count;
 };
 
@@ -49,6 +61,9 @@ void plan_cache_init(struct plan_cache *cache, struct registry *registry);
 
 /* Once the loop has ended, and nothing else holds a plan. */
 void plan_cache_destroy(struct plan_cache *cache);
+
+/* For when the loop stops turning: no planning goes on that nothing awaits any more. */
+void plan_cache_stop(struct plan_cache *cache);
 
 /* Finds a plan, or makes it, or starts to: the result may be pending. It comes with a reference.
  * NULL on failure. */
@@ -62,8 +77,11 @@ static inline struct cached_plan *cached_plan_retain(struct cached_plan *cached)
     return cached;
 }
 
-/* Takes NULL too. */
+/* A pending plan stops when the last who awaits it lets go. Takes NULL too. */
 void cached_plan_release(struct cached_plan *cached);
+
+/* Ends one use of its template. Takes NULL too. */
+void cached_plan_release_template(struct cached_plan *cached);
 
 /* Frees the least recently used idle plan that is within the budget. False if there is none. */
 bool plan_cache_reclaim(struct plan_cache *cache);

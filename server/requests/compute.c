@@ -28,6 +28,17 @@ bool compute_fits_inline(const struct service *service, size_t bytes, const char
                    bytes, limit, advice);
 }
 
+/* What the job's model and plan hold. Beyond `room`, the packings of idle plans go first. */
+static size_t model_cost(const struct request *request, size_t room) {
+    const struct job *job = job_of(request);
+    const struct heap *weights = &job->key.models[0]->heap;
+    size_t plan_bytes = job->cached->bytes;
+    while (weights->bytes + plan_bytes > room && plan_bytes < room &&
+           plan_cache_reclaim(&service_of(request)->plans))
+        continue;
+    return weights->bytes + plan_bytes;
+}
+
 static bool fits_limits(const struct request *request, td_error *error) {
     const struct job *job = job_of(request);
     bool is_inline = job->options->delivery == DELIVER_INLINE;
@@ -38,7 +49,7 @@ static bool fits_limits(const struct request *request, td_error *error) {
     size_t cost = job_cost(job) + request_payload_cost(request);
     size_t limit = service_of(request)->budget.limit;
     if (job->key.program->model_count > 0)
-        cost += job->key.models[0]->heap.bytes;
+        cost += model_cost(request, limit - MIN(limit, cost));
     return cost <= limit ||
            td_fail(error, TD_TOO_LARGE,
                    "the request needs %zu bytes of memory, over the limit of %zu%s", cost, limit,

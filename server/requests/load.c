@@ -1,7 +1,8 @@
 #include "server/requests/load.h"
 
-/* Of libuv's four threads, the others stay free to plan for new shapes. */
-enum { MAX_LOADS = 2 };
+/* Beyond the first few, a load starts only if the budget has room for all that are under way. The
+ * other background threads stay free to plan for new shapes. */
+enum { FEW_LOADS = 2, MAX_LOADS = BACKGROUND_THREADS / 2 };
 
 struct load {
     struct request *request;
@@ -98,6 +99,23 @@ static bool is_being_loaded(struct service *service, td_text name) {
     return false;
 }
 
+static size_t file_bytes(const struct load *load) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < load->job->key.program->operand_count; i++)
+        bytes += td_tensor_bytes(&load->job->key.tensors[i]);
+    return bytes;
+}
+
+/* A load may hold twice its files for a while. */
+static bool may_start(const struct load *load) {
+    const struct service *service = service_of(load);
+    size_t bytes = file_bytes(load);
+    LIST_EACH (link, &service->loads)
+        bytes += file_bytes(CONTAINER_OF(link, struct load, link));
+    return service->load_count < FEW_LOADS ||
+           (service->load_count < MAX_LOADS && budget_has_room(&service->budget, 2 * bytes));
+}
+
 static outcome start_load(struct request *request, td_error *error) {
     struct load *load = request->state;
     struct service *service = service_of(load);
@@ -111,15 +129,21 @@ static outcome start_load(struct request *request, td_error *error) {
     }
     if (!dry_run && !registry_check_access(registry, name, error))
         return REFUSED;
-    if (service->load_count == MAX_LOADS || (keeps && is_being_loaded(service, name)))
+    if (keeps && is_being_loaded(service, name))
         return request_await(request, &service->load_ended);
     /* The memory of a model that was just unloaded may be the room for this one. */
     if (registry->freeing_count > 0)
         return request_await(request, &registry->freed);
 
     load->job = job_new(&request->head.session->context, request->program, registry, NULL, error);
-    if (!load->job || !check_operands(load->job, error) ||
-        !request_run(request, load->job->region_mask, true, error) || !find_files(load, error))
+    if (!load->job || !check_operands(load->job, error))
+        return REFUSED;
+    if (!may_start(load)) {
+        job_free(load->job);
+        load->job = NULL;
+        return request_await(request, &service->load_ended);
+    }
+    if (!request_run(request, load->job->region_mask, true, error) || !find_files(load, error))
         return REFUSED;
     list_init(&load->link);
     list_append(&service->loads, &load->link);

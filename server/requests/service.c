@@ -5,11 +5,15 @@
 
 #include <stdlib.h>
 
-/* From what is quickest to make again. A model is idle only once its plans are gone. */
+/* From what is quickest to make again. */
 static bool reclaim(void *context) {
     struct service *service = context;
-    return store_reclaim(&service->store) || plan_cache_reclaim(&service->plans) ||
-           registry_evict(&service->registry);
+    return store_reclaim(&service->store) || plan_cache_reclaim(&service->plans);
+}
+
+/* A model is idle only once its plans are gone. */
+static bool evict(void *context, size_t missing) {
+    return registry_evict(&((struct service *)context)->registry, missing);
 }
 
 static void init_parts(struct service *service, const struct settings *settings, uv_loop_t *loop) {
@@ -22,6 +26,7 @@ static void init_parts(struct service *service, const struct settings *settings,
     event_init(&service->load_ended);
     budget_init(&service->budget, settings->max_memory);
     service->budget.reclaim = reclaim;
+    service->budget.evict = evict;
     service->budget.reclaim_context = service;
     store_init(&service->store, &service->budget);
     registry_init(&service->registry, loop, &service->budget, settings->instructions);

@@ -104,16 +104,19 @@ struct plan *plan_calls(const call *calls, size_t count, compile_options options
     return plan;
 }
 
+/* Steps that are alike share their tiles, so the items are counted once all have been cut. */
 static void cut_odd_tiles(struct plan *plan) {
-    for (plan_phase_info *phase = plan->phases; phase < plan->phases + plan->phase_count; phase++) {
-        struct step *step = plan->steps[phase->step];
-        tiling *tiles = &step->plan.tiles;
-        if (phase->number != PHASE_TILES || step->first_fused != step)
-            continue;
+    for (size_t i = 0; i < plan->step_count; i++) {
+        tiling *tiles = (tiling *)&plan->steps[i]->plan->tiles;
         int64_t unit = random_chance(0.5) ? tiles->columns : 1;
         int64_t count = tiles->planes * tiles->rows * tiles->columns;
-        tiles->grain = unit * (count / unit / 40 + random_between(1, unit == 1 ? 70 : 3));
-        phase->items = divide_up(count, tiles->grain);
+        if (tiles->run)
+            tiles->grain = unit * (count / unit / 40 + random_between(1, unit == 1 ? 70 : 3));
+    }
+    for (plan_phase_info *phase = plan->phases; phase < plan->phases + plan->phase_count; phase++) {
+        const struct step *step = plan->steps[phase->step];
+        if (phase->number == PHASE_TILES)
+            phase->items = divide_up(td_tensor_count(step->plan->results), tile_grain(step));
     }
 }
 

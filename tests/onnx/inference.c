@@ -48,6 +48,8 @@ static struct plan *plan_inference(struct inference *inference, const struct mod
         graph_set_outputs(&graph, results, count))
         plan = graph_compile(&graph, (compile_options){false, inference->disabled_passes});
     inference->error = graph.error;
+    if (plan && inference->new_template)
+        *inference->new_template = model_template_new(&graph);
     graph_destroy(&graph);
     return plan;
 }
@@ -89,9 +91,12 @@ static bool execute(struct inference *inference, const struct plan *plan) {
 bool inference_run(struct inference *inference, const struct model *model) {
     inference->output_count = 0;
     inference->steps = (td_phrase){""};
-    struct plan *plan = plan_inference(inference, model);
+    struct plan *plan = inference->template
+                            ? model_template_plan(inference->template, inference->inputs,
+                                                  inference->allocator, (planning_limits){0})
+                            : plan_inference(inference, model);
     if (!plan)
-        return false;
+        return inference->template && td_fail(&inference->error, TD_NOT_FOUND, "it does not serve");
     for (size_t i = 0; i < plan->step_count; i++)
         td_list_append(&inference->steps, plan->summaries[i].op);
     bool ran = inference->longest_ns > 0 && plan->estimate_ns > inference->longest_ns

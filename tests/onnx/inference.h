@@ -1,7 +1,7 @@
 /* Running a model on the calling thread, with all of its memory counted. */
 #pragma once
 
-#include "graph/onnx/model.h"
+#include "graph/onnx/reshape.h"
 #include "tests/onnx/script.h"
 
 /* Start one as {COUNTING_ALLOCATOR, limit}. */
@@ -26,6 +26,8 @@ struct inference {
     size_t wanted_count;
     unsigned disabled_passes;
     bool batch_invariant;
+    struct model_template *template; /* to plan from; where it does not serve, that is not_found */
+    struct model_template **new_template; /* where to put one; may be NULL */
     double longest_ns; /* a plan that would take longer is too_large; 0 for no limit */
 
     /* inference_run fills in the rest. */

@@ -148,6 +148,19 @@ TEST(a_weight_is_packed_from_where_it_lies) {
     assert_in_range(counter.peak_bytes, script.size, script.size * 5 / 4);
 }
 
+TEST(a_load_frees_the_constants_in_between) {
+    enum { LAYERS = 16, FLOAT_BYTES = 4 << 20 };
+    FILE *file = start_text();
+    fprintf(file, "input h0 float32[1, 1024]; output h%d\n", LAYERS);
+    for (int i = 0; i < LAYERS; i++)
+        fprintf(file,
+                "const q%d float16[1024, 1024]; f%d = Cast(q%d) to=1; w%d = Transpose(f%d); h%d = "
+                "MatMul(h%d, w%d)\n",
+                i, i, i, i, i, i + 1, i, i);
+    assert_int_equal(load_text(file), TD_OK);
+    assert_true(counter.peak_bytes < (size_t)(LAYERS + 4) * FLOAT_BYTES);
+}
+
 /* The nodes come last to first, so that sorting them takes a stack as deep as the chain is long. */
 static td_code load_chain(int length) {
     FILE *file = start_text();
@@ -266,6 +279,7 @@ int main(void) {
         CASE(only_the_wanted_outputs_are_computed),
         CASE(a_weight_is_held_once),
         CASE(a_weight_is_packed_from_where_it_lies),
+        CASE(a_load_frees_the_constants_in_between),
         CASE(the_nodes_are_limited),
         CASE(nesting_is_limited),
         CASE(inlining_is_limited),

@@ -89,17 +89,81 @@ static size_t load_long_model(void) {
 
 TEST(plans_with_a_model_are_bounded_and_the_least_recently_used_go_first) {
     stepped_start(1024 * MIB);
-    int last = 3 + (int)(32 * MIB / load_long_model());
-    for (int rows = 2; rows <= last; rows++) {
+    load_long_model();
+    int rows = 1;
+    for (size_t count = 0; service->plans.with_models.count > count;) {
+        count = service->plans.with_models.count;
+        plan_for("m", ++rows);
         plan_for("m", rows);
         plan_for("m", 1);
     }
     assert_in_range(service->plans.with_models.bytes, 24 * MIB, 32 * MIB);
-    peer_send(peers, "[0 1 " DRY_INFER "]", "m", 1);
-    peer_send(peers, "[0 2 " DRY_INFER "]", "m", last);
-    assert_int_equal(service->plans.pending_count, 0);
-    peer_send(peers, "[0 3 " DRY_INFER "]", "m", 2);
+    plan_for("m", 1);
+    plan_for("m", rows);
+    assert_int_equal(service->plans.used_once.count, 0);
+    plan_for("m", 2);
+    assert_int_equal(service->plans.used_once.count, 1);
+}
+
+TEST(a_new_length_is_planned_at_once_and_pushes_out_no_plan_in_use) {
+    stepped_start(64 * MIB);
+    peer_load(peers, "m", NEGATOR, "");
+    plan_for("m", 3);
+    for (int rows = 4; rows < 100; rows++) {
+        peer_send(peers, "[0 1 " DRY_INFER "]", "m", rows);
+        assert_int_equal(service->plans.pending_count, 0);
+        assert_starts(raw_outcome(&peers->inbox, 1), "{y");
+    }
+    assert_int_equal(service->plans.with_models.count, 1);
+    assert_in_range(service->plans.used_once.count, 1, 8);
+}
+
+TEST(planning_ends_with_its_last_request) {
+    stepped_start(64 * MIB);
+    peer_load(peers, "m", NEGATOR, "");
+    for (int i = 0; i < PEERS; i++)
+        peer_send(&peers[i], "[0 1 " DRY_INFER "]", "m", 1 + i / 2);
+    assert_int_equal(service->plans.pending_count, PEERS / 2);
+    for (int i = 1; i < PEERS; i++)
+        peer_send(&peers[i], "[0 2 cancel [{id 1}]]");
     assert_int_equal(service->plans.pending_count, 1);
+    step_until_idle(peers);
+    assert_starts(raw_outcome(&peers->inbox, 1), "{y");
+}
+
+TEST(a_model_has_one_plan_under_way_and_another_does_not_wait_for_it) {
+    stepped_start(64 * MIB);
+    peer_load(peers, "a", NEGATOR, "");
+    peer_load(peers, "b", NEGATOR, "");
+    for (int i = 0; i < PEERS; i++)
+        peer_send(&peers[i], "[0 1 " DRY_INFER "]", i < PEERS - 1 ? "a" : "b", 1 + i);
+    size_t under_way = 0;
+    LIST_EACH (link, &service->plans.with_models.plans)
+        under_way += CONTAINER_OF(link, struct cached_plan, age_link)->has_thread;
+    assert_int_equal(under_way, 2);
+    finish_background_work();
+}
+
+/* Its weights have 4 MiB, and Winograd's for a large picture four times that. */
+#define CONVOLUTION                                                        \
+    "input x float32[1, 336, h:1, w:1]; const f float32[336, 336, 3, 3]; " \
+    "s = Sin(f); y = Conv(x, s) pads=[1, 1, 1, 1]; output y"
+#define DRY_CONVOLUTION \
+    "infer [{model m inputs {x {dtype float32 shape [1 336 28 28]}}} {dry_run true}]"
+
+TEST(transformed_weights_go_with_their_last_plan) {
+    stepped_start(64 * MIB);
+    assert_starts(peer_load(peers, "m", CONVOLUTION, ""), "{inputs");
+    size_t before = budget_used(&service->budget);
+    assert_starts(peer_call(peers, DRY_CONVOLUTION), "{y");
+    assert_true(budget_used(&service->budget) > before + 8 * MIB);
+    assert_true(budget_make_room(&service->budget, service->budget.limit - before));
+}
+
+TEST(a_plan_that_can_never_fit_is_too_large) {
+    stepped_start(20 * MIB);
+    assert_starts(peer_load(peers, "m", CONVOLUTION, ""), "{inputs");
+    assert_starts(peer_call(peers, DRY_CONVOLUTION), "[too_large");
 }
 
 TEST(idle_plans_give_way_when_memory_is_needed) {
@@ -145,6 +209,39 @@ TEST(an_evictable_model_goes_when_it_is_the_least_recently_used) {
     assert_contains(models, "m1 {");
     assert_contains(models, "m19 {");
     assert_null(strstr(models, "m2 {"));
+}
+
+TEST(a_request_that_is_refused_evicts_no_model) {
+    store_heavy_file(16 * MIB);
+    load_heavy(0, "evictable true");
+    assert_starts(peer_call(peers, "init_uniform [{shape [2000000]} {store fits}]"), "{dtype");
+    assert_starts(peer_call(peers, "init_uniform [{shape [2000000]} {store more}]"), "[overloaded");
+    assert_int_equal(service->registry.names.count, 1);
+}
+
+TEST(an_evictable_model_goes_after_ten_idle_minutes) {
+    store_heavy_file(16 * MIB);
+    for (int i = 0; i < 3; i++)
+        load_heavy(i, i > 0 ? "evictable true" : "");
+    LIST_EACH (link, &service->registry.models)
+        CONTAINER_OF(link, struct loaded_model, link)->used_ms -= UINT64_C(10) * 60 * 1000;
+    plan_for("m1", 1);
+    registry_expire(&service->registry);
+    finish_background_work();
+    const char *models = peer_call(peers, "models []");
+    assert_contains(models, "m0 {");
+    assert_contains(models, "m1 {");
+    assert_null(strstr(models, "m2 {"));
+}
+
+TEST(loads_run_side_by_side_while_there_is_room) {
+    store_heavy_file(64 * MIB);
+    for (int i = 0; i < 4; i++) {
+        peer_send(&peers[i], "[0 1 load [{name m%d model public/f}]]", i);
+        session_advance(&peers[i].rpc.session, UINT64_MAX);
+    }
+    assert_int_equal(service->load_count, 4);
+    finish_background_work();
 }
 
 TEST(a_load_gets_the_memory_of_an_unload_before_it) {
@@ -231,6 +328,14 @@ int main(void) {
         STEPPED_TEST(a_request_that_is_being_planned_keeps_its_model),
         STEPPED_TEST(plans_without_a_model_are_bounded),
         STEPPED_TEST(plans_with_a_model_are_bounded_and_the_least_recently_used_go_first),
+        STEPPED_TEST(a_new_length_is_planned_at_once_and_pushes_out_no_plan_in_use),
+        STEPPED_TEST(planning_ends_with_its_last_request),
+        STEPPED_TEST(a_model_has_one_plan_under_way_and_another_does_not_wait_for_it),
+        STEPPED_TEST(transformed_weights_go_with_their_last_plan),
+        STEPPED_TEST(a_plan_that_can_never_fit_is_too_large),
+        STEPPED_TEST(a_request_that_is_refused_evicts_no_model),
+        STEPPED_TEST(an_evictable_model_goes_after_ten_idle_minutes),
+        STEPPED_TEST(loads_run_side_by_side_while_there_is_room),
         STEPPED_TEST(idle_plans_give_way_when_memory_is_needed),
         STEPPED_TEST(an_evictable_model_goes_when_it_is_the_least_recently_used),
         STEPPED_TEST(a_load_gets_the_memory_of_an_unload_before_it),

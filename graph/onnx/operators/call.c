@@ -5,7 +5,8 @@ struct weight_packing {
     pack_function *pack;
     pair parameters;
     gemm_operands operands;
-    struct value *packed; /* in the graph that the load folds with */
+    td_tensor tensor;
+    struct constant *constant; /* held until release_packings */
     struct weight_packing *next;
 };
 
@@ -210,14 +211,24 @@ bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int
         struct value *packed = pack(call->graph, given, parameters, operands);
         if (call->graph->error.code == TD_INVALID_ARGUMENT)
             call->graph->error = (td_error){TD_OK};
-        if (!packed || !(packing = graph_take(call->graph, 1, sizeof *packing)))
+        if (!packed || !packed->constant ||
+            !(packing = graph_take(call->graph, 1, sizeof *packing)))
             return false;
-        *packing = (struct weight_packing){pack, parameters, operands, packed, weight->packings};
+        *packing = (struct weight_packing){pack,
+                                           parameters,
+                                           operands,
+                                           packed->tensor,
+                                           constant_retain(packed->constant),
+                                           weight->packings};
         weight->packings = packing;
     }
-    call->inputs[1] = packing->packed;
     call->operands = packing->operands;
-    return true;
+    return (call->inputs[1] = graph_constant(call->graph, &packing->tensor, packing->constant));
+}
+
+void release_packings(const struct symbol *weight) {
+    for (const struct weight_packing *packing = weight->packings; packing; packing = packing->next)
+        constant_release(packing->constant);
 }
 
 const td_tensor *call_weight(const struct onnx_call *call) {

@@ -74,5 +74,8 @@ bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int
 
 #define WITH_OPERANDS(operands) WITH_TEXT("operands", operands_names[operands])
 
+/* For each symbol, once all nodes have been prepared. */
+void release_packings(const struct symbol *weight);
+
 /* The shape that input 1 had in the file, whether or not it has been packed. */
 const td_tensor *call_weight(const struct onnx_call *call);

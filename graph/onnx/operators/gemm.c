@@ -109,9 +109,11 @@ static struct value *lower_gemm(struct onnx_call *call) {
         c->tensor.shape[c->tensor.rank - 1] == columns && td_tensor_count(&c->tensor) == columns)
         return emit_product(call, a, transposed, emit_reshape(graph, c, LIST_OF(columns)));
     struct value *y = emit_scaled(graph, emit_product(call, a, transposed, NULL), alpha, dtype);
-    if (y && c)
-        y = emit_binary(graph, OP_add, y, emit_expand(graph, c, lengths_of(&y->tensor)));
-    return emit_cast(graph, y, b->dtype);
+    struct value *sum = y && c ? emit_binary(graph, OP_add, y, c) : y;
+    if (sum && y && c && !td_same_shape(&sum->tensor, &y->tensor))
+        return call_invalid(call, "C, %s, does not broadcast to %s",
+                            td_shape_phrase(&c->tensor).string, td_shape_phrase(&y->tensor).string);
+    return emit_cast(graph, sum, b->dtype);
 }
 
 const struct onnx_operator onnx_gemm_operators[] = {

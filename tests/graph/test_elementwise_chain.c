@@ -33,13 +33,22 @@ static const char *const binary_names[] = {
 #include "kernels/elementwise/binary.def"
 };
 
+/* Chains are of float32, which the bitwise functions do not take. */
+static const char *random_binary(void) {
+    const char *name;
+    do
+        name = binary_names[random_between(0, BINARY_COUNT - 1)];
+    while (!operator_find(td_text_of(name))->builds[ISA_BASELINE][TD_FLOAT32]);
+    return name;
+}
+
 static call random_call(size_t step, integers shape) {
     call made;
     if (step > 0 && random_chance(0.4))
         made = CALL(unary_names[random_between(1, UNARY_COUNT - 1)], result_arg("x", step - 1));
     else
-        made = CALL(binary_names[random_between(0, BINARY_COUNT - 1)],
-                    random_operand("a", step, shape), random_operand("b", step, shape));
+        made = CALL(random_binary(), random_operand("a", step, shape),
+                    random_operand("b", step, shape));
     const schema *known = operator_schema(operator_find(td_text_of(made.op)));
     for (size_t i = 0; i < known->count; i++) {
         if (known->args[i].type == ARG_FLOAT && random_chance(0.5))

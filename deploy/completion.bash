@@ -66,7 +66,7 @@ _tensord_call() {
   done
   if [[ ! $op ]]; then
     _tensord_offer "$cur" < <(
-      printf '%s\n' infer load unload models put get drop list ops info stats ping stop
+      printf '%s\n' infer compare load unload models put get drop list ops info stats ping stop
       _tensord_ask ops | awk '{print $1}'
     )
   elif [[ $cur == *=* ]]; then

@@ -220,7 +220,8 @@ TD_API td_reply *td_query(td_client *client, const char *method, const td_arg *a
                           td_error *error);
 
 /* Loads an ONNX file, and the external data beside it, as the model `name`. `args` may add
- * "max_batch", "replace", "evictable" and options. The reply's value describes the model. */
+ * "max_batch", "precision", "replace", "evictable" and options. The reply's value describes the
+ * model. */
 TD_API td_reply *td_load(td_client *client, const char *name, const char *path, const td_arg *args,
                          td_error *error);
 

@@ -91,6 +91,28 @@ static double float16_value(uint16_t bits) {
     return bits >> 15 ? -magnitude : magnitude;
 }
 
+double element_value(const td_tensor *tensor, int64_t index) {
+    size_t size = td_dtype_size(tensor->dtype);
+    scalar value = {.int64 = 0};
+    memcpy(&value, (const char *)tensor->data + (size_t)index * size, size);
+    switch (tensor->dtype) {
+    case TD_FLOAT16:
+        return float16_value(value.uint16);
+    case TD_FLOAT32:
+        return value.float32;
+    case TD_FLOAT64:
+        return value.float64;
+    case TD_INT8:
+        return value.int8;
+    case TD_INT16:
+        return value.int16;
+    case TD_INT32:
+        return value.int32;
+    default: /* The others are unsigned, or fill the union. */
+        return (double)value.int64;
+    }
+}
+
 void element_print(td_dtype dtype, const void *element, FILE *stream) {
     scalar value;
     memcpy(&value, element, td_dtype_size(dtype));

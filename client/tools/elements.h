@@ -16,5 +16,8 @@ void elements_gather(const td_tensor *tensor, const void *first,
  * are 0 or 1, which suits masks, labels and tokens. */
 void elements_randomise(const td_tensor *tensor, uint64_t seed);
 
+/* Element number `index`, as the nearest double. */
+double element_value(const td_tensor *tensor, int64_t index);
+
 /* Prints one element, which need not be aligned, in a column that is wide enough for most. */
 void element_print(td_dtype dtype, const void *element, FILE *stream);

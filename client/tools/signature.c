@@ -6,7 +6,7 @@
 #define TENSOR_NAME \
     { "name", "text", "it outlives this command only if it starts with public/", true }
 
-enum { MAX_OWN_PARAMETERS = 5 };
+enum { MAX_OWN_PARAMETERS = 6 };
 
 static const struct {
     const char *name, *summary;
@@ -24,6 +24,7 @@ static const struct {
      {{"name", "model", "the name that every client knows it by", true},
       {"model", "file", "the ONNX file", true},
       {"max_batch", "integer", "the most samples to merge from waiting requests; default 1"},
+      {"precision", "integer", "the fewest bits of a product's operands: 32, 16 or 8; default 32"},
       {"replace", "bool", "whether to replace a model of that name; default true"},
       {"evictable", "bool", "whether the daemon may unload it when idle; default false"}}},
     {"unload", "Removes a model.", METHOD_OTHER, {{"name", "model", "the model", true}}},

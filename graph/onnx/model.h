@@ -58,6 +58,10 @@ static inline size_t model_source_bytes(const model_source *source) {
     return bytes;
 }
 
+static inline bool model_takes_precision(uint64_t bits) {
+    return bits == 32 || bits == 16 || bits == 8;
+}
+
 /* Fails with invalid_argument, unsupported, not_found or too_large, or with overloaded where the
  * allocator refuses. All memory, that of the parser too, comes from the allocator. */
 struct model *model_load(const model_source *source, struct allocator *allocator, isa set,

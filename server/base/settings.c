@@ -1,5 +1,6 @@
 #include "server/base/settings.h"
 
+#include "graph/onnx/model.h"
 #include "server/base/machine.h"
 #include "server/base/units.h"
 
@@ -126,15 +127,25 @@ static bool set_models(struct settings *settings, const char *path, td_error *er
     return true;
 }
 
-static bool set_max_batch(struct settings *settings, const char *text, td_error *error) {
+static bool add_model_number(model_numbers *given, const char *text, td_error *error) {
     const char *equals = strrchr(text, '=');
     if (!equals || equals == text)
         return expected("NAME=N", text, error);
-    if (settings->batch_limit_count == MAX_MODEL_FLAGS)
+    if (given->count == MAX_MODEL_FLAGS)
         return td_fail(error, TD_INVALID_ARGUMENT, "at most %d models", MAX_MODEL_FLAGS);
-    batch_limit *limit = &settings->batch_limits[settings->batch_limit_count++];
-    limit->name = (td_text){text, (size_t)(equals - text)};
-    return parse_count(equals + 1, INT32_MAX, &limit->samples, error);
+    given->items[given->count].name = (td_text){text, (size_t)(equals - text)};
+    return parse_count(equals + 1, INT32_MAX, &given->items[given->count++].number, error);
+}
+
+static bool set_max_batch(struct settings *settings, const char *text, td_error *error) {
+    return add_model_number(&settings->max_batches, text, error);
+}
+
+static bool set_precision(struct settings *settings, const char *text, td_error *error) {
+    model_numbers *given = &settings->precisions;
+    return add_model_number(given, text, error) &&
+           (model_takes_precision(given->items[given->count - 1].number) ||
+            expected("NAME=32, NAME=16 or NAME=8", text, error));
 }
 
 static bool set_log_level(struct settings *settings, const char *text, td_error *error) {
@@ -149,6 +160,7 @@ static const struct {
     {"listen", "ADDRESS", "unix:PATH or tcp:HOST:PORT; may be repeated", set_listen},
     {"models", "PATH", "NAME.onnx, or a folder of such; may be repeated", set_models},
     {"max-batch", "NAME=N", "merge that model's requests, up to N samples", set_max_batch},
+    {"precision", "NAME=BITS", "of that model's products: 32, 16 or 8", set_precision},
     {"threads", "N", "default: the CPUs that this process may use", set_threads},
     {"isa", "NAME", "baseline, avx2 or avx512; default: the CPU's best", set_isa},
     {"max-message", "SIZE", "of a request or an inline result; default: 1G", set_max_message},

@@ -11,10 +11,14 @@
 
 enum { MAX_ADDRESSES = 16, MAX_THREADS = 1024, MAX_MODEL_FLAGS = 256 };
 
+/* The uses of a flag that gives models of --models a number, as NAME=N. */
 typedef struct {
-    td_text name;
-    size_t samples;
-} batch_limit;
+    struct {
+        td_text name;
+        size_t number;
+    } items[MAX_MODEL_FLAGS];
+    size_t count;
+} model_numbers;
 
 struct settings {
     enum { SERVE, SHOW_HELP, SHOW_VERSION } action;
@@ -29,8 +33,8 @@ struct settings {
     mode_t socket_mode;
     log_level log_level;
     const char *model_paths[MAX_MODEL_FLAGS];
-    batch_limit batch_limits[MAX_MODEL_FLAGS];
-    size_t model_path_count, batch_limit_count;
+    size_t model_path_count;
+    model_numbers max_batches, precisions;
     char token[TD_MAX_TOKEN_BYTES + 1];
     size_t token_length; /* 0 if there is none */
 };

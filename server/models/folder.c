@@ -8,13 +8,12 @@ static struct model_folder *folder_of(uv_work_t *work) {
     return CONTAINER_OF(work, struct model_folder, work);
 }
 
-static uint64_t max_batch_of(const struct settings *settings, td_text name) {
-    uint64_t max_batch = 1;
-    for (size_t i = 0; i < settings->batch_limit_count; i++) {
-        if (td_text_compare(settings->batch_limits[i].name, name) == 0)
-            max_batch = settings->batch_limits[i].samples;
+static size_t number_for(const model_numbers *given, td_text name, size_t number) {
+    for (size_t i = 0; i < given->count; i++) {
+        if (td_text_compare(given->items[i].name, name) == 0)
+            number = given->items[i].number;
     }
-    return max_batch;
+    return number;
 }
 
 static void end_reading(struct model_folder *folder, const td_error *error) {
@@ -39,8 +38,9 @@ static void run_loading(uv_work_t *work) {
         strcmp(previous->files.opened[0].path, file->path) == 0 &&
         !td_model_files_changed(&previous->files))
         return;
-    model_settings settings = {file->name, max_batch_of(folder->settings, file->name),
-                               .from_folder = true, .precision = 32};
+    model_settings settings = {
+        file->name, number_for(&folder->settings->max_batches, file->name, 1), .from_folder = true,
+        .precision = (int)number_for(&folder->settings->precisions, file->name, 32)};
     td_error error;
     folder->loaded = model_read(folder->registry, &settings, file->path, &folder->stopped, &error);
     if (!folder->loaded)
@@ -95,12 +95,12 @@ static void unload_removed(struct model_folder *folder) {
 }
 
 /* The file may come with a later reading, so this is no error. */
-static void warn_of_unused_limits(const struct model_folder *folder) {
-    const struct settings *settings = folder->settings;
-    for (size_t i = 0; i < settings->batch_limit_count; i++) {
-        if (!listing_has(&folder->listing, settings->batch_limits[i].name))
-            log_event(LOG_WARNING, "--max-batch: --models has no model %s",
-                      td_quote(settings->batch_limits[i].name).string);
+static void warn_of_unused(const struct model_folder *folder, const char *flag,
+                           const model_numbers *given) {
+    for (size_t i = 0; i < given->count; i++) {
+        if (!listing_has(&folder->listing, given->items[i].name))
+            log_event(LOG_WARNING, "--%s: --models has no model %s", flag,
+                      td_quote(given->items[i].name).string);
     }
 }
 
@@ -119,7 +119,8 @@ static void after_listing(uv_work_t *work, int status) {
         end_reading(folder, &folder->error);
         return;
     }
-    warn_of_unused_limits(folder);
+    warn_of_unused(folder, "max-batch", &folder->settings->max_batches);
+    warn_of_unused(folder, "precision", &folder->settings->precisions);
     unload_removed(folder);
     folder->next = 0;
     load_next(folder);

@@ -370,7 +370,7 @@ static bool decode_precision(const msgpack_object *given, int *precision, td_err
     if (given && !decode_count(given, "precision", 0, &bits, error))
         return false;
     *precision = (int)bits;
-    return bits == 32 || bits == 16 || bits == 8 ||
+    return model_takes_precision(bits) ||
            td_fail(error, TD_INVALID_ARGUMENT, "precision: expected 32, 16 or 8, got %" PRIu64,
                    bits);
 }

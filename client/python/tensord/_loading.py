@@ -141,7 +141,9 @@ async def load(
             f"the daemon has another model named {args['name']!r}, from {other or 'elsewhere'}: "
             "give this one a name=, or pass replace=True"
         )
-    is_loaded = other.endswith(digest) and found["max_batch"] == args["max_batch"]
+    is_loaded = other.endswith(digest) and all(
+        found[k] == args[k] for k in ("max_batch", "precision")
+    )
     if replace is None and not is_loaded:
         found = await send_load(transport, files, args, options)
     return args["name"], found

@@ -104,10 +104,16 @@ async def load(
     It replaces a model of that name, unless `replace` is False. The default name is the file's,
     without its suffix, and is refused while another file's model has it, unless `replace` is True.
     `max_batch` above 1 promises that the samples along axis 0 are independent, so that waiting
-    requests may merge. The daemon may unload an idle `evictable` model for its memory.
+    requests may merge. `precision` 16 or 8 lets the operands of its products have so few bits.
+    The daemon may unload an idle `evictable` model for its memory.
     """
-    args = dict(name=name, max_batch=index(max_batch), replace=replace, evictable=evictable)
-    args["precision"] = index(precision)
+    args = dict(
+        name=name,
+        max_batch=index(max_batch),
+        precision=index(precision),
+        replace=replace,
+        evictable=evictable,
+    )
     try:
         loaded = await _loading.load(self._transport, path, args, deadline_option(timeout_ms))
     finally:

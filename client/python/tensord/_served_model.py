@@ -118,15 +118,21 @@ class UploadedModel(ServedModel):
     """It is named by its content, and is loaded again whenever the daemon lacks it."""
 
     def __init__(
-        self, source: ModelSource, max_batch: int, settings: Settings, wait: bool, name: str = ""
+        self,
+        source: ModelSource,
+        options: dict[str, int],
+        settings: Settings,
+        wait: bool,
+        name: str = "",
     ) -> None:
-        """`name` is the one that the content must have, if that is known."""
+        """`options` are arguments of `load`. `name` is the content's, if that is known."""
         self.path = path_of(source)
+        self._options = options
         self._loads = 0
         self._load_locks: dict[int, threading.Lock] = {}  # by process: a child may find one locked
         transport = self._connect(settings, wait)
         try:
-            self._load_first(transport, source, max_batch, name)
+            self._load_first(transport, source, options, name)
         finally:
             block(transport.tidy(now=True))
 
@@ -134,7 +140,7 @@ class UploadedModel(ServedModel):
         source = self.path or self._files[GRAPH].tobytes()
         return UploadedModel, (
             source,
-            self._args["max_batch"],
+            self._options,
             self._first.settings,
             False,
             self.name,
@@ -169,18 +175,18 @@ class UploadedModel(ServedModel):
                 raise Unsupported(f"{name!r} has an initializer, which no input can override")
 
     def _load_first(
-        self, transport: Transport, source: ModelSource, max_batch: int, name: str
+        self, transport: Transport, source: ModelSource, options: dict[str, int], name: str
     ) -> None:
         files = block(read_files(transport, source))
         digest = digest_of(files)
-        self.name = f"session/{digest}/{max_batch}"
+        self.name = f"session/{digest}/{options['max_batch']}/{options['precision']}"
         if name not in ("", self.name):
             raise InvalidArgument(f"{self.path!r} has changed since the pickled session read it")
-        self._args = {
+        self._args: dict[str, Any] = {
             "name": self.name,
-            "max_batch": max_batch,
             "replace": False,
             "evictable": True,
+            **options,
         }
         self._args["source"] = self.path and source_text(self.path)
         description = self._load(transport, files)

@@ -46,6 +46,15 @@ def _settings_of(keywords: dict[str, Any]) -> tuple[Settings, bool]:
     return replace(Settings(retries=_RETRIES, retry_shared=True), **given), "retries" in given
 
 
+def _precision_of(given: int | None) -> int:
+    if given is not None:
+        return index(given)
+    text = os.environ.get("TENSORD_PRECISION", "").strip() or "32"
+    if text not in ("32", "16", "8"):
+        raise InvalidArgument(f"$TENSORD_PRECISION: expected 32, 16 or 8, got {text!r}")
+    return int(text)
+
+
 def _node_arg(port: Port) -> NodeArg:
     name = _TYPE_NAMES.get(port.dtype.name, port.dtype.name)
     return NodeArg(port.name, f"tensor({name})", list(port.shape or ()))
@@ -55,9 +64,10 @@ class InferenceSession:
     """Runs an ONNX model in the daemon, in place of onnxruntime.InferenceSession.
 
     Threads may share it, it works in a forked child, and it outlasts a restart of the daemon. All
-    sessions of one model share one copy there. `max_batch` is that of `Client.load`, and the
-    keywords of `connect` work too. Providers and other keywords are ignored, as is all of
-    `sess_options` but profiling: threads and optimisations are the daemon's business.
+    sessions of one model share one copy there. `max_batch` and `precision` are those of
+    `Client.load`; the default precision is $TENSORD_PRECISION, or else 32. The keywords of
+    `connect` work too. Providers and other keywords are ignored, as is all of `sess_options` but
+    profiling: threads and optimisations are the daemon's business.
     """
 
     def __init__(
@@ -68,10 +78,12 @@ class InferenceSession:
         provider_options: Any = None,
         *,
         max_batch: int = 1,
+        precision: int | None = None,
         **keywords: Any,
     ) -> None:
         try:
-            model = UploadedModel(path_or_bytes, index(max_batch), *_settings_of(keywords))
+            options = {"max_batch": index(max_batch), "precision": _precision_of(precision)}
+            model = UploadedModel(path_or_bytes, options, *_settings_of(keywords))
         except (Error, OSError) as error:
             raise for_handlers(error, at_load=True) from error.__cause__
         self._set_up(model, sess_options)

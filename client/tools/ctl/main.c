@@ -1,6 +1,7 @@
 /* tensorctl: one request to the daemon, from files to a file. */
 #include "client/lib/clock.h"
 #include "client/tools/call.h"
+#include "client/tools/ctl/compare.h"
 #include "client/tools/ctl/destination.h"
 #include "client/tools/ctl/print.h"
 #include "client/tools/ctl/profile.h"
@@ -15,6 +16,7 @@ static const char introduction[] =
     "       tensorctl OP --help\n"
     "       tensorctl load name=NAME model=FILE | unload name=NAME | models\n"
     "       tensorctl infer model=NAME INPUT=TENSOR... [outputs=NAME,...]\n"
+    "       tensorctl compare model=FILE INPUT=TENSOR...\n"
     "       tensorctl put name=NAME tensor=FILE | get name=NAME | drop name=NAME\n"
     "       tensorctl ops | list | info | stats | ping | stop\n"
     "\n"
@@ -198,7 +200,9 @@ static int run(struct command *command) {
     td_error error;
     command->client = command_line_connect(&command->line, &error);
     struct catalog catalog = {command->client};
+    bool compares = strcmp(command->line.words[0], "compare") == 0;
     int status = !command->client     ? report_failure(&error)
+                 : compares           ? run_compare(command->client, &command->line)
                  : command->line.help ? run_help(&command->line, &catalog)
                                       : run_call(command, &catalog);
     td_close(command->client);

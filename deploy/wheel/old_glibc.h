@@ -5,8 +5,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { MFD_CLOEXEC = 1, MFD_ALLOW_SEALING = 2 };
+enum { GRND_NONBLOCK = 1, MFD_CLOEXEC = 1, MFD_ALLOW_SEALING = 2 };
 enum { F_ADD_SEALS = 1033, F_GET_SEALS = 1034, F_SEAL_SHRINK = 2, F_SEAL_GROW = 4 };
 
 #define memfd_create(name, flags) ((int)syscall(SYS_memfd_create, name, flags))
+#define getrandom(bytes, size, flags) syscall(SYS_getrandom, bytes, size, flags)
 #define gettid() ((pid_t)syscall(SYS_gettid))

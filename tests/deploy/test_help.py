@@ -64,7 +64,7 @@ def test_bash_completes_flags_operators_arguments_and_values(prefix, start_daemo
         "tensord-bench --rate ": "",
         "tensorctl --ti": "--time --timeout",
         "tensorctl -o cat.p": "cat.png",
-        "tensorctl st": "stats",
+        "tensorctl st": "stats stop",
         f"{ctl} --time max_pool_": "max_pool_backward",
         f"{ctl} relu x=cat.png then pad m": "mode=",
         f"{ctl} pad mode=re": "reflect replicate",

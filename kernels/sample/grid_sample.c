@@ -101,8 +101,8 @@ ALWAYS_INLINE int list_terms(const struct grid_sample *op, const axis_taps *taps
             term.offset += index * op->pixels.strides[axes + 1 - axis];
             term.weight *= taps[axis].weights[rest % tap_count][lane];
         }
-        terms[count] = term;
-        count += is_read && term.weight != 0;
+        if (is_read && term.weight != 0)
+            terms[count++] = term;
     }
     return count;
 }

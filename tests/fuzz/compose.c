@@ -300,7 +300,7 @@ static composition find_example(size_t index, uint8_t lead[CHOICES], uint8_t cho
 void compose_examples(void (*found)(const composition *, const uint8_t *bytes, size_t size)) {
     enum { EACH = 4 };
     uint8_t lead[CHOICES] = {0}, choices[CHOICES];
-    for (size_t i = 0; i < OPERATOR_COUNT * EACH; i++) {
+    for (size_t i = 0; i < (size_t)OPERATOR_COUNT * EACH; i++) {
         composition made = find_example(i / EACH, lead, choices);
         if (made.count > 0)
             found(&made, choices, CHOICES);

@@ -20,7 +20,9 @@ static struct value *emit_reduction(struct onnx_call *call, struct value *x, str
     struct graph *graph = call->graph;
     int64_t reduction = call_integer(call, "reduction", NONE);
     td_dtype dtype = call->node->dtype;
-    if (reduction != MEAN || graph_failed(graph))
+    if (graph_failed(graph))
+        return NULL;
+    if (reduction != MEAN)
         return emit_cast(graph, emit_scatter(graph, x, indices, updates, axis, reduction), dtype);
     bool is_float = DTYPE_BIT(dtype) & (FLOAT_DTYPES | DTYPE_BIT(TD_FLOAT16));
     td_dtype wide = is_float ? TD_FLOAT64 : TD_INT64;

@@ -90,10 +90,10 @@ static int64_t tiles_in_row(const window_axis *across) {
 }
 
 struct tile_place {
-    const element *x; /* its row of the input */
-    int64_t column;   /* of its first output */
-    int64_t pixel;    /* that output's number */
-    int64_t outputs;  /* that are within the row */
+    int64_t row;     /* the offset of its row in the input */
+    int64_t column;  /* of its first output */
+    int64_t pixel;   /* that output's number */
+    int64_t outputs; /* that are within the row */
 };
 
 static void place_tiles(const struct nhwc_conv *conv, const struct nhwc_item *item,
@@ -103,13 +103,13 @@ static void place_tiles(const struct nhwc_conv *conv, const struct nhwc_item *it
     for (range rest = item->box.columns; rest.first < rest.last;) {
         int64_t row = rest.first / tiles_in_row(across), tile = rest.first % tiles_in_row(across);
         int64_t within = tile % dilation, column = (tile - within) * TILE + within;
-        const element *x =
-            item->x + row / height * conv->x_strides.images + row % height * conv->x_strides.rows;
+        int64_t offset =
+            row / height * conv->x_strides.images + row % height * conv->x_strides.rows;
         for (int64_t end = smaller(rest.first + tiles_in_row(across) - tile, rest.last);
              rest.first < end; rest.first++) {
             int64_t left = across->count - column;
             *places++ = (struct tile_place){
-                x, column, row * across->count + column,
+                offset, column, row * across->count + column,
                 left > (TILE - 1) * dilation ? TILE : larger(divide_up(left, dilation), 0)};
             within = within + 1 < dilation ? within + 1 : 0;
             column += within ? 1 : (TILE - 1) * dilation + 1;
@@ -118,8 +118,9 @@ static void place_tiles(const struct nhwc_conv *conv, const struct nhwc_item *it
 }
 
 /* Transforms the inputs of one tile for some rows of K, and returns the sum of their squares. */
-static vec transform_tile(const struct nhwc_conv *conv, const struct tile_place *place, range k,
-                          element *to, int64_t point_stride) {
+static vec transform_tile(const struct nhwc_conv *conv, const element *input,
+                          const struct tile_place *place, range k, element *to,
+                          int64_t point_stride) {
     const window_axis *across = &conv->shape.window.across;
     const int64_t rows = section_rows(&conv->shape), channels = conv->shape.in_channels;
     const int64_t dilation = across->dilation, stride = dilation * conv->x_strides.columns;
@@ -127,7 +128,7 @@ static vec transform_tile(const struct nhwc_conv *conv, const struct tile_place 
     vec squares = {0};
     for (int64_t left = length_of(k); left > 0; section++, channel = 0) {
         int64_t column = window_index(across, place->column, section * SHORT_TAPS);
-        const element *x = place->x + column * conv->x_strides.columns;
+        const element *x = input + place->row + column * conv->x_strides.columns;
         bool is_interior = column >= 0 && column + (POINTS - 1) * dilation < across->size;
         for (; channel < rows && left > 0; channel += LANES, left -= LANES, to += LANES) {
             vec v[POINTS];
@@ -175,8 +176,8 @@ static matrix next_pixels(const struct nhwc_conv *conv, const struct nhwc_item *
     if (point < 2) {
         int64_t column =
             window_index(across, first->column + 2 * half + skipped, across->kernel - 1);
-        return pixels_at(first->x + column * conv->x_strides.columns, half, conv->shape.in_channels,
-                         conv->x_strides.columns);
+        return pixels_at(item->x + first->row + column * conv->x_strides.columns, half,
+                         conv->shape.in_channels, conv->x_strides.columns);
     }
     const element *data = point < 4 ? item->y : item->epilogue.residual;
     int64_t stride = point < 4 ? item->y_stride : item->epilogue.residual_stride;
@@ -282,8 +283,8 @@ static tile_set run_tiles(const struct nhwc_conv *conv, const struct nhwc_item *
     for (range k = {0, 0}; k.last < rows;) {
         k = next_block(k, block, (range){0, rows});
         for (int64_t i = 0; i < count; i++) {
-            vec squares = transform_tile(conv, &places[i], k, inputs.data + i * inputs.tile_stride,
-                                         inputs.point_stride);
+            vec squares = transform_tile(conv, item->x, &places[i], k,
+                                         inputs.data + i * inputs.tile_stride, inputs.point_stride);
             rejected |= (tile_set)!are_moderate(squares) << i;
         }
         multiply_points(conv, item, places, k, inputs, sums);

@@ -45,6 +45,7 @@ typedef struct {
     const char *label;  /* names the node in a profile; may be NULL, and must outlast the plan */
     bool relaxed_order; /* in a model: fusion may change the order of a sum; see op_plan.h too */
     bool batch_invariant;
+    int threads; /* that their work is cut for; see op_plan.h */
 } node_origin;
 
 struct node {

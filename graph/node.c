@@ -136,6 +136,7 @@ bool node_plan(const struct node *node, isa set, void *state, op_plan *plan, str
     }
     plan->input_count = node->input_count;
     plan->relaxed_order = node->origin.relaxed_order;
+    plan->threads = node->origin.threads;
     plan->batch_invariant = node->origin.batch_invariant;
     plan->result_count = node->result_count;
     for (size_t i = 0; i < node->result_count; i++)

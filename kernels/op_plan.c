@@ -60,10 +60,12 @@ bool plan_rounds(op_plan *plan, op_phase phase, td_error *error) {
            td_fail(error, TD_TOO_LARGE, "the work would take over 2^20 rounds, one after another");
 }
 
-static int64_t choose_grain(const tiling *tiles, int64_t max_elements) {
+static int64_t choose_grain(const tiling *tiles, int64_t max_elements, int threads) {
     int64_t longest = clamp((int64_t)(LONGEST_NS / tiles->element_ns), 1, max_elements);
     int64_t shortest = clamp((int64_t)(SHORTEST_NS / tiles->element_ns), 1, longest);
     int64_t plane = tiles->rows * tiles->columns;
+    if (threads > 2)
+        longest = clamp(tiles->planes * plane / threads / 2, shortest, longest);
     if (plane <= longest)
         return plane * larger(shortest / plane, 1);
     if (tiles->columns <= longest)
@@ -71,13 +73,14 @@ static int64_t choose_grain(const tiling *tiles, int64_t max_elements) {
     return longest;
 }
 
-/* In whole planes or rows, and leaving several items. */
-static int64_t grain_for_setup(const tiling *tiles, int64_t max_elements) {
-    enum { SETUPS = 10, LEAST_ITEMS = 4 };
+/* In whole planes or rows, and leaving two items for each thread. */
+static int64_t grain_for_setup(const tiling *tiles, int64_t max_elements, int threads) {
+    enum { SETUPS = 10 };
     int64_t plane = tiles->rows * tiles->columns;
     int64_t elements =
         (int64_t)(fmin(SETUPS * tiles->setup_ns, LONGEST_TILES_NS) / tiles->element_ns);
-    elements = smaller(smaller(elements, max_elements), tiles->planes * plane / LEAST_ITEMS);
+    elements =
+        smaller(smaller(elements, max_elements), tiles->planes * plane / larger(threads, 2) / 2);
     int64_t unit = elements >= plane ? plane : tiles->columns;
     return elements / unit * unit;
 }
@@ -93,8 +96,8 @@ void plan_tiles(op_plan *plan, tiling tiles) {
     assert(tiles.element_ns > 0 && count % (tiles.rows * tiles.columns) == 0);
     tiles.planes = count / (tiles.rows * tiles.columns);
     int64_t max_elements = GROUP_BYTES / (int64_t)td_dtype_size(plan->results[0].dtype);
-    tiles.grain = choose_grain(&tiles, max_elements);
+    tiles.grain = choose_grain(&tiles, max_elements, plan->threads);
     if (tiles.setup_ns > 0)
-        tiles.grain = larger(tiles.grain, grain_for_setup(&tiles, max_elements));
+        tiles.grain = larger(tiles.grain, grain_for_setup(&tiles, max_elements, plan->threads));
     plan->tiles = tiles;
 }

@@ -11,8 +11,8 @@
  *
  * Three rules hold for all work:
  * - An element's bits depend on the arguments and the instruction set alone: never on how items are
- *   grouped or tiles are cut, on `streamed`, or on an address. Unless `relaxed_order` is set, they
- * do not depend on the inputs' strides or on `row_major` either.
+ *   grouped or tiles are cut, on `threads`, on `streamed`, or on an address. Unless `relaxed_order`
+ * is set, they do not depend on the inputs' strides or on `row_major` either.
  * - An item takes a millisecond or so at most, whatever the shapes. Cancellation waits for it.
  * - The workspace does not grow with the result, which may be streamed and larger than memory. */
 #pragma once
@@ -98,6 +98,7 @@ typedef struct {
     bool streamed;        /* `groups` will be used, if the last phase is not tiles */
     bool row_major;       /* any other layout of the first result would cost a copy */
     bool relaxed_order;   /* the order of a sum may depend on the strides */
+    int threads;          /* that may share the work, which changes no bit; 0 counts as 2 */
     bool batch_invariant; /* nor may a bit depend on how many samples share the call */
 
     /* The plan function fills in the rest. */

@@ -1,12 +1,13 @@
 /* Fuses a depthwise convolution with the 1x1 convolutions around it, so that the wide tensors
- * between them stay in one core's L2. It changes no bit, so it may depend on the batch size. */
+ * between them stay in one core's L2. It changes no bit, so it may depend on the batch size and
+ * the threads. */
 #include "graph/passes/pass.h"
 
 #include <math.h>
 
 enum {
     MIN_BYTES = 128 << 10,
-    MIN_ROWS = 12, /* with fewer, threads that divide the rows would repeat too many of them */
+    MIN_ROWS = 6, /* for each thread, which repeats those at the edges of its share */
     MAX_WEIGHT_BYTES = 384 << 10, /* of a 1x1 convolution, since each band reads them all */
 };
 
@@ -45,7 +46,7 @@ static bool is_large(struct graph *graph, const struct node *depthwise) {
     graph->goes_by_sizes = true;
     const td_tensor *result = &depthwise->results[0]->tensor;
     return td_tensor_bytes(&depthwise->inputs[0]->tensor) >= MIN_BYTES &&
-           result->shape[0] * result->shape[2] >= MIN_ROWS;
+           result->shape[0] * result->shape[2] >= MIN_ROWS * larger(depthwise->origin.threads, 2);
 }
 
 /* Whether its epilogue is a bias and an activation at most. */

@@ -63,6 +63,7 @@ void plan_nhwc(struct nhwc *nhwc, op_plan *plan, nhwc_spec spec) {
         .k = 1,
         .cost = box_ns,
         .min_item_ns = MIN_ITEM_NS,
+        .threads = plan->threads,
     };
     nhwc->partition = partition_grid(&grid, nhwc, nhwc->element_bytes);
     plan_phase(plan, run_items, nhwc->partition.boxes, nhwc->partition.item_ns);

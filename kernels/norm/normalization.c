@@ -162,6 +162,7 @@ void plan_normalization(struct normalization *normalization, op_plan *plan) {
                   .columns = MIN_BLOCK_COLUMNS},
         .cost = map_ns,
         .min_item_ns = min_item_ns(plan),
+        .threads = plan->threads,
     };
     struct partition *partition = &normalization->partition;
     *partition = partition_grid(&grid, normalization, 0);

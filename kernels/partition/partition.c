@@ -97,7 +97,59 @@ struct partition partition_grid(const partition_spec *spec, const void *state,
             break;
         now = next;
     }
+    partition_for_threads(&now.partition, spec, state);
     return now.partition;
+}
+
+/* The time until the last thread is done, where one of them is a part of an item late. Repeated
+ * work counts once more, since it is lost for good when requests compete for the threads. */
+static double shared_ns(const struct partition *partition, int threads) {
+    const double lateness = 0.25, work_weight = 0.5;
+    int64_t items = capped_product(partition->boxes, partition->splits);
+    return partition->item_ns *
+           ((double)divide_up(items, threads) + lateness + work_weight * (double)items / threads);
+}
+
+static double work_ns(const struct partition *partition) {
+    return (double)partition->boxes * partition->item_ns;
+}
+
+static struct partition with_count(const struct search *search, struct partition partition,
+                                   int axis, int64_t count) {
+    set_count(&partition, &search->spec->align, axis, count);
+    return assess(search, partition).partition;
+}
+
+/* Goes on halving the boxes along the axis that repeats the least work. On the way it also tries
+ * the counts that just fill a round of items, one for each thread. */
+void partition_for_threads(struct partition *partition, const partition_spec *spec,
+                           const void *state) {
+    enum { ENOUGH_ROUNDS = 4 };
+    const struct search search = {spec, state};
+    const int threads = spec->threads;
+    const double shortest_ns = (spec->min_item_ns > 0 ? spec->min_item_ns : MIN_ITEM_NS) / 2;
+    for (struct partition now = *partition, next; threads > 2; now = next) {
+        int64_t items = capped_product(now.boxes, now.splits);
+        if (items >= (int64_t)ENOUGH_ROUNDS * threads || now.item_ns <= shortest_ns)
+            return;
+        next = now;
+        for (int axis = 0; axis < BOX_AXES; axis++) {
+            if (now.size.axes[axis] <= larger(spec->align.axes[axis], 1))
+                continue;
+            int64_t count = now.counts.axes[axis];
+            int64_t filling = smaller(round_up(items + 1, threads) / (items / count), 2 * count);
+            struct partition tried[] = {with_count(&search, now, axis, 2 * count),
+                                        with_count(&search, now, axis, filling)};
+            for (int i = 0; i < 2; i++) {
+                if (shared_ns(&tried[i], threads) < shared_ns(partition, threads))
+                    *partition = tried[i];
+            }
+            if (next.boxes == now.boxes || work_ns(&tried[0]) < work_ns(&next))
+                next = tried[0];
+        }
+        if (next.boxes == now.boxes)
+            return;
+    }
 }
 
 struct partition partition_in_order(const extents *shape, int64_t max_outputs) {

@@ -42,6 +42,7 @@ typedef struct {
     int64_t splits;  /* fixes their number */
     cost_function *cost;
     double min_item_ns; /* an item this short is not cut again; 30 us by default */
+    int threads;        /* op_plan.threads */
 } partition_spec;
 
 struct partition {
@@ -51,10 +52,14 @@ struct partition {
     double item_ns;
 };
 
-/* `partial_bytes` is the size of one output's partial result. The outcome does not depend on the
- * number of threads, so the order of a sum may depend on `splits`. */
+/* `partial_bytes` is the size of one output's partial result. The number of threads changes the
+ * boxes but not `splits`, so the order of a sum may depend on those. */
 struct partition partition_grid(const partition_spec *spec, const void *state,
                                 int64_t partial_bytes);
+
+/* The second half of partition_grid, which cuts the boxes for more than two threads. */
+void partition_for_threads(struct partition *partition, const partition_spec *spec,
+                           const void *state);
 
 /* Boxes of up to `max_outputs` that are consecutive in row-major order, with no K. */
 struct partition partition_in_order(const extents *shape, int64_t max_outputs);

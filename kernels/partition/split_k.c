@@ -191,6 +191,7 @@ void plan_split_k(struct split_k *split_k, op_plan *plan, const partition_spec *
     if (plan->batch_invariant && !tuned.splits)
         tuned.splits = batch_invariant_splits(split_k, tuned);
 
+    tuned.threads = plan->threads;
     struct partition *partition = &split_k->partition;
     *partition = partition_grid(&tuned, split_k, spec.partial_bytes);
     bool has_partials = partition->splits > 1 || spec.to_workspace;

@@ -187,7 +187,8 @@ static void plan_levels(struct cumsum *op, op_plan *plan) {
                                .align.columns = STRIP,
                                .k = smaller(length, CHUNK),
                                .splits = 1,
-                               .cost = scan_ns};
+                               .cost = scan_ns,
+                               .threads = plan->threads};
         op->levels[op->top] = (scan_level){length, elements, partition_grid(&grid, op, 0)};
         if (op->top > 0)
             elements += op->shape.outer * length * op->shape.inner;

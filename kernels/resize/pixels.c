@@ -553,6 +553,7 @@ void plan_pixel_resizer(struct pixel_resizer *resizer, op_plan *plan) {
         .k = 1,
         .cost = box_ns,
         .min_item_ns = 5000,
+        .threads = plan->threads,
     };
     resizer->partition = partition_grid(&grid, resizer, 0);
     resizer->is_nontemporal = pays_to_bypass_caches(resizer, plan);

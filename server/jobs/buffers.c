@@ -26,9 +26,12 @@ static size_t chunk_bytes(const struct job *job, size_t buffer) {
 }
 
 size_t job_output_bytes(const struct job *job) {
-    enum { PROFILE_ENTRY_BYTES = 192 };
+    enum { PROFILE_ENTRY_BYTES = 208, PHASE_BYTES = 20 };
     const call_options *options = job->options;
-    size_t bytes = options->profile ? job_plan(job)->step_count * PROFILE_ENTRY_BYTES : 0;
+    const struct plan *plan = job_plan(job);
+    size_t bytes = options->profile
+                       ? plan->step_count * PROFILE_ENTRY_BYTES + plan->phase_count * PHASE_BYTES
+                       : 0;
     if (options->delivery == DELIVER_STREAM)
         return bytes + chunk_bytes(job, 0) + chunk_bytes(job, 1);
     return bytes + (options->delivery == DELIVER_INLINE ? job->result_bytes : 0);

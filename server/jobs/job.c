@@ -19,8 +19,8 @@ struct job *job_allocate(struct job_context *context, struct program *program) {
     job->sources = memset(job + 1, 0, array_bytes);
     td_tensor *tensors = (td_tensor *)(job->sources + count);
     job->inputs = (const void **)(tensors + count);
-    job->key =
-        (plan_key){program_retain(program), tensors, (struct loaded_model **)(job->inputs + count)};
+    job->key = (plan_key){program_retain(program), tensors,
+                          (struct loaded_model **)(job->inputs + count), context->threads};
     list_init(&job->link);
     list_init(&job->members);
     return job;

@@ -12,6 +12,7 @@ typedef struct {
 
 /* Errors are the graph's. */
 struct builder {
+    int threads;
     struct graph graph;
     const struct program *program;
     struct value **operands;
@@ -161,7 +162,7 @@ static bool add_steps(struct builder *builder, struct loaded_model *const *model
     for (size_t i = 0; i < program->step_count; i++) {
         const struct program_step *step = &program->steps[i];
         value_list *results = &builder->results[i];
-        graph->origin = (node_origin){.step = i};
+        graph->origin = (node_origin){.step = i, .threads = builder->threads};
         bool is_added = step->op ? add_operator(builder, step, results)
                                  : add_model(builder, step, *models++, results);
         size_t needed = program->is_run ? MAX(step->named_results, 1) : 0;
@@ -227,7 +228,7 @@ static bool suits_template(const plan_key *key) {
 
 struct plan *build_plan(const plan_key *key, struct allocator *allocator, isa set,
                         planning_limits limits, struct model_template **template, td_error *error) {
-    struct builder builder = {.program = key->program};
+    struct builder builder = {.program = key->program, .threads = key->threads};
     compile_options options = {.streamed = key->program->options.delivery == DELIVER_STREAM};
     struct plan *plan = NULL;
     graph_init(&builder.graph, allocator, set);

@@ -10,6 +10,7 @@ typedef struct {
     struct program *program;
     td_tensor *tensors;           /* the dtype and shape of each operand */
     struct loaded_model **models; /* for each step that has one, in order */
+    int threads;                  /* the daemon's, and so the same in all keys */
 } plan_key;
 
 /* The name of result number `index` of a program that gives a map. */

@@ -78,7 +78,7 @@ static struct cached_plan *entry_new(struct plan_cache *cache, const plan_key *k
     for (size_t i = 0; i < model_count; i++)
         models[i] = loaded_model_retain(key->models[i]);
     *cached = (struct cached_plan){
-        .key = {program_retain(key->program), (td_tensor *)(cached + 1), models},
+        .key = {program_retain(key->program), (td_tensor *)(cached + 1), models, key->threads},
         .bytes = bytes + key->program->arena.bytes,
         .cache = cache,
         .references = 1,

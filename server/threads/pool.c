@@ -3,6 +3,7 @@
 #include "server/base/background.h"
 #include "server/base/log.h"
 #include "server/base/units.h"
+#include "server/threads/claims.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -16,6 +17,10 @@
 #define SLICE_NS (300 * MICROSECOND)
 #define LONGEST_ITEM_NS (2 * MILLISECOND)
 #define SPIN_NS (200 * MICROSECOND)
+
+/* A thread waits at a barrier for this long, if there are other tasks and if there are none. */
+#define BLOCKED_NS (50 * MICROSECOND)
+#define LONGEST_WAIT_NS SLICE_NS
 
 /* Waking a thread pays once there is about this much work for each. */
 #define WORK_PER_THREAD_NS 12e3
@@ -54,6 +59,11 @@ void *pool_scratch(const struct thread_pool *pool) {
 void client_queue_init(struct client_queue *queue) {
     list_init(&queue->link);
     list_init(&queue->tasks);
+}
+
+static void lock(struct thread_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    atomic_store_explicit(&pool->lock_count, pool->lock_count + 1, memory_order_relaxed);
 }
 
 /* With the lock held. */
@@ -111,7 +121,9 @@ static void join(struct thread_pool *pool, struct task *task, struct time_slice 
     update_offer(pool, task);
     slice->position = task->position;
     slice->seen = pool->changes;
-    /* With one task there are no time to share, and only the loop thread has to watch the time. */
+    /* With one task, a thread that left a barrier would only spin and join again, with the lock
+     * both times. There is no time to share either, so only the loop thread watches the clock. */
+    slice->longest_wait_ns = pool->unfinished == 1 ? LONGEST_WAIT_NS : BLOCKED_NS;
     if (pool->unfinished == 1 && slice->thread != 0)
         slice->until_ns = UINT64_MAX;
 }
@@ -152,7 +164,7 @@ static void work_for_a_slice(struct thread_pool *pool, int thread, uint64_t unti
                                .scratch = pool->scratch + (size_t)thread * PLAN_SCRATCH_BYTES,
                                .until_ns = until_ns,
                                .changes = &pool->changes};
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     struct task *task = choose_task(pool, thread);
     if (task)
         join(pool, task, &slice);
@@ -160,7 +172,7 @@ static void work_for_a_slice(struct thread_pool *pool, int thread, uint64_t unti
     if (!task)
         return;
     task_status status = task_work(task, &slice);
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     unlock_and_wake(pool, leave(pool, task, &slice, status));
 }
 
@@ -205,7 +217,7 @@ static void work_until_stopped(struct thread_pool *pool, int thread) {
     while (!pool->stopping) {
         affinity_step_aside(&pool->affinity, pool->threads);
         work_while_there_is_any(pool, thread);
-        pthread_mutex_lock(&pool->lock);
+        lock(pool);
         if (!pool->offered && !pool->stopping) {
             pool->sleepers++;
             pthread_cond_wait(&pool->woken, &pool->lock);
@@ -216,7 +228,7 @@ static void work_until_stopped(struct thread_pool *pool, int thread) {
 }
 
 static void stop_workers(struct thread_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     pool->stopping = true;
     pthread_cond_broadcast(&pool->woken);
     pthread_mutex_unlock(&pool->lock);
@@ -278,13 +290,13 @@ void pool_run(struct thread_pool *pool, void (*loop)(void *), void *context) {
 void pool_submit(struct thread_pool *pool, struct client_queue *queue, struct task *task) {
     double duration_ns = plan_duration_ns(task->execution.plan);
     task->queue = queue;
-    task->width = task_width(duration_ns, pool->threads);
+    task->width = threads_worth(duration_ns, pool->threads);
     task->last_thread = 0;
     task->ended = false;
     list_init(&task->link);
     pool->submitted++;
     affinity_note_loop(&pool->affinity);
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     pool->loop_sleeps = false;
     pool->changes++;
     bool loop_is_free = pool->unfinished++ == 0;
@@ -309,7 +321,7 @@ bool pool_help(struct thread_pool *pool, bool in_a_hurry) {
 bool pool_rest(struct thread_pool *pool) {
     if (pool->submitted == 0)
         return true;
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     bool may_sleep = pool->loop_sleeps = !pool->offered && !pool->any_finished;
     pthread_mutex_unlock(&pool->lock);
     return may_sleep;
@@ -318,7 +330,7 @@ bool pool_rest(struct thread_pool *pool) {
 struct task *pool_collect(struct thread_pool *pool) {
     if (!pool->any_finished)
         return NULL;
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     struct task *task = CONTAINER_OF(pool->finished.next, struct task, link);
     list_remove(&task->link);
     pool->any_finished = !list_is_empty(&pool->finished);

@@ -8,6 +8,8 @@
  * joins one. With more tasks than threads, it takes a slice of each: round robin over the
  * client queues, and within a queue over its tasks.
  *
+ * The lock is taken to join a task and to leave it. Claims and barriers do without it.
+ *
  * Every function here is for the loop thread. */
 #pragma once
 
@@ -40,6 +42,7 @@ struct thread_pool {
     list queues, finished;
     int unfinished, sleepers;
     bool loop_sleeps;
+    _Atomic uint64_t lock_count; /* how often it has been taken; any thread may read it */
 };
 
 /* Has OpenMP create the threads, which it keeps for pool_run, and returns how many it gave. OpenMP

@@ -1,17 +1,17 @@
 #include "server/threads/task.h"
 
 #include "server/base/units.h"
+#include "server/threads/claims.h"
 
+#include <sched.h>
 #include <uv.h>
 
 /* These are by the kernels' estimates. */
-#define PHASE_NS 100.0       /* to go from one phase to the next */
-#define LEAST_RANGE_NS 1.5e3 /* less is not worth moving its data to another core */
-#define LEAST_CLAIM_NS 1.5e3 /* less is mostly the cost of claiming */
-#define MOST_CLAIM_NS 1e5    /* bounds the wait for a time slice, a cancellation or a poll */
-#define UNTIMED_NS 1e4       /* the work between two readings of the clock */
+#define PHASE_NS 100.0 /* to go from one phase to the next */
+#define UNTIMED_NS 1e4 /* the work between two readings of the clock */
 
-#define BLOCKED_NS (50 * MICROSECOND)
+/* At a barrier, a thread that has waited for this long lets others have its processor. */
+#define YIELDING_NS (50 * MICROSECOND)
 
 enum {
     PAUSES_BEFORE_STEALING = 16, /* a look at another thread's range costs both a cache miss */
@@ -20,26 +20,23 @@ enum {
 
 /* The open phase, as one thread sees it. */
 typedef struct {
-    int64_t start, items;
+    claim_rule rule;
+    int64_t start, end; /* in the sequence of all items */
     int64_t first_item; /* in the phase's own numbering, which a span does not start at 0 */
     double item_ns;
-    int range_count;
-    int64_t least_claim, most_claim;
 } open_phase;
 
 double plan_duration_ns(const struct plan *plan) {
     return plan->estimate_ns + PHASE_NS * (double)plan->phase_count;
 }
 
-int task_width(double duration_ns, int threads) {
-    return (int)MAX(1, MIN(threads, duration_ns / LEAST_RANGE_NS));
-}
-
 void task_start_at(struct task *task, size_t phase) {
     task->position = (task_position){phase, 0};
     atomic_init(&task->done, 0);
-    for (int i = 0; i < task->range_count; i++)
+    for (int i = 0; i < task->range_count; i++) {
         atomic_init(&task->ranges[i].next, 0);
+        atomic_init(&task->ranges[i].group_done, 0);
+    }
 }
 
 static bool writes_span(const struct task *task, size_t phase) {
@@ -83,31 +80,19 @@ void task_run_alone(struct task *task, void *scratch) {
 
 static open_phase open_at(const struct task *task, task_position position) {
     range items = items_of(task, position.phase);
-    double item_ns = MAX(task->execution.plan->phases[position.phase].item_ns, 0.01);
-    int width = task_width((double)length_of(items) * item_ns, task->range_count);
-    return (open_phase){
-        .start = position.start,
-        .items = length_of(items),
-        .first_item = items.first,
-        .item_ns = item_ns,
-        .range_count = (int)smaller(width, length_of(items)),
-        .least_claim = 1 + (int64_t)(LEAST_CLAIM_NS / item_ns),
-        .most_claim = 1 + (int64_t)(MOST_CLAIM_NS / item_ns),
-    };
+    double item_ns = task->execution.plan->phases[position.phase].item_ns;
+    return (open_phase){claim_rule_for(length_of(items), item_ns, task->range_count),
+                        position.start, position.start + length_of(items), items.first, item_ns};
 }
 
-/* Takes half of what is left of a range, so that claims shrink, and threads finish together. With
- * nobody to share with, it takes as much as it may. */
 static bool claim(struct task *task, const open_phase *open, int index, range *claimed) {
-    int64_t start = open->start + open->items * index / open->range_count;
-    int64_t end = open->start + open->items * (index + 1) / open->range_count;
+    range own = work_range(&open->rule, index);
+    int64_t start = open->start + own.first, end = open->start + own.last;
     _Atomic int64_t *next = &task->ranges[index].next;
     bool alone = atomic_load_explicit(&task->workers, memory_order_relaxed) == 1;
     int64_t seen = atomic_load_explicit(next, memory_order_relaxed);
     while ((claimed->first = larger(seen, start)) < end) {
-        int64_t left = end - claimed->first;
-        int64_t count = clamp(alone ? left : (left + 1) / 2, open->least_claim, open->most_claim);
-        claimed->last = claimed->first + smaller(left, count);
+        claimed->last = claimed->first + claim_size(&open->rule, end - claimed->first, alone);
         if (atomic_compare_exchange_weak_explicit(next, &seen, claimed->last, memory_order_relaxed,
                                                   memory_order_relaxed))
             return true;
@@ -127,6 +112,21 @@ static bool time_is_up(struct time_slice *slice, double work_ns) {
     return uv_hrtime() >= slice->until_ns;
 }
 
+/* Counts items of one range as complete. True if they were the last of the phase. The counts
+ * are compared as they were before, since gcc 12 miscompiles `count += atomic_fetch_add(p, count)`.
+ */
+static bool count_items(struct task *task, const open_phase *open, int index, int64_t count) {
+    if (open->rule.range_count > GROUP_RANGES) {
+        _Atomic int64_t *group_done = &task->ranges[index - index % GROUP_RANGES].group_done;
+        int64_t all = group_items(&open->rule, index);
+        if (atomic_fetch_add(group_done, count) != all - count)
+            return false;
+        atomic_store_explicit(group_done, 0, memory_order_relaxed);
+        count = all;
+    }
+    return atomic_fetch_add(&task->done, count) == open->end - count;
+}
+
 /* Works through a range, and only then counts its items as done, since `done` is the one cache
  * line that all threads write. False if the slice is over. */
 static bool work_in_range(struct task *task, struct time_slice *slice, const open_phase *open,
@@ -142,13 +142,13 @@ static bool work_in_range(struct task *task, struct time_slice *slice, const ope
     }
     /* The next phase must not start on what a failed item has left behind. */
     if (count > 0 && !atomic_load_explicit(&task->stopped, memory_order_relaxed) &&
-        atomic_fetch_add(&task->done, count) + count == open->start + open->items)
+        count_items(task, open, index, count))
         note_phase_end(task, slice->position.phase);
     return goes_on;
 }
 
 static bool is_complete(const struct task *task, const open_phase *open) {
-    return atomic_load_explicit(&task->done, memory_order_acquire) >= open->start + open->items;
+    return atomic_load_explicit(&task->done, memory_order_acquire) >= open->end;
 }
 
 static bool completes_within(const struct task *task, const open_phase *open, int pauses) {
@@ -159,13 +159,15 @@ static bool completes_within(const struct task *task, const open_phase *open, in
 
 static bool wait_for_others(const struct task *task, const struct time_slice *slice,
                             const open_phase *open, task_status *status) {
-    uint64_t until_ns = 0;
+    uint64_t since_ns = 0;
     while (!completes_within(task, open, PAUSES_PER_CLOCK_READING)) {
         uint64_t now_ns = uv_hrtime();
-        until_ns = until_ns ? until_ns : now_ns + BLOCKED_NS;
-        *status = now_ns >= until_ns ? TASK_BLOCKED : TASK_GOES_ON;
+        since_ns = since_ns ? since_ns : now_ns;
+        *status = now_ns - since_ns >= slice->longest_wait_ns ? TASK_BLOCKED : TASK_GOES_ON;
         if (*status == TASK_BLOCKED || must_leave(task, slice))
             return false;
+        if (slice->thread != 0 && now_ns - since_ns >= YIELDING_NS)
+            sched_yield();
     }
     return true;
 }
@@ -175,13 +177,13 @@ static bool work_in_phase(struct task *task, struct time_slice *slice, const ope
                           task_status *status) {
     *status = TASK_GOES_ON;
     int own = slice->thread;
-    if (own < open->range_count && !work_in_range(task, slice, open, own))
+    if (own < open->rule.range_count && !work_in_range(task, slice, open, own))
         return false;
     bool alone = atomic_load_explicit(&task->workers, memory_order_relaxed) == 1;
     if (completes_within(task, open, alone ? 0 : PAUSES_BEFORE_STEALING))
         return true;
-    for (int i = 1; i <= open->range_count; i++) {
-        if (!work_in_range(task, slice, open, (own + i) % open->range_count))
+    for (int i = 1; i <= open->rule.range_count && !is_complete(task, open); i++) {
+        if (!work_in_range(task, slice, open, (own + i) % open->rule.range_count))
             return false;
     }
     return wait_for_others(task, slice, open, status);
@@ -195,9 +197,9 @@ task_status task_work(struct task *task, struct time_slice *slice) {
         if (atomic_load_explicit(&task->parked, memory_order_relaxed))
             return TASK_GOES_ON;
         open_phase open = open_at(task, *position);
-        if (open.items > 0 && !work_in_phase(task, slice, &open, &status))
+        if (open.rule.items > 0 && !work_in_phase(task, slice, &open, &status))
             return task->stopped ? TASK_ENDED : status;
-        *position = (task_position){position->phase + 1, open.start + open.items};
+        *position = (task_position){position->phase + 1, open.end};
     }
     return TASK_ENDED;
 }

@@ -21,6 +21,8 @@ struct work_range {
     /* The first unclaimed item. It only grows, so any value from an earlier phase means none is
      * claimed. */
     alignas(BLOCK_ALIGNMENT) _Atomic int64_t next;
+    /* In the first range of a group: its complete items that `done` does not count yet. */
+    alignas(BLOCK_ALIGNMENT) _Atomic int64_t group_done;
 };
 
 typedef struct {
@@ -58,9 +60,6 @@ struct task {
 /* Its time on one core, by the kernels' estimates, which may be several times off. */
 double plan_duration_ns(const struct plan *plan);
 
-/* The most threads that this much work is worth spreading over. */
-int task_width(double duration_ns, int threads);
-
 /* Makes it ready to run from a phase on. It has its execution and its ranges. */
 void task_start_at(struct task *task, size_t phase);
 
@@ -76,7 +75,8 @@ struct time_slice {
     uint64_t until_ns;
     const atomic_uint *changes;
     unsigned seen;
-    double untimed_ns; /* the work since the clock was last read */
+    uint64_t longest_wait_ns; /* at a barrier */
+    double untimed_ns;        /* the work since the clock was last read */
 };
 
 typedef enum {

@@ -28,7 +28,7 @@ static void send_chunk(const struct request_head *head, const struct job *job) {
 
 static void write_step(msgpack_packer *packer, const step_summary *summary, size_t origin,
                        uint64_t start_ns, uint64_t time_ns) {
-    td_write_tensor_head(packer, &summary->result, 7);
+    td_write_tensor_head(packer, &summary->result, 8);
     write_text_entry(packer, "op", summary->op);
     write_text_entry(packer, "label", summary->label);
     write_count_entry(packer, "step", origin);
@@ -36,6 +36,17 @@ static void write_step(msgpack_packer *packer, const step_summary *summary, size
     write_count_entry(packer, "time_ns", time_ns);
     write_count_entry(packer, "flops", (uint64_t)MIN(summary->flops, 0x1p63));
     write_count_entry(packer, "bytes", (uint64_t)MIN(summary->bytes, 0x1p63));
+}
+
+/* The step's last entry. */
+static void write_phases(msgpack_packer *packer, const plan_phase_info *phases, size_t count) {
+    td_write_string(packer, "phases");
+    msgpack_pack_array(packer, count);
+    for (size_t i = 0; i < count; i++) {
+        msgpack_pack_array(packer, 2);
+        msgpack_pack_int64(packer, phases[i].items);
+        msgpack_pack_uint64(packer, (uint64_t)phases[i].item_ns + 1);
+    }
 }
 
 /* A step lasts from the end of the phase before it to the end of its own last phase. One that had
@@ -47,12 +58,14 @@ static void send_profile(const struct request_head *head, const struct job *job)
     uint64_t end_ns = job->started_ns;
     for (size_t step = 0, next = 0, origin = 0; step < plan->step_count; step++) {
         uint64_t start_ns = end_ns;
+        size_t first = next;
         for (; next < plan->phase_count && plan->phases[next].step == step; next++) {
             end_ns = MAX(end_ns, job->task.phase_end_ns[next]);
             origin = plan->phases[next].origin;
         }
         write_step(packer, &plan->summaries[step], origin, start_ns - job->started_ns,
                    end_ns - start_ns);
+        write_phases(packer, plan->phases + first, next - first);
     }
 }
 

@@ -76,6 +76,8 @@ static struct plan *compile_calls(const call *calls, size_t count, isa set, stru
     assert_true(count > 0 && count <= MOST_CALLS);
     struct graph graph;
     graph_init(&graph, &heap_allocator, set);
+    if (trial && (trial->manner == RUN_SCATTERED || trial->manner == RUN_STREAMED))
+        graph.origin.threads = (int)random_between(2, 64);
     struct value *results[MOST_CALLS] = {0};
     struct node *node = NULL;
     for (size_t i = 0; i < count; i++) {

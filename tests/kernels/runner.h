@@ -5,6 +5,7 @@
 #include "graph/compile.h"
 #include "tests/kernels/calls.h"
 
+/* Scattered and streamed runs are cut for a random number of threads. */
 typedef enum {
     RUN_WHOLE,         /* each phase at once; tensors start at a guard page */
     RUN_SCATTERED,     /* odd tiles, in short slices, backwards; tensors end at a guard page */

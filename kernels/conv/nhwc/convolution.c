@@ -31,13 +31,18 @@ static extents by_name(const struct nhwc_conv *conv, const extents *ordered) {
     return named;
 }
 
-/* The partitioner allows for a whole item's wait at the end of a phase, and so would repeat a fifth
- * of the work to halve that. Items of one size leave less of a wait, so this counts repeated work
- * three times. */
 static double ordered_ns(const void *state, const extents *ordered, int64_t k) {
     const struct nhwc_conv *conv = state;
     extents named = by_name(conv, ordered);
-    double ns = conv->cost(state, &named, k);
+    return conv->cost(state, &named, k);
+}
+
+/* For two threads, the partitioner allows for a whole item's wait at the end of a phase, and so
+ * would repeat a fifth of the work to halve that. Items of one size leave less of a wait, so this
+ * counts repeated work three times. */
+static double penalized_ns(const void *state, const extents *ordered, int64_t k) {
+    const struct nhwc_conv *conv = state;
+    double ns = ordered_ns(state, ordered, k);
     double boxes = (double)extents_volume(&conv->partition.shape) / (double)extents_volume(ordered);
     return boxes > 2 ? ns + REPEATED_WORK_PENALTY * fmax(ns - conv->whole_ns / boxes, 0) : ns;
 }
@@ -98,12 +103,15 @@ void plan_nhwc_items(struct nhwc_conv *conv, op_plan *plan, nhwc_function *run,
         cut_pixels(&grid);
     partition_spec ordered = {in_order(conv, &grid.shape), in_order(conv, &grid.max),
                               in_order(conv, &grid.align), .k = 1,
-                              .cost = ordered_ns,          .min_item_ns = MIN_ITEM_NS};
+                              .cost = penalized_ns,        .min_item_ns = MIN_ITEM_NS};
     conv->partition.shape = ordered.shape;
     conv->whole_ns = grid.cost(conv, &grid.shape, 1);
     conv->partition = partition_grid(&ordered, conv, ELEMENT_BYTES);
-    extents size = by_name(conv, &conv->partition.size);
-    plan_phase(plan, run_items, conv->partition.boxes, grid.cost(conv, &size, 1));
+    conv->partition.item_ns = ordered_ns(conv, &conv->partition.size, 1);
+    ordered.cost = ordered_ns;
+    ordered.threads = plan->threads;
+    partition_for_threads(&conv->partition, &ordered, conv);
+    plan_phase(plan, run_items, conv->partition.boxes, conv->partition.item_ns);
 }
 
 void take_input(struct nhwc_conv *conv, op_plan *plan, int axis, view layout) {

@@ -1,0 +1,85 @@
+/* The thread pool, on real threads. */
+#include "graph/compile.h"
+#include "graph/emit.h"
+#include "server/base/units.h"
+#include "server/threads/pool.h"
+#include "tests/testing.h"
+
+#include <stdlib.h>
+
+enum { STEPS = 301, SIDE = 512, ELEMENTS = SIDE * SIDE, MOST_THREADS = 20 };
+
+/* Each step rotates the rows by one, so it reads what other threads have just written. */
+static struct plan *plan_rotations(int threads) {
+    struct graph graph;
+    graph_init(&graph, &heap_allocator, isa_best());
+    graph.origin.threads = threads;
+    struct value *x = graph_input(&graph, &(td_tensor){TD_INT32, 2, {SIDE, SIDE}}, NULL);
+    struct value *rows = graph_input(&graph, &(td_tensor){TD_INT32, 1, {SIDE}}, NULL);
+    for (int i = 0; i < STEPS; i++)
+        x = emit_op(&graph, OP_gather, ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", rows)));
+    graph_set_outputs(&graph, &x, 1);
+    struct plan *plan = graph_compile(&graph, (compile_options){0});
+    assert_non_null(plan);
+    graph_destroy(&graph);
+    return plan;
+}
+
+struct run {
+    struct task task;
+    struct thread_pool pool;
+    uint64_t duration_ns;
+};
+
+static void run_task(void *context) {
+    struct run *run = context;
+    struct client_queue queue;
+    client_queue_init(&queue);
+    task_start_at(&run->task, 0);
+    uint64_t start_ns = uv_hrtime();
+    pool_submit(&run->pool, &queue, &run->task);
+    while (!pool_collect(&run->pool))
+        pool_help(&run->pool, false);
+    run->duration_ns = uv_hrtime() - start_ns;
+}
+
+/* A thread takes the lock a few times for each time slice or long wait, and never for a phase. */
+static void check_rotations(int threads) {
+    static int32_t x[ELEMENTS], y[ELEMENTS], rows[SIDE];
+    static struct work_range ranges[MOST_THREADS];
+    for (int32_t i = 0; i < ELEMENTS; i++) {
+        x[i] = i;
+        rows[i % SIDE] = (i + 1) % SIDE;
+    }
+    struct plan *plan = plan_rotations(threads);
+    void *arena = aligned_alloc(BLOCK_ALIGNMENT, plan->arena_bytes);
+    struct run run = {.task = {.execution = {plan, (const void *[]){x, rows}, (void *[]){y}, arena},
+                               ranges,
+                               threads}};
+    td_error error;
+    assert_true(pool_init(&run.pool, threads, &error));
+    pool_run(&run.pool, run_task, &run);
+    for (int32_t i = 0; i < ELEMENTS; i++)
+        assert_int_equal(y[i], (i + STEPS * SIDE) % ELEMENTS);
+    assert_true(run.pool.lock_count <=
+                (uint64_t)threads * (10 + run.duration_ns / (50 * MICROSECOND)));
+    pool_destroy(&run.pool);
+    free(arena);
+    plan_destroy(plan);
+}
+
+TEST(claims_and_barriers_take_no_lock) {
+    check_rotations(2);
+}
+
+TEST(barriers_hold_with_several_groups_of_threads) {
+    check_rotations(MOST_THREADS);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(claims_and_barriers_take_no_lock),
+        cmocka_unit_test(barriers_hold_with_several_groups_of_threads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

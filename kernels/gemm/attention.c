@@ -286,7 +286,7 @@ static bool plan_attention(void *state, op_plan *plan, td_error *error) {
     int64_t heads = leading.rank > 0 ? leading.shape[leading.rank - 1] : 1;
     int64_t split_keys = SPLIT_PRODUCTS / (key->columns + clamp(columns, 2 * (int64_t)LANES, NC));
     /* Narrow blocks of queries are slower, so they are used only to occupy more threads. */
-    bool is_plenty = count * divide_up(queries, NR) >= ENOUGH_ITEMS;
+    bool is_plenty = count * divide_up(queries, NR) >= larger(ENOUGH_ITEMS, 2L * plan->threads);
     partition_spec grid = {
         .shape = {{count / heads, heads, 1, queries, columns}},
         .max = {.rows = NR, .columns = NC},

@@ -78,7 +78,7 @@ static void plan_items(struct linear *op, op_plan *plan) {
         /* This depends on K alone, so a row's bits do not depend on the number of rows. */
         .splits = larger(divide_up(op->k, MAX_K), 1),
         .max.rows = clamp(A_BLOCK_ELEMENTS / larger(op->k, 1) / MR * MR, MIN_MC, MC),
-        .align = {.rows = MR, .columns = NR},
+        .align = {.rows = MR, .columns = column_alignment(&op->weights, op->m, plan->threads)},
         .cost = linear_ns,
     };
     plan_split_k(&op->split_k, plan, &grid,

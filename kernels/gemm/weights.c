@@ -134,6 +134,19 @@ void unpack_weights(const struct weights *weights, element *to, const element *p
 
 /* Multiplying. */
 
+/* Whether the columns are some of one panel's, but not all. */
+static bool is_part_of_panel(const struct weights *weights, range columns) {
+    return columns.first % NR != 0 || (length_of(columns) < NR && columns.last < weights->columns);
+}
+
+/* The product's columns from `first` on that one call of gemm takes: up to `width` in whole panels,
+ * or else a part of one. */
+static range columns_from(const struct product *product, int64_t first, int64_t width) {
+    int64_t last = smaller(first + (first % NR ? NR - first % NR : width), product->columns.last);
+    bool ends_within = last < product->weights->columns && last / NR > first / NR;
+    return (range){first, ends_within ? last / NR * NR : last};
+}
+
 /* Some columns of a block with a row for each panel, to be prefetched. It is empty past the last.
  */
 static matrix panels_of(const struct product *product, k_block k, range columns) {
@@ -141,7 +154,12 @@ static matrix panels_of(const struct product *product, k_block k, range columns)
     columns = overlap_of(columns, (range){0, weights->columns});
     if (length_of(columns) == 0)
         return (matrix){0};
-    int64_t width = panel_block_at(weights, k, columns.first).width;
+    int64_t skipped = columns.first % NR;
+    int64_t width = panel_block_at(weights, k, columns.first - skipped).width;
+    if (is_part_of_panel(weights, columns))
+        return (matrix){product->packed + block_offset(weights, k, columns.first - skipped) +
+                            skipped,
+                        length_of(k.rows), smaller(length_of(columns), width - skipped), width, 1};
     return (matrix){product->packed + block_offset(weights, k, columns.first),
                     divide_up(length_of(columns), NR), length_of(k.rows) * width,
                     weights->rows * NR, 1};
@@ -153,7 +171,7 @@ static matrix next_panels(const struct product *product, int64_t number, range c
                           int64_t width) {
     range next = {columns.last, columns.last + width};
     if (columns.last == product->columns.last && ++number < product->blocks.last)
-        next = next_block((range){0, product->columns.first}, width, product->columns);
+        next = columns_from(product, product->columns.first, width);
     if (number == product->blocks.last)
         number = product->blocks.first;
     return panels_of(product, block_at(product->weights, number), next);
@@ -162,9 +180,14 @@ static matrix next_panels(const struct product *product, int64_t number, range c
 /* Some panels as the micro-kernels read them. If they cannot read the format, that is one panel,
  * which this widens into the scratch. */
 static gemm_b take_panels(const struct product *product, const struct gemm_kernel *kernel,
-                          k_block k, int64_t column) {
+                          k_block k, range columns) {
     const struct weights *weights = product->weights;
     const struct weight_format *format = weights->kernel.format;
+    int64_t column = columns.first;
+    if (is_part_of_panel(weights, columns)) {
+        matrix part = panels_of(product, k, columns);
+        return (gemm_b){part.data, part.row_stride};
+    }
     if (format->steps == kernel->kr)
         return packed_b(product->packed, weights->rows, weights->columns,
                         k.rows.first + format->header_rows, column);
@@ -188,7 +211,7 @@ static void multiply_columns(const struct product *product, int64_t number, int6
     int64_t width =
         weights->kernel.format->steps == block->kernel->kr ? larger(panels, 1) * NR : NR;
     for (range columns = {0, product->columns.first}; columns.last < product->columns.last;) {
-        columns = next_block(columns, width, product->columns);
+        columns = columns_from(product, columns.last, width);
         int64_t done = columns.first - product->columns.first;
         struct epilogue epilogue;
         if (product->epilogue && number + 1 == product->blocks.last) {
@@ -196,7 +219,7 @@ static void multiply_columns(const struct product *product, int64_t number, int6
             block->epilogue = &epilogue;
         }
         block->n = length_of(columns);
-        block->b = take_panels(product, block->kernel, k, columns.first);
+        block->b = take_panels(product, block->kernel, k, columns);
         block->c = product->c + first * product->c_stride + done;
         block->prefetch = next_panels(product, number, columns, width);
         gemm(block);
@@ -234,6 +257,12 @@ static int64_t rows_at_once(const struct product *product) {
     int64_t words = divide_up(weights->block_taps * weights->block_channels, weights->kernel.kr);
     int64_t most = smaller(PACKED_A_ELEMENTS / packed_row_stride(words), MAX_PACKED_ROWS);
     return round_up(even_block_size(product->m, most / MR * MR), MR);
+}
+
+int64_t column_alignment(const struct weights *weights, int64_t rows, int threads) {
+    int64_t panels = divide_up(weights->columns, NR), blocks = divide_up(rows, 4L * MR);
+    bool are_few = threads > 2 && panels * blocks < 2L * threads;
+    return are_few && weights->kernel.format == float_kernel.format ? NR / 2 : NR;
 }
 
 /* No integer stands for an infinity or a NaN, so a row with one is multiplied as floats. */

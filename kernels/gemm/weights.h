@@ -80,7 +80,7 @@ struct product {
     const struct weights *weights;
     const element *packed;
     range blocks;  /* of K; not empty */
-    range columns; /* they start with a panel */
+    range columns; /* they start at a multiple of column_alignment */
     int64_t m;
     const element *a; /* if the rows are evenly spaced, and each has its taps side by side */
     int64_t a_stride;
@@ -93,5 +93,10 @@ struct product {
     const quantization *quantization; /* of A; optional */
     void *scratch;
 };
+
+/* A panel, or half of one where whole panels would leave threads idle. A product of few rows waits
+ * for its weights, so dividing the rows would gain nothing. */
+int64_t column_alignment(const struct weights *weights, int64_t rows, int threads)
+    PER_VARIANT(column_alignment);
 
 void multiply_by_weights(const struct product *product) PER_VARIANT(multiply_by_weights);

@@ -127,6 +127,8 @@ void partition_for_threads(struct partition *partition, const partition_spec *sp
     enum { ENOUGH_ROUNDS = 4 };
     const struct search search = {spec, state};
     const int threads = spec->threads;
+    if (threads > 2)
+        partition->joined = partition->size;
     const double shortest_ns = (spec->min_item_ns > 0 ? spec->min_item_ns : MIN_ITEM_NS) / 2;
     for (struct partition now = *partition, next; threads > 2; now = next) {
         int64_t items = capped_product(now.boxes, now.splits);
@@ -169,6 +171,7 @@ void partition_for_streaming(struct partition *partition, const extents *align,
         int64_t power = INT64_C(1) << (63 - __builtin_clzll((uint64_t)fit));
         set_size(partition, axis, fit < unit ? power : fit / unit * unit);
     }
+    partition->joined = (extents){0};
     partition->boxes = extents_volume(&partition->counts);
     partition->group_boxes = volume_from(&partition->counts, axis + 1);
 }
@@ -185,6 +188,24 @@ box partition_box(const struct partition *partition, int64_t index) {
         outputs.axes[axis] =
             block_of(number, partition->size.axes[axis], partition->shape.axes[axis]);
     }
+    return outputs;
+}
+
+box partition_take(const struct partition *partition, range *boxes) {
+    box outputs = partition_box(partition, boxes->first);
+    int64_t taken = 1;
+    for (int axis = BOX_AXES - 1; axis >= 0 && partition->joined.axes[axis] > 0; axis--) {
+        int64_t size = partition->size.axes[axis], joined = partition->joined.axes[axis];
+        range *along = &outputs.axes[axis];
+        int64_t rest = partition->shape.axes[axis] - along->first;
+        int64_t count = rest <= joined ? divide_up(rest, size) : joined / size;
+        count = smaller(count, length_of(*boxes) / taken);
+        along->last = along->first + smaller(count * size, rest);
+        taken *= count;
+        if (count < partition->counts.axes[axis])
+            break;
+    }
+    boxes->first += taken;
     return outputs;
 }
 

@@ -47,6 +47,7 @@ typedef struct {
 
 struct partition {
     extents shape, size, counts; /* of the grid, of a box, and of the boxes along each axis */
+    extents joined; /* the size that partition_take may give: that of a box for two threads */
     int64_t boxes, splits, k, k_align;
     int64_t group_boxes; /* set by partition_for_streaming */
     double item_ns;
@@ -71,6 +72,10 @@ void partition_for_streaming(struct partition *partition, const extents *align,
 
 /* Boxes are numbered in row-major order. */
 box partition_box(const struct partition *partition, int64_t index);
+
+/* Takes the first of some boxes, joined with as many of the others as make a larger box with it. A
+ * thread that claims several at once so repeats less work. */
+box partition_take(const struct partition *partition, range *boxes);
 
 /* The steps of K in one split. */
 range partition_split(const struct partition *partition, int64_t split);

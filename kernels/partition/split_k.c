@@ -51,11 +51,16 @@ static void run_items(const void *state, const struct work *work) {
     const struct partition *partition = &split_k->partition;
     struct work_item item =
         start_items(state, work, partition->splits == 1 && !split_k->spec.to_workspace);
-    for (int64_t index = work->first; index < work->last; index++) {
-        int64_t split = index / partition->boxes;
+    for (int64_t split = work->first / partition->boxes; split * partition->boxes < work->last;
+         split++) {
+        int64_t start = split * partition->boxes;
         item.k = partition_split(partition, split);
-        place_item(split_k, &item, partition_box(partition, index % partition->boxes), split);
-        split_k->spec.run(state, &item);
+        for (range boxes = {larger(work->first - start, 0),
+                            smaller(work->last - start, partition->boxes)};
+             length_of(boxes) > 0;) {
+            place_item(split_k, &item, partition_take(partition, &boxes), split);
+            split_k->spec.run(state, &item);
+        }
     }
 }
 

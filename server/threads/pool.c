@@ -121,6 +121,7 @@ static void join(struct thread_pool *pool, struct task *task, struct time_slice 
     update_offer(pool, task);
     slice->position = task->position;
     slice->seen = pool->changes;
+    slice->expects_no_help = task->workers == 1 && pool->unfinished >= pool->threads;
     /* With one task, a thread that left a barrier would only spin and join again, with the lock
      * both times. There is no time to share either, so only the loop thread watches the clock. */
     slice->longest_wait_ns = pool->unfinished == 1 ? LONGEST_WAIT_NS : BLOCKED_NS;

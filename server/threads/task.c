@@ -100,6 +100,22 @@ static bool claim(struct task *task, const open_phase *open, int index, range *c
     return false;
 }
 
+/* Extends a claim over those ranges after `index` that are wholly unclaimed, so that the kernel can
+ * join their items. Returns the last range that it has. */
+static int claim_following(struct task *task, const open_phase *open, int index, range *claimed) {
+    for (; index + 1 < open->rule.range_count; index++) {
+        range items = work_range(&open->rule, index + 1);
+        _Atomic int64_t *next = &task->ranges[index + 1].next;
+        int64_t seen = *next, end = open->start + items.last;
+        if (claimed->last != open->start + items.first || seen > claimed->last ||
+            end - claimed->first > open->rule.most_claim ||
+            !atomic_compare_exchange_strong(next, &seen, end))
+            break;
+        claimed->last = end;
+    }
+    return index;
+}
+
 static bool must_leave(const struct task *task, const struct time_slice *slice) {
     return atomic_load_explicit(&task->stopped, memory_order_relaxed) ||
            atomic_load_explicit(slice->changes, memory_order_relaxed) != slice->seen;
@@ -112,38 +128,45 @@ static bool time_is_up(struct time_slice *slice, double work_ns) {
     return uv_hrtime() >= slice->until_ns;
 }
 
-/* Counts items of one range as complete. True if they were the last of the phase. The counts
- * are compared as they were before, since gcc 12 miscompiles `count += atomic_fetch_add(p, count)`.
- */
-static bool count_items(struct task *task, const open_phase *open, int index, int64_t count) {
+/* Counts items of one range as complete. The counts are compared as they were before the addition,
+ * since gcc 12 miscompiles `count += atomic_fetch_add(p, count)`. */
+static void count_items(struct task *task, size_t phase, const open_phase *open, int index,
+                        int64_t count) {
+    /* The next phase must not start on what a failed item has left behind. */
+    if (count == 0 || atomic_load_explicit(&task->stopped, memory_order_relaxed))
+        return;
     if (open->rule.range_count > GROUP_RANGES) {
         _Atomic int64_t *group_done = &task->ranges[index - index % GROUP_RANGES].group_done;
         int64_t all = group_items(&open->rule, index);
         if (atomic_fetch_add(group_done, count) != all - count)
-            return false;
+            return;
         atomic_store_explicit(group_done, 0, memory_order_relaxed);
         count = all;
     }
-    return atomic_fetch_add(&task->done, count) == open->end - count;
+    if (atomic_fetch_add(&task->done, count) == open->end - count)
+        note_phase_end(task, phase);
 }
 
 /* Works through a range, and only then counts its items as done, since `done` is the one cache
  * line that all threads write. False if the slice is over. */
 static bool work_in_range(struct task *task, struct time_slice *slice, const open_phase *open,
                           int index) {
+    size_t phase = slice->position.phase;
     int64_t count = 0, shift = open->first_item - open->start;
+    int last = index;
     bool goes_on = true;
     for (range claimed; goes_on && claim(task, open, index, &claimed);) {
-        run_items(task, slice->position.phase, (range){claimed.first + shift, claimed.last + shift},
-                  slice->scratch);
         count += length_of(claimed);
+        if (slice->expects_no_help)
+            last = claim_following(task, open, index, &claimed);
+        run_items(task, phase, (range){claimed.first + shift, claimed.last + shift},
+                  slice->scratch);
         goes_on = !must_leave(task, slice) &&
                   !time_is_up(slice, (double)length_of(claimed) * open->item_ns);
     }
-    /* The next phase must not start on what a failed item has left behind. */
-    if (count > 0 && !atomic_load_explicit(&task->stopped, memory_order_relaxed) &&
-        count_items(task, open, index, count))
-        note_phase_end(task, slice->position.phase);
+    count_items(task, phase, open, index, count);
+    while (++index <= last)
+        count_items(task, phase, open, index, length_of(work_range(&open->rule, index)));
     return goes_on;
 }
 

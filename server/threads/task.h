@@ -75,6 +75,7 @@ struct time_slice {
     uint64_t until_ns;
     const atomic_uint *changes;
     unsigned seen;
+    bool expects_no_help;     /* every thread has a task of its own */
     uint64_t longest_wait_ns; /* at a barrier */
     double untimed_ns;        /* the work since the clock was last read */
 };

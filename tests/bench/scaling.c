@@ -41,11 +41,17 @@ static void time_items(const struct execution *execution, const int64_t *items, 
     }
 }
 
-static double time_alone(const struct execution *execution) {
-    td_error error;
+/* In the claims of a thread that has the task to itself. */
+static double time_alone(const struct execution *execution, int threads) {
+    static struct work_range ranges[MOST_THREADS];
+    struct task task = {.execution = *execution, ranges, threads, .workers = 1};
+    atomic_uint changes = 0;
+    task_start_at(&task, 0);
     uint64_t start_ns = uv_hrtime();
-    if (!execution_run_all(execution, pool_scratch(&pool), &error))
-        errx(1, "%s", error.message);
+    task_work(&task, &(struct time_slice){.scratch = pool_scratch(&pool),
+                                          .until_ns = UINT64_MAX,
+                                          .changes = &changes,
+                                          .expects_no_help = true});
     return (double)(uv_hrtime() - start_ns);
 }
 
@@ -60,7 +66,7 @@ static cut_times measure_cut(const struct model_run *run, int threads) {
         item_ns[i] = INFINITY;
     cut_times times = {.work_ns = INFINITY};
     for (int round = 0; round < ROUNDS; round++) {
-        times.work_ns = fmin(times.work_ns, time_alone(&run->execution));
+        times.work_ns = fmin(times.work_ns, time_alone(&run->execution, threads));
         time_items(&run->execution, items, item_ns);
     }
     times.simulated_ns = simulate(plan, items, item_ns, threads, costs);

@@ -7,8 +7,6 @@
 #include <omp.h>
 #include <stdatomic.h>
 
-enum { MOST_THREADS = 256 };
-
 synchronization_costs measure_synchronization(void) {
     enum { ROUNDS = 100000 };
     static _Alignas(128) _Atomic int64_t counter;

@@ -5,6 +5,8 @@
 
 #include "graph/plan.h"
 
+enum { MOST_THREADS = 64 };
+
 /* Measured on two real threads. */
 typedef struct {
     double claim_ns;    /* of an atomic operation on a line that the core holds */

@@ -1,5 +1,7 @@
 """A plan is cut for the daemon's threads, which changes no bit of its results."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensord
@@ -42,3 +44,11 @@ def test_more_threads_get_more_items_and_the_same_bits(start_daemon, threads):
     work = sum(items * ns for items, ns in few)
     longest_path = sum(-(-items // threads) * ns for items, ns in many)
     assert work / longest_path > 0.6 * threads
+
+
+def test_threads_that_each_have_a_request_give_the_same_bits(start_daemon):
+    daemon = start_daemon("--threads", "10")
+    alone, _ = run_on(daemon)
+    with ThreadPoolExecutor(16) as clients:
+        for result, _ in clients.map(run_on, 16 * [daemon]):
+            np.testing.assert_array_equal(result, alone)

@@ -43,12 +43,22 @@ static void run_task(void *context) {
     run->duration_ns = uv_hrtime() - start_ns;
 }
 
+/* As a thread would that has the task to itself, and so claims several ranges at once. */
+static void run_without_help(struct run *run) {
+    atomic_uint changes = 0;
+    struct time_slice slice = {3, pool_scratch(&run->pool), .until_ns = UINT64_MAX,
+                               .changes = &changes, .expects_no_help = true};
+    task_start_at(&run->task, 0);
+    assert_int_equal(task_work(&run->task, &slice), TASK_ENDED);
+}
+
 /* A thread takes the lock a few times for each time slice or long wait, and never for a phase. */
-static void check_rotations(int threads) {
+static void check_rotations(int threads, bool is_shared) {
     static int32_t x[ELEMENTS], y[ELEMENTS], rows[SIDE];
     static struct work_range ranges[MOST_THREADS];
     for (int32_t i = 0; i < ELEMENTS; i++) {
         x[i] = i;
+        y[i] = -1;
         rows[i % SIDE] = (i + 1) % SIDE;
     }
     struct plan *plan = plan_rotations(threads);
@@ -58,7 +68,10 @@ static void check_rotations(int threads) {
                                threads}};
     td_error error;
     assert_true(pool_init(&run.pool, threads, &error));
-    pool_run(&run.pool, run_task, &run);
+    if (is_shared)
+        pool_run(&run.pool, run_task, &run);
+    else
+        run_without_help(&run);
     for (int32_t i = 0; i < ELEMENTS; i++)
         assert_int_equal(y[i], (i + STEPS * SIDE) % ELEMENTS);
     assert_true(run.pool.lock_count <=
@@ -69,11 +82,12 @@ static void check_rotations(int threads) {
 }
 
 TEST(claims_and_barriers_take_no_lock) {
-    check_rotations(2);
+    check_rotations(2, true);
 }
 
 TEST(barriers_hold_with_several_groups_of_threads) {
-    check_rotations(MOST_THREADS);
+    check_rotations(MOST_THREADS, true);
+    check_rotations(MOST_THREADS, false);
 }
 
 int main(void) {

@@ -60,8 +60,8 @@ static void run_items(const void *state, const struct work *work) {
                              .y_stride = pixel_stride(&conv->shape, work->output_strides),
                              .epilogue = epilogue_bind(conv->epilogue, work->inputs),
                              .work = work};
-    for (int64_t index = work->first; index < work->last; index++) {
-        box ordered = partition_box(&conv->partition, index);
+    for (range boxes = {work->first, work->last}; length_of(boxes) > 0;) {
+        box ordered = partition_take(&conv->partition, &boxes);
         for (int axis = 0; axis < BOX_AXES; axis++)
             item.box.axes[axis_order(conv)[axis]] = ordered.axes[axis];
         conv->run(conv, &item);

@@ -73,6 +73,7 @@ void plan_gated(struct nhwc_conv *conv, op_plan *plan) {
     plan_nhwc_items(
         conv, plan, run_gated,
         (partition_spec){.shape = {{1, 1, shape->out_channels, 1, output_pixels(shape)}},
-                         .align = {.channels = NR},
+                         .align = {.channels = column_alignment(
+                                       &conv->weights, output_pixels(shape), plan->threads)},
                          .cost = gated_ns});
 }

@@ -115,6 +115,7 @@ void plan_indirect(struct nhwc_conv *conv, op_plan *plan) {
         (partition_spec){
             .shape = {{1, shape->groups, shape->out_channels, 1, pixels}},
             .max = {.channels = one_block ? 0 : NC, .columns = max_pixels},
-            .align = {.channels = NR, .columns = row_alignment(pixels, shape->out_channels)},
+            .align = {.channels = column_alignment(&conv->weights, pixels, plan->threads),
+                      .columns = row_alignment(pixels, shape->out_channels)},
             .cost = indirect_ns});
 }

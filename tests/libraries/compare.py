@@ -16,7 +16,7 @@ import programs
 import tensord
 
 # The daemon must run at least so many of a program's models. It may leave others to ONNX Runtime.
-LEAST_SERVED = {"fastembed": 1, "sentence_transformers": 1, "rapidocr": 3}
+LEAST_SERVED = {"fastembed": 1, "sentence_transformers": 1, "rapidocr": 3, "faster_whisper": 1}
 
 
 def run(name: str, seconds: float, *launcher: str) -> tuple[Any, float, list[str]]:

@@ -6,6 +6,7 @@
 #define FLOAT32_ONLY(each, ...) each(TD_FLOAT32, float32, __VA_ARGS__)
 #define UINT8_ONLY(each, ...) each(TD_UINT8, uint8, __VA_ARGS__)
 #define INT64_ONLY(each, ...) each(TD_INT64, int64, __VA_ARGS__)
+#define BYTES(each, ...) UINT8_ONLY(each, __VA_ARGS__) each(TD_INT8, uint8, __VA_ARGS__)
 #define FLOATS(each, ...) FLOAT32_ONLY(each, __VA_ARGS__) each(TD_FLOAT64, float64, __VA_ARGS__)
 #define FLOATS_AND_UINT8(each, ...) FLOATS(each, __VA_ARGS__) UINT8_ONLY(each, __VA_ARGS__)
 #define BOOL_ONLY(each, ...) each(TD_BOOL8, bool8, __VA_ARGS__)

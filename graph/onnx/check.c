@@ -15,8 +15,8 @@ static bool check_input(struct onnx_node *node, size_t index, bool *from_element
     int role = role_at(node->op->inputs, index);
     *from_elements |= role == GENERATOR;
     if (!input)
-        return !role || (role & MAYBE) || role == GENERATOR ||
-               td_fail(error, TD_INVALID_ARGUMENT, "it lacks input %zu", index);
+        return !role || (role & MAYBE) || role == GENERATOR || role == QUANTIZATION ||
+               role == REFUSED || td_fail(error, TD_INVALID_ARGUMENT, "it lacks input %zu", index);
     td_dtype dtype = input->tensor.dtype;
     *from_elements |= input->from_elements && (role & ~MAYBE) != SHAPE_ONLY;
     if (!dtype)
@@ -38,7 +38,10 @@ static bool check_input(struct onnx_node *node, size_t index, bool *from_element
                        "what follows from shapes are supported there",
                        index);
     case ANY_DATA:
+    case TABLE:
         return true;
+    case REFUSED:
+        return td_fail(error, TD_UNSUPPORTED, "its input %zu is not supported", index);
     default:
         return td_fail(error, TD_INVALID_ARGUMENT, "it has %zu inputs, which is too many",
                        node->input_count);
@@ -58,8 +61,16 @@ static td_dtype dtype_in_attributes(const struct onnx_node *node) {
     return first && (first->type == ONNX_INT || first->type == ONNX_INTS) ? TD_INT64 : TD_FLOAT32;
 }
 
-static td_dtype output_dtype(const struct onnx_node *node, int role) {
-    switch (role) {
+static bool has_known_inputs(const struct onnx_node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] && !node->inputs[i]->tensor.dtype)
+            return false;
+    }
+    return true;
+}
+
+static td_dtype output_dtype(const struct onnx_node *node, size_t index) {
+    switch (role_at(node->op->outputs, index)) {
     case DATA:
         return node->dtype;
     case BOOLS:
@@ -70,12 +81,14 @@ static td_dtype output_dtype(const struct onnx_node *node, int role) {
         return TD_FLOAT32;
     case TYPED_BY_ATTRIBUTE:
         return dtype_in_attributes(node);
+    case TYPED_BY_OPERATOR:
+        return has_known_inputs(node) ? node->op->output_dtype(node, index) : 0;
     default:
         return 0;
     }
 }
 
-static bool check_node(struct loader *loader, struct onnx_node *node) {
+bool onnx_check_node(struct loader *loader, struct onnx_node *node) {
     td_error *error = loader->error;
     bool from_elements = false;
     for (size_t i = 0; i < node->input_count; i++) {
@@ -85,8 +98,8 @@ static bool check_node(struct loader *loader, struct onnx_node *node) {
     }
     if (!node->dtype && node->input_count && node->inputs[0])
         node->dtype = node->inputs[0]->tensor.dtype;
-    bool is_taken =
-        !node->dtype || node->op->dtypes == ANY_DTYPE || node->op->dtypes & DTYPE_BIT(node->dtype);
+    bool is_taken = !node->dtype || node->op->dtypes == ANY_DTYPE ||
+                    node->op->dtypes & DTYPE_BIT(onnx_computed_dtype(node->op, node->dtype));
     if (!is_taken)
         td_error_set(error, TD_UNSUPPORTED, "%s is not supported", td_dtype_name(node->dtype));
     for (size_t i = 0; i < node->output_count; i++) {
@@ -95,8 +108,11 @@ static bool check_node(struct loader *loader, struct onnx_node *node) {
             continue;
         int role = role_at(node->op->outputs, i);
         output->from_elements = from_elements;
-        output->tensor.dtype = output_dtype(node, role);
-        if (!role && is_taken)
+        output->has_4_bits = node->op->moves && node->inputs[0]->has_4_bits;
+        output->tensor.dtype = output_dtype(node, i);
+        bool is_refused =
+            role == TYPED_BY_OPERATOR && !output->tensor.dtype && has_known_inputs(node);
+        if ((!role || is_refused) && is_taken)
             td_error_set(error, TD_UNSUPPORTED, "its output %zu is not supported", i);
     }
     return error->code == TD_OK || note_obstacle(loader, node->op->name, node->label);
@@ -105,7 +121,7 @@ static bool check_node(struct loader *loader, struct onnx_node *node) {
 bool onnx_check(struct loader *loader) {
     struct model *model = loader->model;
     for (size_t n = 0; n < model->node_count; n++) {
-        if (!check_node(loader, model->nodes[n])) {
+        if (!onnx_check_node(loader, model->nodes[n])) {
             onnx_blame_node(model->nodes[n], loader->error);
             return false;
         }

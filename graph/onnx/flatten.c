@@ -33,20 +33,11 @@ static const char *keep_label(struct loader *loader, const Onnx__Node *message) 
 static struct onnx_node *add_node(const struct place *place, const struct onnx_operator *op,
                                   const char *label, size_t inputs, size_t outputs) {
     struct loader *loader = place->loader;
-    inputs = (size_t)larger((int64_t)inputs, (int64_t)role_count(op->inputs));
-    outputs = (size_t)larger((int64_t)outputs, (int64_t)role_count(op->outputs));
-    struct onnx_node *node = label ? loader_keep(loader, 1, sizeof *node) : NULL;
-    struct symbol **symbols =
-        node ? loader_keep(loader, inputs + outputs, sizeof(struct symbol *)) : NULL;
-    if (!symbols)
+    struct onnx_node *node = label ? onnx_node_new(loader, op, inputs, outputs) : NULL;
+    if (!node)
         return NULL;
-    *node = (struct onnx_node){.op = op,
-                               .label = label,
-                               .inputs = symbols,
-                               .input_count = inputs,
-                               .outputs = symbols + inputs,
-                               .output_count = outputs,
-                               .guard = place->guard};
+    node->label = label;
+    node->guard = place->guard;
     *(loader->last_node ? &loader->last_node->next : &loader->first_node) = node;
     loader->model->node_count++;
     return loader->last_node = node;
@@ -62,7 +53,7 @@ static bool find_symbols(const struct place *place, char *const *names, size_t c
 }
 
 static bool read_opset(const struct place *place, struct onnx_node *node) {
-    int64_t opset = place->scope->opset;
+    int64_t opset = strchr(node->op->name, '.') ? LAST_OPSET : place->scope->opset;
     if (opset <= 0)
         return td_fail(place->loader->error, TD_INVALID_ARGUMENT,
                        "the model imports no opset of ONNX's default domain");

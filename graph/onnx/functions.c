@@ -54,6 +54,17 @@ bool onnx_index_functions(struct loader *loader) {
                    quote_name(((struct local_function *)repeat->item)->message->name).string);
 }
 
+static const struct onnx_operator *find_operator(const Onnx__Node *node) {
+    char name[LONGEST_NAME];
+    if (strchr(node->op_type, '.'))
+        return NULL;
+    if (onnx_is_default_domain(node->domain))
+        return onnx_operator_find(node->op_type);
+    int length = snprintf(name, sizeof name, "%.*s.%.*s", LONGEST_NAME, node->domain, LONGEST_NAME,
+                          node->op_type);
+    return length < LONGEST_NAME ? onnx_operator_find(name) : NULL;
+}
+
 /* A local function hides an operator of the same name. It fails only for lack of memory. */
 static bool find(struct loader *loader, const Onnx__Node *node, struct local_function **function,
                  const struct onnx_operator **op) {
@@ -65,7 +76,7 @@ static bool find(struct loader *loader, const Onnx__Node *node, struct local_fun
         entry = name_table_find(&loader->functions, key);
     }
     *function = entry ? entry->item : NULL;
-    *op = !entry && onnx_is_default_domain(node->domain) ? onnx_operator_find(node->op_type) : NULL;
+    *op = entry ? NULL : find_operator(node);
     return true;
 }
 

@@ -1,5 +1,7 @@
 #include "graph/onnx/loader.h"
 
+#include "graph/onnx/operators/operator.h"
+
 static void *checked(struct loader *loader, void *piece) {
     if (!piece)
         loader_lacks_memory(loader);
@@ -30,6 +32,23 @@ struct symbol *loader_symbol(struct loader *loader) {
         return NULL;
     *symbol = (struct symbol){.index = model->symbol_count++, .next = model->symbols};
     return model->symbols = symbol;
+}
+
+struct onnx_node *onnx_node_new(struct loader *loader, const struct onnx_operator *op,
+                                size_t inputs, size_t outputs) {
+    inputs = (size_t)larger((int64_t)inputs, (int64_t)role_count(op->inputs));
+    outputs = (size_t)larger((int64_t)outputs, (int64_t)role_count(op->outputs));
+    struct onnx_node *node = loader_keep(loader, 1, sizeof *node);
+    struct symbol **symbols =
+        node ? loader_keep(loader, inputs + outputs, sizeof(struct symbol *)) : NULL;
+    if (!symbols)
+        return NULL;
+    *node = (struct onnx_node){.op = op,
+                               .inputs = symbols,
+                               .input_count = inputs,
+                               .outputs = symbols + inputs,
+                               .output_count = outputs};
+    return node;
 }
 
 bool loader_stopped(struct loader *loader) {

@@ -47,6 +47,10 @@ bool loader_table(struct loader *loader, struct name_table *table, size_t count)
 
 struct symbol *loader_symbol(struct loader *loader);
 
+/* Its inputs and outputs are all absent, and at least as many as the operator's signature has. */
+struct onnx_node *onnx_node_new(struct loader *loader, const struct onnx_operator *op,
+                                size_t inputs, size_t outputs);
+
 /* Says whether the load has been cancelled, which is then its error. */
 bool loader_stopped(struct loader *loader);
 

@@ -31,6 +31,8 @@ typedef struct {
     size_t metadata_count;
     const char *const *files; /* the locations of its external data, once each */
     size_t file_count;
+    /* It quantises by the range of a whole tensor, so requests must not share a batch. */
+    bool ranges_span_batch;
 } model_description;
 
 typedef struct {

@@ -22,7 +22,9 @@ static bool same_attribute(const onnx_attribute *a, const onnx_attribute *b) {
 bool onnx_same_operation(const struct onnx_node *a, const struct onnx_node *b) {
     bool same = a->op == b->op && a->opset == b->opset && a->input_count == b->input_count &&
                 a->output_count == b->output_count && a->attribute_count == b->attribute_count &&
-                a->operands == b->operands && !a->unpacked == !b->unpacked &&
+                a->packing.operands == b->packing.operands &&
+                a->packing.group == b->packing.group && a->has_given_bytes == b->has_given_bytes &&
+                a->rounds_input == b->rounds_input && !a->unpacked == !b->unpacked &&
                 (!a->unpacked || td_same_shape(a->unpacked, b->unpacked));
     for (size_t i = 0; same && i < a->attribute_count; i++)
         same = same_attribute(&a->attributes[i], &b->attributes[i]);

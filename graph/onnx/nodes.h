@@ -13,6 +13,7 @@ struct symbol {
     size_t index;
     td_tensor tensor;          /* its dtype, and the shape of a constant */
     struct constant *constant; /* held by the model */
+    bool has_4_bits;           /* it is an int8 or a uint8 that stands for an int4 or a uint4 */
     struct symbol *next;
 
     /* Only loading uses the rest. */
@@ -60,10 +61,13 @@ struct onnx_node {
     size_t attribute_count;
     struct symbol *guard;      /* may be NULL */
     const td_tensor *unpacked; /* the weight's shape, if input 1 has been replaced by its packing */
-    gemm_operands operands;    /* of that packing */
+    struct packing_args packing;
+    bool has_given_bytes; /* that packing multiplies the bytes which its QUANTIZATION gives */
+    bool rounds_input;    /* input 0 has yet to be rounded to those */
 
     /* Only loading uses the rest. */
     struct onnx_node *next; /* in the file's order */
+    bool is_deferred;       /* it decodes a weight, and is not folded; see products.c */
     size_t inputs_sorted;
     enum { NODE_UNSORTED, NODE_SORTING, NODE_SORTED } state;
 };

@@ -26,6 +26,18 @@ bool onnx_prune(struct loader *loader);
 /* Holds each sorted node against its operator's signature, and gives every symbol its dtype. */
 bool onnx_check(struct loader *loader);
 
+/* The same for one node. Its inputs have their dtypes. */
+bool onnx_check_node(struct loader *loader, struct onnx_node *node);
+
+/* Three rewrites, after which there is one form of each quantised product, and no node computes in
+ * float16 or a narrow integer unless its operator can. */
+bool onnx_expand(struct loader *loader);
+bool onnx_widen(struct loader *loader);
+bool onnx_find_products(struct loader *loader);
+
+/* The dtype that onnx_widen has an operator compute in. */
+td_dtype onnx_computed_dtype(const struct onnx_operator *op, td_dtype dtype);
+
 /* Gives each node that makes noise its generator. */
 bool onnx_add_generators(struct loader *loader);
 

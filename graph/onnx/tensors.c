@@ -9,6 +9,9 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements lie as they 
 
 enum { LEAST_BORROWED_BYTES = 4096, EXTERNAL = 1 };
 
+/* The element types that only initializers may have. Each is read as a wider one. */
+enum { BFLOAT16 = 16, UINT4 = 21, INT4 = 22 };
+
 struct location {
     td_text text;
     struct location *next;
@@ -55,7 +58,9 @@ bool onnx_read_dtype(int64_t number, td_dtype *dtype, td_error *error) {
 }
 
 static bool read_shape(const Onnx__Tensor *message, td_tensor *tensor, td_error *error) {
-    if (!onnx_read_dtype(message->data_type, &tensor->dtype, error))
+    int64_t type = message->data_type;
+    tensor->dtype = type == BFLOAT16 ? TD_UINT16 : type == UINT4 || type == INT4 ? TD_UINT8 : 0;
+    if (!tensor->dtype && !onnx_read_dtype(type, &tensor->dtype, error))
         return false;
     if (message->n_dims > TD_MAX_RANK)
         return td_fail(error, TD_UNSUPPORTED, "a rank of %zu is over the limit of %d",
@@ -191,10 +196,41 @@ static bool read_external(struct loader *loader, const Onnx__Tensor *message,
     return take_pieces(loader, (pieces){file->data, (uint64_t[]){offset, length}, 2}, symbol);
 }
 
+static void widen_elements(void *to, const void *from, int64_t count, int32_t type) {
+    for (int64_t i = 0; type == BFLOAT16 && i < count; i++)
+        ((uint32_t *)to)[i] = (uint32_t)((const uint16_t *)from)[i] << 16;
+    int sign = type == INT4 ? 8 : 0;
+    for (int64_t i = 0; type != BFLOAT16 && i < count; i++)
+        ((uint8_t *)to)[i] =
+            (uint8_t)(((((const uint8_t *)from)[i / 2] >> i % 2 * 4 & 15) ^ sign) - sign);
+}
+
+static bool read_elements(struct loader *loader, const Onnx__Tensor *message,
+                          struct symbol *symbol) {
+    int32_t type = message->data_type;
+    td_tensor wide = symbol->tensor;
+    int64_t count = td_tensor_count(&wide);
+    symbol->has_4_bits = type == UINT4 || type == INT4;
+    if (symbol->has_4_bits)
+        symbol->tensor = (td_tensor){TD_UINT8, 1, {divide_up(count, 2)}};
+    if (!(message->data_location == EXTERNAL ? read_external(loader, message, symbol)
+                                             : read_embedded(loader, message, symbol)))
+        return false;
+    if (type != BFLOAT16 && !symbol->has_4_bits)
+        return true;
+    wide.dtype = type == BFLOAT16 ? TD_FLOAT32 : type == INT4 ? TD_INT8 : TD_UINT8;
+    symbol->tensor = wide;
+    struct constant *narrow = symbol->constant;
+    if (narrow &&
+        (symbol->constant = constant_new(loader->scratch.allocator, td_tensor_bytes(&wide))))
+        widen_elements(symbol->constant->data, narrow->data, count, type);
+    constant_release(narrow);
+    return !narrow || symbol->constant || loader_lacks_memory(loader);
+}
+
 bool onnx_read_tensor(struct loader *loader, const Onnx__Tensor *message, struct symbol *symbol) {
     if (read_shape(message, &symbol->tensor, loader->error) &&
-        (message->data_location == EXTERNAL ? read_external(loader, message, symbol)
-                                            : read_embedded(loader, message, symbol)))
+        read_elements(loader, message, symbol))
         return true;
     if (note_obstacle(loader, "tensor", message->name))
         return true;

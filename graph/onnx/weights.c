@@ -1,5 +1,6 @@
 #include "graph/onnx/stages.h"
 
+#include "graph/onnx/operators/packing.h"
 #include "graph/onnx/operators/table.h"
 
 #include <stdlib.h>
@@ -113,16 +114,24 @@ static bool fold(struct onnx_call *call, struct onnx_node *node) {
 static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_node *node) {
     call->graph->fold_bytes = SIZE_MAX;
     call->precision = loader->source->precision;
+    if (takes_quantization(node->op))
+        call_decode_weight(call);
+    const td_tensor *weight = call->inputs[1] ? &call->inputs[1]->tensor : NULL;
     if (!node->op->prepare(call) || graph_failed(call->graph))
         return true;
     for (size_t i = 1; i < node->input_count; i++) {
         if (call->inputs[i] && !call->inputs[i]->constant)
             return true;
     }
+    if (weight) {
+        node->inputs[1]->tensor = *weight;
+        node->inputs[1]->tensor.data = NULL;
+    }
     node->unpacked = &node->inputs[1]->tensor;
-    node->operands = call->operands;
+    node->packing = call->packing;
+    node->has_given_bytes = call->has_given_bytes;
     for (size_t i = 1; i < node->input_count; i++) {
-        if (!node->inputs[i] || !node->inputs[i]->constant)
+        if (!node->inputs[i] || !(node->inputs[i]->constant || call->inputs[i]))
             continue;
         stop_reading(node->inputs[i]);
         node->inputs[i] = call->inputs[i] ? loader_symbol(loader) : NULL;
@@ -137,7 +146,7 @@ static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_n
 /* Sets `folded` if the model no longer needs the node. */
 static bool fold_or_prepare(struct loader *loader, struct graph *graph, struct onnx_node *node,
                             bool *folded) {
-    bool all_constant = true;
+    bool all_constant = !node->is_deferred;
     for (size_t i = 0; i < node->input_count; i++)
         all_constant &= !node->inputs[i] || node->inputs[i]->constant;
     if (!(all_constant || node->op->prepare))

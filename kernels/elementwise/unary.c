@@ -15,6 +15,7 @@ ALWAYS_INLINE vec clip(vec x, vec low, vec high) {
 #ifdef ELEMENT_IS_FLOAT
 #include "kernels/simd/activations.h"
 #include "kernels/simd/atan.h"
+#include "kernels/simd/quantize.h"
 #include "kernels/simd/sin.h"
 
 ALWAYS_INLINE vec clip_to_unit(vec x) {

@@ -71,6 +71,8 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     /* The file goes, and from now on the heap grows only by the packings that plans make. */
     loaded->heap.expected = 0;
     loaded->heap.limit = registry->budget->limit;
+    if (loaded->model && model_describe(loaded->model)->ranges_span_batch)
+        loaded->settings.max_batch = 1;
     if (loaded->model && check_batching(loaded, error))
         return loaded;
     heap_explain(&loaded->heap, "the model", error);

@@ -192,6 +192,7 @@ static void add_seeds(const char *text) {
 
 void set_up_target(void) {
     for_each_script("operators", add_seeds);
+    for_each_script("quantized", add_seeds);
     for_each_script("structure", add_seeds);
     for_each_script("refusals", add_seeds);
 }

@@ -70,7 +70,9 @@ static double elu(double x, double alpha) {
     X(selu, 4, 0, beta *elu(x, alpha), {1.6732632423543772, 1.0507009873554805, "alpha", "gamma"}) \
     X(hard_sigmoid, 1, 1, clip(alpha *x + beta, 0, 1), {0.2, 0.5, "alpha", "beta"})                \
     X(swish, 4, 1e-35, x *sigmoid(alpha *x), {1, 0, "alpha"})                                      \
-    X(clip, 0, 0, clip(x, alpha, beta), {-INFINITY, INFINITY, "min", "max"})
+    X(clip, 0, 0, clip(x, alpha, beta), {-INFINITY, INFINITY, "min", "max"})                       \
+    X(fake_quantize, 0, 0, rint(clip(x / alpha, -beta, 255 - beta)) * alpha,                       \
+      {1, 0, "scale", "zero_point"})
 
 #define DEFINE(name, ulps, least, formula, ...)                           \
     static double name##_reference(double x, double alpha, double beta) { \

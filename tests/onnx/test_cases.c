@@ -9,7 +9,7 @@
 
 enum { MEMORY = 64 << 20 };
 
-static const char *const files[] = {"operators", "structure", "exact", "refusals"};
+static const char *const files[] = {"operators", "quantized", "structure", "exact", "refusals"};
 static int failures;
 
 #define CHECK(condition, text, ...) \
@@ -113,6 +113,7 @@ TEST(every_operator_has_a_script) {
             snprintf(sought, sizeof sought, "= %s(", op->name);
             found = false;
             for_each_script("operators", seek_call);
+            for_each_script("quantized", seek_call);
             if (!found)
                 fail_msg("no script has %s", op->name);
         }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_OPERATORS = 256 };
+enum { MOST_OPERATORS = 512 };
 
 /* Takes the words of the second column of the table with this heading. */
 static size_t read_listed(const struct onnx_operator *listed[MOST_OPERATORS]) {
@@ -16,10 +16,13 @@ static size_t read_listed(const struct onnx_operator *listed[MOST_OPERATORS]) {
     }
     size_t count = 0;
     while (fgets(line, sizeof line, file) && *line == '|') {
+        const char *domain = strstr(line, "`com.microsoft`") ? MICROSOFT : "";
         for (char *word = strtok(strchr(line + 1, '|'), " |-\n"); word;
              word = strtok(NULL, " |\n")) {
             assert_true(count < MOST_OPERATORS);
-            if (!(listed[count++] = onnx_operator_find(word)))
+            char name[64];
+            snprintf(name, sizeof name, "%s%s", domain, word);
+            if (!(listed[count++] = onnx_operator_find(name)))
                 fail_msg("%s is listed, but does not load", word);
         }
     }

@@ -1,10 +1,12 @@
 #include "graph/onnx/operators/operator.h"
-#include "graph/onnx/operators/precision.h"
+#include "graph/onnx/operators/packing.h"
+#include "graph/onnx/operators/quantize.h"
 
 struct weight_packing {
     pack_function *pack;
     pair parameters;
-    gemm_operands operands;
+    bool has_quantization, has_given_bytes;
+    struct packing_args args;
     td_tensor tensor;
     struct constant *constant; /* held until release_packings */
     struct weight_packing *next;
@@ -25,8 +27,12 @@ struct value *emit_constant(struct graph *graph, const struct symbol *symbol) {
 }
 
 bool call_lower(struct onnx_call *call) {
+    const struct onnx_node *node = call->node;
+    if (node->rounds_input && !node->has_given_bytes)
+        call->inputs[0] =
+            emit_rounded(call->graph, call->inputs[0], call->inputs[node->input_count - 1]);
     if (!graph_failed(call->graph))
-        call->outputs[0] = call->node->op->lower(call);
+        call->outputs[0] = node->op->lower(call);
     return !graph_failed(call->graph);
 }
 
@@ -196,33 +202,49 @@ bool constant_number(const struct value *value, double *number) {
     return value->tensor.dtype == TD_FLOAT64 && memcpy(number, value->tensor.data, sizeof *number);
 }
 
-bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns) {
+static struct value *try_pack(struct graph *graph, pack_function *pack, const weight_form *form,
+                              pair parameters) {
+    struct value *packed = graph_failed(graph) ? NULL : pack(graph, form, parameters);
+    if (graph->error.code == TD_INVALID_ARGUMENT)
+        graph->error = (td_error){TD_OK};
+    return packed;
+}
+
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns,
+               int column_axis) {
     if (graph_failed(call->graph))
         return false;
     struct symbol *weight = call->node->inputs[1];
     struct weight_packing *packing = weight->packings;
     while (packing && (packing->pack != pack || packing->parameters.height != parameters.height ||
-                       packing->parameters.width != parameters.width))
+                       packing->parameters.width != parameters.width ||
+                       packing->has_quantization != has_quantization(call->node)))
         packing = packing->next;
     if (!packing) {
-        struct value *given = call->inputs[1];
-        int64_t k = td_tensor_count(&given->tensor) / larger(columns, 1);
-        gemm_operands operands = operands_for_precision(call->precision, given, k, columns);
-        struct value *packed = pack(call->graph, given, parameters, operands);
-        if (call->graph->error.code == TD_INVALID_ARGUMENT)
-            call->graph->error = (td_error){TD_OK};
+        weight_form form = choose_weight_form(call, columns, column_axis);
+        struct value *packed = try_pack(call->graph, pack, &form, parameters);
+        /* Some kernels take only floats. */
+        if (!packed && form.packing.operands != OPERANDS_float32) {
+            form = (weight_form){call->inputs[1], .packing.group = LARGEST_GROUP};
+            packed = try_pack(call->graph, pack, &form, parameters);
+        }
         if (!packed || !packed->constant ||
             !(packing = graph_take(call->graph, 1, sizeof *packing)))
             return false;
+        bool has_bytes =
+            form.packing.operands == OPERANDS_int8 || form.packing.operands == OPERANDS_uint8;
         *packing = (struct weight_packing){pack,
                                            parameters,
-                                           operands,
+                                           has_quantization(call->node),
+                                           has_bytes && form.scales,
+                                           form.packing,
                                            packed->tensor,
                                            constant_retain(packed->constant),
                                            weight->packings};
         weight->packings = packing;
     }
-    call->operands = packing->operands;
+    call->packing = packing->args;
+    call->has_given_bytes = packing->has_given_bytes;
     return (call->inputs[1] = graph_constant(call->graph, &packing->tensor, packing->constant));
 }
 

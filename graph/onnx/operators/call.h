@@ -5,12 +5,32 @@
 
 #include "graph/onnx/nodes.h"
 
+/* What the floats of a weight were made of. All is 0 for plain ones. */
+struct encoded_weight {
+    struct value *integers, *scales; /* float32; the integers have their zero points taken off */
+    int axis;                        /* of the scales; -1 if there is one for all */
+    int64_t block;                   /* the elements along that which share a scale; 0 for one */
+    int bits;
+    bool allows_int16; /* the product may round its other operand */
+    bool is_float16;   /* then there are no integers */
+};
+
+/* A weight as pack_matrix and pack_filters take it. */
+typedef struct {
+    struct value *weight, *scales;
+    struct packing_args packing;
+} weight_form;
+
 struct onnx_call {
     struct graph *graph;
     const struct onnx_node *node;
     struct value **inputs, **outputs; /* as many as the node has */
-    int precision;                    /* the model's, for `prepare` */
-    gemm_operands operands;           /* of the packing that `prepare` has made */
+
+    /* For `prepare`. */
+    int precision;
+    struct encoded_weight encoded; /* of input 1 */
+    struct packing_args packing;   /* call_pack sets these two; see onnx_node */
+    bool has_given_bytes;
 };
 
 /* Its items live as long as the graph. */
@@ -67,12 +87,10 @@ bool constant_number(const struct value *value, double *number);
 
 /* Packs input 1 for `prepare`, once for each weight, function and pair of parameters. Returns false
  * if it cannot. It is no error for the kernel to decline a weight, such as one with huge filters.
- * `columns` is the N of its product. */
-typedef struct value *pack_function(struct graph *graph, struct value *weight, pair parameters,
-                                    gemm_operands operands);
-bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns);
-
-#define WITH_OPERANDS(operands) WITH_TEXT("operands", operands_names[operands])
+ * `columns` is the N of its product, or 0 to keep its floats. They lie along `column_axis`. */
+typedef struct value *pack_function(struct graph *graph, const weight_form *form, pair parameters);
+bool call_pack(struct onnx_call *call, pack_function *pack, pair parameters, int64_t columns,
+               int column_axis);
 
 /* For each symbol, once all nodes have been prepared. */
 void release_packings(const struct symbol *weight);

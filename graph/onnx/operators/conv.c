@@ -1,4 +1,5 @@
 /* Convolutions. A constant float32 weight is packed at the load, and its layer runs in NHWC. */
+#include "graph/onnx/operators/packing.h"
 #include "graph/onnx/operators/table.h"
 #include "graph/onnx/operators/volume.h"
 
@@ -72,11 +73,14 @@ static struct value *emit_filters(struct graph *graph, struct value *weight, con
     return emit_weight_planes(graph, form == PLANAR ? weight : emit_move_axis(graph, weight, 2, 1));
 }
 
+/* `filters` has the elements of the form's weight. */
 static struct value *emit_packed_filters(struct graph *graph, struct value *filters, int64_t groups,
-                                         gemm_operands operands) {
+                                         const weight_form *form) {
+    struct value *scales =
+        filters ? emit_column_scales(graph, form, filters->tensor.shape[0]) : NULL;
     return emit_op(graph, OP_pack_filters,
                    ARGS(WITH_VALUE("weight", filters), WITH_INTEGER("groups", groups),
-                        WITH_OPERANDS(operands)));
+                        WITH_VALUE("scales", scales), WITH_PACKING(form->packing)));
 }
 
 /* How many copies of the groups, and of the filters, the kernel gets. */
@@ -84,11 +88,12 @@ static int64_t copies_of(const td_tensor *weight, conv_form form) {
     return form == TAPS_AS_GROUPS ? window_length(weight, DEPTH) : 1;
 }
 
-static struct value *pack_filters(struct graph *graph, struct value *weight, pair groups_and_form,
-                                  gemm_operands operands) {
+static struct value *pack_filters(struct graph *graph, const weight_form *given,
+                                  pair groups_and_form) {
     conv_form form = (conv_form)groups_and_form.width;
-    return emit_packed_filters(graph, emit_filters(graph, weight, form),
-                               groups_and_form.height * copies_of(&weight->tensor, form), operands);
+    return emit_packed_filters(graph, emit_filters(graph, given->weight, form),
+                               groups_and_form.height * copies_of(&given->weight->tensor, form),
+                               given);
 }
 
 static struct value *emit_packed_conv(struct onnx_call *call, struct value *x, int64_t filters,
@@ -97,7 +102,8 @@ static struct value *emit_packed_conv(struct onnx_call *call, struct value *x, i
     return emit_op(call->graph, OP_conv_nhwc,
                    ARGS(WITH_VALUE("x", x), WITH_VALUE("weight", call->inputs[1]),
                         WITH_INTEGER("filters", filters), WITH_PAIR("kernel", window->kernel),
-                        WITH_WINDOW(window), WITH_OPERANDS(call->node->operands),
+                        WITH_WINDOW(window), WITH_PACKING(call->node->packing),
+                        WITH_VALUE("quantization", call_quantization(call)),
                         WITH_INTEGER("groups", groups), WITH_VALUE("bias", bias)));
 }
 
@@ -107,7 +113,7 @@ static bool prepare_conv(struct onnx_call *call) {
         return false;
     const int64_t *shape = call_weight(call)->shape, groups = call_integer(call, "group", 1);
     return call_pack(call, pack_filters, (pair){groups, form_of(&window, groups)},
-                     shape[0] / groups);
+                     shape[0] / groups, 0);
 }
 
 static struct value *emit_conv(struct onnx_call *call, const struct onnx_window *window,
@@ -168,9 +174,9 @@ static struct value *lower_conv(struct onnx_call *call) {
 /* A transposed convolution whose kernel is a multiple of its stride is a plain one: it has a filter
  * for each output channel and each place within a block of stride x stride output pixels, and a
  * kernel that many times smaller, reversed. From [C, O, KH, KW], this makes those filters. */
-static struct value *pack_block_filters(struct graph *graph, struct value *weight, pair stride,
-                                        gemm_operands operands) {
-    if (!(weight = emit_weight_planes(graph, weight)))
+static struct value *pack_block_filters(struct graph *graph, const weight_form *form, pair stride) {
+    struct value *weight = emit_weight_planes(graph, form->weight);
+    if (!weight)
         return NULL;
     const int64_t *shape = weight->tensor.shape;
     int64_t height = shape[2] / stride.height, width = shape[3] / stride.width;
@@ -181,7 +187,7 @@ static struct value *pack_block_filters(struct graph *graph, struct value *weigh
     blocks = emit_slice(graph, blocks, 5, width - 1, width, -1);
     int64_t filters = stride.height * stride.width * shape[1];
     blocks = emit_reshape(graph, blocks, LIST_OF(filters, shape[0], height, width));
-    return emit_packed_filters(graph, blocks, 1, operands);
+    return emit_packed_filters(graph, blocks, 1, form);
 }
 
 static bool prepare_conv_transpose(struct onnx_call *call) {
@@ -193,7 +199,8 @@ static bool prepare_conv_transpose(struct onnx_call *call) {
             return false;
     }
     return call_pack(call, pack_block_filters, (pair){window.stride[0], window.stride[1]},
-                     call_weight(call)->shape[1] * window.stride[0] * window.stride[1]);
+                     call_weight(call)->shape[1] * window.stride[0] * window.stride[1],
+                     window.rank < WINDOW_AXES ? 1 : -1);
 }
 
 /* Gives the result's lengths. Unless they follow from the pads, it sets those. */
@@ -306,15 +313,11 @@ static struct value *lower_conv_transpose(struct onnx_call *call) {
     return emit_bias_added(call, emit_padded_slice(graph, y, 2, kept, 0));
 }
 
-/* clang-format off */
-#define CONV_ATTRIBUTES \
-    WINDOW_ATTRIBUTES, {"kernel_shape", ONNX_INTS, .per_axis = true}, {"group", ONNX_INT}
-/* clang-format on */
-
 const struct onnx_operator onnx_conv_operators[] = {
-    {"Conv", IN(DATA, DATA, DATA | MAYBE), OUT(DATA), FLOAT_DTYPES, lower_conv,
+    {"Conv", IN(DATA, DATA, DATA | MAYBE, QUANTIZATION), OUT(DATA), FLOAT_DTYPES, lower_conv,
      .attributes = ATTRIBUTES(CONV_ATTRIBUTES), prepare_conv},
-    {"ConvTranspose", IN(DATA, DATA, DATA | MAYBE), OUT(DATA), FLOAT_DTYPES, lower_conv_transpose,
+    {"ConvTranspose", IN(DATA, DATA, DATA | MAYBE, QUANTIZATION), OUT(DATA), FLOAT_DTYPES,
+     lower_conv_transpose,
      .attributes = ATTRIBUTES(CONV_ATTRIBUTES, {"output_padding", ONNX_INTS, .per_axis = true},
                               {"output_shape", ONNX_INTS}),
      prepare_conv_transpose},

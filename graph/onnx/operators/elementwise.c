@@ -130,6 +130,10 @@ static struct value *lower_cast(struct onnx_call *call) {
                      (td_dtype)call_integer(call, "to", call->node->dtype));
 }
 
+static void decode_cast(struct onnx_call *call, struct encoded_weight *weight) {
+    weight->is_float16 = call->inputs[0]->tensor.dtype == TD_FLOAT16;
+}
+
 /* clang-format off */
 #define PARAMETER(name, value) {name, ONNX_FLOAT, .fallback = (value)}
 
@@ -163,9 +167,10 @@ const struct onnx_operator onnx_elementwise_operators[] = {
     {"IsInf", IN(DATA), OUT(BOOLS), FLOAT_DTYPES, lower_is_inf,
      .attributes = ATTRIBUTES({"detect_negative", ONNX_INT}, {"detect_positive", ONNX_INT})},
     {"Not", IN(DATA), OUT(DATA), BOOL_DTYPE, lower_unary, OP_logical_not},
-    {"Cast", IN(DATA), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_cast,
-     .attributes = ATTRIBUTES({"to", ONNX_DTYPE, .required = true}, CAST_ATTRIBUTES)},
-    {"CastLike", IN(ANY_DATA, SHAPE_ONLY), OUT(DATA), ANY_DTYPE, lower_cast,
+    {"Cast", IN(DATA), OUT(TYPED_BY_ATTRIBUTE), ANY_DTYPE, lower_cast, OP_cast,
+     .attributes = ATTRIBUTES({"to", ONNX_DTYPE, .required = true}, CAST_ATTRIBUTES),
+     .decode = decode_cast},
+    {"CastLike", IN(ANY_DATA, SHAPE_ONLY), OUT(DATA), ANY_DTYPE, lower_cast, OP_cast,
      .attributes = ATTRIBUTES(CAST_ATTRIBUTES)},
 
     {"Relu", IN(DATA), OUT(DATA), NUMBER_DTYPES, lower_unary, OP_relu},
@@ -220,6 +225,6 @@ const struct onnx_operator onnx_elementwise_operators[] = {
     {"LessOrEqual", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_less_equal},
     {"Greater", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_greater},
     {"GreaterOrEqual", IN(DATA, DATA), OUT(BOOLS), NUMBER_DTYPES, lower_binary, OP_greater_equal},
-    {"Where", IN(BOOLS, DATA, DATA), OUT(DATA), NUMBER_DTYPES | BOOL_DTYPE, lower_where},
+    {"Where", IN(BOOLS, DATA, DATA), OUT(DATA), ANY_DTYPE, lower_where},
     {NULL},
 };

@@ -1,20 +1,26 @@
 /* Matrix products. A constant float32 matrix on the right is packed at the load. */
+#include "graph/onnx/operators/gemm.h"
+
+#include "graph/onnx/operators/packing.h"
 #include "graph/onnx/operators/table.h"
 
-static struct value *pack_matrix(struct graph *graph, struct value *b, pair transposed,
-                                 gemm_operands operands) {
+static struct value *pack_matrix(struct graph *graph, const weight_form *form, pair transposed) {
+    int64_t columns = form->weight->tensor.shape[!transposed.height];
     return emit_op(graph, OP_pack_matrix,
-                   ARGS(WITH_VALUE("b", b), WITH_BOOL("transpose", transposed.height != 0),
-                        WITH_OPERANDS(operands)));
+                   ARGS(WITH_VALUE("b", form->weight),
+                        WITH_BOOL("transpose", transposed.height != 0),
+                        WITH_VALUE("scales", emit_column_scales(graph, form, columns)),
+                        WITH_PACKING(form->packing)));
 }
 
-static bool prepare_product(struct onnx_call *call) {
+bool prepare_product(struct onnx_call *call) {
     const struct value *b = call->inputs[1];
     if (!b || b->tensor.dtype != TD_FLOAT32 || b->tensor.rank != 2 ||
         td_tensor_count(&b->tensor) == 0)
         return false;
     bool transposed = call_integer(call, "transB", 0) != 0;
-    return call_pack(call, pack_matrix, (pair){transposed}, b->tensor.shape[!transposed]);
+    return call_pack(call, pack_matrix, (pair){transposed}, b->tensor.shape[!transposed],
+                     !transposed);
 }
 
 static struct value *emit_transpose(struct graph *graph, struct value *x) {
@@ -42,9 +48,8 @@ static struct value *emit_integer_product(struct onnx_call *call, struct value *
     return emit_reduce(graph, OP_sum, products, LIST_OF(-2), false);
 }
 
-/* Of `a` and input 1, where a vector counts as a row on the left and as a column on the right. */
-static struct value *emit_product(struct onnx_call *call, struct value *a, bool transposed,
-                                  struct value *bias) {
+struct value *emit_product(struct onnx_call *call, struct value *a, bool transposed,
+                           struct value *bias) {
     struct graph *graph = call->graph;
     if (!a)
         return NULL;
@@ -62,7 +67,9 @@ static struct value *emit_product(struct onnx_call *call, struct value *a, bool 
         y = emit_op(graph, OP_linear,
                     ARGS(WITH_VALUE("x", a), WITH_VALUE("weight", b),
                          WITH_INTEGER("columns", right->shape[!transposed]),
-                         WITH_OPERANDS(call->node->operands), WITH_VALUE("bias", bias)));
+                         WITH_PACKING(call->node->packing),
+                         WITH_VALUE("quantization", call_quantization(call)),
+                         WITH_VALUE("bias", bias)));
     else if (DTYPE_BIT(left->dtype) & FLOAT_DTYPES)
         y = emit_op(graph, OP_matmul,
                     ARGS(WITH_VALUE("a", a), WITH_VALUE("b", b),
@@ -116,11 +123,35 @@ static struct value *lower_gemm(struct onnx_call *call) {
     return emit_cast(graph, sum, b->dtype);
 }
 
+/* With transBatch, the first axis of a stack of matrices is that of their rows. */
+static struct value *emit_rows_moved(struct onnx_call *call, size_t index, const char *name) {
+    struct value *x = call->inputs[index];
+    bool moves = call_integer(call, name, 0) && x->tensor.rank > 2;
+    return moves ? emit_move_axis(call->graph, x, 0, x->tensor.rank - 2) : x;
+}
+
+static struct value *lower_fused_matmul(struct onnx_call *call) {
+    struct value *a = emit_rows_moved(call, 0, "transBatchA");
+    if (!(call->inputs[1] = emit_rows_moved(call, 1, "transBatchB")) || !a)
+        return NULL;
+    if (call_integer(call, "transA", 0) && a->tensor.rank >= 2)
+        a = emit_transpose(call->graph, a);
+    bool transposed = call_integer(call, "transB", 0) && call_weight(call)->rank >= 2;
+    return emit_scaled(call->graph, emit_product(call, a, transposed, NULL),
+                       call_number(call, "alpha", 1), call->node->dtype);
+}
+
 const struct onnx_operator onnx_gemm_operators[] = {
-    {"MatMul", IN(DATA, DATA), OUT(DATA), NUMBER_DTYPES, lower_matmul, .prepare = prepare_product},
-    {"Gemm", IN(DATA, DATA, DATA | MAYBE), OUT(DATA), NUMBER_DTYPES, lower_gemm,
+    {"MatMul", IN(DATA, DATA, QUANTIZATION), OUT(DATA), NUMBER_DTYPES, lower_matmul,
+     .prepare = prepare_product},
+    {"Gemm", IN(DATA, DATA, DATA | MAYBE, QUANTIZATION), OUT(DATA), NUMBER_DTYPES, lower_gemm,
      .attributes = ATTRIBUTES({"alpha", ONNX_FLOAT}, {"beta", ONNX_FLOAT}, {"transA", ONNX_INT},
                               {"transB", ONNX_INT}),
+     prepare_product},
+    {MICROSOFT "FusedMatMul", IN(DATA, DATA, QUANTIZATION), OUT(DATA), FLOAT_DTYPES,
+     lower_fused_matmul,
+     .attributes = ATTRIBUTES({"alpha", ONNX_FLOAT}, {"transA", ONNX_INT}, {"transB", ONNX_INT},
+                              {"transBatchA", ONNX_INT}, {"transBatchB", ONNX_INT}),
      prepare_product},
     {NULL},
 };

@@ -13,10 +13,16 @@
 
 enum { FIRST_OPSET = 7, LAST_OPSET = 29 };
 
+/* The name of an operator outside the default domain starts with its domain. */
+#define MICROSOFT "com.microsoft."
+
+struct rewriter;
+
 #define DTYPE_BIT(dtype) (1U << (dtype))
 
 enum {
     ANY_DTYPE = 0,
+    BYTE_DTYPES = DTYPE_BIT(TD_INT8) | DTYPE_BIT(TD_UINT8),
     BOOL_DTYPE = DTYPE_BIT(TD_BOOL8),
     FLOAT_DTYPES = DTYPE_BIT(TD_FLOAT32) | DTYPE_BIT(TD_FLOAT64),
     NUMBER_DTYPES = FLOAT_DTYPES | DTYPE_BIT(TD_INT32) | DTYPE_BIT(TD_INT64),
@@ -55,10 +61,15 @@ enum {
     STATISTIC, /* an output of float32 */
     TYPED_BY_ATTRIBUTE, /* an output whose dtype an attribute gives */
     GENERATOR,          /* a last input that the file lacks: the state of the node's noise */
+    TYPED_BY_OPERATOR,  /* an output whose dtype `output_dtype` gives */
+    TABLE,        /* an input of which a few rows are read, so that a float16 is not widened */
+    QUANTIZATION, /* a last input that the file lacks: the scale and zero point of input 0's bytes
+                   */
+    REFUSED,      /* an input that is not supported */
 
     MAYBE = 16,    /* a flag for an input that may be absent */
     REPEATED = 32, /* a flag that lets the last tensor come any number of times */
-    MAX_ROLES = 8,
+    MAX_ROLES = 12,
 };
 
 struct onnx_operator {
@@ -72,10 +83,21 @@ struct onnx_operator {
     /* Optional. Runs at the load, when call->inputs has only the constants. It may replace those
      * after the first by other constants or NULL, and returns whether it has. */
     bool (*prepare)(struct onnx_call *call);
+    bool moves; /* its results have only elements of its DATA inputs */
+    /* Returns 0 if that output is not supported. */
+    td_dtype (*output_dtype)(const struct onnx_node *node, size_t output);
+    /* In place of `lower`: replaces the node by others at the load (graph/onnx/rewrite.h). */
+    void (*expand)(struct rewriter *rewriter, const struct onnx_node *node);
+    /* Optional. Says what a weight that the node gives is made of. The inputs are constants. */
+    void (*decode)(struct onnx_call *call, struct encoded_weight *weight);
 };
 
 static inline size_t role_count(const uint8_t *roles) {
     return strlen((const char *)roles);
+}
+
+static inline bool takes_quantization(const struct onnx_operator *op) {
+    return strchr((const char *)op->inputs, QUANTIZATION);
 }
 
 /* That of tensor number `index`, with its MAYBE. It is 0 if the operator has no such tensor. */

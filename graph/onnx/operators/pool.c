@@ -145,12 +145,6 @@ static bool check_col2im(struct onnx_call *call) {
     return false;
 }
 
-/* clang-format off */
-#define POOL_ATTRIBUTES \
-    WINDOW_ATTRIBUTES, {"kernel_shape", ONNX_INTS, .required = true, .per_axis = true}, \
-    {"ceil_mode", ONNX_INT}
-/* clang-format on */
-
 const struct onnx_operator onnx_pool_operators[] = {
     {"MaxPool", IN(DATA), OUT(DATA, INDICES), FLOAT_DTYPES | DTYPE_BIT(TD_UINT8), lower_pool,
      OP_max_pool, ATTRIBUTES(POOL_ATTRIBUTES, {"storage_order", ONNX_INT})},

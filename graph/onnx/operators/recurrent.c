@@ -10,20 +10,20 @@ static int64_t direction_count(const struct onnx_call *call) {
 }
 
 /* The directions' weights are one matrix. */
-static struct value *pack_input_weight(struct graph *graph, struct value *weight, pair unused,
-                                       gemm_operands operands) {
+static struct value *pack_input_weight(struct graph *graph, const weight_form *form, pair unused) {
     (void)unused;
-    weight = emit_reshape(graph, weight, LIST_OF(-1, weight->tensor.shape[2]));
-    return emit_op(
-        graph, OP_pack_matrix,
-        ARGS(WITH_VALUE("b", weight), WITH_BOOL("transpose", true), WITH_OPERANDS(operands)));
+    struct value *weight =
+        emit_reshape(graph, form->weight, LIST_OF(-1, form->weight->tensor.shape[2]));
+    return emit_op(graph, OP_pack_matrix,
+                   ARGS(WITH_VALUE("b", weight), WITH_BOOL("transpose", true)));
 }
 
 /* It keeps its floats at any precision, since each step would pass an error on to the next. */
 static bool prepare_recurrent(struct onnx_call *call) {
     const struct value *weight = call->inputs[W];
     return weight && weight->tensor.dtype == TD_FLOAT32 && weight->tensor.rank == 3 &&
-           td_tensor_count(&weight->tensor) > 0 && call_pack(call, pack_input_weight, (pair){0}, 0);
+           td_tensor_count(&weight->tensor) > 0 &&
+           call_pack(call, pack_input_weight, (pair){0}, 0, -1);
 }
 
 /* The functions that take an alpha or a beta use those of the lists in turn. An RNN may name a
@@ -140,10 +140,12 @@ static const char *const function_names[] = {GATE_FUNCTIONS(FUNCTION_NAME) NULL}
 #define RECURRENT_INPUTS DATA, DATA, DATA, DATA | MAYBE, INDICES | MAYBE, DATA | MAYBE
 /* clang-format on */
 
+const onnx_attribute_spec onnx_lstm_attributes[] = {
+    RECURRENT_ATTRIBUTES, {"input_forget", ONNX_INT}, {NULL}};
+
 const struct onnx_operator onnx_recurrent_operators[] = {
     {"LSTM", IN(RECURRENT_INPUTS, DATA | MAYBE, DATA | MAYBE), OUT(DATA, DATA, DATA), FLOAT_DTYPES,
-     lower_recurrent, OP_lstm, ATTRIBUTES(RECURRENT_ATTRIBUTES, {"input_forget", ONNX_INT}),
-     prepare_recurrent},
+     lower_recurrent, OP_lstm, onnx_lstm_attributes, prepare_recurrent},
     {"GRU", IN(RECURRENT_INPUTS), OUT(DATA, DATA), FLOAT_DTYPES, lower_recurrent, OP_gru,
      ATTRIBUTES(RECURRENT_ATTRIBUTES, {"linear_before_reset", ONNX_INT}), prepare_recurrent},
     {"RNN", IN(RECURRENT_INPUTS), OUT(DATA, DATA), FLOAT_DTYPES, lower_recurrent, OP_rnn,

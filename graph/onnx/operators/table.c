@@ -10,6 +10,9 @@ const struct onnx_operator *const onnx_families[] = {
     onnx_recurrent_operators, onnx_reduce_operators,
     onnx_resize_operators,    onnx_sample_operators,
     onnx_scatter_operators,   onnx_shape_operators,
+    onnx_fused_operators,     onnx_fused_attention_operators,
+    onnx_integer_operators,   onnx_nbits_operators,
+    onnx_qlinear_operators,   onnx_quantize_operators,
     onnx_control_operators,   NULL,
 };
 

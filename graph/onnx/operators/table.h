@@ -10,7 +10,12 @@ extern const struct onnx_operator onnx_attention_operators[], onnx_audio_operato
     onnx_index_operators[], onnx_noise_operators[], onnx_norm_operators[], onnx_pad_operators[],
     onnx_pool_operators[], onnx_recurrent_operators[], onnx_reduce_operators[],
     onnx_resize_operators[], onnx_sample_operators[], onnx_scatter_operators[],
-    onnx_shape_operators[];
+    onnx_shape_operators[], onnx_fused_operators[], onnx_fused_attention_operators[],
+    onnx_integer_operators[], onnx_nbits_operators[], onnx_qlinear_operators[],
+    onnx_quantize_operators[];
+
+/* Those that quantised operators share with their float forms. */
+extern const onnx_attribute_spec onnx_lstm_attributes[], onnx_fused_attention_attributes[];
 
 /* All of those, and then NULL. */
 extern const struct onnx_operator *const onnx_families[];

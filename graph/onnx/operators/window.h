@@ -13,6 +13,11 @@ typedef enum { PAD_NOTSET, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pad;
     {"strides", ONNX_INTS, .per_axis = true}, {"dilations", ONNX_INTS, .per_axis = true},    \
     {"pads", ONNX_INTS},                                                                     \
     {"auto_pad", ONNX_STRING, CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")}
+#define CONV_ATTRIBUTES \
+    WINDOW_ATTRIBUTES, {"kernel_shape", ONNX_INTS, .per_axis = true}, {"group", ONNX_INT}
+#define POOL_ATTRIBUTES \
+    WINDOW_ATTRIBUTES, {"kernel_shape", ONNX_INTS, .required = true, .per_axis = true}, \
+    {"ceil_mode", ONNX_INT}
 /* clang-format on */
 
 enum { HEIGHT, WIDTH, DEPTH, WINDOW_AXES };

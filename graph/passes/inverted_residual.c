@@ -4,6 +4,7 @@
 #include "graph/passes/pass.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     MIN_BYTES = 128 << 10,
@@ -30,8 +31,7 @@ static bool is_all(const struct node *node, const char *name, double number) {
 static bool is_small_pointwise(const struct node *node) {
     return node_is(node, OP_conv_nhwc) && is_all(node, "kernel", 1) &&
            td_tensor_bytes(&node_input(node, "weight")->tensor) <= MAX_WEIGHT_BYTES &&
-           !node_input(node, "quantization") && is_all(node, "stride", 1) &&
-           is_all(node, "pads", 0) && is_all(node, "groups", 1);
+           is_all(node, "stride", 1) && is_all(node, "pads", 0) && is_all(node, "groups", 1);
 }
 
 static bool is_depthwise(const struct node *node) {
@@ -73,11 +73,16 @@ static node_arg renamed_arg(const struct node *node, const char *name, const cha
     return arg;
 }
 
+/* A block has an inner activation already, and a convolution's own becomes one. */
+static node_arg inner_arg(const struct node *first, const char *name) {
+    return renamed_arg(first, node_takes(first, name) ? name : name + strlen("inner_"), name);
+}
+
 /* The nodes that make up a block. `depthwise` may be a block that has no projection yet. */
 struct block {
     const struct node *first, *depthwise, *last;
     node_arg expand_weight, expand_bias, inner_bias, project_weight;
-    node_arg expand_operands, project_operands;
+    node_arg expand_operands, project_operands, expand_quantization, project_quantization;
 };
 
 static struct value *add_block(struct graph *graph, const struct block *block) {
@@ -89,15 +94,16 @@ static struct value *add_block(struct graph *graph, const struct block *block) {
         node_argument(block->depthwise, "pads"),
         renamed_arg(block->depthwise, "filters", "channels"),
         node_argument(block->last, "filters"),
-        renamed_arg(block->first, "activation", "inner_activation"),
-        renamed_arg(block->first, "alpha", "inner_alpha"),
-        renamed_arg(block->first, "beta", "inner_beta"),
+        inner_arg(block->first, "inner_activation"),
+        inner_arg(block->first, "inner_alpha"),
+        inner_arg(block->first, "inner_beta"),
     };
     size_t count = 0;
     while (args[count].name.length > 0)
         count++;
-    const node_arg tensors[] = {block->expand_weight, block->expand_bias, block->inner_bias,
-                                block->project_weight};
+    const node_arg tensors[] = {block->expand_weight,       block->expand_bias,
+                                block->inner_bias,          block->project_weight,
+                                block->expand_quantization, block->project_quantization};
     for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++) {
         if (tensors[i].value)
             args[count++] = tensors[i];
@@ -115,29 +121,37 @@ static struct value *fuse_expansion(struct graph *graph, const struct node *dept
     const struct node *expand = sole_producer(depthwise->inputs[0], OP_conv_nhwc);
     if (!is_small_pointwise(expand) || !has_short_epilogue(expand) || !is_large(graph, depthwise))
         return NULL;
-    return add_block(graph, &(struct block){expand, depthwise, depthwise,
-                                            renamed_arg(expand, "weight", "expand_weight"),
-                                            renamed_arg(expand, "bias", "expand_bias"),
-                                            .expand_operands = renamed_arg(expand, "operands",
-                                                                           "expand_operands")});
+    return add_block(
+        graph,
+        &(struct block){
+            expand, depthwise, depthwise, renamed_arg(expand, "weight", "expand_weight"),
+            renamed_arg(expand, "bias", "expand_bias"),
+            .expand_operands = renamed_arg(expand, "operands", "expand_operands"),
+            .expand_quantization = renamed_arg(expand, "quantization", "expand_quantization")});
 }
 
 static struct value *fuse_projection(struct graph *graph, const struct node *project) {
     const struct node *block = sole_producer(project->inputs[0], OP_inverted_residual);
     const struct node *before = block ? block : sole_producer(project->inputs[0], OP_conv_nhwc);
-    bool suits = block ? !node_input(block, "project_weight") && has_one_activation(block)
-                       : is_depthwise(before);
-    if (!suits || !has_short_epilogue(before) || !(block || is_large(graph, before)))
+    bool quantizes = node_has(project, "quantization");
+    bool suits =
+        block ? !node_input(block, "project_weight") && (quantizes || has_one_activation(block))
+              : is_depthwise(before);
+    if (!suits || (quantizes && node_has(before, "activation")) || !has_short_epilogue(before) ||
+        !(block || is_large(graph, before)))
         return NULL;
     struct block parts = {before,
                           before,
                           project,
                           .inner_bias = renamed_arg(before, "bias", "inner_bias"),
                           .project_weight = renamed_arg(project, "weight", "project_weight"),
-                          .project_operands = renamed_arg(project, "operands", "project_operands")};
+                          .project_operands = renamed_arg(project, "operands", "project_operands"),
+                          .project_quantization =
+                              renamed_arg(project, "quantization", "project_quantization")};
     if (block) {
         parts.expand_weight = node_argument(block, "expand_weight");
         parts.expand_bias = node_argument(block, "expand_bias");
+        parts.expand_quantization = node_argument(block, "expand_quantization");
         parts.expand_operands = node_argument(block, "expand_operands");
     }
     return add_block(graph, &parts);

@@ -13,7 +13,8 @@ struct conv_nhwc {
 };
 
 static const arg_spec conv_nhwc_args[] = {
-    TENSOR_ARG(struct conv_nhwc, x, "the images, [N, C, H, W]", .least_rank = 4, .strided = true),
+    TENSOR_ARG(struct conv_nhwc, x, "the images, [N, C, H, W]", .least_rank = 4, .strided = true,
+               .any_dtype = true),
     TENSOR_ARG(struct conv_nhwc, weight, "the result of pack_filters"),
     ARG(struct conv_nhwc, filters, ARG_INTEGER, "the number of output channels", REQUIRED,
         .least = 1),
@@ -28,6 +29,7 @@ static const arg_spec conv_nhwc_args[] = {
     ARG(struct conv_nhwc, gate, ARG_TENSOR, "factors of x, [N, C, 1, 1]", OPTIONAL),
     QUANTIZATION_ARG(struct conv_nhwc),
     PACKING_ARGS(struct conv_nhwc),
+    BYTE_RESULT_ARGS(struct conv_nhwc),
 };
 
 static bool find_shape(struct conv_nhwc *op, conv_shape *shape, td_error *error) {
@@ -75,12 +77,14 @@ static void select_algorithm(struct nhwc_conv *conv, bool has_gate, bool is_quan
 static bool plan_conv_nhwc(void *state, op_plan *plan, td_error *error) {
     struct conv_nhwc *op = state;
     conv_shape shape;
-    if (!find_shape(op, &shape, error) || !check_gate(&op->gate, &shape, error) ||
+    bool is_quantized = op->quantization.dtype;
+    if (!check_bytes(&op->x, is_quantized && !op->gate.dtype, &op->epilogue, is_quantized, error) ||
+        !find_shape(op, &shape, error) || !check_gate(&op->gate, &shape, error) ||
         !plan_nhwc_result(&shape, &op->epilogue, plan, error))
         return false;
     plan->flops = conv_flops(&shape);
     if (shape.images > 0)
-        select_algorithm(&op->conv, op->gate.dtype, op->quantization.dtype, plan);
+        select_algorithm(&op->conv, op->gate.dtype, is_quantized, plan);
     return true;
 }
 

@@ -4,7 +4,8 @@
  *
  * An item goes down its rows in bands, so the wide tensors in between stay in L2. Either 1x1
  * convolution may be absent. The last convolution takes the epilogue, and the others a bias and the
- * inner activation. The bits are those of the separate conv_nhwc steps. */
+ * inner activation, but for a depthwise one whose result the projection quantises. The bits are
+ * those of the separate conv_nhwc steps. */
 #include "kernels/conv/nhwc/convolution.h"
 #include "kernels/conv/nhwc/depthwise_block.h"
 
@@ -19,12 +20,15 @@ enum {
     INPUT_EXPAND_WEIGHT = INPUT_BIAS + 3,
     INPUT_EXPAND_BIAS,
     INPUT_INNER_BIAS,
-    INPUT_PROJECT_WEIGHT
+    INPUT_PROJECT_WEIGHT,
+    INPUT_EXPAND_QUANTIZATION,
+    INPUT_PROJECT_QUANTIZATION,
 };
 
 struct inverted_residual {
     struct nhwc_conv conv; /* the depthwise convolution, but with the strides of x */
     td_tensor x, weight, expand_weight, expand_bias, inner_bias, project_weight;
+    td_tensor expand_quantization, project_quantization;
     int64_t channels, filters;
     window_args shape;
     int expand_operands, project_operands;
@@ -41,7 +45,7 @@ struct inverted_residual {
 
 static const arg_spec inverted_residual_args[] = {
     TENSOR_ARG(struct inverted_residual, x, "the images, [N, C, H, W]", .least_rank = 4,
-               .strided = true),
+               .strided = true, .any_dtype = true),
     TENSOR_ARG(struct inverted_residual, weight, "the packed depthwise filters"),
     EPILOGUE_BIAS_ARG(struct inverted_residual),
     EPILOGUE_ARGS(struct inverted_residual),
@@ -65,6 +69,9 @@ static const arg_spec inverted_residual_args[] = {
         OPERANDS_CHOICES),
     ARG(struct inverted_residual, project_operands, ARG_CHOICE, "as for conv_nhwc",
         OPERANDS_CHOICES),
+    ARG(struct inverted_residual, expand_quantization, ARG_TENSOR, "as for conv_nhwc", OPTIONAL),
+    ARG(struct inverted_residual, project_quantization, ARG_TENSOR, "as for conv_nhwc", OPTIONAL),
+    BYTE_RESULT_ARGS(struct inverted_residual),
 };
 
 /* The rows of the depthwise input that some rows of its output read. */
@@ -104,7 +111,10 @@ static void expand_band(const struct inverted_residual *op, const struct nhwc_it
                 (size_t)(kept * row_stride) * ELEMENT_BYTES);
     struct product product = pointwise(&op->expansion, inputs[INPUT_EXPAND_WEIGHT], item->work);
     product.m = (length_of(wanted) - kept) * width;
-    product.a = image + (wanted.first + kept) * op->conv.x_strides.rows;
+    product.quantization = inputs[INPUT_EXPAND_QUANTIZATION];
+    product.a_has_bytes = op->conv.x_has_bytes;
+    product.a =
+        skip_elements(image, (wanted.first + kept) * op->conv.x_strides.rows, product.a_has_bytes);
     product.a_stride = op->conv.x_strides.columns;
     product.c = band + kept * row_stride;
     product.c_stride = op->band_stride;
@@ -117,7 +127,7 @@ static void expand_band(const struct inverted_residual *op, const struct nhwc_it
 static void finish_band(const struct inverted_residual *op, const struct nhwc_item *item,
                         struct depthwise_block *block, element *band, int64_t pixel) {
     const void *const *inputs = item->work->inputs;
-    block->y = item->y + pixel * item->y_stride;
+    block->y = output_at(item, pixel, 0);
     block->y_stride = item->y_stride;
     block->epilogue = epilogue_at(item->epilogue, pixel, 0);
     if (!op->project_weight.dtype) {
@@ -132,9 +142,12 @@ static void finish_band(const struct inverted_residual *op, const struct nhwc_it
     product.c = block->y;
     product.c_stride = block->y_stride;
     product.epilogue = &last;
+    product.quantization = inputs[INPUT_PROJECT_QUANTIZATION];
     block->y = band;
     block->y_stride = op->band_stride;
-    block->epilogue = (struct epilogue){&op->inner, inputs[INPUT_INNER_BIAS]};
+    static const struct epilogue_args bias_alone = {.post_scale = 1};
+    block->epilogue = (struct epilogue){product.quantization ? &bias_alone : &op->inner,
+                                        inputs[INPUT_INNER_BIAS]};
     depthwise_block(block);
     multiply_by_weights(&product);
 }
@@ -143,7 +156,8 @@ static void run_image(const struct inverted_residual *op, const struct nhwc_item
                       int64_t image) {
     const conv_shape *shape = &op->conv.shape;
     const window_axis *down = &shape->window.down;
-    const element *x = item->x + image * op->conv.x_strides.images;
+    const element *x =
+        skip_elements(item->x, image * op->conv.x_strides.images, op->conv.x_has_bytes);
     element *expanded = (element *)item->work->scratch + PRODUCT_SCRATCH;
     struct depthwise_block block = {*shape,
                                     {0, op->channels},
@@ -224,7 +238,12 @@ static bool find_shapes(struct inverted_residual *op, td_error *error) {
         filters_layout(&op->expand, (struct packing_args){op->expand_operands, MAX_BLOCK_K});
     op->projection =
         filters_layout(&op->project, (struct packing_args){op->project_operands, MAX_BLOCK_K});
-    return require_stage(&op->expand, &op->expansion, &op->expand_weight, &op->expand_bias,
+    return check_bytes(&op->x, op->expand_weight.dtype && op->expand_quantization.dtype,
+                       &op->epilogue, op->project_weight.dtype && op->project_quantization.dtype,
+                       error) &&
+           check_quantization(&op->expansion, &op->expand_quantization, error) &&
+           check_quantization(&op->projection, &op->project_quantization, error) &&
+           require_stage(&op->expand, &op->expansion, &op->expand_weight, &op->expand_bias,
                          error) &&
            require_stage(depthwise, NULL, &op->weight, &op->inner_bias, error) &&
            require_stage(&op->project, &op->projection, &op->project_weight, &op->epilogue.bias,

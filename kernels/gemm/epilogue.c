@@ -61,6 +61,10 @@ bool plan_epilogue(struct epilogue_args *args, op_plan *plan, int first_input, i
         !require_channels("scale", &args->scale, channels, error) ||
         (args->residual.dtype && !require_shape("residual", &args->residual, result, error)))
         return false;
+    if (args->output_zero_point < 0 || args->output_zero_point > UINT8_MAX)
+        return td_fail(error, TD_INVALID_ARGUMENT, "output_zero_point: expected a byte");
+    if (gives_bytes(args))
+        plan->results[0].dtype = TD_UINT8;
     args->first_input = first_input;
     args->residual_stride = channels;
     if (args->residual.dtype)

@@ -18,6 +18,7 @@ struct epilogue_args {
     int activation;
     double alpha, beta, post_scale, post_shift;
     bool residual_last;
+    double output_scale, output_zero_point; /* see BYTE_RESULT_ARGS */
 
     /* Derived by plan_epilogue. */
     int first_input;
@@ -46,6 +47,16 @@ struct epilogue_args {
                      .fallback = 1),                                                           \
         EPILOGUE_ARG(state, post_shift, ARG_FLOAT, "an addend after that factor"),             \
         EPILOGUE_ARG(state, residual_last, ARG_BOOL, "whether to add the residual at the end")
+
+/* For a product with a given quantisation: the epilogue ends by making its results uint8. */
+#define BYTE_RESULT_ARGS(state)                                                          \
+    EPILOGUE_ARG(state, output_scale, ARG_FLOAT, "that of a uint8 result; 0 for floats", \
+                 .finite = true),                                                        \
+        EPILOGUE_ARG(state, output_zero_point, ARG_FLOAT, "its zero point", .finite = true)
+
+static inline bool gives_bytes(const struct epilogue_args *args) {
+    return args->output_scale != 0;
+}
 
 /* Checks the arguments. It comes after the result's shape and layout. `first_input` is the bias's
  * place in op_plan.inputs, and `channel_axis` is the result's axis for the bias and the scale.

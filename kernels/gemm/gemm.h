@@ -41,6 +41,17 @@ typedef struct {
     element sum; /* of its integers, less their zero points */
 } row_scale;
 
+/* How the kernel for bytes ends its sums in registers, in place of an epilogue, where all rows have
+ * one row_scale: clip((sum + bias) / scale, low, high) is rounded, and stored as a byte with the
+ * zero point added. Without `bytes`, it is multiplied by the scale again, and stored in C. */
+struct requantization {
+    const element *bias; /* may be NULL */
+    element scale, inverse, low, high;
+    int32_t zero_point;
+    uint8_t *bytes;
+    int64_t bytes_stride;
+};
+
 struct gemm {
     int64_t m, n, k;
     gemm_a a;
@@ -57,7 +68,9 @@ struct gemm {
     bool cold_c;                      /* so are C and the residual, which go on below the block */
     const struct gemm_kernel *kernel; /* NULL for float_kernel */
     gemm_a row_scales; /* for a kernel of integers: a row_scale starts each of its rows */
-    matrix prefetch;   /* what the caller reads next, to be fetched meanwhile */
+    bool a_has_bytes;  /* for pack_a: `k` and the strides of A count bytes */
+    const struct requantization *requantization;
+    matrix prefetch; /* what the caller reads next, to be fetched meanwhile */
 };
 
 /* Each sum is one chain of multiply-adds in the order of k, wherever it lies in the block. Which

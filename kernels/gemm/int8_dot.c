@@ -5,6 +5,8 @@
 
 #ifdef HAS_INT8_DOT
 #define OPERAND_BITS 8
+#include "kernels/gemm/requantize.h"
+
 #include "kernels/gemm/integer_sums.h"
 
 ALWAYS_INLINE void multiply_add(vec *sum, vec a, vec b, register_tile tile) {

@@ -56,6 +56,7 @@ struct packed_a {
     element gathered[LANES * (MAX_BLOCK_K + 3 * LINE_ELEMENTS)];
     element words[PACKED_A_ELEMENTS + LANES];
     row_scale scales[MAX_PACKED_ROWS];
+    const element *rows[MAX_PACKED_ROWS];
 };
 
 static inline int64_t packed_row_stride(int64_t words) {
@@ -72,6 +73,7 @@ struct gemm_kernel {
     double step_ns; /* of one vector of sums in one step of K */
     const struct weight_format *format;
     pack_a_function *pack_a; /* NULL if they read floats where those lie */
+    bool takes_bytes;        /* they can read uint8 where it lies, and end with a requantization */
     widen_function *widen_b; /* for integers, where they cannot read the format as it is */
 };
 

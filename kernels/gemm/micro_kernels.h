@@ -94,6 +94,12 @@ ALWAYS_INLINE void multiply_tile(const struct gemm *block, struct micro_tiles *a
             take_steps(sums, tile, a, &offset, a_stride, &b, b_stride, smaller(rest, interval));
         }
     }
+#ifdef REQUANTIZES
+    if (block->requantization) {
+        requantize_tile(block, at, tile, sums);
+        return;
+    }
+#endif
     sums_to_floats(block, at, tile, sums);
     store_tile(block->c, block->c_stride, block->accumulate, block->epilogue, tile, sums);
 }

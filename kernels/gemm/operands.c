@@ -32,9 +32,12 @@ static struct gemm_kernel with_int16(const struct weight_format *format, widen_f
 static struct gemm_kernel with_bytes(pack_a_function *pack_a) {
     if (!int8_dot_micro_kernels || !isa_has_dot_products(VECTOR_BYTES))
         return with_int16(&int8_format, widen_int8);
-    return (struct gemm_kernel){int8_dot_micro_kernels, .kr = 4,
-                                .step_ns = float_kernel.step_ns / 4, .format = &int8_format,
-                                .pack_a = pack_a};
+    return (struct gemm_kernel){int8_dot_micro_kernels,
+                                .kr = 4,
+                                .step_ns = float_kernel.step_ns / 4,
+                                .format = &int8_format,
+                                .pack_a = pack_a,
+                                .takes_bytes = pack_a == quantize_to_bytes && LEAST_BYTE == 0};
 }
 
 struct gemm_kernel choose_kernel(gemm_operands operands) {

@@ -2,16 +2,10 @@
 
 #include "kernels/gemm/formats.h"
 #include "kernels/simd/arithmetic.h"
+#include "kernels/simd/bytes.h"
 #include "kernels/simd/shuffle.h"
 
 #include <math.h>
-
-/* Arm's dot product takes signed bytes, and x86's unsigned ones. */
-#ifdef __aarch64__
-enum { LEAST_BYTE = INT8_MIN };
-#else
-enum { LEAST_BYTE = 0 };
-#endif
 
 /* One less than a byte has, as both ends of a row's range may be rounded outwards. */
 enum { BYTE_STEPS = 254 };
@@ -240,6 +234,21 @@ static void gather_rows(element *to, int64_t stride, const struct gemm *block, r
     }
 }
 
+/* The same for bytes, which become floats less their zero point. */
+static void gather_bytes(element *to, int64_t stride, const struct gemm *block, range rows,
+                         element zero_point) {
+    int64_t k = block->k, taps = block->a_rows ? block->taps : 1;
+    for (int64_t row = rows.first; row < rows.last; row++, to += stride) {
+        for (int64_t tap = 0; tap < taps; tap++) {
+            const uint8_t *from = block->a_rows
+                                      ? (const uint8_t *)block->a_rows[tap * block->m + row]
+                                      : (const uint8_t *)block->a.data + row * block->a.row_stride;
+            for (int64_t j = 0; j < k; j += LANES)
+                vec_store(to + tap * k + j, vec_load_bytes(from + j, k - j) - zero_point);
+        }
+    }
+}
+
 ALWAYS_INLINE int64_t quantize(struct gemm *block, const quantization *given, struct packed_a *to,
                                int bits, bool sums) {
     enum { SCALES_STRIDE = sizeof(row_scale) / ELEMENT_BYTES };
@@ -255,14 +264,19 @@ ALWAYS_INLINE int64_t quantize(struct gemm *block, const quantization *given, st
                                   stride,
                                   (element *)&to->scales[done],
                                   SCALES_STRIDE};
-        if (block->a_rows) {
+        quantization unit = {1, block->a_has_bytes ? given->zero_point : 0};
+        if (block->a_has_bytes) {
+            gather_bytes(to->gathered, rows.from_stride, block, some, unit.zero_point);
+        } else if (block->a_rows) {
             gather_rows(to->gathered, rows.from_stride, block, some);
         } else {
             rows.from = block->a.data + done * block->a.row_stride;
             rows.from_stride = block->a.row_stride;
         }
-        done += quantize_some(&rows, given, bits, sums);
+        done += quantize_some(&rows, block->a_has_bytes ? &unit : given, bits, sums);
     }
+    for (int64_t row = 0; block->a_has_bytes && row < done; row++)
+        to->scales[row].scale = given->scale;
     if (done > 0) {
         block->a = (gemm_a){to->words, stride, 1};
         block->row_scales = (gemm_a){(element *)to->scales, SCALES_STRIDE};

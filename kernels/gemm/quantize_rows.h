@@ -6,6 +6,13 @@
 
 #include "kernels/gemm/kernel.h"
 
+/* Arm's dot product takes signed bytes, and x86's unsigned ones. */
+#ifdef __aarch64__
+enum { LEAST_BYTE = INT8_MIN };
+#else
+enum { LEAST_BYTE = 0 };
+#endif
+
 /* A given byte has its zero point taken off. */
 pack_a_function quantize_to_int16 PER_VARIANT(quantize_to_int16);
 

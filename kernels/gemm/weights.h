@@ -40,6 +40,18 @@ typedef struct {
     range rows; /* of a panel */
 } k_block;
 
+k_block k_block_at(const struct weights *weights, int64_t number) PER_VARIANT(k_block_at);
+
+static inline panel_block panel_block_at(const struct weights *weights, k_block k, int64_t column) {
+    return (panel_block){length_of(k.taps) * length_of(k.channels),
+                         smaller(round_up(weights->columns - column, LANES), NR), weights->group};
+}
+
+/* Where a block of K lies, in the panel that starts at `column`. */
+static inline int64_t block_offset(const struct weights *weights, k_block k, int64_t column) {
+    return column * weights->rows + k.rows.first * panel_block_at(weights, k, column).width;
+}
+
 /* Floats to be packed. A convolution's taps are numbered down the columns of its window. */
 struct unpacked_weights {
     const element *data;
@@ -67,7 +79,10 @@ void unpack_weights(const struct weights *weights, element *to, const element *p
  * on Intel processors each use would cost a hundred cycles or so. */
 void clear_denormals(element *weights, int64_t count) PER_VARIANT(clear_denormals);
 
+enum { SUMS_ELEMENTS = (192 << 10) / ELEMENT_BYTES };
+
 struct product_scratch {
+    vec sums[SUMS_ELEMENTS / LANES]; /* of a result that becomes bytes */
     vec b[(HEADER_ROWS + MAX_BLOCK_K + 8) * NR_VECTORS];
     struct packed_a a;
 };
@@ -92,7 +107,16 @@ struct product {
     const struct epilogue *epilogue;  /* placed at `c`; NULL to store plain sums */
     const quantization *quantization; /* of A; optional */
     void *scratch;
+    /* A is uint8 already, in that quantisation. So is C if the epilogue gives_bytes. Their strides
+     * then count bytes. */
+    bool a_has_bytes;
+    bool a_is_padded; /* a few bytes past the end of a row may be read */
 };
+
+/* Moves on by some floats, or by as many bytes. */
+static inline element *skip_elements(const element *from, int64_t count, bool are_bytes) {
+    return (element *)((const char *)from + count * (are_bytes ? 1 : ELEMENT_BYTES));
+}
 
 /* A panel, or half of one where whole panels would leave threads idle. A product of few rows waits
  * for its weights, so dividing the rows would gain nothing. */

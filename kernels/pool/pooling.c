@@ -44,10 +44,48 @@ static void set_filter(struct pooling *op, filter_kind how, const window *fitted
                                     &op->x};
 }
 
+#ifndef ELEMENT_IS_FLOAT
+/* A quantised model's max pool, with channels in the lanes. */
+static void pool_nhwc_bytes(const void *state, const struct nhwc_item *given) {
+    const struct separable *filter = state;
+    const struct nhwc_item item = *given; /* a store of bytes may alias anything */
+    const window_axis down = filter->down.pooling.window, across = filter->across.pooling.window;
+    for (int64_t row = item.rows.first; row < item.rows.last; row++) {
+        range rows = window_taps(&down, row);
+        element *y = (element *)item.y + (row - item.rows.first) * item.y_strides.row;
+        for (int64_t column = item.columns.first; column < item.columns.last; column++) {
+            range columns = window_taps(&across, column);
+            for (int64_t channel = 0; channel < item.channels; channel += LANES) {
+                vec most = {0};
+                for (int64_t i = rows.first; i < rows.last; i++) {
+                    const element *x = (const element *)item.x + channel +
+                                       window_index(&down, row, i) * item.x_strides.row;
+                    for (int64_t j = columns.first; j < columns.last; j++) {
+                        int64_t at = window_index(&across, column, j) * item.x_strides.pixel;
+                        most = vec_max(vec_load_up_to(x + at, item.channels - channel), most);
+                    }
+                }
+                vec_store_up_to(y + channel, most, item.channels - channel);
+            }
+            y += item.y_strides.pixel;
+        }
+    }
+}
+#endif
+
 static void plan_filter(struct pooling *op, filter_kind how, window fitted, op_plan *plan) {
     set_filter(op, how, &fitted);
     if (!has_empty_window(&fitted) && try_nhwc_filter(FIRST_MEMBER(op, filter), plan))
         return;
+#ifndef ELEMENT_IS_FLOAT
+    enum { MOST_TAPS = 256 };
+    int64_t most = capped_product(window_most_taps(&fitted.down), window_most_taps(&fitted.across));
+    if (nhwc_applies(plan) && most <= MOST_TAPS) {
+        plan_nhwc(FIRST_MEMBER(FIRST_MEMBER(op, filter), nhwc), plan,
+                  (nhwc_spec){pool_nhwc_bytes, 0.5 * (double)most / LANES, .pixel_ns = 3});
+        return;
+    }
+#endif
     require_row_major(plan);
     flatten_window(&fitted);
     set_filter(op, how, &fitted);

@@ -38,12 +38,10 @@ static void quantize_block(const struct block *given) {
     const struct block block = *given; /* a store of bytes may alias anything */
     const quantized_op *op = block.state;
     const block_input x = block.inputs[0];
-    vec scale = vec_splat((element)op->scale), zero_point = vec_splat((element)op->zero_point);
-    FOR_EACH_PLACE(&block, {
-        vec steps = vec_load_up_to(AT(const element, x.data, x.row_stride), left) / scale;
-        vec_store_bytes(AT(uint8_t, block.output, block.output_stride),
-                        vec_round_steps(steps, zero_point) + zero_point, left);
-    })
+    for (int64_t row = 0, column = 0; row < block.rows; row++)
+        quantize_run(AT(uint8_t, block.output, block.output_stride),
+                     AT(const element, x.data, x.row_stride), block.columns, (element)op->scale,
+                     (element)op->zero_point);
 }
 
 static void dequantize_block(const struct block *given) {

@@ -70,3 +70,17 @@ ALWAYS_INLINE void vec_store_bytes(uint8_t *to, vec v, int64_t count) {
     else
         memcpy(to, &bytes, (size_t)count);
 }
+
+/* The same for the lowest byte of each lane, with no clamp. */
+ALWAYS_INLINE void store_low_bytes(uint8_t *to, mask words, int64_t count) {
+#ifdef HAS_MASK_REGISTERS
+    if (count < LANES) {
+        __builtin_ia32_pmovdb512mem_mask((void *)to, (builtin_vector)words, first_lane_bits(count));
+        return;
+    }
+    lane_bytes bytes = __builtin_convertvector(words, lane_bytes);
+    memcpy(to, &bytes, sizeof bytes);
+#else
+    vec_store_bytes(to, __builtin_convertvector(words & UINT8_MAX, vec), count);
+#endif
+}

@@ -231,6 +231,57 @@ TEST(convolutions_take_every_kind) {
     }
 }
 
+/* With scales that are powers of two, every sum is exact, and so is each tie. */
+static void expect_layer_on_bytes(layer_case layer, const char *operands, int round) {
+    enum { X_ZERO = 101, Y_ZERO = 77, Y_SCALE = 16 };
+    bool takes_bytes = round % 4 != 3, gives_bytes = round % 4 != 2, has_relu = round % 4 == 1;
+    layer_tensors in = make_tensors(&layer, TD_FLOAT32, random_tensor);
+    td_tensor bytes = random_tensor(TD_UINT8, shape_of(in.x));
+    for (int64_t i = 0; i < td_tensor_count(&bytes); i++)
+        set_element(in.x, i, (get_element(bytes, i) - X_ZERO) / 4);
+    for (int64_t i = 0; i < td_tensor_count(&in.weight); i++)
+        set_element(in.weight, i,
+                    (double)random_between(-3, 3) + (*operands == 'u' && i == 5) * 200);
+    int64_t filters = in.weight.shape[0];
+    td_tensor sums = naive_layer(&layer, in).y, bias = zeros(TD_FLOAT32, SHAPE(filters));
+    td_tensor wanted = zeros(gives_bytes ? TD_UINT8 : TD_FLOAT32, shape_of(sums));
+    for (int64_t i = 0; i < filters; i++)
+        set_element(bias, i, (double)random_between(-99, 99));
+    for (int64_t i = 0; i < td_tensor_count(&sums); i++) {
+        double y =
+            get_element(sums, i) + get_element(bias, i / td_axes_count(&sums, 2, 4) % filters);
+        y = fmin(fmax(rint((has_relu ? fmax(y, 0) : y) / Y_SCALE), -Y_ZERO), 255 - Y_ZERO) + 0.0;
+        set_element(wanted, i, gives_bytes ? y + Y_ZERO : y * Y_SCALE);
+    }
+    product given = {operands, .scales = filled(TD_FLOAT32, SHAPE(filters), 1),
+                     tensor_of(TD_FLOAT32, SHAPE(2), VALUES(0.25, X_ZERO))};
+    call pack =
+        CALL("pack_filters", tensor_arg("weight", in.weight), integer_arg("groups", layer.groups));
+    call convolve = CALL("conv_nhwc", tensor_arg("x", takes_bytes ? bytes : in.x),
+                         integer_arg("filters", filters), pair_arg("kernel", layer.window.kernel),
+                         tensor_arg("bias", bias),
+                         text_arg("activation", !gives_bytes ? "fake_quantize"
+                                                : has_relu   ? "relu"
+                                                             : "none"),
+                         number_arg(gives_bytes ? "output_scale" : "alpha", Y_SCALE),
+                         number_arg(gives_bytes ? "output_zero_point" : "beta", Y_ZERO));
+    FOR_EACH_KERNEL (set)
+        expect_result_on((isa)set,
+                         with_weights((isa)set, &given, pack, with_layer(convolve, &layer)), wanted,
+                         EXACT);
+    free_tensors();
+}
+
+TEST(convolutions_read_and_write_bytes) {
+    const layer_case layers[] = {square(2, 1, 3, 20, 31, 3, 2, 1), square(1, 2, 21, 17, 8, 2, 1, 1),
+                                 square(1, 1, 600, 9, 4, 2, 1, 1), square(2, 1, 48, 70, 9, 1, 1, 0),
+                                 square(1, 1, 64, 270, 15, 3, 1, 1)};
+    for (size_t i = 0; i < COUNT_OF(layers); i++) {
+        for (int round = 0; round < 6; round++)
+            expect_layer_on_bytes(layers[i], round < 4 ? "int8" : "uint8", round);
+    }
+}
+
 TEST(refuses_arguments_that_do_not_suit_the_operands) {
     product given = random_product("float32", 1);
     call pack = CALL("pack_matrix", tensor_arg("b", given.b));
@@ -255,6 +306,7 @@ int main(void) {
         cmocka_unit_test(nothing_saturates_at_the_ends_of_the_ranges),
         cmocka_unit_test(a_row_of_any_size_spoils_no_other),
         cmocka_unit_test(convolutions_take_every_kind),
+        cmocka_unit_test(convolutions_read_and_write_bytes),
         cmocka_unit_test(refuses_arguments_that_do_not_suit_the_operands),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -118,6 +118,7 @@ void take_input(struct nhwc_conv *conv, op_plan *plan, int axis, view layout) {
     view *x = &plan->inputs[INPUT_X];
     if (x->strides[axis] != 1 && x->tensor.shape[axis] > 1)
         *x = layout;
+    conv->x_has_bytes = x->tensor.dtype == TD_UINT8;
     conv->x_strides = (extents){{x->strides[0], 0, x->strides[1], x->strides[2], x->strides[3]}};
 }
 

@@ -33,7 +33,8 @@ typedef void nhwc_function(const struct nhwc_conv *conv, const struct nhwc_item 
 /* The first member of the operator's state. */
 struct nhwc_conv {
     conv_shape shape;
-    extents x_strides;       /* `groups` is unused */
+    extents x_strides; /* `groups` is unused */
+    bool x_has_bytes;
     const td_tensor *weight; /* the argument, for op_plan.packed */
     const struct epilogue_args *epilogue;
     struct weights weights; /* of a group, unless it is depthwise */
@@ -79,6 +80,20 @@ static inline int64_t output_pixels(const conv_shape *shape) {
 static inline int64_t output_pixel(const conv_shape *shape, int64_t image, int64_t row,
                                    int64_t column) {
     return (image * shape->window.down.count + row) * shape->window.across.count + column;
+}
+
+/* Where a product stores a channel of a pixel. */
+static inline element *output_at(const struct nhwc_item *item, int64_t pixel, int64_t channel) {
+    return skip_elements(item->y, pixel * item->y_stride + channel,
+                         gives_bytes(item->epilogue.args));
+}
+
+/* Fails unless x is float32, or uint8 where it may be, and the same for the result. */
+static inline bool check_bytes(const td_tensor *x, bool x_may, const struct epilogue_args *epilogue,
+                               bool result_may, td_error *error) {
+    return ((x->dtype == TD_FLOAT32 || (x->dtype == TD_UINT8 && x_may)) &&
+            (!gives_bytes(epilogue) || result_may)) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "expected float32, or uint8 with a quantization");
 }
 
 static inline bool is_inside(int64_t index, int64_t size) {

@@ -4,6 +4,7 @@
  * [column][KH][C]. A pixel's patch is then one run of that band, and the next pixel's starts
  * `stride` columns on. So the band is a GEMM's A as it is, with rows that overlap. */
 #include "kernels/conv/nhwc/algorithms.h"
+#include "kernels/simd/quantize.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/shuffle.h"
 
@@ -95,22 +96,23 @@ static int64_t patch_stride(const conv_shape *shape) {
 }
 
 static void multiply_patches(const struct nhwc_conv *conv, const struct nhwc_item *item,
-                             const element *patches, int64_t stride, range pixels) {
+                             const element *patches, int64_t stride, range pixels, bool are_bytes) {
     range filters = item->box.channels;
     struct epilogue epilogue = epilogue_at(item->epilogue, pixels.first, filters.first);
-    multiply_by_weights(
-        &(struct product){&conv->weights,
-                          item->weight,
-                          {0, conv->weights.blocks},
-                          filters,
-                          length_of(pixels),
-                          patches,
-                          stride,
-                          .c = item->y + pixels.first * item->y_stride + filters.first,
-                          .c_stride = item->y_stride,
-                          .epilogue = &epilogue,
-                          .quantization = item->work->inputs[INPUT_QUANTIZATION],
-                          .scratch = item->work->scratch});
+    multiply_by_weights(&(struct product){&conv->weights,
+                                          item->weight,
+                                          {0, conv->weights.blocks},
+                                          filters,
+                                          length_of(pixels),
+                                          patches,
+                                          stride,
+                                          .c = output_at(item, pixels.first, filters.first),
+                                          .c_stride = item->y_stride,
+                                          .epilogue = &epilogue,
+                                          .quantization = item->work->inputs[INPUT_QUANTIZATION],
+                                          .scratch = item->work->scratch,
+                                          .a_has_bytes = are_bytes,
+                                          .a_is_padded = true});
 }
 
 static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, int64_t image,
@@ -120,12 +122,19 @@ static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, 
     int64_t max = larger(BAND_ELEMENTS / patch_stride(shape), 8 * (int64_t)MR);
     int64_t size = round_up(even_block_size(length_of(columns), max), MR);
     element *band = (element *)item->work->scratch + PRODUCT_SCRATCH;
+    /* Patches overlap, so it is less work to quantise the band than each of them. */
+    const quantization *given =
+        conv->weights.kernel.takes_bytes ? item->work->inputs[INPUT_QUANTIZATION] : NULL;
     for (range part = {0, columns.first}; part.last < columns.last;) {
         part = next_block(part, size, columns);
         fill_band(conv, band, item->x + image * conv->x_strides.images, row, part);
+        if (given)
+            quantize_run((uint8_t *)band, band,
+                         (length_of(part) - 1) * patch_stride(shape) + filter_size(shape),
+                         given->scale, given->zero_point);
         int64_t pixel = output_pixel(shape, image, row, part.first);
         multiply_patches(conv, item, band, patch_stride(shape),
-                         (range){pixel, pixel + length_of(part)});
+                         (range){pixel, pixel + length_of(part)}, given);
     }
 }
 
@@ -151,7 +160,7 @@ static void run_short_rows(const struct nhwc_conv *conv, const struct nhwc_item 
             for (int64_t i = 0; i < length_of(columns); i++, pixels.last++) {
                 if (pixels.last != pixel + i || length_of(pixels) == COPIED_PATCHES) {
                     if (length_of(pixels) > 0)
-                        multiply_patches(conv, item, patches, stride, pixels);
+                        multiply_patches(conv, item, patches, stride, pixels, false);
                     pixels = (range){pixel + i, pixel + i};
                 }
                 copy_run(patches + length_of(pixels) * stride,
@@ -159,7 +168,7 @@ static void run_short_rows(const struct nhwc_conv *conv, const struct nhwc_item 
             }
         }
     }
-    multiply_patches(conv, item, patches, stride, pixels);
+    multiply_patches(conv, item, patches, stride, pixels, false);
 }
 
 static double first_layer_ns(const void *state, const extents *size, int64_t unused) {
@@ -175,7 +184,8 @@ static double first_layer_ns(const void *state, const extents *size, int64_t unu
 bool plan_first_layer(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
     const window_axis *across = &shape->window.across;
-    if (shape->groups > 1 || shape->in_channels > MAX_CHANNELS || across->dilation > 1 ||
+    if (plan->inputs[INPUT_X].tensor.dtype != TD_FLOAT32 || shape->groups > 1 ||
+        shape->in_channels > MAX_CHANNELS || across->dilation > 1 ||
         across->stride > across->kernel || filter_size(shape) > MAX_FILTER_SIZE)
         return false;
     take_input(conv, plan, 3, view_row_major(&plan->inputs[INPUT_X].tensor));

@@ -50,7 +50,7 @@ static void run_gated(const struct nhwc_conv *conv, const struct nhwc_item *item
                               length_of(block),
                               products,
                               stride,
-                              .c = item->y + block.first * item->y_stride + filters.first,
+                              .c = output_at(item, block.first, filters.first),
                               .c_stride = item->y_stride,
                               .epilogue = &epilogue,
                               .quantization = item->work->inputs[INPUT_QUANTIZATION],

@@ -20,6 +20,7 @@ void point_tap(const struct nhwc_conv *conv, const element **table, const elemen
                const element *zeros, int64_t tap, range pixels) {
     const window_axis *down = &conv->shape.window.down, *across = &conv->shape.window.across;
     int64_t tap_row = tap % down->kernel, tap_column = tap / down->kernel;
+    const bool are_bytes = conv->x_has_bytes;
     range inside = window_positions(across, tap_column);
     int64_t column = pixels.first % across->count, row = pixels.first / across->count % down->count;
     int64_t image = pixels.first / across->count / down->count;
@@ -32,11 +33,12 @@ void point_tap(const struct nhwc_conv *conv, const element **table, const elemen
         if (length_of(read) > 0) {
             for (; column < read.first; column++)
                 *table++ = zeros;
-            const element *line = x + image * conv->x_strides.images + x_row * conv->x_strides.rows;
+            const element *line = skip_elements(
+                x, image * conv->x_strides.images + x_row * conv->x_strides.rows, are_bytes);
             int64_t x_column = window_index(across, column, tap_column), stride = across->stride;
             for (int64_t pixel_stride = conv->x_strides.columns; column < read.last;
                  column++, x_column += stride)
-                *table++ = line + x_column * pixel_stride;
+                *table++ = skip_elements(line, x_column * pixel_stride, are_bytes);
         }
         for (; column < end; column++)
             *table++ = zeros;
@@ -50,41 +52,47 @@ struct indirection {
     const element *x; /* the first channel of a group */
     int64_t first_pixel;
     struct scratch *scratch;
+    int padding; /* each of its bytes */
 };
 
 static const element *const *point_rows(const void *context, range some, k_block k) {
-
     const struct indirection *rows = context;
     struct scratch *scratch = rows->scratch;
     range pixels = {rows->first_pixel + some.first, rows->first_pixel + some.last};
-    memset(scratch->zeros, 0, (size_t)length_of(k.channels) * ELEMENT_BYTES);
+    memset(scratch->zeros, rows->padding, (size_t)length_of(k.channels) * ELEMENT_BYTES);
     for (int64_t i = 0; i < length_of(k.taps); i++)
-        point_tap(rows->conv, scratch->table + i * length_of(pixels), rows->x + k.channels.first,
-                  scratch->zeros, k.taps.first + i, pixels);
+        point_tap(rows->conv, scratch->table + i * length_of(pixels),
+                  skip_elements(rows->x, k.channels.first, rows->conv->x_has_bytes), scratch->zeros,
+                  k.taps.first + i, pixels);
     return scratch->table;
 }
 
 void run_indirect(const struct nhwc_conv *conv, const struct nhwc_item *item) {
     const conv_shape *shape = &conv->shape;
     range pixels = item->box.columns;
+    const quantization *given = item->work->inputs[INPUT_QUANTIZATION];
+    bool are_bytes = conv->x_has_bytes;
     for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++) {
         int64_t channel = group * shape->out_channels + item->box.channels.first;
         struct epilogue epilogue = epilogue_at(item->epilogue, pixels.first, channel);
-        struct indirection rows = {conv, item->x + group * shape->in_channels, pixels.first,
-                                   item->work->scratch};
+        struct indirection rows = {
+            conv, skip_elements(item->x, group * shape->in_channels, are_bytes), pixels.first,
+            item->work->scratch,
+            are_bytes ? (int)fminf(fmaxf(given->zero_point, 0), UINT8_MAX) : 0};
         struct product product = {&conv->weights,
                                   item->weight + group * weights_elements(&conv->weights),
                                   {0, conv->weights.blocks},
                                   item->box.channels,
                                   length_of(pixels),
                                   .context = &rows,
-                                  .c = item->y + pixels.first * item->y_stride + channel,
+                                  .c = output_at(item, pixels.first, channel),
                                   .c_stride = item->y_stride,
                                   .epilogue = &epilogue,
-                                  .quantization = item->work->inputs[INPUT_QUANTIZATION],
-                                  .scratch = item->work->scratch};
+                                  .quantization = given,
+                                  .scratch = item->work->scratch,
+                                  .a_has_bytes = are_bytes};
         if (input_is_matrix(conv, &product.a_stride))
-            product.a = rows.x + pixels.first * product.a_stride;
+            product.a = skip_elements(rows.x, pixels.first * product.a_stride, are_bytes);
         else
             product.point_rows = point_rows;
         multiply_by_weights(&product);

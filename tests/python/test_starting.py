@@ -181,7 +181,7 @@ def test_without_a_runtime_folder_it_lies_in_tmp(user, monkeypatch):
     shutil.rmtree(user.socket.parent)
 
 
-def test_an_older_daemon_that_knows_no_source_is_used(mock_client, tmp_path):
+def test_an_older_daemon_that_knows_no_source_or_precision_is_used(mock_client, tmp_path):
     refusal = [1, 2, ["invalid_argument", 'args: unknown key "source"'], None]
     description = {"inputs": [], "outputs": [], "metadata": {}, "max_batch": 1, "bytes": 0}
     (tmp_path / "m.onnx").write_bytes(b"model")

@@ -108,9 +108,9 @@ async def send_load(
     try:
         return await Request(transport, call, options).result(Connection.read_map)
     except InvalidArgument as error:
-        if '"source"' not in str(error) or "source" not in args:
+        if not re.search('"(source|precision)"', str(error)) or args.get("precision") != 32:
             raise
-    del call.args["source"]  # the daemon is of an older version than this client
+    del call.args["source"], call.args["precision"]  # the daemon is older than this client
     return await Request(transport, call, options).result(Connection.read_map)
 
 
@@ -142,7 +142,7 @@ async def load(
             "give this one a name=, or pass replace=True"
         )
     is_loaded = other.endswith(digest) and all(
-        found[k] == args[k] for k in ("max_batch", "precision")
+        found.get(k) == args[k] for k in ("max_batch", "precision")
     )
     if replace is None and not is_loaded:
         found = await send_load(transport, files, args, options)

@@ -36,7 +36,7 @@ class Model:
         self.inputs, self.outputs = read_ports(description)
         self.metadata: dict[str, str] = description["metadata"]
         self.max_batch: int = description["max_batch"]
-        self.precision: int = description["precision"]
+        self.precision: int = description.get("precision", 32)
         self.nbytes: int = description["bytes"]
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:

@@ -67,7 +67,7 @@ static extents result_strides(const void *state, const struct work *work) {
 
 static double linear_ns(const void *state, const extents *size, int64_t k) {
     const struct linear *op = state;
-    return cold_gemm_ns(&op->weights.kernel, size->rows, size->columns, k) + ITEM_SETUP_NS;
+    return product_ns(&op->weights, size->rows, size->columns, k) + ITEM_SETUP_NS;
 }
 
 static void plan_items(struct linear *op, op_plan *plan) {

@@ -123,4 +123,9 @@ static inline element *skip_elements(const element *from, int64_t count, bool ar
 int64_t column_alignment(const struct weights *weights, int64_t rows, int threads)
     PER_VARIANT(column_alignment);
 
+/* Estimates the nanoseconds for m rows and n of the columns. Half panels are read with gaps. */
+static inline double product_ns(const struct weights *weights, int64_t m, int64_t n, int64_t k) {
+    return cold_gemm_ns(&weights->kernel, m, n, k) * (n % NR && n < weights->columns ? 1.3 : 1);
+}
+
 void multiply_by_weights(const struct product *product) PER_VARIANT(multiply_by_weights);

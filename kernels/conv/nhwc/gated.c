@@ -63,7 +63,7 @@ static double gated_ns(const void *state, const extents *size, int64_t unused) {
     const double gate_ns = 1.5; /* for each vector of x */
     const struct nhwc_conv *conv = state;
     int64_t k = conv->shape.in_channels;
-    return cold_gemm_ns(&conv->weights.kernel, size->columns, size->channels, k) +
+    return product_ns(&conv->weights, size->columns, size->channels, k) +
            gate_ns * (double)(size->columns * divide_up(k, LANES)) + ITEM_SETUP_NS;
 }
 

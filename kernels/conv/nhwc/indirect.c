@@ -104,9 +104,9 @@ static double indirect_ns(const void *state, const extents *size, int64_t unused
     const struct nhwc_conv *conv = state;
     const conv_shape *shape = &conv->shape;
     double taps = (double)window_tap_count(&shape->window);
-    return (double)size->groups * (cold_gemm_ns(&conv->weights.kernel, size->columns,
-                                                size->channels, filter_size(shape)) +
-                                   (taps - 1) * (10 + (double)size->columns / 2)) +
+    return (double)size->groups *
+               (product_ns(&conv->weights, size->columns, size->channels, filter_size(shape)) +
+                (taps - 1) * (10 + (double)size->columns / 2)) +
            ITEM_SETUP_NS;
 }
 

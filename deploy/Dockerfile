@@ -7,7 +7,8 @@ FROM debian:bookworm-slim AS build
 RUN apt-get update \
     && apt-get install -y --no-install-recommends cmake dpkg-dev file gcc libc6-dev \
         libjpeg-dev libmicrohttpd-dev libmsgpack-dev libpng-dev libprotobuf-c-dev libsystemd-dev \
-        libuv1-dev libzip-dev ninja-build pkg-config protobuf-c-compiler zlib1g-dev \
+        libuv1-dev libxxhash-dev libyajl-dev libzip-dev ninja-build pkg-config \
+        protobuf-c-compiler zlib1g-dev \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
@@ -23,12 +24,13 @@ RUN --mount=from=build,source=/source/build/package,target=/packages \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -o 65532 -g 65532 /run/tensord
 USER 65532:65532
-EXPOSE 7470 7471
+EXPOSE 7470 7471 7480
 # The daemon answers once its models are loaded.
 HEALTHCHECK --start-period=10m CMD ["tensorctl", "--timeout", "5", "ping"]
 ENTRYPOINT ["tensord"]
 CMD ["--listen", "unix:/run/tensord/tensord.sock", \
      "--listen", "tcp:0.0.0.0:7470", \
+     "--http", "tcp:0.0.0.0:7480", \
      "--models", "/var/lib/tensord/models", \
      "--token-file", "/run/secrets/tensord/token", \
      "--metrics", "tcp:0.0.0.0:7471"]

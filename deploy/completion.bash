@@ -82,7 +82,7 @@ _tensord() {
   _init_completion -n =:@ || return
   help=$("$1" --help 2>/dev/null)
   if [[ $prev == --transport ]]; then
-    _tensord_offer "$cur" < <(printf '%s\n' inline stream shared)
+    _tensord_offer "$cur" < <(printf '%s\n' inline stream shared json)
   elif [[ $prev == --isa ]]; then
     _tensord_offer "$cur" < <(printf '%s\n' baseline avx2 avx512)
   elif [[ $prev == --log-level ]]; then

@@ -9,4 +9,8 @@ if(TENSORD_DAEMON OR TENSORD_CLIENT)
   add_library(tensord_proto OBJECT address.c message.c model_files.c scanner.c token.c)
   set_target_properties(tensord_proto PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(tensord_proto PUBLIC tensord_types PkgConfig::msgpack)
+
+  # The daemon's and the tools', and no part of libtensord.
+  add_library(tensord_json STATIC json.c)
+  target_link_libraries(tensord_json PUBLIC tensord_types m)
 endif()

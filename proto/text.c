@@ -112,3 +112,13 @@ void td_list_append(td_phrase *list, const char *name) {
     size_t used = strlen(list->string);
     snprintf(list->string + used, sizeof list->string - used, "%s%s", used ? ", " : "", name);
 }
+
+td_phrase td_size_phrase(double bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++)
+        bytes /= 1024;
+    td_phrase phrase;
+    snprintf(phrase.string, sizeof phrase.string, "%.*f %s", unit > 0, bytes, units[unit]);
+    return phrase;
+}

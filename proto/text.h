@@ -37,3 +37,6 @@ td_phrase td_quote(td_text text);
 
 /* Adds a name to a list such as "rows, columns", as far as there is room. */
 void td_list_append(td_phrase *list, const char *name);
+
+/* A number of bytes for people, such as "640 B" or "44.6 MiB". */
+td_phrase td_size_phrase(double bytes);

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include "server/base/units.h"
+#include "server/http/connections.h"
 #include "server/memory/heap.h"
 #include "server/models/folder.h"
 #include "server/monitoring/monitor.h"
@@ -28,6 +29,7 @@ struct server {
     uv_loop_t loop;
     struct service *service;
     struct connections connections;
+    struct http_connections http;
     struct listener listener;
     struct monitor monitor;
     struct model_folder folder;
@@ -51,6 +53,7 @@ struct server {
 static void on_farewell_over(uv_timer_t *timer) {
     struct server *server = timer->loop->data;
     connections_close_all(&server->connections);
+    http_close_all(&server->http);
 }
 
 static void on_drain_timeout(uv_timer_t *timer) {
@@ -60,8 +63,9 @@ static void on_drain_timeout(uv_timer_t *timer) {
     server->cancelled = true;
     if (server->service->counters.in_flight > 0)
         log_event(LOG_INFO, "cancelling %zu requests", server->service->counters.in_flight);
-    connections_cancel_all(&server->connections,
-                           "the daemon shut down before the request was finished");
+    const char *reason = "the daemon shut down before the request was finished";
+    connections_cancel_all(&server->connections, reason);
+    http_cancel_all(&server->http, reason);
     uv_timer_start(timer, on_farewell_over, FAREWELL_MS, 0);
 }
 
@@ -91,11 +95,13 @@ static void on_signal(uv_signal_t *signal, int number) {
 
 /* Idle connections stay until the work is done, to be told `shutting_down` if they ask. */
 static void go_on_draining(struct server *server) {
-    if (!server->dismissed && !connections_are_busy(&server->connections)) {
+    if (!server->dismissed && !connections_are_busy(&server->connections) &&
+        !http_is_busy(&server->http)) {
         server->dismissed = true;
         connections_dismiss_all(&server->connections);
+        http_close_all(&server->http);
     }
-    if (server->connections.count == 0)
+    if (server->dismissed && server->connections.count + server->http.count == 0)
         uv_stop(&server->loop);
 }
 
@@ -114,7 +120,8 @@ static void on_idle(uv_timer_t *timer) {
 /* Each new client stops the timer. */
 static void await_idleness(struct server *server) {
     uint64_t idle_ns = server->service->settings->idle_exit_ns;
-    if (idle_ns == 0 || !server->service->ready || server->connections.count > 0)
+    if (idle_ns == 0 || !server->service->ready ||
+        server->connections.count + server->http.count > 0)
         return;
     if (server->is_leaving)
         start_draining(server, "idle");
@@ -123,6 +130,17 @@ static void await_idleness(struct server *server) {
 }
 
 /* A turn. */
+
+static bool any_is_due(const struct server *server) {
+    return !list_is_empty(&server->service->due) || http_is_due(&server->http);
+}
+
+static void serve_connections(struct server *server) {
+    if (http_is_due(&server->http))
+        uv_timer_stop(&server->idle);
+    connections_serve(&server->connections);
+    http_serve(&server->http);
+}
 
 static void on_sweep(uv_timer_t *timer) {
     struct server *server = timer->loop->data;
@@ -157,7 +175,7 @@ static bool help_pool(struct server *server) {
         affinity_yield_loop(&service->pool.affinity);
         return false;
     }
-    if (!pool_help(&service->pool, !list_is_empty(&service->due)))
+    if (!pool_help(&service->pool, any_is_due(server)))
         return false;
     server->slice_end_ns = uv_hrtime();
     server->slice_ns = server->slice_end_ns - start_ns;
@@ -168,15 +186,15 @@ static void on_turn(uv_prepare_t *turn) {
     struct server *server = turn->loop->data;
     struct service *service = server->service;
     uint64_t start_ns = uv_hrtime();
-    bool served = !list_is_empty(&service->due);
+    bool served = any_is_due(server);
     budget_answer_claims(&service->budget);
-    connections_serve(&server->connections);
+    serve_connections(server);
     scheduler_dispatch(&service->scheduler);
     bool computed = help_pool(server);
     if (sessions_collect(service)) {
         /* Other threads start on the next jobs while this one writes. */
         scheduler_dispatch(&service->scheduler);
-        connections_serve(&server->connections);
+        serve_connections(server);
         server->served_ns = uv_hrtime();
     }
     if (service->must_stop && !service->draining)
@@ -188,7 +206,7 @@ static void on_turn(uv_prepare_t *turn) {
     if ((service->budget.cached > 0 || service->registry.evictable_count > 0) &&
         !uv_is_active((uv_handle_t *)&server->sweep))
         uv_timer_start(&server->sweep, on_sweep, SWEEP_MS, 0);
-    if (should_poll(server, served, start_ns) || computed || !list_is_empty(&service->due) ||
+    if (should_poll(server, served, start_ns) || computed || any_is_due(server) ||
         scheduler_is_due(&service->scheduler) || !pool_rest(&service->pool))
         uv_idle_start(&server->no_sleep, stay_awake);
     else
@@ -259,8 +277,9 @@ static bool start_serving(struct server *server, td_error *error) {
     if (!listener_start(&server->listener, &server->loop, on_client, server, error))
         return false;
     server->service->ready = true;
-    log_event(LOG_INFO, "tensord %s is ready: %d threads, %s, %zu MiB of memory", TENSORD_VERSION,
-              settings->threads, isa_name(settings->instructions), settings->max_memory / MIB);
+    log_event(LOG_INFO, "tensord %s is ready: %d threads, %s, %s of memory", TENSORD_VERSION,
+              settings->threads, isa_name(settings->instructions),
+              td_size_phrase((double)settings->max_memory).string);
     sd_notify(false, "READY=1");
     return true;
 }
@@ -292,6 +311,7 @@ static bool start(struct server *server, const struct settings *settings, td_err
         folder_read(&server->folder);
     return endpoints_inherit(endpoints, error) &&
            (!settings->metrics.is_tcp || monitor_start(&server->monitor, server->service, error)) &&
+           http_start(&server->http, &server->connections, error) &&
            open_endpoints(endpoints, settings, error);
 }
 
@@ -320,7 +340,8 @@ static void stop(struct server *server) {
     pthread_sigmask(SIG_BLOCK, &late, NULL);
     folder_stop(&server->folder);
     listener_stop(&server->listener);
-    monitor_stop(&server->monitor);
+    http_server_stop(&server->monitor.server);
+    http_server_stop(&server->http.server);
     if (server->service) {
         budget_close(&server->service->budget);
         plan_cache_stop(&server->service->plans);

@@ -142,3 +142,24 @@ void daemon_restart(test_daemon *daemon, const char *const *flags) {
     assert_int_equal(waitpid(daemon->pid, NULL, 0), daemon->pid);
     launch(daemon, flags);
 }
+
+bool http_send_head(int socket, const char *path, const char *headers, size_t length) {
+    char head[512];
+    snprintf(head, sizeof head,
+             "POST %s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n%s"
+             "Content-Length: %zu\r\n\r\n",
+             path, headers, length);
+    return send(socket, head, strlen(head), MSG_NOSIGNAL) > 0;
+}
+
+int http_receive(int socket, const char **body, size_t *length) {
+    static char reply[1 << 20];
+    ssize_t size = recv(socket, reply, sizeof reply - 1, MSG_WAITALL);
+    if (size <= 0)
+        return 0;
+    reply[size] = '\0';
+    assert_non_null(*body = strstr(reply, "\r\n\r\n"));
+    *body += strlen("\r\n\r\n");
+    *length = (size_t)(reply + size - *body);
+    return (int)strtol(reply + strlen("HTTP/1.1"), NULL, 10);
+}

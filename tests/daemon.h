@@ -44,3 +44,10 @@ int free_port(void);
 /* A blocking socket, or -1. */
 int connect_to_path(const char *path);
 int connect_to_port(int port);
+
+/* Sends the head of a POST after which the daemon closes. Each of `headers` has its line end. */
+bool http_send_head(int socket, const char *path, const char *headers, size_t length);
+
+/* Reads until the daemon closes. Gives the status, or 0 if there was no reply. The body is
+ * terminated, and lasts until the next call. */
+int http_receive(int socket, const char **body, size_t *length);

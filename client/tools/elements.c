@@ -1,6 +1,7 @@
 #include "client/tools/elements.h"
 
 #include "client/tools/random.h"
+#include "proto/json.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -83,21 +84,13 @@ void elements_randomise(const td_tensor *tensor, uint64_t seed) {
     }
 }
 
-static double float16_value(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 0x3ff;
-    double magnitude = exponent == 0    ? ldexp(fraction, -24)
-                       : exponent == 31 ? (fraction ? NAN : INFINITY)
-                                        : ldexp(1024 + fraction, exponent - 25);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 double element_value(const td_tensor *tensor, int64_t index) {
     size_t size = td_dtype_size(tensor->dtype);
     scalar value = {.int64 = 0};
     memcpy(&value, (const char *)tensor->data + (size_t)index * size, size);
     switch (tensor->dtype) {
     case TD_FLOAT16:
-        return float16_value(value.uint16);
+        return td_float16_value(value.uint16);
     case TD_FLOAT32:
         return value.float32;
     case TD_FLOAT64:
@@ -125,7 +118,7 @@ void element_print(td_dtype dtype, const void *element, FILE *stream) {
     else if (dtype == TD_INT32 || dtype == TD_INT64)
         fprintf(stream, " %11" PRId64, dtype == TD_INT32 ? value.int32 : value.int64);
     else if (dtype == TD_FLOAT16)
-        fprintf(stream, " %11.5g", float16_value(value.uint16));
+        fprintf(stream, " %11.5g", td_float16_value(value.uint16));
     else
         fprintf(stream, " %11.6g", dtype == TD_FLOAT32 ? value.float32 : value.float64);
 }

@@ -61,9 +61,16 @@ bool read_path_of_format(const char *text, const char *format, const char **path
     return read_text(*path, path, error);
 }
 
+bool is_http_address(const char *address) {
+    return address && strncmp(address, HTTP_SCHEME, strlen(HTTP_SCHEME)) == 0;
+}
+
 static bool read_address(const char *text, void *target, td_error *error) {
     td_address address;
-    return td_address_parse(text, &address, error) && read_text(text, target, error);
+    struct command_line *line = target;
+    return ((line->takes_http && is_http_address(text)) ||
+            td_address_parse(text, &address, error)) &&
+           read_text(text, &line->address, error);
 }
 
 typedef struct {
@@ -73,7 +80,7 @@ typedef struct {
 
 static flag_table all_flags(struct command_line *line, const struct flag *own) {
     const struct flag shared[] = {
-        {"connect", "ADDRESS", read_address, &line->address,
+        {"connect", "ADDRESS", read_address, line,
          "unix:PATH or tcp:HOST:PORT; default $TENSORD_ADDRESS", 0},
         {"token-file", "FILE", read_text, &line->token_file,
          "the token for TCP; default $TENSORD_TOKEN[_FILE]", 0},
@@ -109,7 +116,7 @@ static bool apply_flag(const flag_table *table, int code, const char *word, td_e
 
 bool command_line_parse(struct command_line *line, const struct flag *own, int argc, char **argv,
                         td_error *error) {
-    *line = (struct command_line){.words = argv + 1};
+    *line = (struct command_line){line->takes_http, .words = argv + 1};
     flag_table table = all_flags(line, own);
     struct option options[MAX_FLAGS + 1] = {0};
     char letters[sizeof "-:" + MAX_FLAGS * sizeof "o:"] = "-:", *end = letters + strlen(letters);

@@ -6,6 +6,11 @@
 
 enum { EXIT_USAGE = 2 };
 
+#define HTTP_SCHEME "http://"
+
+/* Takes NULL too. */
+bool is_http_address(const char *address);
+
 /* Reads a flag's value into `target`, whose type goes with the reader. */
 typedef bool flag_reader(const char *text, void *target, td_error *error);
 
@@ -29,6 +34,7 @@ struct flag {
 
 /* The flags that both programs take, and the words that are no flags. */
 struct command_line {
+    bool takes_http; /* for the program to set before the parsing */
     const char *address, *token_file;
     double timeout_seconds; /* 0 for none */
     int64_t retries;

@@ -1,4 +1,5 @@
-# Daemons for the whole cluster, at tcp:tensord:7470. It needs secret.yaml and models.yaml.
+# Daemons for the whole cluster, at tcp:tensord:7470 and http://tensord:7480. It needs secret.yaml
+# and models.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,12 +25,14 @@ spec:
           image: tensord:0.1.0
           args:
             - --listen=tcp:0.0.0.0:7470
+            - --http=tcp:0.0.0.0:7480
             - --models=/var/lib/tensord/models
             - --token-file=/run/secrets/tensord/token
             - --metrics=tcp:0.0.0.0:7471
             - --drain-timeout=30
           ports:
             - {name: requests, containerPort: 7470}
+            - {name: http, containerPort: 7480}
             - {name: metrics, containerPort: 7471}
           # While the models load, it is live but not ready.
           readinessProbe:
@@ -66,6 +69,7 @@ spec:
   selector: {app: tensord}
   ports:
     - {name: requests, port: 7470, targetPort: requests}
+    - {name: http, port: 7480, targetPort: http}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

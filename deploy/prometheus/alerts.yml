@@ -37,6 +37,14 @@ groups:
         annotations:
           summary: "Over 5% of requests for {{ $labels.model }} fail on {{ $labels.instance }}."
 
+      # The old version is still served, but the daemon would not start again.
+      - alert: TensordReloadFailed
+        expr: tensord_model_files_failing > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A model's file fails to load on {{ $labels.instance }}: mend it before a restart."
+
       - alert: TensordMemoryNearlyFull
         expr: tensord_memory_used_bytes / tensord_memory_limit_bytes > 0.9
         for: 10m

@@ -3,7 +3,8 @@
 set(missing "")
 foreach(row IN ITEMS "libuv1-dev;libuv" "libmsgpack-dev;msgpack-c;msgpack" "libpng-dev;libpng"
                      "libprotobuf-c-dev;libprotobuf-c" "libmicrohttpd-dev;libmicrohttpd"
-                     "libsystemd-dev;libsystemd" "libjpeg-dev;libjpeg" "libzip-dev;libzip")
+                     "libsystemd-dev;libsystemd" "libjpeg-dev;libjpeg" "libzip-dev;libzip"
+                     "libyajl-dev;yajl" "libxxhash-dev;libxxhash")
   list(POP_FRONT row package)
   pkg_search_module(${package} QUIET ${row})
   if(NOT ${package}_FOUND)

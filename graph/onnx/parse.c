@@ -20,7 +20,8 @@ typedef struct {
     uint64_t number;
     ProtobufCWireType wire_type;
     uint64_t varint;
-    cursor body; /* of any other wire type */
+    cursor body;            /* of any other wire type */
+    uint64_t missing_bytes; /* of one that reaches past the end of its message */
 } wire_field;
 
 struct copier {
@@ -63,8 +64,10 @@ static bool read_field(cursor *input, wire_field *field) {
     default:
         return false;
     }
-    if (length > (size_t)(input->end - input->next))
+    if (length > (size_t)(input->end - input->next)) {
+        field->missing_bytes = length - (size_t)(input->end - input->next);
         return false;
+    }
     field->body = (cursor){input->next, input->next + length};
     input->next += length;
     return true;
@@ -177,18 +180,32 @@ static bool copy_field(struct copier *copier, const ProtobufCFieldDescriptor *kn
     }
 }
 
+/* Every writer starts a model with its ir_version. `rest` is what is left after the bad field. */
+static bool fail_unreadable(const struct copier *copier, const wire_field *field, cursor rest,
+                            size_t offset) {
+    enum { IR_VERSION_TAG = 0x08 };
+    const model_source *source = copier->loader->source;
+    const uint8_t *start = source->data;
+    bool is_cut = *start == IR_VERSION_TAG && rest.end == start + source->bytes &&
+                  (field->missing_bytes > 0 || rest.next == rest.end);
+    if (is_cut && field->missing_bytes < TD_MAX_COUNT)
+        return td_fail(copier->loader->error, TD_INVALID_ARGUMENT,
+                       "the file is cut short: it has %zu bytes, and should have %zu or more",
+                       source->bytes, source->bytes + (field->missing_bytes ?: 1));
+    return td_fail(copier->loader->error, TD_INVALID_ARGUMENT,
+                   "not an ONNX file, or a damaged one: no valid field at byte %zu", offset);
+}
+
 static bool copy_message(struct copier *copier, const ProtobufCMessageDescriptor *type,
                          cursor input) {
     uint64_t seen = 0;
     while (input.next < input.end) {
-        wire_field field;
+        wire_field field = {0};
         size_t offset = (size_t)(input.next - (const uint8_t *)copier->loader->source->data);
         if (loader_stopped(copier->loader))
             return false;
         if (!read_field(&input, &field))
-            return td_fail(copier->loader->error, TD_INVALID_ARGUMENT,
-                           "not an ONNX file, or one that is cut short: no valid field at byte %zu",
-                           offset);
+            return fail_unreadable(copier, &field, input, offset);
         const ProtobufCFieldDescriptor *known =
             protobuf_c_message_descriptor_get_field(type, (unsigned)field.number);
         if (!known)

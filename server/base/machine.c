@@ -32,7 +32,7 @@ static double read_cpus(const char *folder) {
 }
 
 static double read_memory(const char *folder) {
-    return fmin(read_number(folder, "memory.max", 0),
+    return fmin(fmin(read_number(folder, "memory.max", 0), read_number(folder, "memory.high", 0)),
                 read_number(folder, "memory.limit_in_bytes", 0));
 }
 

@@ -54,10 +54,24 @@ static bool parse_seconds(const char *text, uint64_t *nanoseconds, td_error *err
     return true;
 }
 
-static bool set_listen(struct settings *settings, const char *text, td_error *error) {
-    if (settings->listen_count == MAX_ADDRESSES)
+static bool add_address(td_address *addresses, size_t *count, const char *text, td_error *error) {
+    if (*count == MAX_ADDRESSES)
         return td_fail(error, TD_INVALID_ARGUMENT, "at most %d addresses", MAX_ADDRESSES);
-    return td_address_parse(text, &settings->listen[settings->listen_count++], error);
+    return td_address_parse(text, &addresses[(*count)++], error);
+}
+
+static bool set_listen(struct settings *settings, const char *text, td_error *error) {
+    return add_address(settings->listen, &settings->listen_count, text, error);
+}
+
+static bool set_http(struct settings *settings, const char *text, td_error *error) {
+    return add_address(settings->http, &settings->http_count, text, error);
+}
+
+static bool set_http_no_token(struct settings *settings, const char *text, td_error *error) {
+    (void)text, (void)error;
+    settings->http_no_token = true;
+    return true;
 }
 
 static bool set_metrics(struct settings *settings, const char *text, td_error *error) {
@@ -158,7 +172,9 @@ static const struct {
     bool (*set)(struct settings *settings, const char *text, td_error *error);
 } flags[] = {
     {"listen", "ADDRESS", "unix:PATH or tcp:HOST:PORT; may be repeated", set_listen},
-    {"models", "PATH", "NAME.onnx, or a folder of such; may be repeated", set_models},
+    {"http", "ADDRESS", "serve models as KServe and Triton do; may be repeated", set_http},
+    {"http-no-token", "", "on any address, where the network is the guard", set_http_no_token},
+    {"models", "PATH", "NAME.onnx, or a folder of models; may be repeated", set_models},
     {"max-batch", "NAME=N", "merge that model's requests, up to N samples", set_max_batch},
     {"precision", "NAME=BITS", "of that model's products: 32, 16 or 8", set_precision},
     {"threads", "N", "default: the CPUs that this process may use", set_threads},
@@ -178,7 +194,7 @@ enum { FLAG_COUNT = LENGTH_OF(flags), FIRST_FLAG = 256 };
 
 void settings_print_help(FILE *file) {
     fputs("Usage: tensord [OPTION]...\n"
-          "Run ONNX models and tensor operators for other programs, over MessagePack-RPC.\n\n",
+          "Run ONNX models and tensor operators for other programs, by MessagePack or HTTP.\n\n",
           file);
     for (size_t i = 0; i < FLAG_COUNT; i++)
         fprintf(file, "  --%s %-*s %s\n", flags[i].name, 22 - (int)strlen(flags[i].name),
@@ -222,7 +238,9 @@ bool settings_parse(struct settings *settings, int count, char **words, td_error
     struct option options[FLAG_COUNT + 3] = {{"help", no_argument, NULL, 'h'},
                                              {"version", no_argument, NULL, 'V'}};
     for (int i = 0; i < FLAG_COUNT; i++)
-        options[2 + i] = (struct option){flags[i].name, required_argument, NULL, FIRST_FLAG + i};
+        options[2 + i] =
+            (struct option){flags[i].name, *flags[i].operand ? required_argument : no_argument,
+                            NULL, FIRST_FLAG + i};
     settings_init(settings);
     optind = 0;
     for (int at = 1; at < count && settings->action == SERVE; at = optind) {

@@ -22,8 +22,9 @@ typedef struct {
 
 struct settings {
     enum { SERVE, SHOW_HELP, SHOW_VERSION } action;
-    td_address listen[MAX_ADDRESSES];
-    size_t listen_count;
+    td_address listen[MAX_ADDRESSES], http[MAX_ADDRESSES];
+    size_t listen_count, http_count;
+    bool http_no_token;
     td_address metrics; /* is_tcp if there is one */
     int threads;
     isa instructions;

@@ -20,7 +20,7 @@
 #define MAX_SMALL_BIN_BYTES (16 * MIB)
 #define MAX_SMALL_BIN_COUNT 1024
 #define MAX_UNMAPPED_BYTES (128 * MIB)
-#define MAX_COPIED_BYTES (64 * MIB)
+#define MAX_COPIED_BYTES (16 * MIB)
 
 enum {
     CANDIDATES = 8,

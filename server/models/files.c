@@ -1,9 +1,11 @@
 #include "server/models/files.h"
 
+#include "server/base/log.h"
 #include "server/base/units.h"
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,24 +44,81 @@ static bool fail_with_errno(td_error *error) {
 
 static bool has_suffix(const char *path) {
     size_t length = strlen(path);
-    return length >= strlen(SUFFIX) && strcmp(path + length - strlen(SUFFIX), SUFFIX) == 0;
+    return length >= strlen(SUFFIX) && strcasecmp(path + length - strlen(SUFFIX), SUFFIX) == 0;
 }
 
-/* `folder` may be empty. */
-static bool add_file(model_listing *listing, const char *folder, const char *file,
-                     td_error *error) {
+/* The name starts at that offset in the path. */
+static bool add_file(model_listing *listing, const char *path, size_t name_offset,
+                     size_t name_length, td_error *error) {
     model_path *grown = realloc(listing->files, (listing->count + 1) * sizeof *grown);
     if (!grown)
         return fail_with_errno(error);
     listing->files = grown;
-    char *path;
-    if (asprintf(&path, "%s%s%s", folder, *folder ? "/" : "", file) < 0)
+    char *copy = strdup(path);
+    if (!copy)
         return fail_with_errno(error);
-    const char *slash = strrchr(path, '/');
-    td_text name = td_text_of(slash ? slash + 1 : path);
-    name.length -= strlen(SUFFIX);
-    listing->files[listing->count++] = (model_path){name, path};
+    listing->files[listing->count++] = (model_path){{copy + name_offset, name_length}, copy};
     return true;
+}
+
+static bool add_named_file(model_listing *listing, const char *path, td_error *error) {
+    const char *name = basename(path);
+    return add_file(listing, path, (size_t)(name - path), strlen(name) - strlen(SUFFIX), error);
+}
+
+/* A path that is too long is cut, and then leads nowhere. */
+static void extend(char path[PATH_MAX], size_t length, const char *entry) {
+    snprintf(path + length, PATH_MAX - length, "/%s", entry);
+}
+
+static bool is_version(const char *name) {
+    return !name[strspn(name, "0123456789")];
+}
+
+/* Extends a folder's path to the model.onnx of its highest version, or else to its own. Triton has
+ * a model with external data in a folder that is itself called model.onnx. */
+static bool find_model_file(char path[PATH_MAX], int levels) {
+    size_t length = strlen(path);
+    DIR *folder = levels > 0 ? opendir(path) : NULL;
+    if (!folder && levels > 0 && errno != ENOTDIR && errno != ENOENT)
+        log_event(LOG_WARNING, "--models: %s: %m", td_quote(td_text_of(path)).string);
+    if (!folder)
+        return false;
+    char best[PATH_MAX] = "";
+    double best_version = -2;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        bool is_model = strcasecmp(entry->d_name, "model" SUFFIX) == 0;
+        double version = is_model                    ? -1
+                         : is_version(entry->d_name) ? strtod(entry->d_name, NULL)
+                                                     : -2;
+        if (version <= best_version)
+            continue;
+        extend(path, length, entry->d_name);
+        if (find_model_file(path, levels - 1) || is_model) {
+            memcpy(best, path, PATH_MAX);
+            best_version = version;
+        }
+    }
+    closedir(folder);
+    if (*best)
+        memcpy(path, best, PATH_MAX);
+    else
+        path[length] = '\0';
+    return *best;
+}
+
+/* NAME.onnx takes the name before a folder NAME does. */
+static bool add_entry(model_listing *listing, const char *folder, const char *entry,
+                      td_error *error) {
+    enum { LEVELS = 3 };
+    char path[PATH_MAX], plain[PATH_MAX];
+    if (snprintf(plain, sizeof plain, "%s/%s" SUFFIX, folder, entry) >= PATH_MAX)
+        return td_fail(error, TD_INVALID_ARGUMENT, "the path is too long");
+    snprintf(path, sizeof path, "%s/%s", folder, entry);
+    if (has_suffix(entry))
+        return add_named_file(listing, path, error);
+    return access(plain, F_OK) == 0 || !find_model_file(path, LEVELS) ||
+           add_file(listing, path, strlen(folder) + 1, strlen(entry), error);
 }
 
 static bool add_path(model_listing *listing, const char *path, td_error *error) {
@@ -69,14 +128,12 @@ static bool add_path(model_listing *listing, const char *path, td_error *error) 
     if (!folder && errno != ENOTDIR)
         return fail_with_errno(error);
     if (!folder)
-        return has_suffix(path) ? add_file(listing, "", path, error)
+        return has_suffix(path) ? add_named_file(listing, path, error)
                                 : td_fail(error, TD_INVALID_ARGUMENT,
                                           "expected a folder, or a file NAME" SUFFIX);
     bool works = true;
-    for (const struct dirent *entry; works && (entry = readdir(folder));) {
-        if (entry->d_name[0] != '.' && has_suffix(entry->d_name))
-            works = add_file(listing, path, entry->d_name, error);
-    }
+    for (const struct dirent *entry; works && (entry = readdir(folder));)
+        works = entry->d_name[0] == '.' || add_entry(listing, path, entry->d_name, error);
     closedir(folder);
     return works;
 }

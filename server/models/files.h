@@ -14,7 +14,8 @@ typedef struct {
     bool forgives_absence; /* a path NAME.onnx that is not there is left out */
 } model_listing;
 
-/* Each path is a file NAME.onnx, or a folder of such files, whose hidden ones are passed over.
+/* Each path is a file NAME.onnx, or a folder with such files, with NAME/model.onnx, or with
+ * NAME/VERSION/model.onnx, of which the highest counts. Hidden entries are passed over.
  * Whether or not it fails, listing_free follows. */
 bool listing_make(model_listing *listing, const char *const *paths, size_t count, td_error *error);
 void listing_free(model_listing *listing);

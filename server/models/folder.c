@@ -21,6 +21,7 @@ static void end_reading(struct model_folder *folder, const td_error *error) {
     folder->is_reading = false;
     if (folder->stopped)
         return;
+    folder->registry->failed_files = MAX(folder->failed_count, (size_t)(error != NULL));
     if (!folder->has_read)
         folder->on_first_reading(folder->context, error);
     else if (error)
@@ -38,8 +39,11 @@ static void run_loading(uv_work_t *work) {
         strcmp(previous->files.opened[0].path, file->path) == 0 &&
         !td_model_files_changed(&previous->files))
         return;
+    char source[MAX_NAME_BYTES + 1];
+    td_escape(td_text_of(file->path), source, sizeof source);
     model_settings settings = {
-        file->name, number_for(&folder->settings->max_batches, file->name, 1), .from_folder = true,
+        file->name, number_for(&folder->settings->max_batches, file->name, 1),
+        .source = td_text_of(source), .from_folder = true,
         .precision = (int)number_for(&folder->settings->precisions, file->name, 32)};
     td_error error;
     folder->loaded = model_read(folder->registry, &settings, file->path, &folder->stopped, &error);
@@ -55,16 +59,13 @@ static void after_loading(uv_work_t *work, int status) {
     struct loaded_model *loaded = folder->loaded;
     td_text path = td_text_of(folder->listing.files[folder->next++].path);
     if (loaded && registry_publish(folder->registry, loaded, &folder->error))
-        log_event(LOG_INFO, "loaded the model %s: %zu MiB", td_quote(loaded->settings.name).string,
-                  loaded->heap.bytes / MIB);
+        log_event(LOG_INFO, "loaded the model %s: %s", td_quote(loaded->settings.name).string,
+                  td_size_phrase((double)loaded->heap.bytes).string);
     loaded_model_release(loaded);
     loaded_model_release(folder->previous);
     if (folder->error.code != TD_OK && !folder->stopped) {
         blame_path(path, &folder->error);
-        if (!folder->has_read) {
-            end_reading(folder, &folder->error);
-            return;
-        }
+        folder->failed_count++;
         log_event(LOG_ERROR, "%s", folder->error.message);
     }
     load_next(folder);
@@ -72,7 +73,9 @@ static void after_loading(uv_work_t *work, int status) {
 
 static void load_next(struct model_folder *folder) {
     if (folder->stopped || folder->next == folder->listing.count) {
-        end_reading(folder, NULL);
+        td_error_set(&folder->error, TD_INVALID_ARGUMENT, "--models: %zu of %zu files did not load",
+                     folder->failed_count, folder->listing.count);
+        end_reading(folder, folder->failed_count > 0 && !folder->has_read ? &folder->error : NULL);
         return;
     }
     struct registry *registry = folder->registry;
@@ -131,6 +134,7 @@ void folder_read(struct model_folder *folder) {
     if (folder->is_reading || folder->stopped)
         return;
     folder->is_reading = true;
+    folder->failed_count = 0;
     folder->listing.forgives_absence = folder->has_read;
     background_start(folder->registry->loop, &folder->work, run_listing, after_listing);
 }

@@ -19,13 +19,14 @@ struct model_folder {
     uv_work_t work;
     model_listing listing;
     size_t next; /* in the listing */
+    size_t failed_count;
     /* Of the file that is being read. With neither a model nor an error, it has not changed. */
     struct loaded_model *previous, *loaded;
     td_error error;
 };
 
-/* Loads new and changed files, and unloads those that are gone. The first time, a file that fails
- * ends the reading; later it is logged, and its old model stays. The caller has set the first four
+/* Loads new and changed files, and unloads those that are gone. A file that fails is logged,
+ * and its old model stays. The caller has set the first four
  * fields of a zeroed folder, which must last until the loop has finished its background work. */
 void folder_read(struct model_folder *folder);
 

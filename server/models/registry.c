@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #define EXPIRY_MS (UINT64_C(10) * 60 * 1000)
 
 void registry_init(struct registry *registry, uv_loop_t *loop, struct budget *budget, isa set) {
@@ -44,6 +47,15 @@ static bool check_batching(const struct loaded_model *loaded, td_error *error) {
     return true;
 }
 
+static uint64_t hash_of(const model_source *source) {
+    XXH64_state_t state;
+    XXH64_reset(&state, 0);
+    XXH64_update(&state, source->data, source->bytes);
+    for (size_t i = 0; i < source->file_count; i++)
+        XXH64_update(&state, source->files[i].data, source->files[i].bytes);
+    return XXH64_digest(&state);
+}
+
 struct loaded_model *loaded_model_new(struct registry *registry, const model_settings *settings,
                                       const model_source *source, td_error *error) {
     struct loaded_model *loaded = calloc(1, sizeof *loaded);
@@ -73,8 +85,11 @@ struct loaded_model *loaded_model_new(struct registry *registry, const model_set
     loaded->heap.limit = registry->budget->limit;
     if (loaded->model && model_describe(loaded->model)->ranges_span_batch)
         loaded->settings.max_batch = 1;
-    if (loaded->model && check_batching(loaded, error))
+    if (loaded->model && check_batching(loaded, error)) {
+        loaded->hash = source->dry_run ? 0 : hash_of(source);
+        loaded->loaded_at = time(NULL);
         return loaded;
+    }
     heap_explain(&loaded->heap, "the model", error);
     free_weights(loaded);
     free_entry(loaded);

@@ -37,6 +37,8 @@ struct loaded_model {
     struct model *model;
     struct model_counters *counters;
     td_model_files files; /* that it was read from, if it comes from the folder */
+    uint64_t hash;        /* XXH64 of its file, followed by its external data */
+    time_t loaded_at;
     struct heap heap;
 
     struct registry *registry;
@@ -61,6 +63,7 @@ struct registry {
     struct name_table names;
     list models; /* least recently used first */
     size_t evictable_count;
+    size_t failed_files;  /* of --models, in the last reading */
     size_t freeing_count; /* models whose memory a background thread is giving back */
     struct event freed;
     struct model_counters of_clients;

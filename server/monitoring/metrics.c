@@ -33,6 +33,8 @@ static void write_figures(FILE *text, const struct service *service) {
         {"regions", "gauge", "Attached regions of shared memory.", service->regions.count},
         {"region_bytes", "gauge", "The size of those regions.", service->regions.bytes},
         {"models", "gauge", "Loaded models.", service->registry.names.count},
+        {"model_files_failing", "gauge", "Files of --models that failed in the last reading.",
+         service->registry.failed_files},
         {"threads", "gauge", "Threads that compute.", (uint64_t)settings->threads},
         {"draining", "gauge", "1 while the daemon shuts down.", service->draining},
     };

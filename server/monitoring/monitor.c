@@ -2,7 +2,6 @@
 
 #include "server/monitoring/metrics.h"
 
-#include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -79,80 +78,30 @@ static void on_connection(void *context, struct MHD_Connection *scraper, void **
     }
     if (monitor->scraper_count == MAX_SCRAPERS) {
         struct MHD_Connection *oldest = monitor->scrapers[0];
-        shutdown(MHD_get_connection_info(oldest, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-                 SHUT_RDWR);
+        shutdown(http_socket_of(oldest), SHUT_RDWR);
         forget(monitor, oldest);
     }
     monitor->scrapers[monitor->scraper_count++] = scraper;
 }
 
-static void run_http(uv_timer_t *timer) {
-    struct monitor *monitor = timer->data;
-    MHD_run(monitor->http);
-    MHD_UNSIGNED_LONG_LONG wait_ms;
-    /* libuv would run a timer of 0 ms again at once, without polling in between. */
-    if (MHD_get_timeout(monitor->http, &wait_ms) == MHD_YES)
-        uv_timer_start(timer, run_http, wait_ms + 1, 0);
-    else
-        uv_timer_stop(timer);
-}
-
-static void on_activity(uv_poll_t *poll, int status, int events) {
-    (void)status, (void)events;
-    run_http(&((struct monitor *)poll->data)->timer);
-}
-
 static void on_scraper(void *context, int socket, bool is_tcp, bool has_room) {
     (void)is_tcp;
-    struct monitor *monitor = context;
-    struct sockaddr_storage address;
-    socklen_t length = sizeof address;
-    if (!has_room || getpeername(socket, (struct sockaddr *)&address, &length) != 0) {
+    if (has_room)
+        http_server_add(context, socket);
+    else
         close(socket);
-        return;
-    }
-    MHD_add_connection(monitor->http, socket, (struct sockaddr *)&address, length);
-    run_http(&monitor->timer);
-}
-
-static bool start_http(struct monitor *monitor) {
-    uv_loop_t *loop = monitor->service->loop;
-    struct MHD_Daemon *http = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, monitor,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, monitor, MHD_OPTION_CONNECTION_LIMIT,
-        2U * MAX_SCRAPERS, /* with those being closed */
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
-    if (!http)
-        return false;
-    int events = MHD_get_daemon_info(http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    if (uv_poll_init(loop, &monitor->poll, events) != 0) {
-        MHD_stop_daemon(http);
-        return false;
-    }
-    uv_timer_init(loop, &monitor->timer);
-    monitor->http = http;
-    monitor->poll.data = monitor->timer.data = monitor;
-    uv_poll_start(&monitor->poll, UV_READABLE, on_activity);
-    return true;
 }
 
 bool monitor_start(struct monitor *monitor, const struct service *service, td_error *error) {
+    struct http_server *server = &monitor->server;
     monitor->service = service;
-    if (!start_http(monitor))
-        return td_fail(error, TD_SYSTEM, "cannot start the HTTP server for metrics");
-    if (!endpoints_open(&monitor->listener.endpoints, &service->settings->metrics, error) ||
-        !listener_start(&monitor->listener, service->loop, on_scraper, monitor, error))
+    if (!endpoints_open(&server->listener.endpoints, &service->settings->metrics, error))
         return false;
     log_event(LOG_INFO, "metrics on %s", service->settings->metrics.text);
-    return true;
-}
-
-void monitor_stop(struct monitor *monitor) {
-    listener_stop(&monitor->listener);
-    if (!monitor->http)
-        return;
-    uv_close((uv_handle_t *)&monitor->poll, NULL);
-    uv_close((uv_handle_t *)&monitor->timer, NULL);
-    MHD_stop_daemon(monitor->http);
-    monitor->http = NULL;
+    struct MHD_Daemon *daemon = MHD_start_daemon(
+        HTTP_SERVER_FLAGS, 0, NULL, NULL, answer, monitor, MHD_OPTION_NOTIFY_CONNECTION,
+        on_connection, monitor, MHD_OPTION_CONNECTION_LIMIT,
+        2U * MAX_SCRAPERS, /* with those being closed */
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    return http_server_start(server, daemon, service->loop, on_scraper, server, error);
 }

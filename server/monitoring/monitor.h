@@ -6,22 +6,16 @@
 #pragma once
 
 #include "server/requests/service.h"
-#include "server/sockets/listener.h"
+#include "server/sockets/http_server.h"
 
 enum { MAX_SCRAPERS = 256 };
 
 struct monitor {
     const struct service *service;
-    struct listener listener;
-    struct MHD_Daemon *http;
+    struct http_server server;
     struct MHD_Connection *scrapers[MAX_SCRAPERS]; /* oldest first */
     size_t scraper_count;
-    uv_poll_t poll;
-    uv_timer_t timer;
 };
 
-/* On a zeroed monitor. Whether or not it fails, monitor_stop follows. */
+/* On a zeroed monitor. Whether or not it fails, http_server_stop follows. */
 bool monitor_start(struct monitor *monitor, const struct service *service, td_error *error);
-
-/* The monitor's memory must last until the loop has closed its handles. */
-void monitor_stop(struct monitor *monitor);

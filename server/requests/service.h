@@ -39,7 +39,7 @@ struct service {
     size_t load_count;
     struct event load_ended;
 
-    list due; /* sessions that have something to do or to send */
+    list due; /* sessions of MessagePack-RPC that have something to do or to send */
 };
 
 /* The settings and the loop outlive it. It has counters for that many methods. */

@@ -12,10 +12,11 @@ enum { NAMES_A_TURN = 1024 };
 #define UNSENT_WHEN_FULL_BYTES (16 * KIB)
 
 void session_init(struct session *session, struct service *service,
-                  const struct responder *responder) {
+                  const struct responder *responder, list *due) {
     *session = (struct session){
         .service = service,
         .responder = responder,
+        .due = due,
         .regions.totals = &service->regions,
         .context = service->common_context,
     };

@@ -3,8 +3,8 @@
  * Requests start in the order in which they came. Several may run at once, but one that stores or
  * loads holds back the rest, which is what makes them behave as if they ran one after another.
  *
- * Whenever a session has something new to do or to send, it puts itself in the service's `due`
- * list, and its owner then calls session_advance. For the loop thread only. */
+ * Whenever a session has something new to do or to send, it puts itself in its owner's `due`
+ * list, and the owner then calls session_advance. For the loop thread only. */
 #pragma once
 
 #include "server/requests/service.h"
@@ -36,7 +36,7 @@ struct responder {
 struct session {
     struct service *service;
     const struct responder *responder;
-    list due_link;
+    list *due, due_link;
     bool ended; /* it takes no more requests */
 
     struct name_table names;
@@ -51,7 +51,7 @@ struct session {
 
 static inline void session_wake(struct session *session) {
     if (list_is_empty(&session->due_link))
-        list_append(&session->service->due, &session->due_link);
+        list_append(session->due, &session->due_link);
 }
 
 static inline bool session_is_idle(const struct session *session) {
@@ -68,7 +68,7 @@ static inline bool session_is_backlogged(const struct session *session) {
 }
 
 void session_init(struct session *session, struct service *service,
-                  const struct responder *responder);
+                  const struct responder *responder, list *due);
 
 /* False while the client has too much to read. */
 bool session_has_room_to_answer(const struct session *session);

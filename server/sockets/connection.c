@@ -8,10 +8,6 @@
 
 #define TURN_NS (200 * MICROSECOND)
 
-/* Closing with unread input resets a TCP connection, and fails the write of a client that has yet
- * to read why. So the daemon reads on until the client closes, or has been silent for a while. */
-#define SILENCE_AFTER_FATAL_NS SECOND
-
 /* So much is still read from a backlogged client, since its `cancel` may be next. */
 #define BACKLOG_GRACE_BYTES (64 * KIB)
 
@@ -37,7 +33,6 @@ struct connection *connection_new(struct service *service, struct codec *codec, 
                service->settings->max_message);
     list_init(&connection->link);
     service->counters.connections++;
-    service->counters.accepted++;
     return connection;
 }
 
@@ -128,6 +123,14 @@ static void receive(struct connection *connection) {
     note_end(connection, status);
 }
 
+/* Such a client could not read `fatal`. */
+static void refuse_http(struct connection *connection, td_error *error) {
+    td_error_set(error, TD_PROTOCOL,
+                 "this address takes MessagePack-RPC, and not HTTP; see --http");
+    socket_send_http_error(connection->socket, "400 Bad Request", error->message);
+    connection->rpc.output.sealed = true;
+}
+
 static bool handle_messages(struct connection *connection, uint64_t until_ns, td_error *error) {
     struct rpc_session *rpc = &connection->rpc;
     struct input *input = &connection->input;
@@ -138,6 +141,9 @@ static bool handle_messages(struct connection *connection, uint64_t until_ns, td
         td_scan_status status = input_next(input, &next, error);
         if (status == TD_SCAN_MORE)
             break;
+        if (status == TD_SCAN_FAILED && !connection->has_spoken && input_is_http(input))
+            refuse_http(connection, error);
+        connection->has_spoken = true;
         if (status == TD_SCAN_FAILED || !codec_handle(connection->codec, rpc, &next, error))
             return false;
         connection->receiving = (struct progress){0};

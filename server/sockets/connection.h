@@ -4,6 +4,10 @@
 
 #include "server/wire/codec.h"
 
+/* Closing with unread input resets a TCP connection, and fails the write of a client that has yet
+ * to read why. So the daemon reads on until the client closes, or has been silent for a while. */
+#define SILENCE_AFTER_FATAL_NS SECOND
+
 typedef enum {
     OPEN,
     CLOSING,   /* the session has ended; its output is being sent, and input is dropped */
@@ -33,7 +37,8 @@ struct connection {
     int open_handles;
     int watched; /* the events that `poll` is started with */
     bool readable, input_ended;
-    bool blocked; /* the last write left something, and the socket has not been writable since */
+    bool has_spoken; /* a first message has come */
+    bool blocked;    /* the last write left something, and the socket has not been writable since */
     size_t backlog_read;
 
     struct progress receiving, sending;

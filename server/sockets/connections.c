@@ -1,5 +1,6 @@
 #include "server/sockets/connections.h"
 
+#include "server/base/units.h"
 #include "server/sockets/socket.h"
 #include "server/sockets/watch.h"
 
@@ -14,18 +15,37 @@ bool connections_init(struct connections *connections, struct service *service) 
     return connections->codec;
 }
 
+static struct connection *add(struct connections *connections, int socket, bool is_tcp) {
+    struct service *service = connections->service;
+    if (connections->count >= service->settings->max_connections + MAX_CLOSING)
+        return NULL;
+    struct connection *connection =
+        connection_new(service, connections->codec, socket, is_tcp, ++connections->last_number);
+    if (connection) {
+        list_append(&connections->all, &connection->link);
+        connections->count++;
+    }
+    return connection;
+}
+
+void connections_linger(struct connections *connections, int socket, bool is_tcp) {
+    struct connection *connection = add(connections, socket, is_tcp);
+    if (!connection) {
+        socket_close(socket);
+        return;
+    }
+    connection->silence_ns = SILENCE_AFTER_FATAL_NS;
+    connection_begin_closing(connection, NULL);
+}
+
 void connections_add(struct connections *connections, int socket, bool is_tcp) {
     size_t limit = connections->service->settings->max_connections;
-    struct connection *connection = connections->count < limit + MAX_CLOSING
-                                        ? connection_new(connections->service, connections->codec,
-                                                         socket, is_tcp, ++connections->last_number)
-                                        : NULL;
+    struct connection *connection = add(connections, socket, is_tcp);
     if (!connection) {
         connections_refuse(connections, socket);
         return;
     }
-    list_append(&connections->all, &connection->link);
-    connections->count++;
+    connections->service->counters.accepted++;
     log_event(LOG_DEBUG, "connection %" PRIu64 ": opened from %s", connection->number,
               socket_peer(socket).string);
     if (is_tcp)

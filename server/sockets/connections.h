@@ -21,6 +21,11 @@ bool connections_init(struct connections *connections, struct service *service);
 /* Takes the socket over. One too many is told so, and closed. */
 void connections_add(struct connections *connections, int socket, bool is_tcp);
 
+/* Takes over a socket that has had its last reply, and closes it once the client can have read
+ * that.
+ */
+void connections_linger(struct connections *connections, int socket, bool is_tcp);
+
 /* Tells the client that there is no room, and closes the socket at once. */
 void connections_refuse(struct connections *connections, int socket);
 

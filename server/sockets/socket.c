@@ -111,6 +111,15 @@ bool socket_send_fatal(int socket, const td_error *error) {
     return send(socket, packed.bytes, packed.length, MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
 }
 
+void socket_send_http_error(int socket, const char *status, const char *message) {
+    char reply[512];
+    snprintf(reply, sizeof reply,
+             "HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: application/json\r\n"
+             "Content-Length: %zu\r\n\r\n{\"error\":\"%s\"}",
+             status, strlen("{\"error\":\"\"}") + strlen(message), message);
+    send(socket, reply, strlen(reply), MSG_NOSIGNAL);
+}
+
 bool socket_has_unacknowledged(int socket) {
     int bytes = 0;
     return ioctl(socket, SIOCOUTQ, &bytes) == 0 && bytes > 0;

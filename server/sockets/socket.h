@@ -30,6 +30,10 @@ socket_status socket_send(int socket, struct output *output, size_t *bytes);
 /* Sends `fatal` if it can, with no memory from anywhere. False if the socket is full. */
 bool socket_send_fatal(int socket, const td_error *error);
 
+/* Sends an HTTP client its only reply, as far as the socket takes it. The message needs no escapes.
+ */
+void socket_send_http_error(int socket, const char *status, const char *message);
+
 /* Whether the peer has yet to acknowledge bytes that were sent over TCP. */
 bool socket_has_unacknowledged(int socket);
 

@@ -4,6 +4,7 @@
 #include "server/requests/session.h"
 #include "server/wire/output.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 typedef struct {
@@ -166,7 +167,7 @@ static void write_ports_entry(msgpack_packer *packer, const char *key, const mod
 
 void describe_model(msgpack_packer *packer, const struct loaded_model *loaded, bool with_files) {
     const model_description *description = model_describe(loaded->model);
-    msgpack_pack_map(packer, with_files ? 8 : 7);
+    msgpack_pack_map(packer, with_files ? 8 : 9);
     write_ports_entry(packer, "inputs", description->inputs, description->input_count);
     write_ports_entry(packer, "outputs", description->outputs, description->output_count);
     td_write_string(packer, "metadata");
@@ -177,8 +178,13 @@ void describe_model(msgpack_packer *packer, const struct loaded_model *loaded, b
     write_count_entry(packer, "precision", (uint64_t)loaded->settings.precision);
     write_count_entry(packer, "bytes", loaded->heap.bytes);
     write_text_entry(packer, "source", loaded->source);
-    if (!with_files)
+    if (!with_files) {
+        char hash[sizeof "0123456789abcdef"];
+        snprintf(hash, sizeof hash, "%016" PRIx64, loaded->hash);
+        write_text_entry(packer, "hash", hash);
+        write_count_entry(packer, "loaded_at", (uint64_t)loaded->loaded_at);
         return;
+    }
     td_write_string(packer, "files");
     msgpack_pack_array(packer, description->file_count);
     for (size_t i = 0; i < description->file_count; i++)

@@ -2,6 +2,7 @@
 
 #include "server/base/units.h"
 
+#include <ctype.h>
 #include <string.h>
 
 /* A part up to this size goes back to the landing area for the next read. */
@@ -124,8 +125,11 @@ static bool resize(struct input *input, size_t capacity) {
     return grown;
 }
 
-/* A length is cheap to declare. It gets its memory at once, which saves growing, only while there
- * is plenty; otherwise the block doubles, so it never holds much more than the client has sent. */
+bool input_believes(const struct budget *budget, size_t bytes) {
+    return bytes <= BELIEVED_BYTES && budget_used(budget) + bytes <= budget->limit / 4;
+}
+
+/* Unless its length is believed, the block doubles, so it never holds much more than has come. */
 static bool park_large_part(struct input *input) {
     if (input->start == 0 && input->end < block_capacity(input->block))
         return true;
@@ -134,8 +138,7 @@ static bool park_large_part(struct input *input) {
            whole = declared + TAIL_BYTES;
     if (input_cost(declared) > budget->limit)
         return false;
-    bool believed = whole <= BELIEVED_BYTES && budget_used(budget) + whole <= budget->limit / 4;
-    size_t least = believed ? whole : MIN(whole, 2 * rest(input));
+    size_t least = input_believes(budget, whole) ? whole : MIN(whole, 2 * rest(input));
     return resize(input, MAX(least, rest(input) + rest(input) / 8)) || resize(input, least);
 }
 
@@ -157,4 +160,10 @@ bool input_park(struct input *input, td_error *error) {
     if (rest(input) == 0)
         move_rest(input, NULL);
     return true;
+}
+
+bool input_is_http(const struct input *input) {
+    char start[SMALL_MESSAGE_BYTES] = "";
+    memcpy(start, base(input) + input->start, MIN(rest(input), sizeof start - 1));
+    return isupper((unsigned char)*start) && strcasestr(start, "\r\nHost:");
 }

@@ -61,3 +61,10 @@ bool input_park(struct input *input, td_error *error);
 
 /* What a message of this length takes from the budget, at least. */
 size_t input_cost(size_t length);
+
+/* A length is cheap to declare. It gets its memory at once, which saves growing, only while there
+ * is plenty. */
+bool input_believes(const struct budget *budget, size_t bytes);
+
+/* Whether the message that failed to scan is an HTTP request, which always has a Host header. */
+bool input_is_http(const struct input *input);

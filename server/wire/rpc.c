@@ -118,7 +118,7 @@ void rpc_init(struct rpc_session *rpc, struct service *service, bool authenticat
     static const struct responder responder = {unsent_bytes, send_error, send_results,
                                                send_begin,   send_chunk, send_model};
     *rpc = (struct rpc_session){.authenticated = authenticated};
-    session_init(&rpc->session, service, &responder);
+    session_init(&rpc->session, service, &responder, &service->due);
     output_init(&rpc->output, &service->budget);
 }
 

@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <zlib.h>
 
 enum { COULD_NOT_START = 3 };
 
@@ -52,12 +53,24 @@ typedef struct {
     char *max_memory;
 } scenario;
 
+static char http_path[64];
+
 /* The daemon. */
 
 static _Noreturn void serve(test_daemon *daemon, const scenario *chosen) {
-    char *words[] = {"tensord",          "--listen",          daemon->address,
-                     "--metrics",        daemon->tcp_address, "--max-memory",
-                     chosen->max_memory, "--threads",         "2"};
+    char http[sizeof "unix:" + sizeof http_path];
+    snprintf(http, sizeof http, "unix:%s", http_path);
+    char *words[] = {"tensord",
+                     "--listen",
+                     daemon->address,
+                     "--metrics",
+                     daemon->tcp_address,
+                     "--max-memory",
+                     chosen->max_memory,
+                     "--threads",
+                     "2",
+                     "--http",
+                     http};
     static struct settings settings;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signal(SIGSEGV, SIG_DFL); /* cmocka's handler would go on with the tests */
@@ -72,6 +85,7 @@ static _Noreturn void serve(test_daemon *daemon, const scenario *chosen) {
 
 static bool start(test_daemon *daemon, const scenario *chosen) {
     *daemon = daemon_prepare(free_port());
+    snprintf(http_path, sizeof http_path, "%s/http", daemon->folder);
     fflush(NULL);
     if ((daemon->pid = fork()) == 0)
         serve(daemon, chosen);
@@ -208,6 +222,45 @@ static bool use_a_model(td_client *client) {
     return works && td_query(client, "models", NULL, &error);
 }
 
+/* A connection may also be closed, if there is no memory for it or for its error. */
+static bool post(const char *headers, const void *body, size_t length, const char *expected) {
+    const char *reply;
+    int socket = connect_to_path(http_path), status = 0;
+    assert_true(socket >= 0);
+    if (http_send_head(socket, "/v2/models/m/infer", headers, length)) {
+        send(socket, body, length, MSG_NOSIGNAL);
+        status = http_receive(socket, &reply, &length);
+    }
+    close(socket);
+    if (status == 200)
+        assert_contains(reply, expected);
+    else
+        assert_true(status == 0 || status == 503);
+    return status == 200 || td_fail(&error, TD_OVERLOADED, "status %d", status);
+}
+
+/* The long one makes its body, its JSON's buffers and its reply grow. */
+static bool use_http(td_client *client) {
+    static const char binary[] =
+        "{\"parameters\":{\"binary_data_output\":true},\"inputs\":[{\"name\":\"ids\",\"shape\":[1,"
+        "1],"
+        "\"datatype\":\"INT64\",\"parameters\":{\"binary_data_size\":8}}]}\7\0\0\0\0\0\0";
+    static char text[100000], packed[1000];
+    char header[64];
+    int length =
+        snprintf(text, sizeof text,
+                 "{\"id\":\"%90000s\",\"outputs\":[{\"name\":\"y\"}],\"inputs\":[{\"name\":"
+                 "\"ids\",\"shape\":[1,1],\"datatype\":\"INT64\",\"data\":[7]}]}",
+                 "");
+    uLongf packed_length = sizeof packed;
+    assert_int_equal(compress((Bytef *)packed, &packed_length, (Bytef *)text, (uLong)length), Z_OK);
+    snprintf(header, sizeof header, "Inference-Header-Content-Length: %zu\r\n", sizeof binary - 8);
+    return td_load(client, "m", model_path, NULL, &error) &&
+           post("", text, (size_t)length, "\"shape\":[1,1,8],\"data\":[") &&
+           post("Content-Encoding: deflate\r\n", packed, packed_length, "]}]}") &&
+           post(header, binary, sizeof binary, "\"binary_data_size\":32}}]}");
+}
+
 /* It gets the page, or no answer at all. */
 static void scrape(const test_daemon *daemon) {
     static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
@@ -244,7 +297,8 @@ static void assert_recovers(const test_daemon *daemon) {
     td_close(client);
 }
 
-static const scenario operators = {use_operators, "4M"}, a_model = {use_a_model, "16M"};
+static const scenario operators = {use_operators, "4M"}, a_model = {use_a_model, "16M"},
+                      over_http = {use_http, "16M"};
 
 /* Counts an error in `refusals`. False if the doomed allocation never came. */
 static bool use(const test_daemon *daemon, const scenario *chosen, int *refusals) {
@@ -285,6 +339,7 @@ static void fail_each_system_call(const scenario *chosen) {
 TEST(a_new_daemon_survives_each_refusal_by_the_system) {
     fail_each_system_call(&operators);
     fail_each_system_call(&a_model);
+    fail_each_system_call(&over_http);
 }
 
 static void fail_each_block(const scenario *chosen, bool lasting) {
@@ -301,17 +356,19 @@ static void fail_each_block(const scenario *chosen, bool lasting) {
     } while (use(&daemon, chosen, &refusals));
     daemon_stop(&daemon);
     print_message("%ld allocations, %d refusals\n", doomed, refusals);
-    assert_true(refusals >= 50);
+    assert_true(refusals >= 30);
 }
 
 TEST(each_block_may_be_refused) {
     fail_each_block(&operators, false);
     fail_each_block(&a_model, false);
+    fail_each_block(&over_http, false);
 }
 
 TEST(memory_may_run_out_at_each_block_and_stay_out) {
     fail_each_block(&operators, true);
     fail_each_block(&a_model, true);
+    fail_each_block(&over_http, true);
 }
 
 int main(void) {

@@ -13,6 +13,7 @@ tests:
       - {series: 'tensord_queue_seconds_bucket{instance="sick", le="+Inf"}', values: 0+1000x20}
       - {series: 'tensord_model_requests_total{instance="sick", model="means"}', values: 0+100x20}
       - {series: 'tensord_model_errors_total{instance="sick", model="means"}', values: 0+6x20}
+      - {series: 'tensord_model_files_failing{instance="sick"}', values: 1x20}
       - {series: 'tensord_memory_used_bytes{instance="sick"}', values: 95x20}
       - {series: 'tensord_memory_limit_bytes{instance="sick"}', values: 100x20}
       - {series: 'tensord_connections{instance="sick"}', values: 95x20}
@@ -29,6 +30,7 @@ tests:
       - {series: 'tensord_model_errors_total{instance="well", model="means"}', values: 0+4x20}
       - {series: 'tensord_model_requests_total{instance="well", model=""}', values: 0+100x20}
       - {series: 'tensord_model_errors_total{instance="well", model=""}', values: 0+50x20}
+      - {series: 'tensord_model_files_failing{instance="well"}', values: 0x20}
       - {series: 'tensord_memory_used_bytes{instance="well"}', values: 85x20}
       - {series: 'tensord_memory_limit_bytes{instance="well"}', values: 100x20}
       - {series: 'tensord_connections{instance="well"}', values: 85x20}
@@ -37,4 +39,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 19m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 6}
+          - {labels: '{instance="sick"}', value: 7}

@@ -18,6 +18,8 @@ PROGRAMS = ("tensord", "tensorctl", "tensord-bench")
 SAMPLES = ROOT / "tests/tools/samples"
 TOKEN = "open-sesame"
 INFER = "infer model=means pixels=2x3x8x8"
+PIXELS = {"name": "pixels", "datatype": "FP32", "shape": [1, 3, 8, 8], "data": list(range(192))}
+MEANS = [31.5, 95.5, 159.5]
 
 
 def run(*command, status=0, env=None, **options) -> str:

@@ -6,7 +6,7 @@ import shlex
 import sys
 
 import yaml
-from support import DEPLOY, INFER, SAMPLES, TOKEN, run
+from support import BUILD, DEPLOY, INFER, MEANS, PIXELS, SAMPLES, TOKEN, run
 
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
 MODELS = "/var/lib/tensord/models"
@@ -53,6 +53,10 @@ assert connection.getresponse().status == 200"""
     return [sys.executable, "-c", code]
 
 
+def over_http(port):
+    return f"tensord-bench --requests 5 --connect http://127.0.0.1:{port} {INFER}\n"
+
+
 def test_the_linters_pass():
     run("hadolint", DEPLOY / "Dockerfile")
     manifests = sorted((DEPLOY / "kubernetes").glob("*.yaml"))
@@ -61,10 +65,11 @@ def test_the_linters_pass():
 
 
 def test_the_image_serves_with_its_default_flags(in_own_machine):
-    port, metrics_port = instruction("EXPOSE").split()
+    port, metrics_port, http_port = instruction("EXPOSE").split()
     script = (
         until(json.loads(instruction("HEALTHCHECK").partition("CMD")[2]))
         + until(http_get(metrics_port, "/readyz"))
+        + over_http(http_port)
         + f"tensorctl --connect tcp:127.0.0.1:{port} {INFER}"
     )
     assert "float32 [2, 3]" in in_own_machine(
@@ -84,8 +89,9 @@ def test_the_deployment_serves_and_passes_its_probes(in_own_machine):
 
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     probes = [container[name]["httpGet"] for name in ("readinessProbe", "livenessProbe")]
-    [served] = manifest("deployment.yaml", "Service")["spec"]["ports"]
+    served, http = manifest("deployment.yaml", "Service")["spec"]["ports"]
     script = "".join(until(http_get(ports[probe["port"]], probe["path"])) for probe in probes)
+    script += over_http(ports[http["targetPort"]])
     script += f"tensorctl --connect tcp:127.0.0.1:{ports[served['targetPort']]} {INFER}"
     assert "float32 [2, 3]" in in_own_machine(SERVE + script + STOP, *container["args"])
 
@@ -97,3 +103,38 @@ def test_the_sidecar_serves_its_application(in_own_machine):
     script = until(sidecar["startupProbe"]["exec"]["command"]) + f"tensorctl {INFER}\n"
     script += shlex.join(application["command"])
     assert "shared transport" in in_own_machine(SERVE + script + STOP, *sidecar["args"])
+
+
+# It has an environment of its own, since it pins versions of other packages.
+KSERVE_CLIENT = f"""import asyncio, sys
+from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
+import numpy as np
+
+async def main(url):
+    client = InferenceRESTClient(RESTConfig(protocol="v2"))
+    assert await client.is_server_live(url) and await client.is_server_ready(url)
+    assert await client.is_model_ready(url, "means")
+    for is_binary in (False, True):
+        given = InferInput("pixels", {PIXELS["shape"]}, "FP32")
+        given.set_data_from_numpy(np.float32({PIXELS["data"]}).reshape(given.shape), is_binary)
+        request = InferRequest("means", [given], parameters={{"binary_data_output": is_binary}})
+        reply = await client.infer(url, request, model_name="means")
+        print(reply.model_name, reply.outputs[0].as_numpy().tolist())
+
+asyncio.run(main(sys.argv[1]))
+"""
+
+
+def test_the_kserve_runtime_serves_kserves_client(in_own_machine):
+    runtime = yaml.safe_load((DEPLOY / "kserve/runtime.yaml").read_text())
+    [container] = runtime["spec"]["containers"]
+    probe = container["readinessProbe"]["httpGet"]
+    storage = f"""mkdir -p /run/tensord /var/lib/storage/models/means/1
+    cp {shlex.quote(str(SAMPLES))}/means.onnx /var/lib/storage/models/means/1/model.onnx
+    mount --bind /var/lib/storage /mnt
+    tensord "$@" &
+    """
+    url = f"http://127.0.0.1:{container['ports'][0]['containerPort']}"
+    client = shlex.join([str(BUILD.parent / "kserve/bin/python"), "-c", KSERVE_CLIENT, url])
+    script = storage + until(http_get(probe["port"], probe["path"])) + client + STOP
+    assert in_own_machine(script, *container["args"]).count(f"means {[MEANS]}") == 2

@@ -40,12 +40,12 @@ def await_load(daemon):
     eventually(lambda: -daemon.stat("requests") + daemon.stat("requests") > 10)
 
 
-def lose_two_under_load(daemons, port, start, call, *flags):
+def lose_two_under_load(daemons, address, start, call, *flags):
     """Returns the load tool's report."""
     load = f"--connections {CONNECTIONS} --depth 4 --duration 120 --warmup 0 --json"
     bench = start(
         BIN / "tensord-bench",
-        f"--connect=tcp:127.0.0.1:{port}",
+        f"--connect={address}",
         *flags,
         *f"{load} {call}".split(),
         stdout=subprocess.PIPE,
@@ -69,16 +69,29 @@ def lose_two_under_load(daemons, port, start, call, *flags):
 )
 def test_with_retries_no_request_fails(daemons, start_balancer, start, call, transport):
     flags = ["--retries=8", f"--transport={transport}"]
-    report = lose_two_under_load(daemons, start_balancer(), start, call, *flags)
+    report = lose_two_under_load(daemons, f"tcp:127.0.0.1:{start_balancer()}", start, call, *flags)
     assert (report["errors"], report["failures"]) == (0, {})
     assert report["retries"] > 0
     assert (daemons[-1].stat("inferences") > 0) == (call == INFER)
 
 
 def test_without_retries_every_failure_is_a_clear_error(daemons, start_balancer, start):
-    report = lose_two_under_load(daemons, start_balancer(), start, POOL)
+    report = lose_two_under_load(daemons, f"tcp:127.0.0.1:{start_balancer()}", start, POOL)
     assert 0 < report["errors"] < report["requests"]
     assert set(report["failures"]) <= {"disconnected", "shutting_down"}
+
+
+def test_no_http_request_is_lost(start_daemon, start, tmp_path):
+    """The load tool repeats nothing over HTTP, so only the balancer can."""
+    folder, port = model_folder(tmp_path / "models"), free_port()
+    addresses = {f"192.0.2.{11 + i}:7480": f"127.0.0.1:{free_port()}" for i in range(3)}
+    flags = ["--threads=1", f"--models={folder}"]
+    daemons = [start_daemon(*flags, f"--http=tcp:{each}") for each in addresses.values()]
+    addresses["bind :7480"] = f"bind 127.0.0.1:{port}"
+    start("haproxy", "-f", rewrite(DEPLOY / "haproxy/http.cfg", tmp_path, addresses))
+    eventually(lambda: accepts(port))
+    report = lose_two_under_load(daemons, f"http://127.0.0.1:{port}", start, INFER)
+    assert report["requests"] > 40 and (report["errors"], report["failures"]) == (0, {})
 
 
 def make_certificate(path):

@@ -65,7 +65,7 @@ def test_bash_completes_flags_operators_arguments_and_values(prefix, start_daemo
         "tensorctl --ti": "--time --timeout",
         "tensorctl -o cat.p": "cat.png",
         "tensorctl st": "stats stop",
-        f"{ctl} --time max_pool_": "max_pool_backward",
+        f"{ctl} --time max_pool_b": "max_pool_backward",
         f"{ctl} relu x=cat.png then pad m": "mode=",
         f"{ctl} pad mode=re": "reflect replicate",
         f"{ctl} pad x=ca": "cat.png",

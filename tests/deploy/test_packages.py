@@ -1,5 +1,6 @@
 """The Debian packages, unpacked into a scratch folder."""
 
+import json
 import re
 import shlex
 import shutil
@@ -8,7 +9,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, PROGRAMS, ROOT, SAMPLES, commit_project, run, settings
+from support import (
+    BUILD,
+    MEANS,
+    PIXELS,
+    PROGRAMS,
+    ROOT,
+    SAMPLES,
+    TOKEN,
+    commit_project,
+    free_port,
+    run,
+    settings,
+)
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +53,16 @@ def test_the_unpacked_programs_do_the_main_job(root, start_daemon):
         run(root / "usr/bin/tensorctl", "--connect", daemon.address, *call.split())
     assert picture_size("big.png") == tuple(2 * (side + 16) for side in picture_size("cat.png"))
     assert Path("again.npy").read_bytes() == Path("cat.npy").read_bytes()
+
+
+def test_the_unpacked_daemon_serves_curl(root, start_daemon):
+    host = f"127.0.0.1:{free_port()}"
+    start_daemon(
+        f"--models={SAMPLES}/means.onnx", f"--http=tcp:{host}", program=root / "usr/bin/tensord"
+    )
+    flags = ["-sS", "--oauth2-bearer", TOKEN, "-d", json.dumps({"inputs": [PIXELS]})]
+    reply = json.loads(run("curl", *flags, f"http://{host}/v2/models/means/infer"))
+    assert reply["outputs"][0]["data"] == MEANS
 
 
 # It runs as systemd would run it, but from the unpacked files.
@@ -99,7 +122,7 @@ def test_every_library_that_a_package_loads_is_a_dependency(packages, root):
     }
     assert set(packages) == {*binaries, "libtensord-dev"}
     for name, paths in binaries.items():
-        depends = re.findall(r"\blib[^ ,\n]+", run("dpkg-deb", "-f", packages[name], "Depends"))
+        depends = re.findall(r"\bz?lib[^ ,\n]+", run("dpkg-deb", "-f", packages[name], "Depends"))
         provided = run("dpkg-query", "--listfiles", *depends)
         dynamic = run("readelf", "-d", *(root / "usr" / path for path in paths))
         needed = re.findall(r"Shared library: \[(.*)\]", dynamic)

@@ -21,8 +21,9 @@ endfunction()
 add_fuzzer(operators LIBRARIES tensord_fuzz_calls)
 add_fuzzer(requests SOURCES mutate.c call_seeds.c
            LIBRARIES tensord_fuzz_calls tensord_server tensord_test_models)
+add_fuzzer(http LIBRARIES tensord_server tensord_onnx_testing)
 add_fuzzer(responses SOURCES mutate.c LIBRARIES tensord_client tensord_proto tensord_types)
 add_fuzzer(npy SOURCES ../../client/tools/npy.c ../../client/tools/elements.c
-           LIBRARIES tensord_types m)
+           LIBRARIES tensord_json tensord_types m)
 tensord_include_module(fuzz_npy client)
 add_fuzzer(models LIBRARIES tensord_onnx_testing)

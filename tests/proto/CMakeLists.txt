@@ -1,1 +1,1 @@
-tensord_add_tests(tensord_proto tensord_types tensord_notation)
+tensord_add_tests(tensord_proto tensord_json tensord_types tensord_notation)

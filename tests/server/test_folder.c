@@ -77,6 +77,15 @@ static void read_again(const test_daemon *daemon, const char *last_name) {
     await_log(text);
 }
 
+static void await_failing_files(int count) {
+    char line[64];
+    snprintf(line, sizeof line, "\ntensord_model_files_failing %d\n", count);
+    for (int tries = 0; tries < 6000 && !strstr(http_fetch(metrics_port, "GET /metrics"), line);
+         tries++)
+        usleep(10000);
+    assert_contains(http_fetch(metrics_port, "GET /metrics"), line);
+}
+
 TEST(sighup_loads_what_is_new_or_changed_and_keeps_what_fails) {
     const char *names[] = {"models/broken.onnx", "models/changed.onnx", "models/kept.onnx",
                            "models/removed.onnx"};
@@ -97,16 +106,21 @@ TEST(sighup_loads_what_is_new_or_changed_and_keeps_what_fails) {
     unlink(names[3]);
     read_again(&daemon, "zz");
     assert_contains(read_log(), "error: models/broken.onnx: ");
+    await_failing_files(1);
     assert_null(strstr(strstr(read_log(), "again"), "\"kept\""));
     assert_string_equal(raw_call(client, INFER_ROW, "broken"), "{y " NEGATED_ROW "}");
     assert_string_equal(raw_call(client, INFER_ROW, "changed"), "{y " DOUBLED_ROW "}");
     assert_string_equal(raw_call(client, INFER_ROW, "own"), "{y " NEGATED_ROW "}");
     assert_starts(raw_call(client, INFER_ROW, "removed"), "[not_found");
 
+    unlink(names[0]);
+    kill(daemon.pid, SIGHUP);
+    await_failing_files(0);
     assert_int_equal(rename("models", "elsewhere"), 0);
     kill(daemon.pid, SIGHUP);
     await_log("error: models: No such file");
-    assert_int_equal(raw_stat(client, "models"), 5);
+    await_failing_files(1);
+    assert_int_equal(raw_stat(client, "models"), 4);
     raw_close(client);
     daemon_stop(&daemon);
 }
@@ -218,6 +232,48 @@ TEST(a_file_that_fails_at_the_start_ends_the_daemon_with_its_name) {
     assert_start_fails("large.onnx", "--max-memory=1M", "more memory than the limit");
 }
 
+TEST(a_start_names_every_bad_file_and_says_which_is_cut_short) {
+    write_text("models/a.onnx", "no model");
+    write_model("models/b.onnx", NEGATOR);
+    write_model("models/c.onnx", EMBEDDER);
+    assert_int_equal(truncate("models/c.onnx", 5000), 0);
+    assert_start_fails("models", NULL, "2 of 3 files did not load");
+    assert_contains(read_log(), "models/a.onnx: not an ONNX file");
+    assert_contains(read_log(), "models/c.onnx: the file is cut short: it has 5000 bytes");
+}
+
+TEST(a_folder_may_be_laid_out_as_hubs_and_triton_do) {
+    static const char *const folders[] = {"hub",       "triton", "triton/2", "triton/10",
+                                          "triton/11", "nested", "nested/1", "nested/1/model.onnx",
+                                          "plain",     "notes"};
+    assert_int_equal(chdir("models"), 0);
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        assert_int_equal(mkdir(folders[i], 0700), 0);
+    static const char *const served[] = {"hub/model.ONNX", "triton/10/model.onnx",
+                                         "nested/1/model.onnx/model.onnx", "plain.onnx",
+                                         "Loud.ONNX"};
+    static const char *const others[] = {"triton/model.onnx", "triton/2/model.onnx",
+                                         "plain/model.onnx", "notes/other.onnx"};
+    for (size_t i = 0; i < COUNT_OF(served); i++)
+        write_model(served[i], NEGATOR);
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        write_model(others[i], DOUBLER);
+    assert_int_equal(chdir(".."), 0);
+    test_daemon daemon = spawn("models", NULL);
+    raw *client = open_when_ready(&daemon);
+    static const char *const names[] = {"hub", "triton", "nested", "plain", "Loud"};
+    assert_int_equal(raw_stat(client, "models"), COUNT_OF(names));
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        assert_string_equal(raw_call(client, INFER_ROW, names[i]), "{y " NEGATED_ROW "}");
+    assert_contains(raw_call(client, "models []"), "models/triton/10/model.onnx");
+
+    write_model("models/triton/11/model.onnx", DOUBLER);
+    read_again(&daemon, "zz");
+    assert_string_equal(raw_call(client, INFER_ROW, "triton"), "{y " DOUBLED_ROW "}");
+    raw_close(client);
+    daemon_stop(&daemon);
+}
+
 /* There are so many that the first probe is likely to come before the last of them. */
 TEST(the_daemon_is_ready_once_all_models_are_loaded) {
     enum { MODELS = 200 };
@@ -273,6 +329,8 @@ int main(void) {
         FOLDER_TEST(a_reload_takes_one_version_when_a_link_is_switched),
         FOLDER_TEST(a_reload_takes_one_version_when_the_files_are_rewritten),
         FOLDER_TEST(a_file_that_fails_at_the_start_ends_the_daemon_with_its_name),
+        FOLDER_TEST(a_start_names_every_bad_file_and_says_which_is_cut_short),
+        FOLDER_TEST(a_folder_may_be_laid_out_as_hubs_and_triton_do),
         FOLDER_TEST(the_daemon_is_ready_once_all_models_are_loaded),
         FOLDER_TEST(metrics_name_only_the_operators_models_and_escape_them),
     };

@@ -69,6 +69,8 @@ TEST(the_tightest_cgroup_limit_holds_in_either_version) {
     put_file("v2/sys/fs/cgroup/pod/cpu.max", "50000 100000\n");
     assert_int_equal(machine_cpus("v2"), 1);
     assert_int_equal(machine_memory_bytes("v2"), 1000000);
+    put_file("v2/sys/fs/cgroup/pod/box/memory.high", "900000\n");
+    assert_int_equal(machine_memory_bytes("v2"), 900000);
 
     put_file("v1/proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/not/mounted\n1:memory:/box\n");
     put_file("v1/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");

@@ -25,6 +25,7 @@ extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
 
 scoreboard *scores;
 static test_daemon served;
+static int http_port;
 
 static pid_t start_client(role part) {
     uint64_t seed = random_bits();
@@ -35,8 +36,12 @@ static pid_t start_client(role part) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     random_restart(seed);
     while (!scores->stop) {
-        if (part == STALLING)
+        if (part == STALLING && random_chance(0.3))
+            stall_over_http(http_port);
+        else if (part == STALLING)
             stall(&served);
+        else if (random_chance(0.9))
+            visit_over_http(http_port);
         else
             visit(random_chance(0.5) ? served.address : served.tcp_address);
     }
@@ -84,7 +89,7 @@ static bool has_seen_everything(void) {
     td_close(observer);
     return has_merged && scores->verified && scores->ended_early && scores->stalled &&
            scores->rewritten && scores->inferred && scores->loads && scores->refused_loads &&
-           scores->unloads;
+           scores->unloads && scores->answered_over_http;
 }
 
 /* Returns how many it killed. A short soak on a slow machine goes on for longer. */
@@ -137,12 +142,14 @@ static void report_scores(long killed) {
     int64_t inferences = daemon_figure(observer, "inferences");
     int64_t batches = daemon_figure(observer, "batches");
     td_close(observer);
-    printf("%ld results verified, %ld overloaded, %ld cancelled or timed out\n"
-           "%ld models loaded, %ld refused, %ld unloaded; %jd inferences in %jd batches\n"
-           "%ld clients killed, %ld stalled, %ld rewrote their tensors\n",
-           scores->verified + scores->inferred, scores->overloaded, scores->ended_early,
-           scores->loads, scores->refused_loads, scores->unloads, inferences, batches, killed,
-           scores->stalled, scores->rewritten);
+    printf(
+        "%ld results verified, %ld of them over HTTP; %ld overloaded, %ld cancelled or timed out\n"
+        "%ld models loaded, %ld refused, %ld unloaded; %jd inferences in %jd batches\n"
+        "%ld clients killed, %ld stalled, %ld rewrote their tensors\n",
+        scores->verified + scores->inferred + scores->answered_over_http,
+        scores->answered_over_http, scores->overloaded, scores->ended_early, scores->loads,
+        scores->refused_loads, scores->unloads, inferences, batches, killed, scores->stalled,
+        scores->rewritten);
 }
 
 int main(int count, char **words) {
@@ -158,10 +165,12 @@ int main(int count, char **words) {
     scores = mmap(NULL, sizeof *scores, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(scores != MAP_FAILED);
     const char *folder = models_prepare(), *batching = FOLDER_MODEL "=8";
-    served = daemon_start_with_token(TOKEN "\n",
-                                     DAEMON_FLAGS("--threads", "3", "--max-memory", "64M",
-                                                  "--stall-timeout", "3", "--log-level", "error",
-                                                  "--models", folder, "--max-batch", batching));
+    char http[32];
+    snprintf(http, sizeof http, "tcp:127.0.0.1:%d", http_port = free_port());
+    served = daemon_start_with_token(
+        TOKEN "\n",
+        DAEMON_FLAGS("--threads", "3", "--max-memory", "64M", "--stall-timeout", "3", "--log-level",
+                     "error", "--models", folder, "--max-batch", batching, "--http", http));
 
     footprint before = measure_at_rest();
     long killed = run_clients(seconds);

@@ -11,7 +11,7 @@
 typedef struct {
     atomic_bool stop;
     atomic_long verified, overloaded, ended_early, rewritten, stalled;
-    atomic_long inferred, loads, refused_loads, unloads;
+    atomic_long inferred, loads, refused_loads, unloads, answered_over_http;
 } scoreboard;
 
 extern scoreboard *scores;
@@ -39,3 +39,10 @@ void visit(const char *address);
 
 /* Stops in the middle of a request, or of reading a result, until the daemon hangs up. */
 void stall(const test_daemon *daemon);
+
+/* Closes the socket once the daemon has. */
+void await_hang_up(int socket);
+
+/* One inference, which may be slow, wrong, hurried or abandoned; and one that stalls. */
+void visit_over_http(int port);
+void stall_over_http(int port);

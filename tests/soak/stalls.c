@@ -16,9 +16,12 @@ void stall(const test_daemon *daemon) {
     size_t size = bytes.size - (size_t)random_between(1000, 90000);
     assert_true(send(socket, bytes.data, size, MSG_NOSIGNAL) > 0);
     msgpack_sbuffer_destroy(&bytes);
+    await_hang_up(socket);
+}
 
-    /* Over TCP the hang-up may be queued behind what is unread. Then only a write shows it, and
-     * this trickle is too slow to count as progress. */
+/* Over TCP the hang-up may be queued behind what is unread. Then only a write shows it, and this
+ * trickle is too slow to count as progress. */
+void await_hang_up(int socket) {
     struct pollfd hang_up = {socket, POLLRDHUP};
     for (int waited_ms = 0; poll(&hang_up, 1, 250) == 0; waited_ms += 250) {
         assert_true(waited_ms < PATIENCE_MS);

@@ -126,6 +126,15 @@ TEST(a_sweep_runs_every_combination_and_is_plotted) {
     assert_null(strstr(svg, "nan"));
 }
 
+TEST(a_plot_marks_a_rate_that_was_not_kept_up) {
+    shell(0, "tensord-bench --rate 20,100000000 --duration 0.3 --plot plot.svg ping");
+    assert_in_range(count_at(shell(0, "echo n $(grep -c \"'overloaded'\" plot.svg)")->out, "n"), 3,
+                    6);
+    assert_contains(shell(0, "cat plot.svg")->out, "not kept up");
+    shell(0, "tensord-bench --connections 1,2 --requests 10 --plot plot.svg ping");
+    assert_null(strstr(shell(0, "cat plot.svg")->out, "overloaded"));
+}
+
 TEST(a_plot_runs_left_to_right_whatever_the_order_of_the_sweep) {
     shell(0, "tensord-bench --connections 4,1,2 --requests 10 --plot plot.svg ping");
     assert_string_equal(shell(0, "grep -m1 -o 'points=.*' plot.svg | sed 's/,[0-9.]*//g'")->out,
@@ -203,7 +212,7 @@ TEST(a_wrong_command_line_exits_with_2) {
         {"--depth 1.5 ping", "--depth"},
         {"--rate 1,050 ping", "got \"1,050\""},
         {"--rate 5k ping", "got \"5k\""},
-        {"--transport pigeon ping", "inline, stream or shared"},
+        {"--transport pigeon ping", "shared or json"},
         {"--plot= ping", "empty"},
         {"blur", "no operator"},
         {"--plot p.png ping", "only .svg"},
@@ -227,6 +236,7 @@ int main(void) {
         cmocka_unit_test(an_open_loop_counts_the_wait_for_a_place),
         cmocka_unit_test(an_open_loop_does_not_run_ahead_of_its_rate),
         cmocka_unit_test(a_sweep_runs_every_combination_and_is_plotted),
+        cmocka_unit_test(a_plot_marks_a_rate_that_was_not_kept_up),
         cmocka_unit_test(a_plot_runs_left_to_right_whatever_the_order_of_the_sweep),
         cmocka_unit_test(progress_shows_on_a_terminal),
         cmocka_unit_test(a_signal_ends_a_run_with_its_report),

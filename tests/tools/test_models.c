@@ -20,7 +20,9 @@ static int set_up(void **state) {
 TEST(a_model_is_loaded_described_and_unloaded) {
     const char *shown =
         shell(0, "cd " SAMPLES "; tensorctl load name=m model=means.onnx max_batch=4")->out;
-    assert_contains(shown, "max_batch 4\n  input    pixels: float32 [batch, 3, 8, 8]\n  output   "
+    assert_contains(shown, " KiB, max_batch 4, precision 32\n");
+    assert_contains(shown, "  hash     b7856c888899962e\n  loaded   20");
+    assert_contains(shown, "  input    pixels: float32 [batch, 3, 8, 8]\n  output   "
                            "means: float32 [batch, 3]\n");
     shown = shell(0, "tensorctl models")->out;
     assert_contains(shown, "ids:0: int64 [?]");
@@ -52,7 +54,7 @@ TEST(external_data_comes_only_from_beside_the_model) {
     }
     /* As in a model hub's cache, the model is a link into the folder that the data is in. */
     shell(0, "cp " SAMPLES "layer.onnx graph; ln -s ../graph inner/link.onnx; tensorctl load "
-                           "name=linked model=inner/link.onnx");
+             "name=linked model=inner/link.onnx");
     assert_contains(shell(1, "tensorctl load name=m model=none.onnx")->err, "none.onnx");
     shell(1, "tensorctl load name=m model=x.npy");
 }

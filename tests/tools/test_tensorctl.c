@@ -162,7 +162,7 @@ TEST(tensors_may_be_larger_than_a_message) {
 TEST(a_slow_result_shows_progress_on_a_terminal_only) {
     static const char slow[] =
         "tensorctl pad x=x.npy pads=999 -o - | (head -c 1; sleep 0.15; wc -c)";
-    assert_contains(shell_on_terminal(0, slow)->err, " of 16 MB, ");
+    assert_contains(shell_on_terminal(0, slow)->err, " MiB, ");
     assert_string_equal(shell(0, slow)->err, "");
 }
 

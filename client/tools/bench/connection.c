@@ -7,7 +7,7 @@
 
 enum { CACHE_LINE = 64 };
 
-const char *const transport_names[TRANSPORT_COUNT] = {"inline", "stream", "shared"};
+const char *const transport_names[TRANSPORT_COUNT] = {"inline", "stream", "shared", "json"};
 
 struct result_buffer {
     struct result_buffer *next_free;
@@ -56,8 +56,11 @@ bool connection_open(struct connection *connection, const struct traffic *traffi
     *connection = (struct connection){.traffic = traffic, .watched.descriptor = -1};
     size_t stride = (traffic->workload->largest_result_bytes / CACHE_LINE + 1) * CACHE_LINE;
     td_tensor results = {TD_UINT8, 2, {depth, (int64_t)stride}, NULL};
-    connection->client = command_line_connect(traffic->line, error);
-    if (!connection->client || !allocate_results(connection, &results, error))
+    if (traffic->http)
+        connection->link = http_link_open(traffic->http, depth, error);
+    else
+        connection->client = command_line_connect(traffic->line, error);
+    if (!(connection->link || connection->client) || !allocate_results(connection, &results, error))
         return false;
     struct result_buffer *buffers = arena_allocate((size_t)depth, sizeof *buffers);
     for (size_t i = (size_t)depth; i-- > 0;) {
@@ -109,7 +112,10 @@ bool connection_send(struct connection *connection, size_t call_index, int64_t s
     struct result_buffer *buffer = connection->free_buffers;
     spoil_result(buffer, &connection->traffic->workload->calls[call_index]);
     td_error error;
-    if (!send_from(connection, buffer, call_index, &error)) {
+    if (connection->link) {
+        http_link_send(connection->link,
+                       connection->traffic->workload->calls[call_index].http_request, buffer);
+    } else if (!send_from(connection, buffer, call_index, &error)) {
         count_failure(counters, call_index, td_code_name(error.code), error.message);
         connection->broken = true;
         return false;
@@ -125,11 +131,16 @@ static bool are_equal(const td_tensor *a, const td_tensor *b) {
            memcmp(a->data, b->data, td_tensor_bytes(a)) == 0;
 }
 
+static bool is_due_for_check(struct connection *connection) {
+    bool is_due = ++connection->unchecked == connection->traffic->check_every;
+    connection->unchecked = is_due ? 0 : connection->unchecked;
+    return is_due;
+}
+
 static bool passes_check(struct connection *connection, const struct workload_call *sent,
                          const td_reply *reply) {
-    if (!sent->call.gives_elements || ++connection->unchecked != connection->traffic->check_every)
+    if (!sent->call.gives_elements || !is_due_for_check(connection))
         return true;
-    connection->unchecked = 0;
     bool equal = reply->result_count == sent->first->result_count;
     for (size_t i = 0; equal && i < reply->result_count; i++)
         equal = are_equal(&reply->results[i].tensor, &sent->first->results[i].tensor);
@@ -141,29 +152,55 @@ static bool ends_connection(td_code code) {
            code == TD_UNAUTHENTICATED;
 }
 
+static void count(struct connection *connection, struct result_buffer *buffer,
+                  const td_error *error, bool is_right, int64_t end_ns, struct counters *counters) {
+    size_t index = buffer->call_index;
+    if (error->code != TD_OK)
+        count_failure(counters, index, td_code_name(error->code), error->message);
+    else if (!is_right)
+        count_failure(counters, index, WRONG_RESULT, "a result differs from the first one");
+    else
+        count_success(counters, index, end_ns - buffer->start_ns,
+                      connection->traffic->workload->calls[index].bytes);
+    connection->broken |= ends_connection(error->code);
+    release_buffer(connection, buffer);
+}
+
 int connection_collect(struct connection *connection, int64_t end_ns, struct counters *counters) {
+    const struct workload_call *calls = connection->traffic->workload->calls;
     int collected = 0;
-    for (td_reply *reply; (reply = td_take(connection->client)); collected++) {
+    for (struct http_reply reply; connection->link && http_link_take(connection->link, &reply);
+         collected++) {
+        struct result_buffer *buffer = reply.context;
+        bool is_right = reply.error.code != TD_OK || !is_due_for_check(connection) ||
+                        td_text_compare(reply.body, calls[buffer->call_index].first_body) == 0;
+        count(connection, buffer, &reply.error, is_right, end_ns, counters);
+    }
+    for (td_reply *reply; connection->client && (reply = td_take(connection->client));
+         collected++) {
         struct result_buffer *buffer = reply->context;
-        const struct workload_call *sent =
-            &connection->traffic->workload->calls[buffer->call_index];
-        if (reply->error.code != TD_OK)
-            count_failure(counters, buffer->call_index, td_code_name(reply->error.code),
-                          reply->error.message);
-        else if (!passes_check(connection, sent, reply))
-            count_failure(counters, buffer->call_index, WRONG_RESULT,
-                          "a result differs from the first one");
-        else
-            count_success(counters, buffer->call_index, end_ns - buffer->start_ns, sent->bytes);
+        bool is_right = reply->error.code != TD_OK ||
+                        passes_check(connection, &calls[buffer->call_index], reply);
         counters->retries += reply->retries;
-        connection->broken |= ends_connection(reply->error.code);
         buffer->reply = reply;
-        release_buffer(connection, buffer);
+        count(connection, buffer, &reply->error, is_right, end_ns, counters);
     }
     return collected;
 }
 
+td_watch connection_watch(const struct connection *connection) {
+    return connection->link ? http_link_watch(connection->link) : td_watch_of(connection->client);
+}
+
+void connection_progress(struct connection *connection, short events) {
+    if (connection->link)
+        http_link_progress(connection->link, events);
+    else
+        td_progress(connection->client, events);
+}
+
 void connection_close(struct connection *connection) {
+    http_link_close(connection->link);
     td_close(connection->client);
     free(connection->private_results);
 }

@@ -6,7 +6,13 @@
 #include "client/tools/bench/workload.h"
 #include "client/tools/program.h"
 
-typedef enum { TRANSPORT_INLINE, TRANSPORT_STREAM, TRANSPORT_SHARED, TRANSPORT_COUNT } transport;
+typedef enum {
+    TRANSPORT_INLINE,
+    TRANSPORT_STREAM,
+    TRANSPORT_SHARED,
+    TRANSPORT_JSON,
+    TRANSPORT_COUNT
+} transport;
 
 extern const char *const transport_names[TRANSPORT_COUNT];
 
@@ -15,15 +21,17 @@ struct traffic {
     const struct command_line *line;
     struct workload *workload;
     transport transport;
-    td_arg deadline;     /* an option for every request, or zeroed */
-    int64_t check_every; /* 0 for never */
+    td_arg deadline;                /* an option for every request, or zeroed */
+    int64_t check_every;            /* 0 for never */
+    const struct http_target *http; /* NULL for MessagePack-RPC */
 };
 
 struct result_buffer;
 
 struct connection {
     const struct traffic *traffic;
-    td_client *client;
+    td_client *client; /* it has one of these two */
+    struct http_link *link;
     struct result_buffer *free_buffers; /* a list; NULL if the connection is full */
     bool broken; /* its connection is gone, and retries have not brought it back */
     int64_t unchecked;
@@ -42,6 +50,10 @@ bool connection_open(struct connection *connection, const struct traffic *traffi
  * failed, which is then counted. */
 bool connection_send(struct connection *connection, size_t call_index, int64_t start_ns,
                      struct counters *counters);
+
+/* As td_watch_of and td_progress. */
+td_watch connection_watch(const struct connection *connection);
+void connection_progress(struct connection *connection, short events);
 
 /* Checks and counts the replies that have arrived, and returns how many they were. */
 int connection_collect(struct connection *connection, int64_t end_ns, struct counters *counters);

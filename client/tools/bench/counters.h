@@ -52,6 +52,11 @@ static inline int64_t requests_in(const struct call_counters *counted) {
     return counted->latencies.count + counted->errors;
 }
 
+/* Whether an open loop could not keep up its rate. */
+static inline bool counters_fell_behind(const struct counters *counters) {
+    return counters->unsent > requests_in(&counters->all) / 100;
+}
+
 /* Per second of the run. */
 static inline double counters_rate(const struct counters *counters, double amount) {
     return counters->seconds > 0 ? amount / counters->seconds : 0;

@@ -94,7 +94,7 @@ static bool refill(struct loop *loop, struct connection *connection) {
 
 /* A socket that the library has closed has left the epoll set by itself. */
 static void watch(struct loop *loop, struct connection *connection) {
-    td_watch wanted = td_watch_of(connection->client);
+    td_watch wanted = connection_watch(connection);
     bool is_new =
         connection->watched.descriptor < 0 || wanted.generation != connection->watched.generation;
     struct epoll_event event = {(uint32_t)wanted.events, {.ptr = connection}};
@@ -110,10 +110,10 @@ static void watch(struct loop *loop, struct connection *connection) {
 /* It loops because a failed write completes requests, whose buffers are then free again. */
 static void serve(struct loop *loop, struct connection *connection, short events) {
     bool was_broken = connection->broken;
-    td_progress(connection->client, events);
+    connection_progress(connection, events);
     loop->in_flight -= connection_collect(connection, now_ns(), loop->counters);
     while (refill(loop, connection)) {
-        td_progress(connection->client, POLLOUT);
+        connection_progress(connection, POLLOUT);
         int collected = connection_collect(connection, now_ns(), loop->counters);
         loop->in_flight -= collected;
         if (collected == 0)

@@ -16,6 +16,7 @@ struct bench {
     struct mix mix;
     struct catalog catalog;
     struct workload workload;
+    struct http_target http;
     struct traffic traffic;
     struct report report;
     struct output plot;
@@ -35,7 +36,7 @@ static bool explain(const struct counters *run) {
         print_message("%" PRId64 " of the failures came during the warm-up", run->warmup_errors);
     if (run->retries > 0)
         print_message("requests were sent again %" PRId64 " times", run->retries);
-    if (run->unsent > requests_in(&run->all) / 100)
+    if (counters_fell_behind(run))
         print_message("the rate was not kept up: about %" PRId64 " requests were never sent",
                       run->unsent);
     return run->failure_kinds == 0;
@@ -97,10 +98,18 @@ static int run_against(struct bench *bench, td_client *client) {
                 &(td_error){TD_INVALID_ARGUMENT,
                             "named results cannot be streamed; use --transport inline or shared"});
     }
-    int status = prepare(bench, client) ?: measure(bench);
-    if (bench->report.run_count > 0 && bench->settings.json)
-        report_json(&bench->report, stdout);
-    return status;
+    return prepare(bench, client) ?: measure(bench);
+}
+
+static int run_over_http(struct bench *bench) {
+    td_error error;
+    bench->traffic.http = &bench->http;
+    if (!http_target_init(&bench->http, &bench->settings.line, &error))
+        return report_usage_error(&error);
+    return workload_make_http(&bench->workload, &bench->mix, &bench->http,
+                              bench->settings.transport == TRANSPORT_JSON, &error)
+               ? measure(bench)
+               : report_failure(&error);
 }
 
 static bool open_bench(struct bench *bench, td_error *error) {
@@ -139,9 +148,15 @@ int main(int argc, char **argv) {
         return finish(EXIT_SUCCESS);
 
     allow_many_connections();
-    td_client *client =
-        open_bench(&bench, &error) ? command_line_connect(&bench.settings.line, &error) : NULL;
-    int status = client ? run_against(&bench, client) : report_failure(&error);
+    td_client *client = NULL;
+    bool is_open =
+        open_bench(&bench, &error) &&
+        (bench.settings.is_http || (client = command_line_connect(&bench.settings.line, &error)));
+    int status = !is_open ? report_failure(&error)
+                 : client ? run_against(&bench, client)
+                          : run_over_http(&bench);
+    if (bench.report.run_count > 0 && bench.settings.json)
+        report_json(&bench.report, stdout);
     if (!write_plot(&bench, &error))
         status = report_failure(&error);
     output_discard(&bench.plot);

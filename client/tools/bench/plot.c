@@ -204,6 +204,29 @@ static void draw_marker(size_t series, double x, double y, FILE *stream) {
             CYCLE(markers, series), CYCLE(colours, series));
 }
 
+/* Such a point is not what its place on the x axis says. */
+static bool is_overloaded(const struct counters *run) {
+    return counters_fell_behind(run) || run->all.errors > 0;
+}
+
+static void draw_cross(double x, double y, FILE *stream) {
+    fprintf(stream,
+            "<path class='overloaded' d='M%.1f %.1fm-8-8l16 16m0-16l-16 16' stroke='#c00'"
+            " stroke-width='2'/>\n",
+            x, y);
+}
+
+static void explain_crosses(const struct plot *plot) {
+    size_t i = 0;
+    while (i < plot->count && !is_overloaded(plot->runs[i]))
+        i++;
+    if (i < plot->count)
+        fprintf(plot->stream,
+                "<text x='%d' y='44' text-anchor='end' fill='#c00'>crossed out: overloaded, so "
+                "requests failed or the rate was not kept up</text>\n",
+                RIGHT);
+}
+
 /* The caller writes the points, and closes the tag. */
 static void start_line(size_t series, FILE *stream) {
     fprintf(stream,
@@ -221,9 +244,13 @@ static void draw_panel(const struct plot *plot, int panel) {
                     x_position(plot, value_of(plot->runs[end], plot->x)),
                     y_position(axis, measure(plot->runs[end], panel)));
         fputs("'/>\n", plot->stream);
-        for (size_t i = first; i < end; i++)
-            draw_marker(series, x_position(plot, value_of(plot->runs[i], plot->x)),
-                        y_position(axis, measure(plot->runs[i], panel)), plot->stream);
+        for (size_t i = first; i < end; i++) {
+            double x = x_position(plot, value_of(plot->runs[i], plot->x));
+            double y = y_position(axis, measure(plot->runs[i], panel));
+            draw_marker(series, x, y, plot->stream);
+            if (is_overloaded(plot->runs[i]))
+                draw_cross(x, y, plot->stream);
+        }
     }
 }
 
@@ -285,6 +312,7 @@ bool plot_report(struct report *report, FILE *stream) {
     for (int panel = 0; panel < PANEL_COUNT; panel++)
         draw_panel(&plot, panel);
     draw_legend(&plot);
+    explain_crosses(&plot);
     fputs("</svg>\n", stream);
     return true;
 }

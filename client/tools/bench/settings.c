@@ -15,6 +15,7 @@ static const char introduction[] =
     "sweep. The exit status is 1 if any request failed.\n"
     "\n"
     "  tensord-bench --connections 16 --transport shared infer model=m x=1x3x224x224\n"
+    "  tensord-bench --connect http://localhost:7480 infer model=m x=1x3x224x224\n"
     "  tensord-bench --connections 8 max_pool x=8x64x112x112 kernel=3 stride=2\n"
     "  tensord-bench --rate 1000,5000,20000 --plot pad.svg pad x=64x64 pads=1\n";
 
@@ -62,7 +63,7 @@ static bool read_transport(const char *text, void *target, td_error *error) {
             return true;
         }
     }
-    return td_fail(error, TD_INVALID_ARGUMENT, "expected inline, stream or shared, got %s",
+    return td_fail(error, TD_INVALID_ARGUMENT, "expected inline, stream, shared or json, got %s",
                    td_quote(td_text_of(text)).string);
 }
 
@@ -70,6 +71,14 @@ static bool check_and_complete(struct settings *settings, td_error *error) {
     run_length *length = &settings->length;
     if ((settings->line.word_count > 0) == (settings->mix_path != NULL))
         return td_fail(error, TD_INVALID_ARGUMENT, "expected either a call or --mix");
+    settings->is_http = is_http_address(settings->line.address);
+    if (settings->transport != TRANSPORT_INLINE &&
+        settings->is_http != (settings->transport == TRANSPORT_JSON))
+        return td_fail(error, TD_INVALID_ARGUMENT, "--transport %s is %s --connect http://",
+                       transport_names[settings->transport],
+                       settings->is_http ? "not for" : "only for");
+    if (settings->is_http && settings->line.retries > 0)
+        return td_fail(error, TD_INVALID_ARGUMENT, "--retries is not for --connect http://");
     if (length->requests != INT64_MAX && !isinf(length->seconds))
         return td_fail(error, TD_INVALID_ARGUMENT, "--requests and --duration exclude each other");
     if (length->requests == 0 || length->seconds == 0)
@@ -87,7 +96,8 @@ static bool check_and_complete(struct settings *settings, td_error *error) {
 
 bool settings_parse(struct settings *settings, int argc, char **argv, td_error *error) {
     const run_length endless = {INT64_MAX, INFINITY};
-    *settings = (struct settings){.connections = {1, {1}},
+    *settings = (struct settings){.line.takes_http = true,
+                                  .connections = {1, {1}},
                                   .rates = {1, {0}},
                                   .warmup = endless,
                                   .length = endless,
@@ -104,7 +114,7 @@ bool settings_parse(struct settings *settings, int argc, char **argv, td_error *
         {"warmup", "SECONDS", read_seconds, &settings->warmup.seconds,
          "default: a tenth of the run, at most 1", 0},
         {"transport", "NAME", read_transport, &settings->transport,
-         "inline (the default), stream or shared", 0},
+         "inline (the default), stream, shared or json", 0},
         {"check-every", "N", read_count, &settings->check_every,
          "check every Nth result; default 1, and 0 for none", 0},
         {"mix", "FILE", read_text, &settings->mix_path, "lines of WEIGHT OP KEY=VALUE...", 0},

@@ -15,6 +15,7 @@ struct settings {
     sweep connections, depths, rates;
     run_length warmup, length;
     transport transport;
+    bool is_http;
     int64_t check_every;
     const char *mix_path, *plot_path;
     bool json;

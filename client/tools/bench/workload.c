@@ -4,14 +4,19 @@
 
 #include <sys/param.h>
 
-bool workload_parse(struct workload *workload, const struct mix *mix, struct catalog *catalog,
-                    td_error *error) {
+static void begin(struct workload *workload, const struct mix *mix, struct catalog *catalog) {
     *workload = (struct workload){mix, catalog, arena_allocate(mix->count, sizeof *workload->calls),
                                   mix->count};
     double weight = 0;
+    for (size_t i = 0; i < workload->count; i++)
+        workload->calls[i].weight_end = weight += mix->entries[i].weight;
+}
+
+bool workload_parse(struct workload *workload, const struct mix *mix, struct catalog *catalog,
+                    td_error *error) {
+    begin(workload, mix, catalog);
     for (size_t i = 0; i < workload->count; i++) {
         const struct mix_entry *entry = &mix->entries[i];
-        workload->calls[i].weight_end = weight += entry->weight;
         if (!call_parse(&workload->calls[i].call, catalog, entry->words, entry->word_count, error))
             return mix_blame(mix, entry, error);
         if (workload->calls[i].call.kind == METHOD_LOAD) {
@@ -55,6 +60,19 @@ bool workload_try(struct workload *workload, td_arg option, size_t *failed, td_e
         }
         measure_sizes(tried);
         workload->largest_result_bytes = MAX(workload->largest_result_bytes, tried->result_bytes);
+    }
+    return true;
+}
+
+bool workload_make_http(struct workload *workload, const struct mix *mix,
+                        const struct http_target *target, bool as_json, td_error *error) {
+    begin(workload, mix, NULL);
+    for (size_t i = 0; i < workload->count; i++) {
+        struct workload_call *made = &workload->calls[i];
+        if (!http_call_make(target, &mix->entries[i], as_json, &made->http_request, error) ||
+            !http_ask(target, made->http_request, &made->first_body, error))
+            return mix_blame(mix, &mix->entries[i], error);
+        made->bytes = made->http_request.length + made->first_body.length;
     }
     return true;
 }

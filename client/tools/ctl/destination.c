@@ -48,8 +48,9 @@ static void show_progress(struct destination *destination, double done, double t
     if (now < destination->progress.due_ns)
         return;
     double rate = done / (double)(now - destination->start_ns) * NS_PER_SECOND;
-    progress_draw(&destination->progress, done / total, "%.0f of %.0f MB, %.0f MB/s, %.0f s left",
-                  done / 1e6, total / 1e6, rate / 1e6, (total - done) / rate);
+    progress_draw(&destination->progress, done / total, "%s of %s, %s/s, %.0f s left",
+                  td_size_phrase(done).string, td_size_phrase(total).string,
+                  td_size_phrase(rate).string, (total - done) / rate);
 }
 
 static bool take_chunk(void *context, const td_tensor *whole, size_t offset, const void *bytes,

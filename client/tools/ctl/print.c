@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <time.h>
 
 /* As YAML, which people and scripts both read. */
 static void print_map(const td_value *map, int indent) {
@@ -47,15 +48,28 @@ static void print_model_tensors(const char *role, const td_value *tensors) {
                format_head(&tensors->items[i]));
 }
 
+/* A dry run has none. */
+static void print_version(const td_value *description) {
+    const td_value *hash = td_member(description, "hash");
+    time_t loaded_at = td_member(description, "loaded_at")->integer;
+    struct tm calendar;
+    char date[64];
+    if (hash->count > 0 && gmtime_r(&loaded_at, &calendar) &&
+        strftime(date, sizeof date, "%FT%TZ", &calendar))
+        printf("  hash     %s\n  loaded   %s\n", format_value(hash), date);
+}
+
 void print_model(const char *name, const td_value *description) {
     const td_value *files = td_member(description, "files"),
                    *metadata = td_member(description, "metadata"),
                    *source = td_member(description, "source");
-    printf("%s  %.1f MB, max_batch %" PRId64 "\n", format_text(name),
-           td_member(description, "bytes")->real / 1e6,
-           td_member(description, "max_batch")->integer);
+    printf("%s  %s, max_batch %" PRId64 ", precision %" PRId64 "\n", format_text(name),
+           td_size_phrase(td_member(description, "bytes")->real).string,
+           td_member(description, "max_batch")->integer,
+           td_member(description, "precision")->integer);
     if (source->count > 0)
         printf("  source   %s\n", format_value(source));
+    print_version(description);
     print_model_tensors("input", td_member(description, "inputs"));
     print_model_tensors("output", td_member(description, "outputs"));
     for (size_t i = 0; i < item_count(files); i++)

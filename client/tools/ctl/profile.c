@@ -30,14 +30,14 @@ static double ratio(double amount, double base) {
 
 static void print_heading(const char *first, const char *last, FILE *stream) {
     fprintf(stream, "%5s %-*s %9s %6s %8s %9s %7s%s\n", first, OP_WIDTH, "operator", "ms", "share",
-            "GFLOP/s", "MB", "GB/s", last);
+            "GFLOP/s", "MiB", "GB/s", last);
 }
 
 /* Leaves the line open. */
 static void print_cost(size_t number, cost part, cost total, FILE *stream) {
     fprintf(stream, "%5zu %-*s %9.3f %5.1f%% %8.1f %9.3f %7.1f", number, OP_WIDTH,
             format_text(part.op), part.time_ns / 1e6, 100 * ratio(part.time_ns, total.time_ns),
-            ratio(part.flops, part.time_ns), part.bytes / 1e6, ratio(part.bytes, part.time_ns));
+            ratio(part.flops, part.time_ns), part.bytes / 0x1p20, ratio(part.bytes, part.time_ns));
 }
 
 static int slowest_first(const void *a, const void *b) {

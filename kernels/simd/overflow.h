@@ -30,6 +30,6 @@ static inline element narrowed(wide_element x) {
         return (element)(isnan(x) ? NAN : x < 0 ? -INFINITY : INFINITY);
     return size <= LARGEST ? (element)x : x < 0 ? -LARGEST : LARGEST;
 #else
-    return x < 0 || size <= LARGEST ? (element)x : LARGEST;
+    return (element)(x < 0 || size <= LARGEST ? x : LARGEST);
 #endif
 }

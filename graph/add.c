@@ -138,7 +138,8 @@ static bool infer_results(struct graph *graph, struct node *node) {
     view few[STACK_VIEWS];
     td_tensor results[MAX_RESULTS];
     op_plan plan = {few, .row_major = true, .results = results};
-    node->result_count = schema_result_count(operator_schema(node->op));
+    node->result_count =
+        schema_result_count(operator_schema(node->op)) + !!(node->op->traits & COUNTED);
     assert(node->result_count <= MAX_RESULTS);
     node->results = graph_take(graph, node->result_count, sizeof(struct value *));
     struct value *values = graph_take(graph, node->result_count, sizeof *values);

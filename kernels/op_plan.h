@@ -7,7 +7,7 @@
  *
  * The work is a few phases, each a count of independent items, with a barrier between two. It
  * writes all of the results: in its last phase alone, if it has tiles or `groups`. If all are
- * empty, no phase runs.
+ * empty, no phase runs. Only a COUNTED operator (table.h) leaves rows unwritten.
  *
  * Three rules hold for all work:
  * - An element's bits depend on the arguments and the instruction set alone: never on how items are

@@ -17,6 +17,10 @@ enum {
     INDEXED = 128,      /* its second input has indices into its first */
     RECURRENT = 256,    /* its tensors have their samples along axis 1 */
     STATEFUL = 512,     /* each run changes its input, so it is never folded */
+    /* Values decide the length of axis 0 of its results. They are planned as long as they can be,
+     * and a further result, which the schema does not name, says how many rows of each are written.
+     */
+    COUNTED = 1 << 12,
 };
 
 /* OP_conv, OP_relu and so on: an operator's place in the table. */

@@ -1,4 +1,5 @@
 /* Adding a loaded model to a graph, for one set of input shapes. */
+#include "graph/onnx/flow.h"
 #include "graph/onnx/import.h"
 
 #include <inttypes.h>
@@ -23,7 +24,8 @@ static td_phrase axes_phrase(const model_port *port) {
 bool model_check_input(const struct model *model, size_t index, const td_tensor *tensor,
                        td_error *error) {
     const model_port *port = &model->description.inputs[index];
-    bool fits = tensor->dtype == port->dtype && (port->rank < 0 || tensor->rank == port->rank);
+    bool fits = (!port->dtype || tensor->dtype == port->dtype) &&
+                (port->rank < 0 || tensor->rank == port->rank);
     for (int i = 0; fits && i < port->rank; i++)
         fits = port->axes[i].length < 0 || port->axes[i].length == tensor->shape[i];
     return fits || td_fail(error, TD_INVALID_ARGUMENT, "input %s: expected %s %s, got %s %s",
@@ -84,17 +86,34 @@ bool import_inputs(struct import *import, struct value *const *inputs) {
     return !graph_failed(graph);
 }
 
+void model_mark_needed(const struct model *model, const size_t *wanted, size_t count,
+                       bool *needed) {
+    for (size_t i = 0; i < count; i++)
+        needed[model->outputs[wanted[i]]->index] = true;
+    onnx_mark_needed(model, needed);
+}
+
+/* The output of a piece has no value if its branch is not taken. */
+static struct value *import_output(const struct import *import, size_t index) {
+    struct graph *graph = import->graph;
+    graph->origin.label = import->model->description.outputs[index].name;
+    struct value *value = import_value(import, import->model->outputs[index]);
+    if (!value)
+        return graph_literal(graph, &(td_tensor){TD_BOOL8, 1});
+    return value->constant ? value : emit_unary(graph, OP_contiguous, value);
+}
+
 bool model_add(const struct model *model, struct graph *graph, struct value *const *inputs,
                const size_t *wanted, size_t count, struct value **results) {
     if (model->dry_run)
         graph_fail(graph, TD_INVALID_ARGUMENT, "the model was loaded without its weights");
+    if (model->flow)
+        graph_fail(graph, TD_UNSUPPORTED, "a dynamic model has a graph for each of its pieces");
     bool *needed = graph_take(graph, model->symbol_count, sizeof *needed);
     struct import *import = graph_take(graph, 1, sizeof *import);
     if (!needed || !import)
         return false;
-    for (size_t i = 0; i < count; i++)
-        needed[model->outputs[wanted[i]]->index] = true;
-    onnx_mark_needed(model, needed);
+    model_mark_needed(model, wanted, count, needed);
 
     node_origin origin = graph->origin;
     graph->origin.relaxed_order = true;
@@ -104,12 +123,8 @@ bool model_add(const struct model *model, struct graph *graph, struct value *con
         import_batch(import, inputs);
     else
         import_nodes(import);
-    for (size_t i = 0; i < count && !graph_failed(graph); i++) {
-        graph->origin.label = model->description.outputs[wanted[i]].name;
-        results[i] = import_value(import, model->outputs[wanted[i]]);
-        if (results[i] && !results[i]->constant)
-            results[i] = emit_unary(graph, OP_contiguous, results[i]);
-    }
+    for (size_t i = 0; i < count && !graph_failed(graph); i++)
+        results[i] = import_output(import, wanted[i]);
     for (size_t i = 0; import->values && i < model->symbol_count; i++) {
         if (import->values[i])
             import->values[i]->has_symbol = true;

@@ -1,7 +1,7 @@
 #include "graph/onnx/stages.h"
 
 #include "graph/onnx/obstacles.h"
-#include "graph/onnx/operators/operator.h"
+#include "graph/onnx/operators/table.h"
 
 static bool expect_dtype(bool fits, size_t index, const char *expected, td_dtype given,
                          td_error *error) {
@@ -32,11 +32,6 @@ static bool check_input(struct onnx_node *node, size_t index, bool *from_element
         return expect_dtype(dtype == TD_INT32 || dtype == TD_INT64, index, "int32 or int64", dtype,
                             error);
     case SETTING:
-        return !input->from_elements ||
-               td_fail(error, TD_UNSUPPORTED,
-                       "input %zu depends on the values of the model's inputs; only constants and "
-                       "what follows from shapes are supported there",
-                       index);
     case ANY_DATA:
     case TABLE:
         return true;
@@ -81,6 +76,8 @@ static td_dtype output_dtype(const struct onnx_node *node, size_t index) {
         return TD_FLOAT32;
     case TYPED_BY_ATTRIBUTE:
         return dtype_in_attributes(node);
+    case CARRIED:
+        return node->inputs[index]->tensor.dtype;
     case TYPED_BY_OPERATOR:
         return has_known_inputs(node) ? node->op->output_dtype(node, index) : 0;
     default:
@@ -90,7 +87,7 @@ static td_dtype output_dtype(const struct onnx_node *node, size_t index) {
 
 bool onnx_check_node(struct loader *loader, struct onnx_node *node) {
     td_error *error = loader->error;
-    bool from_elements = false;
+    bool from_elements = node->op == onnx_loop_head;
     for (size_t i = 0; i < node->input_count; i++) {
         if (!check_input(node, i, &from_elements, error) &&
             !note_obstacle(loader, node->op->name, node->label))
@@ -118,6 +115,15 @@ bool onnx_check_node(struct loader *loader, struct onnx_node *node) {
     return error->code == TD_OK || note_obstacle(loader, node->op->name, node->label);
 }
 
+static bool is_dynamic(const struct onnx_node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        if ((role_at(node->op->inputs, i) & ~MAYBE) == SETTING && node->inputs[i] &&
+            node->inputs[i]->from_elements)
+            return true;
+    }
+    return node->op == onnx_loop_head;
+}
+
 bool onnx_check(struct loader *loader) {
     struct model *model = loader->model;
     for (size_t n = 0; n < model->node_count; n++) {
@@ -125,6 +131,7 @@ bool onnx_check(struct loader *loader) {
             onnx_blame_node(model->nodes[n], loader->error);
             return false;
         }
+        model->description.is_dynamic |= is_dynamic(model->nodes[n]);
     }
     for (size_t i = 0; i < model->description.output_count; i++) {
         model_port *port = (model_port *)&model->description.outputs[i];

@@ -1,26 +1,14 @@
 #include "graph/onnx/stages.h"
 
 #include "graph/onnx/attributes.h"
+#include "graph/onnx/flatten.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/obstacles.h"
-#include "graph/onnx/operators/table.h"
-#include "graph/onnx/scope.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 enum { LONGEST_LABEL = 128 };
-
-/* Where the nodes that are being read lie. */
-struct place {
-    struct loader *loader;
-    const struct scope *scope;
-    struct symbol *guard;
-    int depth;
-    size_t *nodes_read;
-};
-
-static bool flatten_nodes(const struct place *place, Onnx__Node *const *nodes, size_t count);
 
 static const char *keep_label(struct loader *loader, const Onnx__Node *message) {
     const char *name = *message->name ? message->name : message->n_output ? message->output[0] : "";
@@ -29,9 +17,8 @@ static const char *keep_label(struct loader *loader, const Onnx__Node *message) 
     return loader_copy(loader, label, strlen(label), 1);
 }
 
-/* Appends a node whose inputs and outputs are all still absent. */
-static struct onnx_node *add_node(const struct place *place, const struct onnx_operator *op,
-                                  const char *label, size_t inputs, size_t outputs) {
+struct onnx_node *flatten_add_node(const struct place *place, const struct onnx_operator *op,
+                                   const char *label, size_t inputs, size_t outputs) {
     struct loader *loader = place->loader;
     struct onnx_node *node = label ? onnx_node_new(loader, op, inputs, outputs) : NULL;
     if (!node)
@@ -84,10 +71,10 @@ static bool read_attributes(const struct place *place, const Onnx__Node *message
     return onnx_check_attributes(node, loader->error);
 }
 
-static struct onnx_node *read_node(const struct place *place, const Onnx__Node *message,
-                                   const struct onnx_operator *op, size_t output_count) {
-    struct onnx_node *node =
-        add_node(place, op, keep_label(place->loader, message), message->n_input, output_count);
+struct onnx_node *flatten_read_node(const struct place *place, const Onnx__Node *message,
+                                    const struct onnx_operator *op, size_t output_count) {
+    struct onnx_node *node = flatten_add_node(place, op, keep_label(place->loader, message),
+                                              message->n_input, output_count);
     if (!node || !read_opset(place, node))
         return NULL;
     if (find_symbols(place, message->input, message->n_input, node->inputs) &&
@@ -129,7 +116,7 @@ static bool flatten_branch(const struct place *place, const Onnx__Attribute *giv
 static bool flatten_if(const struct place *place, const Onnx__Node *message) {
     struct loader *loader = place->loader;
     size_t count = message->n_output;
-    struct onnx_node *node = read_node(place, message, onnx_if, 0);
+    struct onnx_node *node = flatten_read_node(place, message, onnx_if, 0);
     struct symbol **results =
         node ? loader_scratch(loader, 2 * count, sizeof(struct symbol *)) : NULL;
     if (!results || !(node->outputs[0] = loader_symbol(loader)) ||
@@ -142,7 +129,7 @@ static bool flatten_if(const struct place *place, const Onnx__Node *message) {
             return false;
     }
     for (size_t i = 0; i < count; i++) {
-        struct onnx_node *merge = add_node(place, onnx_merge, node->label, 3, 1);
+        struct onnx_node *merge = flatten_add_node(place, onnx_merge, node->label, 3, 1);
         if (!merge || !find_symbols(place, &message->output[i], 1, merge->outputs))
             return false;
         merge->inputs[0] = node->outputs[0];
@@ -162,12 +149,30 @@ static bool flatten_call(const struct place *place, const Onnx__Node *call,
         !flatten_nodes(&inner, function->node, function->n_node))
         return false;
     for (size_t i = 0; i < call->n_output; i++) {
-        struct onnx_node *node = add_node(place, onnx_identity, label, 1, 1);
+        struct onnx_node *node = flatten_add_node(place, onnx_identity, label, 1, 1);
         if (!node || !find_symbols(&inner, &function->output[i], 1, node->inputs) ||
             !find_symbols(place, &call->output[i], 1, node->outputs))
             return false;
     }
     return true;
+}
+
+static bool flatten_in_two(const struct place *place, const Onnx__Node *message,
+                           const struct onnx_operator *op) {
+    struct onnx_node *first = flatten_read_node(place, message, op, 0);
+    struct onnx_node *second =
+        first ? flatten_add_node(place, op->finish, first->label, 0, message->n_output) : NULL;
+    if (!second)
+        return false;
+    second->attributes = first->attributes;
+    second->attribute_count = first->attribute_count;
+    for (size_t i = 0; i < second->input_count; i++) {
+        if (i >= first->output_count)
+            second->inputs[i] = first->inputs[i - first->output_count];
+        else if (!(second->inputs[i] = first->outputs[i] = loader_symbol(place->loader)))
+            return false;
+    }
+    return find_symbols(place, message->output, message->n_output, second->outputs);
 }
 
 static bool flatten_node(const struct place *place, const Onnx__Node *message) {
@@ -184,10 +189,14 @@ static bool flatten_node(const struct place *place, const Onnx__Node *message) {
                        quote_name(message->op_type).string);
     if (callee.op == onnx_if)
         return flatten_if(place, message);
-    return read_node(place, message, callee.op, message->n_output);
+    if (callee.op == onnx_loop || callee.op == onnx_scan)
+        return flatten_loop(place, message, callee.op);
+    if (callee.op->finish)
+        return flatten_in_two(place, message, callee.op);
+    return flatten_read_node(place, message, callee.op, message->n_output);
 }
 
-static bool flatten_nodes(const struct place *place, Onnx__Node *const *nodes, size_t count) {
+bool flatten_nodes(const struct place *place, Onnx__Node *const *nodes, size_t count) {
     if (place->depth > MAX_NESTING)
         return loader_too_deep(place->loader);
     for (size_t i = 0; i < count; i++) {

@@ -78,6 +78,10 @@ enum { MAX_TRACE = 8192 };
 /* Notes that one of the original lengths has become `length`. */
 void replay_bind(struct replay *replay, int place, int64_t length);
 
+/* Gives a kind of tensor its new value, on which all who give it must agree. NULL means no change.
+ */
+void replay_settle(struct replay *replay, struct tensor_kind *kind, const struct value *value);
+
 /* Lowers the node for its inputs' new values, records its trace or compares it, and gives the
  * outputs their new values. */
 void replay_node(struct replay *replay, struct node_kind *kind);

@@ -18,6 +18,7 @@ typedef struct {
     td_dtype dtype;
     int rank; /* -1 if the file does not say */
     model_axis axes[TD_MAX_RANK];
+    bool is_setting; /* an input of a piece that must be a constant; see flow.h */
 } model_port;
 
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     size_t file_count;
     /* It quantises by the range of a whole tensor, so requests must not share a batch. */
     bool ranges_span_batch;
+    bool is_dynamic; /* it has a loop, or values decide a shape or a branch; see flow.h */
 } model_description;
 
 typedef struct {

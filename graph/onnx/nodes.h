@@ -1,7 +1,8 @@
 /* What a loaded model is: one list of ONNX nodes, in an order in which they can run.
  *
  * Local functions are inlined, and so are both branches of an If. The nodes of a branch have a
- * guard, which is a symbol that only gets a value if that branch is taken. */
+ * guard, which is a symbol that only gets a value if that branch is taken. The body of a loop is
+ * inlined once, as flatten_loops.c says. */
 #pragma once
 
 #include "graph/onnx/model.h"
@@ -81,6 +82,7 @@ struct model {
     size_t node_count;
     struct symbol *symbols; /* the newest first */
     size_t symbol_count;
+    const struct flow *flow; /* NULL unless it is dynamic */
 };
 
 /* NULL if the node has none of that name. */

@@ -118,8 +118,7 @@ static bool same_elements(const td_tensor *a, const td_tensor *b) {
             (a->data && b->data && memcmp(a->data, b->data, td_tensor_bytes(a)) == 0));
 }
 
-/* All the nodes that give a kind of tensor must agree on its new value. NULL means no change. */
-static void settle(struct replay *replay, struct tensor_kind *kind, const struct value *value) {
+void replay_settle(struct replay *replay, struct tensor_kind *kind, const struct value *value) {
     if (value && same_elements(&value->tensor, &kind->tensor))
         value = NULL;
     if (!kind->is_known)
@@ -163,7 +162,7 @@ static void lower_again(struct replay *replay, const struct node_kind *kind) {
             put_word(replay, (int64_t)value->input_index);
         else
             put_value(replay, value, inputs);
-        settle(replay, output, value);
+        replay_settle(replay, output, value);
     }
 }
 
@@ -187,7 +186,7 @@ static void keep_as_it_was(struct replay *replay, const struct node_kind *kind) 
     }
     for (size_t i = 0; i < kind->node->output_count; i++) {
         if (kind->tensors[kind->node->input_count + i])
-            settle(replay, kind->tensors[kind->node->input_count + i], NULL);
+            replay_settle(replay, kind->tensors[kind->node->input_count + i], NULL);
     }
 }
 

@@ -135,16 +135,19 @@ static bool replay_inputs(struct replay *replay, const td_tensor *inputs) {
                         length_table_place(&template->optimized.original, original->shape[axis]),
                         input->shape[axis]);
         struct tensor_kind *kind = template->inputs[i];
-        if (kind && !kind->is_known && !td_same_shape(input, original) &&
-            !(kind->changed = graph_input(&replay->graph, input, NULL)))
+        if (kind && kind->constant)
+            replay_settle(replay, kind, graph_literal(&replay->graph, input));
+        else if (kind && !kind->is_known && !td_same_shape(input, original) &&
+                 !(kind->changed = graph_input(&replay->graph, input, NULL)))
             return false;
         if (kind)
             kind->is_known = true;
         bytes += (double)td_tensor_bytes(input);
         original_bytes += (double)td_tensor_bytes(original);
     }
-    return !template->goes_by_sizes ||
-           (bytes <= SIZE_FACTOR * original_bytes && original_bytes <= SIZE_FACTOR * bytes);
+    return !graph_failed(&replay->graph) &&
+           (!template->goes_by_sizes ||
+            (bytes <= SIZE_FACTOR * original_bytes && original_bytes <= SIZE_FACTOR * bytes));
 }
 
 /* The graph holds a reference to each constant that it had at first, so the new ones only visit. */

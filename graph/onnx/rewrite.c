@@ -1,5 +1,6 @@
 #include "graph/onnx/rewrite.h"
 
+#include "graph/onnx/flow.h"
 #include "graph/onnx/operators/table.h"
 #include "graph/onnx/stages.h"
 
@@ -84,7 +85,9 @@ struct symbol *rewrite_add(struct rewriter *rewriter, const struct onnx_operator
     if (!node)
         return NULL;
     node->label = rewriter->shown->label;
-    node->guard = rewriter->shown->guard;
+    /* What comes in front of a loop's tail is part of its body. */
+    bool is_in_body = rewriter->shown->op == onnx_loop_tail && !rewriter->has_kept_shown;
+    node->guard = is_in_body ? rewriter->shown->inputs[LOOP_COUNT] : rewriter->shown->guard;
     node->opset = LAST_OPSET;
     append(rewriter, node);
     if (onnx_check_node(loader, node))

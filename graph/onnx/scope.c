@@ -64,13 +64,13 @@ static bool sort_names(struct loader *loader, struct scope *scope) {
                               td_quote(repeat->name).string);
 }
 
-bool scope_of_graph(struct loader *loader, struct scope *scope, const struct scope *outer,
-                    const Onnx__Graph *graph) {
+/* Leaves room for the inputs, and the table unsorted. */
+static bool define_graph(struct loader *loader, struct scope *scope, const struct scope *outer,
+                         const Onnx__Graph *graph, size_t inputs) {
     *scope = outer ? *outer : (struct scope){0};
     scope->outer = outer;
     if (graph->n_sparse_initializer)
         return td_fail(loader->error, TD_UNSUPPORTED, "sparse initializers are not supported");
-    size_t inputs = outer ? 0 : loader->model->description.input_count;
     if (!define_outputs(loader, scope, graph->node, graph->n_node, graph->n_initializer + inputs))
         return false;
     if (!outer &&
@@ -80,6 +80,23 @@ bool scope_of_graph(struct loader *loader, struct scope *scope, const struct sco
     for (size_t i = 0; i < graph->n_initializer; i++) {
         struct symbol *symbol = define_new(loader, scope, graph->initializer[i]->name);
         if (!symbol || !onnx_read_tensor(loader, graph->initializer[i], symbol))
+            return false;
+    }
+    return true;
+}
+
+bool scope_of_graph(struct loader *loader, struct scope *scope, const struct scope *outer,
+                    const Onnx__Graph *graph) {
+    size_t inputs = outer ? 0 : loader->model->description.input_count;
+    return define_graph(loader, scope, outer, graph, inputs) && sort_names(loader, scope);
+}
+
+bool scope_of_body(struct loader *loader, struct scope *scope, const struct scope *outer,
+                   const Onnx__Graph *graph) {
+    if (!define_graph(loader, scope, outer, graph, graph->n_input))
+        return false;
+    for (size_t i = 0; i < graph->n_input; i++) {
+        if (!define_new(loader, scope, graph->input[i]->name))
             return false;
     }
     return sort_names(loader, scope);

@@ -19,6 +19,10 @@ struct scope {
 bool scope_of_graph(struct loader *loader, struct scope *scope, const struct scope *outer,
                     const Onnx__Graph *graph);
 
+/* The same for the body of a loop, whose inputs get symbols too. */
+bool scope_of_body(struct loader *loader, struct scope *scope, const struct scope *outer,
+                   const Onnx__Graph *graph);
+
 bool scope_of_call(struct loader *loader, struct scope *scope, const struct scope *caller,
                    const Onnx__Node *call, const Onnx__Function *function);
 

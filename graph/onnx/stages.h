@@ -47,3 +47,6 @@ bool onnx_fold_weights(struct loader *loader);
 
 /* Copies the constants that still lie in the source. */
 bool onnx_own_weights(struct loader *loader);
+
+/* Gives a dynamic model its flow. */
+bool onnx_cut_into_pieces(struct loader *loader);

@@ -28,7 +28,7 @@ static bool is_repeat(const struct onnx_node *node, const struct onnx_node *earl
 /* Layers that share a weight reach it through an Identity each, or a Transpose each. With aliases
  * in their place they have one symbol, and so one packing. Returns whether the node is needless. */
 static bool make_aliases(struct onnx_node *node) {
-    bool from_constants = node->op != onnx_if && node->op != onnx_merge;
+    bool from_constants = node->op->lower && node->op != onnx_if && node->op != onnx_merge;
     for (size_t i = 0; i < node->input_count; i++) {
         resolve_alias(&node->inputs[i]);
         from_constants &=
@@ -146,7 +146,7 @@ static bool prepare(struct loader *loader, struct onnx_call *call, struct onnx_n
 /* Sets `folded` if the model no longer needs the node. */
 static bool fold_or_prepare(struct loader *loader, struct graph *graph, struct onnx_node *node,
                             bool *folded) {
-    bool all_constant = !node->is_deferred;
+    bool all_constant = node->op->lower && !node->is_deferred;
     for (size_t i = 0; i < node->input_count; i++)
         all_constant &= !node->inputs[i] || node->inputs[i]->constant;
     if (!(all_constant || node->op->prepare))

@@ -57,7 +57,8 @@ bool http_encoder_init(struct http_encoder *encoder, struct writer *writer,
                        const struct outline *outline, const struct job *job, td_error *error) {
     *encoder = (struct http_encoder){writer};
     write_raw(writer, "{\"model_name\":");
-    write_string(writer, job->key.program->steps->model);
+    const struct program *program = job->key.program;
+    write_string(writer, (program->whole ? program->whole : program)->steps->model);
     write_raw(writer, ",\"model_version\":\"1\"");
     if (outline->id.bytes) {
         write_raw(writer, ",\"id\":");

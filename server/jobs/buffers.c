@@ -93,6 +93,8 @@ size_t job_cost(const struct job *job) {
         cost += stored_cost(store->name, output++);
     if (has_inline_results(job) && job->result_bytes > SMALL_RESULT_BYTES)
         cost += budget_cost(job->result_bytes);
+    for (size_t i = 0; job->options->delivery == DELIVER_BLOCKS && i < plan->output_count; i++)
+        cost += cost_unless_empty(td_tensor_bytes(&plan->outputs[i]));
     for (size_t i = 0; plan->streamed && i < STREAM_BUFFERS; i++)
         cost += budget_cost(chunk_bytes(job, i));
     return cost + cost_unless_empty(packing_bytes);
@@ -129,9 +131,21 @@ static bool reserve_stores(struct job *job) {
     return true;
 }
 
+static bool reserve_blocks(struct job *job) {
+    const struct plan *plan = job_plan(job);
+    for (size_t i = 0; i < plan->output_count; i++) {
+        size_t bytes = td_tensor_bytes(&plan->outputs[i]);
+        if (bytes > 0 && !(job->buffers.outputs[i] = budget_take(budget_of(job), bytes)))
+            return false;
+    }
+    return true;
+}
+
 static bool place_results(struct job *job) {
     struct job_buffers *buffers = &job->buffers;
     const struct plan *plan = job_plan(job);
+    if (job->options->delivery == DELIVER_BLOCKS)
+        return reserve_blocks(job);
     if (job->options->delivery == DELIVER_OUT)
         buffers->results = job->out.region->data + job->out.offset;
     else if (!has_inline_results(job))

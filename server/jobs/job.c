@@ -112,13 +112,22 @@ static bool check_out_size(const struct job *job, td_error *error) {
     size_t room = job->options->out_bytes;
     if (job->result_bytes <= room)
         return true;
+    /* The caller of a dynamic request could not have known. */
+    td_code code = job->key.program->whole ? TD_TOO_LARGE : TD_INVALID_ARGUMENT;
     if (program_gives_map(job->key.program))
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "the results have %zu bytes, and there is room for %zu", job->result_bytes,
-                       room);
-    return td_fail(
-        error, TD_INVALID_ARGUMENT, "the result, %s %s, has %zu bytes, and there is room for %zu",
-        td_dtype_name(result->dtype), td_shape_phrase(result).string, job->result_bytes, room);
+        return td_fail(error, code, "the results have %zu bytes, and there is room for %zu",
+                       job->result_bytes, room);
+    return td_fail(error, code, "the result, %s %s, has %zu bytes, and there is room for %zu",
+                   td_dtype_name(result->dtype), td_shape_phrase(result).string, job->result_bytes,
+                   room);
+}
+
+bool job_find_out(struct job *job, td_error *error) {
+    if (job->options->delivery != DELIVER_OUT)
+        return true;
+    job->out.region = regions_find(job->context->regions, job->options->out.region, error);
+    job->region_mask |= region_bit(&job->out);
+    return job->out.region || td_blame("out", error);
 }
 
 static bool place_out(struct job *job, td_error *error) {
@@ -167,6 +176,9 @@ void job_unreserve(struct job *job) {
     }
     for (size_t i = 0; i < job->key.program->stores.count; i++)
         stored_release(buffers->stores[i]);
+    for (size_t i = 0; job->options->delivery == DELIVER_BLOCKS && i < job_plan(job)->output_count;
+         i++)
+        block_release(buffers->outputs[i]);
     void *blocks[] = {buffers->chunks[0],      buffers->chunks[1],      buffers->result_block,
                       buffers->shared_packing, buffers->stacked_inputs, buffers->arena,
                       buffers->tables};

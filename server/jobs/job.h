@@ -47,6 +47,15 @@ struct job_buffers {
     size_t charged;               /* for a plan that lies outside the budget */
 };
 
+/* When the phases of one execution have ended, for a profile. */
+struct timed_plan {
+    struct cached_plan *cached;
+    size_t first_step; /* of its program */
+    uint64_t started_ns;
+    const uint64_t *phase_end_ns;
+    struct timed_plan *next;
+};
+
 struct job {
     struct job_context *context;
     plan_key key; /* it holds the program and the models */
@@ -59,6 +68,10 @@ struct job {
     size_t result_bytes; /* of all that are not stored, each at a multiple of 64 */
     struct extent out;
     struct job_buffers buffers;
+
+    /* Within a sequence (sequence.h). */
+    bool is_continuation;       /* an earlier job has begun its inference */
+    struct timed_plan *earlier; /* the jobs before the last one, if there is a profile */
 
     /* The scheduler's. */
     enum { JOB_IDLE, JOB_QUEUED, JOB_IN_POOL, JOB_MERGED, JOB_FINISHED } state;
@@ -86,11 +99,19 @@ struct job *job_new(struct job_context *context, struct program *program, struct
 /* Says where its inline tensors lie. It may be called again until the job runs. */
 void job_set_payloads(struct job *job, const struct payload *payloads);
 
+/* Counts the region of `out`, if there is one, among those that it uses. */
+bool job_find_out(struct job *job, td_error *error);
+
 /* Takes over a reference to a plan that is ready. Fails if the results do not fit `out`. */
 bool job_set_plan(struct job *job, struct cached_plan *cached, td_error *error);
 
 static inline const struct plan *job_plan(const struct job *job) {
     return job->cached->plan;
+}
+
+static inline struct timed_plan job_times(const struct job *job) {
+    return (struct timed_plan){job->cached, job->key.program->first_step, job->started_ns,
+                               job->task.phase_end_ns};
 }
 
 /* The results are the plan's outputs from this one on. */

@@ -63,6 +63,8 @@ void scheduler_submit(struct scheduler *scheduler, struct job *job) {
 
 static void count_execution(struct scheduler *scheduler, const struct job *job, size_t requests) {
     const struct loaded_model *loaded = job->key.models[0];
+    if (job->is_continuation)
+        return;
     bool has_samples = loaded->settings.max_batch > 1 && !job->key.program->is_run &&
                        job->key.program->operand_count > 0;
     histogram_add(&loaded->counters->batch_sizes, size_bounds, has_samples ? job_samples(job) : 1);
@@ -142,9 +144,16 @@ static bool runs_model(struct size_class *size_class, const struct loaded_model 
 }
 
 /* A job whose memory is refused waits for the executions that are running at that moment, and for
- * no later ones, since there may be no end of those. */
+ * no later ones, since there may be no end of those. So requests that hold memory between their
+ * jobs never wait for one another. When one of them is refused, the others wait for what it frees.
+ */
 static bool may_wait_for_memory(struct scheduler *scheduler, struct job *job) {
     job->short_since_ns = job->short_since_ns ? job->short_since_ns : uv_hrtime();
+    if (!list_is_empty(&scheduler->finished) &&
+        job_at(scheduler->finished.previous)->is_continuation) {
+        scheduler->has_news = true;
+        return true;
+    }
     for (size_t i = 0; i < SIZE_CLASSES; i++) {
         LIST_EACH (link, &scheduler->classes[i].running) {
             if (job_at(link)->started_ns <= job->short_since_ns)

@@ -35,6 +35,10 @@ static void free_entry(struct loaded_model *loaded) {
 /* Samples can be stacked only along an axis whose length the file leaves open. */
 static bool check_batching(const struct loaded_model *loaded, td_error *error) {
     const model_description *description = model_describe(loaded->model);
+    if (loaded->settings.max_batch > 1 && description->is_dynamic)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "max_batch: requests cannot be merged, since this model has a loop, or "
+                       "values decide one of its shapes or branches");
     for (size_t i = 0; loaded->settings.max_batch > 1 && i < description->input_count; i++) {
         const model_port *input = &description->inputs[i];
         if (input->rank == 0 || (input->rank > 0 && input->axes[0].length >= 0))

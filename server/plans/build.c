@@ -1,7 +1,7 @@
 #include "server/plans/build.h"
 
 #include "graph/compile.h"
-#include "server/base/units.h"
+#include "server/plans/ports.h"
 
 #include <inttypes.h>
 
@@ -48,78 +48,27 @@ static bool add_operator(struct builder *builder, const struct program_step *ste
     }
     struct node *node = graph_add(&builder->graph, step->op, args, step->argument_count);
     if (node)
-        *results = (value_list){node->results, node->result_count};
+        *results = (value_list){node->results, schema_result_count(operator_schema(step->op))};
     return node;
 }
 
-/* Names mostly come in the model's order, so the search starts at `guess`. */
-static bool find_port(struct graph *graph, const model_port *ports, size_t count, td_text name,
-                      const char *key, size_t guess, size_t *index) {
-    for (size_t i = 0; i < count; i++) {
-        *index = (guess + i) % count;
-        if (td_text_is(name, ports[*index].name))
-            return true;
-    }
-    td_phrase names = {""};
-    for (size_t i = 0; i < count; i++)
-        td_list_append(&names, td_quote(td_text_of(ports[i].name)).string);
-    return graph_fail(graph, TD_INVALID_ARGUMENT, "%s: unknown name %s; the model has %s", key,
-                      td_quote(name).string, count ? names.string : "none");
+static const td_tensor *find_tensor(const void *builder, reference source) {
+    return &value_of(builder, source)->tensor;
 }
 
 /* In the model's order. */
-static struct value **match_inputs(struct builder *builder, const struct program_step *step,
-                                   const struct model *model) {
+static struct value **find_inputs(struct builder *builder, const struct program_step *step,
+                                  const struct model *model) {
     struct graph *graph = &builder->graph;
     const model_description *description = model_describe(model);
     struct value **inputs = take_values(builder, description->input_count);
-    for (size_t i = 0, index = 0; inputs && i < step->argument_count; i++) {
-        const struct argument *argument = &step->arguments[i];
-        if (!find_port(graph, description->inputs, description->input_count, argument->name,
-                       "inputs", i, &index))
-            return NULL;
-        if (inputs[index])
-            return graph_fail(graph, TD_INVALID_ARGUMENT, "inputs: %s is given twice",
-                              td_quote(argument->name).string);
-        inputs[index] = value_of(builder, argument->tensors[0]);
-        if (!model_check_input(model, index, &inputs[index]->tensor, &graph->error))
-            return NULL;
-    }
-    for (size_t i = 0; inputs && i < description->input_count; i++) {
-        const model_port *port = &description->inputs[i];
-        if (!inputs[i])
-            return graph_fail(graph, TD_INVALID_ARGUMENT,
-                              "inputs: %s is missing: expected a tensor of %s",
-                              td_quote(td_text_of(port->name)).string, td_dtype_name(port->dtype));
-    }
-    return inputs;
-}
-
-/* The numbers of the outputs that a step gives. In a `run`, only named ones and the first matter.
- */
-static size_t *match_outputs(struct builder *builder, const struct program_step *step,
-                             const model_description *description, size_t *count) {
-    struct graph *graph = &builder->graph;
-    *count = step->outputs ? step->output_count : description->output_count;
-    size_t *wanted = graph_take(graph, *count, sizeof *wanted);
-    bool *is_wanted = graph_take(graph, description->output_count, sizeof *is_wanted);
-    if (!wanted || !is_wanted)
-        return NULL;
-    for (size_t i = 0; i < *count; i++) {
-        wanted[i] = i;
-        if (!step->outputs)
-            continue;
-        if (!find_port(graph, description->outputs, description->output_count, step->outputs[i],
-                       "outputs", i, &wanted[i]))
-            return NULL;
-        if (is_wanted[wanted[i]])
-            return graph_fail(graph, TD_INVALID_ARGUMENT, "outputs: %s is given twice",
-                              td_quote(step->outputs[i]).string);
-        is_wanted[wanted[i]] = true;
-    }
-    if (builder->program->is_run)
-        *count = MIN(*count, MAX(step->named_results, 1));
-    return wanted;
+    const struct argument **arguments =
+        inputs ? match_inputs(step, model, (tensor_finder){find_tensor, builder}, &graph->arena,
+                              &graph->error)
+               : NULL;
+    for (size_t i = 0; arguments && i < description->input_count; i++)
+        inputs[i] = value_of(builder, arguments[i]->tensors[0]);
+    return arguments ? inputs : NULL;
 }
 
 /* A model that may be batched has the same samples along axis 0 of all its inputs and outputs. */
@@ -138,8 +87,10 @@ static bool add_model(struct builder *builder, const struct program_step *step,
     struct graph *graph = &builder->graph;
     const model_description *description = model_describe(loaded->model);
     bool is_batched = loaded->settings.max_batch > 1 && description->input_count > 0;
-    struct value **inputs = match_inputs(builder, step, loaded->model);
-    size_t *wanted = inputs ? match_outputs(builder, step, description, &results->count) : NULL;
+    struct value **inputs = find_inputs(builder, step, loaded->model);
+    size_t *wanted = inputs ? match_outputs(builder->program, step, description, &graph->arena,
+                                            &results->count, &graph->error)
+                            : NULL;
     if (!wanted || !(results->items = take_values(builder, results->count)))
         return false;
     for (size_t i = 0; is_batched && i < description->input_count; i++)
@@ -154,6 +105,13 @@ static bool add_model(struct builder *builder, const struct program_step *step,
     return !graph_failed(graph);
 }
 
+static bool add_piece(struct builder *builder, value_list *results) {
+    const struct program_piece *piece = &builder->program->piece;
+    *results = (value_list){take_values(builder, piece->count), piece->count};
+    return results->items && model_add(piece->model, &builder->graph, builder->operands,
+                                       piece->wanted, piece->count, results->items);
+}
+
 static bool add_steps(struct builder *builder, struct loaded_model *const *models) {
     const struct program *program = builder->program;
     struct graph *graph = &builder->graph;
@@ -163,12 +121,11 @@ static bool add_steps(struct builder *builder, struct loaded_model *const *model
         const struct program_step *step = &program->steps[i];
         value_list *results = &builder->results[i];
         graph->origin = (node_origin){.step = i, .threads = builder->threads};
-        bool is_added = step->op ? add_operator(builder, step, results)
-                                 : add_model(builder, step, *models++, results);
-        size_t needed = program->is_run ? MAX(step->named_results, 1) : 0;
-        if (is_added && needed > results->count)
-            graph_fail(graph, TD_INVALID_ARGUMENT,
-                       "expected names for %zu results at most, got %zu", results->count, needed);
+        bool is_added = step->op               ? add_operator(builder, step, results)
+                        : program->piece.model ? add_piece(builder, results)
+                                               : add_model(builder, step, *models++, results);
+        if (is_added)
+            check_named_results(program, step, results->count, &graph->error);
         if (graph_failed(graph))
             return program_blame(program, i, &graph->error);
     }
@@ -177,10 +134,15 @@ static bool add_steps(struct builder *builder, struct loaded_model *const *model
 
 static bool add_operands(struct builder *builder, const td_tensor *tensors) {
     struct value **next = builder->operands = take_values(builder, builder->program->operand_count);
-    for (const struct operand *operand = builder->program->operands; next && operand;
-         operand = operand->next) {
+    for (const struct operand *operand = builder->program->operands;
+         !graph_failed(&builder->graph) && operand; operand = operand->next) {
         const int64_t *strides = operand->strided ? operand->view.strides : NULL;
-        *next++ = graph_input(&builder->graph, tensors++, strides);
+        size_t index = builder->graph.input_count;
+        *next = graph_input(&builder->graph, &tensors[index], strides);
+        if (program_has_setting(builder->program, index) &&
+            (*next = graph_literal(&builder->graph, &tensors[index])))
+            (*next)->input_index = index;
+        next++;
     }
     return !graph_failed(&builder->graph);
 }
@@ -223,7 +185,8 @@ static bool suits_template(const plan_key *key) {
             return false;
     }
     return !program->is_run && program->model_count == 1 &&
-           has_open_axes(model_describe(key->models[0]->model));
+           has_open_axes(
+               model_describe(program->piece.model ? program->piece.model : key->models[0]->model));
 }
 
 struct plan *build_plan(const plan_key *key, struct allocator *allocator, isa set,

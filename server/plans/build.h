@@ -8,7 +8,7 @@
 /* All that a plan depends on. */
 typedef struct {
     struct program *program;
-    td_tensor *tensors;           /* the dtype and shape of each operand */
+    td_tensor *tensors; /* the dtype and shape of each operand, and the data of a setting */
     struct loaded_model **models; /* for each step that has one, in order */
     int threads;                  /* the daemon's, and so the same in all keys */
 } plan_key;

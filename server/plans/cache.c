@@ -20,6 +20,11 @@ static bool has_models(const struct cached_plan *cached) {
     return cached->key.program->model_count > 0;
 }
 
+/* The bytes of an operand that are part of the key. */
+static size_t setting_bytes(const plan_key *key, size_t operand) {
+    return program_has_setting(key->program, operand) ? td_tensor_bytes(&key->tensors[operand]) : 0;
+}
+
 static uint64_t hash_of(const plan_key *key) {
     uint64_t hash = key->program->hash;
     for (size_t i = 0; i < key->program->operand_count; i++) {
@@ -27,6 +32,8 @@ static uint64_t hash_of(const plan_key *key) {
         uint64_t word = tensor->dtype;
         for (int axis = 0; axis < tensor->rank; axis++)
             word = word * 1021 + (uint64_t)tensor->shape[axis];
+        for (size_t at = 0, bytes = setting_bytes(key, i); at < bytes; at++)
+            word = word * 1021 + ((const uint8_t *)tensor->data)[at];
         hash = hash_add(hash, word);
     }
     for (size_t i = 0; i < key->program->model_count; i++)
@@ -42,6 +49,9 @@ bool cached_plan_fits(const struct cached_plan *cached, const plan_key *key) {
     for (size_t i = 0; i < key->program->operand_count; i++) {
         if (own->tensors[i].dtype != key->tensors[i].dtype ||
             !td_same_shape(&own->tensors[i], &key->tensors[i]))
+            return false;
+        size_t bytes = setting_bytes(key, i);
+        if (bytes > 0 && memcmp(own->tensors[i].data, key->tensors[i].data, bytes) != 0)
             return false;
     }
     for (size_t i = 0; i < key->program->model_count; i++) {
@@ -61,6 +71,15 @@ static size_t inline_bytes(const plan_key *key) {
     return bytes;
 }
 
+static void copy_settings(plan_key *key) {
+    char *next = (char *)(key->models + key->program->model_count);
+    for (size_t i = 0; i < key->program->operand_count; i++) {
+        size_t bytes = setting_bytes(key, i);
+        key->tensors[i].data = bytes > 0 ? memcpy(next, key->tensors[i].data, bytes) : NULL;
+        next += bytes;
+    }
+}
+
 /* The copy of the key follows the entry. */
 static struct cached_plan *entry_new(struct plan_cache *cache, const plan_key *key, uint64_t hash) {
     struct budget *budget = cache->registry->budget;
@@ -68,7 +87,11 @@ static struct cached_plan *entry_new(struct plan_cache *cache, const plan_key *k
     size_t model_count = key->program->model_count;
     size_t bytes =
         sizeof(struct cached_plan) + tensor_bytes + model_count * sizeof(struct loaded_model *);
-    size_t charged = model_count > 0 ? bytes + key->program->arena.bytes : 0;
+    for (size_t i = 0; i < key->program->operand_count; i++)
+        bytes += setting_bytes(key, i);
+    const struct program *whole = key->program->whole;
+    size_t program_bytes = key->program->arena.bytes + (whole ? whole->arena.bytes : 0);
+    size_t charged = model_count > 0 ? bytes + program_bytes : 0;
     struct cached_plan *cached = malloc(bytes);
     if (!cached || (charged > 0 && !budget_charge(budget, charged))) {
         free(cached);
@@ -79,13 +102,14 @@ static struct cached_plan *entry_new(struct plan_cache *cache, const plan_key *k
         models[i] = loaded_model_retain(key->models[i]);
     *cached = (struct cached_plan){
         .key = {program_retain(key->program), (td_tensor *)(cached + 1), models, key->threads},
-        .bytes = bytes + key->program->arena.bytes,
+        .bytes = bytes + program_bytes,
         .cache = cache,
         .references = 1,
         .hash = hash,
         .group = model_count > 0 ? &cache->with_models : &cache->plain,
         .charged = charged,
     };
+    copy_settings(&cached->key);
     event_init(&cached->ready);
     list_init(&cached->bucket_link);
     list_init(&cached->age_link);

@@ -19,8 +19,12 @@ struct program *program_new(const call_options *options, td_error *error) {
     return program;
 }
 
+void *take_for_planning(struct arena *arena, size_t count, size_t size, td_error *error) {
+    return require(arena_take(arena, count, size), error);
+}
+
 void *program_take(struct program *program, size_t count, size_t size, td_error *error) {
-    return require(arena_take(&program->arena, count, size), error);
+    return take_for_planning(&program->arena, count, size, error);
 }
 
 bool program_copy_text(struct program *program, td_text *text, td_error *error) {
@@ -159,13 +163,20 @@ static void put_program(struct writer *writer, const struct program *program) {
         put_reference(writer, program->outputs[i].source);
     }
     put_word(writer, program->gives);
-    put_word(writer, program->is_run);
+    put_word(writer, program->is_run ? 1 + program->first_step : 0);
+    put_word(writer, (uintptr_t)program->piece.model);
+    put_bytes(writer, program->piece.wanted, program->piece.count * sizeof(size_t));
     put_word(writer, program->options.delivery == DELIVER_STREAM);
 }
 
 bool program_finish(struct program *program, td_error *error) {
-    if (!direct_result(program, error))
-        return false;
+    for (const struct program_step *step = program->steps;
+         step < program->steps + program->step_count; step++)
+        program->has_counted_step |= step->op && (step->op->traits & COUNTED);
+    return direct_result(program, error) && program_sign(program, error);
+}
+
+bool program_sign(struct program *program, td_error *error) {
     struct writer counter = {0};
     put_program(&counter, program);
     struct writer writer = {program_take(program, counter.count, sizeof(uint64_t), error)};
@@ -180,11 +191,13 @@ bool program_finish(struct program *program, td_error *error) {
 
 bool program_blame(const struct program *program, size_t step, td_error *error) {
     if (program->is_run)
-        td_error_prefix(error, "step %zu: ", step);
+        td_error_prefix(error, "step %zu: ", program->first_step + step);
     return false;
 }
 
 void program_release(struct program *program) {
-    if (program && --program->references == 0)
-        arena_free(&program->arena);
+    if (!program || --program->references > 0)
+        return;
+    program_release(program->whole);
+    arena_free(&program->arena);
 }

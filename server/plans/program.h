@@ -5,7 +5,7 @@
  * finished, any thread may read it; the loop thread counts its references. */
 #pragma once
 
-#include "graph/arena.h"
+#include "graph/onnx/model.h"
 #include "kernels/table.h"
 #include "kernels/view.h"
 
@@ -16,7 +16,13 @@ typedef struct {
     uint64_t region, offset;
 } location;
 
-typedef enum { DELIVER_INLINE, DELIVER_STREAM, DELIVER_OUT, DELIVER_STORE } delivery;
+typedef enum {
+    DELIVER_INLINE,
+    DELIVER_STREAM,
+    DELIVER_OUT,
+    DELIVER_STORE,
+    DELIVER_BLOCKS, /* of a subprogram: each result has a block, for later jobs to read */
+} delivery;
 
 typedef struct {
     delivery delivery;
@@ -93,12 +99,26 @@ typedef enum {
     GIVES_ALL,     /* a map of the only step's results, under their own names */
 } program_result;
 
+/* What the only step of a subprogram runs in place of its whole model. */
+struct program_piece {
+    const struct model *model; /* NULL in any other program */
+    const model_port *ports;   /* one for each operand */
+    const size_t *wanted;      /* the numbers of its outputs that it gives */
+    size_t count;
+};
+
 struct program {
     struct arena arena; /* holds the program itself */
     size_t references;
     size_t waiting_count; /* while requests wait with it, it counts towards the budget */
     call_options options;
     bool is_run; /* its errors name the step */
+    bool has_counted_step;
+
+    /* Of a subprogram; see subprogram.h. */
+    struct program *whole; /* retained, as it has the names and attributes; may be NULL */
+    size_t first_step;     /* there */
+    struct program_piece piece;
 
     struct program_step *steps;
     size_t step_count, model_count;
@@ -123,6 +143,9 @@ struct program {
 /* It comes with one reference. */
 struct program *program_new(const call_options *options, td_error *error);
 
+/* As arena_take, with an error. */
+void *take_for_planning(struct arena *arena, size_t count, size_t size, td_error *error);
+
 /* Zeroed. */
 void *program_take(struct program *program, size_t count, size_t size, td_error *error);
 
@@ -138,6 +161,14 @@ bool program_add_store(struct program *program, td_text name, reference source, 
 
 /* Checks that the options suit the result, and sets the signature. */
 bool program_finish(struct program *program, td_error *error);
+
+/* Only sets the signature. */
+bool program_sign(struct program *program, td_error *error);
+
+/* Whether its plans depend on that operand's elements. */
+static inline bool program_has_setting(const struct program *program, size_t operand) {
+    return program->piece.model && program->piece.ports[operand].is_setting;
+}
 
 /* Whether a client may call it. */
 static inline bool operator_is_public(const operator_row *op) {

@@ -13,7 +13,7 @@ bool compute_fits_inline(const struct service *service, size_t bytes, const char
 /* For a job that has come back from the scheduler. The request may be gone afterwards. */
 void compute_collect(struct request *request);
 
-/* Whether it is a stream that was waiting for its reader, and has a buffer free again. */
+/* Whether it is a stream that has a buffer free again, or a sequence whose next plan is ready. */
 bool compute_can_resume(const struct request *request);
 
 /* The request may be gone afterwards. */

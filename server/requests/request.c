@@ -95,6 +95,12 @@ bool request_has_room(const struct request *request) {
            pending + request->output_bytes <= session->service->max_unsent;
 }
 
+void request_set_output_bytes(struct request *request, size_t bytes) {
+    if (request->is_running)
+        request->head.session->running_output_bytes += bytes - request->output_bytes;
+    request->output_bytes = bytes;
+}
+
 size_t request_payload_cost(const struct request *request) {
     const struct payload *payloads = request->payloads;
     size_t cost = 0;

@@ -72,6 +72,8 @@ void request_start(struct request *request);
 /* Whether the session's output and running jobs leave room for what it is known to need. */
 bool request_has_room(const struct request *request);
 
+void request_set_output_bytes(struct request *request, size_t bytes);
+
 /* What its payloads hold of the budget. */
 size_t request_payload_cost(const struct request *request);
 

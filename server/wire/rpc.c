@@ -51,22 +51,33 @@ static void write_phases(msgpack_packer *packer, const plan_phase_info *phases, 
 
 /* A step lasts from the end of the phase before it to the end of its own last phase. One that had
  * no items has no time noted. */
-static void send_profile(const struct request_head *head, const struct job *job) {
-    const struct plan *plan = job_plan(job);
-    msgpack_packer *packer = notify(head, "profile", 1);
-    msgpack_pack_array(packer, plan->step_count);
-    uint64_t end_ns = job->started_ns;
+static void write_steps(msgpack_packer *packer, const struct timed_plan *timed, uint64_t zero_ns) {
+    const struct plan *plan = timed->cached->plan;
+    uint64_t end_ns = timed->started_ns;
     for (size_t step = 0, next = 0, origin = 0; step < plan->step_count; step++) {
         uint64_t start_ns = end_ns;
         size_t first = next;
         for (; next < plan->phase_count && plan->phases[next].step == step; next++) {
-            end_ns = MAX(end_ns, job->task.phase_end_ns[next]);
+            end_ns = MAX(end_ns, timed->phase_end_ns[next]);
             origin = plan->phases[next].origin;
         }
-        write_step(packer, &plan->summaries[step], origin, start_ns - job->started_ns,
+        write_step(packer, &plan->summaries[step], timed->first_step + origin, start_ns - zero_ns,
                    end_ns - start_ns);
         write_phases(packer, plan->phases + first, next - first);
     }
+}
+
+static void send_profile(const struct request_head *head, const struct job *job) {
+    struct timed_plan own = job_times(job);
+    size_t count = job_plan(job)->step_count;
+    for (const struct timed_plan *timed = job->earlier; timed; timed = timed->next)
+        count += timed->cached->plan->step_count;
+    msgpack_packer *packer = notify(head, "profile", 1);
+    msgpack_pack_array(packer, count);
+    uint64_t zero_ns = (job->earlier ? job->earlier : &own)->started_ns;
+    for (const struct timed_plan *timed = job->earlier; timed; timed = timed->next)
+        write_steps(packer, timed, zero_ns);
+    write_steps(packer, &own, zero_ns);
 }
 
 static void write_result(struct output *output, const struct job *job, size_t index) {

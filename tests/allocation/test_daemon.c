@@ -261,6 +261,30 @@ static bool use_http(td_client *client) {
            post(header, binary, sizeof binary, "\"binary_data_size\":32}}]}");
 }
 
+static char dynamic_path[] = "/tmp/tensord-test-XXXXXX";
+
+/* Each trip adds 1 to x, and collects how many of its elements are not 0. */
+#define COUNTER                                                                           \
+    "input x float32[2]; input n int64[] {3}; const one float32[] {1};"                   \
+    "last, y = Loop(n, _, x) body={ input i int64[]; input c bool[]; input s float32[2];" \
+    "a = Add(s, one); z = NonZero(a); k = Size(z); output c; output a; output k }; output y"
+
+static bool use_a_dynamic_model(td_client *client) {
+    td_tensor x = {TD_FLOAT32, 1, {2}, (float[]){-2, 0}}, y;
+    td_tensor trips = {TD_INT64, .data = &(int64_t){3}};
+    const td_arg *infer = TD_ARGS(td_text_arg("model", "m"), td_as("counts"),
+                                  TD_INPUTS(td_tensor_arg("x", &x), td_tensor_arg("n", &trips)));
+    const td_arg *steps =
+        TD_ARGS(td_step("infer", infer), td_step("unique", TD_ARGS(td_named_arg("x", "counts"))));
+    if (!td_load(client, "m", dynamic_path, NULL, &error) ||
+        !td_call(client, "run", steps, &y, &error))
+        return false;
+    assert_int_equal(td_tensor_count(&y), 2);
+    assert_memory_equal(y.data, ((int64_t[]){1, 2}), 2 * sizeof(int64_t));
+    free(y.data);
+    return true;
+}
+
 /* It gets the page, or no answer at all. */
 static void scrape(const test_daemon *daemon) {
     static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
@@ -298,7 +322,7 @@ static void assert_recovers(const test_daemon *daemon) {
 }
 
 static const scenario operators = {use_operators, "4M"}, a_model = {use_a_model, "16M"},
-                      over_http = {use_http, "16M"};
+                      over_http = {use_http, "16M"}, a_dynamic_model = {use_a_dynamic_model, "16M"};
 
 /* Counts an error in `refusals`. False if the doomed allocation never came. */
 static bool use(const test_daemon *daemon, const scenario *chosen, int *refusals) {
@@ -307,8 +331,8 @@ static bool use(const test_daemon *daemon, const scenario *chosen, int *refusals
     td_close(client);
     scrape(daemon);
     bool has_failed = plan->allocations >= plan->doomed;
-    /* If td_free meets a `fatal`, or td_load does while it tries to share memory, it is the next
-     * request that finds the connection lost. */
+    /* If td_free meets a `fatal`, or td_load does while it tries to share memory, it is the
+     * next request that finds the connection lost. */
     bool is_clear = error.code == TD_OVERLOADED ||
                     (error.code == TD_DISCONNECTED &&
                      (strstr(error.message, "no memory") || strstr(error.message, "no room")));
@@ -340,6 +364,7 @@ TEST(a_new_daemon_survives_each_refusal_by_the_system) {
     fail_each_system_call(&operators);
     fail_each_system_call(&a_model);
     fail_each_system_call(&over_http);
+    fail_each_system_call(&a_dynamic_model);
 }
 
 static void fail_each_block(const scenario *chosen, bool lasting) {
@@ -363,12 +388,14 @@ TEST(each_block_may_be_refused) {
     fail_each_block(&operators, false);
     fail_each_block(&a_model, false);
     fail_each_block(&over_http, false);
+    fail_each_block(&a_dynamic_model, false);
 }
 
 TEST(memory_may_run_out_at_each_block_and_stay_out) {
     fail_each_block(&operators, true);
     fail_each_block(&a_model, true);
     fail_each_block(&over_http, true);
+    fail_each_block(&a_dynamic_model, true);
 }
 
 int main(void) {
@@ -383,7 +410,10 @@ int main(void) {
     large = new_plane(1100, 1000); /* over a quarter of the budget, so that its block grows */
     close(mkstemp(model_path));
     write_model(model_path, EMBEDDER);
+    close(mkstemp(dynamic_path));
+    write_model(dynamic_path, COUNTER);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     unlink(model_path);
+    unlink(dynamic_path);
     return failures;
 }

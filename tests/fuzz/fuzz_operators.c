@@ -167,13 +167,23 @@ static void run_in_spans(const struct trial *trial, const char *expected) {
     REQUIRE(done == trial->result_bytes);
 }
 
+/* The rows beyond a COUNTED operator's count are not written, so its results cannot be compared. */
+static bool has_counted_call(const composition *made) {
+    for (size_t i = 0; i < made->count; i++) {
+        if (operator_find(td_text_of(made->calls[i].op))->traits & COUNTED)
+            return true;
+    }
+    return false;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     composition made = compose(bytes, size);
     for (size_t i = 0; i < made.count && getenv("TENSORD_SHOW_CALLS"); i++)
         fprintf(stderr, "%s\n", describe_call(&made.calls[i]));
     struct trial whole = {0}, streamed = {0};
     if (made.count > 0 && prepare(&whole, &made, false) && run_earlier_phases(&whole)) {
-        const char *expected = run_in_place(&whole) ? whole.output : NULL;
+        const char *expected =
+            run_in_place(&whole) && !has_counted_call(&made) ? whole.output : NULL;
         if (prepare(&streamed, &made, true) && run_earlier_phases(&streamed))
             run_in_spans(&streamed, expected);
     }

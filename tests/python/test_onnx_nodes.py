@@ -15,28 +15,20 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 TABLE = (ROOT / "docs/onnx.md").read_text().split("| Kind | Operators |")[1].split("\n\n")[0]
-OPERATORS = {name for row in TABLE.splitlines()[2:] for name in row.split("|")[2].split()}
+ROWS = [row for row in TABLE.splitlines()[2:] if "com.microsoft" not in row]
+OPERATORS = {name for row in ROWS for name in row.split("|")[2].split()}
 COMPUTED = {T.FLOAT, T.DOUBLE, T.INT64, T.INT32, T.BOOL}
 CARRIED = COMPUTED | {T.FLOAT16, T.UINT8, T.INT8, T.INT16, T.UINT16}
+TAKES_NARROW = re.compile("^Cast|uantize|Integer|QLinear")
 FIRST_OPSET = 7
 
 # What docs/onnx.md lists under "What does not", for operators that otherwise load.
-UNSUPPORTED = re.compile(
-    "training|(pool|transpose|col2im)_[35]d|with_argmax|tf_crop_and_resize|scatternd_"
-)
+UNSUPPORTED = re.compile("training|tf_crop_and_resize|scan_sum")
 # The expected outputs of these are random, or hold what neither ONNX's text nor its runtime gives.
 NO_RIGHT_ANSWER = re.compile(
     "bernoulli|random|training_dropout"
     "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
-# From this input on, an operator's inputs decide a shape or a branch. The cases feed them, where a
-# real model would have constants.
-FIRST_SETTING = {
-    **dict.fromkeys(["Range", "ConstantOfShape", "If"], 0),
-    **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Split", "Slice", "Expand", "Tile"], 1),
-    **dict.fromkeys(["Pad", "Resize", "Upsample", "TopK", "CumSum", "Trilu", "Col2Im"], 1),
-    **dict.fromkeys(["Dropout", *(name for name in OPERATORS if name.startswith("Reduce"))], 1),
-}
 
 
 def dtypes_of(model):
@@ -49,7 +41,7 @@ def is_required(case):
         not others
         and not first.domain
         and first.op_type in OPERATORS
-        and dtypes_of(case.model) <= (CARRIED if first.op_type.startswith("Cast") else COMPUTED)
+        and dtypes_of(case.model) <= (CARRIED if TAKES_NARROW.search(first.op_type) else COMPUTED)
         and not UNSUPPORTED.search(case.name)
     )
 
@@ -67,15 +59,10 @@ def arrays_by_name(ports, tensors):
     }
 
 
-def with_constant_settings(case):
-    """Returns the model, and the inputs that remain."""
+def prepared(case):
+    """Returns the model and its inputs, all of which are fed."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    graph = model.graph
-    inputs = arrays_by_name(graph.input, case.data_sets[0][0])
-    for node in graph.node:
-        for name in set(node.input[FIRST_SETTING.get(node.op_type, len(node.input)) :]):
-            if name in inputs:
-                graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
+    inputs = arrays_by_name(model.graph.input, case.data_sets[0][0])
     if is_required(case) and model.opset_import[0].version < FIRST_OPSET:
         model.opset_import[0].CopyFrom(helper.make_opsetid("", FIRST_OPSET))
     return model, inputs
@@ -85,7 +72,7 @@ def check(client, case):
     if not dtypes_of(case.model) <= CARRIED:
         client.load(case.model.SerializeToString(), "case")
         pytest.fail("a model with such ports has loaded")
-    model, inputs = with_constant_settings(case)
+    model, inputs = prepared(case)
     got = client.load(model.SerializeToString(), "case")(inputs)
     expected = arrays_by_name(model.graph.output, case.data_sets[0][1])
     assert list(got) == list(expected)
@@ -100,7 +87,8 @@ def check(client, case):
 
 
 def test_every_supported_operator_has_a_required_case():
-    assert {case.model.graph.node[0].op_type for case in REQUIRED} == OPERATORS
+    with_answers = {name for name in OPERATORS if not NO_RIGHT_ANSWER.search(name.lower())}
+    assert {case.model.graph.node[0].op_type for case in REQUIRED} == with_answers
 
 
 @pytest.mark.parametrize("case", REQUIRED, ids=lambda case: case.name)

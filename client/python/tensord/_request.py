@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ._connection import Connection, Exchange, T, pack
-from ._errors import Error, InvalidArgument, Overloaded, TooLarge
+from ._errors import Error, InvalidArgument, Overloaded, TooLarge, Unsupported
 from ._memory import Placed, Region, Use
 from ._stream import AsyncStream, collect, read_begin
 from ._tensors import (
@@ -31,6 +31,7 @@ from ._transport import Transport
 # From here on, a copy through shared memory beats the socket.
 BIG_BYTES = 128 << 10
 _MAX_SIZES = 4096
+_UNKNOWN = -1  # the size of results whose shapes only values tell
 
 ONLY = ""  # the key of the result of a call that gives one tensor and no map
 
@@ -159,7 +160,10 @@ class Request:
         return {name: connection.read_head(part) for name, part in parts.items()}
 
     async def _measure(self, connection: Connection) -> int:
-        return _total_bytes((await self._dry_run(connection)).values())
+        try:
+            return _total_bytes((await self._dry_run(connection)).values())
+        except Unsupported:  # if that has another cause, the call itself will say so
+            return _UNKNOWN
 
     async def _arrays(self, connection: Connection) -> dict[str, Array]:
         call, sizes = self._call, self._transport.sizes
@@ -175,7 +179,7 @@ class Request:
             results = {ONLY: await collect(connection, exchange)}
         if len(sizes) >= _MAX_SIZES:
             sizes.clear()
-        sizes[outline] = _total_bytes(results.values())
+        sizes[outline] = size if size == _UNKNOWN else _total_bytes(results.values())
         return results
 
     def _may_be_big(self) -> bool:
@@ -196,6 +200,8 @@ class Request:
         return await self._sized(connection, true_size)
 
     async def _sized(self, connection: Connection, size: int) -> dict[str, Array] | None:
+        if size == _UNKNOWN and not self._call.gives_map:
+            return None
         if size < BIG_BYTES:
             return await self._inline(connection)
         for use in (Use.RESULT, Use.STAGING):  # staging, if the caller keeps too many results

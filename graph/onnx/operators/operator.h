@@ -55,10 +55,11 @@ enum {
     DATA = 1,   /* has the call's dtype */
     SHAPE_ONLY, /* the same, but its elements are not read */
     ANY_DATA,   /* has any dtype */
+    CARRIED,    /* an output with the dtype of the input at its place */
     BOOLS,
-    INDICES,   /* int64, or in an input int32 too */
-    SETTING,   /* is read while the node is lowered, so it follows from constants and shapes */
-    STATISTIC, /* an output of float32 */
+    INDICES,            /* int64, or in an input int32 too */
+    SETTING,            /* is read while the node is lowered; see graph/onnx/flow.h */
+    STATISTIC,          /* an output of float32 */
     TYPED_BY_ATTRIBUTE, /* an output whose dtype an attribute gives */
     GENERATOR,          /* a last input that the file lacks: the state of the node's noise */
     TYPED_BY_OPERATOR,  /* an output whose dtype `output_dtype` gives */
@@ -90,6 +91,9 @@ struct onnx_operator {
     void (*expand)(struct rewriter *rewriter, const struct onnx_node *node);
     /* Optional. Says what a weight that the node gives is made of. The inputs are constants. */
     void (*decode)(struct onnx_call *call, struct encoded_weight *weight);
+    /* Optional. A second node, which gives the file's outputs. It has the same attributes, and
+     * reads the outputs of the first and then as many of its inputs as it has roles for. */
+    const struct onnx_operator *finish;
 };
 
 static inline size_t role_count(const uint8_t *roles) {

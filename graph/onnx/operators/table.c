@@ -13,6 +13,7 @@ const struct onnx_operator *const onnx_families[] = {
     onnx_fused_operators,     onnx_fused_attention_operators,
     onnx_integer_operators,   onnx_nbits_operators,
     onnx_qlinear_operators,   onnx_quantize_operators,
+    onnx_select_operators,    onnx_loop_operators,
     onnx_control_operators,   NULL,
 };
 

@@ -1,3 +1,4 @@
+/* What the passes for quantised models share. */
 #pragma once
 
 #include "graph/passes/pass.h"

@@ -90,8 +90,8 @@ TEST(weights_stay_as_small_as_in_the_file) {
     }
 }
 
-/* No script can name these element types, so this changes the type of the one tensor that is int16
- * or int8, and for integers its length from 2 to 3. */
+/* No script can name these element types. So this finds the one tensor that is three int16 or two
+ * int8, and makes it three of `type`. */
 static void expect_widened(const char *text, uint8_t type, const float wanted[3]) {
     struct counting_allocator counter = {COUNTING_ALLOCATOR, MEMORY};
     struct script script;

@@ -68,7 +68,7 @@ static bool plan_find_quantization(void *state, op_plan *plan, td_error *error) 
         plan->workspace_bytes = 2 * op->chunks * ELEMENT_BYTES;
         plan_phase(plan, bound_chunks, op->chunks, CHUNK_NS);
     }
-    plan_phase(plan, finish, 1, 50 + (double)(op->chunks ? op->chunks : op->count) / LANES);
+    plan_phase(plan, finish, 1, 50 + (double)divide_up(op->chunks ? op->chunks : op->count, LANES));
     return plan_shape(plan, &op->x, 0, (integers){1, {2}}, error);
 }
 

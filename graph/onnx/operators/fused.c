@@ -48,15 +48,16 @@ static struct value *lower_embed_norm(struct onnx_call *call) {
     enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAMMA, BETA, MASK, POSITION_IDS };
     struct graph *graph = call->graph;
     struct value *const *inputs = call->inputs;
+    integers shape = lengths_of(&inputs[IDS]->tensor);
     if (!call_expects_rank(call, IDS, 2, 2))
         return NULL;
-    const int64_t *shape = inputs[IDS]->tensor.shape;
     struct value *indices[] = {[WORDS] = inputs[IDS],
-                               [POSITIONS] = inputs[POSITION_IDS] ? inputs[POSITION_IDS]
-                                                                  : emit_iota(graph, shape[1]),
+                               [POSITIONS] = inputs[POSITION_IDS]
+                                                 ? inputs[POSITION_IDS]
+                                                 : emit_iota(graph, shape.items[1]),
                                [SEGMENTS] = inputs[SEGMENT_IDS]};
     struct value *sum = NULL;
-    for (size_t i = WORDS; i <= SEGMENTS && inputs[i] && indices[i]; i++) {
+    for (size_t i = WORDS; i <= SEGMENTS && inputs[i] && (i < SEGMENTS || indices[i]); i++) {
         struct value *rows =
             emit_cast(graph, emit_rows(graph, inputs[i], indices[i]), call->node->dtype);
         sum = sum ? emit_plus(graph, sum, rows) : rows;
@@ -66,7 +67,7 @@ static struct value *lower_embed_norm(struct onnx_call *call) {
         call->outputs[1] =
             emit_reduce(graph, OP_sum, emit_cast(graph, ones, TD_INT32), LIST_OF(1), false);
     } else {
-        call->outputs[1] = emit_filled(graph, TD_INT32, 0, LIST_OF(shape[0]));
+        call->outputs[1] = emit_filled(graph, TD_INT32, 0, LIST_OF(shape.items[0]));
     }
     call->outputs[2] = sum;
     return emit_norm(call, sum, GAMMA);

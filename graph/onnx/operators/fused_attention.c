@@ -128,7 +128,7 @@ static struct value *lower_multi_head_attention(struct onnx_call *call) {
     if (bias && !call_expects_rank(call, BIAS, 1, 1))
         return NULL;
     for (int64_t i = 0, start = 0; bias && i < PARTS && !graph_failed(graph); i++) {
-        if (parts[i]->tensor.rank != 3)
+        if (!parts[i] || parts[i]->tensor.rank != 3)
             break;
         int64_t size = parts[i]->tensor.shape[2];
         if (start + size > bias->tensor.shape[0])

@@ -73,6 +73,7 @@ enum {
     MAX_ROLES = 12,
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): rows give the first members in order */
 struct onnx_operator {
     const char *name;
     uint8_t inputs[MAX_ROLES + 1], outputs[MAX_ROLES + 1]; /* their roles, ending with 0 */

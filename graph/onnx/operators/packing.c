@@ -47,7 +47,7 @@ weight_form choose_weight_form(struct onnx_call *call, int64_t columns, int colu
     struct value *floats = call->inputs[1];
     int64_t k = td_tensor_count(&floats->tensor) / larger(columns, 1);
     gemm_operands lowered = operands_for_precision(call->precision, floats, k, columns);
-    weight_form plain = {floats, .packing = {lowered, LARGEST_GROUP}};
+    weight_form plain = {floats, .packing = {(int)lowered, LARGEST_GROUP}};
     if (encoded->is_float16 && lowered == OPERANDS_float32 && columns > 0)
         plain.packing.operands = OPERANDS_float16;
     weight_form form = {encoded->integers, encoded->scales, plain.packing};

@@ -10,8 +10,9 @@
 synchronization_costs measure_synchronization(void) {
     enum { ROUNDS = 100000 };
     static _Alignas(128) _Atomic int64_t counter;
+    counter = 0;
     double start = omp_get_wtime();
-    for (int64_t seen = counter = 0; seen < ROUNDS; seen++)
+    for (int64_t seen = 0; seen < ROUNDS; seen++)
         atomic_compare_exchange_strong(&counter, &seen, seen + 1);
     double alone = omp_get_wtime();
     counter = 0;

@@ -43,10 +43,10 @@ static call linear_on(isa set, const product *given) {
         CALL("linear", tensor_arg("x", given->x), integer_arg("columns", given->b.shape[1])));
 }
 
-/* Runs the statement that follows on each instruction set, without and with its dot products. */
-#define FOR_EACH_KERNEL(set)                                                                    \
-    for (int set = ISA_BASELINE, hides = 1; (set) < ISA_COUNT; (set) += !hides, hides = !hides) \
-        if (isa_hide_dot_products(hides), isa_available((isa)(set)))
+/* Runs the statement that follows on each instruction `set`, without and with its dot products. */
+#define FOR_EACH_KERNEL()                                                                   \
+    for (int set = ISA_BASELINE, hides = 1; set < ISA_COUNT; set += !hides, hides = !hides) \
+        if (isa_hide_dot_products(hides), isa_available((isa)set))
 
 static td_tensor quantized(td_tensor x, td_tensor quantization) {
     td_tensor result = zeros(TD_FLOAT32, shape_of(x));
@@ -81,7 +81,7 @@ static td_tensor naive_product(const product *given) {
 
 static void expect_product(product given, double tolerance) {
     td_tensor wanted = naive_product(&given);
-    FOR_EACH_KERNEL (set)
+    FOR_EACH_KERNEL ()
         expect_result_on((isa)set, linear_on((isa)set, &given), wanted, tolerance);
     free_tensors();
 }
@@ -186,7 +186,7 @@ TEST(a_row_of_any_size_spoils_no_other) {
         set_element(given.x, 20 * K + 1, -INFINITY);
         set_element(given.x, 22 * K - 1, NAN);
         td_tensor wanted = naive_product(&given);
-        FOR_EACH_KERNEL (set)
+        FOR_EACH_KERNEL ()
             expect_rows(compute_on((isa)set, linear_on((isa)set, &given)), wanted,
                         bits == 8 ? 3e-2 : 1e-3);
         expect_batch_invariant(linear_on(isa_best(), &given));
@@ -211,7 +211,7 @@ static void expect_layer(layer_case layer, product given, double tolerance) {
         with_layer(CALL("conv_nhwc", tensor_arg("x", x), integer_arg("filters", in.weight.shape[0]),
                         pair_arg("kernel", layer.window.kernel)),
                    &layer);
-    FOR_EACH_KERNEL (set)
+    FOR_EACH_KERNEL ()
         expect_result_on((isa)set, with_weights((isa)set, &given, pack, convolve), wanted,
                          tolerance);
     free_tensors();
@@ -265,7 +265,7 @@ static void expect_layer_on_bytes(layer_case layer, const char *operands, int ro
                                                              : "none"),
                          number_arg(gives_bytes ? "output_scale" : "alpha", Y_SCALE),
                          number_arg(gives_bytes ? "output_zero_point" : "beta", Y_ZERO));
-    FOR_EACH_KERNEL (set)
+    FOR_EACH_KERNEL ()
         expect_result_on((isa)set,
                          with_weights((isa)set, &given, pack, with_layer(convolve, &layer)), wanted,
                          EXACT);

@@ -35,6 +35,9 @@ static void start_placement(struct plan_builder *builder, struct value *value) {
 static void forget_placement(struct plan_builder *builder, struct value *value) {
     (void)builder;
     value->placement = NULL;
+    /* Each weight's count of references is in a page of its own, and in no cache. */
+    if (value->constant)
+        __builtin_prefetch(&value->constant->references, 1);
 }
 
 static void each_value(struct plan_builder *builder, struct node *first, struct node *end,

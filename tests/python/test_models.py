@@ -173,3 +173,14 @@ def test_a_graph_is_never_sent_with_the_data_of_another_version(local, tmp_path,
     monkeypatch.setattr(os, "readv", read_and_switch)
     with pytest.raises(tensord.InvalidArgument, match="changed while"):
         local.load(tmp_path / "current/m.onnx", "switched")
+
+
+def test_results_that_follow_their_inputs_need_no_dry_run_and_no_new_region(client):
+    proto, compute = layer(width=400)
+    model = client.load(proto.SerializeToString(), "layer")
+    for count in (1000, 1001):
+        model(rows(count))
+    before = client.stats()["requests"]
+    for count in range(1100, 2100, 100):
+        assert_agree(model(rows(count)), compute(rows(count)))
+    assert client.stats()["requests"] - before == 10 + 1

@@ -33,6 +33,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 
 _MAX_REGION_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
 _MIN_PACKED_BYTES = 4 << 20
+_MAX_HEADROOM_BYTES = 64 << 20  # for a run of growing tensors, such as a decoder's cache
 _MAX_SPARE_BYTES = 512 << 20
 IDLE_SPARE_BYTES = 32 << 20  # what stays of the spares that have not been used for a while
 _IDLE_SECONDS = 2
@@ -52,10 +53,10 @@ _MAX_REGIONS = {Use.EXPLICIT: 48, Use.RESULT: 48, Use.STAGING: 56}
 
 
 class Region:
-    """A memfd and its mapping."""
+    """A memfd and its mapping. Only the first `size` bytes have pages, and it can `grow`."""
 
-    def __init__(self, size: int) -> None:
-        self.size, self.use = size, Use.STAGING
+    def __init__(self, size: int, capacity: int) -> None:
+        self.size, self.capacity, self.use = size, capacity, Use.STAGING
         self.numbers: dict[Connection, int] = {}  # where it is attached
         self.borrowers: set[object] = set()  # the requests that write to it, or store from it
         self.used = 0  # up to the end of the last block
@@ -67,19 +68,24 @@ class Region:
         self.is_being_written = False  # no response has said that the daemon is done with it
         # mmap.mmap of the memfd would hold a descriptor for as long as an array lives. So it only
         # reserves the addresses, and unmaps them in the end.
-        self.mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        self.mapping = mmap.mmap(-1, capacity, mmap.MAP_PRIVATE)
         self.address = address_of(np.frombuffer(self.mapping, np.uint8))
         self.descriptor = _libc.memfd_create(b"tensord", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
         if self.descriptor < 0:
             raise _last_error()
         try:
-            os.ftruncate(self.descriptor, size)
+            os.ftruncate(self.descriptor, capacity)
             fcntl.fcntl(self.descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
             # Whoever touches a page first pays for it, and that should not be the daemon's cgroup.
             self._map(mmap.MAP_SHARED | _MAP_POPULATE)
         except BaseException:
             os.close(self.descriptor)
             raise
+
+    def grow(self, size: int) -> None:
+        """Adds pages, and keeps those that it has."""
+        start, self.size = self.size // mmap.PAGESIZE * mmap.PAGESIZE, size
+        self._map(mmap.MAP_SHARED | _MAP_POPULATE, start)
 
     def note_attached(self, connection: Connection, result: Any) -> None:
         if not isinstance(result, dict) or not isinstance(number := result.get("region"), int):
@@ -108,12 +114,10 @@ class Region:
             connection.defer("detach", region=number)
         self.numbers = {}
 
-    def _map(self, flags: int) -> None:
-        access = mmap.PROT_READ | mmap.PROT_WRITE
-        address = _libc.mmap(
-            self.address, self.size, access, flags | _MAP_FIXED, self.descriptor, 0
-        )
-        if address != self.address:
+    def _map(self, flags: int, start: int = 0) -> None:
+        access, address = mmap.PROT_READ | mmap.PROT_WRITE, self.address + start
+        length, flags = self.size - start, flags | _MAP_FIXED
+        if _libc.mmap(address, length, access, flags, self.descriptor, start) != address:
             raise _last_error()
 
 
@@ -167,7 +171,7 @@ class SharedMemory:
     @property
     def may_shrink(self) -> bool:
         """Whether `trim` could have work to do, now or once arrays are freed."""
-        return sum(region.size for region in self._regions) > self._idle_bytes
+        return sum(region.capacity for region in self._regions) > self._idle_bytes
 
     def allocate(self, size: int, use: Use) -> Placed | None:
         """So many unspecified bytes, or None if no memory can be shared."""
@@ -179,8 +183,9 @@ class SharedMemory:
                 return self._take(region, size, use)
             if not (region_size := self._make_way(size, use)):
                 return None
+        headroom = 0 if use is Use.EXPLICIT else min(3 * region_size, _MAX_HEADROOM_BYTES)
         try:
-            region = Region(region_size)  # slow, so other threads go on meanwhile
+            region = Region(region_size, region_size + headroom)  # slow, so others go on meanwhile
         except OSError:  # with no descriptor or memory to spare, the socket still works
             return None
         with _lock:
@@ -234,7 +239,8 @@ class SharedMemory:
                 region.used, region.is_packed, region.freed_at = 0, False, now
                 if region.is_inherited or region.is_being_written:
                     self.release(region)
-        if sum(region.size for region in self._regions if not region.blocks) > _MAX_SPARE_BYTES:
+        spare_bytes = sum(region.capacity for region in self._regions if not region.blocks)
+        if spare_bytes > _MAX_SPARE_BYTES:
             self._release_spares(now, _MAX_SPARE_BYTES)
 
     def _spares(self) -> list[Region]:
@@ -250,7 +256,19 @@ class SharedMemory:
             fits = not region.blocks and size <= region.size <= largest
             if fits and (not best or region.freed_at > best.freed_at):  # likelier to be in cache
                 best = region
-        return best
+        return best or (None if use is Use.EXPLICIT else self._grown_spare(size))
+
+    def _grown_spare(self, size: int) -> Region | None:
+        spares = [region for region in self._spares() if region.size < size <= region.capacity]
+        if not spares:
+            return None
+        region = max(spares, key=lambda region: region.size)
+        try:
+            region.grow(size)
+        except OSError:
+            self.release(region)
+            return None
+        return region
 
     def _packed_for(self, size: int, use: Use) -> Region | None:
         for region in self._regions if use is Use.EXPLICIT else ():
@@ -264,9 +282,7 @@ class SharedMemory:
         while spares and len(self._regions) >= _MAX_REGIONS[use]:
             self.release(spares.pop())
         if len(self._regions) < _MAX_REGIONS[use]:
-            # Up to an eighth more lets a region serve a run of growing tensors.
-            unit = 1 if use is Use.EXPLICIT else 1 << max(size.bit_length() - 4, 0)
-            return -(-size // unit) * unit
+            return size
         if use is not Use.EXPLICIT:
             return 0
         # Each doubles the total, so that a few hold any number of arrays.
@@ -275,8 +291,8 @@ class SharedMemory:
 
     def _release_spares(self, freed_by: float, staying_bytes: int) -> None:
         for region in self._spares():
-            if region.size <= staying_bytes:
-                staying_bytes -= region.size
+            if region.capacity <= staying_bytes:
+                staying_bytes -= region.capacity
             elif region.freed_at <= freed_by:
                 self.release(region)
 

@@ -166,11 +166,13 @@ class Request:
             return _UNKNOWN
 
     async def _arrays(self, connection: Connection) -> dict[str, Array]:
-        call, sizes = self._call, self._transport.sizes
+        call, sizes, last_sizes = self._call, self._transport.sizes, self._transport.last_sizes
         if call.gives_map and not connection.is_local:
             return await self._inline(connection)
         outline = hash(bytes(pack([call.method, call.args], _encode_outline)))
-        size = sizes.get(outline)
+        model = call.args["model"] if call.method == "infer" else ""
+        recent, input_bytes = last_sizes.get(model, ()), sum(x.nbytes for x in call.arrays)
+        size = sizes.get(outline, _extrapolate(recent, input_bytes))
         if size is None and connection.is_local and self._may_be_big():
             size = await self._measure(connection)
         results = None if size is None else await self._guessing(connection, size)
@@ -179,7 +181,10 @@ class Request:
             results = {ONLY: await collect(connection, exchange)}
         if len(sizes) >= _MAX_SIZES:
             sizes.clear()
-        sizes[outline] = size if size == _UNKNOWN else _total_bytes(results.values())
+            last_sizes.clear()
+        size = sizes[outline] = size if size == _UNKNOWN else _total_bytes(results.values())
+        if model and size != _UNKNOWN:
+            last_sizes[model] = (*recent[-1:], (input_bytes, size))
         return results
 
     def _may_be_big(self) -> bool:
@@ -339,6 +344,17 @@ async def allocate(
     transport.start_upkeep()
     number = await room.attach(connection)
     return None if number is None else (room, number)
+
+
+def _extrapolate(recent: tuple[tuple[int, int], ...], input_bytes: int) -> int | None:
+    """Room for a model's results, if the last two were in proportion to their inputs. A good guess
+    saves the dry run that each new length would take."""
+    if len(recent) < 2:
+        return None
+    (first_inputs, first), (inputs, last) = recent
+    if abs(first * inputs - last * first_inputs) * 16 > last * first_inputs:
+        return None
+    return last * input_bytes * 17 // (16 * inputs) if 0 < input_bytes <= 64 * inputs else None
 
 
 def _total_bytes(tensors: Iterable[Array | Head]) -> int:

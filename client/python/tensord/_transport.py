@@ -56,6 +56,8 @@ class Transport:
         # The bytes of earlier results, by the hash of their call without its elements. They save
         # a dry run, but are only a guess, since a stored input or a model may have been replaced.
         self.sizes: dict[int, int] = {}
+        # For each model, the bytes of the inputs and of the results in its last two calls.
+        self.last_sizes: dict[str, tuple[tuple[int, int], ...]] = {}
         # Private names belong to the first that is usable. Later ones avoid long streams.
         self._connections: list[Connection] = []
         self._upkeep_process: int | None = None

@@ -1,4 +1,4 @@
-"""Measures what serving a model costs beside its speed: loading, new shapes, waits and memory."""
+"""Measures what serving a model costs beside its speed: loading, waits and memory."""
 
 import os
 import socket
@@ -114,26 +114,6 @@ def show_scaling() -> None:
         )
 
 
-def show_new_lengths() -> None:
-    load("minilm")
-    connection, extras = Connection(16 * MIB), []
-    connection.memory.write(bytes(16 * MIB))  # touches the pages, as the real clients do
-    for length in range(9, 130, 8):
-        inputs = {
-            key: connection.share(x) for key, x in MODELS["minilm"].feeds((1, length)).items()
-        }
-        request = encode(
-            "infer", {"model": "model", "inputs": inputs}, {"out": connection.free_place()}
-        )
-        first, second = (milliseconds(partial(connection.call, request)) for _ in range(2))
-        extras.append(first - second)
-    print(
-        f"MiniLM at a new length: {statistics.median(extras):.1f} ms more than the second call;",
-        end=" ",
-    )
-    print(f"{max(extras[1:]):.1f} at most, and {extras[0]:.1f} at the very first")
-
-
 def show_model_sizes() -> None:
     connection = Connection(MIB)
 
@@ -190,7 +170,6 @@ def main() -> None:
     show_crowd()
     compare_workers()
     compare_loading()
-    show_new_lengths()
     show_model_sizes()
     show_scaling()
 

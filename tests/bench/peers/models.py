@@ -24,19 +24,24 @@ TOLERANCE = 1e-3  # of each output's largest value
 Processes = dict[str, list[Contender]]
 
 
+def check_results(name: str, contenders: list[Contender]) -> None:
+    """The first contender is ONNX Runtime."""
+    expected = contenders[0].outputs()
+    for contender in contenders[1:]:
+        for got, wanted in zip(contender.outputs(), expected, strict=True):
+            if (
+                got.shape != wanted.shape
+                or not abs(got - wanted).max() <= TOLERANCE * abs(wanted).max()
+            ):
+                sys.exit(f"{name}: the result of {contender.name} differs from ONNX Runtime's")
+
+
 def prepare(processes: Processes, name: str, lengths: Lengths, clients: int) -> None:
     seed = secrets.randbits(32)
     for who, group in processes.items():
         for contender in group:
             contender.ask("prepare", who, name, lengths, seed, THREADS // len(group), clients)
-    expected = processes["ort"][0].outputs()
-    for who, group in processes.items():
-        for got, wanted in zip(group[0].outputs(), expected, strict=True):
-            if (
-                got.shape != wanted.shape
-                or not abs(got - wanted).max() <= TOLERANCE * abs(wanted).max()
-            ):
-                sys.exit(f"{name}: the result of {who} differs from ONNX Runtime's")
+    check_results(name, [group[0] for group in processes.values()])
 
 
 def time_per_request(group: list[Contender], is_latency: bool) -> float:

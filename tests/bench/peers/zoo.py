@@ -49,6 +49,8 @@ def random_input(kind: str, shape: list[int], rng: np.random.Generator) -> np.nd
         case "mask":  # sentences of different lengths
             lengths = rng.integers(shape[1] // 2 + 1, shape[1] + 1, (shape[0], 1))
             return (np.arange(shape[1]) < lengths).astype(np.int64)
+        case "ones":
+            return np.ones(shape, np.int64)
         case "zeros":
             return np.zeros(shape, np.int64)
     raise ValueError(kind)
@@ -74,6 +76,19 @@ def paddle_ocr(file: str) -> tuple[str, str, str]:
 
 def hugging_face(name: str, *outputs: str, head: str = "", part: str = "") -> tuple[Any, ...]:
     return "transformers", f"AutoModel{head}", name, part, list(outputs)
+
+
+def decoder(name: str, layers: int, heads: int, width: int) -> Model:
+    """One step of a language model. `total` is `past` plus `length`."""
+    inputs: Inputs = {
+        "input_ids": ("tokens", ["batch", "length"]),
+        "attention_mask": ("ones", ["batch", "total"]),
+        "position_ids": ("zeros", ["batch", "length"]),
+    }
+    for layer in range(layers):
+        for part in ("key", "value"):
+            inputs[f"past_key_values.{layer}.{part}"] = "normal", ["batch", heads, "past", width]
+    return Model(("decoder", name), inputs, [], (2, 3, 8, 5))
 
 
 DYNAMO = ("dynamo", 20)
@@ -157,4 +172,18 @@ OTHERS = {
     ),
 }
 
-MODELS = ZOO | OTHERS
+# Those that only lengths.py runs.
+SESSION_ONLY = {
+    "reranker": Model(
+        hugging_face(
+            "cross-encoder/ms-marco-MiniLM-L6-v2", "logits", head="ForSequenceClassification"
+        ),
+        TEXT,
+        [],
+        (3, 21),
+    ),
+    "distilgpt2_cached": decoder("distilbert/distilgpt2", 6, 12, 64),
+    "smollm2": decoder("HuggingFaceTB/SmolLM2-135M-Instruct", 30, 3, 64),
+}
+
+MODELS = ZOO | OTHERS | SESSION_ONLY

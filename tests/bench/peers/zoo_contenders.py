@@ -3,6 +3,7 @@
 import select
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from raw_client import Connection, encode
@@ -12,29 +13,38 @@ Feeds = dict[str, np.ndarray]
 Run = Callable[[], list[np.ndarray]]
 
 
-def ort(name: str, feeds: Feeds, threads: int) -> Run:
+def ort_session(name: str, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path_of(name), options)
+    return onnxruntime.InferenceSession(path_of(name), options)
+
+
+def ort(name: str, feeds: Feeds, threads: int) -> Run:
+    session = ort_session(name, threads)
     return lambda: list(session.run(None, feeds))
 
 
-def openvino(name: str, feeds: Feeds, threads: int) -> Run:
-    """It is compiled for these very shapes."""
+def openvino_request(name: str, threads: int, feeds: Feeds | None = None) -> Any:
+    """With feeds, it is compiled for their very shapes."""
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path_of(name))
-    model.reshape({key: x.shape for key, x in feeds.items()})
+    if feeds:
+        model.reshape({key: x.shape for key, x in feeds.items()})
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "NUM_STREAMS": 1,
         "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_CPU_PINNING": False,
     }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return core.compile_model(model, "CPU", settings).create_infer_request()
+
+
+def openvino(name: str, feeds: Feeds, threads: int) -> Run:
+    request = openvino_request(name, threads, feeds)
     return lambda: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 

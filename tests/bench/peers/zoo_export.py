@@ -1,4 +1,5 @@
-"""Writes those models of zoo.py that are missing as ONNX files. It needs PyTorch."""
+"""Writes the missing models of zoo.py as ONNX files: those for `models` or for `lengths`, as its
+argument says. It needs PyTorch."""
 
 import shutil
 import subprocess
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from zoo import MODELS, Model, path_of
+from session_contenders import JOBS
+from zoo import MODELS, OTHERS, ZOO, Model, path_of
 
 
 class Outputs(torch.nn.Module):  # type: ignore[misc]
@@ -23,6 +25,34 @@ class Outputs(torch.nn.Module):  # type: ignore[misc]
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         results = self.model(**dict(zip(self.inputs, tensors, strict=True)))
         return tuple(results[name] for name in self.outputs)
+
+
+class Decoder(torch.nn.Module):  # type: ignore[misc]
+    """One step of a language model, with its keys and values as inputs and outputs."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self, tokens: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        from transformers import DynamicCache
+
+        cache, length, total = DynamicCache(), tokens.shape[1], mask.shape[1]
+        for layer, pair in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(*pair, layer)
+        causal = torch.arange(total) <= torch.arange(length)[:, None] + total - length
+        bias = torch.where(causal & (mask[:, None, None] > 0), 0.0, torch.finfo(torch.float32).min)
+        result = self.model(
+            input_ids=tokens,
+            attention_mask=bias,
+            position_ids=positions,
+            past_key_values=cache,
+            use_cache=True,
+        )
+        layers = result.past_key_values.layers
+        return result.logits, *(x for layer in layers for x in (layer.keys, layer.values))
 
 
 def enliven(net: torch.nn.Module, example: torch.Tensor) -> torch.nn.Module:
@@ -55,6 +85,14 @@ def build(
             import zoo_networks
 
             return enliven(getattr(zoo_networks, name)(), *feeds.values()), outputs
+        case ("decoder", name):
+            import transformers
+
+            model = transformers.AutoModelForCausalLM.from_pretrained(
+                name, dtype=torch.float32, attn_implementation="eager"
+            )
+            cache = (key.replace("past_key_values", "present") for key in list(feeds)[3:])
+            return Decoder(model), ["logits", *cache]
         case ("transformers", kind, name, part, outputs):
             import transformers
 
@@ -124,12 +162,12 @@ def write(model: Model, path: Path) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    for name, model in MODELS.items():
+    for name in JOBS if sys.argv[1:] == ["lengths"] else ZOO | OTHERS:
         if not (path := path_of(name)).exists():
             print(f"exporting {name}", flush=True)
             path.parent.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-                write(model, Path(staging, path.name))
+                write(MODELS[name], Path(staging, path.name))
                 for file in sorted(Path(staging).iterdir(), reverse=True):  # external data first
                     file.rename(path.with_name(file.name))
 

@@ -1,0 +1,78 @@
+"""Times jobs whose shapes keep changing, through tensord.InferenceSession, beside the sessions of
+ONNX Runtime and OpenVINO, in turns. It also times a call at a new length beside its repeat.
+
+`ratio` is the faster peer's time over the daemon's, the median over the rounds. Results are checked
+against ONNX Runtime's before they are timed.
+"""
+
+import argparse
+import secrets
+import statistics
+import time
+from contextlib import ExitStack
+
+from models import COLUMNS, check_results
+from session_contenders import JOBS, open_session
+from turns import THREADS, Contender, print_mean, ratio
+from zoo import MODELS, Lengths
+
+# Sentences of about 128 tokens in no order, and the steps of a decoder.
+NEW_LENGTHS: dict[str, list[Lengths]] = {
+    "minilm": [(1, 103 + 19 * i % 51) for i in range(51)],
+    "smollm2": [(1, 1, past + 1, past) for past in range(103, 154)],
+}
+
+
+def compare(contenders: list[Contender], name: str, rounds: int) -> float:
+    seed = secrets.randbits(32)
+    for contender in contenders:
+        contender.ask("prepare", contender.name, name, seed, THREADS)
+    check_results(name, contenders)
+    times: dict[str, list[float]] = {who: [] for who in COLUMNS}
+    for _ in range(rounds):
+        for contender in contenders:
+            time.sleep(0.06)  # lets the previous contender's threads stop spinning
+            times[contender.name].append(contender.ask("once"))
+    medians = (f"{statistics.median(times[who]) * 1e3:9.1f}" for who in COLUMNS)
+    print(f"{name:28}", *medians, f"{ratio(times):9.2f}", flush=True)
+    return ratio(times)
+
+
+def time_new_lengths(name: str) -> None:
+    infer = open_session("daemon", name, THREADS)
+    new: list[float] = []
+    seen: list[float] = []
+    for lengths in NEW_LENGTHS[name]:
+        feeds = MODELS[name].feeds(lengths)
+        for times in (new, seen):
+            start = time.perf_counter()
+            infer(feeds)
+            times.append(time.perf_counter() - start)
+    excess = statistics.median(first / second - 1 for first, second in zip(new, seen, strict=True))
+    medians = (f"{statistics.median(times) * 1e3:9.2f}" for times in (new, seen))
+    print(f"{name:28}", *medians, f"{excess:9.1%}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("only", nargs="*", help=f"of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5, help="0 leaves the peers out")
+    options = parser.parse_args()
+    names = options.only or list(JOBS)
+    if unknown := set(names) - set(JOBS):
+        parser.error(f"no such job: {', '.join(sorted(unknown))}")
+
+    print(f"{'ms a call':28}", *(f"{c:>9}" for c in ("new", "seen", "excess")))
+    for name in filter(NEW_LENGTHS.__contains__, names):
+        time_new_lengths(name)
+    if options.rounds > 0:
+        print(f"{f'ms a job, {THREADS} threads':28}", *(f"{c:>9}" for c in (*COLUMNS, "ratio")))
+        with ExitStack() as stack:
+            contenders = [Contender(stack, who, "session_contenders") for who in COLUMNS]
+            print_mean({name: compare(contenders, name, options.rounds) for name in names})
+
+
+if __name__ == "__main__":
+    main()

@@ -107,7 +107,7 @@ def show_scaling() -> None:
     connection = Connection(1 << 30)
     for what, sizes in {"nodes": [(2000, 4), (20000, 4)], "weights": [(8, 800), (8, 2530)]}.items():
         models = (connection.share(chain_model(*size)) for size in sizes)
-        requests = (encode("load", {"name": "model", "model": model}) for model in models)
+        requests = (encode("load", {"name": "model32", "model": model}) for model in models)
         small, large = (median_ms(partial(connection.call, request)) for request in requests)
         print(
             f"ten times the {what}: {small:.1f} ms, then {large:.1f} ms ({large / small:.1f} times)"
@@ -118,7 +118,7 @@ def show_model_sizes() -> None:
     connection = Connection(MIB)
 
     def held() -> int:
-        return int(connection.call(encode("models"))["model"]["bytes"])
+        return int(connection.call(encode("models"))["model32"]["bytes"])
 
     print(f"{'MiB':16}      file    loaded    and run")
     for name, model in ZOO.items():

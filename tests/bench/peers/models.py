@@ -3,8 +3,10 @@
 latency     one request at a time, beside peers on as many threads as the daemon has
 throughput  16 connections with one sample each, beside a single-threaded peer on every core
 
-`ratio` is the faster peer's time over the daemon's, the median over the rounds. Results are checked
-against ONNX Runtime's, on fresh random input, before they are timed.
+`openvino` is held to float32, and `ov_default` is not: it takes bfloat16 where it can.
+A time is followed by the error: the L2 norm of the difference from ONNX Runtime's result, on fresh
+random input, as a share of that result. For a quantised file, that is the result of its float32
+original. A ratio is the fastest peer's time over the daemon's, the median over the rounds.
 """
 
 import argparse
@@ -14,34 +16,31 @@ import sys
 import time
 from contextlib import ExitStack
 
+import numpy as np
 from turns import THREADS, Contender, print_mean, ratio
-from zoo import MODELS, OTHERS, ZOO, Lengths
+from zoo import MODELS, Lengths, chosen
 
-COLUMNS = ("ort", "openvino", "daemon")
 CLIENTS = 16
-TOLERANCE = 1e-3  # of each output's largest value
+FLOAT32_TOLERANCE, ROUGH_TOLERANCE = 1e-3, 0.5
+FLOAT32 = ("ort", "openvino", "daemon32")
 
 Processes = dict[str, list[Contender]]
 
 
-def check_results(name: str, contenders: list[Contender]) -> None:
-    """The first contender is ONNX Runtime."""
-    expected = contenders[0].outputs()
-    for contender in contenders[1:]:
-        for got, wanted in zip(contender.outputs(), expected, strict=True):
-            if (
-                got.shape != wanted.shape
-                or not abs(got - wanted).max() <= TOLERANCE * abs(wanted).max()
-            ):
-                sys.exit(f"{name}: the result of {contender.name} differs from ONNX Runtime's")
-
-
-def prepare(processes: Processes, name: str, lengths: Lengths, clients: int) -> None:
-    seed = secrets.randbits(32)
+def prepare(processes: Processes, name: str, lengths: Lengths, clients: int) -> dict[str, float]:
+    """Returns each contender's error."""
+    seed, judge = secrets.randbits(32), processes["ort"][0]
+    judge.ask("prepare", "ort", MODELS[name].original or name, lengths, seed, THREADS, 1)
+    expected, errors = judge.outputs(), {}
     for who, group in processes.items():
         for contender in group:
             contender.ask("prepare", who, name, lengths, seed, THREADS // len(group), clients)
-    check_results(name, [group[0] for group in processes.values()])
+        pairs = zip(group[0].outputs(), expected, strict=True)
+        errors[who] = max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs)
+        is_exact = who in FLOAT32 and not MODELS[name].original
+        if not errors[who] <= (FLOAT32_TOLERANCE if is_exact else ROUGH_TOLERANCE):
+            sys.exit(f"{name}: the result of {who} differs from ONNX Runtime's")
+    return errors
 
 
 def time_per_request(group: list[Contender], is_latency: bool) -> float:
@@ -53,41 +52,66 @@ def time_per_request(group: list[Contender], is_latency: bool) -> float:
     return 1 / float(sum(contender.receive() for contender in group))
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("mode", choices=["latency", "throughput"])
-    parser.add_argument("only", nargs="*", help="names of models, or `others` (default: the zoo)")
+    parser.add_argument(
+        "only", nargs="*", help="models, `others` or `quantized` (default: the zoo)"
+    )
+    parser.add_argument(
+        "--precision", type=int, choices=[32, 16, 8], action="append", help="may be repeated"
+    )
+    parser.add_argument("--defaults", action="store_true", help="time ov_default too")
     parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    is_latency = options.mode == "latency"
-    names = OTHERS if options.only == ["others"] else options.only or ZOO
-    if unknown := set(names) - set(MODELS):
-        parser.error(f"no such model: {', '.join(sorted(unknown))}")
+    options = parser.parse_intermixed_args()
+    if set(options.only) - {*MODELS, "others", "quantized"}:
+        parser.error(f"the models are: {', '.join(MODELS)}")
+    return options
 
-    ratios = {}
-    print(f"{f'ms a request, {THREADS} threads':28}", *(f"{c:>9}" for c in (*COLUMNS, "ratio")))
+
+def main() -> None:
+    options = parse_options()
+    is_latency = options.mode == "latency"
+    daemons = [f"daemon{bits}" for bits in options.precision or [32]]
+    peers = {"float32 peers": ["ort", "openvino"]}
+    if options.defaults:
+        peers["default peers"] = ["ort", "ov_default"]
+    columns = [*dict.fromkeys(who for group in peers.values() for who in group), *daemons]
+    ratios: dict[tuple[str, str], dict[str, float]] = {(d, p): {} for p in peers for d in daemons}
+    print(f"{f'ms a request, {THREADS} threads':28}", *(f"{c:>14}" for c in columns), " ratios")
     with ExitStack() as stack:
-        copies = {who: 1 if is_latency or who == "daemon" else THREADS for who in COLUMNS}
+        copies = {who: 1 if is_latency or who in daemons else THREADS for who in columns}
         processes = {
             who: [Contender(stack, who, "zoo_contenders") for _ in range(copies[who])]
-            for who in COLUMNS
+            for who in columns
         }
-        for name in names:
+        for name in chosen(options.only):
             for lengths in MODELS[name].timed if is_latency else MODELS[name].served:
-                prepare(processes, name, lengths, 1 if is_latency else CLIENTS)
+                errors = prepare(processes, name, lengths, 1 if is_latency else CLIENTS)
                 rounds = [
-                    {who: time_per_request(processes[who], is_latency) for who in COLUMNS}
+                    {who: time_per_request(processes[who], is_latency) for who in columns}
                     for _ in range(options.rounds)
                 ]
-                times = {who: [turn[who] for turn in rounds] for who in COLUMNS}
+                times = {who: [turn[who] for turn in rounds] for who in columns}
                 label = f"{name} {'x'.join(map(str, lengths))}"
-                ratios[label] = ratio(times)
-                medians = (f"{statistics.median(times[who]) * 1e3:9.2f}" for who in COLUMNS)
-                print(f"{label:28}", *medians, f"{ratios[label]:9.2f}", flush=True)
-    if ratios:
-        print_mean(ratios)
+                for (daemon, kind), rows in ratios.items():
+                    theirs = {who: times[who] for who in peers[kind]}
+                    rows[label] = ratio(theirs | {"daemon": times[daemon]})
+                cells = (
+                    f"{statistics.median(times[c]) * 1e3:8.2f} {errors[c]:.0e}" for c in columns
+                )
+                print(
+                    f"{label:28}",
+                    *cells,
+                    *(f"{r[label]:5.2f}" for r in ratios.values()),
+                    flush=True,
+                )
+    for (daemon, kind), rows in ratios.items():
+        if rows:
+            print(f"{daemon} beside the {kind}: ", end="")
+            print_mean(rows)
 
 
 if __name__ == "__main__":

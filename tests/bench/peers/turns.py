@@ -34,7 +34,7 @@ class Contender:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | (WARM_HEAP if warm and name != "daemon" else {}),
+            env=os.environ | (WARM_HEAP if warm and not name.startswith("daemon") else {}),
         )
         self.name, self.process = name, stack.enter_context(process)
 

@@ -5,7 +5,7 @@ except that `torchvision` and `own` networks get random ones. zoo_export.py writ
 """
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Model:
     example: Lengths = (2,)  # the same, for exporting
     exporter: tuple[str, int] = ("torchscript", 17)
     served: list[Lengths] = field(default_factory=list)  # as `timed`, for many clients at once
+    original: str = ""  # of a quantised file: the float32 model that it was made from
 
     def feeds(self, lengths: Lengths, seed: int = 0) -> dict[str, np.ndarray]:
         rng = np.random.default_rng(seed)
@@ -186,4 +187,34 @@ SESSION_ONLY = {
     "smollm2": decoder("HuggingFaceTB/SmolLM2-135M-Instruct", 30, 3, 64),
 }
 
-MODELS = ZOO | OTHERS | SESSION_ONLY
+
+def variant(original: str, *source: Any, rows: slice = slice(1)) -> Model:
+    model = ZOO[original]
+    return replace(model, source=source, timed=model.timed[rows], served=[], original=original)
+
+
+# As people deploy them. zoo_convert.py makes all but the first.
+QUANTIZED = {
+    "minilm_int8": variant(
+        "minilm", "hub", "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", rows=slice(3)
+    ),
+    "distilbert_int8": variant("distilbert", "dynamic", {}),
+    "dinov2_int8": variant("dinov2_small", "dynamic", {"weights": "QUInt8"}),
+    "resnet18_qlinear": variant("resnet18", "static", {"form": "QOperator"}),
+    "resnet50_qdq": variant("resnet50", "static", {}, rows=slice(2)),
+    "mobilenet_v2_qdq": variant("mobilenet_v2", "static", {}),
+    "detector_qdq": variant("detector", "static", {"activations": "QInt8", "operators": ["Conv"]}),
+    "minilm_int4": variant("minilm", "four_bits", {}),
+    "minilm_fused_half": variant(
+        "minilm", "fused_half", {"heads": 12, "width": 384}, rows=slice(1, 2)
+    ),
+    "resnet50_half": variant("resnet50", "half", {}),
+}
+
+MODELS = ZOO | OTHERS | SESSION_ONLY | QUANTIZED
+
+
+def chosen(words: list[str]) -> list[str]:
+    """The models and the groups of them that are among the words, or else the zoo."""
+    groups = {"others": [*OTHERS], "quantized": [*QUANTIZED]} | {name: [name] for name in MODELS}
+    return [name for word in words for name in groups.get(word, [])] or [*ZOO]

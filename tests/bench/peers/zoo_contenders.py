@@ -1,4 +1,4 @@
-"""A model of zoo.py as each contender runs it at its fastest, in float32."""
+"""A model of zoo.py as each contender runs it at its fastest."""
 
 import select
 import time
@@ -26,8 +26,10 @@ def ort(name: str, feeds: Feeds, threads: int) -> Run:
     return lambda: list(session.run(None, feeds))
 
 
-def openvino_request(name: str, threads: int, feeds: Feeds | None = None) -> Any:
-    """With feeds, it is compiled for their very shapes."""
+def openvino_request(
+    name: str, threads: int, feeds: Feeds | None = None, exact: bool = True
+) -> Any:
+    """With feeds, it is compiled for their very shapes. If `exact`, it is held to float32."""
     import openvino
 
     core = openvino.Core()
@@ -37,23 +39,23 @@ def openvino_request(name: str, threads: int, feeds: Feeds | None = None) -> Any
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "NUM_STREAMS": 1,
-        "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_CPU_PINNING": False,
-    }
+    } | ({"INFERENCE_PRECISION_HINT": "f32"} if exact else {})
     return core.compile_model(model, "CPU", settings).create_infer_request()
 
 
-def openvino(name: str, feeds: Feeds, threads: int) -> Run:
-    request = openvino_request(name, threads, feeds)
+def openvino(name: str, feeds: Feeds, threads: int, exact: bool = True) -> Run:
+    request = openvino_request(name, threads, feeds, exact)
     return lambda: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 
-def load_request(connection: Connection, name: str, max_batch: int = 1) -> bytes:
-    """Whatever the model, it is loaded as "model", in place of the one before."""
+def load_request(connection: Connection, name: str, max_batch: int = 1, bits: int = 32) -> bytes:
+    """Whatever the model, it is loaded in place of the one before with as many bits."""
     path = path_of(name)
     files = path.parent.glob(f"{path.name}.data")
     args = {
-        "name": "model",
+        "name": f"model{bits}",
+        "precision": bits,
         "model": connection.share(np.memmap(path, np.uint8, "r")),
         "files": {file.name: connection.share(np.memmap(file, np.uint8, "r")) for file in files},
         "max_batch": max_batch,
@@ -61,18 +63,21 @@ def load_request(connection: Connection, name: str, max_batch: int = 1) -> bytes
     return encode("load", args)
 
 
-def load(name: str, max_batch: int = 1) -> None:
+def load(name: str, max_batch: int = 1, bits: int = 32) -> None:
     connection = Connection(1 << 30)
-    connection.call(load_request(connection, name, max_batch))
+    connection.call(load_request(connection, name, max_batch, bits))
     connection.socket.close()
 
 
 class Caller:
     """One connection that repeats one request."""
 
-    def __init__(self, feeds: Feeds) -> None:
+    def __init__(self, feeds: Feeds, bits: int = 32) -> None:
         self.connection = connection = Connection(128 << 20)
-        args = {"model": "model", "inputs": {key: connection.share(x) for key, x in feeds.items()}}
+        args = {
+            "model": f"model{bits}",
+            "inputs": {key: connection.share(x) for key, x in feeds.items()},
+        }
         self.request = encode("infer", args, {"out": connection.free_place()})
         self.results = [connection.view(x) for x in connection.call(self.request).values()]
 
@@ -84,8 +89,8 @@ class Caller:
 class Crowd:
     """Many connections, each with one request in flight."""
 
-    def __init__(self, feeds: Feeds, clients: int) -> None:
-        self.callers = [Caller(feeds) for _ in range(clients)]
+    def __init__(self, feeds: Feeds, clients: int, bits: int = 32) -> None:
+        self.callers = [Caller(feeds, bits) for _ in range(clients)]
 
     def __call__(self) -> list[np.ndarray]:
         self.latencies(0)
@@ -115,7 +120,10 @@ class Crowd:
 
 def prepare(who: str, name: str, lengths: Lengths, seed: int, threads: int, clients: int) -> Run:
     feeds = MODELS[name].feeds(lengths, seed)
-    if who != "daemon":
-        return {"ort": ort, "openvino": openvino}[who](name, feeds, threads)
-    load(name, max_batch=clients)
-    return Crowd(feeds, clients) if clients > 1 else Caller(feeds)
+    if who == "ort":
+        return ort(name, feeds, threads)
+    if not who.startswith("daemon"):
+        return openvino(name, feeds, threads, exact=who == "openvino")
+    bits = int(who.removeprefix("daemon") or 32)
+    load(name, clients, bits)
+    return Crowd(feeds, clients, bits) if clients > 1 else Caller(feeds, bits)

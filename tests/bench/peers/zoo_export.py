@@ -1,5 +1,5 @@
-"""Writes the missing models of zoo.py as ONNX files: those for `models` or for `lengths`, as its
-argument says. It needs PyTorch."""
+"""Writes the missing models of zoo.py as ONNX files: those for `lengths`, or else those that the
+arguments name. It needs PyTorch."""
 
 import shutil
 import subprocess
@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from session_contenders import JOBS
-from zoo import MODELS, OTHERS, ZOO, Model, path_of
+from zoo import MODELS, Model, chosen, path_of
 
 
 class Outputs(torch.nn.Module):  # type: ignore[misc]
@@ -155,6 +155,10 @@ def write(model: Model, path: Path) -> None:
                     check=True,
                 )
                 path.write_bytes(zipfile.ZipFile(next(Path(folder).iterdir())).read(member))
+        case (how, dict(options)):
+            import zoo_convert
+
+            getattr(zoo_convert, how)(model, path_of(model.original), path, **options)
         case _:
             with torch.no_grad():
                 export(model, path)
@@ -162,7 +166,8 @@ def write(model: Model, path: Path) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    for name in JOBS if sys.argv[1:] == ["lengths"] else ZOO | OTHERS:
+    names = [*JOBS] if sys.argv[1] == "lengths" else chosen(sys.argv[2:])
+    for name in [MODELS[name].original or name for name in names] + names:
         if not (path := path_of(name)).exists():
             print(f"exporting {name}", flush=True)
             path.parent.mkdir(exist_ok=True)

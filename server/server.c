@@ -306,7 +306,8 @@ static bool start(struct server *server, const struct settings *settings, td_err
         return false;
     /* libuv aborts if it cannot create the threads that read them, so no socket file is made yet.
      */
-    server->folder.has_read = settings->model_path_count + settings->max_batches.count + settings->precisions.count == 0;
+    server->folder.has_read =
+        settings->model_path_count + settings->max_batches.count + settings->precisions.count == 0;
     if (!server->folder.has_read)
         folder_read(&server->folder);
     return endpoints_inherit(endpoints, error) &&

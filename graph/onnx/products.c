@@ -56,7 +56,8 @@ static void show_operands(struct rewriter *rewriter, struct onnx_node *node) {
         return;
     struct symbol **quantization = &node->inputs[node->input_count - 1];
     const struct onnx_node *dynamic = symbol_producer(x->inputs[0], onnx_dynamic_quantize);
-    if (dynamic && x->inputs[2] && x->inputs[1] == dynamic->outputs[1] && x->inputs[2] == dynamic->outputs[2]) {
+    if (dynamic && x->inputs[2] && x->inputs[1] == dynamic->outputs[1] &&
+        x->inputs[2] == dynamic->outputs[2]) {
         node->inputs[0] = dynamic->inputs[0];
         node->rounds_input = true;
         *quantization =

@@ -1,8 +1,8 @@
 /* The programs of recent requests, found by their bytes.
  *
  * Decoding a small request takes several times as long as computing it, and a busy client sends the
- * same few over and over. A message that differs from a recent one only in its id and in the elements
- * of its inline tensors is not decoded again. For the loop thread only. */
+ * same few over and over. A message that differs from a recent one only in its id and in the
+ * elements of its inline tensors is not decoded again. For the loop thread only. */
 #pragma once
 
 #include "server/wire/programs.h"

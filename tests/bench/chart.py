@@ -41,15 +41,15 @@ def bars(y: int, name: str, ratios: list[float]) -> str:
 
 
 def key(x: int, name: str, colour: str) -> str:
-    return f'<path d="M{x} 36h16" stroke="{colour}" stroke-width="6"/>' + text(x + 20, 40, name, "start")
+    return f'<path d="M{x} 36h16" stroke="{colour}" stroke-width="6"/>' + text(
+        x + 20, 40, name, "start"
+    )
 
 
 def main() -> None:
     ratios = read_ratios()
     bottom = TOP + ROW * len(ratios)
-    title = (
-        "A round trip to tensord, over the faster of ONNX Runtime and OpenVINO in-process in float32"
-    )
+    title = "Speed over the faster of ONNX Runtime and OpenVINO, in-process and in float32"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 10}"'
         ' font-family="sans-serif" font-size="12">',

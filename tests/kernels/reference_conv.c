@@ -116,7 +116,8 @@ void expect_own_terms(td_tensor got, td_tensor wanted, td_tensor sizes, int64_t 
     for (int64_t i = 0; i < td_tensor_count(&got); i++) {
         double error = fabs(get_element(got, i) - get_element(wanted, i));
         if (i / plane % got.shape[1] % stride == 0 && !(error <= 2e-6 * get_element(sizes, i)))
-            fail_msg("element %ld is %g, not %g", (long)i, get_element(got, i), get_element(wanted, i));
+            fail_msg("element %ld is %g, not %g", (long)i, get_element(got, i),
+                     get_element(wanted, i));
     }
 }
 

@@ -158,7 +158,8 @@ TEST(is_exact_with_the_direct_algorithm) {
 
 static layer_case winograd_layer(int round) {
     const layer_case cases[] = {square(2, 1, 16, 20, 18, 3, 1, 1), square(1, 2, 9, 70, 33, 3, 1, 0),
-                                square(3, 1, 140, 17, 7, 3, 1, 1), square(1, 1, 16, 16, 13, 5, 1, 2),
+                                square(3, 1, 140, 17, 7, 3, 1, 1),
+                                square(1, 1, 16, 16, 13, 5, 1, 2),
                                 square(1, 1, 70, 140, 12, 3, 1, 1)};
     return cases[(size_t)round % COUNT_OF(cases)];
 }
@@ -175,7 +176,8 @@ TEST(takes_no_error_from_other_windows_unless_the_weights_look_trained) {
         layer_case given = winograd_layer(round);
         layer_tensors in = make_tensors(&given, TD_FLOAT32, spotted);
         in.weight = random_tensor(TD_FLOAT32, shape_of(in.weight));
-        make_untrained(in.weight, (range){0, td_tensor_count(&in.weight)}, (untrained_kind)(round / 5));
+        make_untrained(in.weight, (range){0, td_tensor_count(&in.weight)},
+                       (untrained_kind)(round / 5));
         layer_tensors wanted = naive_layer(&given, in), sizes = naive_layer(&given, absolute(in));
         expect_own_terms(compute_in_every_manner(forward(&given, in)), wanted.y, sizes.y, 1);
         expect_own_terms(compute_in_every_manner(input_gradient(&given, in)), wanted.x, sizes.x, 1);

@@ -65,7 +65,8 @@ static void for_each_mean(void (*check)(call made, td_dtype dtype, integers shap
 static void check_largest(call made, td_dtype dtype, integers shape) {
     double value = random_chance(0.5) ? largest(dtype) : -largest(dtype);
     td_tensor ones = compute(on(made, filled(dtype, shape, 1)));
-    expect_result(on(made, filled(dtype, shape, value)), filled(dtype, shape_of(ones), value), CLOSE);
+    expect_result(on(made, filled(dtype, shape, value)), filled(dtype, shape_of(ones), value),
+                  CLOSE);
 }
 
 TEST(a_mean_of_the_largest_float_is_that_float) {
@@ -125,7 +126,8 @@ TEST(l2_norm_covers_the_whole_range) {
         call made = over("l2_norm", SHAPE(1));
         td_tensor wanted = compute(on(made, x)), got = compute(on(made, scaled(x, exponent)));
         for (int64_t i = 0; i < td_tensor_count(&got); i++)
-            assert_true(fabs(ldexp(get_element(got, i), -exponent) / get_element(wanted, i) - 1) < CLOSE);
+            assert_true(fabs(ldexp(get_element(got, i), -exponent) / get_element(wanted, i) - 1) <
+                        CLOSE);
         free_tensors();
     }
 }
@@ -142,10 +144,9 @@ TEST(means_and_norms_of_integers_do_not_wrap_around) {
 }
 
 TEST(a_norm_of_huge_values_is_that_of_ordinary_ones) {
-    const call calls[] = {CALL("layer_norm", integer_arg("axis", -1)),
-                          CALL("rms_norm", integer_arg("axis", -1)),
-                          CALL("layer_norm", integer_arg("axis", 1)),
-                          CALL("group_norm", integer_arg("groups", 2))};
+    const call calls[] = {
+        CALL("layer_norm", integer_arg("axis", -1)), CALL("rms_norm", integer_arg("axis", -1)),
+        CALL("layer_norm", integer_arg("axis", 1)), CALL("group_norm", integer_arg("groups", 2))};
     for (size_t i = 0; i < 4 * COUNT_OF(calls); i++) {
         td_dtype dtype = i % 2 ? TD_FLOAT32 : TD_FLOAT64;
         int exponent = (i & 2 ? 4 : 3) * ilogb(largest(dtype)) / 4;

@@ -1,7 +1,11 @@
 """The command-line examples, with their real models, which the first run downloads."""
 
+import re
 import subprocess
 import sys
+import wave
+from importlib.util import find_spec
+from shutil import which
 
 import numpy as np
 import pytest
@@ -57,3 +61,17 @@ def test_search_ranks_by_meaning_and_padding_changes_nothing(tmp_path):
     assert len(found) == 2 * len(sentences)
     assert found[0] == (pytest.approx(kitten[0], abs=2e-3), kitten[1])
     assert found[len(sentences)] == (1, kitten[1])
+
+
+@pytest.mark.skipif(
+    not (which("espeak-ng") and find_spec("silero_vad")), reason="needs espeak-ng and silero-vad"
+)
+def test_the_detector_finds_what_the_voice_has_said(tmp_path):
+    done = run_example("speak", "The train to Lyon leaves from platform four.", tmp_path / "a.wav")
+    assert done.returncode == 0, done.stderr
+    with wave.open(str(tmp_path / "a.wav")) as sound:
+        seconds = sound.getnframes() / sound.getframerate()
+    times = [float(time) for time in re.findall(r"(?:from|to) ([\d.]+)", done.stdout)]
+    assert 2.5 < seconds < 6
+    assert 0.4 < times[0] < 0.9
+    assert 0.2 < seconds - times[-1] < 1

@@ -15,8 +15,9 @@ static bool is_counter(const struct levels *levels, const struct symbol *guard) 
     return guard && about(levels, guard)->producer->node->op == onnx_loop_head;
 }
 
-static struct region *region_of(struct levels *levels, const struct symbol *guard) {
-    return guard ? about(levels, guard)->region : &levels->root;
+static struct region *region_of(struct levels *levels, const struct symbol *symbol) {
+    struct region *region = symbol ? about(levels, symbol)->region : NULL;
+    return region ? region : &levels->root;
 }
 
 /* The first level of a region that can read the symbol. One from outside is there from the start,
@@ -26,7 +27,7 @@ static size_t read_level(struct levels *levels, struct region *region, const str
     if (!symbol || symbol->constant)
         return 0;
     const struct leveled_symbol *read = about(levels, symbol);
-    const struct region *home = read->region ? read->region : &levels->root;
+    const struct region *home = region_of(levels, symbol);
     if (home == region)
         return as_setting ? read->known : read->ready;
     while (region->outer && region->outer != home)

@@ -69,9 +69,7 @@ struct job {
     struct extent out;
     struct job_buffers buffers;
 
-    /* Within a sequence (sequence.h). */
-    bool is_continuation;       /* an earlier job has begun its inference */
-    struct timed_plan *earlier; /* the jobs before the last one, if there is a profile */
+    struct timed_plan *earlier; /* for a profile, in the last job of a sequence (sequence.h) */
 
     /* The scheduler's. */
     enum { JOB_IDLE, JOB_QUEUED, JOB_IN_POOL, JOB_MERGED, JOB_FINISHED } state;
@@ -79,6 +77,7 @@ struct job {
     uint64_t ticket, started_ns;
     uint64_t short_since_ns; /* when its memory was first refused; 0 if it never was */
     bool has_slot, stays_alone;
+    bool is_continuation; /* an earlier job of its sequence has begun its inference */
     int size_class;
     struct job *batch;   /* that it is merged into */
     size_t first_sample; /* there */

@@ -189,8 +189,11 @@ void cached_plan_release(struct cached_plan *cached) {
 /* Freeing one plan may free another, or end one that is pending, so this starts afresh each time.
  */
 static void trim(struct plan_group *group, size_t most_bytes, size_t least_count) {
-    while (group->bytes > most_bytes && group->count > least_count)
-        evict(CONTAINER_OF(group->plans.next, struct cached_plan, age_link));
+    while (group->bytes > most_bytes && group->count > least_count) {
+        list *oldest = group->plans.next;
+        group->plans.next = oldest->next; /* as evict does, where the analyser cannot see it */
+        evict(CONTAINER_OF(oldest, struct cached_plan, age_link));
+    }
 }
 
 static void touch(struct cached_plan *cached) {
@@ -278,9 +281,9 @@ struct cached_plan *plan_cache_get(struct plan_cache *cache, const plan_key *key
 static bool evict_one(struct plan_cache *cache,
                       bool (*test)(const struct cached_plan *cached, const void *context),
                       const void *context) {
-    struct plan_group *groups[] = {&cache->used_once, &cache->with_models};
-    for (size_t i = 0; i < LENGTH_OF(groups); i++) {
-        LIST_EACH (link, &groups[i]->plans) {
+    struct plan_group *groups[] = {&cache->used_once, &cache->with_models, NULL};
+    for (struct plan_group **group = groups; *group; group++) {
+        LIST_EACH (link, &(*group)->plans) {
             struct cached_plan *cached = CONTAINER_OF(link, struct cached_plan, age_link);
             if (test(cached, context)) {
                 evict(cached);

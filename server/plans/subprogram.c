@@ -98,8 +98,9 @@ static bool translate_step(const struct splitter *splitter, struct program_step 
         return false;
     for (size_t i = 0; i < step->argument_count; i++) {
         struct argument *argument = &step->arguments[i];
-        if (argument->tensors &&
-            !(argument->tensors = copy_items(splitter, argument->tensors, argument->tensor_count,
+        if (!argument->tensors)
+            continue;
+        if (!(argument->tensors = copy_items(splitter, argument->tensors, argument->tensor_count,
                                              sizeof(reference))))
             return false;
         for (size_t k = 0; k < argument->tensor_count; k++) {

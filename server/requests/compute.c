@@ -148,7 +148,8 @@ static outcome plan_job(struct request *request, struct job *job, td_error *erro
     if (cached->is_pending) {
         cached_plan_release(computation->awaited);
         computation->awaited = cached;
-        return request_await(request, &cached->ready);
+        request_await(request, &cached->ready);
+        return WAITING;
     }
     if (!cached->plan) {
         *error = cached->error;

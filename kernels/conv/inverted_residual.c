@@ -245,7 +245,7 @@ static bool find_shapes(struct inverted_residual *op, td_error *error) {
            check_quantization(&op->projection, &op->project_quantization, error) &&
            require_stage(&op->expand, &op->expansion, &op->expand_weight, &op->expand_bias,
                          error) &&
-           require_stage(depthwise, NULL, &op->weight, &op->inner_bias, error) &&
+           require_stage(depthwise, &op->conv.weights, &op->weight, &op->inner_bias, error) &&
            require_stage(&op->project, &op->projection, &op->project_weight, &op->epilogue.bias,
                          error);
 }

@@ -71,7 +71,8 @@ static bool plan_pack_filters(void *state, op_plan *plan, td_error *error) {
     int64_t blocks = divide_up(filter_size(&op->shape), ROWS_PER_ITEM);
     if (is_depthwise(&op->shape))
         plan_phase(plan, pack_depthwise, divide_up(op->weight.shape[0], LANES) * blocks,
-                   (double)(smaller(filter_size(&op->shape), ROWS_PER_ITEM) * LANES));
+                   (double)smaller(filter_size(&op->shape), ROWS_PER_ITEM) * VECTOR_BYTES /
+                       ELEMENT_BYTES);
     else
         plan_phase(plan, pack_groups, op->groups * weights_items(&op->weights), WEIGHTS_ITEM_NS);
     return true;

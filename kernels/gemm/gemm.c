@@ -101,7 +101,7 @@ double cold_gemm_ns(const struct gemm_kernel *kernel, int64_t m, int64_t n, int6
     double step_ns = fmax(rows * vectors * kernel->step_ns, memory_ns);
     step_ns += (double)m * fetch_ns + (double)n * fetch_ns / (double)kernel->format->steps;
     if (kernel->pack_a)
-        step_ns += rows * pack_ns / LANES;
+        step_ns += rows * pack_ns * ELEMENT_BYTES / VECTOR_BYTES;
     if (kernel->format->steps > kernel->kr)
         step_ns += vectors * widen_ns;
     return (double)k * step_ns + rows * vectors * store_ns;

@@ -93,6 +93,7 @@ def test_it_takes_nothing_from_the_process_that_started_it(user):
 import os, signal
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 os.environ["OMP_THREAD_LIMIT"] = "1"
 os.set_inheritable(os.open("mine", os.O_CREAT), True)
 {PING}

@@ -8,19 +8,31 @@ against ONNX Runtime's before they are timed.
 import argparse
 import secrets
 import statistics
+import sys
 import time
 from contextlib import ExitStack
 
-from models import COLUMNS, check_results
 from session_contenders import JOBS, open_session
 from turns import THREADS, Contender, print_mean, ratio
 from zoo import MODELS, Lengths
 
+COLUMNS = ("ort", "openvino", "daemon")
+TOLERANCE = 1e-3
 # Sentences of about 128 tokens in no order, and the steps of a decoder.
 NEW_LENGTHS: dict[str, list[Lengths]] = {
     "minilm": [(1, 103 + 19 * i % 51) for i in range(51)],
     "smollm2": [(1, 1, past + 1, past) for past in range(103, 154)],
 }
+
+
+def check_results(name: str, contenders: list[Contender]) -> None:
+    """The first contender is ONNX Runtime."""
+    expected = contenders[0].outputs()
+    for contender in contenders[1:]:
+        for got, wanted in zip(contender.outputs(), expected, strict=True):
+            allowed = TOLERANCE * abs(wanted).max()
+            if got.shape != wanted.shape or not abs(got - wanted).max() <= allowed:
+                sys.exit(f"{name}: the result of {contender.name} differs from ONNX Runtime's")
 
 
 def compare(contenders: list[Contender], name: str, rounds: int) -> float:

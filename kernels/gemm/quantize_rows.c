@@ -119,7 +119,7 @@ static row_mappings map_to_bytes(const struct float_rows *rows) {
 /* x / scale, correctly rounded, for an x that cannot overflow it. One step of Newton's method
  * corrects the product with the reciprocal, and takes a fraction of a division's time. */
 ALWAYS_INLINE vec divided(vec x, vec scale, vec reciprocal) {
-#if defined __FMA__ || defined __aarch64__
+#if defined HAS_MASK_REGISTERS || (defined __FMA__ && VECTOR_BYTES == 32) || defined __aarch64__
     vec estimate = x * reciprocal;
     return vec_fma(vec_fma(-estimate, scale, x), reciprocal, estimate);
 #else

@@ -5,7 +5,8 @@
 #include "kernels/select/counted.h"
 #include "kernels/select/merge_sort.h"
 
-enum { CHUNK = 8192 };
+/* A row is compared and copied in one piece, so its width bounds the time of an item. */
+enum { CHUNK = 8192, WIDEST_ROW = 1 << 22 };
 enum { VALUES, INDICES, INVERSE, COUNTS, LENGTHS };
 
 struct unique {
@@ -120,6 +121,9 @@ static bool plan_unique(void *state, op_plan *plan, td_error *error) {
         (td_tensor){TD_INT64, 1, {length}};
     plan_lengths(plan);
     op->width = op->rows ? td_axes_count(&op->x, 1, op->x.rank) : 1;
+    if (op->width > WIDEST_ROW)
+        return td_fail(error, TD_INVALID_ARGUMENT, "x: a row may hold at most %d elements",
+                       WIDEST_ROW);
     struct merge_sort *sort = FIRST_MEMBER(op, sort);
     *sort = (struct merge_sort){1, length, larger(CHUNK / larger(op->width, 1), 1),
                                 op->width > 1 ? row_precedes : NULL};
@@ -127,7 +131,7 @@ static bool plan_unique(void *state, op_plan *plan, td_error *error) {
         return false;
     op->heads_offset = plan->workspace_bytes;
     plan->workspace_bytes += sort->chunks * (int64_t)sizeof(int64_t);
-    double item_ns = 20 + (double)smaller(length, sort->chunk);
+    double item_ns = 20 + (double)(smaller(length, sort->chunk) * larger(op->width, 1));
     plan_phase(plan, find_heads, sort->chunks, item_ns);
     plan_phase(plan, number_heads, 1, 10 + (double)sort->chunks);
     plan_phase(plan, write_runs, sort->chunks, 4 * item_ns);

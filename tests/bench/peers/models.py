@@ -23,6 +23,7 @@ from zoo import MODELS, Lengths, chosen
 CLIENTS = 16
 FLOAT32_TOLERANCE, ROUGH_TOLERANCE = 1e-3, 0.5
 FLOAT32 = ("ort", "openvino", "daemon32")
+OPENVINO = ("openvino", "ov_default")
 
 Processes = dict[str, list[Contender]]
 
@@ -88,23 +89,28 @@ def main() -> None:
             for who in columns
         }
         for name in chosen(options.only):
+            able = {
+                who: group
+                for who, group in processes.items()
+                if MODELS[name].for_openvino or who not in OPENVINO
+            }
             for lengths in MODELS[name].timed if is_latency else MODELS[name].served:
-                errors = prepare(processes, name, lengths, 1 if is_latency else CLIENTS)
+                errors = prepare(able, name, lengths, 1 if is_latency else CLIENTS)
                 rounds = [
-                    {who: time_per_request(processes[who], is_latency) for who in columns}
+                    {who: time_per_request(group, is_latency) for who, group in able.items()}
                     for _ in range(options.rounds)
                 ]
-                times = {who: [turn[who] for turn in rounds] for who in columns}
+                times = {who: [turn[who] for turn in rounds] for who in able}
                 label = f"{name} {'x'.join(map(str, lengths))}"
                 for (daemon, kind), rows in ratios.items():
-                    theirs = {who: times[who] for who in peers[kind]}
+                    theirs = {who: times[who] for who in peers[kind] if who in able}
                     rows[label] = ratio(theirs | {"daemon": times[daemon]})
-                cells = (
-                    f"{statistics.median(times[c]) * 1e3:8.2f} {errors[c]:.0e}" for c in columns
-                )
+                cells = {
+                    c: f"{statistics.median(times[c]) * 1e3:8.2f} {errors[c]:.0e}" for c in able
+                }
                 print(
                     f"{label:28}",
-                    *cells,
+                    *(cells.get(c, f"{'-':>14}") for c in columns),
                     *(f"{r[label]:5.2f}" for r in ratios.values()),
                     flush=True,
                 )

@@ -24,6 +24,7 @@ class Model:
     exporter: tuple[str, int] = ("torchscript", 17)
     served: list[Lengths] = field(default_factory=list)  # as `timed`, for many clients at once
     original: str = ""  # of a quantised file: the float32 model that it was made from
+    for_openvino: bool = True  # false if OpenVINO cannot read the file, or its result is far off
 
     def feeds(self, lengths: Lengths, seed: int = 0) -> dict[str, np.ndarray]:
         rng = np.random.default_rng(seed)
@@ -200,10 +201,15 @@ QUANTIZED = {
     ),
     "distilbert_int8": variant("distilbert", "dynamic", {}),
     "dinov2_int8": variant("dinov2_small", "dynamic", {"weights": "QUInt8"}),
-    "resnet18_qlinear": variant("resnet18", "static", {"form": "QOperator"}),
+    "resnet18_qlinear": replace(
+        variant("resnet18", "static", {"form": "QOperator"}), for_openvino=False
+    ),
     "resnet50_qdq": variant("resnet50", "static", {}, rows=slice(2)),
     "mobilenet_v2_qdq": variant("mobilenet_v2", "static", {}),
-    "detector_qdq": variant("detector", "static", {"activations": "QInt8", "operators": ["Conv"]}),
+    "detector_qdq": replace(
+        variant("detector", "static", {"activations": "QInt8", "operators": ["Conv"]}),
+        for_openvino=False,
+    ),
     "minilm_int4": variant("minilm", "four_bits", {}),
     "minilm_fused_half": variant(
         "minilm", "fused_half", {"heads": 12, "width": 384}, rows=slice(1, 2)

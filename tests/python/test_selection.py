@@ -89,5 +89,5 @@ def test_an_error_names_its_step(local):
 def test_unique_refuses_rows_that_one_item_cannot_copy(local):
     widest = np.ones((1, 1 << 22), np.float32)
     np.testing.assert_array_equal(local.unique(widest, rows=True)["values"], widest)
-    with pytest.raises(tensord.Error, match="a row may hold at most 4194304 elements"):
+    with pytest.raises(tensord.InvalidArgument, match="a row may hold at most 4194304 elements"):
         local.unique(np.ones((1, widest.size + 1), np.float32), rows=True)

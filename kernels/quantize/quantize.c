@@ -79,8 +79,12 @@ static bool plan_loop(quantized_op *op, op_plan *plan, td_dtype dtype, block_fun
 }
 
 static bool plan_quantize(void *state, op_plan *plan, td_error *error) {
-    (void)error;
-    return plan_loop(state, plan, TD_UINT8, quantize_block);
+    quantized_op *op = state;
+    if (op->zero_point < 0 || op->zero_point > UINT8_MAX ||
+        op->zero_point != (uint8_t)op->zero_point)
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "zero_point: expected a whole number from 0 to 255");
+    return plan_loop(op, plan, TD_UINT8, quantize_block);
 }
 
 static bool plan_dequantize(void *state, op_plan *plan, td_error *error) {

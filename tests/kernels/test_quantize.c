@@ -29,6 +29,14 @@ TEST(quantizing_rounds_ties_to_even_and_saturates) {
     }
 }
 
+TEST(a_zero_point_is_a_byte) {
+    const double others[] = {-1, 0.5, 256, 1e300};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        expect_refusal(with_quantization("quantize", random_planes(TD_FLOAT32), 1, others[i]),
+                       TD_INVALID_ARGUMENT, "zero_point: expected a whole number");
+    free_tensors();
+}
+
 TEST(sums_and_tables_give_each_byte) {
     double table[256];
     for (int round = 0; round < 20; round++) {
@@ -70,6 +78,7 @@ TEST(a_range_has_zero_and_both_ends_wherever_they_lie) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quantizing_rounds_ties_to_even_and_saturates),
+        cmocka_unit_test(a_zero_point_is_a_byte),
         cmocka_unit_test(sums_and_tables_give_each_byte),
         cmocka_unit_test(a_range_has_zero_and_both_ends_wherever_they_lie),
     };

@@ -88,6 +88,25 @@ static inline element *output_at(const struct nhwc_item *item, int64_t pixel, in
                          gives_bytes(item->epilogue.args));
 }
 
+/* The product that gives some pixels of one group of an item. The caller says where A is, and
+ * lends `epilogue` for as long as it uses the product. */
+static inline struct product item_product(const struct nhwc_conv *conv,
+                                          const struct nhwc_item *item, int64_t group, range pixels,
+                                          struct epilogue *epilogue) {
+    int64_t channel = group * conv->shape.out_channels + item->box.channels.first;
+    *epilogue = epilogue_at(item->epilogue, pixels.first, channel);
+    return (struct product){&conv->weights,
+                            item->weight + group * weights_elements(&conv->weights),
+                            {0, conv->weights.blocks},
+                            item->box.channels,
+                            length_of(pixels),
+                            .c = output_at(item, pixels.first, channel),
+                            .c_stride = item->y_stride,
+                            .epilogue = epilogue,
+                            .quantization = item->work->inputs[INPUT_QUANTIZATION],
+                            .scratch = item->work->scratch};
+}
+
 /* Fails unless x is float32, or uint8 where it may be, and the same for the result. */
 static inline bool check_bytes(const td_tensor *x, bool x_may, const struct epilogue_args *epilogue,
                                bool result_may, td_error *error) {

@@ -97,22 +97,13 @@ static int64_t patch_stride(const conv_shape *shape) {
 
 static void multiply_patches(const struct nhwc_conv *conv, const struct nhwc_item *item,
                              const element *patches, int64_t stride, range pixels, bool are_bytes) {
-    range filters = item->box.channels;
-    struct epilogue epilogue = epilogue_at(item->epilogue, pixels.first, filters.first);
-    multiply_by_weights(&(struct product){&conv->weights,
-                                          item->weight,
-                                          {0, conv->weights.blocks},
-                                          filters,
-                                          length_of(pixels),
-                                          patches,
-                                          stride,
-                                          .c = output_at(item, pixels.first, filters.first),
-                                          .c_stride = item->y_stride,
-                                          .epilogue = &epilogue,
-                                          .quantization = item->work->inputs[INPUT_QUANTIZATION],
-                                          .scratch = item->work->scratch,
-                                          .a_has_bytes = are_bytes,
-                                          .a_is_padded = true});
+    struct epilogue epilogue;
+    struct product product = item_product(conv, item, 0, pixels, &epilogue);
+    product.a = patches;
+    product.a_stride = stride;
+    product.a_has_bytes = are_bytes;
+    product.a_is_padded = true;
+    multiply_by_weights(&product);
 }
 
 static void run_row(const struct nhwc_conv *conv, const struct nhwc_item *item, int64_t image,

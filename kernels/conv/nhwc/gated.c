@@ -40,21 +40,11 @@ static void run_gated(const struct nhwc_conv *conv, const struct nhwc_item *item
                        item->x + image * conv->x_strides.images, gates + image * shape->in_channels,
                        (range){own.first - image * area, own.last - image * area});
         }
-        range filters = item->box.channels;
-        struct epilogue epilogue = epilogue_at(item->epilogue, block.first, filters.first);
-        multiply_by_weights(
-            &(struct product){&conv->weights,
-                              item->weight,
-                              {0, conv->weights.blocks},
-                              filters,
-                              length_of(block),
-                              products,
-                              stride,
-                              .c = output_at(item, block.first, filters.first),
-                              .c_stride = item->y_stride,
-                              .epilogue = &epilogue,
-                              .quantization = item->work->inputs[INPUT_QUANTIZATION],
-                              .scratch = item->work->scratch});
+        struct epilogue epilogue;
+        struct product product = item_product(conv, item, 0, block, &epilogue);
+        product.a = products;
+        product.a_stride = stride;
+        multiply_by_weights(&product);
     }
 }
 

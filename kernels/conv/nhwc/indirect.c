@@ -73,24 +73,14 @@ void run_indirect(const struct nhwc_conv *conv, const struct nhwc_item *item) {
     const quantization *given = item->work->inputs[INPUT_QUANTIZATION];
     bool are_bytes = conv->x_has_bytes;
     for (int64_t group = item->box.groups.first; group < item->box.groups.last; group++) {
-        int64_t channel = group * shape->out_channels + item->box.channels.first;
-        struct epilogue epilogue = epilogue_at(item->epilogue, pixels.first, channel);
         struct indirection rows = {
             conv, skip_elements(item->x, group * shape->in_channels, are_bytes), pixels.first,
             item->work->scratch,
             are_bytes ? (int)fminf(fmaxf(given->zero_point, 0), UINT8_MAX) : 0};
-        struct product product = {&conv->weights,
-                                  item->weight + group * weights_elements(&conv->weights),
-                                  {0, conv->weights.blocks},
-                                  item->box.channels,
-                                  length_of(pixels),
-                                  .context = &rows,
-                                  .c = output_at(item, pixels.first, channel),
-                                  .c_stride = item->y_stride,
-                                  .epilogue = &epilogue,
-                                  .quantization = given,
-                                  .scratch = item->work->scratch,
-                                  .a_has_bytes = are_bytes};
+        struct epilogue epilogue;
+        struct product product = item_product(conv, item, group, pixels, &epilogue);
+        product.context = &rows;
+        product.a_has_bytes = are_bytes;
         if (input_is_matrix(conv, &product.a_stride))
             product.a = skip_elements(rows.x, pixels.first * product.a_stride, are_bytes);
         else

@@ -32,5 +32,8 @@ void *arena_take_uninitialized(struct arena *arena, size_t bytes);
 /* The same, filled from `items` and followed by a zero byte. */
 void *arena_copy(struct arena *arena, const void *items, size_t count, size_t size);
 
+/* Brings all of it into the cache in order, which is far quicker than following its pointers. */
+void arena_prefetch(const struct arena *arena);
+
 /* Leaves the arena empty, and usable. */
 void arena_free(struct arena *arena);

@@ -23,6 +23,12 @@ static bool count_constant_bytes(const struct node *node, size_t *bytes) {
     return true;
 }
 
+static bool is_large_fill(const struct graph *graph, const struct node *node) {
+    return node->is_view && node->dtype == TD_FLOAT32 && !node->origin.batch_invariant &&
+           td_tensor_count(&node->inputs[0]->tensor) == 1 &&
+           node_result_bytes(node) > graph->fill_bytes;
+}
+
 static void compute(struct graph *graph, const struct plan *plan, struct value **results) {
     void *outputs[MAX_RESULTS];
     for (size_t i = 0; i < plan->output_count; i++) {
@@ -43,7 +49,8 @@ static void compute(struct graph *graph, const struct plan *plan, struct value *
 bool fold_node(struct graph *graph, struct node *node, struct value **results) {
     size_t input_bytes;
     if ((node->op->traits & STATEFUL) || !count_constant_bytes(node, &input_bytes) ||
-        (node_result_bytes(node) > input_bytes && node_result_bytes(node) > graph->fold_bytes))
+        (node_result_bytes(node) > input_bytes && node_result_bytes(node) > graph->fold_bytes) ||
+        is_large_fill(graph, node))
         return false;
     for (size_t i = 0; graph->is_optimizing && i < node->input_count; i++)
         read_constant(node->inputs[i]);

@@ -27,7 +27,7 @@ struct buffer {
     enum storage storage;
     size_t bytes, offset, index;
     void *data;
-    struct constant *constant; /* held by the plan */
+    struct constant *constant; /* held by the plan; NULL if a template holds it */
     struct step *first_use, *last_use;
     struct buffer *next; /* in plan->constants */
 };

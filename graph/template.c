@@ -47,6 +47,7 @@ static struct value *copy_value(struct graph_template *template, struct value *v
         return NULL;
     copy->tensor = value->tensor;
     copy->node = node;
+    copy->outlasts_plans = true;
     copy->uses = value->uses;
     copy->input_index = value->input_index;
     for (int axis = 0; !value->constant && axis < copy->tensor.rank; axis++)

@@ -156,6 +156,7 @@ static void swap_constants(struct model_template *template, bool to_new) {
         for (struct constant_use *use = kind->changed ? kind->uses : NULL; use; use = use->next) {
             use->value->tensor = to_new ? kind->changed->tensor : kind->tensor;
             use->value->constant = to_new ? kind->changed->constant : use->original;
+            use->value->outlasts_plans = !to_new;
         }
     }
 }
@@ -163,6 +164,7 @@ static void swap_constants(struct model_template *template, bool to_new) {
 static struct plan *plan_for_replay(struct replay *replay) {
     struct model_template *template = replay->template;
     const struct graph *own = &template->optimized.graph;
+    arena_prefetch(&own->arena);
     template_set_lengths(&template->optimized, replay->lengths);
     swap_constants(template, true);
     replay->graph.input_count = own->input_count;
@@ -175,6 +177,7 @@ static struct plan *plan_for_replay(struct replay *replay) {
 struct plan *model_template_plan(struct model_template *template, const td_tensor *inputs,
                                  struct allocator *allocator, planning_limits limits) {
     struct replay replay;
+    arena_prefetch(&template->optimized.memory); /* The weights have pushed it out of the cache. */
     start_replay(&replay, template, allocator);
     replay.graph.limits = limits;
     struct plan *plan =

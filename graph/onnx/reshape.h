@@ -23,8 +23,8 @@ void model_template_destroy(struct model_template *template);
 double model_template_ns(const struct model_template *template);
 
 /* Returns the plan for these row-major inputs, which are in the order of the graph's. Settings
- * come with their data. It returns
- * NULL on any error, and wherever the model would give another graph than the template's. Importing
- * the model then tells which. */
+ * come with their data. It returns NULL on any error, and wherever the model would give another
+ * graph than the template's. Importing the model then tells which. The template must outlast every
+ * execution of the plan. */
 struct plan *model_template_plan(struct model_template *template, const td_tensor *inputs,
                                  struct allocator *allocator, planning_limits limits);

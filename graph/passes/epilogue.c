@@ -61,16 +61,23 @@ static struct value *fuse_activation(struct graph *graph, const struct anchor *a
                       ARGS(WITH_TEXT("activation", node->op->name), alpha, beta));
 }
 
+/* A constant is not folded here, which would tie a template to its length. */
+static struct value *undo_view(struct graph *graph, const struct node *node, struct value *x) {
+    bool permutes = node_is(node, OP_permute);
+    integers list =
+        permutes ? inverse_permutation(permutation_of(node)) : lengths_of(&node->inputs[0]->tensor);
+    node_arg arg =
+        with_integers(graph, permutes ? "axes" : "shape", list.items, (size_t)list.count);
+    struct node *undone = graph_add(graph, node->op, ARGS(WITH_VALUE("x", x), arg));
+    return undone ? undone->results[0] : NULL;
+}
+
 static struct value *fuse_residual(struct graph *graph, const struct anchor *anchor,
                                    struct value *residual) {
     if (!node_has_trait(anchor->node, HAS_EPILOGUE) || node_has(anchor->node, "residual"))
         return NULL;
-    for (int i = 0; i < anchor->view_count; i++) {
-        const struct node *node = anchor->views[i];
-        residual = node_is(node, OP_permute)
-                       ? emit_permute(graph, residual, inverse_permutation(permutation_of(node)))
-                       : emit_reshape(graph, residual, lengths_of(&node->inputs[0]->tensor));
-    }
+    for (int i = 0; residual && i < anchor->view_count; i++)
+        residual = undo_view(graph, anchor->views[i], residual);
     struct value *fresh =
         amend_node(graph, anchor->node,
                    ARGS(WITH_VALUE("residual", residual),

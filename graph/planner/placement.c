@@ -5,9 +5,15 @@
 /* A concat may lie within another, and that within a third. This bounds the recursion. */
 enum { DEEPEST_CONCATS = 64 };
 
+/* A reference costs a miss of the cache and of the TLB, as each weight has pages of its own. */
 static void place_constant(struct plan_builder *builder, struct value *value) {
     size_t bytes = td_tensor_bytes(&value->tensor);
-    value->placement->start.buffer = add_constant_buffer(builder, value->constant, bytes);
+    struct buffer *buffer = value->outlasts_plans
+                                ? add_buffer(builder, IN_CONSTANT, bytes)
+                                : add_constant_buffer(builder, value->constant, bytes);
+    if (buffer)
+        buffer->data = value->tensor.data;
+    value->placement->start.buffer = buffer;
     builder->plan->constant_bytes += bytes;
 }
 
@@ -35,9 +41,6 @@ static void start_placement(struct plan_builder *builder, struct value *value) {
 static void forget_placement(struct plan_builder *builder, struct value *value) {
     (void)builder;
     value->placement = NULL;
-    /* Each weight's count of references is in a page of its own, and in no cache. */
-    if (value->constant)
-        __builtin_prefetch(&value->constant->references, 1);
 }
 
 static void each_value(struct plan_builder *builder, struct node *first, struct node *end,

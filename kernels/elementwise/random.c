@@ -21,7 +21,8 @@ struct random {
     element scale, shift, least, most;
 };
 
-#define SHAPE_ARG ARG(struct random, shape, ARG_LIST, "the result's axes", REQUIRED)
+#define SHAPE_ARG \
+    ARG(struct random, shape, ARG_LIST, "the result's axes", REQUIRED, .is_length = true)
 #define DTYPE_ARG ARG(struct random, dtype, ARG_DTYPE, "float32 or float64", .fallback = TD_FLOAT32)
 #define SEED_ARG ARG(struct random, seed, ARG_SEED, "picks the values", REQUIRED)
 #define KEY_ARG                                                                                    \

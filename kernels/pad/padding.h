@@ -11,7 +11,7 @@ extern const char *const pad_mode_names[];
 /* Rows of a schema. */
 #define PAD_SIDES_ARG(state)                                                                    \
     ARG(state, pads, ARG_PADS, "elements added on each side; a negative count crops", REQUIRED, \
-        .least = ANY_INTEGER)
+        .least = ANY_INTEGER, .is_length = true)
 #define PAD_MODE_ARG(state) \
     ARG(state, mode, ARG_CHOICE, "what the added elements hold", .choices = pad_mode_names)
 

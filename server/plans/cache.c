@@ -244,8 +244,10 @@ static bool plan_at_once(struct cached_plan *cached, td_error *error) {
     return true;
 }
 
+/* A use that follows the first at once, as after a dry run, does not show that lengths recur. */
 static struct cached_plan *use_again(struct cached_plan *cached) {
-    if (cached->group == &cached->cache->used_once) {
+    struct plan_group *once = &cached->cache->used_once;
+    if (cached->group == once && once->plans.previous != &cached->age_link) {
         evict(cached);
         admit(cached, &cached->cache->with_models, 0);
     }

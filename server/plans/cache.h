@@ -52,8 +52,7 @@ struct plan_cache {
     struct registry *registry;
     list buckets[PLAN_BUCKETS];
     struct plan_group plain, with_models;
-    struct plan_group
-        used_once; /* reshaped plans, which join those with models at their next use */
+    struct plan_group used_once; /* reshaped plans, until their lengths come back */
     size_t pending_count;
 };
 

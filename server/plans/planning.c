@@ -28,8 +28,11 @@ static struct cached_plan *first_template(const struct cached_plan *cached) {
     return next_template(cached, &model_of(cached)->templates);
 }
 
+/* One that plans still need only leaves the list, and goes with its entry. */
 static void drop_template(struct cached_plan *cached) {
     list_remove(&cached->template_link);
+    if (cached->template_users > 0)
+        return;
     model_template_destroy(cached->template);
     cached->template = NULL;
 }

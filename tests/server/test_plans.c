@@ -94,15 +94,17 @@ TEST(plans_with_a_model_are_bounded_and_the_least_recently_used_go_first) {
     for (size_t count = 0; service->plans.with_models.count > count;) {
         count = service->plans.with_models.count;
         plan_for("m", ++rows);
+        plan_for("m", 1000 + rows);
         plan_for("m", rows);
         plan_for("m", 1);
     }
     assert_in_range(service->plans.with_models.bytes, 24 * MIB, 32 * MIB);
+    size_t used_once = service->plans.used_once.count;
     plan_for("m", 1);
     plan_for("m", rows);
-    assert_int_equal(service->plans.used_once.count, 0);
+    assert_int_equal(service->plans.used_once.count, used_once);
     plan_for("m", 2);
-    assert_int_equal(service->plans.used_once.count, 1);
+    assert_int_equal(service->plans.used_once.count, used_once + 1);
 }
 
 TEST(a_new_length_is_planned_at_once_and_pushes_out_no_plan_in_use) {
@@ -113,6 +115,7 @@ TEST(a_new_length_is_planned_at_once_and_pushes_out_no_plan_in_use) {
         peer_send(peers, "[0 1 " DRY_INFER "]", "m", rows);
         assert_int_equal(service->plans.pending_count, 0);
         assert_starts(raw_outcome(&peers->inbox, 1), "{y");
+        plan_for("m", rows); /* as the call that follows a dry run */
     }
     assert_int_equal(service->plans.with_models.count, 1);
     assert_in_range(service->plans.used_once.count, 1, 8);

@@ -24,7 +24,7 @@
 
 enum {
     CANDIDATES = 8,
-    ROOMY_FACTOR = 16, /* budget_take_roomy gives a block of at most so many times the size */
+    ROOMY_FACTOR = 16, /* budget_take_roomy reuses a block within this factor of the size */
 };
 
 struct header {
@@ -219,20 +219,46 @@ void *budget_take(struct budget *budget, size_t bytes) {
     return budget_make_room(budget, budget_cost(bytes)) ? budget_overdraw(budget, bytes) : NULL;
 }
 
+/* Moves pages rather than bytes, so the old block and the new need not both fit. */
+static void *remap(struct header *header, size_t size) {
+    struct budget *budget = header->owner;
+    size_t old_size = header->size;
+    if (!budget_make_room(budget, size - old_size))
+        return NULL;
+    shrink_cache(budget, size - old_size);
+    struct header *moved = pages_grow(header, old_size, size);
+    if (!moved)
+        return NULL;
+    set_count(&budget->held, budget->held - old_size);
+    return hand_out(budget, moved, size, NULL);
+}
+
+/* Takes a cached block from the highest bin between these two that has one. */
+static void *reuse_largest(struct budget *budget, const struct bin *lowest, struct bin *bin) {
+    while (bin >= lowest && bin->cached_count == 0)
+        bin--;
+    if (bin < lowest)
+        return NULL;
+    struct header *header = CONTAINER_OF(bin->cached.previous, struct header, link);
+    uncache(budget, header);
+    return hand_out(budget, header, header->size, NULL);
+}
+
 void *budget_take_roomy(struct budget *budget, size_t bytes) {
     size_t size = budget_cost(bytes),
            spare = budget->limit / 2 - MIN(budget->limit / 2, budget_used(budget));
     size_t most = MIN(ROOMY_FACTOR * size, spare);
-    if (size < MAPPED_BYTES || most < size)
+    size_t least = MAX(size / ROOMY_FACTOR, 2 * MAPPED_BYTES);
+    if (most < size || size < MAPPED_BYTES)
         return budget_take(budget, bytes);
-    for (struct bin *bin = bin_of(budget, most); bin > bin_of(budget, size); bin--) {
-        if (bin->cached_count > 0) {
-            struct header *header = CONTAINER_OF(bin->cached.previous, struct header, link);
-            uncache(budget, header);
-            return hand_out(budget, header, header->size, NULL);
-        }
-    }
-    return budget_take(budget, bytes);
+    void *block = reuse_largest(budget, bin_of(budget, size) + 1, bin_of(budget, most));
+    if (block || (block = reuse(budget, size)))
+        return block;
+    block = reuse_largest(budget, bin_of(budget, least), bin_of(budget, size));
+    void *grown = block ? block_grow(block, 0, bytes) : budget_take(budget, bytes);
+    if (!grown)
+        block_release(block);
+    return grown;
 }
 
 static bool charge_on_loop(struct budget *budget, size_t bytes, size_t total) {
@@ -332,21 +358,6 @@ bool block_is_shared(const void *block) {
 
 size_t block_capacity(const void *block) {
     return block ? header_of(block)->size - sizeof(struct header) : 0;
-}
-
-/* Moves pages rather than bytes, so the old block and the new need not both fit. */
-static void *remap(struct header *header, size_t size) {
-    struct budget *budget = header->owner;
-    size_t old_size = header->size;
-    if (!budget_make_room(budget, size - old_size))
-        return NULL;
-    shrink_cache(budget, size - old_size);
-    struct header *moved = mremap(header, old_size, size, MREMAP_MAYMOVE);
-    if (moved == MAP_FAILED)
-        return NULL;
-    madvise(moved, size, MADV_HUGEPAGE);
-    set_count(&budget->held, budget->held - old_size);
-    return hand_out(budget, moved, size, NULL);
 }
 
 void *block_grow(void *block, size_t used, size_t bytes) {

@@ -76,7 +76,8 @@ size_t budget_cost(size_t bytes);
 void *budget_take(struct budget *budget, size_t bytes);
 
 /* The same, for a buffer whose size changes from call to call. While memory is plentiful, it gives
- * the largest cached block that is not far too large, so that one block serves all sizes. */
+ * the largest cached block that is not far too large, or grows a smaller one. So one block serves
+ * all sizes, and few of its pages are fresh. */
 void *budget_take_roomy(struct budget *budget, size_t bytes);
 
 /* Counts the block but ignores the limit: for what is small or short-lived, and must work when

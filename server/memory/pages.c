@@ -19,3 +19,15 @@ void *pages_map(size_t bytes) {
     }
     return start;
 }
+
+void *pages_grow(void *start, size_t bytes, size_t new_bytes) {
+    void *place = pages_map(new_bytes);
+    if (!place)
+        return NULL;
+    if (mremap(start, bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
+        munmap(place, new_bytes);
+        return NULL;
+    }
+    madvise(place, new_bytes, MADV_HUGEPAGE);
+    return place;
+}

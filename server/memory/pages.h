@@ -16,3 +16,6 @@
 
 /* `bytes` is a multiple of the page size. NULL on failure; munmap frees it. */
 void *pages_map(size_t bytes);
+
+/* Moves a mapping's pages to the start of a larger one. On failure, the old one stays. */
+void *pages_grow(void *start, size_t bytes, size_t new_bytes);

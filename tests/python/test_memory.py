@@ -208,3 +208,17 @@ def test_freeing_arrays_and_streams_runs_no_code_that_could_swallow_an_interrupt
     del dropped[:]
     sys.setprofile(None)
     assert [name for event, name in events if event == "call"] == []
+
+
+def test_a_small_result_reuses_a_large_spare_but_does_not_keep_it(local):
+    local.relu(np.ones(8 << 20, np.float32))
+    before = local.stats()["regions"]
+    y = local.relu(np.full(1 << 16, 3, np.float32))
+    assert local.stats()["regions"] == before
+
+    def resident_kib():
+        status = Path("/proc/self/smaps").read_text().split(f"{y.ctypes.data:x}-")[1].split()
+        return int(status[status.index("Rss:") + 1])
+
+    eventually(lambda: resident_kib() == 256)
+    assert (y == 3).all()

@@ -16,6 +16,7 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ class Region:
         self.borrowers: set[object] = set()  # the requests that write to it, or store from it
         self.used = 0  # up to the end of the last block
         self.blocks = 0
-        self.freed_at = 0.0
+        self.taken_at = self.freed_at = 0.0
         self.is_packed = False
         self.is_inherited = False  # a forked child may still read its arrays
         self.is_private = False  # the daemon no longer sees what this process writes
@@ -86,6 +87,13 @@ class Region:
         """Adds pages, and keeps those that it has."""
         start, self.size = self.size // mmap.PAGESIZE * mmap.PAGESIZE, size
         self._map(mmap.MAP_SHARED | _MAP_POPULATE, start)
+
+    def shrink(self) -> None:
+        """Frees the pages behind its last block, if they are most of it."""
+        end = -(-self.used // mmap.PAGESIZE) * mmap.PAGESIZE
+        if self.size > 2 * end and not self.is_private:
+            self.mapping.madvise(mmap.MADV_REMOVE, end, self.size - end)
+            self.size = end
 
     def note_attached(self, connection: Connection, result: Any) -> None:
         if not isinstance(result, dict) or not isinstance(number := result.get("region"), int):
@@ -205,11 +213,16 @@ class SharedMemory:
         return None
 
     def trim(self, now: bool = False) -> None:
-        """Releases the spares that have long been idle, but for a few; or, `now`, all of them."""
+        """Releases the spares that have long been idle, but for a few; or, `now`, all of them.
+        A small array that has long been kept in a large region is left with its own pages."""
         with _lock:
             self._collect()
             idle_seconds, staying_bytes = (0, 0) if now else (_IDLE_SECONDS, self._idle_bytes)
-            self._release_spares(time.monotonic() - idle_seconds, staying_bytes)
+            long_ago = time.monotonic() - idle_seconds
+            self._release_spares(long_ago, staying_bytes)
+            for region in self._regions:
+                if region.blocks and region.use is Use.RESULT and region.taken_at <= long_ago:
+                    region.shrink()
 
     def close(self) -> None:
         with _lock:
@@ -221,7 +234,7 @@ class SharedMemory:
 
     def _take(self, region: Region, size: int, use: Use) -> Placed:
         offset = align(region.used)
-        region.use, region.used = use, offset + size
+        region.use, region.used, region.taken_at = use, offset + size, time.monotonic()
         region.blocks += 1
         block = _Block(region, offset, size)
         self._blocks[weakref.ref(block, self._freed.append)] = region
@@ -251,12 +264,14 @@ class SharedMemory:
     def _spare_for(self, size: int, use: Use) -> Region | None:
         if use is not Use.STAGING and len(self._regions) > _MAX_REGIONS[use]:
             return None  # an array that is kept would take the region from staging for good
-        largest, best = max(2 * size, mmap.PAGESIZE), None
-        for region in self._regions:
-            fits = not region.blocks and size <= region.size <= largest
-            if fits and (not best or region.freed_at > best.freed_at):  # likelier to be in cache
-                best = region
-        return best or (None if use is Use.EXPLICIT else self._grown_spare(size))
+        largest = max(2 * size, mmap.PAGESIZE)
+        spares = [region for region in self._regions if not region.blocks and size <= region.size]
+        if close := [region for region in spares if region.size <= largest]:
+            return max(close, key=attrgetter("freed_at"))  # likeliest to be in cache
+        if use is Use.EXPLICIT:
+            return None
+        roomy = [region for region in spares if region.size <= size + _MAX_HEADROOM_BYTES]
+        return min(roomy, key=attrgetter("size")) if roomy else self._grown_spare(size)
 
     def _grown_spare(self, size: int) -> Region | None:
         spares = [region for region in self._spares() if region.size < size <= region.capacity]
@@ -264,7 +279,7 @@ class SharedMemory:
             return None
         region = max(spares, key=lambda region: region.size)
         try:
-            region.grow(size)
+            region.grow(min(size + size // 8, region.capacity))  # it is likely to grow again
         except OSError:
             self.release(region)
             return None

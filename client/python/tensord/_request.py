@@ -354,7 +354,10 @@ def _extrapolate(recent: tuple[tuple[int, int], ...], input_bytes: int) -> int |
     (first_inputs, first), (inputs, last) = recent
     if abs(first * inputs - last * first_inputs) * 16 > last * first_inputs:
         return None
-    return last * input_bytes * 17 // (16 * inputs) if 0 < input_bytes <= 64 * inputs else None
+    if not 0 < input_bytes <= 64 * inputs:
+        return None
+    # Too little room is refused at once, whereas big results would come through the socket.
+    return max(last * input_bytes * 17 // (16 * inputs), min(last, BIG_BYTES))
 
 
 def _total_bytes(tensors: Iterable[Array | Head]) -> int:

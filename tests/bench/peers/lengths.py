@@ -54,8 +54,8 @@ def time_new_lengths(name: str) -> None:
     infer = open_session("daemon", name, THREADS)
     new: list[float] = []
     seen: list[float] = []
-    for lengths in NEW_LENGTHS[name]:
-        feeds = MODELS[name].feeds(lengths)
+    # All inputs are made first, so that both kinds of call come straight after another.
+    for feeds in [MODELS[name].feeds(lengths) for lengths in NEW_LENGTHS[name]]:
         for times in (new, seen):
             start = time.perf_counter()
             infer(feeds)

@@ -17,6 +17,7 @@
 #define SLICE_NS (300 * MICROSECOND)
 #define LONGEST_ITEM_NS (2 * MILLISECOND)
 #define SPIN_NS (200 * MICROSECOND)
+#define LONGEST_SPIN_NS (5 * MILLISECOND)
 
 /* A thread waits at a barrier for this long, if there are other tasks and if there are none. */
 #define BLOCKED_NS (50 * MICROSECOND)
@@ -197,16 +198,31 @@ static bool spin(struct thread_pool *pool, int thread, const atomic_bool *enough
     return false;
 }
 
+/* A worker's last stretch of work, and the pause before it. */
+typedef struct {
+    uint64_t pause_ns, start_ns, end_ns;
+} recent_work;
+
+/* A core that has slept is slow for a while. So a thread spins through a client's pause between two
+ * calls, if the last such pause was short, and no more than twice the work that followed it. */
+static uint64_t spin_ns(const recent_work *recent) {
+    uint64_t affordable_ns = MIN(2 * (recent->end_ns - recent->start_ns), LONGEST_SPIN_NS);
+    return recent->pause_ns < affordable_ns ? MAX(affordable_ns, SPIN_NS) : SPIN_NS;
+}
+
 /* A slice ends only between items. What one runs over is added to the next, so that a task of long
  * items gets no more time than the task that follows. */
-static void work_while_there_is_any(struct thread_pool *pool, int thread) {
+static void work_while_there_is_any(struct thread_pool *pool, int thread, recent_work *recent) {
     uint64_t overrun_ns = 0;
-    while (spin(pool, thread, &pool->stopping, uv_hrtime() + SPIN_NS)) {
+    for (uint64_t limit_ns = uv_hrtime() + SPIN_NS; spin(pool, thread, &pool->stopping, limit_ns);
+         limit_ns = recent->end_ns + spin_ns(recent)) {
         affinity_step_aside(&pool->affinity, pool->threads);
-        uint64_t until_ns = uv_hrtime() + SLICE_NS + overrun_ns;
+        uint64_t now_ns = uv_hrtime(), until_ns = now_ns + SLICE_NS + overrun_ns;
+        if (now_ns - recent->end_ns > SPIN_NS)
+            *recent = (recent_work){now_ns - recent->end_ns, now_ns};
         work_for_a_slice(pool, thread, until_ns);
-        uint64_t now_ns = uv_hrtime();
-        overrun_ns = MIN(now_ns - MIN(now_ns, until_ns), LONGEST_ITEM_NS);
+        recent->end_ns = uv_hrtime();
+        overrun_ns = MIN(recent->end_ns - MIN(recent->end_ns, until_ns), LONGEST_ITEM_NS);
     }
 }
 
@@ -215,9 +231,9 @@ static void work_until_stopped(struct thread_pool *pool, int thread) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL); /* Signals are the loop thread's. */
-    while (!pool->stopping) {
+    for (recent_work recent = {0}; !pool->stopping;) {
         affinity_step_aside(&pool->affinity, pool->threads);
-        work_while_there_is_any(pool, thread);
+        work_while_there_is_any(pool, thread, &recent);
         lock(pool);
         if (!pool->offered && !pool->stopping) {
             pool->sleepers++;

@@ -12,12 +12,11 @@ import sys
 import time
 from contextlib import ExitStack
 
-from session_contenders import JOBS, open_session
-from turns import THREADS, Contender, print_mean, ratio
+from session_contenders import JOBS, chosen_jobs, open_session
+from turns import THREADS, Contender, error_of, print_mean, ratio
 from zoo import MODELS, Lengths
 
 COLUMNS = ("ort", "openvino", "daemon")
-TOLERANCE = 1e-3
 # Sentences of about 128 tokens in no order, and the steps of a decoder.
 NEW_LENGTHS: dict[str, list[Lengths]] = {
     "minilm": [(1, 103 + 19 * i % 51) for i in range(51)],
@@ -27,25 +26,28 @@ NEW_LENGTHS: dict[str, list[Lengths]] = {
 
 def check_results(name: str, contenders: list[Contender]) -> None:
     """The first contender is ONNX Runtime."""
-    expected = contenders[0].outputs()
+    model = MODELS[name]
+    expected = contenders[0].outputs()[model.checked]
     for contender in contenders[1:]:
-        for got, wanted in zip(contender.outputs(), expected, strict=True):
-            allowed = TOLERANCE * abs(wanted).max()
-            if got.shape != wanted.shape or not abs(got - wanted).max() <= allowed:
-                sys.exit(f"{name}: the result of {contender.name} differs from ONNX Runtime's")
+        if not (error := error_of(contender.outputs()[model.checked], expected)) <= model.tolerance:
+            sys.exit(f"{name}: the result of {contender.name} has an error of {error:.0e}")
 
 
 def compare(contenders: list[Contender], name: str, rounds: int) -> float:
     seed = secrets.randbits(32)
+    contenders = [c for c in contenders if MODELS[name].for_openvino or c.name != "openvino"]
     for contender in contenders:
         contender.ask("prepare", contender.name, name, seed, THREADS)
     check_results(name, contenders)
-    times: dict[str, list[float]] = {who: [] for who in COLUMNS}
+    times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
     for _ in range(rounds):
         for contender in contenders:
             time.sleep(0.06)  # lets the previous contender's threads stop spinning
             times[contender.name].append(contender.ask("once"))
-    medians = (f"{statistics.median(times[who]) * 1e3:9.1f}" for who in COLUMNS)
+    medians = (
+        f"{statistics.median(times[who]) * 1e3:9.1f}" if who in times else f"{'-':>9}"
+        for who in COLUMNS
+    )
     print(f"{name:28}", *medians, f"{ratio(times):9.2f}", flush=True)
     return ratio(times)
 
@@ -69,11 +71,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("only", nargs="*", help=f"of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("only", nargs="*", help=f"`dynamic`, or of {', '.join(JOBS)}")
     parser.add_argument("--rounds", type=int, default=5, help="0 leaves the peers out")
     options = parser.parse_args()
-    names = options.only or list(JOBS)
-    if unknown := set(names) - set(JOBS):
+    names = chosen_jobs(options.only)
+    if unknown := set(options.only) - {*JOBS, "dynamic"}:
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
 
     print(f"{'ms a call':28}", *(f"{c:>9}" for c in ("new", "seen", "excess")))

@@ -16,12 +16,11 @@ import sys
 import time
 from contextlib import ExitStack
 
-import numpy as np
-from turns import THREADS, Contender, print_mean, ratio
+from turns import THREADS, Contender, error_of, print_mean, ratio
 from zoo import MODELS, Lengths, chosen
 
 CLIENTS = 16
-FLOAT32_TOLERANCE, ROUGH_TOLERANCE = 1e-3, 0.5
+ROUGH_TOLERANCE = 0.5
 FLOAT32 = ("ort", "openvino", "daemon32")
 OPENVINO = ("openvino", "ov_default")
 
@@ -36,10 +35,9 @@ def prepare(processes: Processes, name: str, lengths: Lengths, clients: int) -> 
     for who, group in processes.items():
         for contender in group:
             contender.ask("prepare", who, name, lengths, seed, THREADS // len(group), clients)
-        pairs = zip(group[0].outputs(), expected, strict=True)
-        errors[who] = max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs)
+        errors[who] = error_of(group[0].outputs(), expected)
         is_exact = who in FLOAT32 and not MODELS[name].original
-        if not errors[who] <= (FLOAT32_TOLERANCE if is_exact else ROUGH_TOLERANCE):
+        if not errors[who] <= (MODELS[name].tolerance if is_exact else ROUGH_TOLERANCE):
             sys.exit(f"{name}: the result of {who} differs from ONNX Runtime's")
     return errors
 
@@ -51,6 +49,25 @@ def time_per_request(group: list[Contender], is_latency: bool) -> float:
     for contender in group:
         contender.send("rate", 1.0)
     return 1 / float(sum(contender.receive() for contender in group))
+
+
+def measure(
+    processes: Processes, name: str, lengths: Lengths, options: argparse.Namespace
+) -> tuple[dict[str, list[float]], list[str]]:
+    """The times of those who can run the model, and a cell of the table for each contender."""
+    is_latency = options.mode == "latency"
+    able = {
+        who: group
+        for who, group in processes.items()
+        if MODELS[name].for_openvino or who not in OPENVINO
+    }
+    errors = prepare(able, name, lengths, 1 if is_latency else CLIENTS)
+    times: dict[str, list[float]] = {who: [] for who in able}
+    for _ in range(options.rounds):
+        for who, group in able.items():
+            times[who].append(time_per_request(group, is_latency))
+    cells = {who: f"{statistics.median(times[who]) * 1e3:8.2f} {errors[who]:.0e}" for who in able}
+    return times, [cells.get(who, f"{'-':>14}") for who in processes]
 
 
 def parse_options() -> argparse.Namespace:
@@ -89,28 +106,15 @@ def main() -> None:
             for who in columns
         }
         for name in chosen(options.only):
-            able = {
-                who: group
-                for who, group in processes.items()
-                if MODELS[name].for_openvino or who not in OPENVINO
-            }
             for lengths in MODELS[name].timed if is_latency else MODELS[name].served:
-                errors = prepare(able, name, lengths, 1 if is_latency else CLIENTS)
-                rounds = [
-                    {who: time_per_request(group, is_latency) for who, group in able.items()}
-                    for _ in range(options.rounds)
-                ]
-                times = {who: [turn[who] for turn in rounds] for who in able}
+                times, cells = measure(processes, name, lengths, options)
                 label = f"{name} {'x'.join(map(str, lengths))}"
                 for (daemon, kind), rows in ratios.items():
-                    theirs = {who: times[who] for who in peers[kind] if who in able}
+                    theirs = {who: times[who] for who in peers[kind] if who in times}
                     rows[label] = ratio(theirs | {"daemon": times[daemon]})
-                cells = {
-                    c: f"{statistics.median(times[c]) * 1e3:8.2f} {errors[c]:.0e}" for c in able
-                }
                 print(
                     f"{label:28}",
-                    *(cells.get(c, f"{'-':>14}") for c in columns),
+                    *cells,
                     *(f"{r[label]:5.2f}" for r in ratios.values()),
                     flush=True,
                 )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from zoo import MODELS, path_of
+from zoo import DYNAMIC, MODELS, path_of
 
 Feeds = dict[str, np.ndarray]
 Infer = Callable[[Feeds], list[np.ndarray]]
@@ -33,6 +33,14 @@ def generate(name: str, infer: Infer, rng: np.random.Generator) -> list[np.ndarr
     return [logits]
 
 
+def stream(name: str, infer: Infer, rng: np.random.Generator) -> list[np.ndarray]:
+    """A thousand small calls, each with the state that the one before has given."""
+    feeds = MODELS[name].feeds((), int(rng.integers(1 << 30)))
+    for _ in range(1000):
+        speech, feeds["state"] = infer(feeds)
+    return [speech]
+
+
 JOBS = {
     "text_finder": varied(6, range(1, 2), range(256, 992, 32), range(256, 992, 32)),
     "minilm": varied(20, range(1, 9), range(4, 128)),
@@ -40,7 +48,25 @@ JOBS = {
     "text_reader": varied(20, range(1, 7), range(64, 640)),
     "reranker": varied(10, range(1, 9), range(16, 256)),
     "smollm2": generate,
+    "voice_stream": stream,
+    "voice_sequence": varied(8, range(100, 2000)),
+    "vowel_marker": varied(20, range(1, 2), range(10, 300)),
+    "piper": varied(4, range(1, 2), range(20, 160)),
+    "detector_nms": varied(20),
+    "ssdlite": varied(10),
+    "faster_rcnn": varied(5),
+    "crnn": varied(10, range(64, 512, 4)),
+    "video": varied(2, range(4, 17)),
+    "lstm_loop": varied(20, range(50, 500)),
+    "piper_high": varied(2, range(1, 2), range(20, 100)),
 }
+
+
+def chosen_jobs(words: list[str]) -> list[str]:
+    """The jobs that are among the words, those of `dynamic`, or else all others."""
+    groups = {"dynamic": [*DYNAMIC]} | {name: [name] for name in JOBS}
+    named = [name for word in words for name in groups.get(word, [])]
+    return named or [name for name in JOBS if name not in DYNAMIC]
 
 
 def open_session(who: str, name: str, threads: int) -> Infer:

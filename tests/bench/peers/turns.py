@@ -1,6 +1,7 @@
 """Starts contenders, each a contender.py, and times them in turn."""
 
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -53,6 +54,14 @@ class Contender:
         with tempfile.NamedTemporaryFile(suffix=".npz") as file:
             self.ask("save", file.name)
             return [np.ravel(x).astype(np.float64) for x in np.load(file.name).values()]
+
+
+def error_of(got: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """The L2 norm of an output's difference, as a share of its own: the largest of those."""
+    return max(
+        float(np.linalg.norm(a - b) / np.linalg.norm(b)) if a.shape == b.shape else math.inf
+        for a, b in zip(got, expected, strict=True)
+    )
 
 
 def take_turns(contenders: list[Contender], rounds: int, seconds: float) -> dict[str, list[float]]:

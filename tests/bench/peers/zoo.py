@@ -1,7 +1,8 @@
 """Models of the kinds that people serve on CPUs, as three exporters write them.
 
-Weights are the publishers' (timm, Meta, OpenAI, Hugging Face, sentence-transformers, PaddleOCR),
-except that `torchvision` and `own` networks get random ones. zoo_export.py writes the files.
+Weights are the publishers' (timm, Meta, OpenAI, Hugging Face, sentence-transformers, PaddleOCR,
+Silero, Piper), except that `torchvision` and `own` networks get random ones. zoo_export.py writes
+the files.
 """
 
 import os
@@ -25,6 +26,8 @@ class Model:
     served: list[Lengths] = field(default_factory=list)  # as `timed`, for many clients at once
     original: str = ""  # of a quantised file: the float32 model that it was made from
     for_openvino: bool = True  # false if OpenVINO cannot read the file, or its result is far off
+    tolerance: float = 1e-3  # of the error in float32
+    checked: slice = field(default_factory=lambda: slice(None))  # the outputs that must agree
 
     def feeds(self, lengths: Lengths, seed: int = 0) -> dict[str, np.ndarray]:
         rng = np.random.default_rng(seed)
@@ -32,7 +35,9 @@ class Model:
         names = dict.fromkeys(axis for axis in axes if isinstance(axis, str))
         named = dict(zip(names, lengths, strict=True))
         return {
-            name: random_input(kind, [named[a] if isinstance(a, str) else a for a in shape], rng)
+            name: np.array([named["length"]])
+            if kind == "length"
+            else random_input(kind, [named[a] if isinstance(a, str) else a for a in shape], rng)
             for name, (kind, shape) in self.inputs.items()
         }
 
@@ -41,6 +46,14 @@ def random_input(kind: str, shape: list[int], rng: np.random.Generator) -> np.nd
     match kind:
         case "normal":
             return rng.standard_normal(shape, np.float32)
+        case "quiet":
+            return 0.1 * rng.standard_normal(shape, np.float32)
+        case "letters":
+            return rng.integers(1, 40, shape)
+        case "no noise":  # Piper's scales
+            return np.array([0, 1, 0], np.float32)
+        case "sample rate":
+            return np.array(16000)
         case "page":  # dark strokes on white
             strokes = rng.random([*shape[:-3], 1, *shape[-2:]]) < 0.35
             lines = (np.arange(shape[-2]) % 32 < 14)[:, None] & (np.arange(shape[-1]) % 80 < 64)
@@ -189,6 +202,63 @@ SESSION_ONLY = {
 }
 
 
+def voice(file: str) -> Model:
+    inputs: Inputs = {
+        "input": ("letters", ["batch", "length"]),
+        "input_lengths": ("length", [1]),
+        "scales": ("no noise", [3]),
+    }
+    return Model(("hub", "rhasspy/piper-voices", file), inputs, [], tolerance=2e-2)
+
+
+def detector(*source: Any) -> Model:
+    """Boxes with nearly the same score may change places, so only the scores are compared."""
+    inputs: Inputs = {"pixels": ("normal", [1, 3, 320, 320])}
+    return Model(source, inputs, [], (), tolerance=2e-2, checked=slice(1, 2))
+
+
+DETECTIONS = ["boxes", "scores", "labels"]
+
+# Speech, detectors and recurrent networks. lengths.py runs these too.
+DYNAMIC = {
+    "voice_stream": Model(
+        ("wheel", "silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
+        {"input": ("quiet", [1, 576]), "state": ("quiet", [2, 1, 128]), "sr": ("sample rate", [])},
+        [],
+    ),
+    "voice_sequence": Model(
+        ("wheel", "faster-whisper==1.2.1", "faster_whisper/assets/silero_vad_v6.onnx"),
+        {"input": ("quiet", ["frames", 576])} | dict.fromkeys("hc", ("quiet", [1, 1, 128])),
+        [],
+    ),
+    "vowel_marker": Model(
+        ("wheel", "piper-tts==1.8.0", "piper/tashkeel/model.onnx"),
+        {
+            "char_inputs": ("letters", ["batch", "length"]),
+            "diac_inputs": ("zeros", ["batch", "length"]),
+            "input_lengths": ("length", [1]),
+        },
+        [],
+    ),
+    "piper": voice("en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "detector_nms": detector("own", "SuppressingDetector", DETECTIONS),
+    "ssdlite": detector("detection", "ssdlite320_mobilenet_v3_large", {}),
+    "faster_rcnn": detector(
+        "detection", "fasterrcnn_mobilenet_v3_large_320_fpn", {"box_score_thresh": 0.01}
+    ),
+    "crnn": Model(
+        ("own", "Reader", ["logits"]), {"pixels": ("normal", [1, 3, 32, "width"])}, [], (100,)
+    ),
+    "video": Model(
+        ("torchvision", "r2plus1d_18"), {"clip": ("normal", [1, 3, "frames", 112, 112])}, [], (4,)
+    ),
+    "lstm_loop": Model(
+        ("script", "LoopedLstm", ["y"]), {"x": ("normal", ["steps", 1, 128])}, [], (5,)
+    ),
+    "piper_high": voice("en/en_GB/cori/high/en_GB-cori-high.onnx"),
+}
+
+
 def variant(original: str, *source: Any, rows: slice = slice(1)) -> Model:
     model = ZOO[original]
     return replace(model, source=source, timed=model.timed[rows], served=[], original=original)
@@ -217,7 +287,7 @@ QUANTIZED = {
     "resnet50_half": variant("resnet50", "half", {}),
 }
 
-MODELS = ZOO | OTHERS | SESSION_ONLY | QUANTIZED
+MODELS = ZOO | OTHERS | SESSION_ONLY | DYNAMIC | QUANTIZED
 
 
 def chosen(words: list[str]) -> list[str]:

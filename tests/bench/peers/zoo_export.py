@@ -1,5 +1,5 @@
-"""Writes the missing models of zoo.py as ONNX files: those for `lengths`, or else those that the
-arguments name. It needs PyTorch."""
+"""Writes the missing models of zoo.py as ONNX files: those that the arguments of a
+benchmark name. It needs PyTorch."""
 
 import shutil
 import subprocess
@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from session_contenders import JOBS
-from zoo import MODELS, Model, chosen, path_of
+from session_contenders import chosen_jobs
+from zoo import DETECTIONS, MODELS, Model, chosen, path_of
 
 
 class Outputs(torch.nn.Module):  # type: ignore[misc]
@@ -61,7 +61,7 @@ def enliven(net: torch.nn.Module, example: torch.Tensor) -> torch.nn.Module:
         if parameter.ndim == 1 or name.endswith("layer_scale"):
             parameter.data.uniform_(*((-0.1, 0.1) if name.endswith("bias") else (0.2, 0.6)))
     for layer in net.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
+        if isinstance(layer, (torch.nn.BatchNorm2d, torch.nn.BatchNorm3d)):
             layer.momentum = None
     net.train()(example)
     return net
@@ -85,6 +85,16 @@ def build(
             import zoo_networks
 
             return enliven(getattr(zoo_networks, name)(), *feeds.values()), outputs
+        case ("script", name, outputs):
+            import zoo_networks
+
+            return torch.jit.script(getattr(zoo_networks, name)()), outputs
+        case ("detection", name, options):
+            import zoo_networks
+
+            net = zoo_networks.Detections(name, **options)
+            enliven(net.model.backbone, torch.randn(2, 3, 320, 320))
+            return net, DETECTIONS
         case ("decoder", name):
             import transformers
 
@@ -166,7 +176,7 @@ def write(model: Model, path: Path) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    names = [*JOBS] if sys.argv[1] == "lengths" else chosen(sys.argv[2:])
+    names = (chosen_jobs if sys.argv[1] == "lengths" else chosen)(sys.argv[2:])
     for name in [MODELS[name].original or name for name in names] + names:
         if not (path := path_of(name)).exists():
             print(f"exporting {name}", flush=True)

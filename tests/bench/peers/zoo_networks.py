@@ -1,8 +1,10 @@
-"""Two networks of kinds that torchvision lacks."""
+"""Networks of kinds that torchvision lacks."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
+import torchvision
 from torch import nn
 from torch.nn import functional
 
@@ -89,3 +91,65 @@ class Detector(nn.Module):  # type: ignore[misc]
         return (sides * torch.arange(float(self.bins))[:, None]).sum(2), maps[
             :, 4 * self.bins :
         ].sigmoid()
+
+
+class SuppressingDetector(Detector):
+    """The detector with its threshold and its non-maximum suppression, for one picture."""
+
+    def forward(self, x: torch.Tensor) -> Any:
+        sides, scores = (y[0].T for y in super().forward(x))
+        best, labels = scores.max(1)
+        (found,) = torch.nonzero(best > best.mean() + 1.5 * best.std(), as_tuple=True)
+        centres = 4.0 * torch.stack([found % 40, found // 40], 1)
+        boxes = torch.cat([centres - sides[found, :2], centres + sides[found, 2:]], 1)
+        kept = torchvision.ops.batched_nms(boxes, best[found], labels[found], 0.45)
+        return boxes[kept], best[found][kept], labels[found][kept]
+
+
+class Detections(nn.Module):  # type: ignore[misc]
+    """One of torchvision's detectors, for one picture."""
+
+    def __init__(self, name: str, **options: float) -> None:
+        super().__init__()
+        self.model = torchvision.models.get_model(
+            name, weights=None, weights_backbone=None, **options
+        )
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        (found,) = self.model([x[0]])
+        return found["boxes"], found["scores"], found["labels"]
+
+
+class Reader(nn.Module):  # type: ignore[misc]
+    """A CRNN: convolutions turn a line of text into columns, and two LSTMs read those."""
+
+    def __init__(self, letters: int = 97) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        pools = ((2, 2), (2, 2), (1, 1), (2, 1), (1, 1), (4, 1))
+        for widths, pool in zip(pairwise((3, 64, 128, 256, 256, 512, 512)), pools, strict=True):
+            layers.append(unit(*widths, activation=nn.ReLU))
+            layers += [nn.MaxPool2d(pool)] * (pool != (1, 1))
+        self.columns = nn.Sequential(*layers)
+        self.lstm = nn.LSTM(512, 256, 2, bidirectional=True)
+        self.head = nn.Linear(512, letters)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.lstm(self.columns(x)[:, :, 0].permute(2, 0, 1))[0])
+
+
+class LoopedLstm(nn.Module):  # type: ignore[misc]
+    """An LSTM whose steps are the trips of a Loop."""
+
+    def __init__(self, width: int = 128) -> None:
+        super().__init__()
+        self.width, self.gates = width, nn.Linear(2 * width, 4 * width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        hidden, cell = torch.zeros(1, self.width), torch.zeros(1, self.width)
+        for step in range(x.shape[0]):
+            gates = self.gates(torch.cat([x[step], hidden], 1))
+            enter, forget, new, leave = gates.split(self.width, 1)
+            cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+            hidden = leave.sigmoid() * cell.tanh()
+        return hidden

@@ -26,4 +26,4 @@ add_fuzzer(responses SOURCES mutate.c LIBRARIES tensord_client tensord_proto ten
 add_fuzzer(npy SOURCES ../../client/tools/npy.c ../../client/tools/elements.c
            LIBRARIES tensord_json tensord_types m)
 tensord_include_module(fuzz_npy client)
-add_fuzzer(models LIBRARIES tensord_onnx_testing)
+add_fuzzer(models LIBRARIES tensord_test_stepped)

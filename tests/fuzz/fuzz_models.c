@@ -1,8 +1,11 @@
 /* Loads bytes as an ONNX file, plans the model and runs it. Input that starts with # is a script of
- * tests/onnx/script.h instead. Those are mutated word by word, which keeps most of them valid. */
+ * tests/onnx/script.h instead. Those are mutated word by word, which keeps most of them valid.
+ *
+ * A model that is cut into pieces runs in the daemon's service, where a deadline ends its loops. */
+#include "server/base/log.h"
 #include "tests/fuzz/target.h"
 #include "tests/onnx/inference.h"
-#include "tests/testing.h"
+#include "tests/server/stepped.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +13,7 @@
 enum { MEMORY = 16 << 20, MOST_INPUT_ELEMENTS = 1 << 14 };
 
 #define LONGEST_NS 2e6
+#define DEADLINE "timeout_ms 100"
 
 static void check_error(const td_error *error) {
     REQUIRE(td_code_is_sent(error->code) && td_text_is_utf8(td_text_of(error->message)));
@@ -28,31 +32,94 @@ static bool make_input(const model_port *port, size_t choice, td_tensor *input) 
     return true;
 }
 
-static void infer(const struct model *model, struct allocator *allocator, size_t choice) {
+/* A script's own values say how many trips a loop makes, and which branch is taken. */
+static bool copy_input(const struct model *model, size_t index, const td_tensor *given,
+                       td_tensor *input) {
+    if (!given->data || td_tensor_count(given) > MOST_INPUT_ELEMENTS ||
+        !model_check_input(model, index, given, &(td_error){0}))
+        return false;
+    *input = *given;
+    fill_with_pattern(input);
+    memcpy(input->data, given->data, td_tensor_bytes(given));
+    return true;
+}
+
+static void infer_here(const struct model *model, struct allocator *allocator,
+                       const td_tensor *inputs) {
+    struct inference inference = {allocator, inputs, .longest_ns = LONGEST_NS};
+    if (!inference_run(&inference, model))
+        check_error(&inference.error);
+    for (size_t i = 0; i < inference.output_count; i++)
+        REQUIRE(inference.outputs[i].dtype == model_describe(model)->outputs[i].dtype);
+    inference_free(&inference);
+}
+
+static bool have_plain_names(const model_port *ports, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (strchr(ports[i].name, '\''))
+            return false;
+    }
+    return true;
+}
+
+/* For one output, or with NULL for all. */
+static void call_service(const model_description *description, const td_tensor *inputs,
+                         const model_port *output, const char *options) {
+    REQUIRE(
+        td_text_is_utf8(td_text_of(peer_infer(peers, "m", description, inputs, output, options))));
+    const msgpack_object_map *results = peer_results(peers);
+    if (!results)
+        return;
+    const model_port *ports = output ? output : description->outputs;
+    REQUIRE(results->size == (output ? 1 : description->output_count));
+    for (size_t i = 0; i < results->size; i++) {
+        const char *dtype = notation_show(&results->ptr[i].val.via.map.ptr[0].val);
+        REQUIRE(strcmp(dtype, td_dtype_name(ports[i].dtype)) == 0);
+    }
+}
+
+/* When it stops, the service asserts that all its memory has come back. */
+static void infer_in_service(const model_description *description, const struct script *script,
+                             const td_tensor *inputs) {
+    if (description->output_count == 0 ||
+        !have_plain_names(description->inputs, description->input_count) ||
+        !have_plain_names(description->outputs, description->output_count))
+        return;
+    td_tensor file = {TD_UINT8, 1, {(int64_t)script->size}, script->bytes};
+    stepped_start(MEMORY);
+    peer_call(peers, "load [{name m model %s}]", tensor_text(&file));
+    call_service(description, inputs, NULL, DEADLINE);
+    call_service(description, inputs,
+                 &description->outputs[script->size % description->output_count],
+                 script->size % 5 == 0 ? "dry_run true" : DEADLINE);
+    stepped_stop(NULL);
+}
+
+static void infer(const struct model *model, struct allocator *allocator,
+                  const struct script *script) {
     const model_description *description = model_describe(model);
     td_tensor inputs[MAX_SCRIPT_TENSORS] = {0};
     bool ready = description->input_count <= MAX_SCRIPT_TENSORS &&
                  description->output_count <= MAX_SCRIPT_TENSORS;
     for (size_t i = 0; ready && i < description->input_count; i++)
-        ready = make_input(&description->inputs[i], choice, &inputs[i]);
-    struct inference inference = {allocator, inputs, .longest_ns = LONGEST_NS};
-    if (ready && !inference_run(&inference, model))
-        check_error(&inference.error);
-    for (size_t i = 0; i < inference.output_count; i++)
-        REQUIRE(inference.outputs[i].dtype == description->outputs[i].dtype);
-    inference_free(&inference);
+        ready = copy_input(model, i, &script->inputs[i], &inputs[i]) ||
+                make_input(&description->inputs[i], script->size, &inputs[i]);
+    if (ready && description->is_dynamic)
+        infer_in_service(description, script, inputs);
+    else if (ready)
+        infer_here(model, allocator, inputs);
     for (size_t i = 0; i < MAX_SCRIPT_TENSORS; i++)
         free(inputs[i].data);
 }
 
-static void try_file(const void *bytes, size_t size) {
+static void try_file(const struct script *script) {
     struct counting_allocator counter = {COUNTING_ALLOCATOR, MEMORY};
-    model_file file = {td_text_of("w.bin"), bytes, size};
+    model_file file = {td_text_of("w.bin"), script->bytes, script->size};
     td_error error;
-    struct model *model =
-        model_load(&(model_source){bytes, size, &file, 1}, &counter.allocator, isa_best(), &error);
+    struct model *model = model_load(&(model_source){file.data, file.bytes, &file, 1},
+                                     &counter.allocator, isa_best(), &error);
     if (model)
-        infer(model, &counter.allocator, size);
+        infer(model, &counter.allocator, script);
     else
         check_error(&error);
     model_destroy(model);
@@ -61,14 +128,14 @@ static void try_file(const void *bytes, size_t size) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     if (size == 0 || *bytes != '#') {
-        try_file(bytes, size);
+        try_file(&(struct script){(unsigned char *)bytes, size});
         return 0;
     }
     char *text = strndup((const char *)bytes, size);
     struct script script;
     REQUIRE(text);
     if (script_parse(text, &script))
-        try_file(script.bytes, script.size);
+        try_file(&script);
     script_free(&script);
     free(text);
     return 0;
@@ -191,6 +258,9 @@ static void add_seeds(const char *text) {
 }
 
 void set_up_target(void) {
+    setenv("CMOCKA_TEST_ABORT", "1", true); /* else an assertion is silent outside a test */
+    log_set_level(LOG_ERROR);
+    for_each_script("flows", add_seeds);
     for_each_script("operators", add_seeds);
     for_each_script("quantized", add_seeds);
     for_each_script("structure", add_seeds);

@@ -1,6 +1,8 @@
 /* Models for the daemon's tests, as the scripts of tests/onnx/script.h, and tensors for them. */
 #pragma once
 
+#include "proto/tensor.h"
+
 /* Each of these takes x, of float32 [batch, 2], and gives y. */
 #define NEGATOR "input x float32[batch:1, 2]; y = Neg(x); output y"
 #define DOUBLER "input x float32[batch:1, 2]; y = Add(x, x); output y"
@@ -22,7 +24,8 @@
     "a = Gather(table, ids); b = Mul(a, c); d = Tanh(b); e = MatMul(d, w); f = Sin(e);"    \
     "y = MatMul(f, narrow); output y"
 
-/* The script's ONNX file, as a tensor in the text of notation.h. It lasts until the next call. */
+/* A tensor, or a script's ONNX file, in the text of notation.h. It lasts until either is called. */
+const char *tensor_text(const td_tensor *tensor);
 const char *model_tensor(const char *script);
 
 void write_model(const char *path, const char *script);

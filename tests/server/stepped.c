@@ -117,3 +117,25 @@ const char *peer_call(struct peer *peer, const char *format, ...) {
 const char *peer_load(struct peer *peer, const char *name, const char *script, const char *more) {
     return peer_call(peer, "load [{name %s model %s %s}]", name, model_tensor(script), more);
 }
+
+const char *peer_infer(struct peer *peer, const char *name, const model_description *description,
+                       const td_tensor *inputs, const model_port *output, const char *options) {
+    char *arguments;
+    size_t length;
+    FILE *stream = open_memstream(&arguments, &length);
+    if (output)
+        fprintf(stream, "outputs ['%s'] ", output->name);
+    fputs("inputs {", stream);
+    for (size_t i = 0; i < description->input_count; i++)
+        fprintf(stream, "'%s' %s", description->inputs[i].name, tensor_text(&inputs[i]));
+    fputc('}', stream);
+    fclose(stream);
+    const char *shown = peer_call(peer, "infer [{model %s %s} {%s}]", name, arguments, options);
+    free(arguments);
+    return shown;
+}
+
+const msgpack_object_map *peer_results(const struct peer *peer) {
+    const msgpack_object *result = &peer->inbox.last.data.via.array.ptr[3];
+    return result->type == MSGPACK_OBJECT_MAP ? &result->via.map : NULL;
+}

@@ -34,6 +34,14 @@ const char *peer_call(struct peer *peer, const char *format, ...) RAW_PRINTF(2);
 /* Loads a script of models.h. `more` are further arguments. */
 const char *peer_load(struct peer *peer, const char *name, const char *script, const char *more);
 
+/* Calls `infer` with inputs in the order of the description, for one output or with NULL for all.
+ * No name may have an apostrophe. */
+const char *peer_infer(struct peer *peer, const char *name, const model_description *description,
+                       const td_tensor *inputs, const model_port *output, const char *options);
+
+/* The map that the last call gave, or NULL if it failed. */
+const msgpack_object_map *peer_results(const struct peer *peer);
+
 /* Lets loading, planning and freeing end, and the requests that waited for them reach the
  * scheduler. It starts no job there. */
 void finish_background_work(void);

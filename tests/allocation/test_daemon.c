@@ -263,24 +263,34 @@ static bool use_http(td_client *client) {
 
 static char dynamic_path[] = "/tmp/tensord-test-XXXXXX";
 
-/* Each trip adds 1 to x, and collects how many of its elements are not 0. */
-#define COUNTER                                                                           \
-    "input x float32[2]; input n int64[] {3}; const one float32[] {1};"                   \
-    "last, y = Loop(n, _, x) body={ input i int64[]; input c bool[]; input s float32[2];" \
-    "a = Add(s, one); z = NonZero(a); k = Size(z); output c; output a; output k }; output y"
+/* Each trip adds 1 to x, and collects how many of its elements are not 0. If there are over two
+ * trips, a scan then makes the running sums of those counts. */
+#define COUNTER                                                                                   \
+    "input x float32[2]; input n int64[] {3}; const one float32[] {1};"                           \
+    "const zero int64[] {0}; const two int64[] {2};"                                              \
+    "last, counts = Loop(n, _, x) body={ input i int64[]; input c bool[]; input s float32[2];"    \
+    "a = Add(s, one); z = NonZero(a); k = Size(z); output c; output a; output k };"               \
+    "many = Greater(n, two); y = If(many) else_branch={ output counts } then_branch={"            \
+    "total, sums = Scan(zero, counts) num_scan_inputs=1 body={ input t int64[]; input u int64[];" \
+    "v = Add(t, u); output v; output v }; output sums }; output y; output last"
 
+/* It asks for one of two outputs and for a profile, and an input is a view, since each of those
+ * takes memory of its own. */
 static bool use_a_dynamic_model(td_client *client) {
-    td_tensor x = {TD_FLOAT32, 1, {2}, (float[]){-2, 0}}, y;
+    td_tensor x = {TD_FLOAT32, 1, {2}, (float[]){0, 9, -2}}, y;
     td_tensor trips = {TD_INT64, .data = &(int64_t){3}};
-    const td_arg *infer = TD_ARGS(td_text_arg("model", "m"), td_as("counts"),
-                                  TD_INPUTS(td_tensor_arg("x", &x), td_tensor_arg("n", &trips)));
+    const td_arg *infer =
+        TD_ARGS(td_text_arg("model", "m"), td_as("sums"),
+                td_list_arg("outputs", TD_ARGS(td_text_arg("", "y"))),
+                TD_INPUTS(td_strided_arg("x", &x, (int64_t[]){2}), td_tensor_arg("n", &trips)));
     const td_arg *steps =
-        TD_ARGS(td_step("infer", infer), td_step("unique", TD_ARGS(td_named_arg("x", "counts"))));
+        TD_ARGS(td_step("infer", infer), td_step("unique", TD_ARGS(td_named_arg("x", "sums"))),
+                td_profile());
     if (!td_load(client, "m", dynamic_path, NULL, &error) ||
         !td_call(client, "run", steps, &y, &error))
         return false;
-    assert_int_equal(td_tensor_count(&y), 2);
-    assert_memory_equal(y.data, ((int64_t[]){1, 2}), 2 * sizeof(int64_t));
+    assert_int_equal(td_tensor_count(&y), 3);
+    assert_memory_equal(y.data, ((int64_t[]){2, 3, 5}), 3 * sizeof(int64_t));
     free(y.data);
     return true;
 }

@@ -1,6 +1,8 @@
+#include "tests/soak/models.h"
 #include "tests/soak/soak.h"
 
 #include <math.h>
+#include <poll.h>
 #include <stdio.h>
 
 enum { MAX_BATCH = 24, UPDATES = 10, CHANNELS = 16, LONG_STEPS = 400 };
@@ -154,25 +156,63 @@ static void share_weights(td_client *client) {
     }
 }
 
+/* Sends a request that would not end by itself, with the given deadline. */
+typedef uint32_t long_sender(td_client *client, int timeout_ms);
+
 /* It would take many seconds. */
-static void interrupt_a_long_run(td_client *client) {
+static uint32_t send_a_long_run(td_client *client, int timeout_ms) {
     td_pipeline *chain = td_pipeline_new();
     const char *name = td_add_step(chain, "init_uniform", TD_ARGS(TD_INTS_ARG("shape", 900, 900)));
     for (int i = 0; i < LONG_STEPS; i++)
         name =
             td_add_step(chain, "matmul", TD_ARGS(td_named_arg("a", name), td_named_arg("b", name)));
+    uint32_t id =
+        td_send(client, "run", TD_ARGS(td_steps(chain), td_timeout_ms(timeout_ms)), NULL, &error);
+    td_pipeline_free(chain);
+    return id;
+}
+
+static uint32_t send_an_endless_loop(td_client *client, int timeout_ms) {
+    static int64_t elements[] = {ENDLESS_TOKEN, 2, 3, 5};
+    td_tensor tokens = {TD_INT64, 2, {1, random_between(1, COUNT_OF(elements))}, elements};
+    const td_arg *args =
+        TD_ARGS(td_text_arg("model", LOOPING_MODEL), TD_INPUTS(td_tensor_arg("tokens", &tokens)),
+                td_timeout_ms(timeout_ms));
+    return td_send(client, "infer", args, NULL, &error);
+}
+
+/* Ends the request by a deadline or a cancellation, unless it fails with `excused` or `overloaded`
+ * before that. Returns whether it lasted so long. */
+static bool interrupt(td_client *client, long_sender *sender, td_code excused) {
     bool cancels = random_chance(0.5);
     int wait_ms = (int)random_between(1, 5);
-    uint32_t id = td_send(client, "run",
-                          TD_ARGS(td_steps(chain), td_timeout_ms(cancels ? PATIENCE_MS : wait_ms)),
-                          NULL, &error);
+    uint32_t id = sender(client, cancels ? PATIENCE_MS : wait_ms);
+    assert_ok(id);
     td_reply *reply = td_receive(client, wait_ms);
     if (cancels && !reply)
         assert_ok(td_cancel(client, id, &error));
     assert_non_null(reply = reply ?: td_receive(client, -1));
-    assert_false(has_succeeded(&reply->error, cancels ? TD_CANCELLED : TD_DEADLINE_EXCEEDED));
+    td_code expected = cancels ? TD_CANCELLED : TD_DEADLINE_EXCEEDED;
+    bool has_lasted = reply->error.code == expected;
+    assert_false(has_succeeded(&reply->error, has_lasted ? expected : excused));
     td_release(client, reply);
-    td_pipeline_free(chain);
+    return has_lasted;
+}
+
+static void interrupt_a_long_run(td_client *client) {
+    interrupt(client, send_a_long_run, TD_OK);
+}
+
+/* The folder's models come and go. */
+static void interrupt_an_endless_loop(td_client *client) {
+    scores->endless += interrupt(client, send_an_endless_loop, TD_NOT_FOUND);
+}
+
+/* Only the end of the connection stops it. */
+static void abandon_an_endless_loop(td_client *client) {
+    assert_ok(send_an_endless_loop(client, INT32_MAX));
+    td_progress(client, POLLOUT);
+    usleep((useconds_t)random_between(0, 5000));
 }
 
 /* These operators choose where to read or write by the values that they find. */
@@ -226,9 +266,19 @@ static void fill_the_memory(td_client *client) {
 
 void visit(const char *address) {
     static void (*const episodes[])(td_client *) = {
-        pad_a_batch,        pad_a_batch,         pad_a_batch,          count_updates,
-        share_weights,      share_weights,       use_a_public_model,   use_a_public_model,
-        use_a_public_model, use_a_private_model, interrupt_a_long_run, rewrite_shared_memory,
+        pad_a_batch,
+        pad_a_batch,
+        pad_a_batch,
+        count_updates,
+        share_weights,
+        share_weights,
+        use_a_public_model,
+        use_a_public_model,
+        use_a_public_model,
+        use_a_private_model,
+        interrupt_a_long_run,
+        rewrite_shared_memory,
+        interrupt_an_endless_loop,
     };
     td_client *client =
         connect_to(address, TD_SETTINGS(.token = TOKEN, .reply_timeout_ms = PATIENCE_MS));
@@ -237,5 +287,7 @@ void visit(const char *address) {
             fill_the_memory(client);
         episodes[random_between(0, COUNT_OF(episodes) - 1)](client);
     }
+    if (random_chance(0.2))
+        abandon_an_endless_loop(client);
     td_close(client);
 }

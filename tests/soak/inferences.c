@@ -6,7 +6,10 @@
 #include <poll.h>
 #include <stdio.h>
 
-enum { MAX_BURST = 32, MAX_SAMPLES = 3, MAX_LENGTH = 3 };
+enum { MAX_BURST = 32, MAX_SAMPLES = 3, MAX_LENGTH = 32 };
+
+/* Most requests are this short, so that they merge. The others need plans for new shapes. */
+enum { USUAL_LENGTH = 3 };
 
 typedef struct {
     enum { INFER, LOAD, UNLOAD } method;
@@ -36,6 +39,7 @@ static void send_request(td_client *client, model_request *request, const char *
 static void send_load(td_client *client, model_request *request, const char *name, bool is_public) {
     int file = (int)random_between(1, LAST_FILE);
     bool replaces = !is_public || file > VERSIONS || random_chance(0.7);
+    bool merges = file < FIRST_LOOPING && random_chance(0.9);
     *request = (model_request){LOAD, file};
     request->expected = file == TRUNCATED_FILE     ? TD_INVALID_ARGUMENT
                         : file == UNSUPPORTED_FILE ? TD_UNSUPPORTED
@@ -44,7 +48,7 @@ static void send_load(td_client *client, model_request *request, const char *nam
     td_arg args[8] = {td_text_arg("name", name),
                       td_tensor_arg("model", &model_files[file]),
                       td_map_arg("files", files),
-                      td_int_arg("max_batch", random_chance(0.1) ? 1 : random_between(4, 16)),
+                      td_int_arg("max_batch", merges ? random_between(4, 16) : 1),
                       td_bool_arg("replace", replaces),
                       td_bool_arg("evictable", is_public && random_chance(0.5))};
     send_request(client, request, "load", args, 6);
@@ -58,7 +62,8 @@ static void send_unload(td_client *client, model_request *request, const char *n
 /* `room` is for the result, or NULL to leave that to the library. */
 static void send_inference(td_client *client, model_request *request, const char *name,
                            float *room) {
-    int64_t samples = random_between(1, MAX_SAMPLES), length = random_between(1, MAX_LENGTH);
+    int64_t samples = random_between(1, MAX_SAMPLES);
+    int64_t length = random_between(1, random_chance(0.9) ? USUAL_LENGTH : MAX_LENGTH);
     *request = (model_request){INFER, .tokens = {TD_INT64, 2, {samples, length}, request->elements},
                                .y = {TD_FLOAT32, 3, {samples, length, WIDTH}, room}};
     for (int64_t i = 0; i < samples * length; i++)
@@ -143,9 +148,10 @@ static int run_burst(td_client *client, const char *name, double changes, int ve
 }
 
 void use_a_public_model(td_client *client) {
-    static const char *const names[] = {FOLDER_MODEL, "first", "second"};
+    static const char *const names[] = {BATCHED_MODEL, LOOPING_MODEL, "first", "second"};
     int64_t which = random_between(0, COUNT_OF(names) - 1);
-    run_burst(client, names[which], which == 0 ? 0 : 0.02, 0, true);
+    bool is_from_folder = which < 2;
+    run_burst(client, names[which], is_from_folder ? 0 : 0.02, 0, true);
 }
 
 model_name private_model_of(pid_t process) {

@@ -89,7 +89,8 @@ static bool has_seen_everything(void) {
     td_close(observer);
     return has_merged && scores->verified && scores->ended_early && scores->stalled &&
            scores->rewritten && scores->inferred && scores->loads && scores->refused_loads &&
-           scores->unloads && scores->answered_over_http;
+           scores->unloads && scores->answered_over_http && scores->quantized && scores->looped &&
+           scores->endless && scores->endless_over_http;
 }
 
 /* Returns how many it killed. A short soak on a slow machine goes on for longer. */
@@ -102,8 +103,10 @@ static long run_clients(long seconds) {
         assert_true(time(NULL) < end + PATIENCE_MS / 1000);
         usleep((useconds_t)random_between(0, 50000));
         assert_true(waitpid(-1, NULL, WNOHANG) == 0); /* nobody has failed, the daemon included */
-        if (random_chance(0.1))
-            serve_from_folder(served.pid, (int)random_between(0, VERSIONS));
+        if (random_chance(0.01))
+            empty_the_folder(served.pid);
+        else if (random_chance(0.2))
+            serve_from_folder(served.pid, (int)random_between(FIRST_FLOAT, VERSIONS));
         int64_t i = random_between(0, CLIENTS - 1);
         if (roles[i] == DOOMED) {
             kill(clients[i], SIGKILL);
@@ -122,7 +125,7 @@ static long run_clients(long seconds) {
 static footprint measure_at_rest(void) {
     td_client *observer = connect_observer();
     await_figure(observer, "connections", 1, 1);
-    serve_from_folder(served.pid, 0);
+    empty_the_folder(served.pid);
     unload_unused_models(NULL);
     await_figure(observer, "connections", 1, 1);
     td_call(observer, "drop", TD_ARGS(td_text_arg("name", "public/weight")), NULL, NULL);
@@ -150,6 +153,9 @@ static void report_scores(long killed) {
         scores->answered_over_http, scores->overloaded, scores->ended_early, scores->loads,
         scores->refused_loads, scores->unloads, inferences, batches, killed, scores->stalled,
         scores->rewritten);
+    printf("%ld results of quantised models, %ld of loops; %ld endless loops ended, and %ld over "
+           "HTTP\n",
+           scores->quantized, scores->looped, scores->endless, scores->endless_over_http);
 }
 
 int main(int count, char **words) {
@@ -164,7 +170,7 @@ int main(int count, char **words) {
     setenv("TSAN_OPTIONS", "halt_on_error=1:ignore_noninstrumented_modules=1", false);
     scores = mmap(NULL, sizeof *scores, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(scores != MAP_FAILED);
-    const char *folder = models_prepare(), *batching = FOLDER_MODEL "=8";
+    const char *folder = models_prepare(), *batching = BATCHED_MODEL "=8";
     char http[32];
     snprintf(http, sizeof http, "tcp:127.0.0.1:%d", http_port = free_port());
     served = daemon_start_with_token(

@@ -12,6 +12,7 @@ typedef struct {
     atomic_bool stop;
     atomic_long verified, overloaded, ended_early, rewritten, stalled;
     atomic_long inferred, loads, refused_loads, unloads, answered_over_http;
+    atomic_long quantized, looped, endless, endless_over_http;
 } scoreboard;
 
 extern scoreboard *scores;
@@ -34,7 +35,8 @@ typedef struct {
 
 model_name private_model_of(pid_t process);
 
-/* Connects, does some of everything that a client may do, and leaves. */
+/* Connects, does some of everything that a client may do, and leaves, sometimes in an endless loop.
+ */
 void visit(const char *address);
 
 /* Stops in the middle of a request, or of reading a result, until the daemon hangs up. */
@@ -43,6 +45,6 @@ void stall(const test_daemon *daemon);
 /* Closes the socket once the daemon has. */
 void await_hang_up(int socket);
 
-/* One inference, which may be slow, wrong, hurried or abandoned; and one that stalls. */
+/* One inference, which may be slow, wrong, endless, hurried or abandoned; and one that stalls. */
 void visit_over_http(int port);
 void stall_over_http(int port);

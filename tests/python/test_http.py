@@ -20,9 +20,9 @@ import tensord
 import tritonclient.http as triton
 import tritonclient.http.aio as triton_aio
 from conftest import PROGRAM, eventually, free_port, running_daemon
-from graphs import layer, model_of, rows
-from onnx import helper, save
-from tritonclient.utils import np_to_triton_dtype
+from graphs import assert_agree, layer, model_of, rows
+from onnx import helper, parser, save
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 BIN = Path(PROGRAM).parent
 DTYPES = [
@@ -196,6 +196,38 @@ def test_requests_of_tritons_asyncio_client_are_batched(served):
         return figure(served, "batches") < figure(served, "inferences")
 
     eventually(has_merged, 120)
+
+
+# Each trip adds 1 to x. The model gives x after each trip, and where the last x is not 0.
+COUNTER = """<ir_version: 8, opset_import: ["" : 17]>
+counter (int64 trips, float[N] x) => (float[T, N] all, int64[1, K] places) <float one = {1}> {
+    last, all = Loop(trips, "", x) <body = trip (int64 i, bool on, float[N] s) => (on, t, t) {
+        t = Add(s, one)
+    }>
+    places = NonZero(last)
+}"""
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_values_decide_the_shapes_of_a_reply(tmp_path, binary):
+    def infer(trips, x, names=("all", "places"), **options):
+        inputs = [
+            triton.InferInput("trips", [], "INT64").set_data_from_numpy(np.array(trips), binary),
+            triton.InferInput("x", x.shape, "FP32").set_data_from_numpy(x, binary),
+        ]
+        outputs = [triton.InferRequestedOutput(name, binary) for name in names]
+        result = client.infer("counter", inputs, outputs=outputs, **options)
+        return {name: result.as_numpy(name) for name in names}
+
+    save(parser.parse_model(COUNTER), tmp_path / "counter.onnx")
+    with serving(tmp_path) as daemon, triton.InferenceServerClient(daemon.url) as client:
+        with pytest.raises(InferenceServerException) as endless:
+            infer(2**62, np.float32([0]), ["places"], timeout=50000)
+        assert endless.value.status() == "504"
+        for trips, values in [(1, [-1, 0, -2]), (2, [-1, 0, -2]), (3, [-3]), (2000, range(50))]:
+            x = np.float32(values)
+            sums = x + np.arange(1, trips + 1, dtype=np.float32)[:, None]
+            assert_agree(infer(trips, x), {"all": sums, "places": np.array(sums[-1].nonzero())})
 
 
 def test_curl_on_a_unix_socket_needs_no_token_and_may_wait_to_continue(models, tmp_path):

@@ -27,7 +27,7 @@ struct held_tensor held_result(struct holder *holder, struct job *job, size_t in
 }
 
 static void *grow(struct budget *budget, const struct held_tensor *held, size_t bytes) {
-    return held->block ? block_grow(held->block, td_tensor_bytes(&held->tensor), bytes)
+    return held->block ? block_grow_roomy(held->block, td_tensor_bytes(&held->tensor), bytes)
                        : budget_take(budget, bytes);
 }
 

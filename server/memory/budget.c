@@ -244,12 +244,17 @@ static void *reuse_largest(struct budget *budget, const struct bin *lowest, stru
     return hand_out(budget, header, header->size, NULL);
 }
 
-void *budget_take_roomy(struct budget *budget, size_t bytes) {
-    size_t size = budget_cost(bytes),
-           spare = budget->limit / 2 - MIN(budget->limit / 2, budget_used(budget));
+/* The largest block that may serve for `size`, or 0 if none but the usual one may. */
+static size_t roomiest(const struct budget *budget, size_t size) {
+    size_t spare = budget->limit / 2 - MIN(budget->limit / 2, budget_used(budget));
     size_t most = MIN(ROOMY_FACTOR * size, spare);
+    return most < size || size < MAPPED_BYTES ? 0 : most;
+}
+
+void *budget_take_roomy(struct budget *budget, size_t bytes) {
+    size_t size = budget_cost(bytes), most = roomiest(budget, size);
     size_t least = MAX(size / ROOMY_FACTOR, 2 * MAPPED_BYTES);
-    if (most < size || size < MAPPED_BYTES)
+    if (most == 0)
         return budget_take(budget, bytes);
     void *block = reuse_largest(budget, bin_of(budget, size) + 1, bin_of(budget, most));
     if (block || (block = reuse(budget, size)))
@@ -360,6 +365,12 @@ size_t block_capacity(const void *block) {
     return block ? header_of(block)->size - sizeof(struct header) : 0;
 }
 
+static void *move_block(void *block, size_t used, void *larger) {
+    memcpy(larger, block, used);
+    block_release(block);
+    return larger;
+}
+
 void *block_grow(void *block, size_t used, size_t bytes) {
     struct header *header = header_of(block);
     size_t size = budget_cost(bytes);
@@ -372,7 +383,13 @@ void *block_grow(void *block, size_t used, size_t bytes) {
         return remap(header, size);
     if (!larger && !(larger = budget_take(header->owner, bytes)))
         return NULL;
-    memcpy(larger, block, used);
-    block_release(block);
-    return larger;
+    return move_block(block, used, larger);
+}
+
+void *block_grow_roomy(void *block, size_t used, size_t bytes) {
+    struct budget *budget = header_of(block)->owner;
+    size_t size = budget_cost(bytes), most = used <= MAX_COPIED_BYTES ? roomiest(budget, size) : 0;
+    void *larger =
+        most > 0 ? reuse_largest(budget, bin_of(budget, size) + 1, bin_of(budget, most)) : NULL;
+    return larger ? move_block(block, used, larger) : block_grow(block, used, bytes);
 }

@@ -111,3 +111,7 @@ size_t block_capacity(const void *block);
 
 /* As realloc, for a block that is not shared, of which the first `used` bytes matter. */
 void *block_grow(void *block, size_t used, size_t bytes);
+
+/* The same, for a block that is likely to grow again. As budget_take_roomy does, it prefers a
+ * larger cached block, such as the one in which the same growth ended last time. */
+void *block_grow_roomy(void *block, size_t used, size_t bytes);

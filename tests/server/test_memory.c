@@ -45,6 +45,27 @@ TEST(the_cache_gives_way_and_only_an_overdraft_passes_the_limit) {
     budget_destroy(&budget);
 }
 
+static char *double_up_to(size_t bytes) {
+    char *block = memcpy(budget_take(&budget, 5), "kept", 5);
+    while (block_capacity(block) < bytes)
+        assert_non_null(
+            block = block_grow_roomy(block, block_capacity(block), 2 * block_capacity(block)));
+    assert_string_equal(block, "kept");
+    return block;
+}
+
+TEST(a_growth_that_is_repeated_ends_in_the_same_block) {
+    budget_init(&budget, 256 * MIB);
+    char *first = double_up_to(40 * MIB);
+    size_t capacity = block_capacity(first);
+    block_release(first);
+    char *second = double_up_to(40 * MIB);
+    assert_ptr_equal(second, first);
+    assert_true(budget.cached < capacity);
+    block_release(second);
+    budget_destroy(&budget);
+}
+
 TEST(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget) {
     budget_init(&budget, 16 * MIB);
     char *block = memcpy(budget_take(&budget, 5), "kept", 5);
@@ -195,6 +216,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_released_block_is_reused_until_it_has_sat_through_a_sweep),
         cmocka_unit_test(the_cache_gives_way_and_only_an_overdraft_passes_the_limit),
+        cmocka_unit_test(a_growth_that_is_repeated_ends_in_the_same_block),
         cmocka_unit_test(a_block_keeps_its_bytes_as_it_grows_to_fill_the_budget),
         cmocka_unit_test(small_blocks_and_the_holes_between_them_stay_within_the_budget),
         cmocka_unit_test(a_heap_gives_its_freed_pages_back),

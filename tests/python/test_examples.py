@@ -4,8 +4,6 @@ import re
 import subprocess
 import sys
 import wave
-from importlib.util import find_spec
-from shutil import which
 
 import numpy as np
 import pytest
@@ -63,9 +61,6 @@ def test_search_ranks_by_meaning_and_padding_changes_nothing(tmp_path):
     assert found[len(sentences)] == (1, kitten[1])
 
 
-@pytest.mark.skipif(
-    not (which("espeak-ng") and find_spec("silero_vad")), reason="needs espeak-ng and silero-vad"
-)
 def test_the_detector_finds_what_the_voice_has_said(tmp_path):
     done = run_example("speak", "The train to Lyon leaves from platform four.", tmp_path / "a.wav")
     assert done.returncode == 0, done.stderr

@@ -14,10 +14,14 @@ VERSION = f"ONNX Runtime {ort.__version__}"
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
+def both_axes(value: int | list[int]) -> list[int]:
+    return value if isinstance(value, list) else [value] * 2
+
+
 def translate(op: str, a: Args) -> tuple[str, list[Any], Args] | None:
     """The ONNX operator, its inputs (names, constants, None for a skipped one) and attributes."""
-    p, k = a.get("pads", 0), a.get("kernel", 1)
-    window = {"pads": [p] * 4, "strides": [a.get("stride", k if "pool" in op else 1)] * 2}
+    p, k = a.get("pads", 0), both_axes(a.get("kernel", 1))
+    window = {"pads": [p] * 4, "strides": both_axes(a.get("stride", k if "pool" in op else 1))}
     window["dilations"], scale = [a.get("dilation", 1)] * 2, a.get("scale", 2)
     match op:
         case "pad":
@@ -31,13 +35,13 @@ def translate(op: str, a: Args) -> tuple[str, list[Any], Args] | None:
         case "bias_add_backward" if a["grad"].ndim == 4:
             return "ReduceSum", ["grad", np.array([0, 2, 3])], {}
         case "col2im" if a.get("layout") == "columns":
-            return "Col2Im", ["cols", np.array(a["size"]), np.array([k, k])], window
+            return "Col2Im", ["cols", np.array(a["size"]), np.array(k)], window
         case "max_pool" | "avg_pool" if "kernel" not in a:
             return "GlobalMaxPool" if op == "max_pool" else "GlobalAveragePool", ["x"], {}
         case "max_pool":
-            return "MaxPool", ["x"], {"kernel_shape": [k, k], **window}
+            return "MaxPool", ["x"], {"kernel_shape": k, **window}
         case "avg_pool":
-            return "AveragePool", ["x"], {"kernel_shape": [k, k], "count_include_pad": 1, **window}
+            return "AveragePool", ["x"], {"kernel_shape": k, "count_include_pad": 1, **window}
         case "resize" if "mode" not in a:
             inputs = ["x", None, None, np.array([*a["x"].shape[:2], *a["size"]])]
             return "Resize", inputs, {"mode": "linear", "antialias": int(a.get("antialias", 0))}

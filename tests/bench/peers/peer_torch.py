@@ -28,7 +28,7 @@ def bind(op: str, a: Args) -> Callable[[Any], Any] | None:
             return lambda x: torch.from_numpy(np.pad(x, [(0, 0)] * 2 + [(p, p)] * 2, "wrap"))
         case "pad":
             return lambda x: F.pad(batched(x), [p] * 4, a.get("mode", "constant"))
-        case "pad_backward":
+        case "pad_backward" if a["mode"] != "circular":
             like = torch.empty(
                 *grad.shape[:2], grad.shape[2] - 2 * p, grad.shape[3] - 2 * p, dtype=grad.dtype
             )
@@ -100,6 +100,8 @@ def bind(op: str, a: Args) -> Callable[[Any], Any] | None:
             return lambda _: a["a"] * a["b"]
         case "softmax":
             return lambda x: x.softmax(a.get("axis", -1))
+        case "cumsum":
+            return lambda x: x.cumsum(a["axis"])
         case "relu_backward":
             return lambda x: aten.threshold_backward(grad, x, 0)
         case "slice":

@@ -2,6 +2,7 @@
  * gradient. There is no matrix to speak of, so each filter slides over padded planes. */
 #include "kernels/conv/nchw/algorithms.h"
 #include "kernels/conv/nchw/padded_planes.h"
+#include "kernels/simd/pin.h"
 #include "kernels/simd/runs.h"
 
 enum {
@@ -35,6 +36,7 @@ ALWAYS_INLINE void add_taps(vec sums[STENCIL_ROWS], const element *pixels, int64
     UNROLL
     for (int row = 0; row < STENCIL_ROWS + count - 1; row++) {
         vec pixel = vec_load(pixels + row * stride);
+        PIN(pixel);
         UNROLL
         for (int tap = 0; tap < count; tap++) {
             if (row >= tap && row - tap < STENCIL_ROWS)

@@ -39,7 +39,7 @@ static bool plan_conv(void *state, op_plan *plan, td_error *error) {
         return false;
     integers axes = {3, {channels.shape[0], shape.window.down.count, shape.window.across.count}};
     if (!plan_shape(plan, &op->x, op->x.rank - 3, axes, error) ||
-        !plan_epilogue(&op->epilogue, plan, INPUT_BIAS, op->x.rank - 3, error))
+        !plan_epilogue(&op->epilogue, plan, NCHW_BIAS, op->x.rank - 3, error))
         return false;
 
     shape.images = td_axes_count(&op->x, 0, op->x.rank - 3);

@@ -57,6 +57,32 @@ TEST(matches_the_reference_on_depthwise_layers) {
     expect_layer((layer_case){1, 2, 1, 1, {2, 700}, {{1, 600}, {1, 1}, {1, 1}}}, TD_FLOAT32);
 }
 
+TEST(matches_the_reference_on_depthwise_layers_of_many_small_planes) {
+    for (int round = 0; round < 60; round++) {
+        layer_case given =
+            square(random_between(1, 2), random_between(16, 50), 1, 1, random_between(7, 33),
+                   3 + round % 3 * 2, 1 + round / 3 % 2, round % 5);
+        expect_layer(round % 4 ? given : with_random_window(given), TD_FLOAT32);
+    }
+}
+
+static layer_case dilated(layer_case given, pair dilation) {
+    given.window.dilation = dilation;
+    return given;
+}
+
+TEST(matches_the_reference_on_dilated_layers_for_winograd) {
+    for (int round = 0; round < 24; round++) {
+        pair dilation = {1 + round % 8, random_between(1, 9)};
+        layer_case given = square(random_between(1, 2), 1, random_between(24, 35),
+                                  random_between(24, 35), 0, round % 3 ? 3 : 5, 1, 0);
+        given.size = (pair){4 * dilation.height + random_between(3, 12),
+                            4 * dilation.width + random_between(3, 30)};
+        given.window.pads = random_pads(round % 9);
+        expect_layer(dilated(given, dilation), TD_FLOAT32);
+    }
+}
+
 TEST(matches_the_reference_on_layers_for_winograd) {
     for (int round = 0; round < 50; round++) {
         layer_case given = square(random_between(1, 3), 1 + (round % 5 == 0), random_between(7, 35),
@@ -113,6 +139,7 @@ TEST(applies_its_epilogue_with_the_bits_of_separate_operators) {
         square(2, 1, 40, 7, 9, 3, 2, 1),  square(2, 1, 20, 20, 13, 3, 1, 1),
         square(2, 5, 1, 1, 11, 3, 2, 1),  square(1, 1, 4000, 2, 5, 5, 1, 0),
         square(40, 2, 2, 3, 30, 2, 1, 0), square(1, 1, 2, 9, 300, 1, 1, 1),
+        square(2, 21, 1, 1, 9, 3, 1, 1),
     };
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         layer_tensors in = make_tensors(&cases[i / 2], TD_FLOAT32, random_tensor);
@@ -156,12 +183,17 @@ TEST(is_exact_with_the_direct_algorithm) {
     free_tensors();
 }
 
+enum { WINOGRAD_LAYERS = 6 };
+
 static layer_case winograd_layer(int round) {
-    const layer_case cases[] = {square(2, 1, 16, 20, 18, 3, 1, 1), square(1, 2, 9, 70, 33, 3, 1, 0),
-                                square(3, 1, 140, 17, 7, 3, 1, 1),
-                                square(1, 1, 16, 16, 13, 5, 1, 2),
-                                square(1, 1, 70, 140, 12, 3, 1, 1)};
-    return cases[(size_t)round % COUNT_OF(cases)];
+    const layer_case cases[WINOGRAD_LAYERS] = {
+        square(2, 1, 16, 20, 18, 3, 1, 1),
+        square(1, 2, 9, 70, 33, 3, 1, 0),
+        square(3, 1, 140, 17, 7, 3, 1, 1),
+        square(1, 1, 16, 16, 13, 5, 1, 2),
+        square(1, 1, 70, 140, 12, 3, 1, 1),
+        dilated(square(2, 1, 32, 40, 23, 3, 1, 3), (pair){3, 2})};
+    return cases[round % WINOGRAD_LAYERS];
 }
 
 /* The result, once it is seen to have the same bits however the work is cut. */
@@ -172,12 +204,12 @@ static td_tensor compute_in_every_manner(call made) {
 }
 
 TEST(takes_no_error_from_other_windows_unless_the_weights_look_trained) {
-    for (int round = 0; round < 5 * UNTRAINED_KINDS; round++) {
+    for (int round = 0; round < WINOGRAD_LAYERS * UNTRAINED_KINDS; round++) {
         layer_case given = winograd_layer(round);
         layer_tensors in = make_tensors(&given, TD_FLOAT32, spotted);
         in.weight = random_tensor(TD_FLOAT32, shape_of(in.weight));
         make_untrained(in.weight, (range){0, td_tensor_count(&in.weight)},
-                       (untrained_kind)(round / 5));
+                       (untrained_kind)(round / WINOGRAD_LAYERS));
         layer_tensors wanted = naive_layer(&given, in), sizes = naive_layer(&given, absolute(in));
         expect_own_terms(compute_in_every_manner(forward(&given, in)), wanted.y, sizes.y, 1);
         expect_own_terms(compute_in_every_manner(input_gradient(&given, in)), wanted.x, sizes.x, 1);
@@ -188,14 +220,15 @@ TEST(takes_no_error_from_other_windows_unless_the_weights_look_trained) {
 }
 
 TEST(keeps_a_pixel_without_data_to_the_windows_that_hold_it) {
-    for (int round = 0; round < 10; round++) {
+    for (int round = 0; round < 2 * WINOGRAD_LAYERS; round++) {
         layer_case given = winograd_layer(round);
         layer_tensors in = make_tensors(&given, TD_FLOAT32, random_tensor);
-        spoil_pixels(round < 5 ? in.x : in.y);
+        spoil_pixels(round < WINOGRAD_LAYERS ? in.x : in.y);
         layer_tensors wanted = naive_layer(&given, in);
         expect_unspoilt(compute_in_every_manner(forward(&given, in)), wanted.y);
         expect_unspoilt(compute_in_every_manner(input_gradient(&given, in)), wanted.x);
-        if (round < 5) /* A spoilt gradient times the padding is NaN, which the reference skips. */
+        /* A spoilt gradient times the padding is NaN, which the reference skips. */
+        if (round < WINOGRAD_LAYERS)
             expect_unspoilt(compute_in_every_manner(weight_gradient(&given, in)), wanted.weight);
         free_tensors();
     }
@@ -259,12 +292,19 @@ TEST(refuses_shapes_that_do_not_fit) {
 TEST(bounds_the_work_of_extreme_shapes) {
     const int64_t million = 1 << 20;
     const layer_case cases[] = {
-        square(million << 18, 1, 1, 1, 1, 1, 1, 0),  square(1, million << 10, 1, 1, 4, 3, 1, 1),
-        square(1, 1, 1, 1, 1, 3, 1, million / 4),    square(1, 1, 16, 16, million / 8, 3, 1, 1),
-        square(1, 1, 1, 1, 4096, 300, 1, 0),         square(1, 1, 2, 2, 4096, 2048, 2048, 0),
-        square(4, 1, million, 16, 16, 3, 1, 1),      square(4, 1, 16, million, 16, 3, 1, 1),
-        square(1, 1, 2, 2, million / 2, 1, 4096, 0), square(million, 1, 0, 1, 1024, 1, 1, 0),
+        square(million << 18, 1, 1, 1, 1, 1, 1, 0),
+        square(1, million << 10, 1, 1, 4, 3, 1, 1),
+        square(1, 1, 1, 1, 1, 3, 1, million / 4),
+        square(1, 1, 16, 16, million / 8, 3, 1, 1),
+        square(1, 1, 1, 1, 4096, 300, 1, 0),
+        square(1, 1, 2, 2, 4096, 2048, 2048, 0),
+        square(4, 1, million, 16, 16, 3, 1, 1),
+        square(4, 1, 16, million, 16, 3, 1, 1),
+        square(1, 1, 2, 2, million / 2, 1, 4096, 0),
+        square(million, 1, 0, 1, 1024, 1, 1, 0),
         square(2, 2, 1, 8, 4096, 128, 1, 0),
+        square(million, 64, 1, 1, 32, 31, 1, 15),
+        dilated(square(4, 1, 512, 512, 256, 3, 1, 8), (pair){8, 6}),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         layer_tensors in = make_tensors(&cases[i], TD_FLOAT32, shape_only);
@@ -280,6 +320,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_the_reference_on_any_window),
         cmocka_unit_test(matches_the_reference_on_depthwise_layers),
+        cmocka_unit_test(matches_the_reference_on_depthwise_layers_of_many_small_planes),
+        cmocka_unit_test(matches_the_reference_on_dilated_layers_for_winograd),
         cmocka_unit_test(matches_the_reference_on_layers_for_winograd),
         cmocka_unit_test(matches_the_reference_across_blocks),
         cmocka_unit_test(takes_windows_far_larger_than_the_image),

@@ -7,6 +7,8 @@
 bool plan_winograd(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_winograd);
 bool plan_winograd_weight(struct convolution *conv, op_plan *plan)
     PER_VARIANT(plan_winograd_weight);
+bool plan_depthwise_planes(struct convolution *conv, op_plan *plan)
+    PER_VARIANT(plan_depthwise_planes);
 bool plan_stencil(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_stencil);
 bool plan_stencil_weight(struct convolution *conv, op_plan *plan) PER_VARIANT(plan_stencil_weight);
 

@@ -73,7 +73,7 @@ static void pack_weight(const void *state, const struct work *work) {
         int64_t start = item / (down * across) * filters.rows * filters.columns;
         range rows = block_of(item / across % down, SIDE, filters.rows);
         range columns = block_of(item % across, SIDE, filters.columns);
-        filters.data = (const element *)work->inputs[INPUT_WEIGHT] + start;
+        filters.data = (const element *)work->inputs[NCHW_WEIGHT] + start;
         matrix square = matrix_block(filters, rows, columns);
         copy_matrix((element *)work->packed + start + rows.first * filters.columns + columns.first,
                     filters.columns, &square);
@@ -115,6 +115,10 @@ static bool try_winograd(struct convolution *conv, op_plan *plan) {
 }
 
 static bool try_stencil(struct convolution *conv, op_plan *plan) {
+#ifdef ELEMENT_IS_FLOAT32
+    if (plan_depthwise_planes(conv, plan))
+        return true;
+#endif
     return conv->pass == PASS_WEIGHT_GRADIENT ? plan_stencil_weight(conv, plan)
                                               : plan_stencil(conv, plan);
 }

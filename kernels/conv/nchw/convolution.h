@@ -10,7 +10,7 @@ typedef enum { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT } convolu
 /* The places of the tensors among the inputs. The window slides over the first in every pass: that
  * is `grad` for the input's gradient, and otherwise `x`. The weight's gradient takes `grad` where
  * the other two take the weight. */
-enum { INPUT_IMAGES, INPUT_WEIGHT, INPUT_GRAD = INPUT_WEIGHT, INPUT_BIAS };
+enum { NCHW_IMAGES, NCHW_WEIGHT, NCHW_GRAD = NCHW_WEIGHT, NCHW_BIAS };
 
 /* The first member of the operator's state. */
 struct convolution {
@@ -42,7 +42,7 @@ static inline conv_shape as_forward(const struct convolution *conv) {
 static inline const element *bias_from(const struct convolution *conv, const struct work_item *item,
                                        int64_t channel) {
     bool adds = conv->epilogue && !conv->epilogue->scale.dtype && item->is_final;
-    const element *bias = adds ? item->inputs[INPUT_BIAS] : NULL;
+    const element *bias = adds ? item->inputs[NCHW_BIAS] : NULL;
     return bias ? bias + channel : NULL;
 }
 

@@ -11,7 +11,7 @@ static void multiply_region(const struct convolution *conv, const struct work_it
     conv_shape shape = as_forward(conv);
     int64_t group = region->groups.first;
     patch_product product = {
-        .source = patch_source_at(item->inputs[INPUT_IMAGES], &shape, region->images.first, group),
+        .source = patch_source_at(item->inputs[NCHW_IMAGES], &shape, region->images.first, group),
         .images = length_of(region->images),
         .k = k,
         .filters = filters,
@@ -37,7 +37,7 @@ static int64_t first_weight(const conv_shape *shape, const box *region) {
 static void run_direct(const void *state, const struct work_item *item) {
     const struct convolution *conv = state;
     conv_shape shape = as_forward(conv);
-    const element *filters = conv->pass == PASS_FORWARD ? item->inputs[INPUT_WEIGHT] : item->packed;
+    const element *filters = conv->pass == PASS_FORWARD ? item->inputs[NCHW_WEIGHT] : item->packed;
     box region = item->box;
     for (; region.groups.first < item->box.groups.last; region.groups.first++)
         multiply_region(conv, item, &region, filters + first_weight(&shape, &region), item->k);
@@ -53,7 +53,7 @@ static extents max_region(pair size) {
 static const element *region_filters(const struct convolution *conv, const struct work_item *item,
                                      const box *region) {
     conv_shape shape = as_forward(conv);
-    const element *weight = item->inputs[INPUT_WEIGHT];
+    const element *weight = item->inputs[NCHW_WEIGHT];
     if (conv->pass == PASS_FORWARD)
         return weight + first_weight(&shape, region);
     int64_t taps = window_tap_count(&shape.window), stride = shape.out_channels * taps;

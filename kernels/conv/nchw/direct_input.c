@@ -166,7 +166,7 @@ static void add_group(const struct convolution *conv, const struct work_item *it
     conv_shape reversed = conv_shape_reversed(shape);
     patch_product plan = {
         .source =
-            patch_source_at(item->inputs[INPUT_IMAGES], &reversed, region->images.first, group),
+            patch_source_at(item->inputs[NCHW_IMAGES], &reversed, region->images.first, group),
         .images = length_of(region->images),
         .filter_count = length_of(region->channels) * once.height * once.width,
         .filter_stride = taps / (once.height * once.width) * outputs,

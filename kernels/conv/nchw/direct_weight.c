@@ -34,7 +34,7 @@ static gemm_b pack_gradient(const conv_shape *shape, const element *grad, int64_
 static void run_group(const struct convolution *conv, const struct work_item *item, int64_t group) {
     const conv_shape *shape = &conv->shape;
     range weights = item->box.columns;
-    patch_source source = patch_source_at(item->inputs[INPUT_IMAGES], shape, 0, group);
+    patch_source source = patch_source_at(item->inputs[NCHW_IMAGES], shape, 0, group);
     int64_t channel = group * shape->out_channels + item->box.channels.first;
     int64_t channels = length_of(item->box.channels);
     element *patches = item->scratch, *grad = patches + PATCH_SCRATCH, *sums = grad + GRAD_SCRATCH;
@@ -46,9 +46,8 @@ static void run_group(const struct convolution *conv, const struct work_item *it
     do {
         positions = next_block(positions, kc, item->k);
         block.k = length_of(positions);
-        block.a = (gemm_a){patches, patch_stride(block.k), 1};
-        block.b =
-            pack_gradient(shape, item->inputs[INPUT_GRAD], channel, channels, positions, grad);
+        block.a = (gemm_a){patches, odd_stride(block.k), 1};
+        block.b = pack_gradient(shape, item->inputs[NCHW_GRAD], channel, channels, positions, grad);
         block.epilogue = positions.last == item->k.last ? &epilogue : NULL;
         for (int64_t first = weights.first; first < weights.last; first += WEIGHTS_AT_ONCE) {
             block.m = smaller(weights.last - first, WEIGHTS_AT_ONCE);

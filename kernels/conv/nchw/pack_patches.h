@@ -24,12 +24,7 @@ static inline patch_source patch_source_at(const element *data, const conv_shape
                           image * image_stride + group * group_stride, image_stride, shape->window};
 }
 
-/* The row stride that leaves room for pack_patches to write a vector past the last column. */
-static inline int64_t patch_stride(int64_t columns) {
-    return odd_stride(columns + LANES);
-}
-
-/* At most KC steps of K, into rows that are patch_stride apart. */
+/* At most KC steps of K, into rows that are odd_stride apart and end in zeros up to a vector. */
 void pack_patches(element *to, const patch_source *source, range steps, range positions)
     PER_VARIANT(pack_patches);
 

@@ -61,7 +61,7 @@ static gemm_b pack_block(const patch_product *product, range k, int64_t position
         return packed;
     }
     pack_patches(to, source, k, (range){0, positions});
-    return (gemm_b){to, patch_stride(positions), NR};
+    return (gemm_b){to, odd_stride(positions), NR};
 }
 
 static void place_sums(const patch_product *product, const element *sums, int64_t row_stride,

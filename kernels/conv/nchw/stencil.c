@@ -121,7 +121,7 @@ static void run_filters(const struct convolution *conv, const struct work_item *
     int64_t taps = padded->tap_count, outputs = conv->shape.out_channels,
             inputs = conv->shape.in_channels;
     const element *weights =
-        (const element *)item->inputs[INPUT_WEIGHT] + group * outputs * inputs * taps;
+        (const element *)item->inputs[NCHW_WEIGHT] + group * outputs * inputs * taps;
     for (int64_t channel = region->channels.first; channel < region->channels.last; channel++) {
         const element *bias = bias_from(conv, item, group * outputs + channel);
         stencil filter =
@@ -157,7 +157,7 @@ static void run_stencil(const void *state, const struct work_item *item) {
     window fitted = window_part(&shape.window, region->rows, region->columns);
     padded_planes padded;
     prepare_padded_planes(&padded, item->scratch, &fitted, spread_of(conv), shape.in_channels);
-    const element *source = item->inputs[INPUT_IMAGES];
+    const element *source = item->inputs[NCHW_IMAGES];
     int64_t plane_stride = window_pixel_count(&fitted);
     lookahead next = plan_lookahead(&padded, region, shape.in_channels, plane_stride);
     for (int64_t image = region->images.first; image < region->images.last; image++) {

@@ -71,7 +71,7 @@ static void add_band(const struct convolution *conv, const struct work_item *ite
     for (int64_t input = 0; input < inputs; input++) {
         int64_t channel = plane * shape->in_channels + region->rows.first + input;
         copy_padded_plane(padded, input,
-                          (const element *)item->inputs[INPUT_IMAGES] +
+                          (const element *)item->inputs[NCHW_IMAGES] +
                               channel * window_pixel_count(&shape->window));
     }
     grad.data += (plane * shape->out_channels + region->channels.first) * positions;
@@ -92,7 +92,7 @@ static void sum_group(const struct convolution *conv, const struct work_item *it
     const conv_shape *shape = &conv->shape;
     banding bands = bands_of(shape);
     pair whole = window_counts(&shape->window);
-    matrix plane = {item->inputs[INPUT_GRAD], whole.height, whole.width, whole.width, 1};
+    matrix plane = {item->inputs[NCHW_GRAD], whole.height, whole.width, whole.width, 1};
     for (int64_t step = item->k.first; step < item->k.last;) {
         int64_t band = step / shape->images;
         range rows = block_of(band / bands.counts.width, bands.size.height, whole.height);

@@ -82,15 +82,39 @@ static void pack_weight(const void *state, const struct work *work) {
         int64_t panel = item % layout.panels, block = item / layout.panels;
         element *to = (element *)work->packed + block * layout.block_stride;
         flags[item] = make_panel(
-            conv, work->inputs[INPUT_WEIGHT], block / layout.blocks,
+            conv, work->inputs[NCHW_WEIGHT], block / layout.blocks,
             block_of(block % layout.blocks, layout.block_inputs, shape.in_channels),
             block_of(panel, NR, shape.out_channels), to + panel * layout.panel_stride, &layout);
     }
 }
 
-/* The tiles that cover some pixels. They lie alike whatever the box is. */
-static range tiles_over(range region, int64_t side) {
+/* The cells that cover some pixels, or the panels that cover some channels. They lie alike whatever
+ * the box is. */
+static range blocks_over(range region, int64_t side) {
     return (range){region.first / side, divide_up(region.last, side)};
+}
+
+static pair dilation_of(const struct convolution *conv) {
+    return (pair){conv->shape.window.down.dilation, conv->shape.window.across.dilation};
+}
+
+static int64_t tiles_in_cell(const struct convolution *conv) {
+    return dilation_of(conv).height * dilation_of(conv).width;
+}
+
+static pair cell_size(const struct convolution *conv) {
+    int64_t tile = winograd_variants[conv->variant].tile;
+    return (pair){tile * dilation_of(conv).height, tile * dilation_of(conv).width};
+}
+
+/* The cells that hold any of some tiles. */
+static tile_set cells_with(tile_set tiles, const tiled_planes *planes) {
+    tile_set cells = 0;
+    for (int64_t width = planes->tiles.width; tiles; tiles &= tiles - 1) {
+        int64_t tile = __builtin_ctzll(tiles), row = tile / width / planes->dilation.height;
+        cells |= (tile_set)1 << (row * width + tile % width) / planes->dilation.width;
+    }
+    return cells;
 }
 
 /* `block` comes with its sizes, and with the A, B and C of the first point. */
@@ -144,26 +168,27 @@ static tile_matrices multiply_group(const conv_shape *shape, const struct work_i
     return sums;
 }
 
-/* Computes some of the item's tiles by the direct algorithm, within `part` of its box. */
+/* Computes some of the item's cells by the direct algorithm, within `part` of its box. */
 static void compute_directly(const struct convolution *conv, const struct work_item *item,
-                             tile_set tiles, box part) {
-    int64_t side = winograd_variants[conv->variant].tile;
-    range rows = tiles_over(part.rows, side), columns = tiles_over(part.columns, side);
-    if (tiles == all_tiles(length_of(part.images) * length_of(rows) * length_of(columns))) {
+                             tile_set cells, box part) {
+    pair cell = cell_size(conv);
+    range rows = blocks_over(part.rows, cell.height);
+    range columns = blocks_over(part.columns, cell.width);
+    if (cells == all_tiles(length_of(part.images) * length_of(rows) * length_of(columns))) {
         run_direct_part(conv, item, part);
         return;
     }
-    while (tiles) {
-        int64_t first = __builtin_ctzll(tiles), row = first / length_of(columns);
+    while (cells) {
+        int64_t first = __builtin_ctzll(cells), row = first / length_of(columns);
         int64_t column = columns.first + first % length_of(columns);
-        int64_t count = smaller(first_tiles_in_a_row(tiles), columns.last - column);
-        tiles &= ~all_tiles(first + count);
+        int64_t count = smaller(first_tiles_in_a_row(cells), columns.last - column);
+        cells &= ~all_tiles(first + count);
         int64_t image = item->box.images.first + row / length_of(rows);
         row = rows.first + row % length_of(rows);
         part.images = (range){image, image + 1};
-        part.rows = overlap_of(item->box.rows, (range){row * side, (row + 1) * side});
-        part.columns =
-            overlap_of(item->box.columns, (range){column * side, (column + count) * side});
+        part.rows = overlap_of(item->box.rows, (range){row * cell.height, (row + 1) * cell.height});
+        part.columns = overlap_of(item->box.columns,
+                                  (range){column * cell.width, (column + count) * cell.width});
         run_direct_part(conv, item, part);
     }
 }
@@ -172,7 +197,7 @@ static void run_group(const struct convolution *conv, const struct work_item *it
                       const tiled_planes *source, const tiled_planes *target, int64_t group) {
     conv_shape shape = as_forward(conv);
     filter_layout layout = layout_of(&shape, conv->variant);
-    range channels = item->box.channels, panels = tiles_over(channels, NR);
+    range channels = item->box.channels, panels = blocks_over(channels, NR);
     int64_t tiles = length_of(item->box.images) * source->tiles.height * source->tiles.width;
     bool any_trained = false;
     for (int64_t panel = panels.first; panel < panels.last; panel++)
@@ -188,7 +213,10 @@ static void run_group(const struct convolution *conv, const struct work_item *it
     for (int64_t panel = panels.first; panel < panels.last; panel++) {
         bool is_trained = panel_looks_trained(&shape, &layout, item->packed, group, panel);
         part.channels = overlap_of(channels, block_of(panel, NR, shape.out_channels));
-        compute_directly(conv, item, is_trained ? rejected : all_tiles(tiles), part);
+        compute_directly(conv, item,
+                         is_trained ? cells_with(rejected, source)
+                                    : all_tiles(tiles / tiles_in_cell(conv)),
+                         part);
     }
 }
 
@@ -196,14 +224,16 @@ static void run_winograd(const void *state, const struct work_item *item) {
     const struct convolution *conv = state;
     const box *region = &item->box;
     conv_shape shape = as_forward(conv);
-    int64_t side = winograd_variants[conv->variant].tile;
-    range rows = tiles_over(region->rows, side), columns = tiles_over(region->columns, side);
-    tiled_planes source = tile_planes(item->inputs[INPUT_IMAGES], shape.groups * shape.in_channels,
+    pair cell = cell_size(conv), dilation = dilation_of(conv);
+    range rows = blocks_over(region->rows, cell.height);
+    range columns = blocks_over(region->columns, cell.width);
+    tiled_planes source = tile_planes(item->inputs[NCHW_IMAGES], shape.groups * shape.in_channels,
                                       (pair){shape.window.down.size, shape.window.across.size});
-    source.origin = (pair){window_index(&shape.window.down, rows.first * side, 0),
-                           window_index(&shape.window.across, columns.first * side, 0)};
+    source.origin = (pair){window_index(&shape.window.down, rows.first * cell.height, 0),
+                           window_index(&shape.window.across, columns.first * cell.width, 0)};
     source.variant = conv->variant;
-    source.tiles = (pair){length_of(rows), length_of(columns)};
+    source.tiles = (pair){length_of(rows) * dilation.height, length_of(columns) * dilation.width};
+    source.dilation = dilation;
     source.data += region->images.first * source.image_stride +
                    region->groups.first * shape.in_channels * source.channel_stride;
     tiled_planes target = {
@@ -213,9 +243,10 @@ static void run_winograd(const void *state, const struct work_item *item) {
         item->strides.channels,
         item->strides.rows,
         .size = {length_of(region->rows), length_of(region->columns)},
-        .origin = {-(region->rows.first % side), -(region->columns.first % side)},
+        .origin = {-(region->rows.first % cell.height), -(region->columns.first % cell.width)},
         .variant = conv->variant,
         .tiles = source.tiles,
+        .dilation = dilation,
     };
     for (int64_t group = region->groups.first; group < region->groups.last; group++) {
         run_group(conv, item, &source, &target, group);
@@ -228,21 +259,52 @@ static double winograd_ns(const void *state, const extents *size, int64_t k) {
     (void)k;
     conv_shape shape = as_forward(state);
     int variant = ((const struct convolution *)state)->variant;
-    int64_t side = winograd_variants[variant].tile;
-    int64_t tiles = size->images * divide_up(size->rows, side) * divide_up(size->columns, side);
+    pair cell = cell_size(state);
+    int64_t tiles = size->images * divide_up(size->rows, cell.height) *
+                    divide_up(size->columns, cell.width) * tiles_in_cell(state);
     double transforms =
         transposing_ns(variant, shape.in_channels) + transform_ns(variant, size->channels);
     return (double)size->groups * (tiles_ns(float_kernel, &shape, variant, tiles, size->channels) +
                                    (double)tiles * transforms);
 }
 
+/* A box holds whole cells. Streaming would cut through those of a very wide plane. */
+static bool suits_cells(const struct convolution *conv, const conv_shape *shape) {
+    enum {
+        MAX_CELL_INPUTS = 16 * MAX_INPUTS,
+        MAX_WIDTH = GROUP_BYTES / ELEMENT_BYTES / (LONG_TILE * MAX_DILATION)
+    };
+    pair dilation = dilation_of(conv);
+    return larger(dilation.height, dilation.width) <= MAX_DILATION &&
+           tiles_in_cell(conv) <= MAX_TILES && shape->in_channels <= MAX_INPUTS &&
+           shape->in_channels * tiles_in_cell(conv) <= MAX_CELL_INPUTS &&
+           (tiles_in_cell(conv) == 1 || shape->window.across.count <= MAX_WIDTH);
+}
+
+/* The pixels that lie a dilation apart, as an axis of their own. */
+static window_axis undilated(window_axis axis) {
+    axis.count = divide_up(axis.count, axis.dilation);
+    axis.dilation = 1;
+    return axis;
+}
+
+/* A dilated layer is as much work as a plain one on more and smaller images. */
+static int choose_dilated_variant(const struct convolution *conv, conv_shape shape,
+                                  const op_plan *plan) {
+    int64_t positions = divide_up(window_position_count(&conv->shape.window), tiles_in_cell(conv));
+    shape.images *= tiles_in_cell(conv);
+    shape.window = (window){undilated(shape.window.down), undilated(shape.window.across)};
+    return choose_variant(
+        shape, plan, (winograd_options){&float_kernel, &float_kernel, positions, suits_planes});
+}
+
 bool plan_winograd(struct convolution *conv, op_plan *plan) {
     conv_shape shape = as_forward(conv);
-    int64_t positions = window_position_count(&conv->shape.window);
-    int variant = conv->variant = choose_variant(
-        shape, plan, (winograd_options){&float_kernel, &float_kernel, positions, suits_planes});
-    if (variant < 0 || shape.in_channels > MAX_INPUTS || conv->shape.window.down.stride > 1 ||
-        conv->shape.window.across.stride > 1)
+    if (conv->shape.window.down.stride > 1 || conv->shape.window.across.stride > 1 ||
+        !suits_cells(conv, &shape))
+        return false;
+    int variant = conv->variant = choose_dilated_variant(conv, shape, plan);
+    if (variant < 0)
         return false;
     filter_layout layout = layout_of(&shape, variant);
     int64_t items = shape.groups * layout.blocks * layout.panels;
@@ -252,13 +314,15 @@ bool plan_winograd(struct convolution *conv, op_plan *plan) {
     plan->packed.bytes = flags_offset(&shape, &layout) + items;
     plan_phase(plan, pack_weight, items, (double)layout.block_inputs * transposing_ns(variant, NR));
 
-    pair size = window_counts(&shape.window), tiles = tile_grid(&shape, variant);
-    int64_t side = winograd_variants[variant].tile, columns = smaller(tiles.width, MAX_TILES);
-    int64_t rows = smaller(tiles.height, MAX_TILES / columns);
+    pair size = window_counts(&shape.window), cell = cell_size(conv);
+    int64_t cells = MAX_TILES / tiles_in_cell(conv);
+    int64_t columns = smaller(divide_up(size.width, cell.width), cells);
+    int64_t rows = smaller(divide_up(size.height, cell.height), cells / columns);
     partition_spec spec = {
         .shape = {{shape.images, shape.groups, shape.out_channels, size.height, size.width}},
-        .max = {{MAX_TILES / (rows * columns), 0, MAX_CHANNELS, rows * side, columns * side}},
-        .align = {.channels = NR, .rows = side, .columns = side},
+        .max = {{cells / (rows * columns), 0, MAX_CHANNELS, rows * cell.height,
+                 columns * cell.width}},
+        .align = {.channels = NR, .rows = cell.height, .columns = cell.width},
         .k = 1, /* the inputs are not split: each split would need an output transform */
         .cost = winograd_ns,
     };

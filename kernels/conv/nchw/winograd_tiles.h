@@ -8,11 +8,13 @@
 enum {
     MAX_POINTS = POINTS * POINTS, /* at most */
     MAX_CHANNELS = 128,
+    MAX_DILATION = 8,
     /* The elements of the largest tile_matrices. */
     MATRICES_SCRATCH = MAX_POINTS * (MAX_TILES * (MAX_CHANNELS + LINE_ELEMENTS) + LINE_ELEMENTS),
 };
 
-/* Tiles are numbered through images, rows and columns. */
+/* Tiles are numbered through images, rows and columns. A tile's pixels lie `dilation` apart, so
+ * that many tiles along each axis interlace, and together fill a rectangle: a cell. */
 typedef struct {
     element *data; /* the first channel of the first image */
     int64_t channels;
@@ -20,13 +22,15 @@ typedef struct {
     pair size;   /* no pixel outside this is touched */
     pair origin; /* the first tile's first pixel, which may be outside */
     int variant;
-    pair tiles; /* in an image */
+    pair tiles; /* in an image; they make whole cells */
+    pair dilation;
 } tiled_planes;
 
 /* A tensor's planes, still without a range of channels or tiles. */
 static inline tiled_planes tile_planes(const element *data, int64_t channels, pair size) {
     int64_t plane = size.height * size.width, image_stride = channels * plane;
-    return (tiled_planes){(element *)data, 0, image_stride, plane, size.width, size};
+    return (tiled_planes){(element *)data, 0,    image_stride,      plane,
+                          size.width,      size, .dilation = {1, 1}};
 }
 
 /* Takes as many pixels for each tile as there are points, so that they overlap. Returns the tiles

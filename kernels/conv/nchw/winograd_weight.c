@@ -55,9 +55,9 @@ static tile_matrices sum_tiles(const struct convolution *conv, const struct work
                                int64_t group) {
     const conv_shape *shape = &conv->shape;
     conv_shape reversed = conv_shape_reversed(shape);
-    tiled_planes x = planes_of(conv, item->inputs[INPUT_IMAGES], shape, group, item->box.rows);
+    tiled_planes x = planes_of(conv, item->inputs[NCHW_IMAGES], shape, group, item->box.rows);
     tiled_planes grad =
-        planes_of(conv, item->inputs[INPUT_GRAD], &reversed, group, item->box.channels);
+        planes_of(conv, item->inputs[NCHW_GRAD], &reversed, group, item->box.channels);
     x.origin = (pair){-shape->window.down.before, -shape->window.across.before};
     int64_t block_tiles = even_block_size(length_of(item->k), MAX_TILES);
     tile_matrices sums = matrices_at(item->scratch, grad.channels, x.channels);
@@ -112,9 +112,9 @@ static void check_channels(const struct convolution *conv, const struct work_ite
                            int64_t group, uint64_t *outputs, uint64_t *inputs) {
     const conv_shape *shape = &conv->shape;
     conv_shape reversed = conv_shape_reversed(shape);
-    tiled_planes x = planes_of(conv, item->inputs[INPUT_IMAGES], shape, group, item->box.rows);
+    tiled_planes x = planes_of(conv, item->inputs[NCHW_IMAGES], shape, group, item->box.rows);
     tiled_planes grad =
-        planes_of(conv, item->inputs[INPUT_GRAD], &reversed, group, item->box.channels);
+        planes_of(conv, item->inputs[NCHW_GRAD], &reversed, group, item->box.channels);
     range rows = output_rows(conv, item->k);
     *outputs = *inputs = 0;
     for (int64_t i = 0; i < grad.channels; i++) {

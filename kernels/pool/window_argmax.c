@@ -181,6 +181,10 @@ int64_t search_lanes(const window *fitted, input_planes x, const struct window_b
         search_block(known_as(down, 3, 2), known_as(across, 3, 2), own);
     else if (is_square_window(fitted, 3, 1))
         search_block(known_as(down, 3, 1), known_as(across, 3, 1), own);
+    else if (is_square_window(fitted, 3, 3))
+        search_block(known_as(down, 3, 3), known_as(across, 3, 3), own);
+    else if (is_square_window(fitted, 4, 4))
+        search_block(known_as(down, 4, 4), known_as(across, 4, 4), own);
     else if (across.stride == 1 && across.dilation == 1)
         search_block(down, known_as(across, across.kernel, 1), own);
     else

@@ -71,7 +71,8 @@ static void plan_filter(struct separable *filter, bool is_nearest, op_plan *plan
     } else if (!try_nhwc_filter(filter, plan)) {
         require_row_major(plan);
 #if ELEMENT_BYTES != 2
-        plan_separable(filter, plan);
+        if (!try_small_planes(filter, plan))
+            plan_separable(filter, plan);
 #endif
     }
 }

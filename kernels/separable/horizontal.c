@@ -136,3 +136,22 @@ void horizontal_to_tensor(struct horizontal_pass *pass, const strided_rows *from
     transpose_in(pass, *from, false, false, count);
     filter_and_transpose_out(pass, *to, true, count);
 }
+
+/* Every lane computes the same target, since only vectors have the passes' arithmetic. */
+void horizontal_row(const struct tap_table *table, const element *from, stored *to) {
+    const int64_t max_taps = table->map->max_taps, tap_stride = table->map->tap_stride;
+    element totals[MAX_TARGETS];
+    for (int64_t i = 0; i < table->count; i++) {
+        const taps found = table->found[i];
+        vec total = vec_splat((element)-0.0);
+        for (int64_t tap = 0; tap < found.count; tap++)
+            total = next_tap(false, total, vec_splat(from[found.first + tap * tap_stride]),
+                             (element)table->weights[i * max_taps + tap]);
+        totals[i] = total[0];
+    }
+    for (int64_t i = 0; i < table->count; i += LANES) {
+        int64_t count = smaller(table->count - i, LANES);
+        store_stored_before(to + table->count, to + i, plain_nan(vec_load_first(totals + i, count)),
+                            count);
+    }
+}

@@ -26,6 +26,10 @@ struct horizontal_pass {
 /* Comes after the table is filled. */
 void prepare_horizontal(struct horizontal_pass *pass) PER_VARIANT(prepare_horizontal);
 
+/* One row from scratch, with the same bits. It is too little work to pay for prepare_horizontal. */
+void horizontal_row(const struct tap_table *table, const element *from, stored *to)
+    PER_VARIANT(horizontal_row);
+
 /* Scratch must have room for LANES rows, each of at least LANES elements. */
 void horizontal_from_tensor(struct horizontal_pass *pass, const strided_rows *from,
                             const strided_rows *to, int64_t count)

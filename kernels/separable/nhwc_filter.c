@@ -1,16 +1,20 @@
-/* A separable filter on channels-last float32 tensors. Both passes have channels in their lanes. */
+/* A separable filter on channels-last float32 tensors. Both passes have channels in their lanes.
+ * Small row-major planes, whose rows would leave lanes empty, are interleaved to take them too. */
 #include "kernels/separable/rescaling.h"
 #include "kernels/separable/separable.h"
 #include "kernels/separable/sum_or_max.h"
 #include "kernels/separable/tap_table.h"
+#include "kernels/simd/interleave.h"
 
 enum { MAX_TAPS = MAX_WEIGHTS / NHWC_MAX_COLUMNS, MAX_SPAN = 1024, UNROLLED = 4 };
+enum { SMALL_PLANE = 256 }; /* its most pixels */
 
 struct nhwc_scratch {
     element row[MAX_SPAN * NHWC_MAX_CHANNELS]; /* from the vertical pass to the horizontal one */
     element redone[NHWC_MAX_COLUMNS * NHWC_MAX_CHANNELS];
     element column_divisors[NHWC_MAX_COLUMNS];
     struct tap_table down, across;
+    vec x[SMALL_PLANE * UNROLLED], y[SMALL_PLANE * UNROLLED]; /* interleaved planes */
 };
 
 _Static_assert(sizeof(struct nhwc_scratch) <= SCRATCH_BYTES, "a row fits in scratch");
@@ -124,9 +128,12 @@ static void fill_columns(const struct separable *filter, const struct nhwc_item 
             (element)pooling_divisor(&filter->across.pooling, item->columns.first + i);
 }
 
-static void run_item(const struct separable *filter, const struct nhwc_item *item) {
+static void fill_rows(const struct separable *filter, const struct nhwc_item *item) {
     struct nhwc_scratch *memory = item->scratch;
     tap_table_fill(&memory->down, &filter->down, item->rows, filter->how == FILTER_MAX);
+}
+
+static void run_item(const struct separable *filter, const struct nhwc_item *item) {
     if (filter->how == FILTER_MAX)
         filter_rows(true, filter, item);
     else
@@ -142,6 +149,7 @@ static void redo_item(const struct separable *filter, const struct nhwc_item *it
     fill_columns(&scaled, item);
     for (int64_t i = item->rows.first; i < item->rows.last; i++, y += item->y_strides.row) {
         row.rows = (range){i, i + 1};
+        fill_rows(&scaled, &row);
         run_item(&scaled, &row);
         for (int64_t j = 0; j < length_of(item->columns); j++)
             replace_non_finite(y + j * item->y_strides.pixel, redone + j * item->channels,
@@ -153,6 +161,7 @@ static void redo_item(const struct separable *filter, const struct nhwc_item *it
 static void filter_item(const void *state, const struct nhwc_item *item) {
     if (!item->same_columns)
         fill_columns(state, item);
+    fill_rows(state, item);
     take_overflow();
     run_item(state, item);
     if (take_overflow())
@@ -174,5 +183,52 @@ bool try_nhwc_filter(struct separable *filter, op_plan *plan) {
                                         NHWC_MAX_COLUMNS) +
                           1};
     plan_nhwc(FIRST_MEMBER(filter, nhwc), plan, spec);
+    return true;
+}
+
+/* As many planes go together as fit in the first-level cache. */
+static void small_planes_tile(const void *state, const struct tile *tile) {
+    enum { NEAR_VECTORS = (32 << 10) / VECTOR_BYTES };
+    const struct separable *filter = state;
+    struct nhwc_scratch *memory = tile->scratch;
+    int64_t area = filter->down.sources * filter->across.sources,
+            count = tile->rows * tile->columns;
+    int64_t vectors = clamp(NEAR_VECTORS / (area + count), 1, UNROLLED), stride = vectors * LANES;
+    struct nhwc_item item = {
+        .rows = {tile->row, tile->row + tile->rows},
+        .columns = {tile->column, tile->column + tile->columns},
+        .x = memory->x,
+        .y = memory->y,
+        .x_strides = {.row = filter->across.sources * stride, stride},
+        .y_strides = {.row = tile->columns * stride, stride},
+        .scratch = memory,
+    };
+    fill_columns(filter, &item);
+    fill_rows(filter, &item);
+    element *x = (element *)tile->sources[0], *y = tile->output;
+    for (int64_t first = 0; first < tile->planes; first += stride) {
+        int64_t last = smaller(first + stride, tile->planes);
+        item.channels = round_up(last - first, LANES);
+        for (int64_t i = 0, plane = first; plane < last; i++, plane += LANES)
+            interleave_planes(memory->x + i, vectors,
+                              &(plane_runs){x + plane * area, area, last - plane, area});
+        run_item(filter, &item);
+        for (int64_t i = 0, plane = first; plane < last; i++, plane += LANES)
+            deinterleave_planes(&(plane_runs){y + plane * count, count, last - plane, count},
+                                memory->y + i, vectors);
+    }
+}
+
+bool try_small_planes(struct separable *filter, op_plan *plan) {
+    const axis_map *down = &filter->down, *across = &filter->across;
+    int64_t area = capped_product(down->sources, across->sources);
+    int64_t count = capped_product(down->targets, across->targets);
+    if (plan->results[0].dtype != TD_FLOAT32 || larger(area, count) > SMALL_PLANE ||
+        smaller(area, count) == 0 || larger(down->max_taps, across->max_taps) > MAX_TAPS)
+        return false;
+    int64_t loads = down->targets * across->sources * down->max_taps + count * across->max_taps;
+    double plane_ns =
+        (0.4 * (double)loads + 0.7 * (double)(area + count + LANES)) * ELEMENT_BYTES / VECTOR_BYTES;
+    plan_filter_tiles(filter, plan, (tiling){small_planes_tile, plane_ns / (double)count});
     return true;
 }

@@ -52,6 +52,18 @@ static void down_then_across(struct passes_scratch *memory, strided_rows source,
     }
 }
 
+/* Whether the tile is part of a lone row, which would fill one lane of the horizontal pass. */
+static bool is_one_row(const struct separable *filter, const struct tile *tile) {
+    return tile->planes * filter->down.targets == 1 && filter->how != FILTER_MAX;
+}
+
+static void filter_one_row(struct passes_scratch *memory, strided_rows source, stored *result) {
+    int64_t span = memory->across.table.span;
+    strided_rows filtered = buffer_rows(memory, span, 0);
+    vertical_from_tensor(&memory->down, (range){0, 1}, &source, &filtered, span);
+    horizontal_row(&memory->across.table, filtered.first, result);
+}
+
 /* Makes room for LANES more source rows after those `held`, of which only the ones from `needed` on
  * will be read again. */
 static range with_room(struct passes_scratch *memory, range held, int64_t needed) {
@@ -126,7 +138,9 @@ static void run_tables(const struct separable *filter, const struct tile *tile, 
     /* A narrow row's store may run on into the next row, but only if that is yet to be written. */
     if (across->count < LANES)
         result.end = y + (across->count == row_stride ? count * down->count * row_stride : 0);
-    if (goes_across_first(&filter->down))
+    if (is_one_row(filter, tile))
+        filter_one_row(memory, source, y);
+    else if (goes_across_first(&filter->down))
         across_then_down(memory, source, result, count);
     else
         down_then_across(memory, source, result, count);
@@ -169,7 +183,8 @@ void passes_tile(const void *state, const struct tile *tile) {
         range columns = {tile->column + left,
                          tile->column + smaller(left + block_columns, tile->columns)};
         tap_table_fill(&memory->across.table, &filter->across, columns, maximum);
-        prepare_horizontal(&memory->across);
+        if (!is_one_row(filter, tile))
+            prepare_horizontal(&memory->across);
         for (int64_t top = 0; top < tile->rows; top += band) {
             range targets = {tile->row + top, tile->row + smaller(top + band, tile->rows)};
             tap_table_fill(&memory->down.table, &filter->down, targets, maximum);

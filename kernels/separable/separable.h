@@ -15,3 +15,6 @@ void plan_filter_tiles(struct separable *filter, op_plan *plan, tiling tiles)
 /* For a channels-last float32 source, and a filter that gives every target a tap. Returns false if
  * the source or the filter does not suit it. */
 bool try_nhwc_filter(struct separable *filter, op_plan *plan) PER_ISA(try_nhwc_filter);
+
+/* The same for a row-major source with small planes. */
+bool try_small_planes(struct separable *filter, op_plan *plan) PER_ISA(try_small_planes);

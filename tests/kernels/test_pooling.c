@@ -86,6 +86,20 @@ TEST(windows_that_tile_their_plane) {
     check_shape(SHAPE(2, 5, 31), padded_after);
 }
 
+TEST(windows_three_or_four_apart) {
+    for (int64_t width = 4; width <= 140; width += 1 + width / 16) {
+        check_shape(SHAPE(2, 9, width), square_pooling(3, 3, width % 2));
+        check_shape(SHAPE(2, 9, width), square_pooling(4, 4, width % 3));
+    }
+}
+
+TEST(many_small_planes) {
+    for (int64_t size = 2; size <= 17; size++) {
+        check_shape(SHAPE(150, size, size), square_pooling(2, 2, 0));
+        check_shape(SHAPE(70, size, 19 - size), square_pooling(3, 1 + size % 2, 1));
+    }
+}
+
 TEST(planes_beyond_one_block) {
     check_shape(SHAPE(2, 1100, 9), square_pooling(4, 1, 2));
     check_shape(SHAPE(2, 4, 4300), square_pooling(3, 2, 1));
@@ -314,6 +328,8 @@ int main(void) {
         cmocka_unit_test(matches_the_reference),
         cmocka_unit_test(small_windows_at_every_width),
         cmocka_unit_test(windows_that_tile_their_plane),
+        cmocka_unit_test(windows_three_or_four_apart),
+        cmocka_unit_test(many_small_planes),
         cmocka_unit_test(planes_beyond_one_block),
         cmocka_unit_test(single_rows_and_columns),
         cmocka_unit_test(large_windows),

@@ -152,6 +152,26 @@ TEST(many_long_rows) {
     free_tensors();
 }
 
+TEST(many_small_planes) {
+    for (size_t i = 0; i < 4 * COUNT_OF(methods); i++) {
+        td_tensor x =
+            random_tensor(TD_FLOAT32, SHAPE(83, random_between(1, 9), random_between(1, 16)));
+        check_resize(x, (pair){random_between(1, 16), random_between(1, 16)}, methods[i / 4]);
+        free_tensors();
+    }
+}
+
+TEST(a_single_row_has_the_bits_that_it_has_in_a_batch) {
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        td_tensor rows = random_tensor(random_dtype(true), SHAPE(20, 1, 3000)), row = rows;
+        pair size = {1, random_between(2000, 7000)};
+        td_tensor first = compute(resize(rows, size, methods[i]));
+        row.shape[0] = first.shape[0] = 1;
+        expect_result_on(isa_best(), resize(row, size, methods[i]), first, EXACT);
+        free_tensors();
+    }
+}
+
 TEST(single_columns) {
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         td_tensor x = random_tensor(random_dtype(true), SHAPE(3, random_between(1, 3000), 1));
@@ -358,6 +378,8 @@ int main(void) {
         cmocka_unit_test(matches_the_reference),
         cmocka_unit_test(large_and_odd_factors),
         cmocka_unit_test(many_long_rows),
+        cmocka_unit_test(many_small_planes),
+        cmocka_unit_test(a_single_row_has_the_bits_that_it_has_in_a_batch),
         cmocka_unit_test(single_columns),
         cmocka_unit_test(nearest_copies_any_value),
         cmocka_unit_test(nearest_takes_every_dtype),

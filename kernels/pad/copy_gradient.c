@@ -4,6 +4,8 @@
  * result, where only the edges and corners are long. */
 #include "kernels/pad/copy_gradient.h"
 
+#include "kernels/simd/interleave.h"
+
 enum { MAX_LEVELS = 4, ITEM_ADDENDS = 1 << 16 };
 static const double ADDEND_NS = 0.04 * ELEMENT_BYTES;
 
@@ -183,6 +185,63 @@ static void sum_tile(const void *state, const struct tile *tile) {
         sum_band(op, tile, &at, few ? &extra : NULL);
 }
 
+/* Small planes with borders have too many rectangles for their size. They are interleaved, and each
+ * pixel of the gradient is added to the one that it is a copy of. */
+
+enum { SMALL_PLANE = 256 }; /* its most pixels */
+
+struct small_planes_scratch {
+    vec grad[SMALL_PLANE], sums[SMALL_PLANE + LANES];
+    int64_t rows[SMALL_PLANE], columns[SMALL_PLANE];
+};
+
+/* Writes the index that each of `count` is a copy of, or -1. */
+static void list_originals(int64_t *to, int64_t count, const struct copied_axis *axis) {
+    memset(to, -1, (size_t)count * sizeof *to);
+    for (const copied_run *run = axis->runs; run < axis->runs + axis->count; run++) {
+        for (int64_t i = 0; i < length_of(run->indices); i++) {
+            for (int64_t copy = 0; copy < run->copies.count; copy++)
+                to[run->source + i * run->stride + copy * run->copies.stride] =
+                    run->indices.first + i;
+        }
+    }
+}
+
+static void small_planes_tile(const void *state, const struct tile *tile) {
+    const struct copy_gradient *op = state;
+    struct small_planes_scratch *memory = tile->scratch;
+    pair size = plane_size(&op->grad);
+    int64_t area = size.height * size.width, count = tile->rows * tile->columns;
+    list_originals(memory->rows, size.height, &op->down);
+    list_originals(memory->columns, size.width, &op->across);
+    uint16_t targets[SMALL_PLANE]; /* in the tile's part of a plane, or else just past it */
+    for (int64_t i = 0; i < area; i++) {
+        int64_t row = memory->rows[i / size.width] - tile->row;
+        int64_t column = memory->columns[i % size.width] - tile->column;
+        bool is_inside = row >= 0 && row < tile->rows && column >= 0 && column < tile->columns;
+        targets[i] = (uint16_t)(is_inside ? row * tile->columns + column : count);
+    }
+    for (int64_t plane = 0; plane < tile->planes; plane += LANES) {
+        element *grad = (element *)tile->sources[0] + plane * area;
+        element *y = (element *)tile->output + plane * count;
+        interleave_planes(memory->grad, 1, &(plane_runs){grad, area, tile->planes - plane, area});
+        memset(memory->sums, 0, (size_t)(count + 1) * sizeof(vec));
+        for (int64_t i = 0; i < area; i++)
+            memory->sums[targets[i]] = vec_plain_nan(memory->sums[targets[i]] + memory->grad[i]);
+        deinterleave_planes(&(plane_runs){y, count, tile->planes - plane, count}, memory->sums, 1);
+    }
+}
+
+static bool try_small_planes(const struct copy_gradient *op, pair size, op_plan *plan) {
+    pair padded = plane_size(&op->grad);
+    int64_t area = padded.height * padded.width, count = size.height * size.width;
+    if (rectangle_count(op) <= 1 || larger(area, count) > SMALL_PLANE)
+        return false;
+    double element_ns = 0.02 * ELEMENT_BYTES * (double)(area + count + LANES) / (double)count;
+    plan_tiles(plan, (tiling){small_planes_tile, element_ns, .sources = {&op->grad}});
+    return true;
+}
+
 /* The addends of an average element, or more where a few elements have far more than that. */
 static double addends_per_element(const struct copy_gradient *op, pair size) {
     enum { MAX_SKEW = 32 };
@@ -204,7 +263,7 @@ static double addends_per_element(const struct copy_gradient *op, pair size) {
 bool plan_copy_gradient(const struct copy_gradient *op, pair size, op_plan *plan, td_error *error) {
     if (!plan_planes(plan, &op->grad, size, error))
         return false;
-    if (td_tensor_count(&plan->results[0]) == 0)
+    if (td_tensor_count(&plan->results[0]) == 0 || try_small_planes(op, size, plan))
         return true;
     int64_t used = 0;
     for (int level = 0; level < MAX_LEVELS; level++) {

@@ -193,6 +193,14 @@ TEST(backward_matches_the_reference) {
     check_backward(zeros(TD_FLOAT32, SHAPE(2, 3)), (sides){0, 0, -3, 2}, CONSTANT, false);
 }
 
+TEST(backward_takes_many_small_planes) {
+    for (int64_t size = 1; size <= 14; size++) {
+        for (int mode = 0; mode < 4; mode++)
+            check_backward(random_tensor(random_dtype(false), SHAPE(37, size, size)),
+                           (sides){1, 2, 2, size % 3 - 1}, mode, true);
+    }
+}
+
 TEST(backward_sums_wide_pads_as_a_tree) {
     for (int mode = REPLICATE; mode < 4; mode++) {
         check_backward(random_tensor(TD_FLOAT32, SHAPE(2, 3, 9)), (sides){256, 1, 257, 255}, mode,
@@ -265,6 +273,7 @@ int main(void) {
         cmocka_unit_test(pad_refuses),
         cmocka_unit_test(pad_splits_one_long_row),
         cmocka_unit_test(backward_matches_the_reference),
+        cmocka_unit_test(backward_takes_many_small_planes),
         cmocka_unit_test(backward_sums_wide_pads_as_a_tree),
         cmocka_unit_test(backward_sweeps_the_addends_of_a_border),
         cmocka_unit_test(edges_collect_their_copies),

@@ -39,15 +39,19 @@ isa isa_best(void) {
 /* The sizes of vector that have them, each of which is a bit. It is found once, since a virtual
  * machine takes many microseconds to answer. */
 static int dot_product_sizes;
-static bool hides_dot_products;
+static bool hides_dot_products, spare_adders;
 
-__attribute__((constructor)) static void find_dot_products(void) {
+__attribute__((constructor)) static void find_features(void) {
 #if defined __x86_64__
+    __builtin_cpu_init();
     unsigned a = 0, b = 0, c = 0, d = 0;
     if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && c & bit_AVX512VNNI)
         dot_product_sizes |= 64;
     if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & 1 << 4) /* AVX-VNNI */
         dot_product_sizes |= 32;
+    enum { ZEN_5_FAMILY = 0x1a };
+    spare_adders = __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) &&
+                   (a >> 8 & 0xf) + (a >> 20 & 0xff) >= ZEN_5_FAMILY;
 #elif defined __aarch64__
     dot_product_sizes = getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? 16 : 0;
 #endif
@@ -57,8 +61,13 @@ bool isa_has_dot_products(int vector_bytes) {
     return !hides_dot_products && dot_product_sizes & vector_bytes;
 }
 
-void isa_hide_dot_products(bool hide) {
-    hides_dot_products = hide;
+bool isa_has_spare_adders(void) {
+    return spare_adders;
+}
+
+void isa_pretend(bool lacks_dot_products, bool has_spare_adders) {
+    hides_dot_products = lacks_dot_products;
+    spare_adders = has_spare_adders;
 }
 
 bool isa_parse(const char *name, isa *set, td_error *error) {

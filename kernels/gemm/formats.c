@@ -101,7 +101,17 @@ static vec int16_scale(const element *from, int64_t k, int64_t width) {
         vec share = vec_load(from + step * width) / size;
         squares = vec_fma(share, share, squares);
     }
-    return size * vec_max(vec_sqrt(squares) / COLUMN_NORM, vec_splat(1.0F / ROW_NORM));
+    return size * vec_max(vec_sqrt(squares) / COLUMN_NORM, vec_splat(1.0F / LARGEST_INT16));
+}
+
+static vec pair_sums(const element *words, int64_t rows, int64_t width) {
+    uint32_vec sums = {0};
+    for (; rows >= 3; rows -= 3, words += 3 * width) {
+        for (int place = 0; place < 2; place++)
+            sums -= (uint32_vec)(signed_field(vec_load(words), place, 16) *
+                                 signed_field(vec_load(words + width), place, 16));
+    }
+    return (vec)sums;
 }
 
 static void pack_int16(element *to, const element *from, const element *scales,
@@ -109,9 +119,9 @@ static void pack_int16(element *to, const element *from, const element *scales,
     (void)scales;
     for (int64_t j = 0, width = block->width; j < width; j += LANES) {
         vec scale = int16_scale(from + j, block->k, width), zeros = {0};
-        vec sum = pack_words(to + HEADER_ROWS * width + j, from + j, (range){0, block->k}, width,
-                             zeros, scale, 16);
-        store_header(to + j, width, zeros, sum, scale);
+        element *words = to + HEADER_ROWS * width + j;
+        pack_words(words, from + j, (range){0, block->k}, width, zeros, scale, 16);
+        store_header(to + j, width, zeros, pair_sums(words, divide_up(block->k, 2), width), scale);
     }
 }
 
@@ -205,7 +215,7 @@ ALWAYS_INLINE void pack_blocks(element *to, const element *from, const element *
             squares = vec_fma(share, share, squares);
         }
         vec_store(to + j,
-                  size * vec_max(vec_sqrt(squares) / COLUMN_NORM, vec_splat(1.0F / ROW_NORM)));
+                  size * vec_max(vec_sqrt(squares) / COLUMN_NORM, vec_splat(1.0F / LARGEST_INT16)));
     }
 }
 

@@ -14,13 +14,17 @@
 
 #include "kernels/gemm/kernel.h"
 
-/* The rows of a header, which the integer micro-kernels read. `sum` is that of the integers. */
+/* The rows of a header, which the integer micro-kernels read. `sum` is that of the integers, or
+ * for 16 bits their pair sum, as in a row_scale. */
 enum { HEADER_OFFSET, HEADER_SUM, HEADER_SCALE, HEADER_ROWS };
 
 /* The greatest L2 norms of a row of A and of a column of B, as 16-bit integers in one block of K.
  * By Cauchy and Schwarz, no sum then exceeds their product, which fits 32 bits. The rest up to
  * 32,767 and 65,536 is for the rounding. */
 enum { ROW_NORM = 32700, COLUMN_NORM = 65400 };
+
+/* No such integer is larger, so the sum of two fits 16 bits as well. */
+enum { LARGEST_INT16 = ROW_NORM / 2 };
 
 /* Added to a float under 2^22 in size, this rounds it to an integer, which its low bits then hold.
  */

@@ -43,7 +43,8 @@ const struct gemm_kernel float_kernel = {&micro_kernels, .kr = 1, .step_ns = 0.1
 static void multiply_panel(const struct gemm *block, struct micro_tiles *at, range rows,
                            int64_t vectors) {
     const struct gemm_kernel *kernel = block->kernel ? block->kernel : &float_kernel;
-    micro_kernel_function *const *by_height = (*kernel->micro_kernels)[vectors - 1];
+    micro_kernel_function *const *by_height =
+        (*(block->has_pair_sums ? kernel->fip->micro_kernels : kernel->micro_kernels))[vectors - 1];
     int64_t height = tile_height(vectors * LANES);
     int64_t rest = height == MR ? length_of(rows) % MR : length_of(rows) % TALL_MR;
     if (rest > 0 && rest <= 2 && rest < length_of(rows))

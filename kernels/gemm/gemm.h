@@ -38,7 +38,10 @@ typedef struct {
 /* A quantised row of A stands for (integer - zero_point) * scale. */
 typedef struct {
     element scale, zero_point;
-    element sum; /* of its integers, less their zero points */
+    union {
+        element sum;       /* of its bytes, less their zero points */
+        uint32_t pair_sum; /* of 16-bit integers, negated; see int16_fip.c */
+    };
 } row_scale;
 
 /* How the kernel for bytes ends its sums in registers, in place of an epilogue, where all rows have
@@ -67,8 +70,9 @@ struct gemm {
     bool cold_a;                      /* A has a k_stride of 1, and is worth prefetching */
     bool cold_c;                      /* so are C and the residual, which go on below the block */
     const struct gemm_kernel *kernel; /* NULL for float_kernel */
-    gemm_a row_scales; /* for a kernel of integers: a row_scale starts each of its rows */
-    bool a_has_bytes;  /* for pack_a: `k` and the strides of A count bytes */
+    gemm_a row_scales;  /* for a kernel of integers: a row_scale starts each of its rows */
+    bool has_pair_sums; /* those have them, and the kernel has a `fip` */
+    bool a_has_bytes;   /* for pack_a: `k` and the strides of A count bytes */
     const struct requantization *requantization;
     matrix prefetch; /* what the caller reads next, to be fetched meanwhile */
 };

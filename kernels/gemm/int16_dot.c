@@ -7,11 +7,7 @@
 
 ALWAYS_INLINE void multiply_add(vec *sum, vec a, vec b, register_tile tile) {
     (void)tile;
-    vec total = *sum;
-    __asm__ volatile(VNNI("vpdpwssd %2, %1, %0")
-                     : "+" VNNI_REGISTER(total)
-                     : VNNI_REGISTER(a), VNNI_REGISTER(b));
-    *sum = total;
+    add_int16_dots(sum, a, b);
 }
 
 const micro_kernel_table *const int16_dot_micro_kernels = &micro_kernels;

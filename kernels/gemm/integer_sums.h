@@ -12,8 +12,7 @@ ALWAYS_INLINE void sums_to_floats(const struct gemm *block, const struct micro_t
                                   register_tile tile, vec *sums) {
     const element *header = at->b - HEADER_ROWS * at->b_stride;
     FOR_EACH_VECTOR (tile) {
-        const row_scale *row = (const row_scale *)(block->row_scales.data +
-                                                   (tile.row + i) * block->row_scales.row_stride);
+        const row_scale *row = row_scale_at(block, tile.row + i);
         const element *column = header + j * LANES;
         vec sum = __builtin_convertvector((mask)sums[i * tile.vectors + j], vec);
         if (OPERAND_BITS == 8) {

@@ -67,6 +67,12 @@ static inline int64_t packed_row_stride(int64_t words) {
  * there are any, it points the block to them. `given` may be NULL. */
 typedef int64_t pack_a_function(struct gemm *block, const quantization *given, struct packed_a *to);
 
+/* Quicker micro-kernels with the same sums, for a packed A whose rows have their pair sums. */
+struct fip_kernel {
+    const micro_kernel_table *micro_kernels;
+    void (*store_pair_sums)(const struct gemm *block, row_scale *scales);
+};
+
 struct gemm_kernel {
     const micro_kernel_table *micro_kernels;
     int64_t kr;     /* the steps of K in a lane of their operands */
@@ -75,6 +81,7 @@ struct gemm_kernel {
     pack_a_function *pack_a; /* NULL if they read floats where those lie */
     bool takes_bytes;        /* they can read uint8 where it lies, and end with a requantization */
     widen_function *widen_b; /* for integers, where they cannot read the format as it is */
+    const struct fip_kernel *fip; /* may be NULL */
 };
 
 /* Multiplies operands of the result's own type. */

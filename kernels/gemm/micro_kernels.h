@@ -1,5 +1,6 @@
 /* The micro-kernels of every GEMM kernel. A file includes this once, defines the two functions that
- * are declared first, and gets the table `micro_kernels`. */
+ * are declared first, and gets the table `micro_kernels`. requantize.h and int16_fip.c each add a
+ * step of their own. */
 #pragma once
 
 #include "kernels/gemm/kernel.h"
@@ -34,6 +35,13 @@ ALWAYS_INLINE void rank_one_update(vec *sums, register_tile tile, const element 
 ALWAYS_INLINE void take_steps(vec *sums, register_tile tile, const element *const *a,
                               int64_t *offset, int64_t a_stride, const element **b,
                               int64_t b_stride, int64_t count) {
+#ifdef TAKES_FIP
+    int64_t taken = TAKES_FIP(tile) ? count / 3 * 3 : 0;
+    take_triples(sums, tile, a, (range){*offset, *offset + taken}, *b);
+    *offset += taken;
+    *b += taken * b_stride;
+    count -= taken;
+#else
     if (a_stride == 1 && b_stride == (int64_t)tile.vectors * LANES && tile.rows > 2) {
 #pragma GCC unroll 1
         for (; count >= K_UNROLL; count -= K_UNROLL) {
@@ -44,6 +52,7 @@ ALWAYS_INLINE void take_steps(vec *sums, register_tile tile, const element *cons
             *b += (int64_t)K_UNROLL * tile.vectors * LANES;
         }
     }
+#endif
 #pragma GCC unroll 1
     for (; count > 0; count--) {
         rank_one_update(sums, tile, a, *offset, *b);
@@ -73,12 +82,18 @@ ALWAYS_INLINE void multiply_tile(const struct gemm *block, struct micro_tiles *a
     vec sums[MR * NR_VECTORS];
     FOR_EACH_VECTOR (tile)
         sums[i * tile.vectors + j] = vec_splat(0);
+    int64_t interval = PREFETCH_INTERVAL;
+#ifdef TAKES_FIP
+    if (TAKES_FIP(tile))
+        start_sums(block, at, tile, sums);
+    interval = interval / 3 * 3;
+#endif
     prefetch_outputs(block, tile);
     const element *a[TALL_MR], *b = at->b, *const *table = block->a_rows;
     int64_t a_stride = table ? 1 : block->a.k_stride, b_stride = at->b_stride;
     int64_t rows_ahead = block->k <= SHORT_K ? ROWS_AHEAD : tile.rows;
     int64_t next_a = block->cold_a && tile.column == 0 ? rows_ahead * block->a.row_stride : 0;
-    int64_t interval = next_a || at->ahead.rest.rows > 0 ? PREFETCH_INTERVAL : block->k;
+    interval = next_a || at->ahead.rest.rows > 0 ? interval : block->k;
     for (int64_t tap = 0; tap < (table ? block->taps : 1); tap++) {
         UNROLL
         for (int64_t i = 0; i < tile.rows; i++)

@@ -20,12 +20,14 @@ static struct gemm_kernel with_floats(const struct weight_format *format) {
 
 static struct gemm_kernel with_int16(const struct weight_format *format, widen_function *widen) {
     bool has_dot = int16_dot_micro_kernels && isa_has_dot_products(VECTOR_BYTES);
+    bool has_fip = has_dot && format == &int16_format && isa_has_spare_adders();
     return (struct gemm_kernel){has_dot ? int16_dot_micro_kernels : int16_micro_kernels,
                                 .kr = 2,
                                 .step_ns = float_kernel.step_ns * (has_dot ? 0.5 : 0.6),
                                 .format = format,
                                 .pack_a = quantize_to_int16,
-                                .widen_b = widen};
+                                .widen_b = widen,
+                                .fip = has_fip ? int16_fip_kernel : NULL};
 }
 
 /* Without a dot product, bytes are widened: vpmaddubsw would saturate. */

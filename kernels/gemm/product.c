@@ -8,6 +8,8 @@
  * cache. */
 enum { B_BLOCK = (128 << 10) / ELEMENT_BYTES };
 
+enum { FIP_ROWS = 4 * MR, FIP_COLUMNS = NR };
+
 /* Whether the columns are some of one panel's, but not all. */
 static bool is_part_of_panel(const struct weights *weights, range columns) {
     return columns.first % NR != 0 || (length_of(columns) < NR && columns.last < weights->columns);
@@ -178,6 +180,12 @@ int64_t column_alignment(const struct weights *weights, int64_t rows, int thread
     return are_few && weights->kernel.format == float_kernel.format ? NR / 2 : NR;
 }
 
+/* The fast inner product must pay for the pair sums, and gains nothing where a few rows wait for
+ * their weights. */
+static bool suits_fip(const struct product *product, const struct gemm *block) {
+    return block->kernel->fip && block->m >= FIP_ROWS && length_of(product->columns) >= FIP_COLUMNS;
+}
+
 /* No integer stands for an infinity or a NaN, so a row with one is multiplied as floats. */
 static void multiply_part(const struct part *part) {
     const struct product *product = &part->product;
@@ -194,6 +202,8 @@ static void multiply_part(const struct part *part) {
                 block = start_block(part, number, (range){row, row + 1});
                 block.kernel = &float_kernel;
             }
+            if ((block.has_pair_sums = suits_fip(product, &block)))
+                block.kernel->fip->store_pair_sums(&block, packed->scales);
             multiply_columns(part, number, row, &block);
             row += block.m;
         }

@@ -1,6 +1,7 @@
 #include "kernels/gemm/quantize_rows.h"
 
 #include "kernels/gemm/formats.h"
+#include "kernels/reduce/vectors.h"
 #include "kernels/simd/arithmetic.h"
 #include "kernels/simd/bytes.h"
 #include "kernels/simd/shuffle.h"
@@ -32,18 +33,6 @@ typedef struct {
     vec factor, zero_point;
 } row_mappings;
 
-/* Merges each row's vector into one lane of the result. */
-ALWAYS_INLINE vec merge_each(vec rows[LANES], vec (*merge)(vec, vec)) {
-    UNROLL
-    for (int count = LANES / 2; count > 0; count /= 2) {
-        UNROLL
-        for (int64_t i = 0; i < count; i++)
-            rows[i] = merge(vec_evens(rows[2 * i], rows[2 * i + 1]),
-                            vec_odds(rows[2 * i], rows[2 * i + 1]));
-    }
-    return rows[0];
-}
-
 /* For a row whose squares overflow or underflow. */
 static float careful_scale(const struct float_rows *rows, int64_t row) {
     vec most = {0}, squares = {0};
@@ -51,7 +40,7 @@ static float careful_scale(const struct float_rows *rows, int64_t row) {
     float size = fmaxf(vec_reduce(most, vec_max), 1e-33F);
     vec inverse = vec_splat(1 / size);
     FOR_EACH_OF_ROW(rows, row, squares += (x * inverse) * (x * inverse));
-    return size / ROW_NORM * sqrtf(vec_sum(squares) + 1);
+    return size / ROW_NORM * sqrtf(vec_sum(squares) + 3);
 }
 
 /* The rows are read side by side, so that no sum waits for its last term. Lanes past the last row
@@ -64,17 +53,20 @@ ALWAYS_INLINE void load_across(vec to[LANES / 2], const struct float_rows *rows,
             rows->from + smaller(first + i, rows->count - 1) * rows->from_stride + step, lanes);
 }
 
-ALWAYS_INLINE void add_squares(vec sums[LANES / 2], const struct float_rows *rows, int64_t first,
-                               int64_t step, int64_t lanes) {
+ALWAYS_INLINE void add_squares(vec sums[LANES / 2], vec sizes[LANES / 2],
+                               const struct float_rows *rows, int64_t first, int64_t step,
+                               int64_t lanes) {
     vec x[LANES / 2];
     load_across(x, rows, first, step, lanes);
     UNROLL
-    for (int i = 0; i < LANES / 2; i++)
+    for (int i = 0; i < LANES / 2; i++) {
         sums[i] = vec_fma(x[i], x[i], sums[i]);
+        sizes[i] = vec_max(vec_abs(x[i]), sizes[i]);
+    }
 }
 
 static row_mappings map_to_int16(const struct float_rows *rows) {
-    vec squares[LANES];
+    vec squares[LANES], sizes[LANES] = {0};
     UNROLL
     for (int i = 0; i < LANES; i++)
         squares[i] = vec_splat(1e-36F); /* so that it is never denormal */
@@ -84,12 +76,13 @@ static row_mappings map_to_int16(const struct float_rows *rows) {
             break;
         int64_t step = 0;
         for (; step + LANES <= rows->k; step += LANES)
-            add_squares(squares + first, rows, first, step, LANES);
+            add_squares(squares + first, sizes + first, rows, first, step, LANES);
         if (step < rows->k)
-            add_squares(squares + first, rows, first, step, rows->k % LANES);
+            add_squares(squares + first, sizes + first, rows, first, step, rows->k % LANES);
     }
-    vec sums = merge_each(squares, vec_add);
-    row_mappings found = {ROW_NORM / vec_sqrt(sums)};
+    vec sums = vec_reduce_each(squares, LANES, vec_add);
+    vec size = vec_reduce_each(sizes, LANES, vec_max) * (ROW_NORM / (float)LARGEST_INT16);
+    row_mappings found = {ROW_NORM / vec_max(size, vec_sqrt(sums))};
     mask is_ordinary = (mask)((sums > 1e-30F) & (sums < 1e36F)) | ~mask_first(rows->count);
     if (mask_all(is_ordinary))
         return found;
@@ -110,7 +103,7 @@ static row_mappings map_to_bytes(const struct float_rows *rows) {
         least[i] = low;
         most[i] = vec_select(mask_numbers(nan), high, vec_splat(ELEMENT_INFINITY));
     }
-    vec low = merge_each(least, vec_min), high = merge_each(most, vec_max);
+    vec low = vec_reduce_each(least, LANES, vec_min), high = vec_reduce_each(most, LANES, vec_max);
     vec step = vec_max(high / BYTE_STEPS - low / BYTE_STEPS, vec_splat(1e-37F));
     vec factor = 1 / (step + step * 0);
     return (row_mappings){factor, vec_ceil(-low * factor) + LEAST_BYTE};
@@ -119,7 +112,7 @@ static row_mappings map_to_bytes(const struct float_rows *rows) {
 /* x / scale, correctly rounded, for an x that cannot overflow it. One step of Newton's method
  * corrects the product with the reciprocal, and takes a fraction of a division's time. */
 ALWAYS_INLINE vec divided(vec x, vec scale, vec reciprocal) {
-#if defined HAS_MASK_REGISTERS || (defined __FMA__ && VECTOR_BYTES == 32) || defined __aarch64__
+#ifdef HAS_FMA
     vec estimate = x * reciprocal;
     return vec_fma(vec_fma(-estimate, scale, x), reciprocal, estimate);
 #else
@@ -204,7 +197,7 @@ ALWAYS_INLINE int64_t quantize_some(const struct float_rows *rows, const quantiz
             sum = write_row(to, from, local.k, &by, false, bits);
         }
         *(row_scale *)(local.scales + i * local.scales_stride) =
-            (row_scale){scales[i], zero_points[i], sums ? vec_sum(sum) : 0};
+            (row_scale){scales[i], zero_points[i], {sums ? vec_sum(sum) : 0}};
     }
     return i;
 }

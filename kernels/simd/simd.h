@@ -170,10 +170,17 @@ ALWAYS_INLINE void copy_few(void *to, const void *from, int64_t count) {
 #endif
 }
 
+#ifdef HAS_MASK_REGISTERS
+/* Those lanes, and zeros. No other memory is touched. */
+ALWAYS_INLINE vec vec_load_lanes(const element *from, lane_bits lanes) {
+    return (vec)AVX512_MOVE(load)((const void *)from, (builtin_vector){0}, lanes);
+}
+#endif
+
 /* The first `count` lanes, from 0 to LANES, and zeros. No other memory is touched. */
 ALWAYS_INLINE vec vec_load_first(const element *from, int64_t count) {
 #if defined HAS_MASK_REGISTERS
-    return (vec)AVX512_MOVE(load)((const void *)from, (builtin_vector){0}, first_lane_bits(count));
+    return vec_load_lanes(from, first_lane_bits(count));
 #elif defined AVX2_MASKED_LOAD
     return (vec)AVX2_MASKED_LOAD((const void *)from, (builtin_vector)mask_first(count));
 #else
@@ -272,11 +279,30 @@ ALWAYS_INLINE bool mask_any(mask where) {
 
 #ifdef ELEMENT_IS_FLOAT
 
+/* A bit for each lane in which it holds. */
+ALWAYS_INLINE unsigned mask_bits(mask where) {
+#ifdef X86_WIDTH
+    return (unsigned)X86(movmsk, X86_WIDTH)((vec)where);
+#elif defined HAS_MASK_REGISTERS && ELEMENT_BYTES == 4
+    return __builtin_ia32_cvtd2mask512((builtin_vector)where);
+#else
+    unsigned bits = 0;
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        bits |= (unsigned)(where[lane] & 1) << lane;
+    return bits;
+#endif
+}
+
 #ifdef __aarch64__
 #include <arm_neon.h>
 #endif
 
-/* a * b + c, rounded once where the instruction set can. */
+#if defined HAS_MASK_REGISTERS || (defined __FMA__ && VECTOR_BYTES == 32) || defined __aarch64__
+#define HAS_FMA 1
+#endif
+
+/* a * b + c, which is rounded once where there is HAS_FMA. */
 ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
 #if defined __FMA__ && __has_builtin(__builtin_elementwise_fma)
     return __builtin_elementwise_fma(a, b, c);

@@ -43,10 +43,11 @@ static call linear_on(isa set, const product *given) {
         CALL("linear", tensor_arg("x", given->x), integer_arg("columns", given->b.shape[1])));
 }
 
-/* Runs the statement that follows on each instruction `set`, without and with its dot products. */
-#define FOR_EACH_KERNEL()                                                                   \
-    for (int set = ISA_BASELINE, hides = 1; set < ISA_COUNT; set += !hides, hides = !hides) \
-        if (isa_hide_dot_products(hides), isa_available((isa)set))
+/* Runs the statement that follows on each instruction `set`: without its dot products, with them,
+ * and with spare adders too. */
+#define FOR_EACH_KERNEL()                                                           \
+    for (int kind = 0, set = ISA_BASELINE; set < ISA_COUNT; kind++, set = kind / 3) \
+        if (isa_pretend(kind % 3 == 0, kind % 3 == 2), isa_available((isa)set))
 
 static td_tensor quantized(td_tensor x, td_tensor quantization) {
     td_tensor result = zeros(TD_FLOAT32, shape_of(x));
@@ -152,6 +153,26 @@ TEST(nothing_saturates_at_the_ends_of_the_ranges) {
         expect_product((product){"int16", filled(TD_FLOAT32, SHAPE(7, k), -3),
                                  filled(TD_FLOAT32, SHAPE(k, 20), 5)},
                        1e-3);
+}
+
+/* Half of the rows and columns have one large element, which comes nearest to overflowing. */
+TEST(all_kernels_of_16_bits_give_the_same_sums) {
+    for (int round = 0; round < 40; round++) {
+        int64_t k = random_between(1, round % 5 ? 140 : 1200), n = random_between(60, 200);
+        product given = {"int16", random_tensor(TD_FLOAT32, SHAPE(random_between(20, 90), k)),
+                         random_tensor(TD_FLOAT32, SHAPE(k, n))};
+        for (int64_t row = 0; row < given.x.shape[0]; row += 2)
+            set_element(given.x, row * k, -1e3);
+        for (int64_t column = 0; column < n; column += 2)
+            set_element(given.b, smaller(1, k - 1) * n + column, -1e3);
+        td_tensor first = {0};
+        FOR_EACH_KERNEL () {
+            td_tensor result = compute_on((isa)set, linear_on((isa)set, &given));
+            first = kind % 3 == 0 ? result : first;
+            assert_memory_equal(result.data, first.data, td_tensor_bytes(&result));
+        }
+        free_tensors();
+    }
 }
 
 static void expect_rows(td_tensor got, td_tensor wanted, double tolerance) {
@@ -304,6 +325,7 @@ int main(void) {
         cmocka_unit_test(blocks_are_widened_with_their_scales),
         cmocka_unit_test(given_integers_have_exact_sums),
         cmocka_unit_test(nothing_saturates_at_the_ends_of_the_ranges),
+        cmocka_unit_test(all_kernels_of_16_bits_give_the_same_sums),
         cmocka_unit_test(a_row_of_any_size_spoils_no_other),
         cmocka_unit_test(convolutions_take_every_kind),
         cmocka_unit_test(convolutions_read_and_write_bytes),

@@ -1,17 +1,16 @@
 /* Greedy non-maximum suppression. A line is the scores of one class in one picture.
  *
- * A line's candidates are sorted, and then taken in blocks, with two rounds for each. In the first,
- * all threads hold the block against the boxes that were kept before it. In the second, one thread
- * goes through what is left of it in order. A candidate meets a vector of kept boxes at a time. */
+ * A line's candidates are sorted, and then taken in order, a block in each round. The boxes that it
+ * keeps go into a tree, so a candidate meets only those that lie near it. */
 #include "kernels/operator.h"
 #include "kernels/reduce/keys.h"
+#include "kernels/select/box_tree.h"
 #include "kernels/select/counted.h"
 #include "kernels/select/merge_sort.h"
 
 #include <math.h>
 
-enum { CHUNK = 4096, BLOCK = 1024, PARTS = 8, SUPPRESSED = -1 };
-enum { TOP, LEFT, BOTTOM, RIGHT, AREA, FIELDS };
+enum { CHUNK = 4096, BLOCK = 512, AHEAD = 8 };
 
 struct nms {
     struct merge_sort sort;
@@ -19,7 +18,7 @@ struct nms {
     double iou_threshold, score_threshold;
     int64_t limit;
     bool centers;
-    int64_t classes, counts_offset, kept_offset;
+    int64_t classes, counts_offset, trees_offset;
 };
 
 static const arg_spec nms_args[] = {
@@ -34,22 +33,18 @@ static const arg_spec nms_args[] = {
     ARG(struct nms, centers, ARG_BOOL, "a box is its centre and then its size"),
 };
 
+/* What a line has kept. */
 typedef struct {
-    element at[FIELDS];
-} box;
-
-/* What a line has kept: a row of `limit` elements for each field, and the boxes' numbers. */
-typedef struct {
-    element *fields;
+    struct box_tree *tree;
     sort_entry *entries;
     int64_t *count;
 } kept_boxes;
 
 static kept_boxes kept_of(const struct nms *op, const struct work *work, int64_t line) {
     char *workspace = work->workspace;
-    return (kept_boxes){(element *)(workspace + op->kept_offset) + line * FIELDS * op->limit,
-                        spare_line(&op->sort, work, line),
-                        (int64_t *)(workspace + op->counts_offset) + line};
+    return (kept_boxes){
+        (struct box_tree *)(workspace + op->trees_offset + line * box_tree_bytes(op->limit)),
+        spare_line(&op->sort, work, line), (int64_t *)(workspace + op->counts_offset) + line};
 }
 
 static void sort_candidates(const void *state, const struct work *work) {
@@ -72,85 +67,42 @@ static void sort_candidates(const void *state, const struct work *work) {
             }
         }
         sort_chunk(&op->sort, work, item, count);
-        if (span.first == 0)
-            *kept_of(op, work, line).count = 0;
     }
 }
 
-static box read_box(const struct nms *op, const struct work *work, int64_t line, int64_t index) {
-    const element *given =
-        (const element *)work->inputs[0] + (line / op->classes * op->sort.length + index) * 4;
+static box read_box(const struct nms *op, const element *given) {
     box read;
     for (int i = 0; i < 2; i++) {
         element a = given[i], b = given[i + 2];
         read.at[TOP + i] = op->centers ? a - b / 2 : a < b ? a : b;
         read.at[BOTTOM + i] = op->centers ? a + b / 2 : a < b ? b : a;
     }
-    read.at[AREA] = (read.at[BOTTOM] - read.at[TOP]) * (read.at[RIGHT] - read.at[LEFT]);
     return read;
 }
 
-/* The lanes beyond the last box hold an empty one, which overlaps nothing. */
-static bool is_suppressed(const struct nms *op, const box *own, const element *fields, range kept) {
-    for (int64_t i = kept.first; i < kept.last; i += LANES) {
-        vec other[FIELDS];
-        UNROLL
-        for (int field = 0; field < FIELDS; field++)
-            other[field] = vec_load_up_to(fields + field * op->limit + i, kept.last - i);
-        vec height = vec_min(other[BOTTOM], vec_splat(own->at[BOTTOM])) -
-                     vec_max(other[TOP], vec_splat(own->at[TOP]));
-        vec width = vec_min(other[RIGHT], vec_splat(own->at[RIGHT])) -
-                    vec_max(other[LEFT], vec_splat(own->at[LEFT]));
-        vec shared = vec_relu(height) * vec_relu(width);
-        if (mask_any(shared / (other[AREA] + own->at[AREA] - shared) > (element)op->iou_threshold))
-            return true;
-    }
-    return false;
-}
-
-static void drop_covered(const struct nms *op, const struct work *work, int64_t line,
-                         sort_entry *candidates, range part) {
-    kept_boxes kept = kept_of(op, work, line);
-    for (int64_t i = part.first; i < part.last; i++) {
-        box own = read_box(op, work, line, candidates[i].index);
-        if (is_suppressed(op, &own, kept.fields, (range){0, *kept.count}))
-            candidates[i].index = SUPPRESSED;
-    }
-}
-
-static void keep_in_order(const struct nms *op, const struct work *work, int64_t line,
-                          const sort_entry *candidates, range block) {
-    kept_boxes kept = kept_of(op, work, line);
-    range fresh = {*kept.count, *kept.count};
-    for (int64_t i = block.first; i < block.last && fresh.last < op->limit; i++) {
-        if (candidates[i].index == SUPPRESSED)
-            continue;
-        box own = read_box(op, work, line, candidates[i].index);
-        if (is_suppressed(op, &own, kept.fields, fresh))
-            continue;
-        for (int field = 0; field < FIELDS; field++)
-            kept.fields[field * op->limit + fresh.last] = own.at[field];
-        kept.entries[fresh.last++] = candidates[i];
-    }
-    *kept.count = fresh.last;
-}
-
-/* The first block has nothing before it, and so only its second round. */
 static void suppress(const void *state, const struct work *work) {
     const struct nms *op = state;
-    int64_t block = (work->round + 1) / 2;
-    bool is_ordered = work->round % 2 == 0;
-    for (int64_t item = work->first; item < work->last; item++) {
-        int64_t line = item / PARTS, part = item % PARTS;
-        if ((is_ordered && part > 0) || *kept_of(op, work, line).count == op->limit)
-            continue;
+    for (int64_t line = work->first; line < work->last; line++) {
+        kept_boxes kept = kept_of(op, work, line);
+        if (work->round == 0) {
+            *kept.count = 0;
+            box_tree_clear(kept.tree);
+        }
         sorted_run sorted = sorted_line(&op->sort, work, line);
-        int64_t count = sorted.end - sorted.next;
-        if (is_ordered)
-            keep_in_order(op, work, line, sorted.next, block_of(block, BLOCK, count));
-        else
-            drop_covered(op, work, line, (sort_entry *)sorted.next,
-                         block_of(block * PARTS + part, BLOCK / PARTS, count));
+        range block = block_of(work->round, BLOCK, sorted.end - sorted.next);
+        int64_t count = *kept.count;
+        const element *boxes =
+            (const element *)work->inputs[0] + line / op->classes * op->sort.length * SIDES;
+        for (int64_t i = block.first; i < block.last && count < op->limit; i++) {
+            __builtin_prefetch(boxes +
+                               sorted.next[smaller(i + AHEAD, block.last - 1)].index * SIDES);
+            box own = read_box(op, boxes + sorted.next[i].index * SIDES);
+            if (box_tree_covers(kept.tree, own, (element)op->iou_threshold))
+                continue;
+            box_tree_add(kept.tree, own);
+            kept.entries[count++] = sorted.next[i];
+        }
+        *kept.count = count;
     }
 }
 
@@ -207,10 +159,10 @@ static bool plan_nms(void *state, op_plan *plan, td_error *error) {
         (lines > 0 && !plan_merge_sort(sort, plan, sort_candidates, 10, error)))
         return false;
     op->counts_offset = plan->workspace_bytes;
-    op->kept_offset = op->counts_offset + (lines + 1) * (int64_t)sizeof(int64_t);
-    plan->workspace_bytes = op->kept_offset + lines * FIELDS * op->limit * ELEMENT_BYTES;
-    double part_ns = (double)smaller(length, BLOCK) / PARTS * (2 + 0.02 * (double)op->limit);
-    op_phase rounds = {suppress, lines * PARTS, part_ns + 5, 2 * divide_up(length, BLOCK) - 1};
+    op->trees_offset = round_up(op->counts_offset + (lines + 1) * (int64_t)sizeof(int64_t), 64);
+    plan->workspace_bytes = op->trees_offset + lines * box_tree_bytes(op->limit);
+    op_phase rounds = {suppress, lines, 60 * (double)smaller(length, BLOCK),
+                       divide_up(length, BLOCK)};
     if (lines > 0 && !plan_rounds(plan, rounds, error))
         return false;
     plan_phase(plan, number_rows, 1, 10 + (double)lines);

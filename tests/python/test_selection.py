@@ -58,6 +58,15 @@ def test_nms(local, count):
     assert local.nms(boxes, scores, 0.3).tolist() == greedy(boxes, scores, 0.3)
 
 
+@pytest.mark.parametrize("threshold", [0, 0.6, 0.97])
+def test_nms_among_boxes_of_any_size(local, threshold):
+    boxes, scores = random_boxes(4000), RANDOM.random(4000, np.float32)
+    boxes[:, 2:] = boxes[:, :2] + np.exp(RANDOM.normal(-1, 2, (4000, 2))).astype(np.float32)
+    boxes[::7, 2] = boxes[::7, 0]
+    boxes[1::9] = boxes[2::9] * np.float32(1.0001)
+    assert local.nms(boxes, scores, threshold).tolist() == greedy(boxes, scores, threshold)
+
+
 @pytest.mark.parametrize("limit", [0, 5, 700])
 def test_nms_of_a_batch(local, limit):
     boxes, scores = random_boxes(2, 5000), RANDOM.random((2, 3, 5000), np.float32)

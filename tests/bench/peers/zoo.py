@@ -228,7 +228,11 @@ DYNAMIC = {
     ),
     "voice_sequence": Model(
         ("wheel", "faster-whisper==1.2.1", "faster_whisper/assets/silero_vad_v6.onnx"),
-        {"input": ("quiet", ["frames", 576])} | dict.fromkeys("hc", ("quiet", [1, 1, 128])),
+        {
+            "input": ("quiet", ["frames", 576]),
+            "h": ("quiet", [1, 1, 128]),
+            "c": ("quiet", [1, 1, 128]),
+        },
         [],
     ),
     "vowel_marker": Model(

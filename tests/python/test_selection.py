@@ -43,7 +43,8 @@ def greedy(boxes, scores, threshold, least=-1, limit=None):
         kept.append(best)
         low = np.maximum(boxes[best, :2], boxes[left, :2])
         shared = (np.minimum(boxes[best, 2:], boxes[left, 2:]) - low).clip(0).prod(1)
-        left = left[shared / (areas[left] + areas[best] - shared) <= np.float32(threshold)]
+        with np.errstate(invalid="ignore"):  # two empty boxes do not overlap
+            left = left[~(shared / (areas[left] + areas[best] - shared) > np.float32(threshold))]
     return kept
 
 

@@ -54,17 +54,22 @@ static bool prepare_groups(struct nearest_scratch *memory, int64_t columns) {
     return true;
 }
 
-ALWAYS_INLINE void shuffle_row(const struct nearest_scratch *memory, element *y, const element *x,
-                               int64_t columns) {
+/* Writes the row to `twin` too, unless that is NULL. */
+ALWAYS_INLINE void shuffle_row(const struct nearest_scratch *memory, element *y, element *twin,
+                               const element *x, int64_t columns) {
     if (columns < GROUP) {
         group picked = shuffle_at(x + memory->columns[0].first, memory->lanes[0]);
         copy_few(y, &picked, columns);
+        if (twin)
+            copy_few(twin, &picked, columns);
         return;
     }
     for (int64_t next = 0; next < columns; next += GROUP) {
         int64_t column = smaller(next, columns - GROUP);
         group picked = shuffle_at(x + memory->columns[column].first, memory->lanes[next / GROUP]);
         memcpy(y + column, &picked, sizeof picked);
+        if (twin)
+            memcpy(twin + column, &picked, sizeof picked);
     }
 }
 
@@ -86,12 +91,17 @@ static void copy_planes(const struct separable *filter, const struct tile *tile,
         for (int64_t row = 0; row < size.height; row++) {
             int64_t start = plane * area + memory->rows[row].first * width;
             element *to = y + row * tile->columns;
-            if (shuffles && start <= last_start)
-                shuffle_row(memory, to, x + start, size.width);
-            else if (row > 0 && memory->rows[row].first == memory->rows[row - 1].first)
+            if (shuffles && start <= last_start) {
+                bool has_twin =
+                    row + 1 < size.height && memory->rows[row + 1].first == memory->rows[row].first;
+                shuffle_row(memory, to, has_twin ? to + tile->columns : NULL, x + start,
+                            size.width);
+                row += has_twin;
+            } else if (row > 0 && memory->rows[row].first == memory->rows[row - 1].first) {
                 copy_run(to, to - tile->columns, size.width);
-            else
+            } else {
                 gather_row(memory->columns, to, x + start, size.width);
+            }
         }
     }
 }

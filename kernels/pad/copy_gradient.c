@@ -237,7 +237,8 @@ static bool try_small_planes(const struct copy_gradient *op, pair size, op_plan 
     int64_t area = padded.height * padded.width, count = size.height * size.width;
     if (rectangle_count(op) <= 1 || larger(area, count) > SMALL_PLANE)
         return false;
-    double element_ns = 0.02 * ELEMENT_BYTES * (double)(area + count + LANES) / (double)count;
+    int64_t pixels = area + count + LANES;
+    double element_ns = 0.02 * ELEMENT_BYTES * (double)pixels / (double)count;
     plan_tiles(plan, (tiling){small_planes_tile, element_ns, .sources = {&op->grad}});
     return true;
 }

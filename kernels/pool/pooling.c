@@ -90,7 +90,8 @@ static void plan_filter(struct pooling *op, filter_kind how, window fitted, op_p
     flatten_window(&fitted);
     set_filter(op, how, &fitted);
     tiling tiles = choose_tiles(&fitted);
-    bool fills_lanes = tiles.run && fitted.across.count > LANES / 2;
+    bool fills_lanes =
+        tiles.run && (fitted.across.count > LANES / 2 || fitted.across.size >= LANES);
     if (!fills_lanes && !has_empty_window(&fitted) &&
         try_small_planes(FIRST_MEMBER(op, filter), plan))
         return;

@@ -39,12 +39,12 @@ ALWAYS_INLINE int64_t vector_span(int64_t stride, int64_t reach) {
     (IN_HALF(lane, stride) + (IN_HALF(lane, stride) < LANES ? 0 : 2 * LANES - HALF_SPAN(stride)))
 #define HALVES(lane, unused) ((lane) < LANES / 2 ? (lane) : LANES + (lane))
 
-ALWAYS_INLINE vec load_half(const element *from, int stride) {
+ALWAYS_INLINE vec load_half(const element *from, int64_t stride) {
     vec first = vec_load(from), last = vec_load(from + HALF_SPAN(stride) - LANES);
     return stride == 3 ? SHUFFLE(first, last, FROM_HALF, 3) : SHUFFLE(first, last, FROM_HALF, 4);
 }
 
-ALWAYS_INLINE vec load_halves(const element *from, int stride) {
+ALWAYS_INLINE vec load_halves(const element *from, int64_t stride) {
     return SHUFFLE(load_half(from, stride), load_half(from + LANES / 2 * stride, stride), HALVES,
                    0);
 }
@@ -52,7 +52,7 @@ ALWAYS_INLINE vec load_halves(const element *from, int stride) {
 /* Every stride-th element, in order. */
 ALWAYS_INLINE vec load_strided(const element *from, int64_t stride) {
     if (LANES >= 8 && __builtin_constant_p(stride) && (stride == 3 || stride == 4))
-        return load_halves(from, (int)stride);
+        return load_halves(from, stride);
     return stride == 1 ? vec_load(from) : vec_load_strided(from, stride);
 }
 

@@ -227,8 +227,9 @@ bool try_small_planes(struct separable *filter, op_plan *plan) {
         smaller(area, count) == 0 || larger(down->max_taps, across->max_taps) > MAX_TAPS)
         return false;
     int64_t loads = down->targets * across->sources * down->max_taps + count * across->max_taps;
+    int64_t transposed = area + count + LANES;
     double plane_ns =
-        (0.4 * (double)loads + 0.7 * (double)(area + count + LANES)) * ELEMENT_BYTES / VECTOR_BYTES;
+        (0.4 * (double)loads + 0.7 * (double)transposed) * ELEMENT_BYTES / VECTOR_BYTES;
     plan_filter_tiles(filter, plan, (tiling){small_planes_tile, plane_ns / (double)count});
     return true;
 }

@@ -59,9 +59,9 @@ TEST(matches_the_reference_on_depthwise_layers) {
 
 TEST(matches_the_reference_on_depthwise_layers_of_many_small_planes) {
     for (int round = 0; round < 60; round++) {
-        layer_case given =
-            square(random_between(1, 2), random_between(16, 50), 1, 1, random_between(7, 33),
-                   3 + round % 3 * 2, 1 + round / 3 % 2, round % 5);
+        layer_case given = square(random_between(1, 2), random_between(16, 50), 1, 1,
+                                  random_between(7, round % 2 ? 14 : 30), 3 + round % 3 * 2,
+                                  1 + round / 3 % 2, round % 5);
         expect_layer(round % 4 ? given : with_random_window(given), TD_FLOAT32);
     }
 }
@@ -303,7 +303,7 @@ TEST(bounds_the_work_of_extreme_shapes) {
         square(1, 1, 2, 2, million / 2, 1, 4096, 0),
         square(million, 1, 0, 1, 1024, 1, 1, 0),
         square(2, 2, 1, 8, 4096, 128, 1, 0),
-        square(million, 64, 1, 1, 32, 31, 1, 15),
+        square(million, 64, 1, 1, 32, 31, 3, 45),
         dilated(square(4, 1, 512, 512, 256, 3, 1, 8), (pair){8, 6}),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -1,6 +1,7 @@
 /* Depthwise convolution of small planes, whose rows would leave a stencil's lanes empty. LANES
  * planes at a time are interleaved, and go through the NHWC kernels. */
 #include "kernels/conv/nchw/algorithms.h"
+#include "kernels/conv/nchw/padded_planes.h"
 #include "kernels/conv/nhwc/depthwise_block.h"
 #include "kernels/simd/interleave.h"
 
@@ -77,6 +78,21 @@ static bool is_small(int64_t height, int64_t width) {
     return pixels > 0 && pixels <= MAX_PIXELS;
 }
 
+/* A stencil that fills most of its lanes loses only to the unrolled kernels, and only if the planes
+ * stay in the first-level cache or the taps are many enough to pay for the transpositions. */
+static bool beats_stencil(const conv_shape *shape) {
+    enum { NEAR_PIXELS = 256, MANY_TAPS = 25, MAX_UNROLLED_TAPS = 7 };
+    const window *fitted = &shape->window;
+    int64_t stencil_lanes = shape->groups * round_up(fitted->down.count, STENCIL_ROWS) *
+                            round_up(fitted->across.count, LANES);
+    int64_t lanes = round_up(shape->groups, LANES) * window_position_count(fitted);
+    if (2 * lanes <= stencil_lanes || stencil_limits(shape, (pair){1, 1}).height == 0)
+        return true;
+    return 5 * lanes <= 4 * stencil_lanes && fitted->across.dilation == 1 &&
+           fitted->across.kernel <= MAX_UNROLLED_TAPS &&
+           (window_pixel_count(fitted) <= NEAR_PIXELS || window_tap_count(fitted) >= MANY_TAPS);
+}
+
 bool plan_depthwise_planes(struct convolution *conv, op_plan *plan) {
     conv_shape shape = as_forward(conv);
     const window_axis *down = &shape.window.down, *across = &shape.window.across;
@@ -84,7 +100,8 @@ bool plan_depthwise_planes(struct convolution *conv, op_plan *plan) {
                      larger(conv->shape.window.down.stride, conv->shape.window.across.stride) > 1;
     if (conv->pass == PASS_WEIGHT_GRADIENT || is_spread || shape.in_channels != 1 ||
         shape.out_channels != 1 || shape.groups < LANES || !is_small(down->size, across->size) ||
-        !is_small(down->count, across->count) || !is_small(down->kernel, across->kernel))
+        !is_small(down->count, across->count) || !is_small(down->kernel, across->kernel) ||
+        !beats_stencil(&shape))
         return false;
     partition_spec grid = {
         .shape = {{shape.images, shape.groups, 1, down->count, across->count}},

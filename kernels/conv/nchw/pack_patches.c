@@ -32,11 +32,11 @@ typedef struct {
 
 /* How to read those as whole vectors, one for each segment. Offsets are those of the first tap. */
 typedef struct {
+    mask rows, columns;    /* of each lane. A spare one lies in the padding. */
+    mask lanes[LANES];     /* of each segment */
     int64_t starts[LANES]; /* where a load begins that puts a segment in its lanes */
-    mask lanes[LANES];
-    range readable;     /* the taps' offsets that keep all the loads within the tensor */
-    mask rows, columns; /* of each lane. A spare one lies in the padding. */
-    bool is_interior;   /* no lane meets the padding */
+    range readable;        /* the taps' offsets that keep all the loads within the tensor */
+    bool is_interior;      /* no lane meets the padding */
 } vector_loads;
 
 static bool is_near(const window_axis *axis) {

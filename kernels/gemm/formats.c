@@ -81,12 +81,23 @@ static void pack_float16(element *to, const element *from, const element *scales
     }
 }
 
+/* Takes the low half of each lane. */
+ALWAYS_INLINE vec widen_halves(uint32_vec words) {
+#ifdef HAS_MASK_REGISTERS
+    vec floats;
+    __asm__("vpmovdw %1, %t0\n\tvcvtph2ps %t0, %0" : "=v"(floats) : "v"(words));
+    return floats;
+#else
+    return float32_from_float16(words);
+#endif
+}
+
 static void unpack_float16(element *to, const element *from, const panel_block *block,
                            range steps) {
     for (int64_t step = steps.first, width = block->width; step < steps.last; step++) {
         const element *words = from + step / 2 * width;
         for (int64_t j = 0; j < width; j += LANES, to += LANES)
-            vec_store(to, float32_from_float16((uint32_vec)vec_load(words + j) >> (step % 2 * 16)));
+            vec_store(to, widen_halves((uint32_vec)vec_load(words + j) >> (step % 2 * 16)));
     }
 }
 

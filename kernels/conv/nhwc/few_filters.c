@@ -5,6 +5,9 @@
 
 enum { MAX_FILTERS = LANES / 4, MAX_K = 4096, MAX_TAPS = 64, BLOCK_PIXELS = 256 };
 
+/* For each filter. With a shorter K, summing the lanes takes longer than a GEMM. */
+enum { MIN_K_EACH = 2 * LANES };
+
 struct scratch {
     vec filters[MAX_FILTERS * MAX_K / LANES]; /* [filter][tap][channel], padded to whole vectors */
     element zeros[MAX_K], panel[MAX_K * LANES];
@@ -92,7 +95,8 @@ static double few_filters_ns(const void *state, const extents *size, int64_t unu
 bool plan_few_filters(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
     if (shape->groups > 1 || shape->out_channels > MAX_FILTERS || shape->in_channels < LANES ||
-        conv->weights.taps > MAX_TAPS || conv->weights.taps * tap_vectors(shape) > MAX_K / LANES ||
+        filter_size(shape) < MIN_K_EACH * shape->out_channels || conv->weights.taps > MAX_TAPS ||
+        conv->weights.taps * tap_vectors(shape) > MAX_K / LANES ||
         window_position_count(&shape->window) < BLOCK_PIXELS)
         return false;
     take_nhwc_input(conv, plan);

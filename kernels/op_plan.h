@@ -113,6 +113,10 @@ typedef struct {
      * apart, but all by one stride. */
     bool strided_result;
 
+    /* A bit for each input whose memory the first result may take, if both have the same dtype and
+     * layout. No element of such an input is read once that of the result has been written. */
+    uint32_t in_place;
+
     /* In place of work: the result is a view of input 0, with `strides`, from this element on. */
     bool is_view;
     int64_t view_offset;

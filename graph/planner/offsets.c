@@ -1,6 +1,8 @@
 /* Lays out the arena, in which a buffer is reused after its last reader. */
 #include "graph/planner/builder.h"
 
+#include <string.h>
+
 /* Only so many gaps are kept track of, which makes the time linear in the number of steps. */
 enum { MOST_GAPS = 64 };
 
@@ -70,9 +72,40 @@ static void visit_buffers(struct free_space *space, const struct step *step, boo
     }
 }
 
+/* Whether the step's result could take the place of this input, which nothing else needs. */
+static bool is_expendable(const struct step *step, size_t place, const view *result) {
+    const view *input = &step->plan->inputs[place];
+    const struct buffer *buffer = step->inputs[place].buffer;
+    bool suits = buffer && buffer->storage == IN_ARENA && buffer->last_use == step &&
+                 buffer->bytes == td_tensor_bytes(&input->tensor) &&
+                 input->tensor.dtype == result->tensor.dtype &&
+                 td_same_shape(&input->tensor, &result->tensor) && view_same_strides(input, result);
+    for (size_t i = 0; suits && i < step->plan->input_count; i++)
+        suits = i == place || step->inputs[i].buffer != buffer;
+    return suits;
+}
+
+/* Hands an input's memory on to the result, which then finds its lines in the cache. */
+static void work_in_place(const struct step *step) {
+    struct buffer *buffer = step->results[0].buffer;
+    view result = {step->plan->results[0]};
+    memcpy(result.strides, step->output_strides, sizeof result.strides);
+    if (!buffer || buffer->storage != IN_ARENA || buffer->bytes != td_tensor_bytes(&result.tensor))
+        return;
+    for (size_t i = 0; i < step->plan->input_count; i++) {
+        if (step->plan->in_place >> i & 1 && is_expendable(step, i, &result)) {
+            buffer->offset = step->inputs[i].buffer->offset;
+            buffer->first_use = step->inputs[i].buffer->last_use = NULL;
+            return;
+        }
+    }
+}
+
 size_t assign_offsets(struct step *first) {
     struct free_space space = {0};
     for (const struct step *step = first; step; step = step->next) {
+        if (step->plan->in_place)
+            work_in_place(step);
         visit_buffers(&space, step, false);
         if (step_is_fused(step))
             continue;

@@ -293,6 +293,7 @@ static void plan_items(op_plan *plan, struct elementwise *elementwise, double el
     int64_t row = elementwise->axes[0].length;
     elementwise->grain = row > 0 && row < grain ? grain - grain % row : grain;
     plan->strided_result = true;
+    plan->in_place = UINT32_MAX;
     plan_phase(plan, run_items, divide_up(elementwise->count, elementwise->grain),
                (double)elementwise->grain * element_ns);
 }

@@ -115,6 +115,7 @@ static bool plan_linear(void *state, op_plan *plan, td_error *error) {
     op->m = td_tensor_count(&plan->results[0]) / op->columns;
     plan->flops = 2 * (double)op->m * (double)op->columns * (double)op->k;
     plan->strided_result = op->columns > 1; /* or another axis is the one with a stride of 1 */
+    plan_product_in_place(&op->weights, &op->epilogue, plan);
     plan_items(op, plan);
     return true;
 }

@@ -103,6 +103,7 @@ static double indirect_ns(const void *state, const extents *size, int64_t unused
 void plan_indirect(struct nhwc_conv *conv, op_plan *plan) {
     const conv_shape *shape = &conv->shape;
     take_nhwc_input(conv, plan);
+    plan_product_in_place(&conv->weights, conv->epilogue, plan);
     int64_t pixels = output_pixels(shape);
     bool one_block = conv->weights.blocks == 1;
     int64_t max_pixels =

@@ -10,7 +10,7 @@
 #include "kernels/conv/nhwc/depthwise_block.h"
 
 enum {
-    BAND_ELEMENTS = (256 << 10) / ELEMENT_BYTES, /* of both bands together, if the rows allow */
+    BAND_ELEMENTS = (448 << 10) / ELEMENT_BYTES, /* of both bands together, if the rows allow */
     MAX_BAND_ELEMENTS = SCRATCH_BYTES / ELEMENT_BYTES - PRODUCT_SCRATCH,
     MAX_BAND_ROWS = 32,
     MAX_ROW_NS = 300000,

@@ -5,7 +5,7 @@
 enum {
     PIXELS = DEPTHWISE_PIXELS,
     MAX_UNROLLED_TAPS = 7,
-    MIN_VECTORS = 16,
+    MIN_VECTORS = 4,
     L1_BYTES = 24 << 10, /* for the input rows that consecutive output rows share */
 };
 

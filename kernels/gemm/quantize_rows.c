@@ -53,20 +53,17 @@ ALWAYS_INLINE void load_across(vec to[LANES / 2], const struct float_rows *rows,
             rows->from + smaller(first + i, rows->count - 1) * rows->from_stride + step, lanes);
 }
 
-ALWAYS_INLINE void add_squares(vec sums[LANES / 2], vec sizes[LANES / 2],
-                               const struct float_rows *rows, int64_t first, int64_t step,
-                               int64_t lanes) {
+ALWAYS_INLINE void add_squares(vec sums[LANES / 2], const struct float_rows *rows, int64_t first,
+                               int64_t step, int64_t lanes) {
     vec x[LANES / 2];
     load_across(x, rows, first, step, lanes);
     UNROLL
-    for (int i = 0; i < LANES / 2; i++) {
+    for (int i = 0; i < LANES / 2; i++)
         sums[i] = vec_fma(x[i], x[i], sums[i]);
-        sizes[i] = vec_max(vec_abs(x[i]), sizes[i]);
-    }
 }
 
 static row_mappings map_to_int16(const struct float_rows *rows) {
-    vec squares[LANES], sizes[LANES] = {0};
+    vec squares[LANES], copies[LANES];
     UNROLL
     for (int i = 0; i < LANES; i++)
         squares[i] = vec_splat(1e-36F); /* so that it is never denormal */
@@ -76,13 +73,17 @@ static row_mappings map_to_int16(const struct float_rows *rows) {
             break;
         int64_t step = 0;
         for (; step + LANES <= rows->k; step += LANES)
-            add_squares(squares + first, sizes + first, rows, first, step, LANES);
+            add_squares(squares + first, rows, first, step, LANES);
         if (step < rows->k)
-            add_squares(squares + first, sizes + first, rows, first, step, rows->k % LANES);
+            add_squares(squares + first, rows, first, step, rows->k % LANES);
     }
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        copies[i] = squares[i];
+    /* No element's square exceeds the sum in its lane, and none may take over half of the norm. */
     vec sums = vec_reduce_each(squares, LANES, vec_add);
-    vec size = vec_reduce_each(sizes, LANES, vec_max) * (ROW_NORM / (float)LARGEST_INT16);
-    row_mappings found = {ROW_NORM / vec_max(size, vec_sqrt(sums))};
+    vec largest = vec_reduce_each(copies, LANES, vec_max);
+    row_mappings found = {ROW_NORM / vec_sqrt(vec_max(4 * largest, sums))};
     mask is_ordinary = (mask)((sums > 1e-30F) & (sums < 1e36F)) | ~mask_first(rows->count);
     if (mask_all(is_ordinary))
         return found;

@@ -2,6 +2,7 @@
 
 #include "kernels/gemm/views.h"
 #include "kernels/simd/exp.h"
+#include "kernels/simd/quantize.h"
 
 #include <math.h>
 
@@ -61,7 +62,7 @@ bool plan_epilogue(struct epilogue_args *args, op_plan *plan, int first_input, i
         !require_channels("scale", &args->scale, channels, error) ||
         (args->residual.dtype && !require_shape("residual", &args->residual, result, error)))
         return false;
-    if (args->output_zero_point < 0 || args->output_zero_point > UINT8_MAX)
+    if (!is_byte(args->output_zero_point))
         return td_fail(error, TD_INVALID_ARGUMENT, "output_zero_point: expected a byte");
     if (gives_bytes(args))
         plan->results[0].dtype = TD_UINT8;

@@ -80,8 +80,7 @@ static bool plan_loop(quantized_op *op, op_plan *plan, td_dtype dtype, block_fun
 
 static bool plan_quantize(void *state, op_plan *plan, td_error *error) {
     quantized_op *op = state;
-    if (op->zero_point < 0 || op->zero_point > UINT8_MAX ||
-        op->zero_point != (uint8_t)op->zero_point)
+    if (!is_byte(op->zero_point))
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "zero_point: expected a whole number from 0 to 255");
     return plan_loop(op, plan, TD_UINT8, quantize_block);

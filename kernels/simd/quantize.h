@@ -24,3 +24,7 @@ ALWAYS_INLINE void quantize_run(uint8_t *to, const element *from, int64_t count,
     }
 }
 #endif
+
+static inline bool is_byte(double zero_point) {
+    return zero_point >= 0 && zero_point <= UINT8_MAX && zero_point == (uint8_t)zero_point;
+}

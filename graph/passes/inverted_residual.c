@@ -59,9 +59,10 @@ static bool same_parameter(double a, double b) {
     return a == b || (isnan(a) && isnan(b));
 }
 
-/* Whether a block's last activation is that of its expansion. */
+/* Whether a block's last activation is all that follows its expansion. */
 static bool has_one_activation(const struct node *block) {
-    return same_parameter(node_number(block, "alpha"), node_number(block, "inner_alpha")) &&
+    return is_all(block, "inner_post_scale", 1) && is_all(block, "inner_post_shift", 0) &&
+           same_parameter(node_number(block, "alpha"), node_number(block, "inner_alpha")) &&
            same_parameter(node_number(block, "beta"), node_number(block, "inner_beta")) &&
            td_text_compare(node_attribute(block, "activation").text,
                            node_attribute(block, "inner_activation").text) == 0;
@@ -73,7 +74,7 @@ static node_arg renamed_arg(const struct node *node, const char *name, const cha
     return arg;
 }
 
-/* A block has an inner activation already, and a convolution's own becomes one. */
+/* A block has an inner epilogue already, and a convolution's own becomes one. */
 static node_arg inner_arg(const struct node *first, const char *name) {
     return renamed_arg(first, node_takes(first, name) ? name : name + strlen("inner_"), name);
 }
@@ -97,13 +98,19 @@ static struct value *add_block(struct graph *graph, const struct block *block) {
         inner_arg(block->first, "inner_activation"),
         inner_arg(block->first, "inner_alpha"),
         inner_arg(block->first, "inner_beta"),
+        inner_arg(block->first, "inner_post_scale"),
+        inner_arg(block->first, "inner_post_shift"),
     };
     size_t count = 0;
     while (args[count].name.length > 0)
         count++;
-    const node_arg tensors[] = {block->expand_weight,       block->expand_bias,
-                                block->inner_bias,          block->project_weight,
-                                block->expand_quantization, block->project_quantization};
+    const node_arg tensors[] = {block->expand_weight,
+                                block->expand_bias,
+                                block->inner_bias,
+                                block->project_weight,
+                                block->expand_quantization,
+                                block->project_quantization,
+                                inner_arg(block->first, "inner_scale")};
     for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++) {
         if (tensors[i].value)
             args[count++] = tensors[i];
@@ -119,7 +126,8 @@ static struct value *add_block(struct graph *graph, const struct block *block) {
 
 static struct value *fuse_expansion(struct graph *graph, const struct node *depthwise) {
     const struct node *expand = sole_producer(depthwise->inputs[0], OP_conv_nhwc);
-    if (!is_small_pointwise(expand) || !has_short_epilogue(expand) || !is_large(graph, depthwise))
+    if (!is_small_pointwise(expand) || node_input(expand, "residual") ||
+        !is_large(graph, depthwise))
         return NULL;
     return add_block(
         graph,
@@ -137,7 +145,8 @@ static struct value *fuse_projection(struct graph *graph, const struct node *pro
     bool suits =
         block ? !node_input(block, "project_weight") && (quantizes || has_one_activation(block))
               : is_depthwise(before);
-    if (!suits || (quantizes && node_has(before, "activation")) || !has_short_epilogue(before) ||
+    if (!suits || node_input(before, "residual") || (quantizes && node_has(before, "activation")) ||
+        ((block || quantizes) && !has_short_epilogue(before)) ||
         !(block || is_large(graph, before)))
         return NULL;
     struct block parts = {before,
@@ -157,9 +166,16 @@ static struct value *fuse_projection(struct graph *graph, const struct node *pro
     return add_block(graph, &parts);
 }
 
+/* A 1x1 convolution that widens its input saves more memory by joining the step after it. */
+static bool is_expansion(const struct node *node) {
+    const struct value *result = node->results[0];
+    return result->uses == 1 && is_depthwise(node->next) && node->next->inputs[0] == result &&
+           result->tensor.shape[1] > node->inputs[0]->tensor.shape[1];
+}
+
 void inverted_residual_pass(struct graph *graph, struct node *node) {
     if (is_depthwise(node))
         replace_value(graph, node->results[0], fuse_expansion(graph, node));
-    else if (is_small_pointwise(node))
+    else if (is_small_pointwise(node) && !is_expansion(node))
         replace_value(graph, node->results[0], fuse_projection(graph, node));
 }

@@ -4,8 +4,8 @@
  *
  * An item goes down its rows in bands, so the wide tensors in between stay in L2. Either 1x1
  * convolution may be absent. The last convolution takes the epilogue, and the others a bias and the
- * inner activation, but for a depthwise one whose result the projection quantises. The bits are
- * those of the separate conv_nhwc steps. */
+ * inner epilogue, but for a depthwise one whose result the projection quantises. Only the first
+ * takes the inner scale. The bits are those of the separate conv_nhwc steps. */
 #include "kernels/conv/nhwc/convolution.h"
 #include "kernels/conv/nhwc/depthwise_block.h"
 
@@ -23,12 +23,13 @@ enum {
     INPUT_PROJECT_WEIGHT,
     INPUT_EXPAND_QUANTIZATION,
     INPUT_PROJECT_QUANTIZATION,
+    INPUT_INNER_SCALE,
 };
 
 struct inverted_residual {
     struct nhwc_conv conv; /* the depthwise convolution, but with the strides of x */
     td_tensor x, weight, expand_weight, expand_bias, inner_bias, project_weight;
-    td_tensor expand_quantization, project_quantization;
+    td_tensor expand_quantization, project_quantization, inner_scale;
     int64_t channels, filters;
     window_args shape;
     int expand_operands, project_operands;
@@ -65,12 +66,15 @@ static const arg_spec inverted_residual_args[] = {
               .choices = unary_names),
     INNER_ARG("inner_alpha", alpha, ARG_FLOAT, "its first parameter", OPTIONAL),
     INNER_ARG("inner_beta", beta, ARG_FLOAT, "its second parameter", OPTIONAL),
+    INNER_ARG("inner_post_scale", post_scale, ARG_FLOAT, "a factor after it", .fallback = 1),
+    INNER_ARG("inner_post_shift", post_shift, ARG_FLOAT, "an addend after that factor"),
     ARG(struct inverted_residual, expand_operands, ARG_CHOICE, "as for conv_nhwc",
         OPERANDS_CHOICES),
     ARG(struct inverted_residual, project_operands, ARG_CHOICE, "as for conv_nhwc",
         OPERANDS_CHOICES),
     ARG(struct inverted_residual, expand_quantization, ARG_TENSOR, "as for conv_nhwc", OPTIONAL),
     ARG(struct inverted_residual, project_quantization, ARG_TENSOR, "as for conv_nhwc", OPTIONAL),
+    ARG(struct inverted_residual, inner_scale, ARG_TENSOR, "a factor for each channel", OPTIONAL),
     BYTE_RESULT_ARGS(struct inverted_residual),
 };
 
@@ -118,7 +122,8 @@ static void expand_band(const struct inverted_residual *op, const struct nhwc_it
     product.a_stride = op->conv.x_strides.columns;
     product.c = band + kept * row_stride;
     product.c_stride = op->band_stride;
-    product.epilogue = &(struct epilogue){&op->inner, inputs[INPUT_EXPAND_BIAS]};
+    product.epilogue =
+        &(struct epilogue){&op->inner, inputs[INPUT_EXPAND_BIAS], inputs[INPUT_INNER_SCALE]};
     if (product.m > 0)
         multiply_by_weights(&product);
 }
@@ -146,8 +151,9 @@ static void finish_band(const struct inverted_residual *op, const struct nhwc_it
     block->y = band;
     block->y_stride = op->band_stride;
     static const struct epilogue_args bias_alone = {.post_scale = 1};
-    block->epilogue = (struct epilogue){product.quantization ? &bias_alone : &op->inner,
-                                        inputs[INPUT_INNER_BIAS]};
+    block->epilogue =
+        (struct epilogue){product.quantization ? &bias_alone : &op->inner, inputs[INPUT_INNER_BIAS],
+                          op->expand_weight.dtype ? NULL : inputs[INPUT_INNER_SCALE]};
     depthwise_block(block);
     multiply_by_weights(&product);
 }
@@ -225,6 +231,8 @@ static bool require_stage(const conv_shape *shape, const struct weights *layout,
 static bool find_shapes(struct inverted_residual *op, td_error *error) {
     if (op->x.rank != 4 || td_tensor_count(&op->x) == 0)
         return td_fail(error, TD_INVALID_ARGUMENT, "x: expected images, [N, C, H, W]");
+    if (op->inner_scale.dtype && td_tensor_count(&op->inner_scale) != op->channels)
+        return td_fail(error, TD_INVALID_ARGUMENT, "inner_scale: expected one for each channel");
     conv_shape *depthwise = &op->conv.shape;
     *depthwise = (conv_shape){op->x.shape[0], op->channels, 1, 1};
     op->shape.dilation = (pair){1, 1};
@@ -261,7 +269,6 @@ static void take_images(struct inverted_residual *op, op_plan *plan) {
 static bool plan_inverted_residual(void *state, op_plan *plan, td_error *error) {
     struct inverted_residual *op = state;
     const conv_shape *shape = &op->conv.shape;
-    op->inner.post_scale = 1;
     if (!find_shapes(op, error) || !plan_nhwc_result(&op->project, &op->epilogue, plan, error) ||
         !plan_epilogue(&op->inner, plan, 0, 1, error))
         return false;

@@ -87,6 +87,23 @@ TEST(fuses_a_projection_alone) {
     expect_fusion(&chain, 1);
 }
 
+static void add_affine_steps(call *conv, int64_t channels) {
+    amend(conv, tensor_arg("scale", random_tensor(TD_FLOAT32, SHAPE(channels))));
+    amend(conv, float_arg("post_scale", 1.3));
+    amend(conv, float_arg("post_shift", -0.2));
+}
+
+/* The expansion in the middle joins the step after it, so only the first is left alone. */
+TEST(fuses_pairs_with_scales_and_shifts) {
+    struct chain chain = chain_from(SHAPE(1, 16, 90, 90));
+    add_affine_steps(add_conv(&chain, 16, 3, "relu"), 16);
+    add_affine_steps(add_conv(&chain, 40, 1, "hard_swish"), 40);
+    add_affine_steps(add_conv(&chain, 40, 5, "none"), 40);
+    add_affine_steps(add_conv(&chain, 40, 3, "hard_swish"), 40);
+    add_affine_steps(add_conv(&chain, 24, 1, "relu"), 24);
+    expect_fusion(&chain, 3);
+}
+
 TEST(leaves_out_a_projection_after_another_activation) {
     struct chain chain = chain_from(SHAPE(1, 8, 100, 100));
     add_conv(&chain, 40, 1, "relu");
@@ -139,6 +156,7 @@ int main(void) {
         cmocka_unit_test(fuses_a_whole_block),
         cmocka_unit_test(fuses_wide_blocks_and_rows_of_padding),
         cmocka_unit_test(fuses_a_projection_alone),
+        cmocka_unit_test(fuses_pairs_with_scales_and_shifts),
         cmocka_unit_test(leaves_out_a_projection_after_another_activation),
         cmocka_unit_test(fuses_a_gate_with_a_projection),
         cmocka_unit_test(leaves_other_products_apart),

@@ -1,4 +1,4 @@
-/* What a file needs to define an operator. docs/architecture.md walks through one. */
+/* What a file needs to define an operator. CONTRIBUTING.md walks through one. */
 #pragma once
 
 #include "kernels/build.h"

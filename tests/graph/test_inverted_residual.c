@@ -89,8 +89,8 @@ TEST(fuses_a_projection_alone) {
 
 static void add_affine_steps(call *conv, int64_t channels) {
     amend(conv, tensor_arg("scale", random_tensor(TD_FLOAT32, SHAPE(channels))));
-    amend(conv, float_arg("post_scale", 1.3));
-    amend(conv, float_arg("post_shift", -0.2));
+    amend(conv, number_arg("post_scale", 1.3));
+    amend(conv, number_arg("post_shift", -0.2));
 }
 
 /* The expansion in the middle joins the step after it, so only the first is left alone. */

@@ -111,7 +111,9 @@ static void multiply_columns(const struct part *part, int64_t number, int64_t fi
         block->n = length_of(columns);
         block->b = take_panels(product, block->kernel, k, columns);
         block->c = product->c + first * product->c_stride + done;
-        block->prefetch = next_panels(product, number, columns, width);
+        /* One tile reads B as fast as memory gives it, and a second stream would slow both. */
+        block->prefetch =
+            block->m > MR ? next_panels(product, number, columns, width) : (matrix){0};
         gemm(block);
         block->cold_a = false;
         block->epilogue = NULL;

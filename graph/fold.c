@@ -24,9 +24,10 @@ static bool count_constant_bytes(const struct node *node, size_t *bytes) {
 }
 
 static bool is_large_fill(const struct graph *graph, const struct node *node) {
-    return node->is_view && node->dtype == TD_FLOAT32 && !node->origin.batch_invariant &&
-           td_tensor_count(&node->inputs[0]->tensor) == 1 &&
-           node_result_bytes(node) > graph->fill_bytes;
+    enum { LARGEST_FOLDED_BYTES = 8 << 10 };
+    return graph->defers_fills && node->is_view && node->dtype == TD_FLOAT32 &&
+           !node->origin.batch_invariant && td_tensor_count(&node->inputs[0]->tensor) == 1 &&
+           node_result_bytes(node) > LARGEST_FOLDED_BYTES;
 }
 
 static void compute(struct graph *graph, const struct plan *plan, struct value **results) {

@@ -7,6 +7,6 @@
  * are not, if the work is long, or if the results are larger than both the inputs and
  * graph->fold_bytes (1 MiB at first). A reshaped constant shares its elements.
  *
- * Nor is one float expanded to more than graph->fill_bytes (8 KiB at first). A model's zeros_like
+ * With graph->defers_fills, nor is one float expanded to more than a few KiB. A model's zeros_like
  * would be filled anew for each length, and as a view it costs nothing. */
 bool fold_node(struct graph *graph, struct node *node, struct value **results);

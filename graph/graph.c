@@ -4,11 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { DEFAULT_FOLD_BYTES = 1 << 20, DEFAULT_FILL_BYTES = 8 << 10 };
+enum { DEFAULT_FOLD_BYTES = 1 << 20 };
 
 void graph_init(struct graph *graph, struct allocator *allocator, isa set) {
-    *graph = (struct graph){
-        {allocator}, set, .fold_bytes = DEFAULT_FOLD_BYTES, .fill_bytes = DEFAULT_FILL_BYTES};
+    *graph = (struct graph){{allocator}, set, .fold_bytes = DEFAULT_FOLD_BYTES};
 }
 
 void graph_release_constants(struct graph *graph) {

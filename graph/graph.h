@@ -30,7 +30,7 @@ struct value {
 
     bool was_read;       /* a constant whose elements a pass has looked at */
     bool has_symbol;     /* it is one of the tensors that a model names */
-    bool outlasts_plans; /* a template's constant, to which they need no reference */
+    bool outlasts_plans; /* a template's constant, which plans use without a reference */
     sample_place samples;
     size_t uses;                        /* by nodes and outputs, kept up to date for the passes */
     struct value *replacement;          /* a pass's; see graph/passes/pass.h */
@@ -84,12 +84,13 @@ struct graph {
     struct value **outputs;
     size_t output_count;
 
-    size_t fold_bytes, fill_bytes; /* see graph/fold.h */
-    double folded_ns;              /* an estimate of all folding and packing so far */
-    bool is_optimizing;            /* the passes have begun */
-    bool goes_by_sizes;            /* one of them has made a choice for speed, by a tensor's size */
-    const struct import *import;   /* the last model's, if a template can be made of it */
-    void *scratch;                 /* taken on first use */
+    size_t fold_bytes;           /* see graph/fold.h */
+    bool defers_fills;           /* there too */
+    double folded_ns;            /* an estimate of all folding and packing so far */
+    bool is_optimizing;          /* the passes have begun */
+    bool goes_by_sizes;          /* one of them has made a choice for speed, by a tensor's size */
+    const struct import *import; /* the last model's, if a template can be made of it */
+    void *scratch;               /* taken on first use */
 };
 
 /* A named argument of a node: a value, a list of values, or else an attribute. With none of the

@@ -23,7 +23,8 @@ static bool read_model(struct loader *loader) {
 static bool take_weights(struct loader *loader) {
     return onnx_expand(loader) && onnx_widen(loader) && onnx_find_products(loader) &&
            !loader->obstacles && onnx_add_generators(loader) && onnx_fold_weights(loader) &&
-           onnx_prune(loader) && onnx_own_weights(loader) && onnx_cut_into_pieces(loader);
+           onnx_prune(loader) && onnx_own_weights(loader) && onnx_find_data_nodes(loader) &&
+           onnx_cut_into_pieces(loader);
 }
 
 struct model *model_load(const model_source *source, struct allocator *allocator, isa set,

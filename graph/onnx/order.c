@@ -1,3 +1,4 @@
+#include "graph/onnx/operators/operator.h"
 #include "graph/onnx/stages.h"
 
 #include "graph/onnx/operators/operator.h"
@@ -66,6 +67,25 @@ bool onnx_prune(struct loader *loader) {
         if (!needed[symbol->index]) {
             constant_release(symbol->constant);
             symbol->constant = NULL;
+        }
+    }
+    return true;
+}
+
+bool onnx_find_data_nodes(struct loader *loader) {
+    const struct model *model = loader->model;
+    for (size_t n = model->node_count; n-- > 0;) {
+        struct onnx_node *node = model->nodes[n];
+        bool feeds_setting = false;
+        for (size_t i = 0; i < node->output_count; i++)
+            feeds_setting |= node->outputs[i] && node->outputs[i]->feeds_setting;
+        node->feeds_only_data = !feeds_setting;
+        if (node->guard)
+            node->guard->feeds_setting = true;
+        for (size_t i = 0; i < node->input_count; i++) {
+            int role = role_at(node->op->inputs, i) & ~MAYBE;
+            if (node->inputs[i] && (role == SETTING || (feeds_setting && role != SHAPE_ONLY)))
+                node->inputs[i]->feeds_setting = true;
         }
     }
     return true;

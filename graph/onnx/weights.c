@@ -175,7 +175,6 @@ bool onnx_fold_weights(struct loader *loader) {
     struct graph graph;
     graph_init(&graph, loader->scratch.allocator, loader->isa);
     graph.origin.relaxed_order = true;
-    graph.fill_bytes = SIZE_MAX;
     graph.limits.stopped = loader->source->stopped;
     drop_repeats(model);
     size_t kept = 0;

@@ -31,8 +31,10 @@ bool call_lower(struct onnx_call *call) {
     if (node->rounds_input && !node->has_given_bytes)
         call->inputs[0] =
             emit_rounded(call->graph, call->inputs[0], call->inputs[node->input_count - 1]);
+    call->graph->defers_fills = node->feeds_only_data;
     if (!graph_failed(call->graph))
         call->outputs[0] = node->op->lower(call);
+    call->graph->defers_fills = false;
     return !graph_failed(call->graph);
 }
 

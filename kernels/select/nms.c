@@ -10,7 +10,7 @@
 
 #include <math.h>
 
-enum { CHUNK = 4096, BLOCK = 512, AHEAD = 8 };
+enum { CHUNK = 4096, AHEAD = 8 };
 
 struct nms {
     struct merge_sort sort;
@@ -18,7 +18,7 @@ struct nms {
     double iou_threshold, score_threshold;
     int64_t limit;
     bool centers;
-    int64_t classes, counts_offset, trees_offset;
+    int64_t classes, block, counts_offset, trees_offset;
 };
 
 static const arg_spec nms_args[] = {
@@ -89,7 +89,7 @@ static void suppress(const void *state, const struct work *work) {
             box_tree_clear(kept.tree);
         }
         sorted_run sorted = sorted_line(&op->sort, work, line);
-        range block = block_of(work->round, BLOCK, sorted.end - sorted.next);
+        range block = block_of(work->round, op->block, sorted.end - sorted.next);
         int64_t count = *kept.count;
         const element *boxes =
             (const element *)work->inputs[0] + line / op->classes * op->sort.length * SIDES;
@@ -161,8 +161,11 @@ static bool plan_nms(void *state, op_plan *plan, td_error *error) {
     op->counts_offset = plan->workspace_bytes;
     op->trees_offset = round_up(op->counts_offset + (lines + 1) * (int64_t)sizeof(int64_t), 64);
     plan->workspace_bytes = op->trees_offset + lines * box_tree_bytes(op->limit);
-    op_phase rounds = {suppress, lines, 60 * (double)smaller(length, BLOCK),
-                       divide_up(length, BLOCK)};
+    /* Where boxes are nearly equal and yet kept, a candidate still meets all of them. */
+    double candidate_ns = 60 + 0.02 * (double)op->limit;
+    op->block = clamp((int64_t)(1e5 / candidate_ns), 64, 512);
+    op_phase rounds = {suppress, lines, candidate_ns * (double)smaller(length, op->block),
+                       divide_up(length, op->block)};
     if (lines > 0 && !plan_rounds(plan, rounds, error))
         return false;
     plan_phase(plan, number_rows, 1, 10 + (double)lines);

@@ -76,11 +76,11 @@ void *arena_copy(struct arena *arena, const void *items, size_t count, size_t si
     return count ? memcpy(piece, items, count * size) : piece;
 }
 
+/* These are loads, since the processor drops prefetch hints when its queue is full. */
 void arena_prefetch(const struct arena *arena) {
     for (const struct arena_chunk *chunk = arena->chunks; chunk; chunk = chunk->next) {
         for (size_t at = 0; at < chunk->bytes; at += BLOCK_ALIGNMENT)
-            (void)((
-                const volatile char *)chunk)[at]; /* A hint is dropped when the queue is full. */
+            (void)((const volatile char *)chunk)[at];
     }
 }
 

@@ -222,7 +222,7 @@ static void convert_groups(const cast *op, char *to, const char *from, int64_t c
 static void convert_row(const cast *op, char *to, const char *from, int64_t count) {
     const int64_t *bytes = op->elementwise.element_bytes;
     if (!op->first) {
-        memcpy(to, from, (size_t)(count * bytes[0]));
+        memmove(to, from, (size_t)(count * bytes[0]));
     } else if (count < GROUP) {
         element padded[GROUP] = {0};
         double converted[GROUP];

@@ -93,11 +93,11 @@ static void run_long_rows(const struct span *span) {
         for (int i = 1; i < elementwise->operands; i++)
             inputs[i - 1] = stage_input(span, i, offsets[i], &block);
         strided_rows output = rows_of(span, 0, offsets[0]);
-        bool in_place = output.column_stride == 1 || block.columns == 1;
-        block.output = in_place ? output.data : buffer_of(span, 0);
-        block.output_stride = in_place ? output.row_stride : block.columns;
+        bool is_direct = output.column_stride == 1 || block.columns == 1;
+        block.output = is_direct ? output.data : buffer_of(span, 0);
+        block.output_stride = is_direct ? output.row_stride : block.columns;
         elementwise->loop(&block);
-        if (!in_place)
+        if (!is_direct)
             scatter_rows(output, block.output, block.rows, block.columns,
                          elementwise->element_bytes[0]);
     }

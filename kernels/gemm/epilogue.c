@@ -25,7 +25,8 @@ static view result_layout(const op_plan *plan) {
 }
 
 static void plan_residual(struct epilogue_args *args, op_plan *plan, int channel_axis) {
-    view *residual = &plan->inputs[args->first_input + 2], result = result_layout(plan);
+    view *residual = &plan->inputs[args->first_input + EPILOGUE_RESIDUAL],
+         result = result_layout(plan);
     int64_t channels = args->residual_stride;
     if (result.strides[channel_axis] != 1 ||
         !has_even_rows(residual, &result, channels, &args->residual_stride))

@@ -29,6 +29,9 @@ struct epilogue_args {
     bool has_quick_silu; /* within a model, where its last bits may differ from the operator's */
 };
 
+/* The order of its tensors among the inputs. */
+enum { EPILOGUE_BIAS, EPILOGUE_SCALE, EPILOGUE_RESIDUAL, EPILOGUE_INPUTS };
+
 /* Rows of a schema. The bias, the scale and the residual must be consecutive among the tensors. An
  * operator with a public bias declares epilogue.bias itself, in place of the first macro. */
 #define EPILOGUE_ARG(state, field, ...) \
@@ -79,7 +82,8 @@ struct epilogue {
 static inline struct epilogue epilogue_bind(const struct epilogue_args *args,
                                             const void *const *inputs) {
     inputs += args->first_input;
-    return (struct epilogue){args, inputs[0], inputs[1], inputs[2], args->residual_stride};
+    return (struct epilogue){args, inputs[EPILOGUE_BIAS], inputs[EPILOGUE_SCALE],
+                             inputs[EPILOGUE_RESIDUAL], args->residual_stride};
 }
 
 /* Moves on by some channels, and by some elements of the residual. */

@@ -71,7 +71,7 @@ struct gemm {
     bool cold_c;                      /* so are C and the residual, which go on below the block */
     const struct gemm_kernel *kernel; /* NULL for float_kernel */
     gemm_a row_scales;  /* for a kernel of integers: a row_scale starts each of its rows */
-    bool has_pair_sums; /* those have them, and the kernel has a `fip` */
+    bool has_pair_sums; /* row_scales hold pair sums, so kernel->fip runs */
     bool a_has_bytes;   /* for pack_a: `k` and the strides of A count bytes */
     const struct requantization *requantization;
     matrix prefetch; /* what the caller reads next, to be fetched meanwhile */

@@ -21,7 +21,12 @@ struct linear {
     int row_axis; /* an axis of the result whose stride is that of its rows; -1 for one row */
 };
 
-enum { INPUT_X, INPUT_WEIGHT, INPUT_EPILOGUE, INPUT_QUANTIZATION = INPUT_EPILOGUE + 3 };
+enum {
+    INPUT_X,
+    INPUT_WEIGHT,
+    INPUT_EPILOGUE,
+    INPUT_QUANTIZATION = INPUT_EPILOGUE + EPILOGUE_INPUTS
+};
 
 static const arg_spec linear_args[] = {
     TENSOR_ARG(struct linear, x, "the activations, [..., K]", .least_rank = 1, .strided = true),

@@ -128,12 +128,11 @@ static inline double product_ns(const struct weights *weights, int64_t m, int64_
     return cold_gemm_ns(&weights->kernel, m, n, k) * (n % NR && n < weights->columns ? 1.3 : 1);
 }
 
-/* Lets the result overwrite the residual, if the product stores each sum only after reading that.
- */
+/* With one block of K, each element of the residual is read before that of the result is stored. */
 static inline void plan_product_in_place(const struct weights *weights,
                                          const struct epilogue_args *epilogue, op_plan *plan) {
     if (weights->blocks == 1 && epilogue->residual.dtype && !epilogue->residual_last)
-        plan->in_place = 1U << (epilogue->first_input + 2);
+        plan->in_place = 1U << (epilogue->first_input + EPILOGUE_RESIDUAL);
 }
 
 void multiply_by_weights(const struct product *product) PER_VARIANT(multiply_by_weights);

@@ -232,7 +232,7 @@ static void small_planes_tile(const void *state, const struct tile *tile) {
     }
 }
 
-static bool try_small_planes(const struct copy_gradient *op, pair size, op_plan *plan) {
+static bool try_interleaved_sums(const struct copy_gradient *op, pair size, op_plan *plan) {
     pair padded = plane_size(&op->grad);
     int64_t area = padded.height * padded.width, count = size.height * size.width;
     if (rectangle_count(op) <= 1 || larger(area, count) > SMALL_PLANE)
@@ -264,7 +264,7 @@ static double addends_per_element(const struct copy_gradient *op, pair size) {
 bool plan_copy_gradient(const struct copy_gradient *op, pair size, op_plan *plan, td_error *error) {
     if (!plan_planes(plan, &op->grad, size, error))
         return false;
-    if (td_tensor_count(&plan->results[0]) == 0 || try_small_planes(op, size, plan))
+    if (td_tensor_count(&plan->results[0]) == 0 || try_interleaved_sums(op, size, plan))
         return true;
     int64_t used = 0;
     for (int level = 0; level < MAX_LEVELS; level++) {

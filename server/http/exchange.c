@@ -72,20 +72,10 @@ static size_t unsent_bytes(const struct session *session) {
     return 0;
 }
 
-static void *take_block(struct allocator *allocator, size_t bytes) {
-    return budget_take(CONTAINER_OF(allocator, struct exchange, allocator)->json.budget, bytes);
-}
-
-static void release_block(struct allocator *allocator, void *block, size_t bytes) {
-    (void)allocator, (void)bytes;
-    block_release(block);
-}
-
 void exchange_init(struct exchange *exchange, struct service *service, list *due) {
     static const struct responder responder = {unsent_bytes, send_error, send_results};
     *exchange = (struct exchange){.head = {&exchange->session},
-                                  .allocator = {take_block, release_block},
-                                  .arena = {&exchange->allocator},
+                                  .arena = {&service->budget.blocks},
                                   .json = {&service->budget}};
     session_init(&exchange->session, service, &responder, due);
 }

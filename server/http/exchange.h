@@ -27,7 +27,6 @@ typedef struct {
 struct exchange {
     struct session session;
     struct request_head head;
-    struct allocator allocator; /* of blocks of the budget */
     struct arena arena;
 
     exchange_stage stage;

@@ -24,10 +24,9 @@ void *pages_grow(void *start, size_t bytes, size_t new_bytes) {
     void *place = pages_map(new_bytes);
     if (!place)
         return NULL;
-    if (mremap(start, bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
-        munmap(place, new_bytes);
+    /* A failure may have unmapped `place` already, and it may be another thread's by now. */
+    if (mremap(start, bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED)
         return NULL;
-    }
     madvise(place, new_bytes, MADV_HUGEPAGE);
     return place;
 }

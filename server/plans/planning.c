@@ -28,7 +28,7 @@ static struct cached_plan *first_template(const struct cached_plan *cached) {
     return next_template(cached, &model_of(cached)->templates);
 }
 
-/* One that plans still need only leaves the list, and goes with its entry. */
+/* A template whose constants plans still use is only unlisted, and planning_clear frees it. */
 static void drop_template(struct cached_plan *cached) {
     list_remove(&cached->template_link);
     if (cached->template_users > 0)

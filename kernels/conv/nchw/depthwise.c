@@ -81,7 +81,7 @@ static bool is_small(int64_t height, int64_t width) {
 /* A stencil that fills most of its lanes loses only to the unrolled kernels, and only if the planes
  * stay in the first-level cache or the taps are many enough to pay for the transpositions. */
 static bool beats_stencil(const conv_shape *shape) {
-    enum { NEAR_PIXELS = 256, MANY_TAPS = 25, MAX_UNROLLED_TAPS = 7 };
+    enum { NEAR_PIXELS = 256, MANY_TAPS = 25 };
     const window *fitted = &shape->window;
     int64_t stencil_lanes = shape->groups * round_up(fitted->down.count, STENCIL_ROWS) *
                             round_up(fitted->across.count, LANES);

@@ -157,8 +157,10 @@ ALWAYS_INLINE void pack_segments(packed_column column, const patch_source *sourc
     for (int64_t k = column.k.first; k < column.k.last; k++, to += column.row_stride) {
         int64_t offset = table->offsets[k];
         vec pixels = load_every(data + (loads->starts[0] + offset), stride);
-        _Pragma("GCC unroll 2") for (int64_t i = 1; i < segments; i++) pixels = vec_select(
-            loads->lanes[i], load_every(data + (loads->starts[i] + offset), stride), pixels);
+#pragma GCC unroll 2
+        for (int64_t i = 1; i < segments; i++)
+            pixels = vec_select(loads->lanes[i],
+                                load_every(data + (loads->starts[i] + offset), stride), pixels);
         if (!loads->is_interior)
             pixels = (vec)((mask)pixels & pixels_inside(&fitted, loads->rows + table->lane_rows[k],
                                                         loads->columns + table->lane_columns[k]));

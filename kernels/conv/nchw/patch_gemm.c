@@ -82,13 +82,13 @@ void patch_gemm(const patch_product *product, element *scratch) {
     if (product->strides.rows == size.width)
         size = (pair){1, size.height * size.width};
     int64_t positions = product->images * size.height * size.width;
-    bool in_place =
+    bool is_direct =
         size.height == 1 && (product->images == 1 || product->strides.images == size.width);
     struct epilogue epilogue = bias_epilogue(product->bias);
     struct gemm block = {.m = product->filter_count,
-                         .n = in_place ? positions : round_up(positions, LANES),
-                         .c = in_place ? product->output : scratch + PATCH_SCRATCH,
-                         .c_stride = in_place ? product->strides.channels : odd_stride(positions),
+                         .n = is_direct ? positions : round_up(positions, LANES),
+                         .c = is_direct ? product->output : scratch + PATCH_SCRATCH,
+                         .c_stride = is_direct ? product->strides.channels : odd_stride(positions),
                          .cold_a = true};
     int64_t kc = even_block_size(length_of(product->k), KC);
     range k = {0, product->k.first};
@@ -102,7 +102,7 @@ void patch_gemm(const patch_product *product, element *scratch) {
         gemm(&block);
         block.accumulate = true;
     } while (k.last < product->k.last);
-    if (!in_place)
+    if (!is_direct)
         place_sums(product, block.c, block.c_stride, size);
 }
 

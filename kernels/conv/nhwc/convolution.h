@@ -9,7 +9,13 @@
 
 #include <math.h>
 
-enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS, INPUT_GATE = INPUT_BIAS + 3, INPUT_QUANTIZATION };
+enum {
+    INPUT_X,
+    INPUT_WEIGHT,
+    INPUT_BIAS,
+    INPUT_GATE = INPUT_BIAS + EPILOGUE_INPUTS,
+    INPUT_QUANTIZATION
+};
 
 /* One box of the result, and the addresses of the whole operands. */
 struct nhwc_item {

@@ -4,7 +4,6 @@
 
 enum {
     PIXELS = DEPTHWISE_PIXELS,
-    MAX_UNROLLED_TAPS = 7,
     MIN_VECTORS = 4,
     L1_BYTES = 24 << 10, /* for the input rows that consecutive output rows share */
 };

@@ -7,6 +7,9 @@
 /* The output pixels that a kernel computes at once. Most networks' widths are multiples of it. */
 enum { DEPTHWISE_PIXELS = 7 };
 
+/* A wider window takes the general kernel, which is slower. */
+enum { MAX_UNROLLED_TAPS = 7 };
+
 struct depthwise_block {
     /* Every position of its window is computed. It has all the groups that the weight has. */
     conv_shape shape;

@@ -4,7 +4,10 @@
 #include <string.h>
 
 /* In a smaller product, quantising the rows and scaling the sums take what the integers save. */
-enum { MIN_K = 32, MIN_COLUMNS = 24 };
+enum { MIN_SIDE = 16, MIN_WEIGHTS = 2000 };
+
+/* With a shorter K, bytes are hardly quicker than 16 bits. */
+enum { MIN_K_FOR_BYTES = 32 };
 
 /* Counts of the weights that have each property. */
 typedef struct {
@@ -46,8 +49,8 @@ static bool looks_trained(const td_tensor *weight) {
 
 gemm_operands operands_for_precision(int precision, const struct value *weight, int64_t k,
                                      int64_t columns) {
-    if ((precision != 16 && precision != 8) || k < MIN_K || columns < MIN_COLUMNS ||
-        !looks_trained(&weight->tensor))
+    if ((precision != 16 && precision != 8) || smaller(k, columns) < MIN_SIDE ||
+        k * columns < MIN_WEIGHTS || !looks_trained(&weight->tensor))
         return OPERANDS_float32;
-    return precision == 16 ? OPERANDS_int16 : OPERANDS_int8;
+    return precision == 16 || k < MIN_K_FOR_BYTES ? OPERANDS_int16 : OPERANDS_int8;
 }

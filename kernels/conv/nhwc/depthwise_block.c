@@ -54,7 +54,6 @@ ALWAYS_INLINE void run_unrolled(const struct depthwise_block *block, const struc
     const window *fitted = &block->shape.window;
     range inside = {-strip->x_column, fitted->across.size - strip->x_column};
     int64_t x_stride = block->x_stride, y_stride = block->y_stride, channels = all_channels(block);
-    int64_t next_y = block->y_row_pixels * y_stride;
     int64_t tap_stride = fitted->down.dilation * block->x_row_stride;
     for (int64_t vector = strip->vectors.first; vector < strip->vectors.last; vector++) {
         int64_t channel = depthwise_channel(vector, channels);
@@ -85,10 +84,8 @@ ALWAYS_INLINE void run_unrolled(const struct depthwise_block *block, const struc
                       sums);
         element *y = block->y + strip->pixel * y_stride + channel;
         UNROLL
-        for (int i = 0; i < PIXELS; i++, y += y_stride) {
-            __builtin_prefetch(y + next_y, 1);
+        for (int i = 0; i < PIXELS; i++, y += y_stride)
             vec_store(y, sums[i]);
-        }
     }
 }
 

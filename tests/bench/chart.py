@@ -15,7 +15,7 @@ def read_ratios() -> dict[str, list[float]]:
     """The table's last columns are the ratios, one for each precision."""
     table = (DOCS / "performance.md").read_text().split("| Model |")[1].split("\n\n")[0]
     rows = [re.sub("[`*]", "", line).split("|")[1:-1] for line in table.splitlines()[2:]]
-    return {row[0].strip() + row[1].rstrip(): [*map(float, row[-len(COLOURS) :])] for row in rows}
+    return {row[0].strip(): [*map(float, row[-len(COLOURS) :])] for row in rows}
 
 
 def x_of(ratio: float) -> float:

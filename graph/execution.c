@@ -85,18 +85,23 @@ static int64_t run_tile(const struct execution *execution, const struct step *st
     return tile.count;
 }
 
-static void run_fused(const struct execution *execution, const struct step *last,
-                      const struct work *work) {
+/* Returns the step that has failed, if one has. */
+static const struct step *run_fused(const struct execution *execution, const struct step *last,
+                                    const struct work *work) {
     int64_t widest = 1;
     for (const struct step *step = last->first_fused; step != last; step = step->next)
         widest = larger(widest, plane_bytes(step));
     int64_t batch = larger(FUSED_BATCH_BYTES / widest, 1);
     for (int64_t first = work->first; first < work->last; first += batch) {
         int64_t end = smaller(first + batch, work->last);
-        for (const struct step *step = last->first_fused; step != last->next; step = step->next)
+        for (const struct step *step = last->first_fused; step != last->next; step = step->next) {
             run_tile(execution, step,
                      (range){first * plane_elements(step), end * plane_elements(step)}, work);
+            if (work->error->code != TD_OK)
+                return step;
+        }
     }
+    return NULL;
 }
 
 static void run_tiles(const struct execution *execution, const struct step *step,
@@ -108,12 +113,8 @@ static void run_tiles(const struct execution *execution, const struct step *step
         left.first += run_tile(execution, step, left, work);
 }
 
-static void run_step(const struct execution *execution, const struct step *step,
-                     struct work *work) {
-    if (work->phase == PHASE_TILES) {
-        (step->first_fused == step ? run_tiles : run_fused)(execution, step, work);
-        return;
-    }
+static void run_phase(const struct execution *execution, const struct step *step,
+                      struct work *work) {
     const void *inputs[MAX_INPUTS];
     find_inputs(execution, step, inputs);
     work->inputs = inputs;
@@ -131,10 +132,11 @@ int64_t execution_items(const struct execution *execution, size_t phase) {
     return is_skipped ? 0 : info->items;
 }
 
-bool execution_run(const struct execution *execution, const execution_slice *slice,
-                   td_error *error) {
+/* Returns the step that has failed, if one has. */
+static const struct step *run_slice(const struct execution *execution, const execution_slice *slice,
+                                    td_error *error) {
     if (slice->first >= slice->last)
-        return true;
+        return NULL;
     const plan_phase_info *info = &execution->plan->phases[slice->phase];
     const struct step *step = execution->plan->steps[info->step];
     void *results[MAX_RESULTS];
@@ -157,14 +159,27 @@ bool execution_run(const struct execution *execution, const execution_slice *sli
             (int64_t)(slice->span_offset / td_dtype_size(step->plan->results[0].dtype));
     }
     error->code = TD_OK;
-    run_step(execution, step, &work);
-    return error->code == TD_OK;
+    if (work.phase != PHASE_TILES)
+        run_phase(execution, step, &work);
+    else if (step->first_fused == step)
+        run_tiles(execution, step, &work);
+    else
+        return run_fused(execution, step, &work);
+    return error->code == TD_OK ? NULL : step;
+}
+
+bool execution_run(const struct execution *execution, const execution_slice *slice,
+                   td_error *error) {
+    const struct step *failed = run_slice(execution, slice, error);
+    if (failed && failed->origin.type)
+        td_error_prefix(error, "%s \"%s\": ", failed->origin.type, failed->origin.label);
+    return !failed;
 }
 
 bool execution_run_all(const struct execution *execution, void *scratch, td_error *error) {
     for (size_t phase = 0; phase < execution->plan->phase_count; phase++) {
         execution_slice slice = {phase, 0, execution_items(execution, phase), scratch};
-        if (!execution_run(execution, &slice, error))
+        if (run_slice(execution, &slice, error))
             return false;
     }
     return true;

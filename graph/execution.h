@@ -48,9 +48,11 @@ typedef struct {
     size_t span_offset;
 } execution_slice;
 
-/* Fails only on an element's value, such as an index out of range. */
+/* Fails only on an element's value, such as an index out of range. In a model, the error names the
+ * node. */
 bool execution_run(const struct execution *execution, const execution_slice *slice,
                    td_error *error);
 
-/* Runs every phase of a plan that is not streamed, on the calling thread. */
+/* Runs every phase of a plan that is not streamed, on the calling thread. An error names no node.
+ */
 bool execution_run_all(const struct execution *execution, void *scratch, td_error *error);

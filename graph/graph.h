@@ -44,6 +44,7 @@ struct value {
 typedef struct {
     size_t step;        /* comes back with each phase, to say which step of a `run` failed */
     const char *label;  /* names the node in a profile; may be NULL, and must outlast the plan */
+    const char *type;   /* a model's operator, which an error names with the label; may be NULL */
     bool relaxed_order; /* in a model: fusion may change the order of a sum; see op_plan.h too */
     bool batch_invariant;
     int threads; /* that their work is cut for; see op_plan.h */

@@ -228,6 +228,20 @@ def test_a_scalar_input_takes_one_element_of_any_rank(daemon):
         session.run(None, {"x": [1, 2]})
 
 
+@pytest.mark.parametrize("constant", [False, True])
+def test_an_index_out_of_range_names_its_node_once(daemon, constant):
+    make = onnx.helper.make_node
+    nodes = [
+        make("Shape" if constant else "Cast", "x", "i", **({} if constant else {"to": 7})),
+        make("Gather", "wi", "g", name="lookup"),
+        make("Softmax", "g", "y"),
+    ]
+    proto = model_of(nodes, {"x": ["n"]}, {"y": None}, {"w": np.ones((3, 64), np.float32)})
+    session = tensord.InferenceSession(proto.SerializeToString(), address=daemon.unix)
+    with pytest.raises(tensord.InvalidArgument, match=r'^Gather "lookup": [^"]*5 is out of'):
+        session.run(None, {"x": np.full(5, 5, np.float32)})
+
+
 def test_it_and_its_errors_can_be_pickled(own_daemon, tmp_path):
     onnx.save(MODEL, path := tmp_path / "m.onnx")
     for source in (MODEL.SerializeToString(), path):

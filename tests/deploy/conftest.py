@@ -73,14 +73,15 @@ def prefix(tmp_path_factory):
 @pytest.fixture(scope="session")
 def in_own_machine():
     """Runs a script with a network, a /run, a /var/lib and processes of its own, so that it can use
-    the real ports and paths."""
+    the real ports and paths. It does not see a daemon that the user runs."""
     unshare = ["unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork", "--kill-child"]
     if subprocess.run([*unshare, "true"], check=False).returncode != 0:
         pytest.skip("this user may not make namespaces")
 
     def run_script(script, *arguments):
         setup = """ip link set lo up; unset TENSORD_ADDRESS
-        mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/lib"""
+        mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/lib
+        [[ ! -d /tmp/tensord-0 ]] || mount -t tmpfs -o mode=700 tmpfs /tmp/tensord-0"""
         env = {"XDG_RUNTIME_DIR": "/run", "PATH": f"{BIN}:{os.environ['PATH']}"}
         return run(*unshare, "bash", "-ec", f"{setup}\n{script}", "script", *arguments, env=env)
 

@@ -1,4 +1,3 @@
-#include "graph/onnx/operators/operator.h"
 #include "graph/onnx/stages.h"
 
 #include "graph/onnx/operators/operator.h"

@@ -145,6 +145,7 @@ static void serve_connections(struct server *server) {
 static void on_sweep(uv_timer_t *timer) {
     struct server *server = timer->loop->data;
     budget_sweep(&server->service->budget);
+    pool_sweep(&server->service->pool);
     registry_expire(&server->service->registry);
     heaps_trim();
 }

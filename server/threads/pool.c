@@ -53,8 +53,15 @@ void pool_destroy(struct thread_pool *pool) {
     munmap(pool->scratch, scratch_bytes(pool));
 }
 
-void *pool_scratch(const struct thread_pool *pool) {
+void *pool_scratch(struct thread_pool *pool) {
+    pool->has_computed = true;
     return pool->scratch;
+}
+
+void pool_sweep(struct thread_pool *pool) {
+    if (!pool->has_computed && pool->submitted == 0)
+        madvise(pool->scratch, scratch_bytes(pool), MADV_DONTNEED);
+    pool->has_computed = false;
 }
 
 void client_queue_init(struct client_queue *queue) {
@@ -353,5 +360,6 @@ struct task *pool_collect(struct thread_pool *pool) {
     pool->any_finished = !list_is_empty(&pool->finished);
     pthread_mutex_unlock(&pool->lock);
     pool->submitted--;
+    pool->has_computed = true;
     return task;
 }

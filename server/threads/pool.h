@@ -35,7 +35,8 @@ struct thread_pool {
     char *scratch;         /* each thread's */
     uv_async_t *wake_loop; /* may be NULL without pool_run */
     pthread_cond_t woken;
-    size_t submitted; /* and not yet collected; the loop thread's own */
+    size_t submitted;  /* and not yet collected; the loop thread's own */
+    bool has_computed; /* since the last sweep; the loop thread's own */
     struct affinity affinity;
 
     pthread_mutex_t lock; /* over the rest, the client queues, and the pool's fields of tasks */
@@ -73,4 +74,7 @@ bool pool_rest(struct thread_pool *pool);
 struct task *pool_collect(struct thread_pool *pool);
 
 /* The loop thread's own scratch memory, for task_run_alone. */
-void *pool_scratch(const struct thread_pool *pool);
+void *pool_scratch(struct thread_pool *pool);
+
+/* Returns the scratch's pages to the system, if nothing has computed since the previous sweep. */
+void pool_sweep(struct thread_pool *pool);

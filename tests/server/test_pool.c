@@ -90,10 +90,29 @@ TEST(barriers_hold_with_several_groups_of_threads) {
     check_rotations(MOST_THREADS, false);
 }
 
+/* A page that has gone back to the system reads as zeros. */
+TEST(scratch_goes_back_once_it_has_sat_through_a_sweep) {
+    struct thread_pool pool;
+    td_error error;
+    assert_true(pool_init(&pool, 2, &error));
+    char *last = (char *)pool_scratch(&pool) + 2 * PLAN_SCRATCH_BYTES - 1;
+    *last = 1;
+    pool_sweep(&pool);
+    assert_int_equal(*last, 1);
+    pool.submitted = 1; /* A task may run for many sweeps. */
+    pool_sweep(&pool);
+    assert_int_equal(*last, 1);
+    pool.submitted = 0;
+    pool_sweep(&pool);
+    assert_int_equal(*last, 0);
+    pool_destroy(&pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(claims_and_barriers_take_no_lock),
         cmocka_unit_test(barriers_hold_with_several_groups_of_threads),
+        cmocka_unit_test(scratch_goes_back_once_it_has_sat_through_a_sweep),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,9 +16,9 @@ typedef enum { STEADY, DOOMED, STALLING } role;
 static const role roles[] = {STEADY, STEADY, STEADY, DOOMED, DOOMED, STALLING, STALLING};
 enum { CLIENTS = COUNT_OF(roles) };
 
-/* What is touched once and stays: 3 MiB of scratch for each of three threads, 4 MiB of kept plans,
- * 2 MiB of kept requests, and small tables. */
-enum { SETTLED_KIB = (3 * 3 + 4 + 2 + 3) << 10 };
+/* What stays at rest, in MiB: 4 of kept plans, 2 of kept requests, 2 of holes in the pages that
+ * these lie in, 3 in malloc's arenas for the twelve background threads, and 1 of small tables. */
+enum { SETTLED_KIB = (4 + 2 + 2 + 3 + 1) << 10 };
 
 /* A sanitizer keeps memory of its own, and finds leaks itself. */
 extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
@@ -135,6 +135,7 @@ static footprint measure_at_rest(void) {
         await_figure(observer, holdings[i], 0, 0);
     await_figure(observer, "memory_used", 0, OBSERVER_BYTES);
     await_figure(observer, "memory_cached", 0, OBSERVER_BYTES);
+    sleep(5); /* The threads' scratch goes 2 to 4 s after the last computation. */
     footprint found = footprint_of(served.pid);
     td_close(observer);
     return found;

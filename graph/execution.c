@@ -171,8 +171,8 @@ static const struct step *run_slice(const struct execution *execution, const exe
 bool execution_run(const struct execution *execution, const execution_slice *slice,
                    td_error *error) {
     const struct step *failed = run_slice(execution, slice, error);
-    if (failed && failed->origin.type)
-        td_error_prefix(error, "%s \"%s\": ", failed->origin.type, failed->origin.label);
+    if (failed)
+        origin_blame(failed->origin, error);
     return !failed;
 }
 

@@ -50,6 +50,12 @@ typedef struct {
     int threads; /* that their work is cut for; see op_plan.h */
 } node_origin;
 
+/* Puts the operator and the label in front of the message, if the node came from a model. */
+static inline void origin_blame(node_origin origin, td_error *error) {
+    if (origin.type)
+        td_error_prefix(error, "%s \"%s\": ", origin.type, origin.label);
+}
+
 struct node {
     const operator_row *op;
     td_dtype dtype;        /* the call's, which chooses the operator's build */

@@ -51,8 +51,7 @@ void import_node(const struct import *import, const struct onnx_node *node) {
         return;
     for (size_t i = 0; i < node->input_count; i++)
         call.inputs[i] = import_value(import, node->inputs[i]);
-    import->graph->origin.label = node->label;
-    import->graph->origin.type = node->op->name;
+    import->graph->origin = onnx_origin(import->graph->origin, node);
     if (!call_lower(&call))
         onnx_blame_node(node, &import->graph->error);
     for (size_t i = 0; i < node->output_count; i++) {

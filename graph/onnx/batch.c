@@ -122,8 +122,7 @@ static void import_per_sample(const struct batch *batch, const struct onnx_node 
     size_t samples = (size_t)batch->samples;
     struct value **parts = graph_take(graph, samples, node->output_count * sizeof(struct value *));
     struct onnx_call call;
-    graph->origin.label = node->label;
-    graph->origin.type = node->op->name;
+    graph->origin = onnx_origin(graph->origin, node);
     graph->import = NULL; /* the number of its nodes follows the batch */
     for (size_t sample = 0; parts && sample < samples && call_start(&call, graph, node); sample++) {
         for (size_t i = 0; i < node->input_count; i++)

@@ -44,8 +44,7 @@ static void multiply_panel(const struct gemm *block, struct micro_tiles *at, ran
                            int64_t vectors) {
     const struct gemm_kernel *kernel = block->kernel ? block->kernel : &float_kernel;
     micro_kernel_function *const *by_height =
-        (*(kernel->fip && block->has_pair_sums ? kernel->fip->micro_kernels
-                                               : kernel->micro_kernels))[vectors - 1];
+        (*(block->fip ? block->fip->micro_kernels : kernel->micro_kernels))[vectors - 1];
     int64_t height = tile_height(vectors * LANES);
     int64_t rest = height == MR ? length_of(rows) % MR : length_of(rows) % TALL_MR;
     if (rest > 0 && rest <= 2 && rest < length_of(rows))

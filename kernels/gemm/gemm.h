@@ -70,9 +70,9 @@ struct gemm {
     bool cold_a;                      /* A has a k_stride of 1, and is worth prefetching */
     bool cold_c;                      /* so are C and the residual, which go on below the block */
     const struct gemm_kernel *kernel; /* NULL for float_kernel */
-    gemm_a row_scales;  /* for a kernel of integers: a row_scale starts each of its rows */
-    bool has_pair_sums; /* row_scales hold pair sums, so kernel->fip runs */
-    bool a_has_bytes;   /* for pack_a: `k` and the strides of A count bytes */
+    gemm_a row_scales; /* for a kernel of integers: a row_scale starts each of its rows */
+    const struct fip_kernel *fip; /* runs in the place of `kernel`, if row_scales hold pair sums */
+    bool a_has_bytes;             /* for pack_a: `k` and the strides of A count bytes */
     const struct requantization *requantization;
     matrix prefetch; /* what the caller reads next, to be fetched meanwhile */
 };

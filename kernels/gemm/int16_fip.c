@@ -13,8 +13,12 @@
 #include "kernels/reduce/vectors.h"
 #include "kernels/simd/pin.h"
 
+#define GROUP_STEPS 3
+
 /* Smaller tiles wait for their loads, and gain nothing. */
-#define TAKES_FIP(tile) ((tile).rows > 2 && (tile).vectors > 1)
+ALWAYS_INLINE bool takes_fip(register_tile tile) {
+    return tile.rows > 2 && tile.vectors > 1;
+}
 
 ALWAYS_INLINE void multiply_add(vec *sum, vec a, vec b, register_tile tile) {
     (void)tile;
@@ -23,6 +27,8 @@ ALWAYS_INLINE void multiply_add(vec *sum, vec a, vec b, register_tile tile) {
 
 ALWAYS_INLINE void start_sums(const struct gemm *block, const struct micro_tiles *at,
                               register_tile tile, vec *sums) {
+    if (!takes_fip(tile))
+        return;
     const element *columns = at->b + (HEADER_SUM - HEADER_ROWS) * at->b_stride;
     FOR_EACH_VECTOR (tile)
         sums[i * tile.vectors + j] = (vec)((unsigned_vec)vec_load(columns + j * LANES) +
@@ -68,12 +74,18 @@ ALWAYS_INLINE void take_columns(vec *sums, register_tile tile, const element *co
 }
 
 /* The widest tile leaves too few registers, and is taken in halves. */
-ALWAYS_INLINE void take_triples(vec *sums, register_tile tile, const element *const *a, range words,
-                                const element *b) {
+ALWAYS_INLINE int64_t take_groups(vec *sums, register_tile tile, const element *const *a,
+                                  int64_t *offset, const element **b, bool is_dense,
+                                  int64_t count) {
+    (void)is_dense; /* Integer operands always are. */
+    range words = {*offset, *offset + (takes_fip(tile) ? count / 3 * 3 : 0)};
     bool halves = tile.vectors == NR_VECTORS && tile.rows > 4;
-    take_columns(sums, tile, a, words, b, 0, halves ? NR_VECTORS / 2 : tile.vectors);
+    take_columns(sums, tile, a, words, *b, 0, halves ? NR_VECTORS / 2 : tile.vectors);
     if (halves)
-        take_columns(sums, tile, a, words, b, NR_VECTORS / 2, NR_VECTORS / 2);
+        take_columns(sums, tile, a, words, *b, NR_VECTORS / 2, NR_VECTORS / 2);
+    *offset = words.last;
+    *b += length_of(words) * tile.vectors * LANES;
+    return count - length_of(words);
 }
 
 #define OPERAND_BITS 16

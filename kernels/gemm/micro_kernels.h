@@ -1,6 +1,5 @@
 /* The micro-kernels of every GEMM kernel. A file includes this once, defines the two functions that
- * are declared first, and gets the table `micro_kernels`. requantize.h and int16_fip.c each add a
- * step of their own. */
+ * are declared first, and gets the table `micro_kernels`. requantize.h adds a step of its own. */
 #pragma once
 
 #include "kernels/gemm/kernel.h"
@@ -13,7 +12,6 @@ ALWAYS_INLINE void sums_to_floats(const struct gemm *block, const struct micro_t
                                   register_tile tile, vec *sums);
 
 enum {
-    K_UNROLL = 4,
     /* A tile with a K this short takes less time than a cache miss, so A and C are prefetched
      * ROWS_AHEAD rows ahead rather than one tile. */
     SHORT_K = 64,
@@ -30,29 +28,40 @@ ALWAYS_INLINE void rank_one_update(vec *sums, register_tile tile, const element 
         multiply_add(&sums[i * tile.vectors + j], vec_splat(a[i][a_offset]), b_row[j], tile);
 }
 
-/* Takes `count` steps of K. With a row-major A and a packed B the strides are constants, so that
- * loop is unrolled with immediate offsets. */
+/* K is taken in groups of steps. A file with its own way to do that defines GROUP_STEPS and these
+ * two functions. */
+#ifndef GROUP_STEPS
+#define GROUP_STEPS 4
+
+ALWAYS_INLINE void start_sums(const struct gemm *block, const struct micro_tiles *at,
+                              register_tile tile, vec *sums) {
+    (void)block, (void)at, (void)tile, (void)sums;
+}
+
+/* Returns how many of the `count` steps are left. With a row-major A and a packed B the strides are
+ * constants, so a group has immediate offsets. */
+ALWAYS_INLINE int64_t take_groups(vec *sums, register_tile tile, const element *const *a,
+                                  int64_t *offset, const element **b, bool is_dense,
+                                  int64_t count) {
+    if (!is_dense || tile.rows <= 2)
+        return count;
+#pragma GCC unroll 1
+    for (; count >= GROUP_STEPS; count -= GROUP_STEPS) {
+        UNROLL
+        for (int64_t k = 0; k < GROUP_STEPS; k++)
+            rank_one_update(sums, tile, a, *offset + k, *b + k * tile.vectors * LANES);
+        *offset += GROUP_STEPS;
+        *b += (int64_t)GROUP_STEPS * tile.vectors * LANES;
+    }
+    return count;
+}
+#endif
+
 ALWAYS_INLINE void take_steps(vec *sums, register_tile tile, const element *const *a,
                               int64_t *offset, int64_t a_stride, const element **b,
                               int64_t b_stride, int64_t count) {
-#ifdef TAKES_FIP
-    int64_t taken = TAKES_FIP(tile) ? count / 3 * 3 : 0;
-    take_triples(sums, tile, a, (range){*offset, *offset + taken}, *b);
-    *offset += taken;
-    *b += taken * b_stride;
-    count -= taken;
-#else
-    if (a_stride == 1 && b_stride == (int64_t)tile.vectors * LANES && tile.rows > 2) {
-#pragma GCC unroll 1
-        for (; count >= K_UNROLL; count -= K_UNROLL) {
-            UNROLL
-            for (int64_t k = 0; k < K_UNROLL; k++)
-                rank_one_update(sums, tile, a, *offset + k, *b + k * tile.vectors * LANES);
-            *offset += K_UNROLL;
-            *b += (int64_t)K_UNROLL * tile.vectors * LANES;
-        }
-    }
-#endif
+    bool is_dense = a_stride == 1 && b_stride == (int64_t)tile.vectors * LANES;
+    count = take_groups(sums, tile, a, offset, b, is_dense, count);
 #pragma GCC unroll 1
     for (; count > 0; count--) {
         rank_one_update(sums, tile, a, *offset, *b);
@@ -82,18 +91,14 @@ ALWAYS_INLINE void multiply_tile(const struct gemm *block, struct micro_tiles *a
     vec sums[MR * NR_VECTORS];
     FOR_EACH_VECTOR (tile)
         sums[i * tile.vectors + j] = vec_splat(0);
-    int64_t interval = PREFETCH_INTERVAL;
-#ifdef TAKES_FIP
-    if (TAKES_FIP(tile))
-        start_sums(block, at, tile, sums);
-    interval = interval / 3 * 3;
-#endif
+    start_sums(block, at, tile, sums);
     prefetch_outputs(block, tile);
     const element *a[TALL_MR], *b = at->b, *const *table = block->a_rows;
     int64_t a_stride = table ? 1 : block->a.k_stride, b_stride = at->b_stride;
     int64_t rows_ahead = block->k <= SHORT_K ? ROWS_AHEAD : tile.rows;
     int64_t next_a = block->cold_a && tile.column == 0 ? rows_ahead * block->a.row_stride : 0;
-    interval = next_a || at->ahead.rest.rows > 0 ? interval : block->k;
+    bool prefetches = next_a || at->ahead.rest.rows > 0;
+    int64_t interval = prefetches ? PREFETCH_INTERVAL - PREFETCH_INTERVAL % GROUP_STEPS : block->k;
     for (int64_t tap = 0; tap < (table ? block->taps : 1); tap++) {
         UNROLL
         for (int64_t i = 0; i < tile.rows; i++)

@@ -185,7 +185,7 @@ int64_t column_alignment(const struct weights *weights, int64_t rows, int thread
 /* The fast inner product must pay for the pair sums, and gains nothing where a few rows wait for
  * their weights. */
 static bool suits_fip(const struct product *product, const struct gemm *block) {
-    return block->kernel->fip && block->m >= FIP_ROWS && length_of(product->columns) >= FIP_COLUMNS;
+    return block->m >= FIP_ROWS && length_of(product->columns) >= FIP_COLUMNS;
 }
 
 /* No integer stands for an infinity or a NaN, so a row with one is multiplied as floats. */
@@ -204,8 +204,9 @@ static void multiply_part(const struct part *part) {
                 block = start_block(part, number, (range){row, row + 1});
                 block.kernel = &float_kernel;
             }
-            if ((block.has_pair_sums = suits_fip(product, &block)))
-                block.kernel->fip->store_pair_sums(&block, packed->scales);
+            block.fip = suits_fip(product, &block) ? block.kernel->fip : NULL;
+            if (block.fip)
+                block.fip->store_pair_sums(&block, packed->scales);
             multiply_columns(part, number, row, &block);
             row += block.m;
         }

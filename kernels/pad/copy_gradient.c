@@ -188,8 +188,6 @@ static void sum_tile(const void *state, const struct tile *tile) {
 /* Small planes with borders have too many rectangles for their size. They are interleaved, and each
  * pixel of the gradient is added to the one that it is a copy of. */
 
-enum { SMALL_PLANE = 256 }; /* its most pixels */
-
 struct small_planes_scratch {
     vec grad[SMALL_PLANE], sums[SMALL_PLANE + LANES];
     int64_t rows[SMALL_PLANE], columns[SMALL_PLANE];

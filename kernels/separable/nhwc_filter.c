@@ -7,7 +7,6 @@
 #include "kernels/simd/interleave.h"
 
 enum { MAX_TAPS = MAX_WEIGHTS / NHWC_MAX_COLUMNS, MAX_SPAN = 1024, UNROLLED = 4 };
-enum { SMALL_PLANE = 256 }; /* its most pixels */
 
 struct nhwc_scratch {
     element row[MAX_SPAN * NHWC_MAX_CHANNELS]; /* from the vertical pass to the horizontal one */

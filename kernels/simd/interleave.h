@@ -5,6 +5,8 @@
 #include "kernels/counts.h"
 #include "kernels/simd/shuffle.h"
 
+enum { SMALL_PLANE = 256 }; /* the most pixels of a plane that is interleaved whole */
+
 /* The same `pixels` consecutive elements of each of `count` planes, or of the first LANES. */
 typedef struct {
     element *first;

@@ -304,18 +304,18 @@ ALWAYS_INLINE unsigned mask_bits(mask where) {
 
 /* a * b + c, which is rounded once where there is HAS_FMA. */
 ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
-#if defined __FMA__ && __has_builtin(__builtin_elementwise_fma)
+#ifndef HAS_FMA
+    return a * b + c;
+#elif defined __FMA__ && __has_builtin(__builtin_elementwise_fma)
     return __builtin_elementwise_fma(a, b, c);
 #elif defined HAS_MASK_REGISTERS
     return X86(vfmadd, 512_mask)(a, b, c, ALL_LANES, CURRENT_ROUNDING);
-#elif defined __FMA__ && VECTOR_BYTES == 32
+#elif defined __x86_64__
     return X86(vfmadd, 256)(a, b, c);
-#elif defined __aarch64__ && ELEMENT_BYTES == 4
+#elif ELEMENT_BYTES == 4
     return vfmaq_f32(c, a, b);
-#elif defined __aarch64__
-    return vfmaq_f64(c, a, b);
 #else
-    return a * b + c;
+    return vfmaq_f64(c, a, b);
 #endif
 }
 

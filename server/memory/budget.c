@@ -244,19 +244,27 @@ static void *reuse_largest(struct budget *budget, const struct bin *lowest, stru
     return hand_out(budget, header, header->size, NULL);
 }
 
-/* The largest block that may serve for `size`, or 0 if none but the usual one may. */
-static size_t roomiest(const struct budget *budget, size_t size) {
-    size_t spare = budget->limit / 2 - MIN(budget->limit / 2, budget_used(budget));
-    size_t most = MIN(ROOMY_FACTOR * size, spare);
-    return most < size || size < MAPPED_BYTES ? 0 : most;
+static size_t spare_bytes(const struct budget *budget) {
+    return budget->limit / 2 - MIN(budget->limit / 2, budget_used(budget));
+}
+
+static bool may_be_roomy(const struct budget *budget, size_t size) {
+    return size >= MAPPED_BYTES && size <= spare_bytes(budget);
+}
+
+/* Takes the largest cached block that may serve for `size`, from a bin above its own. */
+static void *reuse_roomy(struct budget *budget, size_t size) {
+    if (!may_be_roomy(budget, size))
+        return NULL;
+    size_t most = MIN(ROOMY_FACTOR * size, spare_bytes(budget));
+    return reuse_largest(budget, bin_of(budget, size) + 1, bin_of(budget, most));
 }
 
 void *budget_take_roomy(struct budget *budget, size_t bytes) {
-    size_t size = budget_cost(bytes), most = roomiest(budget, size);
-    size_t least = MAX(size / ROOMY_FACTOR, 2 * MAPPED_BYTES);
-    if (most == 0)
+    size_t size = budget_cost(bytes), least = MAX(size / ROOMY_FACTOR, 2 * MAPPED_BYTES);
+    if (!may_be_roomy(budget, size))
         return budget_take(budget, bytes);
-    void *block = reuse_largest(budget, bin_of(budget, size) + 1, bin_of(budget, most));
+    void *block = reuse_roomy(budget, size);
     if (block || (block = reuse(budget, size)))
         return block;
     block = reuse_largest(budget, bin_of(budget, least), bin_of(budget, size));
@@ -388,8 +396,6 @@ void *block_grow(void *block, size_t used, size_t bytes) {
 
 void *block_grow_roomy(void *block, size_t used, size_t bytes) {
     struct budget *budget = header_of(block)->owner;
-    size_t size = budget_cost(bytes), most = used <= MAX_COPIED_BYTES ? roomiest(budget, size) : 0;
-    void *larger =
-        most > 0 ? reuse_largest(budget, bin_of(budget, size) + 1, bin_of(budget, most)) : NULL;
+    void *larger = used <= MAX_COPIED_BYTES ? reuse_roomy(budget, budget_cost(bytes)) : NULL;
     return larger ? move_block(block, used, larger) : block_grow(block, used, bytes);
 }

@@ -42,7 +42,7 @@ static void verify(const td_tensor *tokens, const char *reply, size_t length, bo
             y[i] = strtof(next + 1, &next);
         assert_string_equal(next, "]}]}");
     }
-    version_of(tokens, &(td_tensor){.data = y});
+    verify_and_count(tokens, &(td_tensor){.data = y});
     scores->answered_over_http++;
 }
 

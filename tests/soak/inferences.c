@@ -107,7 +107,7 @@ static int judge(const model_request *request, int version, bool is_public) {
     }
     const td_tensor *y = &request->reply->tensor;
     assert_true(y->rank == 3 && memcmp(y->shape, request->y.shape, 3 * sizeof *y->shape) == 0);
-    int found = version_of(&request->tokens, request->y.data ? &request->y : y);
+    int found = verify_and_count(&request->tokens, request->y.data ? &request->y : y);
     if (!is_public)
         assert_int_equal(found, version);
     scores->inferred++;

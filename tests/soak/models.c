@@ -119,7 +119,7 @@ void empty_the_folder(pid_t daemon) {
     assert_int_equal(kill(daemon, SIGHUP), 0);
 }
 
-int version_of(const td_tensor *tokens, const td_tensor *y) {
+int verify_and_count(const td_tensor *tokens, const td_tensor *y) {
     const int64_t *token = tokens->data;
     const float *got = y->data;
     float version = got[0] / products[token[0]][0];

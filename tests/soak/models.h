@@ -41,4 +41,4 @@ void empty_the_folder(pid_t daemon);
 
 /* The version that gives `y` for `tokens`. It counts the result by its kind, and fails the test
  * if there is none. */
-int version_of(const td_tensor *tokens, const td_tensor *y);
+int verify_and_count(const td_tensor *tokens, const td_tensor *y);

@@ -38,8 +38,14 @@ bool call_lower(struct onnx_call *call) {
     return !graph_failed(call->graph);
 }
 
+node_origin onnx_origin(node_origin outer, const struct onnx_node *node) {
+    outer.label = node->label;
+    outer.type = node->op->name;
+    return outer;
+}
+
 void onnx_blame_node(const struct onnx_node *node, td_error *error) {
-    td_error_prefix(error, "%s \"%s\": ", node->op->name, node->label);
+    origin_blame(onnx_origin((node_origin){0}, node), error);
 }
 
 bool call_allows_rank(struct onnx_call *call, size_t rank) {

@@ -47,6 +47,9 @@ struct value *emit_constant(struct graph *graph, const struct symbol *symbol);
 
 bool call_lower(struct onnx_call *call);
 
+/* The origin `outer`, with the node's name and operator. */
+node_origin onnx_origin(node_origin outer, const struct onnx_node *node);
+
 /* Puts the node's name and operator in front of the message. */
 void onnx_blame_node(const struct onnx_node *node, td_error *error);
 

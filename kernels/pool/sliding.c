@@ -61,6 +61,7 @@ ALWAYS_INLINE void reduce_run(bool sum, window_run from, int64_t count, element 
 /* Some columns of a tile. */
 typedef struct {
     window_axis down, across;
+    range interior; /* the rows of windows that hold no padding, which spares them two divisions */
     input_planes x;
     int64_t columns;
     int64_t start; /* the column under the first tap, and so under a scratch row's first element */
@@ -70,7 +71,9 @@ typedef struct {
 ALWAYS_INLINE void reduce_down(bool sum, const column_block *own, int64_t plane, int64_t row,
                                element *to) {
     int64_t width = own->across.size, count = length_of(own->inside);
-    range rows = window_taps(&own->down, row);
+    range rows = {0, own->down.kernel};
+    if (row < own->interior.first || row >= own->interior.last)
+        rows = window_taps(&own->down, row);
     int64_t top = plane * own->down.size + window_index(&own->down, row, rows.first);
     int64_t index = top * width + own->inside.first;
     window_run from = {own->x.data + index, 1, smaller(own->down.dilation, own->down.size) * width,
@@ -124,6 +127,7 @@ void sliding_pooling_tile(const void *state, const struct tile *tile) {
     element(*rows)[MAX_SPAN] = tile->scratch;
     bool mean = is_mean(filter);
     column_block own = {filter->down.pooling.window, filter->across.pooling.window};
+    own.interior = window_interior(&own.down);
     own.x = (input_planes){tile->sources[0], tile->planes * own.down.size * own.across.size};
     for (int64_t done = 0; done < tile->columns; done += MAX_COLUMNS) {
         own.columns = smaller(MAX_COLUMNS, tile->columns - done);

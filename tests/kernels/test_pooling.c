@@ -86,6 +86,22 @@ TEST(windows_that_tile_their_plane) {
     check_shape(SHAPE(2, 5, 31), padded_after);
 }
 
+/* With so few different values, most windows have ties, and many have several NaNs. */
+TEST(ties_in_windows_that_tile_their_plane) {
+    const double values[] = {-INFINITY, 0, -0.0, 1, 1, INFINITY, NAN};
+    for (int64_t kernel = 2; kernel <= 4; kernel++) {
+        for (int64_t windows = 1; windows <= 18; windows++) {
+            td_tensor x =
+                random_tensor(random_dtype(false), SHAPE(3, 3 * kernel, windows * kernel));
+            for (int64_t i = 0; i < td_tensor_count(&x); i++)
+                set_element(x, i, values[random_between(0, i % 200 < 100 ? 4 : 6)]);
+            check_pooling(x, square_pooling(kernel, kernel, 0));
+            free_tensors();
+        }
+        check_shape(SHAPE(2 * kernel, 16380), square_pooling(kernel, kernel, 0));
+    }
+}
+
 TEST(windows_three_or_four_apart) {
     for (int64_t width = 4; width <= 140; width += 1 + width / 16) {
         check_shape(SHAPE(2, 9, width), square_pooling(3, 3, width % 2));
@@ -328,6 +344,7 @@ int main(void) {
         cmocka_unit_test(matches_the_reference),
         cmocka_unit_test(small_windows_at_every_width),
         cmocka_unit_test(windows_that_tile_their_plane),
+        cmocka_unit_test(ties_in_windows_that_tile_their_plane),
         cmocka_unit_test(windows_three_or_four_apart),
         cmocka_unit_test(many_small_planes),
         cmocka_unit_test(planes_beyond_one_block),

@@ -85,18 +85,32 @@ struct onnx_node *flatten_read_node(const struct place *place, const Onnx__Node 
     return NULL;
 }
 
-/* Gives `count` results. The attribute has been checked. */
-static bool flatten_branch(const struct place *place, const Onnx__Attribute *given,
-                           struct symbol *guard, struct symbol **results, size_t count) {
+const Onnx__Graph *flatten_find_graph(const struct place *place, const Onnx__Node *message,
+                                      const char *name, const struct scope **scope) {
+    for (size_t i = 0; i < message->n_attribute; i++) {
+        const Onnx__Attribute *given = message->attribute[i];
+        if (strcmp(given->name, name) != 0)
+            continue;
+        *scope = place->scope;
+        if (!scope_resolve(place->loader, scope, &given))
+            return NULL;
+        if (given)
+            return given->g;
+    }
+    return NULL;
+}
+
+/* Gives a result for each of the message's outputs. */
+static bool flatten_branch(const struct place *place, const Onnx__Node *message, const char *name,
+                           struct symbol *guard, struct symbol **results) {
     struct loader *loader = place->loader;
-    const struct scope *outer = place->scope;
+    const struct scope *outer = NULL;
     struct scope scope;
     struct place inner = {loader, &scope, guard, place->depth + 1, place->nodes_read};
-    if (!scope_resolve(loader, &outer, &given))
+    const Onnx__Graph *graph = flatten_find_graph(place, message, name, &outer);
+    size_t count = message->n_output;
+    if (!graph)
         return false;
-    if (!given)
-        return true;
-    const Onnx__Graph *graph = given->g;
     if (graph->n_output != count)
         return td_fail(loader->error, TD_INVALID_ARGUMENT,
                        "an If has %zu outputs, but one of its branches has %zu", count,
@@ -122,12 +136,9 @@ static bool flatten_if(const struct place *place, const Onnx__Node *message) {
     if (!results || !(node->outputs[0] = loader_symbol(loader)) ||
         !(node->outputs[1] = loader_symbol(loader)))
         return false;
-    for (size_t i = 0; i < message->n_attribute; i++) {
-        size_t side = strcmp(message->attribute[i]->name, "else_branch") == 0;
-        if (!flatten_branch(place, message->attribute[i], node->outputs[side],
-                            results + side * count, count))
-            return false;
-    }
+    if (!flatten_branch(place, message, "then_branch", node->outputs[0], results) ||
+        !flatten_branch(place, message, "else_branch", node->outputs[1], results + count))
+        return false;
     for (size_t i = 0; i < count; i++) {
         struct onnx_node *merge = flatten_add_node(place, onnx_merge, node->label, 3, 1);
         if (!merge || !find_symbols(place, &message->output[i], 1, merge->outputs))

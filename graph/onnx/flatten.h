@@ -21,6 +21,11 @@ struct onnx_node *flatten_add_node(const struct place *place, const struct onnx_
 struct onnx_node *flatten_read_node(const struct place *place, const Onnx__Node *message,
                                     const struct onnx_operator *op, size_t output_count);
 
+/* A required subgraph of a message that has been read, and the scope that it was written in. NULL
+ * on an error. */
+const Onnx__Graph *flatten_find_graph(const struct place *place, const Onnx__Node *message,
+                                      const char *name, const struct scope **scope);
+
 bool flatten_nodes(const struct place *place, Onnx__Node *const *nodes, size_t count);
 
 /* For Loop and Scan. */

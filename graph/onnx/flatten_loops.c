@@ -27,20 +27,6 @@ static bool is_scan(const struct loop_reader *reader) {
     return reader->given->op == onnx_scan;
 }
 
-static bool find_body(struct loop_reader *reader, const struct scope **scope) {
-    const Onnx__Node *message = reader->message;
-    for (size_t i = 0; i < message->n_attribute && !reader->body; i++) {
-        const Onnx__Attribute *given = message->attribute[i];
-        if (strcmp(message->attribute[i]->name, "body") != 0)
-            continue;
-        *scope = reader->outer->scope;
-        if (!scope_resolve(reader->outer->loader, scope, &given))
-            return false;
-        reader->body = given ? given->g : NULL;
-    }
-    return reader->body;
-}
-
 static bool count_tensors(struct loop_reader *reader, td_error *error) {
     const Onnx__Node *message = reader->message;
     const Onnx__Graph *body = reader->body;
@@ -188,7 +174,7 @@ bool flatten_loop(const struct place *place, const Onnx__Node *message,
     struct loop_reader reader = {place, *place, .message = message,
                                  .given = flatten_read_node(place, message, op, 0)};
     const struct scope *outer = NULL;
-    if (!reader.given || !find_body(&reader, &outer))
+    if (!reader.given || !(reader.body = flatten_find_graph(place, message, "body", &outer)))
         return false;
     if (is_scan(&reader) && reader.given->opset < 9) {
         td_error_set(loader->error, TD_UNSUPPORTED, "it is supported from opset 9 on");

@@ -104,6 +104,12 @@ struct symbol *rewrite_call(struct rewriter *rewriter, const char *name, symbol_
     return rewrite_add(rewriter, op, inputs, attributes);
 }
 
+/* The guard under which a symbol gets its value. A loop's head gives those of the body. */
+static struct symbol *guard_of(const struct symbol *symbol) {
+    const struct onnx_node *node = symbol->producer;
+    return !node ? NULL : node->op == onnx_loop_head ? node->outputs[LOOP_COUNT] : node->guard;
+}
+
 /* The Cast belongs to the branch that x comes from, since its reader may be an If's merge. */
 struct symbol *rewrite_cast(struct rewriter *rewriter, struct symbol *x, td_dtype dtype) {
     if (!x || x->tensor.dtype == dtype)
@@ -111,7 +117,7 @@ struct symbol *rewrite_cast(struct rewriter *rewriter, struct symbol *x, td_dtyp
     struct symbol *cast =
         rewrite_call(rewriter, "Cast", SYMBOLS(x), SETTINGS({"to", ONNX_DTYPE, dtype}));
     if (cast)
-        cast->producer->guard = x->producer ? x->producer->guard : NULL;
+        cast->producer->guard = guard_of(x);
     return cast;
 }
 

@@ -17,6 +17,19 @@ bool read_channel_vector(struct value *operand, const td_tensor *result,
     return true;
 }
 
+/* Whether the vector meets this axis of a reshape's input in the same way for other lengths too:
+ * both axes have the same ones behind them, or the same ones in front. */
+static bool holds_for_any_lengths(const struct channel_vector *vector, const td_tensor *after,
+                                  const td_tensor *before, int axis) {
+    int behind = after->rank - 1 - vector->axis;
+    if (vector->repeat == 1 && behind == before->rank - 1 - axis &&
+        memcmp(after->shape + vector->axis + 1, before->shape + axis + 1,
+               (size_t)behind * sizeof(int64_t)) == 0)
+        return true;
+    return axis == vector->axis && vector->repeat * vector->count == after->shape[axis] &&
+           memcmp(after->shape, before->shape, (size_t)axis * sizeof(int64_t)) == 0;
+}
+
 bool move_before_view(struct channel_vector *vector, const struct node *node) {
     if (vector->axis < 0)
         return true;
@@ -30,6 +43,7 @@ bool move_before_view(struct channel_vector *vector, const struct node *node) {
     for (int axis = 0; axis < before->rank; axis++) {
         int64_t inner = td_axes_count(before, axis + 1, before->rank);
         if (run % inner == 0 && inner * before->shape[axis] % (run * vector->count) == 0) {
+            vector->fixes_lengths |= !holds_for_any_lengths(vector, after, before, axis);
             vector->axis = axis;
             vector->repeat = run / inner;
             return true;
@@ -43,6 +57,8 @@ struct value *channel_values(struct graph *graph, const struct channel_vector *v
     enum { MOST_SPREAD = 1 << 18 };
     struct value *source = vector->source;
     td_tensor shape = {source->tensor.dtype, 1, {channels}};
+    if (vector->fixes_lengths)
+        graph->import = NULL; /* so the graph leaves no template */
     if (vector->count == channels)
         return emit_reshape(graph, source, LIST_OF(channels));
     struct value *spread =

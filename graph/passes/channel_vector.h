@@ -8,6 +8,8 @@ struct channel_vector {
     struct value *source;
     int axis;
     int64_t count, repeat;
+    bool fixes_lengths; /* it follows from products of lengths, so it holds for these lengths alone
+                         */
 };
 
 /* For an operand that broadcasts to `result`. False if it varies along several axes. */

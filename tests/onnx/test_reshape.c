@@ -63,9 +63,7 @@ static bool same_outputs(const struct inference *a, const struct inference *b) {
 }
 
 /* Returns whether the template has served. */
-static bool try_new_lengths(struct trial *trial) {
-    td_tensor inputs[MAX_SCRIPT_TENSORS];
-    choose_inputs(trial, inputs);
+static bool try_inputs(struct trial *trial, td_tensor *inputs) {
     struct inference reshaped = {&trial->counter.allocator, inputs, .template = trial->template};
     struct inference fresh = {&trial->counter.allocator, inputs};
     inference_run(&reshaped, trial->model);
@@ -77,6 +75,13 @@ static bool try_new_lengths(struct trial *trial) {
                  td_shape_phrase(inputs).string, trial->text);
     inference_free(&reshaped);
     inference_free(&fresh);
+    return has_served;
+}
+
+static bool try_new_lengths(struct trial *trial) {
+    td_tensor inputs[MAX_SCRIPT_TENSORS];
+    choose_inputs(trial, inputs);
+    bool has_served = try_inputs(trial, inputs);
     for (size_t i = 0; i < trial->script.input_count; i++)
         free(inputs[i].data);
     return has_served;
@@ -111,6 +116,24 @@ TEST(a_template_gives_the_same_bits_or_declines) {
     for (size_t i = 0; i < COUNT_OF(files); i++)
         for_each_script(files[i], try_any_lengths);
     assert_true(all_served > 1000);
+}
+
+/* The bias repeats along the product's rows in a way that follows the last axis of `like`. */
+#define BIAS_BEHIND_A_RESHAPE                                   \
+    "const w float32[5, 12]; const b float32[3, 1] {1, 2, 3}\n" \
+    "p = MatMul(x, w); s = Shape(like); r = Reshape(p, s); y = Add(r, b); output y"
+
+TEST(a_fusion_that_follows_from_products_of_lengths_is_not_reused) {
+    struct trial trial = {
+        "input x float32[m:4, 5]; input like float32[a:8, 3, c:2]\n" BIAS_BEHIND_A_RESHAPE};
+    struct script other;
+    assert_true(script_parse(
+        "input x float32[m:7, 5]; input like float32[a:7, 3, c:4]\n" BIAS_BEHIND_A_RESHAPE,
+        &other));
+    start_trial(&trial);
+    assert_false(trial.template && try_inputs(&trial, other.inputs));
+    end_trial(&trial);
+    script_free(&other);
 }
 
 static void fail_each_block(const char *text) {
@@ -159,6 +182,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_template_serves_the_usual_models),
         cmocka_unit_test(a_template_gives_the_same_bits_or_declines),
+        cmocka_unit_test(a_fusion_that_follows_from_products_of_lengths_is_not_reused),
         cmocka_unit_test(each_allocation_may_fail),
         cmocka_unit_test(a_decoders_cache_is_copied_once),
     };

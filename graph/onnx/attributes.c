@@ -94,6 +94,9 @@ bool onnx_read_attribute(struct loader *loader, struct onnx_node *node, const ch
         return td_fail(loader->error, TD_INVALID_ARGUMENT, "%s has the wrong type", spec->name);
     if (onnx_attribute_find(node, name))
         return td_fail(loader->error, TD_INVALID_ARGUMENT, "%s is given twice", spec->name);
+    /* Some exporters write every default, and that of an optional dtype is 0. */
+    if (spec->type == ONNX_DTYPE && !spec->required && message->i == 0)
+        return true;
     onnx_attribute *read = &node->attributes[node->attribute_count++];
     *read = (onnx_attribute){spec->name, spec->type};
     if (read_value(loader, spec, message, read))

@@ -30,8 +30,9 @@ static void move_integers(struct rewriter *rewriter, struct onnx_node *node) {
     if (!(is_per_tensor || swaps) || decoder->outputs[0]->tensor.dtype != TD_FLOAT32)
         return;
     struct symbol *inputs[] = {decoder->inputs[0], node->input_count > 1 ? node->inputs[1] : NULL};
-    struct symbol *moved = rewrite_add(rewriter, node->op, (symbol_list){inputs, node->input_count},
-                                       attributes_of(node));
+    struct symbol *moved =
+        rewrite_add(rewriter, node->op, (symbol_list){inputs, role_count(node->op->inputs)},
+                    attributes_of(node));
     node->outputs[0]->alias = add_dequantize(rewriter, moved, decoder->inputs[1],
                                              decoder->inputs[2], (axis ? axis->integer : 1) ^ 1);
 }

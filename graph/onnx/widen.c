@@ -39,10 +39,11 @@ static void widen_node(struct rewriter *rewriter, struct onnx_node *node) {
     td_dtype dtype = node->dtype, wide = onnx_computed_dtype(node->op, dtype);
     for (size_t i = 0; i < node->input_count; i++) {
         struct symbol *input = node->inputs[i];
-        bool is_table = (role_at(node->op->inputs, i) & ~MAYBE) == TABLE;
-        if (input && input->tensor.dtype == TD_FLOAT16 && !is_table)
+        int role = role_at(node->op->inputs, i) & ~MAYBE;
+        if (input && input->tensor.dtype == TD_FLOAT16 && role != TABLE)
             node->inputs[i] = rewrite_cast(rewriter, input, TD_FLOAT32);
-        else if (is_data(node, i) && wide != dtype)
+        else if (input && input->tensor.dtype == dtype && wide != dtype &&
+                 (role == DATA || role == SETTING))
             node->inputs[i] = rewrite_cast(rewriter, input, wide);
     }
     node->dtype = 0;

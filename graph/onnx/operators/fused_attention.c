@@ -58,8 +58,13 @@ static struct value *emit_bias(struct onnx_call *call, struct value *mask, struc
     }
     if (!call_integer(call, "unidirectional", 0))
         return bias;
-    struct value *is_past = emit_binary(graph, OP_less_equal, emit_iota(graph, keys),
-                                        emit_positions(graph, query->shape[2], 0, 2));
+    int64_t queries = query->shape[2];
+    struct value *places = emit_positions(graph, queries, 0, 2);
+    struct value *is_past = emit_binary(graph, OP_less_equal, emit_iota(graph, keys), places);
+    /* As in ONNX Runtime, the last query sees every key. A decoder's step has only that one. */
+    if (keys > queries)
+        is_past = emit_binary(graph, OP_logical_or, is_past,
+                              emit_with_number(graph, OP_equal, places, (double)(queries - 1)));
     return emit_where(graph, is_past, bias ? bias : emit_scalar(graph, dtype, 0),
                       emit_scalar(graph, dtype, -FLT_MAX));
 }

@@ -155,6 +155,33 @@ def test_a_default_name_is_never_taken_from_another_file(own_daemon, tmp_path):
         assert_is(2)
 
 
+@pytest.mark.parametrize("folder", ["c#", f"{'d' * 200}/{'e' * 100}"], ids=["hash", "long"])
+def test_a_file_may_replace_its_own_model_whatever_its_path(own_daemon, tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    with tensord.connect() as client:
+        for seed, replace in enumerate((True, None, None)):
+            onnx.save(layer(seed)[0], path := tmp_path / folder / "m.onnx")
+            assert_agree(client.load(path, replace=replace)(rows(1)), layer(seed)[1](rows(1)))
+
+
+def test_a_model_that_is_loaded_again_to_stay_is_not_evicted(start_daemon, tmp_path):
+    onnx.save(layer(0, 50_000)[0], path := tmp_path / "m.onnx")
+    with tensord.connect(start_daemon("--max-memory", "48M").unix) as client:
+        client.load(path, evictable=True)
+        client.load(path)
+        for i in range(7):
+            client.load(path, f"other {i}", evictable=True)
+        assert "m" in client.models() and "other 0" not in client.models()
+
+
+def test_an_absolute_path_needs_no_current_folder(local, tmp_path, monkeypatch):
+    onnx.save(layer()[0], tmp_path / "m.onnx", save_as_external_data=True)
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert_agree(local.load(tmp_path / "m.onnx", "homeless")(rows(1)), layer()[1](rows(1)))
+
+
 def test_a_graph_is_never_sent_with_the_data_of_another_version(local, tmp_path, monkeypatch):
     for seed in (1, 2):
         (tmp_path / str(seed)).mkdir()

@@ -24,7 +24,8 @@ ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 Files = dict[str, Array]
 GRAPH = ""
 
-_MAX_SOURCE_BYTES = 255
+_MAX_PLACE_BYTES = 200  # of a source's 255
+_SOURCE = re.compile(r"(.*?)(?:#([0-9a-f]{32})(?: evictable)?)?", re.DOTALL)
 _version_of = attrgetter("st_dev", "st_ino", "st_size", "st_ctime_ns")
 
 
@@ -32,7 +33,7 @@ def path_of(model: ModelSource) -> str | None:
     """None for a model that is given as bytes."""
     if isinstance(model, (bytes, bytearray, memoryview)):
         return None
-    return os.path.join(os.getcwd(), model)  # the program may change its folder
+    return str(Path(model).absolute())  # the program may change its folder
 
 
 def digest_of(files: Files) -> str:
@@ -90,8 +91,8 @@ async def read_files(transport: Transport, model: ModelSource) -> Files:
 
 
 def source_text(text: str) -> str:
-    """As much of its end as the daemon takes for a model's `source`."""
-    return text.encode(errors="replace")[-_MAX_SOURCE_BYTES:].decode(errors="ignore")
+    """As much of its end as fits in a model's `source`, beside a digest."""
+    return text.encode(errors="replace")[-_MAX_PLACE_BYTES:].decode(errors="ignore")
 
 
 async def send_load(
@@ -120,7 +121,8 @@ async def load(
     """Returns the model's name and description. `name` and `replace` may be None.
 
     Many files are called model.onnx. So a default name is taken over only from an earlier version
-    of the same file, which `source` tells: it is HOST:PATH#DIGEST.
+    of the same file, which `source` tells: it is HOST:PATH#DIGEST. The word "evictable" may follow,
+    since a model's description does not say that.
     """
     path, name, replace = path_of(model), args["name"], args["replace"]
     if name is None:
@@ -128,20 +130,20 @@ async def load(
             raise InvalidArgument("name: a model that is given as bytes needs one")
         args["name"] = Path(path).stem
     files = await read_files(transport, model)
-    place = path and f"{socket.gethostname()}:{os.path.abspath(path)}"
+    place = args["source"] = path and source_text(f"{socket.gethostname()}:{os.path.abspath(path)}")
     if name is not None or replace:
-        args["source"] = place and source_text(place)
         return args["name"], await send_load(transport, files, args, options)
     digest = await transport.runtime.offload(digest_of, files)
-    source = args["source"] = source_text(f"{place}#{digest}")
+    version = f"#{digest} evictable" if args["evictable"] else f"#{digest}"
+    args["source"] += version
     found = await send_load(transport, files, args | {"replace": False}, options)
-    other = found.get("source", source.removesuffix(digest))
-    if not other.endswith(digest) and other.rsplit("#", 1)[0] != source.rsplit("#", 1)[0]:
+    other: str = found.get("source", place or "")
+    if not (match := _SOURCE.fullmatch(other)) or (match[1] != place and match[2] != digest):
         raise InvalidArgument(
             f"the daemon has another model named {args['name']!r}, from {other or 'elsewhere'}: "
             "give this one a name=, or pass replace=True"
         )
-    is_loaded = other.endswith(digest) and all(
+    is_loaded = other.endswith(version) and all(
         found.get(k) == args[k] for k in ("max_batch", "precision")
     )
     if replace is None and not is_loaded:

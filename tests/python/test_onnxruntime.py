@@ -82,8 +82,31 @@ def test_its_io_binding_takes_our_session_and_still_its_own(daemon):
         np.testing.assert_allclose(best.numpy(), COMPUTE(rows(2))["best"], atol=1e-4)
 
 
+def test_a_binding_takes_onnx_types_and_gives_the_buffers_that_are_bound(daemon):
+    model = MODEL.SerializeToString()
+    for session in (
+        onnxruntime.InferenceSession(model),
+        tensord.InferenceSession(model, address=daemon.unix),
+    ):
+        binding, x, best = onnxruntime.IOBinding(session), rows(2), np.empty(2, np.float32)
+        binding.bind_input("x", "cpu", 0, onnx.TensorProto.FLOAT, x.shape, x.ctypes.data)
+        binding.bind_output("best", "cpu", 0, onnx.TensorProto.FLOAT, [2], best.ctypes.data)
+        session.run_with_iobinding(binding)
+        (kept,) = binding.get_outputs()
+        x *= 2
+        session.run_with_iobinding(binding)
+        np.testing.assert_allclose(kept.numpy(), COMPUTE(x)["best"], atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", tensord._tensors.DTYPES.values())
+def test_a_value_takes_each_onnx_type(dtype):
+    number = helper.np_dtype_to_tensor_dtype(dtype)
+    assert tensord.OrtValue.ortvalue_from_shape_and_type([1], number).numpy().dtype == dtype
+
+
 @pytest.mark.parametrize(
-    "words", ["-m tensord app.py", "-Om tensord -m app", "-O -mtensord app.py"]
+    "words",
+    ["-m tensord app.py", "-Om tensord -m app", "-O -mtensord app.py", "-Omtensord app.py"],
 )
 def test_a_program_runs_as_it_would_and_so_do_its_children(run, words):
     code = """
@@ -182,6 +205,7 @@ def test_what_the_daemon_cannot_run_stays_with_one_warning(run, code, answer, re
     lines, complaints = run(f"{code}\nprint(y[0], inferences())")
     assert lines == [f"{answer} 0"]
     assert complaints.count("tensord leaves") == 1 and reason in complaints
+    assert "_patch.py" not in complaints  # it points at the program's own line
 
 
 def test_a_call_that_is_too_large_for_the_daemon_stays(run, start_daemon, monkeypatch, tmp_path):

@@ -17,10 +17,13 @@ def main() -> None:
     if sys.flags.ignore_environment or sys.flags.no_site:
         sys.exit("tensord: with -E, -I or -S, call tensord.patch_onnxruntime() in the program")
     # A new interpreter gives the program its own sys.path, __main__ and order of imports.
-    *flags, last = sys.orig_argv[1 : -len(words)]
-    flags = flags if last != "tensord" else [*flags[:-1], flags[-1].removesuffix("m")]
+    flags = sys.orig_argv[1 : -len(words)]
+    if not flags[-1].startswith("-"):  # the module's name is a word of its own
+        flags.pop()
+    if (letters := flags.pop().partition("m")[0]) != "-":  # as in -Om
+        flags.append(letters)
     patch_child_processes()
-    os.execv(sys.executable, [sys.executable, *(flag for flag in flags if flag != "-"), *words])
+    os.execv(sys.executable, [sys.executable, *flags, *words])
 
 
 if __name__ == "__main__":

@@ -95,9 +95,9 @@ def _check_options(options: Any) -> None:
         raise Unsupported("the session is to write an optimised model")
 
 
-def _warn(model: Any, reason: Exception | str) -> None:
+def _warn(model: Any, reason: Exception | str, stacklevel: int) -> None:
     name = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "a model"
-    warnings.warn(f"tensord leaves {name} with ONNX Runtime: {reason}", stacklevel=3)
+    warnings.warn(f"tensord leaves {name} with ONNX Runtime: {reason}", stacklevel=stacklevel)
 
 
 def _constructing(construct: Callable[..., None]) -> Callable[..., None]:
@@ -122,7 +122,7 @@ def _constructing(construct: Callable[..., None]) -> Callable[..., None]:
             _Delegate(session, ours, arguments, keywords)
             return
         construct(session, path_or_bytes, *arguments, **keywords)
-        _warn(path_or_bytes, reason)
+        _warn(path_or_bytes, reason, stacklevel=3)
 
     return construct_either
 
@@ -197,4 +197,4 @@ class _Delegate:
                 with open(path, "rb") as file:
                     session._model_bytes = file.read()
             del vars(session)[_DELEGATE]
-        _warn(session._model_path, reason)
+        _warn(session._model_path, reason, stacklevel=4)

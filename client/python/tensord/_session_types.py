@@ -21,6 +21,20 @@ from ._tensors import Array, address_of
 # Programs compare with this name to learn where their tensors are, and the daemon's are on the CPU.
 PROVIDER = "CPUExecutionProvider"
 
+# By their numbers in onnx.TensorProto.
+_ONNX_TYPES = {
+    1: "f4",
+    2: "u1",
+    3: "i1",
+    4: "u2",
+    5: "i2",
+    6: "i4",
+    7: "i8",
+    9: "?",
+    10: "f2",
+    11: "f8",
+}
+
 
 def get_available_providers() -> list[str]:
     return [PROVIDER]
@@ -97,6 +111,14 @@ class RunOptions(_Entries):
     add_run_config_entry, get_run_config_entry = _Entries._add, _Entries._get
 
 
+def _dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    if element_type not in _ONNX_TYPES:
+        raise Unsupported(f"the daemon has no dtype for the ONNX element type {element_type}")
+    return np.dtype(_ONNX_TYPES[element_type])
+
+
 def _check_device(device_type: str) -> None:
     if device_type != "cpu":
         raise Unsupported(f"expected the device 'cpu', got {device_type!r}")
@@ -119,11 +141,11 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
-        element_type: DTypeLike,
+        element_type: DTypeLike | int,
         device_type: str = "cpu",
         device_id: int = 0,
     ) -> "OrtValue":
-        return cls.ortvalue_from_numpy(np.empty(shape, element_type), device_type)
+        return cls.ortvalue_from_numpy(np.empty(shape, _dtype_of(element_type)), device_type)
 
     @classmethod
     def from_dlpack(cls, tensor: Any) -> "OrtValue":
@@ -148,8 +170,9 @@ class OrtValue:
         self._array[...] = np_arr
 
 
-def _array_at(address: int, dtype: DTypeLike, shape: Sequence[int]) -> Array:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+def _array_at(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> Array:
+    dtype = _dtype_of(element_type)
+    size = math.prod(shape) * dtype.itemsize
     return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)))
 
 
@@ -173,7 +196,7 @@ class IOBinding:
         name: str,
         device_type: str,
         device_id: int,
-        element_type: DTypeLike,
+        element_type: DTypeLike | int,
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
@@ -185,7 +208,7 @@ class IOBinding:
         name: str,
         device_type: str = "cpu",
         device_id: int = 0,
-        element_type: DTypeLike | None = None,
+        element_type: DTypeLike | int | None = None,
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
@@ -218,15 +241,17 @@ class IOBinding:
         if not self._targets:
             raise InvalidArgument("no output is bound")
         self._results = run(list(self._targets), self._inputs)
-        for (name, target), result in zip(self._targets.items(), self._results, strict=True):
+        for i, (name, target) in enumerate(self._targets.items()):
             if target is None:
                 continue
+            result = self._results[i]
             if (target.dtype, target.shape) != (result.dtype, result.shape):
                 raise InvalidArgument(
                     f"{name}: the output is {result.dtype} {result.shape}, "
                     f"but {target.dtype} {target.shape} is bound"
                 )
             target[...] = result
+            self._results[i] = target  # a program may keep this value, and read it after later runs
 
 
 def admit_to_onnxruntime(session_type: type) -> None:

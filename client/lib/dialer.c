@@ -14,29 +14,30 @@
 enum { MAX_PROBE_SECONDS = 60 };
 
 /* Blanks at its ends are no part of a token, as in a token file. */
-static bool set_token(td_dialer *dialer, const char *token, td_error *error) {
-    token += strspn(token, " \t");
-    size_t length = strlen(token);
-    while (length > 0 && strchr(" \t\r\n", token[length - 1]))
+static bool copy_token(const char *given, char **token, td_error *error) {
+    given += strspn(given, " \t");
+    size_t length = strlen(given);
+    while (length > 0 && strchr(" \t\r\n", given[length - 1]))
         length--;
-    dialer->token = strndup(token, length);
-    return dialer->token || td_out_of_memory(error);
+    *token = strndup(given, length);
+    return *token || td_out_of_memory(error);
 }
 
-static bool read_token(td_dialer *dialer, const char *path, td_error *error) {
-    char token[TD_MAX_TOKEN_BYTES + 1];
-    return td_token_read(path, token, error) && set_token(dialer, token, error);
+static bool read_token(const char *path, char **token, td_error *error) {
+    char line[TD_MAX_TOKEN_BYTES + 1];
+    return td_token_read(path, line, error) && copy_token(line, token, error);
 }
 
-static bool find_token(td_dialer *dialer, const td_settings *settings, td_error *error) {
+bool td_find_token(const td_settings *settings, char **token, td_error *error) {
+    *token = NULL;
     if (settings->token)
-        return set_token(dialer, settings->token, error);
+        return copy_token(settings->token, token, error);
     if (settings->token_file)
-        return read_token(dialer, settings->token_file, error);
-    const char *token = secure_getenv("TENSORD_TOKEN"), *path = secure_getenv("TENSORD_TOKEN_FILE");
-    if (token && *token)
-        return set_token(dialer, token, error);
-    return !path || !*path || read_token(dialer, path, error);
+        return read_token(settings->token_file, token, error);
+    const char *given = secure_getenv("TENSORD_TOKEN"), *path = secure_getenv("TENSORD_TOKEN_FILE");
+    if (given && *given)
+        return copy_token(given, token, error);
+    return !path || !*path || read_token(path, token, error);
 }
 
 bool td_dialer_init(td_dialer *dialer, const char *address, const td_settings *settings,
@@ -46,7 +47,7 @@ bool td_dialer_init(td_dialer *dialer, const char *address, const td_settings *s
                 : !td_address_for_client(&dialer->address, error))
         return false;
     if (dialer->address.is_tcp)
-        return find_token(dialer, settings, error) &&
+        return td_find_token(settings, &dialer->token, error) &&
                td_address_resolve(&dialer->address, &dialer->resolved, error);
     dialer->local = (struct addrinfo){.ai_family = AF_UNIX,
                                       .ai_addr = (struct sockaddr *)&dialer->address.local,

@@ -24,6 +24,9 @@ typedef enum {
     DIAL_FAILED,
 } td_dial_status;
 
+/* The token of the settings, else of the environment, else NULL. The caller frees it. */
+bool td_find_token(const td_settings *settings, char **token, td_error *error);
+
 /* Reads the token and looks up the host, once and for all. Destroy it even after a failure. */
 bool td_dialer_init(td_dialer *dialer, const char *address, const td_settings *settings,
                     td_error *error);

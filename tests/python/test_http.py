@@ -255,9 +255,19 @@ def test_the_load_tool(served, transport):
     report = json.loads(bench("infer model=layer x=3x40 outputs=scores").stdout)
     assert (report["requests"], report["errors"]) == (200, 0)
     assert figure(served, "inferences") - before >= 200
-    assert "status 400" in bench("infer model=layer x=3x41").stderr
+    refused = bench("infer model=layer x=3x41")
+    assert "status 400" in refused.stderr and json.loads(refused.stdout)["errors"] == 1
     assert "status 404" in bench("infer model=other x=3").stderr
-    assert "infer model=NAME" in bench("pad x=3x3").stderr
+    for call in ("pad x=3x3", "infer model=layer x="):
+        assert "infer model=NAME" in bench(call).stderr
+
+
+def test_the_load_tool_takes_a_token_as_the_library_does(models, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("sesame")
+    monkeypatch.setenv("TENSORD_TOKEN", " sesame\r\n")
+    with serving(models, f"--token-file={tmp_path}/token") as daemon:
+        words = f"--connect http://{daemon.url} --requests 3 infer model=layer x=3x40"
+        subprocess.run([BIN / "tensord-bench", *words.split()], check=True)
 
 
 # Bodies.

@@ -29,7 +29,7 @@ static bool read_words(struct http_call *call, const struct mix_entry *entry, td
     call->inputs = arena_allocate(entry->word_count, sizeof *call->inputs);
     for (size_t i = 1; is_valid && i < entry->word_count; i++) {
         const char *word = entry->words[i], *equals = strchr(word, '=');
-        if (!(is_valid = equals && equals[1] != '@'))
+        if (!(is_valid = equals && equals[1] && equals[1] != '@'))
             break;
         const char *key = arena_print("%.*s", (int)(equals - word), word);
         if (!call->path && strcmp(key, "model") == 0)

@@ -1,8 +1,8 @@
 #include "client/tools/bench/http_link.h"
 
 #include "client/lib/clock.h"
+#include "client/lib/dialer.h"
 #include "client/tools/arena.h"
-#include "proto/token.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -33,15 +33,13 @@ struct http_link {
 };
 
 static bool read_token(const struct command_line *line, const char **header, td_error *error) {
-    char token[TD_MAX_TOKEN_BYTES + 1];
-    const char *given = line->token_file ? NULL : getenv("TENSORD_TOKEN");
-    const char *file = line->token_file ?: getenv("TENSORD_TOKEN_FILE");
-    if (!(given && *given) && file && *file && !td_token_read(file, token, error))
+    char *token;
+    if (!td_find_token(&(td_settings){.token_file = line->token_file}, &token, error))
         return false;
-    given = given && *given ? given : file && *file ? token : NULL;
-    *header = given ? arena_print("Authorization: Bearer %s\r\n", given) : "";
-    return !given || !strpbrk(given, "\r\n") ||
-           td_fail(error, TD_INVALID_ARGUMENT, "a token has no line end");
+    *header = token ? arena_print("Authorization: Bearer %s\r\n", token) : "";
+    bool is_one_line = !token || !strpbrk(token, "\r\n");
+    free(token);
+    return is_one_line || td_fail(error, TD_INVALID_ARGUMENT, "TENSORD_TOKEN has several lines");
 }
 
 bool http_target_init(struct http_target *target, const struct command_line *line,

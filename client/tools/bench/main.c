@@ -106,10 +106,13 @@ static int run_over_http(struct bench *bench) {
     bench->traffic.http = &bench->http;
     if (!http_target_init(&bench->http, &bench->settings.line, &error))
         return report_usage_error(&error);
-    return workload_make_http(&bench->workload, &bench->mix, &bench->http,
-                              bench->settings.transport == TRANSPORT_JSON, &error)
-               ? measure(bench)
-               : report_failure(&error);
+    if (!workload_make_http(&bench->workload, &bench->mix, &bench->http,
+                            bench->settings.transport == TRANSPORT_JSON, &error))
+        return report_failure(&error);
+    size_t failed;
+    if (!workload_try_http(&bench->workload, &bench->http, &failed, &error))
+        return refuse(bench, failed, &error);
+    return measure(bench);
 }
 
 static bool open_bench(struct bench *bench, td_error *error) {

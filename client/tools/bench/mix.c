@@ -10,9 +10,12 @@
 #define MAX_WEIGHT 1e15
 
 static const char *label_of(char *const *words, size_t count) {
-    const char *label = "";
+    size_t size = 1;
     for (size_t i = 0; i < count; i++)
-        label = arena_print("%s%s%s", label, i ? " " : "", words[i]);
+        size += strlen(words[i]) + 1;
+    char *label = arena_allocate(size, 1), *end = label;
+    for (size_t i = 0; i < count; i++)
+        end = stpcpy(stpcpy(end, i ? " " : ""), words[i]);
     return format_text(label);
 }
 

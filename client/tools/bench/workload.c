@@ -68,11 +68,22 @@ bool workload_make_http(struct workload *workload, const struct mix *mix,
                         const struct http_target *target, bool as_json, td_error *error) {
     begin(workload, mix, NULL);
     for (size_t i = 0; i < workload->count; i++) {
-        struct workload_call *made = &workload->calls[i];
-        if (!http_call_make(target, &mix->entries[i], as_json, &made->http_request, error) ||
-            !http_ask(target, made->http_request, &made->first_body, error))
+        if (!http_call_make(target, &mix->entries[i], as_json, &workload->calls[i].http_request,
+                            error))
             return mix_blame(mix, &mix->entries[i], error);
-        made->bytes = made->http_request.length + made->first_body.length;
+    }
+    return true;
+}
+
+bool workload_try_http(struct workload *workload, const struct http_target *target, size_t *failed,
+                       td_error *error) {
+    for (size_t i = 0; i < workload->count; i++) {
+        struct workload_call *tried = &workload->calls[i];
+        if (!http_ask(target, tried->http_request, &tried->first_body, error)) {
+            *failed = i;
+            return mix_blame(workload->mix, &workload->mix->entries[i], error);
+        }
+        tried->bytes = tried->http_request.length + tried->first_body.length;
     }
     return true;
 }

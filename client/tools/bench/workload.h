@@ -29,9 +29,11 @@ bool workload_parse(struct workload *workload, const struct mix *mix, struct cat
 bool workload_load(struct workload *workload, td_error *error);
 bool workload_try(struct workload *workload, td_arg option, size_t *failed, td_error *error);
 
-/* All three stages, for HTTP. */
+/* For HTTP: the first two stages, and the last. */
 bool workload_make_http(struct workload *workload, const struct mix *mix,
                         const struct http_target *target, bool as_json, td_error *error);
+bool workload_try_http(struct workload *workload, const struct http_target *target, size_t *failed,
+                       td_error *error);
 
 /* The index of a call, chosen by weight. */
 size_t workload_pick(const struct workload *workload, uint64_t *random_state);

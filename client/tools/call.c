@@ -236,6 +236,15 @@ static bool make_args(struct parser *parser, td_error *error) {
 
 /* ---- From steps to a request ---- */
 
+static void note_private_name(struct parser *parser) {
+    bool is_put = strcmp(parser->step->op, "put") == 0;
+    string_list names = is_put ? parser->values[0] : parser->step->store;
+    for (size_t i = 0; i < names.count; i++) {
+        if (!td_name_is_public(td_text_of(names.items[i])))
+            parser->call->private_name = names.items[i];
+    }
+}
+
 static bool parse_step(struct parser *parser, struct catalog *catalog, char *const *words,
                        size_t count, bool is_alone, td_error *error) {
     struct signature *signature = &parser->signature;
@@ -253,6 +262,7 @@ static bool parse_step(struct parser *parser, struct catalog *catalog, char *con
     bool parsed = true;
     for (size_t i = 1; parsed && i < count; i++)
         parsed = sort_word(parser, words[i], error);
+    note_private_name(parser);
     return (parsed && fill_gaps(parser, error) && make_args(parser, error)) ||
            td_blame(signature->name, error);
 }

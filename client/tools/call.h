@@ -23,6 +23,7 @@ struct rpc_call {
     string_list results; /* their names, if they have any */
 
     const char *model_name, *model_path; /* of a `load`; its other arguments are in `args` */
+    const char *private_name; /* one that it stores under and that is not public, or NULL */
 
     struct call_input *inputs, **inputs_end; /* a list, in the order of the words */
     td_arg *args;                            /* with space for options after `arg_count` */

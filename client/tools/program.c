@@ -150,12 +150,12 @@ void print_help(const char *introduction, const struct flag *own) {
     }
 }
 
-static int timeout_ms(const struct command_line *line) {
+int command_line_timeout_ms(const struct command_line *line) {
     return (int)ceil(line->timeout_seconds * 1000);
 }
 
 td_client *command_line_connect(const struct command_line *line, td_error *error) {
-    int limit_ms = timeout_ms(line);
+    int limit_ms = command_line_timeout_ms(line);
     return td_connect_with(
         line->address,
         TD_SETTINGS(.token_file = line->token_file, .connect_timeout_ms = limit_ms,
@@ -166,7 +166,8 @@ td_client *command_line_connect(const struct command_line *line, td_error *error
 }
 
 td_arg command_line_deadline(const struct command_line *line) {
-    return timeout_ms(line) ? td_timeout_ms(timeout_ms(line)) : (td_arg){0};
+    int limit_ms = command_line_timeout_ms(line);
+    return limit_ms ? td_timeout_ms(limit_ms) : (td_arg){0};
 }
 
 void print_message(const char *format, ...) {

@@ -54,6 +54,9 @@ td_client *command_line_connect(const struct command_line *line, td_error *error
 /* The option that has the daemon keep to --timeout, zeroed if there is none. */
 td_arg command_line_deadline(const struct command_line *line);
 
+/* 0 without --timeout. */
+int command_line_timeout_ms(const struct command_line *line);
+
 /* Prints one line on standard error, after the program's name, with control characters escaped. */
 void print_message(const char *format, ...) TD_PRINTF(1);
 

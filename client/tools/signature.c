@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#define MODEL_KEY "model="
 #define TENSOR_NAME \
     { "name", "text", "it outlives this command only if it starts with public/", true }
 

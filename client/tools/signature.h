@@ -5,6 +5,8 @@
 #include "client/lib/tensord.h"
 #include "proto/error.h"
 
+#define MODEL_KEY "model="
+
 enum { MAX_PARAMETERS = 256 };
 
 /* The daemon's replies to `ops` and `models`, each asked for when it is first needed. They, and so

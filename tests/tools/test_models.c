@@ -99,6 +99,21 @@ TEST(a_model_is_a_step_like_any_other) {
     assert_file_holds("y.npy", FLOATS(2, 2, 1, 2, 2, 2));
 }
 
+TEST(any_name_that_will_not_last_gets_a_warning) {
+    assert_contains(shell(0, "tensorctl " INFER " store=public/y,rows")->err,
+                    "tensorctl: rows ends with");
+    assert_contains(shell(0, "tensorctl put tensor=x.npy name=x")->err, "tensorctl: x ends with");
+    assert_string_equal(shell(0, "tensorctl " INFER " store=public/y,public/rows")->err, "");
+}
+
+TEST(compare_has_help_and_ignores_no_flag) {
+    assert_contains(shell(0, "tensorctl compare --help")->out, "Usage: tensorctl compare");
+    static const char *const flags[] = {"-o y.npy", "--time", "--profile", "--trace t.json",
+                                        "--dry-run"};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        shell(2, "tensorctl compare model=" SAMPLES "means.onnx pixels=1x3x8x8 %s", flags[i]);
+}
+
 TEST(a_profile_is_a_table_or_a_trace) {
     const char *table = shell(0, "tensorctl --profile --trace t.json " INFER " then sigmoid")->err;
     assert_contains(table, "GFLOP/s");
@@ -180,6 +195,8 @@ int main(void) {
         cmocka_unit_test(a_model_loads_and_runs_over_tcp),
         cmocka_unit_test(several_results_go_to_an_archive_or_are_shown_by_name),
         cmocka_unit_test(a_model_is_a_step_like_any_other),
+        cmocka_unit_test(any_name_that_will_not_last_gets_a_warning),
+        cmocka_unit_test(compare_has_help_and_ignores_no_flag),
         cmocka_unit_test(a_profile_is_a_table_or_a_trace),
         cmocka_unit_test(the_load_tool_checks_every_result_of_a_model),
         cmocka_unit_test(a_frame_is_read_as_it_lies),

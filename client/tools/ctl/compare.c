@@ -12,7 +12,11 @@
 
 enum { MIN_CALLS = 3, MAX_CALLS = 200, TIMING_NS = 500 * NS_PER_MS };
 
-#define MODEL_KEY "model="
+static const char help[] =
+    "Usage: tensorctl compare model=FILE INPUT=TENSOR... [outputs=NAME,...]\n"
+    "\n"
+    "Runs a model at the precisions 32, 16 and 8. For each, it shows the median time,\n"
+    "the memory, and every output's error as a share in the L2 norm.\n";
 
 struct comparison {
     td_client *client;
@@ -103,6 +107,10 @@ static bool measure(struct comparison *run, int bits, td_error *error) {
 }
 
 int run_compare(td_client *client, const struct command_line *line) {
+    if (line->help) {
+        fputs(help, stdout);
+        return EXIT_SUCCESS;
+    }
     struct comparison run = {client, line,
                              .name = arena_print("compare/%d/%lld", getpid(), (long long)now_ns()),
                              .words = arena_allocate(line->word_count, sizeof(char *))};
@@ -113,7 +121,7 @@ int run_compare(td_client *client, const struct command_line *line) {
         run.words[i] = is_file ? arena_print(MODEL_KEY "%s", run.name) : line->words[i];
     }
     td_error error;
-    if (!run.path || line->help) {
+    if (!run.path) {
         td_error_set(&error, TD_INVALID_ARGUMENT, "expected compare model=FILE INPUT=TENSOR...");
         return report_usage_error(&error);
     }

@@ -114,6 +114,14 @@ static void warn_of_random_vectors(const struct rpc_call *call) {
     }
 }
 
+/* The daemon hangs up once it has drained. */
+static bool await_drain(const struct command *command, td_error *error) {
+    struct pollfd connection = {td_watch_of(command->client).descriptor, POLLIN, 0};
+    return connection.fd < 0 ||
+           poll(&connection, 1, command_line_timeout_ms(&command->line) ?: -1) != 0 ||
+           td_fail(error, TD_TIMED_OUT, "the daemon is still finishing its requests");
+}
+
 static bool perform(struct command *command, td_error *error) {
     struct rpc_call *call = &command->call;
     if (!call_load(call, error) ||
@@ -126,10 +134,9 @@ static bool perform(struct command *command, td_error *error) {
     int64_t start_ns = now_ns();
     const td_reply *reply = send_call(command, error);
     int64_t elapsed_ns = now_ns() - start_ns;
-    if (!reply || !deliver_results(command, reply, error))
+    if (!reply || !deliver_results(command, reply, error) ||
+        (strcmp(call->method, "stop") == 0 && !await_drain(command, error)))
         return false;
-    if (strcmp(call->method, "stop") == 0) /* the daemon hangs up once it has drained */
-        poll(&(struct pollfd){td_watch_of(command->client).descriptor, POLLIN, 0}, 1, -1);
     if (call->kind == METHOD_LOAD)
         print_model(call->model_name, &reply->value);
     else
@@ -154,18 +161,6 @@ static bool check_flags(const struct command *command, td_error *error) {
            td_fail(error, TD_INVALID_ARGUMENT, "%s has no --dry-run", call->method);
 }
 
-static void warn_of_private_names(const struct command_line *line) {
-    const char *key = strcmp(line->words[0], "put") == 0 ? "name=" : "store=";
-    for (size_t i = 1; i < line->word_count; i++) {
-        if (strncmp(line->words[i], key, strlen(key)) != 0)
-            continue;
-        const char *name = line->words[i] + strlen(key);
-        if (!td_name_is_public(td_text_of(name)))
-            print_message("%s ends with this command's connection; public/%s would stay", name,
-                          name);
-    }
-}
-
 static int run_call(struct command *command, struct catalog *catalog) {
     td_error error;
     int status = EXIT_SUCCESS;
@@ -175,8 +170,9 @@ static int run_call(struct command *command, struct catalog *catalog) {
         status = report_call_error(&error);
     else if (!perform(command, &error))
         status = report_failure(&error);
-    else
-        warn_of_private_names(&command->line);
+    else if (command->call.private_name && !command->dry_run)
+        print_message("%s ends with this command's connection; public/%s would stay",
+                      command->call.private_name, command->call.private_name);
     destination_close(&command->destination);
     return status;
 }
@@ -198,9 +194,14 @@ static int run_help(const struct command_line *line, struct catalog *catalog) {
 
 static int run(struct command *command) {
     td_error error;
+    bool compares = strcmp(command->line.words[0], "compare") == 0;
+    if (compares && (command->target.format != FORMAT_PREVIEW || command->trace_path ||
+                     command->time || command->dry_run || command->profile))
+        return report_usage_error(
+            &(td_error){TD_INVALID_ARGUMENT,
+                        "compare takes none of -o, --time, --profile, --trace and --dry-run"});
     command->client = command_line_connect(&command->line, &error);
     struct catalog catalog = {command->client};
-    bool compares = strcmp(command->line.words[0], "compare") == 0;
     int status = !command->client     ? report_failure(&error)
                  : compares           ? run_compare(command->client, &command->line)
                  : command->line.help ? run_help(&command->line, &catalog)

@@ -4,10 +4,13 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensord
+from conftest import PROGRAM, eventually, slow_pipeline
 
 X = np.ones(1)
 HEAD = {"dtype": "int64", "shape": [2]}
@@ -20,6 +23,16 @@ def test_the_address_is_checked(tmp_path):
             tensord.connect(address)
     with pytest.raises(tensord.Disconnected, match="cannot connect"):
         tensord.connect(f"unix:{tmp_path}/absent")
+
+
+@pytest.mark.parametrize("key", ["timeout", "connect_timeout"])
+def test_a_timeout_is_above_0_and_may_be_endless(daemon, key):
+    for address in (daemon.unix, daemon.tcp):
+        with tensord.connect(address, **{key: np.inf}) as client:
+            client.ping()
+    for seconds in (0, -1, np.nan):
+        with pytest.raises(tensord.InvalidArgument, match=f"^{key}: "):
+            tensord.connect(daemon.unix, **{key: seconds})
 
 
 def test_the_default_address_is_the_users_own(start_daemon, tmp_path, monkeypatch):
@@ -38,8 +51,8 @@ def test_the_token(start_daemon, tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORD_ADDRESS", start_daemon("--token-file", str(file)).tcp)
     monkeypatch.delenv("TENSORD_TOKEN", raising=False)
     monkeypatch.delenv("TENSORD_TOKEN_FILE", raising=False)
-    for token in (None, "barley"):
-        with pytest.raises(tensord.Unauthenticated):
+    for token, complaint in ((None, "set TENSORD_TOKEN_FILE"), ("barley", "token")):
+        with pytest.raises(tensord.Unauthenticated, match=complaint):
             tensord.connect(token=token)
     tensord.connect(token="sesame").close()
     for text in ("sesame", "\ufeffsesame\r\n", "sesame\rmore", " sesame\t \n"):
@@ -180,3 +193,12 @@ def test_a_tcp_host_that_takes_nothing_is_given_up(start_daemon):
                 client.relu(np.ones(4 << 20))
         finally:
             daemon.process.send_signal(signal.SIGCONT)
+
+
+def test_tensorctl_waits_for_a_drain_no_longer_than_its_timeout(own_daemon):
+    command = [Path(PROGRAM).with_name("tensorctl"), "--timeout", "0.5", "stop"]
+    with ThreadPoolExecutor() as pool, tensord.connect() as busy, tensord.connect() as other:
+        pool.submit(slow_pipeline(busy).run)
+        eventually(lambda: other.stats()["in_flight"] > 0)
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "still finishing" in done.stderr

@@ -111,6 +111,7 @@ def _dial_tcp(host: str, port: int, timeout: float, host_timeout: float) -> sock
 
 
 def dial(address: str, timeout: float, host_timeout: float) -> socket.socket:
+    timeout = min(timeout, _MAX_MILLISECONDS / 1000)
     try:
         if address.startswith("unix:") and (path := address.removeprefix("unix:")):
             return _dial_unix(path, timeout)

@@ -12,7 +12,15 @@ from typing import Any
 from ._address import default_address, dial, find_token
 from ._connection import Connection, Runtime, T
 from ._daemon import ensure_daemon
-from ._errors import Disconnected, Error, InvalidArgument, Overloaded, ShuttingDown, TimedOut
+from ._errors import (
+    Disconnected,
+    Error,
+    InvalidArgument,
+    Overloaded,
+    ShuttingDown,
+    TimedOut,
+    Unauthenticated,
+)
 from ._memory import IDLE_SPARE_BYTES, SharedMemory
 
 _MAX_BACKOFF_SECONDS = 2
@@ -42,6 +50,12 @@ class Settings:
         for key in ("host_timeout", "retries", "backoff"):
             if not getattr(self, key) >= 0:
                 raise InvalidArgument(f"{key}: expected 0 or more, got {getattr(self, key)}")
+        if self.timeout is not None and not self.timeout > 0:
+            raise InvalidArgument(f"timeout: expected more than 0, or None, got {self.timeout}")
+        if not (self.connect_timeout or 0) > 0:
+            raise InvalidArgument(
+                f"connect_timeout: expected more than 0, got {self.connect_timeout}"
+            )
 
 
 class Transport:
@@ -185,15 +199,22 @@ class Transport:
             dial, address, settings.connect_timeout, settings.host_timeout
         )
         connection = self.runtime.connection(sock, settings.connect_timeout)
+        token = None
         try:
-            token = None if connection.is_local else find_token(settings.token, settings.token_file)
+            if not connection.is_local:
+                token = find_token(settings.token, settings.token_file)
             if token:
                 await connection.call("auth", token=token)
             elif self._starts_daemon or not connection.is_local:
                 # It shows that a daemon has taken the connection, and not just a queue or balancer.
                 await connection.call("ping")
-        except BaseException:
+        except BaseException as cause:
             connection.close()
+            if isinstance(cause, Unauthenticated) and not token:
+                raise Unauthenticated(
+                    f"{address} needs a token: give token_file=, or set TENSORD_TOKEN_FILE or "
+                    "TENSORD_TOKEN"
+                ) from None
             raise
         connection.timeout = settings.timeout
         return connection

@@ -145,13 +145,13 @@ static vec mask_of(const matrix *whole, int64_t query, int64_t key, int64_t coun
 
 /* Replaces a query's products by their exponentials. Returns the factor that brings its earlier
  * terms to the new maximum. */
-static element update_query(struct head *head, int64_t query, range keys, element scale) {
+static element update_query(struct head *head, int64_t query, range keys) {
     vec *scores = head->scores[0], max = vec_splat(head->max[0][query]), sum = {0};
     int64_t vectors = divide_up(length_of(keys), LANES);
     for (int64_t j = 0; j < vectors; j++) {
         int64_t key = keys.first + j * LANES, count = smaller(keys.last - key, LANES);
         vec fill = mask_of(&head->operands[FILL], query, key, count);
-        vec score = vec_select((mask)(fill != 0), fill, scores[j] * scale) +
+        vec score = vec_select((mask)(fill != 0), fill, scores[j]) +
                     mask_of(&head->operands[MASK], query, key, count);
         scores[j] = vec_select(mask_first(count), score, vec_splat(-ELEMENT_INFINITY));
         max = vec_max(scores[j], max);
@@ -165,13 +165,29 @@ static element update_query(struct head *head, int64_t query, range keys, elemen
     return factor;
 }
 
-static void attend_with_query(struct head *head, int64_t query, range keys, element scale) {
+static element *scaled_query(struct head *head, int64_t query) {
+    return (element *)head->queries + query * round_up(head->operands[QUERY].columns, LANES);
+}
+
+/* As in start_head, the scale comes before the products, which might overflow without it. */
+static void scale_queries(struct head *head, element scale) {
+    const matrix given = head->operands[QUERY];
+    for (int64_t query = 0; query < given.rows; query++) {
+        const element *from = given.data + query * given.row_stride;
+        element *to = scaled_query(head, query);
+        for (int64_t d = 0; d < given.columns; d += LANES)
+            vec_store(to + d, vec_load_up_to(from + d, given.columns - d) * scale);
+    }
+}
+
+static void attend_with_query(struct head *head, int64_t query, range keys) {
     element *scores = (element *)head->scores;
     element *totals = (element *)head->totals + query * head->totals_stride;
     matrix value = some_rows(head->operands[VALUE], keys);
-    multiply_dots(&(struct dots){some_rows(head->operands[QUERY], (range){query, query + 1}),
-                                 some_rows(head->operands[KEY], keys), scores, 0, 1});
-    element factor = update_query(head, query, keys, scale);
+    matrix key = some_rows(head->operands[KEY], keys);
+    multiply_dots(
+        &(struct dots){{scaled_query(head, query), 1, key.columns, 0, 1}, key, scores, 0, 1});
+    element factor = update_query(head, query, keys);
     for (element *at = totals; at < totals + head->totals_stride; at += LANES)
         vec_store(at, vec_load(at) * factor);
     gemm(&(struct gemm){1, value.columns, value.rows, .a = {scores, 0, 1},
@@ -181,6 +197,7 @@ static void attend_with_query(struct head *head, int64_t query, range keys, elem
 
 void attend_one_by_one(struct head *head, element scale, range keys) {
     int64_t queries = head->operands[QUERY].rows;
+    scale_queries(head, scale);
     head->vectors = 1;
     head->totals_stride = round_up(head->operands[VALUE].columns, LANES);
     head->max[0] = vec_splat(LOWEST_SCORE);
@@ -189,6 +206,6 @@ void attend_one_by_one(struct head *head, element scale, range keys) {
     for (range some = {0, keys.first}; some.last < keys.last;) {
         some = next_block(some, KEY_BLOCK, keys);
         for (int64_t query = 0; query < queries; query++)
-            attend_with_query(head, query, some, scale);
+            attend_with_query(head, query, some);
     }
 }

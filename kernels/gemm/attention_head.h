@@ -18,7 +18,7 @@ struct head {
     vec scores[KEY_BLOCK][NR_VECTORS], mask[KEY_BLOCK][NR_VECTORS];
     vec totals[NR][NC / LANES];             /* the values so far, weighted by those exponentials */
     vec values[KEY_BLOCK * NC / LANES];     /* packed */
-    vec queries[MAX_HEAD_SIZE][NR_VECTORS]; /* transposed and scaled */
+    vec queries[MAX_HEAD_SIZE][NR_VECTORS]; /* scaled; attend_together transposes them */
     matrix operands[OPERANDS];              /* the item's part of each */
     matrix next[OPERANDS], result;          /* to prefetch: the next head's, and this one's */
     int64_t vectors, totals_stride;

@@ -119,6 +119,18 @@ TEST(matches_the_reference_across_blocks) {
     }
 }
 
+TEST(scales_the_queries_first_however_few_they_are) {
+    for (int64_t queries = 1; queries <= 5; queries++) {
+        operands given = random_operands(TD_FLOAT32, (pair){1, 1}, queries, 3, 0, 2);
+        expect_attention(given);
+        given.query = filled(TD_FLOAT32, SHAPE(1, 1, queries, 4), 0x1p64);
+        given.key = filled(TD_FLOAT32, SHAPE(1, 1, 3, 4), 0x1p64);
+        given.scale = 0x1p-120;
+        expect_attention(given);
+        free_tensors();
+    }
+}
+
 TEST(shares_keys_and_values_between_heads) {
     operands given = random_operands(TD_FLOAT32, (pair){2, 3}, 5, 7, 8, 8);
     given.key = random_tensor(TD_FLOAT32, SHAPE(2, 1, 7, 8));
@@ -185,6 +197,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_the_reference_with_masks_of_every_shape),
         cmocka_unit_test(matches_the_reference_across_blocks),
+        cmocka_unit_test(scales_the_queries_first_however_few_they_are),
         cmocka_unit_test(shares_keys_and_values_between_heads),
         cmocka_unit_test(hides_keys_by_the_lowest_value_or_minus_infinity),
         cmocka_unit_test(gives_a_sample_the_same_bits_in_any_batch),

@@ -5,13 +5,14 @@
 
 enum {
     CHUNK = 16384,
-    CHUNK_BYTES = 1 << 20, /* of the slices that one item copies, unless one slice has more */
+    CHUNK_BYTES = 1 << 20, /* the most that one item copies */
     WORD = sizeof(uint64_t),
 };
 
 struct selection {
     td_tensor mask, x;
     int64_t count, chunk, chunks, slice_bytes;
+    int64_t parts; /* the items that write one chunk: several, for a slice over CHUNK_BYTES */
 };
 
 /* The workspace has a count for each chunk, and then each chunk's flags, in whole vectors. */
@@ -90,12 +91,13 @@ static void write_indices(const void *state, const struct work *work) {
 static void plan_selection(struct selection *op, op_plan *plan, phase_function *write,
                            double row_ns) {
     op->chunks = larger(divide_up(op->count, op->chunk), 1);
+    op->parts = larger(divide_up(op->slice_bytes, CHUNK_BYTES), 1);
     double length = (double)smaller(op->count, op->chunk);
     plan_lengths(plan);
     plan->workspace_bytes = op->chunks * (chunk_room(op) + (int64_t)sizeof(int64_t));
     plan_phase(plan, flag_chunks, op->chunks, 20 + 0.2 * length);
     plan_phase(plan, number_rows, 1, 10 + (double)op->chunks);
-    plan_phase(plan, write, op->chunks, 20 + row_ns * length);
+    plan_phase(plan, write, op->chunks * op->parts, 20 + row_ns * length / (double)op->parts);
 }
 
 static const arg_spec nonzero_args[] = {
@@ -124,13 +126,15 @@ static const arg_spec masked_select_args[] = {
 static void copy_slices(const void *state, const struct work *work) {
     const struct selection *op = state;
     const int64_t *places = work->scratch, bytes = op->slice_bytes;
-    for (int64_t chunk = work->first; chunk < work->last; chunk++) {
-        range rows = list_places(op, work, chunk);
+    for (int64_t item = work->first; item < work->last; item++) {
+        range rows = list_places(op, work, item / op->parts);
+        const int64_t skipped = item % op->parts * CHUNK_BYTES;
         for (int64_t i = 0, run; i < length_of(rows); i += run) {
             for (run = 1; i + run < length_of(rows) && places[i + run] == places[i] + run;)
                 run++;
-            memcpy((char *)work->output + (rows.first + i) * bytes,
-                   (const char *)work->inputs[1] + places[i] * bytes, (size_t)(run * bytes));
+            memcpy((char *)work->output + (rows.first + i) * bytes + skipped,
+                   (const char *)work->inputs[1] + places[i] * bytes + skipped,
+                   (size_t)smaller(run * bytes - skipped, CHUNK_BYTES));
         }
     }
 }

@@ -223,6 +223,9 @@ TEST(work_is_bounded) {
                                    shape_only(x.dtype, SHAPE(many))),
                         4096);
     expect_bounded_work(CALL("tril", tensor_arg("x", x)), 0);
+    expect_bounded_work(CALL("masked_select", tensor_arg("mask", shape_only(TD_BOOL8, SHAPE(2))),
+                             tensor_arg("x", x)),
+                        4096);
 }
 
 int main(void) {

@@ -19,7 +19,10 @@ def test_a_negative_zero_is_zero_and_nan_is_not(local):
     assert local.nonzero(np.float32([-0.0, np.nan, 1e-45])).tolist() == [[1], [2]]
 
 
-@pytest.mark.parametrize("shape, axes", [((50000,), 1), ((9, 7, 3), 2), ((9, 70000), 1), ((0,), 1)])
+@pytest.mark.parametrize(
+    "shape, axes",
+    [((50000,), 1), ((9, 7, 3), 2), ((9, 70000), 1), ((5, 1100001), 1), ((0,), 1)],
+)
 def test_masked_select(local, shape, axes):
     x, mask = RANDOM.integers(0, 999, shape, np.int16), RANDOM.random(shape[:axes]) < 0.7
     np.testing.assert_array_equal(local.masked_select(mask, x), x[mask], strict=True)

@@ -7,7 +7,6 @@ struct group_norm {
     td_tensor x;
     int64_t groups;
     td_tensor weight, bias;
-    double eps;
     int64_t group_channels, pixels;
 };
 
@@ -17,8 +16,8 @@ static const arg_spec group_norm_args[] = {
         REQUIRED, .least = 1),
     ARG(struct group_norm, weight, ARG_TENSOR, "a factor for each channel, [C]", OPTIONAL),
     ARG(struct group_norm, bias, ARG_TENSOR, "is added last, [C]", OPTIONAL),
-    ARG(struct group_norm, eps, ARG_FLOAT, "is added under the square root", .fallback = 1e-5,
-        .finite = true),
+    ARG_IN(struct group_norm, normalization, eps, ARG_FLOAT, "is added under the square root",
+           .fallback = 1e-5, .finite = true),
 };
 
 /* Beyond these, NHWC is copied to NCHW: the summaries would outweigh the pixels, or one group's
@@ -53,7 +52,7 @@ static void map_group_row(const struct group_norm *op, const struct line_block *
 
 static void map_groups(const void *state, struct line_block *block) {
     const struct group_norm *op = state;
-    standardise(block, op->eps);
+    standardise(block, op->normalization.eps);
     for (int64_t row = 0; row < block->lines; row++)
         map_group_row(op, block, row);
 }
@@ -62,7 +61,7 @@ static void map_channels(const void *state, struct line_block *block) {
     const struct group_norm *op = state;
     const element *weight = block->work->inputs[1], *bias = block->work->inputs[2];
     int64_t first = block->first_line % op->x.shape[1];
-    standardise(block, op->eps);
+    standardise(block, op->normalization.eps);
     for (int64_t i = 0; i < block->lines; i += LANES) {
         int64_t count = block->lines - i;
         pass_operands operands =
@@ -122,7 +121,7 @@ static bool plan_group_norm(void *state, op_plan *plan, td_error *error) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "groups: %" PRId64 " does not divide the %" PRId64 " channels", op->groups,
                        op->x.shape[1]);
-    if (!check_eps(op->eps, error) ||
+    if (!check_eps(op->normalization.eps, error) ||
         (op->weight.dtype && !require_shape("weight", &op->weight, &channels, error)) ||
         (op->bias.dtype && !require_shape("bias", &op->bias, &channels, error)))
         return false;

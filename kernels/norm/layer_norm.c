@@ -6,7 +6,6 @@ struct layer_norm {
     struct normalization normalization;
     td_tensor x, weight, bias;
     int64_t axis;
-    double eps;
 };
 
 #define X_ARG TENSOR_ARG(struct layer_norm, x, "the values", .strided = true)
@@ -16,8 +15,8 @@ struct layer_norm {
     ARG(struct layer_norm, axis, ARG_INTEGER, "the first normalised axis; all after it are too", \
         .fallback = -1, .least = ANY_INTEGER)
 #define EPS_ARG                                                                                \
-    ARG(struct layer_norm, eps, ARG_FLOAT, "is added under the square root", .fallback = 1e-5, \
-        .finite = true)
+    ARG_IN(struct layer_norm, normalization, eps, ARG_FLOAT, "is added under the square root", \
+           .fallback = 1e-5, .finite = true)
 
 static const arg_spec layer_norm_args[] = {
     X_ARG,
@@ -34,13 +33,13 @@ static void map_layer(const void *state, struct line_block *block) {
     const void *const *inputs = block->work->inputs;
     block->weight = op->weight.dtype ? (const element *)inputs[1] + block->first_step : NULL;
     block->bias = op->bias.dtype ? (const element *)inputs[2] + block->first_step : NULL;
-    standardise(block, op->eps);
+    standardise(block, op->normalization.eps);
     map_affine(block);
 }
 
 static bool plan_layer(struct layer_norm *op, op_plan *plan, block_function *summarise,
                        td_error *error) {
-    if (!resolve_axis("axis", &op->x, &op->axis, error) || !check_eps(op->eps, error))
+    if (!resolve_axis("axis", &op->x, &op->axis, error) || !check_eps(op->normalization.eps, error))
         return false;
     td_tensor layer = {.rank = op->x.rank - (int)op->axis};
     memcpy(layer.shape, op->x.shape + op->axis, (size_t)layer.rank * sizeof *layer.shape);

@@ -11,7 +11,13 @@ ALWAYS_INLINE vec squared_deviation(pass_operands in) {
     return deviation * deviation;
 }
 
-/* Measures a line whose sums have overflowed again, in a wider type. */
+/* The squares of deviations below this may have underflowed. It is 0 where eps hides that. */
+static element least_deviation(double eps) {
+    const element least = (element)(ELEMENT_BYTES == 4 ? 0x1p-40 : 0x1p-488);
+    return eps < least * least ? least : 0;
+}
+
+/* Measures a line again, in a wider type, after its sums have overflowed or underflowed. */
 static void measure_wide(const struct line_block *block, int64_t line, bool about_mean) {
     const element *x = block->x + (block->is_columns ? line : block->row_offsets[line]);
     int64_t stride = block->is_columns ? block->x_stride : 1;
@@ -28,19 +34,20 @@ static void measure_wide(const struct line_block *block, int64_t line, bool abou
     block->stats->sum[line] = narrowed((wide_element)sqrtl(squares / length));
 }
 
-static void measure_deviations(struct line_block *block, bool about_mean) {
+static void measure_deviations(const struct normalization *normalization, struct line_block *block,
+                               bool about_mean) {
+    const element least = least_deviation(normalization->eps);
     element *sums = block->stats->sum;
     reduce_lines(block, squared_deviation, vec_plus, 0, PASS_PREFETCHES, false, sums);
     for (int64_t i = 0; i < block->lines; i += LANES)
         vec_store(sums + i, vec_sqrt(vec_load(sums + i) / (element)block->length));
     for (int64_t line = 0; line < block->lines; line++) {
-        if (!isfinite(sums[line]))
+        if (!isfinite(sums[line]) || sums[line] < least)
             measure_wide(block, line, about_mean);
     }
 }
 
 void measure_moments(const void *state, struct line_block *block) {
-    (void)state;
     struct line_stats *stats = block->stats;
     if (block->is_columns) {
         memcpy(stats->pivot, block->x, (size_t)block->lines * ELEMENT_BYTES);
@@ -51,16 +58,15 @@ void measure_moments(const void *state, struct line_block *block) {
     reduce_lines(block, from_pivot, vec_plus, 0, PASS_PLAIN, false, stats->offset);
     for (int64_t i = 0; i < block->lines; i += LANES)
         vec_store(stats->offset + i, vec_load(stats->offset + i) / (element)block->length);
-    measure_deviations(block, true);
+    measure_deviations(state, block, true);
 }
 
 void measure_squares(const void *state, struct line_block *block) {
-    (void)state;
     for (int64_t i = 0; i < block->lines; i += LANES) {
         vec_store(block->stats->pivot + i, vec_splat(0));
         vec_store(block->stats->offset + i, vec_splat(0));
     }
-    measure_deviations(block, false);
+    measure_deviations(state, block, false);
 }
 
 /* The pairwise update of Chan, Golub and LeVeque. The pivot moves to the element nearest the mean.
@@ -77,9 +83,14 @@ line_summary merge_moments(line_summary a, line_summary b) {
 
 void standardise(const struct line_block *block, double eps) {
     struct line_stats *stats = block->stats;
+    const element least = least_deviation(eps);
     for (int64_t i = 0; i < block->lines; i += LANES) {
         vec deviation = vec_load(stats->sum + i), pivot = vec_load(stats->pivot + i);
         vec root = vec_sqrt(deviation * deviation + (element)eps);
+        for (int lane = 0; least > 0 && lane < LANES; lane++) {
+            if (root[lane] < least)
+                root[lane] = (element)hypot(deviation[lane], sqrt(eps));
+        }
         vec scale = 1 / vec_select((mask)(root <= LARGEST), root, deviation);
         /* Where subtracting the pivot could overflow, it becomes part of the shift. */
         vec moved = vec_keep((mask)(deviation > LARGEST * (element)0x1p-21), pivot);

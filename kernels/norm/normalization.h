@@ -27,6 +27,7 @@ struct normalization {
     struct split_k split_k;
     struct lines lines;
     line_kernel kernel;
+    double eps;                 /* a norm's argument */
     bool has_summaries;         /* one for each line, at the start of the workspace */
     bool recomputes;            /* items map part of a line, but summarise all of it */
     struct partition partition; /* of the last phase */

@@ -143,7 +143,7 @@ TEST(means_and_norms_of_integers_do_not_wrap_around) {
                   filled(TD_INT32, SHAPE(1), INT32_MAX), EXACT);
 }
 
-TEST(a_norm_of_huge_values_is_that_of_ordinary_ones) {
+TEST(a_norm_of_huge_or_tiny_values_is_that_of_ordinary_ones) {
     const call calls[] = {
         CALL("layer_norm", integer_arg("axis", -1)), CALL("rms_norm", integer_arg("axis", -1)),
         CALL("layer_norm", integer_arg("axis", 1)), CALL("group_norm", integer_arg("groups", 2))};
@@ -152,8 +152,10 @@ TEST(a_norm_of_huge_values_is_that_of_ordinary_ones) {
         int exponent = (i & 2 ? 4 : 3) * ilogb(largest(dtype)) / 4;
         td_tensor x = random_tensor(dtype, SHAPE(1, 8, 900, i & 2 ? 20 : 40));
         call made = in_model(calls[i / 4]);
-        expect_result(on(made, scaled(x, exponent)),
-                      compute(with_arg(on(made, x), number_arg("eps", 0))), CLOSE);
+        call without_eps = with_arg(made, number_arg("eps", 0));
+        td_tensor wanted = compute(on(without_eps, x));
+        expect_result(on(made, scaled(x, exponent)), wanted, CLOSE);
+        expect_result(on(without_eps, scaled(x, -3 * ilogb(largest(dtype)) / 4)), wanted, CLOSE);
         free_tensors();
     }
 }
@@ -167,7 +169,7 @@ int main(void) {
         cmocka_unit_test(a_gradient_that_is_out_of_range_is_infinite),
         cmocka_unit_test(l2_norm_covers_the_whole_range),
         cmocka_unit_test(means_and_norms_of_integers_do_not_wrap_around),
-        cmocka_unit_test(a_norm_of_huge_values_is_that_of_ordinary_ones),
+        cmocka_unit_test(a_norm_of_huge_or_tiny_values_is_that_of_ordinary_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -134,7 +134,8 @@ static bool plan_noise(const struct random *op, op_plan *plan, td_error *error) 
         return false;
     if (!(op->scale >= 0) || isinf(op->scale) || !isfinite(op->shift))
         return td_fail(error, TD_INVALID_ARGUMENT, "expected %s, within the range of %s",
-                       op->distribution == NORMAL ? "a std of 0 or more" : "low <= high",
+                       op->distribution == NORMAL ? "a mean, and a std of 0 or more"
+                                                  : "low <= high",
                        td_dtype_name(op->dtype));
     plan_tiles(plan, (tiling){draw_tile, (op->distribution == NORMAL ? 0.4 : 0.1) * ELEMENT_BYTES});
     return true;

@@ -91,6 +91,9 @@ TEST(rand_and_randn_have_their_distributions) {
         for (int j = 0; j < 3; j++)
             assert_true(fabs(below[j] - ELEMENTS * erfc(j / sqrt(2)) / 2) < 4 * sqrt(below[j]));
         expect_refusal(with_arg(made, number_arg("std", -1)), TD_INVALID_ARGUMENT, "std");
+        expect_refusal(
+            CALL("randn", number_arg("shape", 1), number_arg("seed", 1), number_arg("mean", 1e39)),
+            TD_INVALID_ARGUMENT, "mean");
     }
 }
 

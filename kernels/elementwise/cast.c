@@ -7,6 +7,7 @@
 #include "kernels/elementwise/traversal.h"
 #include "kernels/operator.h"
 #include "kernels/simd/float16.h"
+#include "kernels/unaligned.h"
 
 #include <math.h>
 
@@ -36,13 +37,6 @@ static const arg_spec cast_args[] = {
     ARG(cast, truncate, ARG_BOOL, "floats are rounded toward 0, and integers wrap around",
         .internal = true),
 };
-
-typedef float any_float32 __attribute__((aligned(1)));
-typedef double any_float64 __attribute__((aligned(1)));
-typedef int16_t any_int16 __attribute__((aligned(1)));
-typedef uint16_t any_uint16 __attribute__((aligned(1)));
-typedef int32_t any_int32 __attribute__((aligned(1)));
-typedef int64_t any_int64 __attribute__((aligned(1)));
 
 /* Defines a conversion by its body for one group, from `x` to `y`. */
 #define CONVERSION(name, from_type, to_type)                                                       \

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/op_plan.h"
+#include "kernels/unaligned.h"
 
 #include <string.h>
 
@@ -31,8 +32,6 @@ bool require_element_indices(const td_tensor *indices, const td_tensor *x, int64
 __attribute__((cold)) void refuse_index(int64_t index, int64_t length, td_error *error);
 
 static inline int64_t read_integer(const void *items, td_dtype dtype, int64_t at) {
-    typedef int32_t any_int32 __attribute__((aligned(1)));
-    typedef int64_t any_int64 __attribute__((aligned(1)));
     return dtype == TD_INT32 ? ((const volatile any_int32 *)items)[at]
                              : ((const volatile any_int64 *)items)[at];
 }

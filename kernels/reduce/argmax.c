@@ -3,6 +3,7 @@
 #include "kernels/partition/split_k.h"
 #include "kernels/reduce/keys.h"
 #include "kernels/reduce/layout.h"
+#include "kernels/unaligned.h"
 
 struct argmax {
     struct split_k split_k;
@@ -24,8 +25,6 @@ enum {
     SHORT_ROW = 2 * LANES, /* such rows are searched side by side, one in each lane */
     MAX_COLUMNS = 4096 / ELEMENT_BYTES,
 };
-
-typedef int64_t unaligned_index __attribute__((aligned(1)));
 
 typedef struct {
     int64_t key, index;
@@ -71,7 +70,7 @@ static inline candidate better_of(bool last, candidate a, candidate b) {
 static inline void write_output(const struct work_item *item, int64_t at, candidate best) {
     best.index += item->k.first;
     if (item->is_final)
-        ((unaligned_index *)item->output)[at] = best.index;
+        ((any_int64 *)item->output)[at] = best.index;
     else
         ((candidate *)item->output)[at] = best;
 }

@@ -7,6 +7,7 @@
 #include "kernels/operator.h"
 #include "kernels/reduce/keys.h"
 #include "kernels/reduce/sort.h"
+#include "kernels/unaligned.h"
 
 enum {
     CHUNK = 8192,
@@ -56,7 +57,6 @@ static sort_entry *run_start(const struct work *work, const sort_level *level, i
 /* Writes some ranks of a run: to the results if it is a line's only one. */
 static void write_run(const struct topk *op, const struct work *work, int64_t line, int64_t run,
                       const sort_entry *entries, range ranks) {
-    typedef int64_t unaligned_index __attribute__((aligned(1)));
     const sort_level *level = &op->levels[work->phase];
     if (level->runs > 1) {
         memcpy(run_start(work, level, line, run) + ranks.first, entries,
@@ -68,7 +68,7 @@ static void write_run(const struct topk *op, const struct work *work, int64_t li
             at = (line / inner * op->k + ranks.first) * inner + line % inner;
     for (int64_t i = 0; i < length_of(ranks); i++, at += inner) {
         *work_output(work, at) = x[entries[i].index * inner];
-        ((unaligned_index *)work->results[1])[at] = entries[i].index;
+        ((any_int64 *)work->results[1])[at] = entries[i].index;
     }
 }
 

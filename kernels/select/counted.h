@@ -2,10 +2,9 @@
 #pragma once
 
 #include "kernels/op_plan.h"
+#include "kernels/unaligned.h"
 
 #include <string.h>
-
-typedef int64_t unaligned_index __attribute__((aligned(1)));
 
 /* Adds the last result, which has a length for each of the others. */
 static inline void plan_lengths(op_plan *plan) {

@@ -110,14 +110,14 @@ static void number_rows(const void *state, const struct work *work) {
     const struct nms *op = state;
     int64_t *counts = (int64_t *)((char *)work->workspace + op->counts_offset);
     counts[op->sort.lines] = counts_to_offsets(counts, op->sort.lines);
-    *(unaligned_index *)work->results[1] = counts[op->sort.lines];
+    *(any_int64 *)work->results[1] = counts[op->sort.lines];
 }
 
 static void write_rows(const void *state, const struct work *work) {
     const struct nms *op = state;
     for (int64_t line = work->first; line < work->last; line++) {
         kept_boxes kept = kept_of(op, work, line);
-        unaligned_index *to = (unaligned_index *)work->output + kept.count[0] * op->scores.rank;
+        any_int64 *to = (any_int64 *)work->output + kept.count[0] * op->scores.rank;
         for (int64_t i = 0; i < kept.count[1] - kept.count[0]; i++) {
             if (op->scores.rank == 3) {
                 *to++ = line / op->classes;

@@ -52,7 +52,7 @@ static void flag_chunks(const void *state, const struct work *work) {
 
 static void number_rows(const void *state, const struct work *work) {
     const struct selection *op = state;
-    *(unaligned_index *)work->results[1] = counts_to_offsets(work->workspace, op->chunks);
+    *(any_int64 *)work->results[1] = counts_to_offsets(work->workspace, op->chunks);
 }
 
 /* Lists the places of a chunk's flags in the scratch, and returns the rows that they become. */
@@ -75,7 +75,7 @@ static void write_indices(const void *state, const struct work *work) {
     int rank = op->mask.rank;
     for (int64_t chunk = work->first; rank > 0 && chunk < work->last; chunk++) {
         range rows = list_places(op, work, chunk);
-        unaligned_index *to = (unaligned_index *)work->output + rows.first * rank;
+        any_int64 *to = (any_int64 *)work->output + rows.first * rank;
         for (int64_t i = 0; i < length_of(rows); previous = places[i++]) {
             index[rank - 1] += places[i] - previous;
             for (int axis = rank - 1; axis > 0 && index[axis] >= shape[axis]; axis--) {

@@ -47,7 +47,7 @@ static void sort_chunks(const void *state, const struct work *work) {
         for (int64_t i = rows.first; i < rows.last; i++) {
             element first = op->width > 0 ? *row_of(op, work, i) : 0;
             *entries++ = (sort_entry){~(int64_t)sort_keys(vec_splat(first))[0], i};
-            ((unaligned_index *)work->results[INVERSE])[i] = 0;
+            ((any_int64 *)work->results[INVERSE])[i] = 0;
         }
         sort_chunk(&op->sort, work, item, length_of(rows));
     }
@@ -77,7 +77,7 @@ static void find_heads(const void *state, const struct work *work) {
 
 static void number_heads(const void *state, const struct work *work) {
     const struct unique *op = state;
-    unaligned_index *lengths = work->results[LENGTHS];
+    any_int64 *lengths = work->results[LENGTHS];
     lengths[VALUES] = lengths[INDICES] = lengths[COUNTS] =
         counts_to_offsets(head_counts(op, work), op->sort.chunks);
     lengths[INVERSE] = op->sort.length;
@@ -92,21 +92,21 @@ static void write_runs(const void *state, const struct work *work) {
     for (int64_t i = work->first * op->sort.chunk; i < end; i++) {
         if (notes[i].key) {
             notes[++run].index = i;
-            ((unaligned_index *)work->results[INDICES])[run] = sorted[i].index;
+            ((any_int64 *)work->results[INDICES])[run] = sorted[i].index;
             memcpy((element *)work->output + run * op->width, row_of(op, work, sorted[i].index),
                    (size_t)op->width * ELEMENT_BYTES);
         }
-        ((unaligned_index *)work->results[INVERSE])[sorted[i].index] = run;
+        ((any_int64 *)work->results[INVERSE])[sorted[i].index] = run;
     }
 }
 
 static void write_counts(const void *state, const struct work *work) {
     const struct unique *op = state;
     const sort_entry *notes = spare_line(&op->sort, work, 0);
-    int64_t runs = ((const unaligned_index *)work->results[LENGTHS])[COUNTS];
+    int64_t runs = ((const any_int64 *)work->results[LENGTHS])[COUNTS];
     int64_t end = smaller(work->last * op->sort.chunk, runs);
     for (int64_t run = work->first * op->sort.chunk; run < end; run++)
-        ((unaligned_index *)work->results[COUNTS])[run] =
+        ((any_int64 *)work->results[COUNTS])[run] =
             (run + 1 < runs ? notes[run + 1].index : op->sort.length) - notes[run].index;
 }
 

@@ -3,6 +3,7 @@
  * A row's `sum` leaves out the label's own exponential. Where the label wins by a wide margin, that
  * is 1 and the others are tiny, and both the loss and the gradient depend on their digits. */
 #include "kernels/softmax/exponentials.h"
+#include "kernels/unaligned.h"
 
 #include <math.h>
 
@@ -20,8 +21,7 @@ static const arg_spec cross_entropy_args[] = {
 /* The client may be changing a label, so it is checked each time that it is loaded. A bad one sets
  * the error, and is taken as 0. */
 static int64_t read_label(const struct cross_entropy *op, const struct work *work, int64_t row) {
-    typedef int64_t unaligned_label __attribute__((aligned(1)));
-    int64_t label = ((const volatile unaligned_label *)work->inputs[1])[row];
+    int64_t label = ((const volatile any_int64 *)work->inputs[1])[row];
     if (label >= 0 && label < op->x.shape[1])
         return label;
     if (work->error->code == TD_OK)

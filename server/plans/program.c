@@ -158,11 +158,13 @@ static void put_program(struct writer *writer, const struct program *program) {
     put_word(writer, program->stores.count);
     for (const struct named_result *store = program->stores.first; store; store = store->next)
         put_reference(writer, store->source);
+    put_word(writer, program->output_count);
     for (size_t i = 0; i < program->output_count; i++) {
         put_text(writer, program->outputs[i].name);
         put_reference(writer, program->outputs[i].source);
     }
     put_word(writer, program->gives);
+    put_reference(writer, program->result);
     put_word(writer, program->is_run ? 1 + program->first_step : 0);
     put_word(writer, (uintptr_t)program->piece.model);
     put_bytes(writer, program->piece.wanted, program->piece.count * sizeof(size_t));

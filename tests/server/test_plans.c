@@ -35,6 +35,22 @@ TEST(clients_share_one_plan_for_each_shape_wherever_their_tensors_lie) {
     assert_int_equal(service->plans.with_models.count, 0);
 }
 
+/* The last job of each has no steps, and stores two tensors of one shape. */
+TEST(dynamic_runs_that_differ_only_in_their_result_share_no_plan) {
+    static const char run[] = "[0 1 run [{steps [{op unique args {x v} store %s} "
+                              "{op unique args {x v} store %s}]} {stream true}]]";
+    stepped_start(64 * MIB);
+    peer_call(peers, "put [{name v tensor {dtype int64 shape [1] data <0700000000000000>}}]");
+    const char *const stores[][2] = {{"a", "b"}, {"nil", "[a b]"}};
+    for (size_t i = 0; i < LENGTH_OF(stores); i++) {
+        peer_send(peers, run, stores[i][0], stores[i][1]);
+        step_until_idle(peers);
+        raw_expect(&peers->inbox, "[2 begin [1 ");
+        raw_expect(&peers->inbox, "[2 chunk [1 0 <0700000000000000>]]");
+        raw_expect(&peers->inbox, "[1 1 nil ");
+    }
+}
+
 TEST(a_request_may_be_cancelled_while_it_is_planned) {
     stepped_start(64 * MIB);
     peer_load(peers, "m", NEGATOR, "");
@@ -327,6 +343,7 @@ TEST(the_programs_of_waiting_requests_count_towards_the_budget) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         STEPPED_TEST(clients_share_one_plan_for_each_shape_wherever_their_tensors_lie),
+        STEPPED_TEST(dynamic_runs_that_differ_only_in_their_result_share_no_plan),
         STEPPED_TEST(a_request_may_be_cancelled_while_it_is_planned),
         STEPPED_TEST(a_request_that_is_being_planned_keeps_its_model),
         STEPPED_TEST(plans_without_a_model_are_bounded),

@@ -29,11 +29,15 @@ static void open_with_name(struct writer *writer, td_text name) {
 
 void write_index_page(struct writer *writer, const struct registry *registry,
                       const struct loaded_model *loaded) {
+    (void)loaded;
     write_raw(writer, "[");
-    for (size_t i = 0; (loaded = registry_next(registry, loaded)); i++) {
+    struct loaded_model *listed = NULL;
+    for (size_t i = 0; (listed = registry_next(registry, listed)); i++) {
+        loaded_model_retain(listed); /* or a writer that grows could evict it */
         write_raw(writer, i ? "," : "");
-        open_with_name(writer, loaded->settings.name);
+        open_with_name(writer, listed->settings.name);
         write_raw(writer, ",\"version\":\"1\",\"state\":\"READY\"}");
+        loaded_model_release(listed);
     }
     write_raw(writer, "]");
 }

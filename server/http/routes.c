@@ -133,28 +133,40 @@ static bool read_format(const struct http_head *head, body_format *format, td_er
            read_length(JSON_LENGTH_HEADER, head->json_length, &format->json_length, error);
 }
 
+static bool begin_inference(struct exchange *exchange, const struct http_head *head,
+                            const struct loaded_model *loaded, td_error *error) {
+    body_format format;
+    if (!read_format(head, &format, error))
+        return false;
+    exchange_begin_inference(exchange, loaded->settings.name, format);
+    return true;
+}
+
+static bool answer_with_page(struct exchange *exchange, const struct route *route,
+                             const struct loaded_model *loaded, td_error *error) {
+    route->write(&exchange->json, &exchange->session.service->registry, loaded);
+    exchange->status = MHD_HTTP_OK;
+    exchange->stage = STAGE_ANSWERED;
+    return !exchange->json.failed || td_fail(error, TD_OVERLOADED, "no memory now for the reply");
+}
+
 static bool serve(struct exchange *exchange, const struct http_head *head,
                   const struct route *route, td_text model, td_error *error) {
     struct service *service = exchange->session.service;
-    const struct loaded_model *loaded = NULL;
-    body_format format;
     if (!route->is_constant && !request_admit(&exchange->head, error))
         return false;
     if (!route->is_constant && !service->ready)
         return td_fail(error, TD_OVERLOADED, "the daemon is still loading its models");
-    if (route->of_model && !(loaded = find_model(&service->registry, model, error)))
+    if (!route->of_model)
+        return answer_with_page(exchange, route, NULL, error);
+    struct loaded_model *loaded = find_model(&service->registry, model, error);
+    if (!loaded)
         return false;
-    if (route->write) {
-        route->write(&exchange->json, &service->registry, loaded);
-        exchange->status = MHD_HTTP_OK;
-        exchange->stage = STAGE_ANSWERED;
-        return !exchange->json.failed ||
-               td_fail(error, TD_OVERLOADED, "no memory now for the reply");
-    }
-    if (!loaded || !read_format(head, &format, error))
-        return false;
-    exchange_begin_inference(exchange, loaded->settings.name, format);
-    return true;
+    loaded_model_retain(loaded); /* or the memory that is taken for it could evict it */
+    bool works = route->write ? answer_with_page(exchange, route, loaded, error)
+                              : begin_inference(exchange, head, loaded, error);
+    loaded_model_release(loaded);
+    return works;
 }
 
 bool route_request(struct exchange *exchange, const struct http_head *head, const char **allowed) {

@@ -146,8 +146,8 @@ struct loaded_model *registry_find(struct registry *registry, td_text name, td_e
     return loaded;
 }
 
-const struct loaded_model *registry_next(const struct registry *registry,
-                                         const struct loaded_model *previous) {
+struct loaded_model *registry_next(const struct registry *registry,
+                                   const struct loaded_model *previous) {
     return model_of(
         names_first_after(&registry->names, previous ? previous->entry.text : td_text_of("")));
 }

@@ -85,7 +85,8 @@ struct loaded_model *loaded_model_retain(struct loaded_model *loaded);
 /* The last release frees it on a background thread. Takes NULL too. */
 void loaded_model_release(struct loaded_model *loaded);
 
-/* Fails with not_found. `error` may be NULL. */
+/* Fails with not_found. `error` may be NULL. Taking memory of the budget may evict a model that the
+ * caller has not retained. */
 struct loaded_model *registry_find(struct registry *registry, td_text name, td_error *error);
 
 /* Fails if the model under this name is not a client's to replace or unload. */
@@ -108,5 +109,5 @@ bool registry_evict(struct registry *registry, size_t missing);
 void registry_expire(struct registry *registry);
 
 /* The model whose name follows that of `previous` in order, or NULL. The first follows NULL. */
-const struct loaded_model *registry_next(const struct registry *registry,
-                                         const struct loaded_model *previous);
+struct loaded_model *registry_next(const struct registry *registry,
+                                   const struct loaded_model *previous);

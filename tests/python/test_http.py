@@ -385,6 +385,32 @@ def test_the_budget_covers_bodies_and_replies(models):
         assert post(1 << 19)[0] == 200
 
 
+@pytest.mark.parametrize("path", ["/v2/models/0/config", "/v2/repository/index"])
+def test_a_page_does_not_evict_the_model_that_it_describes(tmp_path, monkeypatch, path):
+    """Each page is over 4 KiB, and only evicting a model could make room for it."""
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")
+    model, _ = layer()
+    helper.set_model_props(model, {"a": "x" * 20000, "b": "y" * 20000})
+    save(model, file := tmp_path / "m.onnx")
+    described = "0" if "config" in path else "z" * 255
+    with serving(file, "--max-memory=16M") as daemon, tensord.connect(daemon.unix) as client:
+        for i in range(15):  # so that the index outgrows its first block at the last name
+            client.load(file, f"{i:a>255}")
+        client.load(file, described, evictable=True)
+        store_until_full(client, 16 << 20)
+        status, _ = ask(daemon, path, None if "config" in path else b"")
+        assert status == 503 and described in client.models()
+
+
+def store_until_full(client, limit):
+    def free():
+        return limit - limit // 128 - client.stats()["memory_used"]
+
+    client.init_uniform(shape=(free() - (64 << 10)) // 4, store="filler")
+    while free() > 3500:
+        client.put(f"filler {free()}", np.zeros(100, np.uint8))
+
+
 # Paths and access.
 
 

@@ -109,8 +109,12 @@ td_phrase td_quote(td_text text) {
 }
 
 void td_list_append(td_phrase *list, const char *name) {
-    size_t used = strlen(list->string);
-    snprintf(list->string + used, sizeof list->string - used, "%s%s", used ? ", " : "", name);
+    static const char more[] = ", ...";
+    size_t used = strlen(list->string), room = sizeof list->string - used;
+    if (used >= strlen(more) && strcmp(list->string + used - strlen(more), more) == 0)
+        return;
+    bool fits = strlen(", ") + strlen(name) + sizeof more <= room;
+    snprintf(list->string + used, room, "%s%s", used ? ", " : "", fits ? name : "...");
 }
 
 td_phrase td_size_phrase(double bytes) {

@@ -35,7 +35,7 @@ size_t td_escape(td_text text, char *string, size_t capacity);
 /* The text escaped, cut short and in double quotes: fit for a message or a log. */
 td_phrase td_quote(td_text text);
 
-/* Adds a name to a list such as "rows, columns", as far as there is room. */
+/* Adds a name to a list such as "rows, columns". One that has no room for a name ends in "...". */
 void td_list_append(td_phrase *list, const char *name);
 
 /* A number of bytes for people, such as "640 B" or "44.6 MiB". */

@@ -48,6 +48,14 @@ TEST(a_message_that_is_cut_stays_utf8) {
     assert_int_equal(error.code, TD_NOT_FOUND);
 }
 
+TEST(a_list_that_is_cut_has_whole_names_and_says_so) {
+    td_phrase list = {""};
+    for (int i = 0; i < 100; i++)
+        td_list_append(&list, i < 99 ? "€€€" : "x");
+    assert_true(td_text_is_utf8(td_text_of(list.string)));
+    assert_string_equal(strrchr(list.string, ',') - strlen(" €€€"), " €€€, ...");
+}
+
 TEST(codes_go_by_name) {
     td_code code;
     assert_true(td_code_parse(td_text_of(td_code_name(TD_OVERLOADED)), &code));
@@ -75,6 +83,7 @@ int main(void) {
         cmocka_unit_test(only_strict_utf8_passes),
         cmocka_unit_test(quoted_text_is_one_short_line),
         cmocka_unit_test(a_message_that_is_cut_stays_utf8),
+        cmocka_unit_test(a_list_that_is_cut_has_whole_names_and_says_so),
         cmocka_unit_test(codes_go_by_name),
         cmocka_unit_test(tensors_are_checked_and_measured),
     };

@@ -8,13 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The end of a long path says more than its start. */
 static int cannot_read(const char *path, const char *cause, td_error *error) {
-    enum { SHOWN_BYTES = 120 };
-    size_t length = strlen(path), skipped = length > SHOWN_BYTES ? length - SHOWN_BYTES : 0;
-    char shown[2 * SHOWN_BYTES];
-    td_escape(td_text_of(path + skipped), shown, sizeof shown);
-    td_error_set(error, TD_SYSTEM, "cannot read %s%s: %s", skipped ? "..." : "", shown, cause);
+    td_error_set(error, TD_SYSTEM, "cannot read %s: %s", td_path_phrase(path).string, cause);
     return -1;
 }
 

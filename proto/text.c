@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { QUOTED_BYTES = 80 };
+enum { QUOTED_BYTES = 80, PATH_BYTES = 160 };
 
 td_text td_text_of(const char *string) {
     return (td_text){string, strlen(string)};
@@ -105,6 +105,14 @@ td_phrase td_quote(td_text text) {
     bool whole = td_escape(text, escaped, sizeof escaped) == text.length;
     td_phrase phrase;
     snprintf(phrase.string, sizeof phrase.string, "\"%s%s\"", escaped, whole ? "" : "...");
+    return phrase;
+}
+
+td_phrase td_path_phrase(const char *path) {
+    size_t length = strlen(path), skipped = length > PATH_BYTES ? length - PATH_BYTES : 0;
+    td_phrase phrase = {"..."};
+    size_t start = skipped ? strlen(phrase.string) : 0;
+    td_escape(td_text_of(path + skipped), phrase.string + start, sizeof phrase.string - start);
     return phrase;
 }
 

@@ -35,6 +35,9 @@ size_t td_escape(td_text text, char *string, size_t capacity);
 /* The text escaped, cut short and in double quotes: fit for a message or a log. */
 td_phrase td_quote(td_text text);
 
+/* A path, escaped. Of a long one it keeps the end, which says more than the start. */
+td_phrase td_path_phrase(const char *path);
+
 /* Adds a name to a list such as "rows, columns". One that has no room for a name ends in "...". */
 void td_list_append(td_phrase *list, const char *name);
 

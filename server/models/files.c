@@ -25,16 +25,6 @@
 /* How often a model is read, if its files keep changing meanwhile. */
 enum { MAX_READINGS = 4 };
 
-/* The end of a long path says more than its start. */
-bool blame_path(td_text path, td_error *error) {
-    enum { SHOWN_BYTES = 160 };
-    size_t skipped = path.length > SHOWN_BYTES ? path.length - SHOWN_BYTES : 0;
-    char shown[2 * SHOWN_BYTES];
-    td_escape((td_text){path.bytes + skipped, path.length - skipped}, shown, sizeof shown);
-    td_error_prefix(error, "%s%s: ", skipped ? "..." : "", shown);
-    return false;
-}
-
 static bool fail_with_errno(td_error *error) {
     char text[128];
     return td_fail(error, TD_SYSTEM, "%s", strerror_r(errno, text, sizeof text));
@@ -145,7 +135,7 @@ static int compare_names(const void *left, const void *right) {
 bool listing_make(model_listing *listing, const char *const *paths, size_t count, td_error *error) {
     for (size_t i = 0; i < count; i++) {
         if (!add_path(listing, paths[i], error))
-            return blame_path(td_text_of(paths[i]), error);
+            return td_blame(td_path_phrase(paths[i]).string, error);
     }
     if (listing->count > 0)
         qsort(listing->files, listing->count, sizeof *listing->files, compare_names);
@@ -153,7 +143,7 @@ bool listing_make(model_listing *listing, const char *const *paths, size_t count
         const model_path *file = &listing->files[i];
         if (td_text_compare(file[-1].name, file->name) == 0) {
             td_error_set(error, TD_INVALID_ARGUMENT, "--models has another model of this name");
-            return blame_path(td_text_of(file->path), error);
+            return td_blame(td_path_phrase(file->path).string, error);
         }
     }
     return true;

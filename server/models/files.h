@@ -25,6 +25,3 @@ bool listing_has(const model_listing *listing, td_text name);
 /* As loaded_model_new, for a file with its external data beside it. All come from one version. */
 struct loaded_model *model_read(struct registry *registry, model_settings *settings,
                                 const char *path, const atomic_bool *stopped, td_error *error);
-
-/* Puts the path before the message, and returns false. */
-bool blame_path(td_text path, td_error *error);

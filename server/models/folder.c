@@ -57,16 +57,15 @@ static void after_loading(uv_work_t *work, int status) {
     (void)status;
     struct model_folder *folder = folder_of(work);
     struct loaded_model *loaded = folder->loaded;
-    td_text path = td_text_of(folder->listing.files[folder->next++].path);
+    const char *path = folder->listing.files[folder->next++].path;
     if (loaded && registry_publish(folder->registry, loaded, &folder->error))
         log_event(LOG_INFO, "loaded the model %s: %s", td_quote(loaded->settings.name).string,
                   td_size_phrase((double)loaded->heap.bytes).string);
     loaded_model_release(loaded);
     loaded_model_release(folder->previous);
     if (folder->error.code != TD_OK && !folder->stopped) {
-        blame_path(path, &folder->error);
         folder->failed_count++;
-        log_event(LOG_ERROR, "%s", folder->error.message);
+        log_event(LOG_ERROR, "%s: %s", td_path_phrase(path).string, folder->error.message);
     }
     load_next(folder);
 }

@@ -1,6 +1,7 @@
 #include "proto/tensor.h"
 #include "tests/testing.h"
 
+#include <stdio.h>
 #include <string.h>
 
 TEST(text_is_compared_by_length_too) {
@@ -36,6 +37,14 @@ TEST(quoted_text_is_one_short_line) {
     assert_string_equal(td_quote(td_text_of("\u05d0")).string, "\"\u05d0\"");
     char endless[1000] = {0};
     assert_contains(td_quote((td_text){endless, sizeof endless}).string, "\\x00...\"");
+}
+
+TEST(a_long_path_keeps_its_end) {
+    char path[512];
+    assert_string_equal(td_path_phrase("a/b\n.onnx").string, "a/b\\x0a.onnx");
+    snprintf(path, sizeof path, "%0400d/model.onnx", 0);
+    assert_contains(td_path_phrase(path).string, "...000");
+    assert_contains(td_path_phrase(path).string, "0/model.onnx");
 }
 
 TEST(a_message_that_is_cut_stays_utf8) {
@@ -82,6 +91,7 @@ int main(void) {
         cmocka_unit_test(a_public_name_has_the_whole_prefix),
         cmocka_unit_test(only_strict_utf8_passes),
         cmocka_unit_test(quoted_text_is_one_short_line),
+        cmocka_unit_test(a_long_path_keeps_its_end),
         cmocka_unit_test(a_message_that_is_cut_stays_utf8),
         cmocka_unit_test(a_list_that_is_cut_has_whole_names_and_says_so),
         cmocka_unit_test(codes_go_by_name),

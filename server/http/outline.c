@@ -193,11 +193,8 @@ static bool check_input(const struct outline *outline, const struct json_frame *
     const struct json_tensor *input = outline->tensor;
     const td_tensor *head = &input->head;
     bool is_binary = input->binary_bytes >= 0;
-    static const field needed[] = {INPUT_NAME, DATATYPE, SHAPE};
-    for (size_t i = 0; i < LENGTH_OF(needed); i++) {
-        if (!has_seen(frame, needed[i]))
-            return invalid(outline, "%s is missing", fields[needed[i]].key);
-    }
+    if (!has_seen(frame, DATATYPE) || !has_seen(frame, SHAPE))
+        return invalid(outline, "%s is missing", has_seen(frame, DATATYPE) ? "shape" : "datatype");
     if (is_binary == has_seen(frame, DATA))
         return invalid(outline, "expected either data or parameters.binary_data_size");
     if (!td_tensor_check(head, outline->reader.error))
@@ -224,8 +221,9 @@ static bool close_frame(struct outline *outline) {
         const char *end = outline->reader.text.bytes + json_position(&outline->reader);
         tensor->data.length = (size_t)(end - tensor->data.bytes);
     } else if (frame->field == INPUT || frame->field == OUTPUT) {
-        if (frame->field == INPUT ? !check_input(outline, frame)
-                                  : !tensor->name.bytes && !invalid(outline, "name is missing"))
+        if (!tensor->name.bytes)
+            return invalid(outline, "name is missing");
+        if (frame->field == INPUT && !check_input(outline, frame))
             return false;
         outline->tensor = NULL;
     }

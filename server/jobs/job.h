@@ -21,7 +21,7 @@ struct job_context {
     uint64_t last_ticket; /* the scheduler's */
 };
 
-/* What caches an operand's elements where they are. An inline one has neither field. */
+/* What keeps an operand's elements where they are. An inline one has neither field. */
 struct source {
     struct stored_tensor *stored; /* retained */
     struct extent shared;

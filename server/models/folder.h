@@ -25,9 +25,9 @@ struct model_folder {
     td_error error;
 };
 
-/* Loads new and changed files, and unloads those that are gone. A file that fails is logged,
- * and its old model stays. The caller has set the first four
- * fields of a zeroed folder, which must last until the loop has finished its background work. */
+/* Loads new and changed files, and unloads those that are gone. A file that fails is logged, and
+ * its old model stays. The caller has set the first four fields of a zeroed folder, which must last
+ * until the loop has finished its background work. */
 void folder_read(struct model_folder *folder);
 
 /* Makes a reading end soon, without a word. */

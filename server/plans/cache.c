@@ -259,9 +259,8 @@ struct cached_plan *plan_cache_get(struct plan_cache *cache, const plan_key *key
     uint64_t hash = hash_of(key);
     LIST_EACH (link, &cache->buckets[hash % PLAN_BUCKETS]) {
         struct cached_plan *cached = CONTAINER_OF(link, struct cached_plan, bucket_link);
-        if (cached->hash == hash && cached_plan_fits(cached, key)) {
+        if (cached->hash == hash && cached_plan_fits(cached, key))
             return use_again(cached_plan_retain(cached));
-        }
     }
     if (key->program->model_count > 0 && cache->pending_count == MAX_PENDING) {
         td_error_set(error, TD_OVERLOADED, "%d new shapes are waiting to be planned", MAX_PENDING);

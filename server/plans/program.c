@@ -88,87 +88,87 @@ static bool direct_result(struct program *program, td_error *error) {
  * leaves out where tensors lie, their shapes, and the names of stored tensors and of models. */
 
 /* Without `words`, it only counts. */
-struct writer {
+struct signer {
     uint64_t *words;
     size_t count;
 };
 
-static void put_word(struct writer *writer, uint64_t word) {
-    if (writer->words)
-        writer->words[writer->count] = word;
-    writer->count++;
+static void put_word(struct signer *signer, uint64_t word) {
+    if (signer->words)
+        signer->words[signer->count] = word;
+    signer->count++;
 }
 
-static void put_bytes(struct writer *writer, const void *bytes, size_t length) {
-    put_word(writer, length);
-    if (writer->words && length > 0)
-        memcpy(writer->words + writer->count, bytes, length);
-    writer->count += align_up(length, sizeof(uint64_t)) / sizeof(uint64_t);
+static void put_bytes(struct signer *signer, const void *bytes, size_t length) {
+    put_word(signer, length);
+    if (signer->words && length > 0)
+        memcpy(signer->words + signer->count, bytes, length);
+    signer->count += align_up(length, sizeof(uint64_t)) / sizeof(uint64_t);
 }
 
-static void put_text(struct writer *writer, td_text text) {
-    put_bytes(writer, text.bytes, text.length);
+static void put_text(struct signer *signer, td_text text) {
+    put_bytes(signer, text.bytes, text.length);
 }
 
-static void put_reference(struct writer *writer, reference source) {
-    put_word(writer, source.step);
-    put_word(writer, source.index);
+static void put_reference(struct signer *signer, reference source) {
+    put_word(signer, source.step);
+    put_word(signer, source.index);
 }
 
 /* An ATTRIBUTE_OTHER is always refused, and so has no plan to share. */
-static void put_attribute(struct writer *writer, const attribute *given) {
-    put_word(writer, given->kind);
+static void put_attribute(struct signer *signer, const attribute *given) {
+    put_word(signer, given->kind);
     if (given->kind == ATTRIBUTE_NUMBER) {
-        put_bytes(writer, &given->number, sizeof given->number);
-        put_word(writer, given->bits);
+        put_bytes(signer, &given->number, sizeof given->number);
+        put_word(signer, given->bits);
     } else if (given->kind == ATTRIBUTE_BOOL) {
-        put_word(writer, given->flag);
+        put_word(signer, given->flag);
     } else if (given->kind == ATTRIBUTE_TEXT) {
-        put_text(writer, given->text);
+        put_text(signer, given->text);
     } else if (given->kind == ATTRIBUTE_LIST) {
-        put_bytes(writer, given->list.items, given->list.count * sizeof(double));
+        put_bytes(signer, given->list.items, given->list.count * sizeof(double));
     }
 }
 
-static void put_step(struct writer *writer, const struct program_step *step) {
-    put_word(writer, (uintptr_t)step->op);
-    put_word(writer, step->named_results);
-    put_word(writer, step->argument_count);
+static void put_step(struct signer *signer, const struct program_step *step) {
+    put_word(signer, (uintptr_t)step->op);
+    put_word(signer, step->named_results);
+    put_word(signer, step->argument_count);
     for (size_t i = 0; i < step->argument_count; i++) {
         const struct argument *argument = &step->arguments[i];
-        put_text(writer, argument->name);
-        put_attribute(writer, &argument->attribute);
-        put_bytes(writer, argument->tensors, argument->tensor_count * sizeof(reference));
+        put_text(signer, argument->name);
+        put_attribute(signer, &argument->attribute);
+        put_bytes(signer, argument->tensors, argument->tensor_count * sizeof(reference));
     }
-    put_word(writer, step->output_count);
+    put_word(signer, step->output_count);
     for (size_t i = 0; i < step->output_count; i++)
-        put_text(writer, step->outputs[i]);
+        put_text(signer, step->outputs[i]);
 }
 
-static void put_program(struct writer *writer, const struct program *program) {
-    put_word(writer, program->step_count);
+static void put_program(struct signer *signer, const struct program *program) {
+    put_word(signer, program->step_count);
     for (size_t i = 0; i < program->step_count; i++)
-        put_step(writer, &program->steps[i]);
-    put_word(writer, program->operand_count);
+        put_step(signer, &program->steps[i]);
+    put_word(signer, program->operand_count);
     for (const struct operand *operand = program->operands; operand; operand = operand->next) {
         const view *layout = &operand->view;
         size_t count = operand->strided ? (size_t)layout->tensor.rank : 0;
-        put_bytes(writer, layout->strides, count * sizeof *layout->strides);
+        put_bytes(signer, layout->strides, count * sizeof *layout->strides);
     }
-    put_word(writer, program->stores.count);
+    put_word(signer, program->stores.count);
     for (const struct named_result *store = program->stores.first; store; store = store->next)
-        put_reference(writer, store->source);
-    put_word(writer, program->output_count);
+        put_reference(signer, store->source);
+    put_word(signer, program->output_count);
     for (size_t i = 0; i < program->output_count; i++) {
-        put_text(writer, program->outputs[i].name);
-        put_reference(writer, program->outputs[i].source);
+        put_text(signer, program->outputs[i].name);
+        put_reference(signer, program->outputs[i].source);
     }
-    put_word(writer, program->gives);
-    put_reference(writer, program->result);
-    put_word(writer, program->is_run ? 1 + program->first_step : 0);
-    put_word(writer, (uintptr_t)program->piece.model);
-    put_bytes(writer, program->piece.wanted, program->piece.count * sizeof(size_t));
-    put_word(writer, program->options.delivery == DELIVER_STREAM);
+    put_word(signer, program->gives);
+    put_reference(signer, program->result);
+    put_word(signer, program->is_run ? 1 + program->first_step : 0);
+    put_word(signer, (uintptr_t)program->piece.model);
+    put_bytes(signer, program->piece.wanted, program->piece.count * sizeof(size_t));
+    put_word(signer, program->options.delivery == DELIVER_STREAM);
 }
 
 bool program_finish(struct program *program, td_error *error) {
@@ -179,15 +179,15 @@ bool program_finish(struct program *program, td_error *error) {
 }
 
 bool program_sign(struct program *program, td_error *error) {
-    struct writer counter = {0};
+    struct signer counter = {0};
     put_program(&counter, program);
-    struct writer writer = {program_take(program, counter.count, sizeof(uint64_t), error)};
-    if (!writer.words)
+    struct signer signer = {program_take(program, counter.count, sizeof(uint64_t), error)};
+    if (!signer.words)
         return false;
-    put_program(&writer, program);
-    program->signature = (td_text){(const char *)writer.words, writer.count * sizeof(uint64_t)};
-    for (size_t i = 0; i < writer.count; i++)
-        program->hash = hash_add(program->hash, writer.words[i]);
+    put_program(&signer, program);
+    program->signature = (td_text){(const char *)signer.words, signer.count * sizeof(uint64_t)};
+    for (size_t i = 0; i < signer.count; i++)
+        program->hash = hash_add(program->hash, signer.words[i]);
     return true;
 }
 

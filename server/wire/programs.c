@@ -1,8 +1,8 @@
 #include "server/wire/programs.h"
 
-#include <inttypes.h>
-
 #include "server/base/units.h"
+
+#include <inttypes.h>
 
 /* No argument takes so long a text, and a message quotes less of it. */
 enum { LONGEST_TEXT_BYTES = 256 };

@@ -112,5 +112,7 @@ void map_affine(const struct line_block *block) {
 }
 
 bool check_eps(double eps, td_error *error) {
-    return eps >= 0 || td_fail(error, TD_INVALID_ARGUMENT, "eps: expected at least 0, got %g", eps);
+    return (eps >= 0 && eps <= LARGEST) ||
+           td_fail(error, TD_INVALID_ARGUMENT, "eps: expected 0 to %g, got %g", (double)LARGEST,
+                   eps);
 }

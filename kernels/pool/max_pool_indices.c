@@ -3,6 +3,7 @@
 #include "kernels/partition/partition.h"
 #include "kernels/pool/geometry.h"
 #include "kernels/pool/window_argmax.h"
+#include "kernels/unaligned.h"
 
 /* One window is searched in one item. */
 enum { MAX_WINDOW_NS = 2000000 };
@@ -18,8 +19,6 @@ static const arg_spec max_pool_indices_args[] = {
     PLANES_ARG(struct max_pool_indices, x, "the planes to pool"),
     POOLING_ARGS(struct max_pool_indices),
 };
-
-typedef int64_t any_int64 __attribute__((aligned(1)));
 
 /* `y` is at the block's first window, and its rows are `stride` apart. */
 static void search_block(const window *fitted, input_planes plane, const struct window_block *block,

@@ -149,6 +149,7 @@ TEST(refusals) {
     expect_refusal(with_arg(layer_norm(x, 1), tensor_arg("weight", four)), TD_INVALID_ARGUMENT,
                    "weight: expected the shape");
     expect_refusal(with_arg(layer_norm(x, 1), number_arg("eps", -1)), TD_INVALID_ARGUMENT, "eps");
+    expect_refusal(with_arg(layer_norm(x, 1), number_arg("eps", 1e39)), TD_INVALID_ARGUMENT, "eps");
     expect_refusal(group_norm(x, 4), TD_INVALID_ARGUMENT, "does not divide");
     expect_refusal(with_arg(group_norm(x, 2), tensor_arg("bias", four)), TD_INVALID_ARGUMENT,
                    "bias: expected the shape");

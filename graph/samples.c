@@ -96,6 +96,13 @@ static bool trace_indices(const struct node *node, int64_t samples) {
     return indices->samples.run;
 }
 
+/* A resize by a scale near 1 moves the elements of an axis, although it may keep their number. */
+static bool is_scaled(const struct node *node, int axis) {
+    int place = axis - (node->inputs[0]->tensor.rank - 2);
+    return node_is(node, OP_resize) && place >= 0 && node_has(node, "scales") &&
+           node_attribute(node, "scales").list.items[place] != 1;
+}
+
 /* Whether the node works along this axis of its first input, although its result has that axis too.
  * An operator that is not known better may work along all but the first. */
 static bool works_along(const struct node *node, int axis, int64_t samples) {
@@ -114,7 +121,7 @@ static bool works_along(const struct node *node, int axis, int64_t samples) {
         return node_has_trait(node, TRAILING_NORM) ? axis >= node_axis(node, "axis")
                                                    : axis == node_axis(node, "axis");
     if (node_is(node, OP_pad) || node_is(node, OP_resize))
-        return x->shape[axis] != node->results[0]->tensor.shape[axis];
+        return x->shape[axis] != node->results[0]->tensor.shape[axis] || is_scaled(node, axis);
     return node_has_trait(node, PLANEWISE) ? axis >= x->rank - 2 : axis > 0;
 }
 

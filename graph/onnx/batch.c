@@ -71,6 +71,13 @@ static bool reads_what_varies(const struct batch *batch, const struct onnx_node 
     return false;
 }
 
+/* MaxPool's indices count the elements of the samples before theirs too. */
+static bool counts_other_samples(const struct batch *batch, const struct onnx_node *node,
+                                 size_t output) {
+    return node->op->kernel == OP_max_pool && output == 1 &&
+           batch->real->needed[node->outputs[output]->index];
+}
+
 /* Imports the node into the graph for a few samples, and marks the outputs that vary. It mixes
  * samples if such an output holds some, or if an output does not grow in step with them. */
 static sample_verdict judge_node(struct batch *batch, const struct onnx_node *node) {
@@ -86,9 +93,10 @@ static sample_verdict judge_node(struct batch *batch, const struct onnx_node *no
         if (!few)
             continue;
         const struct value *alone = batch->alone.import.values[output->index];
-        bool varies = !alone || (alone->constant && few->constant
-                                     ? !is_uniform(&alone->tensor, &few->tensor, batch->few_samples)
-                                     : reads_what_varies(batch, node));
+        bool varies = !alone || counts_other_samples(batch, node, i) ||
+                      (alone->constant && few->constant
+                           ? !is_uniform(&alone->tensor, &few->tensor, batch->few_samples)
+                           : reads_what_varies(batch, node));
         batch->varies[output->index] = varies;
         if (few->samples.run &&
             (varies ||

@@ -88,6 +88,11 @@ struct value *emit_where(struct graph *graph, struct value *condition, struct va
         ARGS(WITH_VALUE("condition", condition), WITH_VALUE("a", a), WITH_VALUE("b", b)));
 }
 
+struct value *emit_clip(struct graph *graph, struct value *x, double low, double high) {
+    return emit_op(graph, OP_clip,
+                   ARGS(WITH_VALUE("x", x), WITH_NUMBER("min", low), WITH_NUMBER("max", high)));
+}
+
 struct value *emit_reduce(struct graph *graph, operator_id kernel, struct value *x, integers axes,
                           bool keepdims) {
     if (!x)
@@ -112,6 +117,13 @@ struct value *emit_cast(struct graph *graph, struct value *x, td_dtype dtype) {
     return emit_op(graph, OP_cast,
                    ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(dtype)),
                         WITH_BOOL("truncate", true)));
+}
+
+struct value *emit_saturated(struct graph *graph, struct value *x, td_dtype dtype) {
+    if (!x || x->tensor.dtype == dtype)
+        return x;
+    return emit_op(graph, OP_cast,
+                   ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(dtype))));
 }
 
 struct value *emit_for_kernel(struct graph *graph, operator_id kernel, struct value *x) {
@@ -164,6 +176,12 @@ struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t
                         WITH_INTEGER("start", step > 0 ? start : last),
                         WITH_INTEGER("stop", (step > 0 ? last : start) + 1),
                         WITH_INTEGER("step", step)));
+}
+
+struct value *emit_gather(struct graph *graph, struct value *x, struct value *indices, int axis) {
+    return emit_op(
+        graph, OP_gather,
+        ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", indices), WITH_INTEGER("axis", axis)));
 }
 
 struct value *emit_concat(struct graph *graph, struct value *const *values, size_t count,

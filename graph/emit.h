@@ -39,12 +39,15 @@ struct value *emit_with_number(struct graph *graph, operator_id kernel, struct v
 
 struct value *emit_where(struct graph *graph, struct value *condition, struct value *a,
                          struct value *b);
+struct value *emit_clip(struct graph *graph, struct value *x, double low, double high);
 struct value *emit_reduce(struct graph *graph, operator_id kernel, struct value *x, integers axes,
                           bool keepdims);
 
 /* As ONNX's Cast. */
 struct value *emit_cast(struct graph *graph, struct value *x, td_dtype dtype);
 
+/* Unlike that, this rounds and clamps. */
+struct value *emit_saturated(struct graph *graph, struct value *x, td_dtype dtype);
 /* `x` itself if the kernel takes its dtype, and otherwise as float64. */
 struct value *emit_for_kernel(struct graph *graph, operator_id kernel, struct value *x);
 
@@ -59,6 +62,7 @@ struct value *emit_move_axis(struct graph *graph, struct value *x, int from, int
 struct value *emit_slice(struct graph *graph, struct value *x, int axis, int64_t start,
                          int64_t count, int64_t step);
 
+struct value *emit_gather(struct graph *graph, struct value *x, struct value *indices, int axis);
 struct value *emit_concat(struct graph *graph, struct value *const *values, size_t count, int axis);
 
 /* A tensor of that shape, filled with a number. */

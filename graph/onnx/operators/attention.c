@@ -181,8 +181,7 @@ static struct value *lower_attention(struct onnx_call *call) {
 static struct value *emit_rotation(struct onnx_call *call, size_t index, integers shape) {
     struct value *table = call->inputs[index], *positions = call->inputs[3];
     if (positions)
-        table = emit_op(call->graph, OP_gather,
-                        ARGS(WITH_VALUE("x", table), WITH_VALUE("indices", positions)));
+        table = emit_gather(call->graph, table, positions, 0);
     return emit_reshape(call->graph, table, shape);
 }
 

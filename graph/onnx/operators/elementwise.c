@@ -47,9 +47,7 @@ static struct value *lower_clip(struct onnx_call *call) {
         double low = call_number(call, "min", -largest), high = call_number(call, "max", largest);
         if ((!min || constant_number(min, &low)) && (!max || constant_number(max, &high)) &&
             low <= high)
-            return emit_op(
-                graph, OP_clip,
-                ARGS(WITH_VALUE("x", x), WITH_NUMBER("min", low), WITH_NUMBER("max", high)));
+            return emit_clip(graph, x, low, high);
         min = min ? min : emit_scalar(graph, dtype, low);
         max = max ? max : emit_scalar(graph, dtype, high);
     }

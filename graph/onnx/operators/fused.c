@@ -40,10 +40,6 @@ static td_dtype no_statistics(const struct onnx_node *node, size_t output) {
     return 0;
 }
 
-static struct value *emit_rows(struct graph *graph, struct value *table, struct value *indices) {
-    return emit_op(graph, OP_gather, ARGS(WITH_VALUE("x", table), WITH_VALUE("indices", indices)));
-}
-
 static struct value *lower_embed_norm(struct onnx_call *call) {
     enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAMMA, BETA, MASK, POSITION_IDS };
     struct graph *graph = call->graph;
@@ -59,7 +55,7 @@ static struct value *lower_embed_norm(struct onnx_call *call) {
     struct value *sum = NULL;
     for (size_t i = WORDS; i <= SEGMENTS && inputs[i] && (i < SEGMENTS || indices[i]); i++) {
         struct value *rows =
-            emit_cast(graph, emit_rows(graph, inputs[i], indices[i]), call->node->dtype);
+            emit_cast(graph, emit_gather(graph, inputs[i], indices[i], 0), call->node->dtype);
         sum = sum ? emit_plus(graph, sum, rows) : rows;
     }
     if (inputs[MASK]) {

@@ -71,9 +71,7 @@ static struct value *lower_gather(struct onnx_call *call) {
         !call_allows_rank(call, (size_t)(x->tensor.rank + indices->tensor.rank - 1)))
         return NULL;
     if (!indices->constant || td_tensor_count(&indices->tensor) != 1)
-        return emit_op(
-            graph, OP_gather,
-            ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", indices), WITH_INTEGER("axis", axis)));
+        return emit_gather(graph, x, indices, axis);
     int64_t index = call_scalar(call, 1, NULL, 0), length = x->tensor.shape[axis];
     if (index < -length || index >= length)
         return call_invalid(call, "the index %" PRId64 " is out of range for axis %d of %s", index,

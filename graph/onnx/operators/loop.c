@@ -28,9 +28,7 @@ static struct value *lower_scan_input(struct onnx_call *call) {
     struct value *index = call->inputs[1];
     if (call_integer(call, "reverse", 0))
         index = emit_binary(graph, OP_sub, emit_scalar(graph, TD_INT64, -1), index);
-    return emit_op(graph, OP_gather,
-                   ARGS(WITH_VALUE("x", call->inputs[0]), WITH_VALUE("indices", index),
-                        WITH_INTEGER("axis", scan_axis(call))));
+    return emit_gather(graph, call->inputs[0], index, scan_axis(call));
 }
 
 static struct value *lower_scan_output(struct onnx_call *call) {

@@ -17,10 +17,9 @@ static struct value *emit_unpacked(struct onnx_call *call, size_t index, int64_t
     for (int i = 0; i < 256 * each; i++)
         table[i] = (float)(i / each >> i % each * bits & ((1 << bits) - 1));
     struct value *bytes = emit_reshape(graph, call->inputs[index], LIST_OF(rows, row_bytes));
-    struct value *fields = emit_op(
-        graph, OP_gather,
-        ARGS(WITH_VALUE("x", graph_literal(graph, &(td_tensor){TD_FLOAT32, 2, {256, each}, table})),
-             WITH_VALUE("indices", emit_cast(graph, bytes, TD_INT32))));
+    struct value *fields =
+        emit_gather(graph, graph_literal(graph, &(td_tensor){TD_FLOAT32, 2, {256, each}, table}),
+                    emit_cast(graph, bytes, TD_INT32), 0);
     return emit_slice(graph, emit_reshape(graph, fields, LIST_OF(rows, row_bytes * each)), 1, 0,
                       count, 1);
 }

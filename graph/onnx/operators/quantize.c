@@ -26,9 +26,7 @@ struct value *emit_repeated(struct graph *graph, struct value *x, int axis, int6
                             int64_t length) {
     struct value *indices =
         emit_with_number(graph, OP_div, emit_iota(graph, length), (double)times);
-    return emit_op(
-        graph, OP_gather,
-        ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", indices), WITH_INTEGER("axis", axis)));
+    return emit_gather(graph, x, indices, axis);
 }
 
 static int64_t block_size(const struct onnx_call *call) {
@@ -113,17 +111,6 @@ static struct value *emit_steps(struct graph *graph, struct value *x, struct val
                                 struct value *zero_point) {
     x = emit_unary(graph, OP_round, emit_binary(graph, OP_div, x, scale));
     return zero_point ? emit_binary(graph, OP_add, x, zero_point) : x;
-}
-
-static struct value *emit_clip(struct graph *graph, struct value *x, double low, double high) {
-    return emit_op(graph, OP_clip,
-                   ARGS(WITH_VALUE("x", x), WITH_NUMBER("min", low), WITH_NUMBER("max", high)));
-}
-
-/* Unlike ONNX's Cast, this clamps. */
-static struct value *emit_saturated(struct graph *graph, struct value *x, td_dtype dtype) {
-    return emit_op(graph, OP_cast,
-                   ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(dtype))));
 }
 
 static bool check_zero_point(struct onnx_call *call, td_dtype dtype) {

@@ -34,9 +34,7 @@ static struct value *lower_log_sum_exp(struct onnx_call *call) {
     struct value *x = emit_for_kernel(graph, OP_exp, call->inputs[0]);
     double largest = call->node->dtype == TD_FLOAT32 ? FLT_MAX : DBL_MAX;
     struct value *top = emit_reduce(graph, OP_amax, x, read_reduced_axes(call), true);
-    top = emit_op(
-        graph, OP_clip,
-        ARGS(WITH_VALUE("x", top), WITH_NUMBER("min", -largest), WITH_NUMBER("max", largest)));
+    top = emit_clip(graph, top, -largest, largest);
     struct value *powers = emit_unary(graph, OP_exp, emit_binary(graph, OP_sub, x, top));
     struct value *y = emit_unary(graph, OP_log, emit_reduced(call, OP_sum, powers));
     if (y)

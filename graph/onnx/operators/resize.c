@@ -102,9 +102,7 @@ static struct value *emit_by_indices(struct onnx_call *call, struct value *x, in
     indices = emit_reshape(graph, indices, LIST_OF(1, length));
     indices = emit_resize(call, indices, (axis_target){1, 1}, target);
     indices = emit_cast(graph, emit_reshape(graph, indices, LIST_OF(target.length)), TD_INT64);
-    return emit_op(
-        graph, OP_gather,
-        ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", indices), WITH_INTEGER("axis", axis)));
+    return emit_gather(graph, x, indices, axis);
 }
 
 static struct value *emit_by_planes(struct onnx_call *call, struct value *x, axis_target *targets,
@@ -121,11 +119,7 @@ static struct value *emit_by_planes(struct onnx_call *call, struct value *x, axi
         if (axes.height >= 0)
             targets[axes.height].scale = 1;
     }
-    if (!x || x->tensor.dtype == call->node->dtype)
-        return x;
-    /* Unlike ONNX's Cast, this rounds and clamps. */
-    return emit_op(graph, OP_cast,
-                   ARGS(WITH_VALUE("x", x), WITH_TEXT("dtype", td_dtype_name(call->node->dtype))));
+    return emit_saturated(graph, x, call->node->dtype);
 }
 
 static struct value *lower_resize(struct onnx_call *call) {

@@ -23,12 +23,6 @@ static struct value *flatten(struct graph *graph, struct value *x) {
     return emit_reshape(graph, x, LIST_OF(td_tensor_count(&x->tensor)));
 }
 
-static struct value *gather(struct graph *graph, struct value *x, struct value *indices, int axis) {
-    return emit_op(
-        graph, OP_gather,
-        ARGS(WITH_VALUE("x", x), WITH_VALUE("indices", indices), WITH_INTEGER("axis", axis)));
-}
-
 /* As in ONNX Runtime, a scalar counts as a tensor with one axis. */
 static struct value *lower_nonzero(struct onnx_call *call) {
     struct value *x = call->inputs[0];
@@ -63,7 +57,7 @@ static struct value *lower_compress(struct onnx_call *call) {
 static struct value *finish_compress(struct onnx_call *call) {
     struct value *x = call->inputs[2], *rows = counted_rows(call, 0, 1);
     int axis = select_axis(call, &x);
-    return rows ? gather(call->graph, x, flatten(call->graph, rows), axis) : NULL;
+    return rows ? emit_gather(call->graph, x, flatten(call->graph, rows), axis) : NULL;
 }
 
 /* A setting of one number, or none. */
@@ -120,15 +114,15 @@ static struct value *finish_unique(struct onnx_call *call) {
     struct value *inverse = call->inputs[1], *counts = counted_rows(call, 2, 3);
     if (!call_integer(call, "sorted", 1)) {
         struct value *order = argsort(graph, indices);
-        indices = gather(graph, indices, order, 0);
-        counts = gather(graph, counts, order, 0);
-        inverse = gather(graph, argsort(graph, order), inverse, 0);
+        indices = emit_gather(graph, indices, order, 0);
+        counts = emit_gather(graph, counts, order, 0);
+        inverse = emit_gather(graph, argsort(graph, order), inverse, 0);
     }
     call->outputs[1] = indices;
     call->outputs[2] = inverse;
     call->outputs[3] = counts;
     int axis = select_axis(call, &x);
-    return gather(graph, x, indices, axis);
+    return emit_gather(graph, x, indices, axis);
 }
 
 #define FINISH(...) .finish = (&(const struct onnx_operator){__VA_ARGS__})

@@ -62,7 +62,7 @@ static bool is_uniform(const td_tensor *alone, const td_tensor *few, int64_t sam
 /* Settings and shapes do not count, and nor do indices that pick each sample's own elements. */
 static bool reads_what_varies(const struct batch *batch, const struct onnx_node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
-        int role = role_at(node->op->inputs, i) & ~MAYBE;
+        int role = input_role(node, i);
         const struct symbol *input = node->inputs[i];
         if (input && batch->varies[input->index] && role != SETTING && role != SHAPE_ONLY &&
             !(role == INDICES && batch->few.import.values[input->index]->samples.run))

@@ -117,8 +117,7 @@ bool onnx_check_node(struct loader *loader, struct onnx_node *node) {
 
 static bool is_dynamic(const struct onnx_node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
-        if ((role_at(node->op->inputs, i) & ~MAYBE) == SETTING && node->inputs[i] &&
-            node->inputs[i]->from_elements)
+        if (input_role(node, i) == SETTING && node->inputs[i] && node->inputs[i]->from_elements)
             return true;
     }
     return node->op == onnx_loop_head;

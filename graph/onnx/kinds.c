@@ -60,7 +60,7 @@ static struct tensor_kind *kind_of_value(struct model_template *template,
 static bool is_weight(const struct node_kind *kind, size_t input) {
     const struct tensor_kind *tensor = kind->tensors[input], *first = kind->tensors[0];
     return tensor && is_large_constant(tensor) && kind->node->inputs[input]->constant && first &&
-           !first->constant && (role_at(kind->node->op->inputs, input) & ~MAYBE) != SETTING;
+           !first->constant && input_role(kind->node, input) != SETTING;
 }
 
 static bool same_node(const struct node_kind *a, const struct node_kind *b) {

@@ -60,7 +60,7 @@ static struct leveled_node *add_node(struct levels *levels, struct onnx_node *no
     added->level = read_level(levels, added->region, node->guard, true);
     bool from_elements = false;
     for (size_t i = 0; i < node->input_count; i++) {
-        int role = role_at(node->op->inputs, i) & ~MAYBE;
+        int role = input_role(node, i);
         const struct symbol *input = node->inputs[i];
         added->level =
             later(added->level, read_level(levels, added->region, input, role == SETTING));

@@ -82,7 +82,7 @@ bool onnx_find_data_nodes(struct loader *loader) {
         if (node->guard)
             node->guard->feeds_setting = true;
         for (size_t i = 0; i < node->input_count; i++) {
-            int role = role_at(node->op->inputs, i) & ~MAYBE;
+            int role = input_role(node, i);
             if (node->inputs[i] && (role == SETTING || (feeds_setting && role != SHAPE_ONLY)))
                 node->inputs[i]->feeds_setting = true;
         }

@@ -106,7 +106,7 @@ static bool close_piece(struct cutter *cutter) {
             return false;
         take_input(cutter, node->guard, true);
         for (size_t i = 0; i < node->input_count; i++)
-            take_input(cutter, node->inputs[i], (role_at(node->op->inputs, i) & ~MAYBE) == SETTING);
+            take_input(cutter, node->inputs[i], input_role(node, i) == SETTING);
     }
     qsort(cutter->nodes, cutter->node_count, sizeof(struct leveled_node *), by_place);
     return true;

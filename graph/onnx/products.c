@@ -62,7 +62,7 @@ static void show_operands(struct rewriter *rewriter, struct onnx_node *node) {
         node->inputs[0] = dynamic->inputs[0];
         node->rounds_input = true;
         *quantization =
-            rewrite_add(rewriter, onnx_find_quantization, SYMBOLS(node->inputs[0]), NO_SETTINGS);
+            rewrite_add(rewriter, onnx_find_quantization, SYMBOLS(node->inputs[0]), NO_ATTRIBUTES);
     } else {
         *quantization = static_quantization(rewriter, x);
     }

@@ -150,7 +150,8 @@ static bool replay_inputs(struct replay *replay, const td_tensor *inputs) {
             (bytes <= SIZE_FACTOR * original_bytes && original_bytes <= SIZE_FACTOR * bytes));
 }
 
-/* The graph holds a reference to each constant that it had at first, so the new ones only visit. */
+/* The new constants are swapped out again after planning, since the graph holds references to the
+ * original ones. */
 static void swap_constants(struct model_template *template, bool to_new) {
     for (const struct tensor_kind *kind = template->tensors; kind; kind = kind->next) {
         for (struct constant_use *use = kind->changed ? kind->uses : NULL; use; use = use->next) {

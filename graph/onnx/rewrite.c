@@ -115,7 +115,7 @@ struct symbol *rewrite_cast(struct rewriter *rewriter, struct symbol *x, td_dtyp
     if (!x || x->tensor.dtype == dtype)
         return x;
     struct symbol *cast =
-        rewrite_call(rewriter, "Cast", SYMBOLS(x), SETTINGS({"to", ONNX_DTYPE, dtype}));
+        rewrite_call(rewriter, "Cast", SYMBOLS(x), WITH_ATTRIBUTES({"to", ONNX_DTYPE, dtype}));
     if (cast)
         cast->producer->guard = guard_of(x);
     return cast;

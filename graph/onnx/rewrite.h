@@ -41,8 +41,8 @@ typedef struct {
 
 /* clang-format off */
 #define SYMBOLS(...) ((symbol_list){(struct symbol *const[]){__VA_ARGS__}, sizeof((struct symbol *[]){__VA_ARGS__}) / sizeof(struct symbol *)})
-#define SETTINGS(...) ((attribute_list){(const onnx_attribute[]){__VA_ARGS__}, sizeof((onnx_attribute[]){__VA_ARGS__}) / sizeof(onnx_attribute)})
-#define NO_SETTINGS ((attribute_list){0})
+#define WITH_ATTRIBUTES(...) ((attribute_list){(const onnx_attribute[]){__VA_ARGS__}, sizeof((onnx_attribute[]){__VA_ARGS__}) / sizeof(onnx_attribute)})
+#define NO_ATTRIBUTES ((attribute_list){0})
 /* clang-format on */
 
 static inline attribute_list attributes_of(const struct onnx_node *node) {

@@ -20,14 +20,11 @@ td_dtype onnx_computed_dtype(const struct onnx_operator *op, td_dtype dtype) {
     return picks ? TD_FLOAT32 : TD_INT32;
 }
 
-static bool is_data(const struct onnx_node *node, size_t index) {
-    return node->inputs[index] && (role_at(node->op->inputs, index) & ~MAYBE) == DATA;
-}
-
-/* A table of embeddings is read as it is, for one. */
+/* Such a node keeps its float16, so that a Gather does not widen a whole table of embeddings. */
 static bool only_moves_halves(const struct onnx_node *node) {
     for (size_t i = 0; node->op->moves && i < node->input_count; i++) {
-        if (is_data(node, i) && node->inputs[i]->tensor.dtype != TD_FLOAT16)
+        if (node->inputs[i] && input_role(node, i) == DATA &&
+            node->inputs[i]->tensor.dtype != TD_FLOAT16)
             return false;
     }
     return node->op->moves;
@@ -39,7 +36,7 @@ static void widen_node(struct rewriter *rewriter, struct onnx_node *node) {
     td_dtype dtype = node->dtype, wide = onnx_computed_dtype(node->op, dtype);
     for (size_t i = 0; i < node->input_count; i++) {
         struct symbol *input = node->inputs[i];
-        int role = role_at(node->op->inputs, i) & ~MAYBE;
+        int role = input_role(node, i);
         if (input && input->tensor.dtype == TD_FLOAT16 && role != TABLE)
             node->inputs[i] = rewrite_cast(rewriter, input, TD_FLOAT32);
         else if (input && input->tensor.dtype == dtype && wide != dtype &&

@@ -6,7 +6,7 @@ void fake_quantize_pass(struct graph *graph, struct node *node) {
     const struct node *quantize =
         node_is(node, OP_dequantize) ? sole_producer(node->inputs[0], OP_quantize) : NULL;
     if (quantize &&
-        has_quantization(quantize, node_number(node, "scale"), node_number(node, "zero_point")))
+        has_scale_and_zero(quantize, node_number(node, "scale"), node_number(node, "zero_point")))
         replace_value(
             graph, node->results[0],
             emit_op(graph, OP_fake_quantize,

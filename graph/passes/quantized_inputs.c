@@ -24,11 +24,11 @@ void quantized_inputs_pass(struct graph *graph, struct node *node) {
         is_conv || node_is(node, OP_linear) ? producer(node->inputs[0], OP_dequantize) : NULL;
     struct value *given = dequantize ? node_input(node, "quantization") : NULL;
     const float *numbers = read_constant(given);
-    if (!numbers || !has_quantization(dequantize, numbers[0], numbers[1]))
+    if (!numbers || !has_scale_and_zero(dequantize, numbers[0], numbers[1]))
         return;
     struct value *x = dequantize->inputs[0];
     const struct node *quantize = producer(x, OP_quantize);
-    if (quantize && has_quantization(quantize, numbers[0], numbers[1]) &&
+    if (quantize && has_scale_and_zero(quantize, numbers[0], numbers[1]) &&
         (!is_conv || prefers_floats(node, quantize)))
         x = quantize->inputs[0];
     /* An operator that takes no bytes refuses them. */

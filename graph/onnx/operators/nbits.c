@@ -81,9 +81,9 @@ static void expand_nbits(struct rewriter *rewriter, const struct onnx_node *node
     struct symbol *w = rewrite_add(rewriter, &decoder, SYMBOLS(inputs[1], inputs[2], inputs[3]),
                                    attributes_of(node));
     struct symbol *y = rewrite_call(rewriter, MICROSOFT "FusedMatMul", SYMBOLS(inputs[0], w),
-                                    SETTINGS({"transB", ONNX_INT, 1}));
+                                    WITH_ATTRIBUTES({"transB", ONNX_INT, 1}));
     node->outputs[0]->alias =
-        inputs[5] ? rewrite_call(rewriter, "Add", SYMBOLS(y, inputs[5]), NO_SETTINGS) : y;
+        inputs[5] ? rewrite_call(rewriter, "Add", SYMBOLS(y, inputs[5]), NO_ATTRIBUTES) : y;
 }
 
 const struct onnx_operator onnx_nbits_operators[] = {

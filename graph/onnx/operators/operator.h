@@ -112,3 +112,8 @@ static inline int role_at(const uint8_t *roles, size_t index) {
         return 0;
     return roles[index < count ? index : count - 1] & ~REPEATED;
 }
+
+/* That of a node's input, without the flags. */
+static inline int input_role(const struct onnx_node *node, size_t index) {
+    return role_at(node->op->inputs, index) & ~MAYBE;
+}

@@ -15,8 +15,8 @@ static void finish_quantized(struct rewriter *rewriter, struct symbol *y, size_t
     const struct onnx_node *node = rewriter->shown;
     node->outputs[0]->alias = rewrite_call(
         rewriter, "QuantizeLinear", SYMBOLS(y, node->inputs[first], node->inputs[first + 1]),
-        SETTINGS({"axis", ONNX_INT, -2},
-                 {"output_dtype", ONNX_DTYPE, node->outputs[0]->tensor.dtype}));
+        WITH_ATTRIBUTES({"axis", ONNX_INT, -2},
+                        {"output_dtype", ONNX_DTYPE, node->outputs[0]->tensor.dtype}));
 }
 
 static int64_t integer_of(const struct onnx_node *node, const char *name, int64_t fallback) {
@@ -29,9 +29,9 @@ static struct symbol *add_bias(struct rewriter *rewriter, struct symbol *bias) {
     if (!bias)
         return NULL;
     struct symbol *scale =
-        rewrite_call(rewriter, "Mul", SYMBOLS(inputs[1], inputs[4]), NO_SETTINGS);
+        rewrite_call(rewriter, "Mul", SYMBOLS(inputs[1], inputs[4]), NO_ATTRIBUTES);
     bias = rewrite_cast(rewriter, bias, TD_FLOAT32);
-    return rewrite_call(rewriter, "Mul", SYMBOLS(bias, scale), NO_SETTINGS);
+    return rewrite_call(rewriter, "Mul", SYMBOLS(bias, scale), NO_ATTRIBUTES);
 }
 
 static void expand_conv(struct rewriter *rewriter, const struct onnx_node *node) {
@@ -46,10 +46,11 @@ static void expand_gemm(struct rewriter *rewriter, const struct onnx_node *node)
     float alpha = (float)call_number(&(struct onnx_call){.node = node}, "alpha", 1);
     struct symbol *a = add_operand(rewriter, 0, 0), *b = add_operand(rewriter, 3, !trans_b);
     struct symbol *c = add_bias(rewriter, node->inputs[6]);
-    struct symbol *y = rewrite_call(
-        rewriter, "Gemm", SYMBOLS(a, b, c),
-        SETTINGS({"alpha", ONNX_FLOAT, .number = alpha}, {"beta", ONNX_FLOAT, .number = alpha},
-                 {"transA", ONNX_INT, trans_a}, {"transB", ONNX_INT, trans_b}));
+    struct symbol *y =
+        rewrite_call(rewriter, "Gemm", SYMBOLS(a, b, c),
+                     WITH_ATTRIBUTES({"alpha", ONNX_FLOAT, .number = alpha},
+                                     {"beta", ONNX_FLOAT, .number = alpha},
+                                     {"transA", ONNX_INT, trans_a}, {"transB", ONNX_INT, trans_b}));
     if (node->inputs[7])
         finish_quantized(rewriter, y, 7);
     else
@@ -63,8 +64,8 @@ static const char *float_name(const struct onnx_node *node) {
 
 static void expand_binary(struct rewriter *rewriter, const struct onnx_node *node) {
     struct symbol *a = add_operand(rewriter, 0, -2), *b = add_operand(rewriter, 3, -1);
-    finish_quantized(rewriter, rewrite_call(rewriter, float_name(node), SYMBOLS(a, b), NO_SETTINGS),
-                     6);
+    finish_quantized(rewriter,
+                     rewrite_call(rewriter, float_name(node), SYMBOLS(a, b), NO_ATTRIBUTES), 6);
 }
 
 static struct value *lower_move_channels(struct onnx_call *call) {
@@ -79,7 +80,8 @@ static struct symbol *add_moved_channels(struct rewriter *rewriter, struct symbo
     static const struct onnx_operator move = {"Transpose", IN(DATA), OUT(DATA), ANY_DTYPE,
                                               lower_move_channels};
     return integer_of(rewriter->shown, "channels_last", 0)
-               ? rewrite_add(rewriter, &move, SYMBOLS(x), SETTINGS({"to_end", ONNX_INT, to_end}))
+               ? rewrite_add(rewriter, &move, SYMBOLS(x),
+                             WITH_ATTRIBUTES({"to_end", ONNX_INT, to_end}))
                : x;
 }
 
@@ -90,8 +92,9 @@ static void expand_unary(struct rewriter *rewriter, const struct onnx_node *node
 }
 
 static void expand_softmax(struct rewriter *rewriter, const struct onnx_node *node) {
-    struct symbol *y = rewrite_call(rewriter, "Softmax", SYMBOLS(add_operand(rewriter, 0, 1)),
-                                    SETTINGS({"axis", ONNX_INT, integer_of(node, "axis", -1)}));
+    struct symbol *y =
+        rewrite_call(rewriter, "Softmax", SYMBOLS(add_operand(rewriter, 0, 1)),
+                     WITH_ATTRIBUTES({"axis", ONNX_INT, integer_of(node, "axis", -1)}));
     if (y)
         y->producer->opset = (int)clamp(integer_of(node, "opset", 0), FIRST_OPSET, LAST_OPSET);
     finish_quantized(rewriter, y, 3);
@@ -116,14 +119,14 @@ static void expand_concat(struct rewriter *rewriter, const struct onnx_node *nod
 /* The bias may be absent. */
 static void finish_matmul(struct rewriter *rewriter, struct symbol *a, struct symbol *b,
                           struct symbol *bias) {
-    struct symbol *y = rewrite_call(rewriter, "MatMul", SYMBOLS(a, b), NO_SETTINGS);
+    struct symbol *y = rewrite_call(rewriter, "MatMul", SYMBOLS(a, b), NO_ATTRIBUTES);
     rewriter->shown->outputs[0]->alias =
-        bias ? rewrite_call(rewriter, "Add", SYMBOLS(y, bias), NO_SETTINGS) : y;
+        bias ? rewrite_call(rewriter, "Add", SYMBOLS(y, bias), NO_ATTRIBUTES) : y;
 }
 
 static void expand_dynamic_matmul(struct rewriter *rewriter, const struct onnx_node *node) {
     struct symbol *a =
-        rewrite_add(rewriter, onnx_dynamic_quantize, SYMBOLS(node->inputs[0]), NO_SETTINGS);
+        rewrite_add(rewriter, onnx_dynamic_quantize, SYMBOLS(node->inputs[0]), NO_ATTRIBUTES);
     if (a)
         a = add_dequantize(rewriter, a, a->producer->outputs[1], a->producer->outputs[2], 0);
     finish_matmul(rewriter, a, add_operand(rewriter, 1, -1), node->inputs[4]);
@@ -168,7 +171,7 @@ static void expand_lstm(struct rewriter *rewriter, const struct onnx_node *node)
     for (size_t i = 0; i < 2; i++) {
         struct symbol *const *parameters = node->inputs + LSTM_INPUTS + 2 * i;
         inputs[1 + i] = rewrite_add(
-            rewriter, &weight, SYMBOLS(inputs[1 + i], parameters[0], parameters[1]), NO_SETTINGS);
+            rewriter, &weight, SYMBOLS(inputs[1 + i], parameters[0], parameters[1]), NO_ATTRIBUTES);
     }
     struct symbol *y =
         rewrite_call(rewriter, "LSTM", (symbol_list){inputs, LSTM_INPUTS}, attributes_of(node));

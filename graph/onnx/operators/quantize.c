@@ -9,7 +9,7 @@ enum { X, SCALE, ZERO_POINT };
 struct symbol *add_dequantize(struct rewriter *rewriter, struct symbol *x, struct symbol *scale,
                               struct symbol *zero_point, int64_t axis) {
     return rewrite_call(rewriter, "DequantizeLinear", SYMBOLS(x, scale, zero_point),
-                        SETTINGS({"axis", ONNX_INT, axis}));
+                        WITH_ATTRIBUTES({"axis", ONNX_INT, axis}));
 }
 
 struct symbol *scale_of_bytes(const struct symbol *bytes) {

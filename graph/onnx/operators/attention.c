@@ -1,4 +1,5 @@
 /* Attention, and the rotation that goes before it. */
+#include "graph/onnx/operators/attention.h"
 #include "graph/onnx/operators/table.h"
 
 #include <math.h>
@@ -6,27 +7,34 @@
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
 enum { PRESENT_KEY = 1, PRESENT_VALUE, SCORES };
 
-/* Gives [batch, heads, length, size], from that or from [batch, length, heads * size]. */
-static struct value *emit_heads(struct onnx_call *call, size_t index, const char *heads_name) {
-    struct value *x = call->inputs[index];
-    if (!call_expects_rank(call, index, 3, 4) || x->tensor.rank == 4)
-        return graph_failed(call->graph) ? NULL : x;
+struct value *emit_split_heads(struct onnx_call *call, struct value *x, const char *name) {
+    if (!x || x->tensor.rank == 4)
+        return x;
     const int64_t *shape = x->tensor.shape;
-    int64_t heads = call_integer(call, heads_name, 0);
-    if (heads < 1 || shape[2] % heads != 0)
-        return call_invalid(call, "%s: %s does not make %" PRId64 " heads", heads_name,
+    int64_t heads = call_integer(call, name, 0);
+    if (x->tensor.rank != 3 || heads < 1 || shape[2] % heads != 0)
+        return call_invalid(call, "%s: %s does not make %" PRId64 " heads", name,
                             td_shape_phrase(&x->tensor).string, heads);
     x = emit_reshape(call->graph, x, LIST_OF(shape[0], shape[1], heads, shape[2] / heads));
     return emit_move_axis(call->graph, x, 2, 1);
 }
 
-/* Undoes that, if the first input had three axes. */
-static struct value *emit_joined_heads(struct onnx_call *call, struct value *y) {
-    if (!y || call->inputs[0]->tensor.rank == 4)
-        return y;
-    const int64_t *shape = y->tensor.shape;
-    return emit_reshape(call->graph, emit_move_axis(call->graph, y, 1, 2),
+struct value *emit_merged_heads(struct graph *graph, struct value *x) {
+    if (!x)
+        return NULL;
+    const int64_t *shape = x->tensor.shape;
+    return emit_reshape(graph, emit_move_axis(graph, x, 1, 2),
                         LIST_OF(shape[0], shape[2], shape[1] * shape[3]));
+}
+
+static struct value *emit_heads(struct onnx_call *call, size_t index, const char *name) {
+    return call_expects_rank(call, index, 3, 4) ? emit_split_heads(call, call->inputs[index], name)
+                                                : NULL;
+}
+
+/* The result has as many axes as the first input. */
+static struct value *emit_result(struct onnx_call *call, struct value *y) {
+    return call->inputs[0]->tensor.rank == 4 ? y : emit_merged_heads(call->graph, y);
 }
 
 static struct value *emit_cached(struct onnx_call *call, size_t index, size_t past) {
@@ -174,7 +182,7 @@ static struct value *lower_attention(struct onnx_call *call) {
                          WITH_NUMBER("scale", given.scale)));
         y = emit_unless_blind(call, given.bias, y);
     }
-    return emit_joined_heads(call, emit_ungrouped(graph, y));
+    return emit_result(call, emit_ungrouped(graph, y));
 }
 
 /* The cosines or the sines of each position, in a shape that broadcasts to the pairs. */
@@ -213,7 +221,7 @@ static struct value *lower_rotary_embedding(struct onnx_call *call) {
     struct value *parts[] = {
         emit_reshape(graph, turned, LIST_OF(shape[0], shape[1], shape[2], rotated)),
         emit_slice(graph, x, 3, rotated, shape[3] - rotated, 1)};
-    return emit_joined_heads(call, emit_concat(graph, parts, rotated < shape[3] ? 2 : 1, 3));
+    return emit_result(call, emit_concat(graph, parts, rotated < shape[3] ? 2 : 1, 3));
 }
 
 const struct onnx_operator onnx_attention_operators[] = {

@@ -1,4 +1,5 @@
 /* The two attentions of ONNX Runtime's optimiser, without their caches of keys. */
+#include "graph/onnx/operators/attention.h"
 #include "graph/onnx/operators/gemm.h"
 #include "graph/onnx/operators/table.h"
 
@@ -6,19 +7,6 @@
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, PARTS };
-
-/* From [batch, length, heads * size] to [batch, heads, length, size]. */
-static struct value *emit_heads(struct onnx_call *call, struct value *x) {
-    int64_t heads = call_integer(call, "num_heads", 0);
-    if (!x || x->tensor.rank == 4)
-        return x;
-    const int64_t *shape = x->tensor.shape;
-    if (x->tensor.rank != 3 || heads < 1 || shape[2] % heads != 0)
-        return call_invalid(call, "%s does not make %" PRId64 " heads",
-                            td_shape_phrase(&x->tensor).string, heads);
-    x = emit_reshape(call->graph, x, LIST_OF(shape[0], shape[1], heads, shape[2] / heads));
-    return emit_move_axis(call->graph, x, 2, 1);
-}
 
 /* A vector has the end of each sample's keys, and perhaps then their starts. A mask of more axes is
  * positive for the keys that may be seen. */
@@ -73,7 +61,7 @@ static struct value *emit_attention(struct onnx_call *call, struct value *parts[
                                     struct value *mask, struct value *bias) {
     struct graph *graph = call->graph;
     for (int i = 0; i < PARTS; i++) {
-        if (!(parts[i] = emit_heads(call, parts[i])))
+        if (!(parts[i] = emit_split_heads(call, parts[i], "num_heads")))
             return NULL;
     }
     const td_tensor *query = &parts[QUERY]->tensor;
@@ -84,11 +72,7 @@ static struct value *emit_attention(struct onnx_call *call, struct value *parts[
                 ARGS(WITH_VALUE("query", parts[QUERY]), WITH_VALUE("key", parts[KEY]),
                      WITH_VALUE("value", parts[VALUE]), WITH_VALUE("mask", bias),
                      WITH_NUMBER("scale", scale != 0 ? scale : 1 / sqrt((double)query->shape[3]))));
-    if (!y)
-        return NULL;
-    const int64_t *shape = y->tensor.shape;
-    return emit_reshape(graph, emit_move_axis(graph, y, 1, 2),
-                        LIST_OF(shape[0], shape[2], shape[1] * shape[3]));
+    return emit_merged_heads(graph, y);
 }
 
 static struct value *lower_attention(struct onnx_call *call) {

@@ -35,18 +35,30 @@ def _map_copy(files: Files, digest: str) -> mmap.mmap:
         raise PermissionError(folder)
     for other in folder.iterdir():
         with suppress(OSError), other.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            other.unlink()
+            _remove_if_unused(file.fileno(), other)
     path, size = folder / digest, sum(contents.size for contents in files.values())
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)
-            if os.fstat(file.fileno()).st_size < size:  # others who do this write the same bytes
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        if os.fstat(descriptor).st_size < size:  # others who do this write the same bytes
+            with open(descriptor, "r+b", closefd=False) as file:
                 file.writelines(contents.data for contents in files.values())
-                file.flush()
-            mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)  # it holds the lock
+        mapping = mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
     except BaseException:
-        path.unlink(missing_ok=True)
+        _close_copy(descriptor, path, os.getpid())
         raise
-    weakref.finalize(mapping, path.unlink, missing_ok=True)
+    weakref.finalize(mapping, _close_copy, descriptor, path, os.getpid())
     return mapping
+
+
+def _close_copy(descriptor: int, path: Path, process: int) -> None:
+    if process == os.getpid():  # a forked child shares its parent's lock
+        _remove_if_unused(descriptor, path)
+    os.close(descriptor)
+
+
+def _remove_if_unused(descriptor: int, path: Path) -> None:
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        path.unlink()
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would leave it to a forked child

@@ -92,6 +92,14 @@ def test_a_mistake_is_named_and_harmless(session, arguments, kind, complaint):
     check(session, 1)
 
 
+def test_an_output_that_is_listed_twice_comes_twice(daemon):
+    proto = layer()[0]
+    proto.graph.output.insert(0, MODEL.graph.output[0])
+    session = tensord.InferenceSession(proto.SerializeToString(), address=daemon.unix)
+    assert [y.name for y in session.get_outputs()] == ["scores", "scores", "best"]
+    assert [y.shape for y in session.run(None, {"x": rows(2)})] == [(2, 30), (2, 30), (2,)]
+
+
 def test_results_are_ordinary_arrays(session):
     x = rows(2000)
     kept = [session.run(["scores"], {"x": x})[0] for _ in range(70)]
@@ -190,7 +198,10 @@ def test_sessions_share_one_copy_of_the_files_and_leave_none(own_daemon, tmp_pat
     in_child(be_killed_with_a_session)
     (left,) = tmp_path.glob("*/*")
     sessions = [tensord.InferenceSession(MODEL.SerializeToString()) for _ in range(3)]
-    assert len(list(tmp_path.glob("*/*"))) == 1 and not left.exists()
+    (copy,) = tmp_path.glob("*/*")
+    in_child(sessions.clear)
+    sessions.pop()
+    assert copy.exists() and not left.exists()
     del sessions
     assert not list(tmp_path.glob("*/*"))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 _PRODUCER_NAME, _DOMAIN, _MODEL_VERSION, _DOC_STRING, _GRAPH = 2, 4, 5, 6, 7  # of a ModelProto
-_GRAPH_NAME, _GRAPH_DOC_STRING, _GRAPH_INPUT = 2, 10, 11
+_GRAPH_NAME, _GRAPH_DOC_STRING, _GRAPH_INPUT, _GRAPH_OUTPUT = 2, 10, 11, 12
 _VALUE_NAME = 1
 _NO_VERSION = 2**63 - 1  # as ONNX Runtime reports it
 
@@ -38,14 +38,21 @@ def read_metadata(model: memoryview, custom: dict[str, str]) -> ModelMetadata:
     )
 
 
-def declares_input(model: memoryview, name: str) -> bool:
-    """Unlike the daemon's description, this counts an input that has an initializer."""
+def input_names(model: memoryview) -> list[str]:
+    """Unlike the daemon's description, this has the inputs that have an initializer."""
+    return _value_names(model, _GRAPH_INPUT)
+
+
+def output_names(model: memoryview) -> list[str]:
+    """Unlike the daemon's description, this has an output as often as the file lists it."""
+    return _value_names(model, _GRAPH_OUTPUT)
+
+
+def _value_names(model: memoryview, field: int) -> list[str]:
     graph = dict(_fields(model)).get(_GRAPH)
     fields = _fields(graph) if isinstance(graph, memoryview) else ()
-    inputs = [
-        value for key, value in fields if key == _GRAPH_INPUT and isinstance(value, memoryview)
-    ]
-    return any(_text(dict(_fields(value)).get(_VALUE_NAME)) == name for value in inputs)
+    values = [value for key, value in fields if key == field and isinstance(value, memoryview)]
+    return [_text(dict(_fields(value)).get(_VALUE_NAME)) for value in values]
 
 
 def _text(value: int | memoryview | None) -> str:

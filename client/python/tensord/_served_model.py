@@ -29,7 +29,7 @@ from ._loading import (
 )
 from ._model_copy import copy_of
 from ._models import read_ports
-from ._onnx_header import ModelMetadata, declares_input, read_metadata
+from ._onnx_header import ModelMetadata, input_names, output_names, read_metadata
 from ._request import BIG_BYTES, Call, Request, read_inline
 from ._tensors import WIRE_NAMES, Array
 from ._transport import Settings, Transport
@@ -170,9 +170,8 @@ class UploadedModel(ServedModel):
         return super()._infer(transport, call, options)
 
     def _refuse_initializers(self, unknown_inputs: set[str]) -> None:
-        for name in unknown_inputs:
-            if declares_input(self._files[GRAPH].data, name):
-                raise Unsupported(f"{name!r} has an initializer, which no input can override")
+        if names := unknown_inputs.intersection(input_names(self._files[GRAPH].data)):
+            raise Unsupported(f"{min(names)!r} has an initializer, which no input can override")
 
     def _load_first(
         self, transport: Transport, source: ModelSource, options: dict[str, int], name: str
@@ -191,6 +190,9 @@ class UploadedModel(ServedModel):
         self._args["source"] = self.path and source_text(self.path)
         description = self._load(transport, files)
         self.inputs, self.outputs = read_ports(description)
+        if len(listed := output_names(files[GRAPH].data)) > len(self.outputs):
+            ports = {port.name: port for port in self.outputs}
+            self.outputs = [ports[output] for output in listed]
         self.metadata = read_metadata(files[GRAPH].data, description["metadata"])
         self._files = copy_of(files, digest)
 

@@ -113,6 +113,8 @@ class InferenceSession:
         self._scalars = [port.name for port in model.inputs if port.shape == ()]
         self._inputs_meta = [_node_arg(port) for port in self._model.inputs]
         self._outputs_meta = [_node_arg(port) for port in self._model.outputs]
+        names = [port.name for port in model.outputs]
+        self._repeating_outputs = names if len(set(names)) < len(names) else None
         self._is_profiling = bool(getattr(sess_options, "enable_profiling", False))
         self._events: list[dict[str, Any]] = []
         self._started_ns = time.time_ns()
@@ -126,6 +128,7 @@ class InferenceSession:
         """Gives the outputs that are named, or all. A list takes the dtype of its input."""
         if isinstance(output_names, str):
             raise TypeError("output_names: expected a list of names or None, got a str")
+        output_names = output_names or self._repeating_outputs  # the daemon gives each only once
         outputs = list(dict.fromkeys(output_names)) if output_names else None
         try:
             if run_options is not None and run_options.terminate:

@@ -35,6 +35,13 @@ def test_a_timeout_is_above_0_and_may_be_endless(daemon, key):
             tensord.connect(daemon.unix, **{key: seconds})
 
 
+def test_a_deadline_may_be_endless(daemon):
+    with tensord.connect(daemon.unix) as client:
+        assert client.relu(X, timeout_ms=np.inf) == 1
+        with pytest.raises(tensord.InvalidArgument, match=r"^timeout_ms: "):
+            client.relu(X, timeout_ms=np.nan)
+
+
 def test_the_default_address_is_the_users_own(start_daemon, tmp_path, monkeypatch):
     monkeypatch.delenv("TENSORD_ADDRESS", raising=False)
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))

@@ -55,7 +55,11 @@ async def compute(
 
 
 def deadline_option(timeout_ms: float | None) -> dict[str, Any]:
-    return {} if timeout_ms is None else {"timeout_ms": math.ceil(timeout_ms)}
+    if timeout_ms is None or timeout_ms == math.inf:
+        return {}
+    if not math.isfinite(timeout_ms):
+        raise InvalidArgument(f"timeout_ms: expected more than 0, or None, got {timeout_ms}")
+    return {"timeout_ms": math.ceil(timeout_ms)}
 
 
 def _outs(call: Call, arrangement: Arrangement, out: Any) -> Mapping[str, Any] | list[Any]:

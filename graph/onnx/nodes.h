@@ -23,6 +23,7 @@ struct symbol {
     bool from_elements;   /* it depends on the inputs' elements, and not just on their shapes */
     bool from_constants;  /* it depends on no input at all */
     bool feeds_setting;   /* a setting or a guard follows from its elements */
+    bool must_fold;       /* that setting follows from constants and shapes alone */
     size_t readers;
     struct onnx_node *last_reader; /* of those that read only constants, with this one first */
     struct weight_packing *packings;
@@ -67,6 +68,7 @@ struct onnx_node {
     bool has_given_bytes; /* that packing multiplies the bytes which its QUANTIZATION gives */
     bool rounds_input;    /* input 0 has yet to be rounded to those */
     bool feeds_only_data; /* no setting follows from its elements, so they need not be constants */
+    bool must_fold;       /* as one of its outputs must, so it is folded at any size */
 
     /* Only loading uses the rest. */
     struct onnx_node *next; /* in the file's order */

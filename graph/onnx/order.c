@@ -76,15 +76,20 @@ bool onnx_find_data_nodes(struct loader *loader) {
     for (size_t n = model->node_count; n-- > 0;) {
         struct onnx_node *node = model->nodes[n];
         bool feeds_setting = false;
-        for (size_t i = 0; i < node->output_count; i++)
+        for (size_t i = 0; i < node->output_count; i++) {
             feeds_setting |= node->outputs[i] && node->outputs[i]->feeds_setting;
+            node->must_fold |= node->outputs[i] && node->outputs[i]->must_fold;
+        }
         node->feeds_only_data = !feeds_setting;
         if (node->guard)
             node->guard->feeds_setting = true;
         for (size_t i = 0; i < node->input_count; i++) {
             int role = input_role(node, i);
-            if (node->inputs[i] && (role == SETTING || (feeds_setting && role != SHAPE_ONLY)))
-                node->inputs[i]->feeds_setting = true;
+            struct symbol *input = node->inputs[i];
+            if (!input || role == SHAPE_ONLY)
+                continue;
+            input->feeds_setting |= role == SETTING || feeds_setting;
+            input->must_fold |= (role == SETTING && !input->from_elements) || node->must_fold;
         }
     }
     return true;

@@ -48,7 +48,8 @@ bool onnx_fold_weights(struct loader *loader);
 /* Copies the constants that still lie in the source. */
 bool onnx_own_weights(struct loader *loader);
 
-/* Finds the nodes whose results no setting needs. It cannot fail. */
+/* Finds the nodes whose results no setting needs, and those that must fold for one. It cannot fail.
+ */
 bool onnx_find_data_nodes(struct loader *loader);
 
 /* Gives a dynamic model its flow. */

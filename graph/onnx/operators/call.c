@@ -31,9 +31,12 @@ bool call_lower(struct onnx_call *call) {
     if (node->rounds_input && !node->has_given_bytes)
         call->inputs[0] =
             emit_rounded(call->graph, call->inputs[0], call->inputs[node->input_count - 1]);
+    size_t fold_bytes = call->graph->fold_bytes;
+    call->graph->fold_bytes = node->must_fold ? SIZE_MAX : fold_bytes;
     call->graph->defers_fills = node->feeds_only_data;
     if (!graph_failed(call->graph))
         call->outputs[0] = node->op->lower(call);
+    call->graph->fold_bytes = fold_bytes;
     call->graph->defers_fills = false;
     return !graph_failed(call->graph);
 }

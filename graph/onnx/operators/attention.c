@@ -186,11 +186,24 @@ static struct value *lower_attention(struct onnx_call *call) {
 }
 
 /* The cosines or the sines of each position, in a shape that broadcasts to the pairs. */
-static struct value *emit_rotation(struct onnx_call *call, size_t index, integers shape) {
+static struct value *emit_rotation(struct onnx_call *call, size_t index, integers pairs, int axis) {
     struct value *table = call->inputs[index], *positions = call->inputs[3];
     if (positions)
         table = emit_gather(call->graph, table, positions, 0);
-    return emit_reshape(call->graph, table, shape);
+    if (!table)
+        return NULL;
+    const td_tensor *given = &table->tensor;
+    int64_t batch = given->rank == 3 && given->shape[0] != 1 ? pairs.items[0] : 1;
+    int64_t length = pairs.items[2], angles = pairs.items[axis == 3 ? 4 : 3];
+    if (given->rank < 2 || given->shape[given->rank - 1] != angles ||
+        given->shape[given->rank - 2] != length ||
+        td_tensor_count(given) != batch * length * angles)
+        return call_invalid(
+            call, "input %zu: expected [%" PRId64 ", %" PRId64 ", %" PRId64 "] angles, got %s",
+            index, pairs.items[0], length, angles, td_shape_phrase(given).string);
+    pairs.items[0] = batch;
+    pairs.items[1] = pairs.items[axis] = 1;
+    return emit_reshape(call->graph, table, pairs);
 }
 
 /* With an axis for the two of each pair, the result is x cos + swapped(x) (-sin, sin). */
@@ -207,10 +220,9 @@ static struct value *lower_rotary_embedding(struct onnx_call *call) {
                             rotated, shape[3]);
     int axis = call_integer(call, "interleaved", 0) ? 4 : 3;
     integers pairs = LIST_OF(shape[0], shape[1], shape[2], rotated / 2, rotated / 2);
-    integers table = LIST_OF(-1, 1, shape[2], rotated / 2, rotated / 2);
     pairs.items[axis] = 2;
-    table.items[axis] = 1;
-    struct value *cosine = emit_rotation(call, 1, table), *sine = emit_rotation(call, 2, table);
+    struct value *cosine = emit_rotation(call, 1, pairs, axis);
+    struct value *sine = emit_rotation(call, 2, pairs, axis);
     struct value *sines[] = {emit_unary(graph, OP_neg, sine), sine};
     struct value *turned = emit_reshape(graph, emit_slice(graph, x, 3, 0, rotated, 1), pairs);
     if (graph_failed(graph))

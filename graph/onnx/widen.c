@@ -6,14 +6,12 @@
 #include "graph/onnx/rewrite.h"
 #include "graph/onnx/stages.h"
 
-enum { NARROW_INTEGERS = INTEGER_DTYPES & ~NUMBER_DTYPES };
-
 td_dtype onnx_computed_dtype(const struct onnx_operator *op, td_dtype dtype) {
     if (op->dtypes == ANY_DTYPE || op->dtypes & DTYPE_BIT(dtype))
         return dtype;
     if (dtype == TD_FLOAT16)
         return TD_FLOAT32;
-    if (!(DTYPE_BIT(dtype) & NARROW_INTEGERS))
+    if (!(DTYPE_BIT(dtype) & NARROW_INTEGER_DTYPES))
         return dtype;
     /* The maximum of nothing is then an infinity, which a Cast makes the dtype's own limit. */
     bool picks = op->kernel == OP_amax || op->kernel == OP_amin || op->kernel == OP_max_pool;

@@ -20,6 +20,11 @@ static struct value *emit_reduction(struct onnx_call *call, struct value *x, str
     struct graph *graph = call->graph;
     int64_t reduction = call_integer(call, "reduction", NONE);
     td_dtype dtype = call->node->dtype;
+    /* Narrow integers wrap, where a cast from floats would saturate. */
+    if (DTYPE_BIT(dtype) & NARROW_INTEGER_DTYPES) {
+        x = emit_cast(graph, x, TD_INT32);
+        updates = emit_cast(graph, updates, TD_INT32);
+    }
     if (graph_failed(graph))
         return NULL;
     if (reduction != MEAN)

@@ -125,9 +125,11 @@ static bool add_head(struct loop_reader *reader) {
     }
     if (is_scan(reader) && !(head->outputs[LOOP_COUNT] = loader_symbol(reader->outer->loader)))
         return false;
-    const Onnx__Shape *shape = is_scan(reader) ? NULL : declared_shape(reader->body->input[0]);
+    for (size_t i = 0; i < reader->own_inputs; i++) {
+        const Onnx__Shape *shape = declared_shape(reader->body->input[i]);
+        head->outputs[i]->tensor = (td_tensor){.rank = shape && shape->n_dim == 1, {1}};
+    }
     reader->inner.guard = head->outputs[LOOP_COUNT];
-    reader->inner.guard->tensor = (td_tensor){.rank = shape && shape->n_dim == 1, {1}};
     return add_scanned_inputs(reader, head);
 }
 

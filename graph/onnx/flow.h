@@ -34,7 +34,8 @@ struct instruction {
 };
 
 struct variable {
-    /* A constant, with its data; a loop's counter; or what a loop collects in no trips. */
+    /* A constant, with its data; a loop's counter or condition; or what a loop collects in no
+     * trips. */
     td_tensor tensor;
     size_t symbol; /* its place among the flags of model_mark_needed */
 };

@@ -172,11 +172,17 @@ static bool set_counter(struct interpreter *interpreter, size_t variable, int64_
     return true;
 }
 
+/* The condition of a loop that is given none, in the shape that its body declares. */
+static struct held_tensor true_condition(const struct flow *flow, size_t variable) {
+    static const uint8_t yes = 1;
+    int rank = variable == NO_VARIABLE ? 0 : flow->variables[variable].tensor.rank;
+    return (struct held_tensor){{TD_BOOL8, rank, {1}, (void *)&yes}};
+}
+
 /* Hands the states at a head or a tail to the next trip, or else to what follows the loop. They
  * may swap places, so all are read first. */
 static bool start_trip(struct interpreter *interpreter, const struct instruction *at,
                        size_t head_place, td_error *error) {
-    static const uint8_t yes = 1;
     const struct instruction *head = &interpreter->flow->instructions[head_place];
     const union progress *progress = &interpreter->progress[head_place];
     int64_t condition = 1;
@@ -187,7 +193,7 @@ static bool start_trip(struct interpreter *interpreter, const struct instruction
         interpreter->flow->instructions[goes_on ? head_place : head->partner].outputs;
     for (size_t i = LOOP_CONDITION; i < LOOP_STATES + at->state_count; i++)
         interpreter->states[i] = at->inputs.items[i] == NO_VARIABLE
-                                     ? (struct held_tensor){{TD_BOOL8, .data = (void *)&yes}}
+                                     ? true_condition(interpreter->flow, to.items[i])
                                      : held_share(&interpreter->variables[at->inputs.items[i]]);
     for (size_t i = LOOP_CONDITION; i < LOOP_STATES + at->state_count; i++)
         assign(interpreter, to.items[i], interpreter->states[i]);

@@ -1,4 +1,5 @@
 /* The activations and norms that ONNX Runtime's optimiser makes of a transformer's layers. */
+#include "graph/onnx/operators/norm.h"
 #include "graph/onnx/operators/table.h"
 
 /* The addend may be absent. */
@@ -18,11 +19,15 @@ static struct value *lower_quick_gelu(struct onnx_call *call) {
                         WITH_NUMBER("alpha", call_number(call, "alpha", 1.702F))));
 }
 
+static double epsilon_of(const struct onnx_call *call) {
+    return call_number(call, "epsilon", 1e-12F);
+}
+
 /* The weight is input number `first`, and the bias is the next. */
 static struct value *emit_norm(struct onnx_call *call, struct value *x, size_t first) {
     return emit_op(call->graph, OP_layer_norm,
                    ARGS(WITH_VALUE("x", x), WITH_INTEGER("axis", -1),
-                        WITH_NUMBER("eps", call_number(call, "epsilon", 1e-12F)),
+                        WITH_NUMBER("eps", epsilon_of(call)),
                         WITH_VALUE("weight", call->inputs[first]),
                         WITH_VALUE("bias", call->inputs[first + 1])));
 }
@@ -30,14 +35,11 @@ static struct value *emit_norm(struct onnx_call *call, struct value *x, size_t f
 static struct value *lower_skip_norm(struct onnx_call *call) {
     enum { X, SKIP, GAMMA, BETA, BIAS };
     struct value *x = emit_plus(call->graph, call->inputs[X], call->inputs[BIAS]);
-    call->outputs[3] = emit_plus(call->graph, x, call->inputs[SKIP]);
-    return emit_norm(call, call->outputs[3], GAMMA);
-}
-
-/* The statistics are for training. */
-static td_dtype no_statistics(const struct onnx_node *node, size_t output) {
-    (void)node, (void)output;
-    return 0;
+    struct value *sum = call->outputs[3] = emit_plus(call->graph, x, call->inputs[SKIP]);
+    struct value *y = emit_norm(call, sum, GAMMA);
+    if (y)
+        emit_statistics(call, sum, sum->tensor.rank - 1, epsilon_of(call));
+    return y;
 }
 
 static struct value *lower_embed_norm(struct onnx_call *call) {
@@ -82,8 +84,8 @@ const struct onnx_operator onnx_fused_operators[] = {
     {MICROSOFT "QuickGelu", IN(DATA), OUT(DATA), FLOAT_DTYPES, lower_quick_gelu,
      .attributes = ATTRIBUTES({"alpha", ONNX_FLOAT})},
     {MICROSOFT "SkipLayerNormalization", IN(DATA, DATA, DATA, DATA | MAYBE, DATA | MAYBE),
-     OUT(DATA, TYPED_BY_OPERATOR, TYPED_BY_OPERATOR, DATA), FLOAT_DTYPES, lower_skip_norm,
-     .attributes = ATTRIBUTES({"epsilon", ONNX_FLOAT}), .output_dtype = no_statistics},
+     OUT(DATA, STATISTIC, STATISTIC, DATA), FLOAT_DTYPES, lower_skip_norm,
+     .attributes = ATTRIBUTES({"epsilon", ONNX_FLOAT})},
     {MICROSOFT "EmbedLayerNormalization",
      IN(INDICES, INDICES | MAYBE, TABLE, TABLE, TABLE | MAYBE, DATA, DATA, INDICES | MAYBE,
         INDICES | MAYBE),

@@ -38,7 +38,8 @@ static struct value *emit_bias(struct onnx_call *call, struct value *mask, struc
                                const td_tensor *query, int64_t keys) {
     struct graph *graph = call->graph;
     td_dtype dtype = call->node->dtype;
-    if (mask) {
+    /* A mask that treats all keys alike changes nothing, but adding it would cost digits. */
+    if (mask && !(mask->tensor.rank == 2 && mask->tensor.shape[1] == 1)) {
         mask = emit_where(
             graph, emit_visible(call, mask, query->shape[0], keys), emit_scalar(graph, dtype, 0),
             emit_scalar(graph, dtype, call_number(call, "mask_filter_value", -10000)));

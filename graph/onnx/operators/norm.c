@@ -1,14 +1,16 @@
 /* Normalisations. */
+#include "graph/onnx/operators/norm.h"
 #include "graph/onnx/operators/table.h"
 
 static double epsilon_of(const struct onnx_call *call) {
     return call_number(call, "epsilon", 1e-5F);
 }
 
-static struct value *emit_deviation(struct onnx_call *call, struct value *variance) {
+static struct value *emit_deviation(struct onnx_call *call, struct value *variance,
+                                    double epsilon) {
     struct graph *graph = call->graph;
-    struct value *epsilon = emit_scalar(graph, call->node->dtype, epsilon_of(call));
-    return emit_unary(graph, OP_sqrt, emit_binary(graph, OP_add, variance, epsilon));
+    struct value *addend = emit_scalar(graph, call->node->dtype, epsilon);
+    return emit_unary(graph, OP_sqrt, emit_binary(graph, OP_add, variance, addend));
 }
 
 /* Divides a batch norm's scale by the deviation, which leaves the variance absent. The mean is not
@@ -26,7 +28,8 @@ static bool merge_statistics(struct onnx_call *call) {
     }
     for (size_t i = 1; i <= 4; i++)
         inputs[i] = emit_cast(graph, inputs[i], call->node->dtype);
-    inputs[1] = emit_binary(graph, OP_div, inputs[1], emit_deviation(call, inputs[4]));
+    inputs[1] =
+        emit_binary(graph, OP_div, inputs[1], emit_deviation(call, inputs[4], epsilon_of(call)));
     inputs[4] = NULL;
     return true;
 }
@@ -89,14 +92,17 @@ static bool has_normalized_shape(const struct value *parameter, const td_tensor 
                                  (size_t)parameter->tensor.rank * sizeof *x->shape) == 0);
 }
 
-static void emit_statistics(struct onnx_call *call, struct value *x, int axis) {
+void emit_statistics(struct onnx_call *call, struct value *x, int axis, double epsilon) {
     struct graph *graph = call->graph;
+    const struct onnx_node *node = call->node;
+    if (node->output_count < 3 || !(node->outputs[1] || node->outputs[2]))
+        return;
     integers axes = axes_between(axis, x->tensor.rank);
     struct value *mean = emit_reduce(graph, OP_mean, x, axes, true);
     struct value *centred = emit_binary(graph, OP_sub, x, mean);
     struct value *squares = emit_binary(graph, OP_mul, centred, centred);
     struct value *deviation =
-        emit_deviation(call, emit_reduce(graph, OP_mean, squares, axes, true));
+        emit_deviation(call, emit_reduce(graph, OP_mean, squares, axes, true), epsilon);
     call->outputs[1] = emit_cast(graph, mean, TD_FLOAT32);
     call->outputs[2] = emit_cast(graph, emit_unary(graph, OP_reciprocal, deviation), TD_FLOAT32);
 }
@@ -108,8 +114,7 @@ static struct value *lower_layer_norm(struct onnx_call *call) {
     const td_tensor *tensor = &call->inputs[0]->tensor;
     struct value *weight = call->inputs[1], *bias = node->input_count > 2 ? call->inputs[2] : NULL;
     int axis = call_axis(call, call_integer(call, "axis", -1), tensor->rank);
-    if (node->output_count > 2 && (node->outputs[1] || node->outputs[2]))
-        emit_statistics(call, call->inputs[0], axis);
+    emit_statistics(call, call->inputs[0], axis, epsilon_of(call));
     bool fused =
         has_normalized_shape(weight, tensor, axis) && has_normalized_shape(bias, tensor, axis);
     node_arg args[] = {WITH_VALUE("x", emit_cast(graph, call->inputs[0], node->dtype)),

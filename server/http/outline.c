@@ -113,8 +113,12 @@ static bool read_scalar(struct outline *outline, field which, td_text text) {
     struct json_tensor *tensor = outline->tensor;
     switch (which) {
     case ELEMENT:
-        outline->element_count++;
-        return true;
+        if (outline->element_count++ == 0)
+            outline->element_depth = outline->depth;
+        return outline->depth == outline->element_depth ||
+               invalid(outline,
+                       "data: element %" PRId64 " is nested to another depth than element 0",
+                       outline->element_count - 1);
     case ID:
         return read_text(outline, which, text, &outline->id);
     case TIMEOUT:

@@ -49,6 +49,7 @@ struct outline {
     int next_field;                       /* that the last key named */
     struct json_tensor *tensor;           /* that is open */
     int64_t element_count;                /* of that tensor so far */
+    int element_depth;                    /* at which all of them must lie */
     int64_t row_elements[MAX_JSON_DEPTH]; /* in each of its arrays at that depth; or -1 */
 };
 

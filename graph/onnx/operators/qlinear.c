@@ -68,6 +68,13 @@ static void expand_binary(struct rewriter *rewriter, const struct onnx_node *nod
                      rewrite_call(rewriter, float_name(node), SYMBOLS(a, b), NO_ATTRIBUTES), 6);
 }
 
+static void expand_where(struct rewriter *rewriter, const struct onnx_node *node) {
+    struct symbol *a = add_operand(rewriter, 1, 1), *b = add_operand(rewriter, 4, 1);
+    finish_quantized(rewriter,
+                     rewrite_call(rewriter, "Where", SYMBOLS(node->inputs[0], a, b), NO_ATTRIBUTES),
+                     7);
+}
+
 static struct value *lower_move_channels(struct onnx_call *call) {
     int last = call->inputs[0]->tensor.rank - 1;
     if (!call_expects_rank(call, 0, 3, TD_MAX_RANK))
@@ -213,6 +220,8 @@ const struct onnx_operator onnx_qlinear_operators[] = {
      .expand = expand_binary},
     {MICROSOFT "QLinearMul", IN(OPERAND, OPERAND, RESULT), OUT(DATA), BYTE_DTYPES,
      .expand = expand_binary},
+    {MICROSOFT "QLinearWhere", IN(BOOLS, OPERAND, OPERAND, RESULT), OUT(DATA), BYTE_DTYPES,
+     .expand = expand_where},
     {MICROSOFT "QLinearSigmoid", IN(OPERAND, RESULT), OUT(DATA), BYTE_DTYPES,
      .expand = expand_unary},
     {MICROSOFT "QLinearLeakyRelu", IN(OPERAND, RESULT), OUT(DATA), BYTE_DTYPES,

@@ -96,6 +96,16 @@ static bool trace_indices(const struct node *node, int64_t samples) {
     return indices->samples.run;
 }
 
+/* Along all axes but its own, an index into elements picks by its place. So the samples must lie
+ * along such an axis in both x and the indices, or in neither. */
+static bool picks_across_samples(const struct node *node, int64_t samples) {
+    if (!node_is(node, OP_gather_elements) && !node_is(node, OP_scatter))
+        return false;
+    int own = node_axis(node, "axis"), of_x = sample_axis(&node->inputs[0]->tensor, samples);
+    int of_indices = sample_axis(&node->inputs[1]->tensor, samples);
+    return (of_x == own ? -1 : of_x) != (of_indices == own ? -1 : of_indices);
+}
+
 /* A resize by a scale near 1 moves the elements of an axis, although it may keep their number. */
 static bool is_scaled(const struct node *node, int axis) {
     int place = axis - (node->inputs[0]->tensor.rank - 2);
@@ -126,8 +136,12 @@ static bool works_along(const struct node *node, int axis, int64_t samples) {
 }
 
 /* A kernel sums in the order of memory. With the samples outermost there, or between a sequence and
- * its features, that order is the same for any number of them. */
+ * its features, that order is the same for any number of them. A convolution's follows the number
+ * of its filters too. */
 static bool may_reorder_sums(const struct node *node, sample_place place, int axis) {
+    if ((node_has_trait(node, CONVOLUTION) || node_is(node, OP_conv_backward_input)) &&
+        node->inputs[1]->samples.run)
+        return true;
     if (node->is_view || node->concat_axis >= 0 ||
         node_has_trait(node, ELEMENTWISE | INDEXED | RECURRENT) || node_is(node, OP_linear) ||
         node_is(node, OP_conv_nhwc))
@@ -175,6 +189,8 @@ sample_verdict trace_samples(struct node *node, int64_t samples) {
         return SAMPLES_MIXED;
     if (!place.run)
         return SAMPLES_APART;
+    if (picks_across_samples(node, samples))
+        return SAMPLES_MIXED;
     sample_verdict verdict = SAMPLES_APART;
     for (size_t i = 0; i < node->result_count; i++) {
         const td_tensor *result = &node->results[i]->tensor;

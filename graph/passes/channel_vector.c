@@ -18,15 +18,17 @@ bool read_channel_vector(struct value *operand, const td_tensor *result,
 }
 
 /* Whether the vector meets this axis of a reshape's input in the same way for other lengths too:
- * both axes have the same ones behind them, or the same ones in front. */
+ * it is as long as its own axis, and both have the same axes behind them, or the same in front. */
 static bool holds_for_any_lengths(const struct channel_vector *vector, const td_tensor *after,
                                   const td_tensor *before, int axis) {
+    if (vector->count != after->shape[vector->axis])
+        return false;
     int behind = after->rank - 1 - vector->axis;
-    if (vector->repeat == 1 && behind == before->rank - 1 - axis &&
+    if (behind == before->rank - 1 - axis &&
         memcmp(after->shape + vector->axis + 1, before->shape + axis + 1,
                (size_t)behind * sizeof(int64_t)) == 0)
         return true;
-    return axis == vector->axis && vector->repeat * vector->count == after->shape[axis] &&
+    return axis == vector->axis &&
            memcmp(after->shape, before->shape, (size_t)axis * sizeof(int64_t)) == 0;
 }
 

@@ -123,17 +123,29 @@ TEST(a_template_gives_the_same_bits_or_declines) {
     "const w float32[5, 12]; const b float32[3, 1] {1, 2, 3}\n" \
     "p = MatMul(x, w); s = Shape(like); r = Reshape(p, s); y = Add(r, b); output y"
 
-TEST(a_fusion_that_follows_from_products_of_lengths_is_not_reused) {
-    struct trial trial = {
-        "input x float32[m:4, 5]; input like float32[a:8, 3, c:2]\n" BIAS_BEHIND_A_RESHAPE};
+/* The bias repeats along an axis between two reshapes, whose length need not be a multiple of 3. */
+#define BIAS_BEHIND_TWO_RESHAPES                                                              \
+    "input w float32[5, 12]; const b float32[3] {1, 2, 3}; const rows int64[2] {-1, 3}\n"     \
+    "p = MatMul(x, w); s = Shape(like); r = Reshape(p, s); t = Transpose(r) perm=[1, 0, 2]\n" \
+    "u = Reshape(t, rows); y = Add(u, b); output y"
+
+static void expect_declined(const char *text, const char *other_text) {
+    struct trial trial = {text};
     struct script other;
-    assert_true(script_parse(
-        "input x float32[m:7, 5]; input like float32[a:7, 3, c:4]\n" BIAS_BEHIND_A_RESHAPE,
-        &other));
+    assert_true(script_parse(other_text, &other));
     start_trial(&trial);
     assert_false(trial.template && try_inputs(&trial, other.inputs));
     end_trial(&trial);
     script_free(&other);
+}
+
+TEST(a_fusion_that_follows_from_products_of_lengths_is_not_reused) {
+    expect_declined(
+        "input x float32[m:4, 5]; input like float32[a:8, 3, c:2]\n" BIAS_BEHIND_A_RESHAPE,
+        "input x float32[m:7, 5]; input like float32[a:7, 3, c:4]\n" BIAS_BEHIND_A_RESHAPE);
+    expect_declined(
+        "input x float32[m:7, 5]; input like float32[m:7, a:2, c:6]\n" BIAS_BEHIND_TWO_RESHAPES,
+        "input x float32[m:7, 5]; input like float32[m:7, a:6, c:2]\n" BIAS_BEHIND_TWO_RESHAPES);
 }
 
 static void fail_each_block(const char *text) {

@@ -13,6 +13,9 @@ add_library(
 set_target_properties(tensord_client PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(tensord_client PUBLIC tensord_proto)
 tensord_include_module(tensord_client client)
+# Ninja takes the "../../proto" of tensord.h to lie beside the module's link. If nothing were there,
+# it would compile the clients again in every build.
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/modules/client/proto SYMBOLIC)
 
 # Users of these two see the public header alone. For the internal headers, link tensord_client.
 foreach(kind IN ITEMS static shared)

@@ -95,7 +95,7 @@ TEST(scratch_goes_back_once_it_has_sat_through_a_sweep) {
     struct thread_pool pool;
     td_error error;
     assert_true(pool_init(&pool, 2, &error));
-    char *last = (char *)pool_scratch(&pool) + 2 * PLAN_SCRATCH_BYTES - 1;
+    char *last = (char *)pool_scratch(&pool) + 2L * PLAN_SCRATCH_BYTES - 1;
     *last = 1;
     pool_sweep(&pool);
     assert_int_equal(*last, 1);

@@ -22,6 +22,10 @@
     each(TD_INT8, float32, __VA_ARGS__) each(TD_INT16, float32, __VA_ARGS__)       \
     each(TD_UINT16, float32, __VA_ARGS__) each(TD_FLOAT16, float32, __VA_ARGS__)
 
+/* For code that computes on either float in float64. */
+#define FLOATS_IN_FLOAT64(each, ...) \
+    each(TD_FLOAT32, float64, __VA_ARGS__) each(TD_FLOAT64, float64, __VA_ARGS__)
+
 /* For code that computes on bytes in float32. */
 #define UINT8_PICTURES(each, ...) each(TD_UINT8, float32, __VA_ARGS__)
 #define PICTURES(each, ...) FLOAT32_ONLY(each, __VA_ARGS__) UINT8_PICTURES(each, __VA_ARGS__)

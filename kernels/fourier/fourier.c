@@ -6,6 +6,9 @@
  * stored. Those stages are one item in scratch memory, or if that would take too long, each is a
  * round in the workspace.
  *
+ * The arithmetic is in float64 for either dtype. In float32, a bin that is tiny beside the others
+ * often cancels to exactly 0, and a model that takes its phase as atan(im / re) then gives NaN.
+ *
  * The libraries that Debian has allocate memory and cannot be interrupted, which no kernel may. */
 #include "kernels/operator.h"
 
@@ -49,43 +52,61 @@ static void list_roots(const void *state, const struct work *work) {
     root *roots = work->workspace;
     for (int64_t i = work->first * ITEM_ROOTS; i < smaller(work->last * ITEM_ROOTS, op->n); i++) {
         double angle = M_PI_2 * (double)(4 * i % op->n) / (double)op->n;
-        root turned = {(element)cos(angle), (element)sin(angle)};
+        root turned = {cos(angle), sin(angle)};
         for (int64_t quarters = 4 * i / op->n; quarters > 0; quarters--)
             turned = (root){-turned.im, turned.re};
         roots[i] = (root){turned.re, op->inverse ? turned.im : -turned.im};
     }
 }
 
+/* Takes element number `offset` of each lane's signal. */
+ALWAYS_INLINE vec gather_part(const void *const *starts, td_dtype dtype, int64_t offset) {
+#define PART_AS(lane, type) ((const type *)starts[lane])[offset]
+    return dtype == TD_FLOAT32 ? (vec){EACH_LANE(PART_AS, float)}
+                               : (vec){EACH_LANE(PART_AS, double)};
+}
+
 /* Signals that are shorter than the transform go on with zeros. */
 static void load_points(const struct fourier *op, const struct work *work, int64_t group,
                         range points, complex_vec *to) {
-    const element *starts[LANES], *window = op->window.dtype ? work->inputs[1] : NULL;
+    const td_dtype dtype = op->x.dtype;
+    const int64_t number_bytes = op->input_parts * (int64_t)td_dtype_size(dtype);
+    const void *starts[LANES], *window = op->window.dtype ? work->inputs[1] : NULL;
     for (int lane = 0; lane < LANES; lane++) {
         int64_t number = smaller(group * LANES + lane, op->transforms - 1);
         int64_t start = number / op->frames * op->length + number % op->frames * op->hop_length;
-        starts[lane] = (const element *)work->inputs[0] + start * op->input_parts;
+        starts[lane] = (const char *)work->inputs[0] + start * number_bytes;
     }
-#define PART_AT(lane, offset) starts[lane][offset]
     for (int64_t i = points.first; i < points.last; i++) {
         int64_t from = op->mirrors ? smaller(i, op->n - i) : i;
         complex_vec point = {{0}, {0}};
         if (from < op->length)
-            point.re = (vec){EACH_LANE(PART_AT, from * op->input_parts)};
+            point.re = gather_part(starts, dtype, from * op->input_parts);
         if (from < op->length && op->input_parts == 2 && !(op->mirrors && 2 * i % op->n == 0))
-            point.im = (vec){EACH_LANE(PART_AT, from * 2 + 1)} * (element)(from == i ? 1 : -1);
-        to[i] = window ? (complex_vec){point.re * window[i], point.im * window[i]} : point;
+            point.im = gather_part(starts, dtype, from * 2 + 1) * (from == i ? 1. : -1.);
+        if (window) {
+            double weight =
+                dtype == TD_FLOAT32 ? ((const float *)window)[i] : ((const double *)window)[i];
+            point = (complex_vec){point.re * weight, point.im * weight};
+        }
+        to[i] = point;
     }
 }
 
-/* Gives some points of the product with factor number `number`. With `done` the product of the
- * factors before it, output (p * radix + k) * done + q sums the inputs (j * rest + p) * done + q.
- */
+/* The product of the factors before number `number`. */
+static int64_t factors_before(const struct fourier *op, int64_t number) {
+    int64_t product = 1;
+    for (int64_t i = 0; i < number; i++)
+        product *= op->factors[i];
+    return product;
+}
+
+/* Gives some points of the product with factor number `number`. Output (p * radix + k) * done + q
+ * sums the inputs j * stride + p * done + q. */
 static void multiply_points(const struct fourier *op, const root *roots, int64_t number,
                             range points, const complex_vec *from, complex_vec *to) {
     const int64_t n = op->n, radix = op->factors[number], stride = n / radix;
-    int64_t done = 1;
-    for (int64_t i = 0; i < number; i++)
-        done *= op->factors[i];
+    const int64_t done = factors_before(op, number);
     int64_t q = points.first % done, k = points.first / done % radix;
     int64_t p = points.first / done / radix;
     for (int64_t i = points.first; i < points.last; i++) {
@@ -107,18 +128,48 @@ static void multiply_points(const struct fourier *op, const root *roots, int64_t
     }
 }
 
+ALWAYS_INLINE complex_vec rotate(vec re, vec im, root by) {
+    return (complex_vec){vec_fma(re, vec_splat(by.re), im * -by.im),
+                         vec_fma(im, vec_splat(by.re), re * by.im)};
+}
+
+/* The same for a factor of 4, whose four outputs share their sums. Each fourth point stands for one
+ * such butterfly. */
+static void multiply_butterflies(const struct fourier *op, const root *roots, int64_t number,
+                                 range points, const complex_vec *from, complex_vec *to) {
+    const int64_t stride = op->n / 4, done = factors_before(op, number);
+    const int64_t second = op->inverse ? 3 * stride : stride, fourth = op->n - second;
+    for (int64_t i = points.first / 4, q = i % done; i < points.last / 4; i++) {
+        const complex_vec a = from[i], b = from[i + second];
+        const complex_vec c = from[i + 2 * stride], d = from[i + fourth];
+        const complex_vec even = {a.re + c.re, a.im + c.im}, even_gap = {a.re - c.re, a.im - c.im};
+        const complex_vec odd = {b.re + d.re, b.im + d.im}, odd_gap = {b.re - d.re, b.im - d.im};
+        const int64_t power = i - q;
+        complex_vec *y = to + 4 * power + q;
+        y[0] = (complex_vec){even.re + odd.re, even.im + odd.im};
+        y[done] = rotate(even_gap.re + odd_gap.im, even_gap.im - odd_gap.re, roots[power]);
+        y[2 * done] = rotate(even.re - odd.re, even.im - odd.im, roots[2 * power]);
+        y[3 * done] = rotate(even_gap.re - odd_gap.im, even_gap.im + odd_gap.re, roots[3 * power]);
+        q = q + 1 < done ? q + 1 : 0;
+    }
+}
+
 static void store_points(const struct fourier *op, const struct work *work, int64_t group,
                          range points, const complex_vec *from) {
     const int64_t parts = op->output_parts, stride = op->bins * parts;
     const int64_t lanes = smaller(op->transforms - group * LANES, LANES);
     for (int64_t i = points.first; i < smaller(points.last, op->bins); i++) {
-        element *y = work_output(work, group * LANES * stride + i * parts);
+        int64_t first = group * LANES * stride + i * parts - work->output_start;
         for (int64_t part = 0; part < parts; part++) {
             bool is_real = op->input_parts == 1 && 2 * i == op->n; /* but for rounding */
             vec v = !part ? from[i].re : is_real ? vec_splat(0) : from[i].im;
             v = vec_plain_nan(op->inverse ? v / (element)op->n : v);
-            for (int64_t lane = 0; lane < lanes; lane++)
-                y[lane * stride + part] = v[lane];
+            for (int64_t lane = 0, at = first + part; lane < lanes; lane++, at += stride) {
+                if (op->x.dtype == TD_FLOAT32)
+                    ((float *)work->output)[at] = (float)v[lane];
+                else
+                    ((double *)work->output)[at] = v[lane];
+            }
         }
     }
 }
@@ -133,10 +184,12 @@ static void run_stage(const struct fourier *op, const struct work *work, int64_t
     complex_vec *to = buffers + stage % 2 * op->n, *from = buffers + (stage + 1) % 2 * op->n;
     if (stage == 0)
         load_points(op, work, group, points, to);
-    else if (stage <= op->factor_count)
-        multiply_points(op, work->workspace, stage - 1, points, from, to);
-    else
+    else if (stage > op->factor_count)
         store_points(op, work, group, points, from);
+    else if (op->factors[stage - 1] == 4)
+        multiply_butterflies(op, work->workspace, stage - 1, points, from, to);
+    else
+        multiply_points(op, work->workspace, stage - 1, points, from, to);
 }
 
 static void run_groups(const void *state, const struct work *work) {

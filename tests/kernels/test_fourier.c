@@ -85,6 +85,28 @@ TEST(stft_matches_the_reference) {
     }
 }
 
+/* Kokoro divides the parts of such bins by each other, wherever its voice is silent. */
+TEST(tiny_bins_of_a_constant_signal_keep_their_digits) {
+    static const int64_t lengths[] = {16, 20, 400};
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        const int64_t n = lengths[i], bins = n / 2 + 1, count = 50;
+        td_tensor levels = random_tensor(TD_FLOAT32, SHAPE(count));
+        td_tensor x = zeros(TD_FLOAT32, SHAPE(count, n)), hann = zeros(TD_FLOAT32, SHAPE(n));
+        for (int64_t j = 0; j < count * n; j++)
+            set_element(x, j, get_element(levels, j / n));
+        for (int64_t j = 0; j < n; j++)
+            set_element(hann, j, 0.5 - 0.5 * cos(2 * M_PI * (double)j / (double)n));
+        td_tensor y = compute(
+            CALL("stft", tensor_arg("x", x), integer_arg("n_fft", n), tensor_arg("window", hann)));
+        for (int64_t j = 0; j < count * bins; j++) {
+            double complex right = naive_bin((frame){x, hann, j / bins * n, n, 1}, n, j % bins, -1);
+            double complex got = get_element(y, 2 * j) + I * get_element(y, 2 * j + 1);
+            assert_true(cabs(got - right) <= 1e-3 * cabs(right));
+        }
+        free_tensors();
+    }
+}
+
 static call on_shape(const char *op, integers shape) {
     return CALL(op, tensor_arg("x", shape_only(TD_FLOAT32, shape)));
 }
@@ -108,6 +130,7 @@ int main(void) {
         cmocka_unit_test(transforms_match_the_reference),
         cmocka_unit_test(irfft_undoes_rfft),
         cmocka_unit_test(stft_matches_the_reference),
+        cmocka_unit_test(tiny_bins_of_a_constant_signal_keep_their_digits),
         cmocka_unit_test(refusals),
         cmocka_unit_test(work_is_bounded),
     };

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MANY_NAMES = 20000 };
+enum { MANY_NAMES = 20000, REFUSALS = 8000 };
 
 static void pause_daemon(const test_daemon *daemon) {
     kill(daemon->pid, SIGSTOP);
@@ -33,7 +33,7 @@ static int start_logging_to_pipe(test_daemon *daemon) {
 
 /* Each refusal is a line, and together they are several times what the pipe and the daemon hold. */
 static void flood_the_log(const test_daemon *daemon) {
-    enum { REFUSALS = 8000, AT_ONCE = 100 };
+    enum { AT_ONCE = 100 };
     raw *client = raw_open(daemon);
     for (int sent = 1; sent <= REFUSALS; sent++) {
         raw_send(client, "[0 1 m%070d []]", sent);
@@ -51,14 +51,21 @@ TEST(a_log_that_nobody_reads_holds_up_neither_requests_nor_the_exit) {
     close(log);
 }
 
+/* There is a count for each time that the log's thread fell behind. */
 TEST(lines_that_the_log_has_lost_are_counted) {
     test_daemon daemon;
     FILE *log = fdopen(start_logging_to_pipe(&daemon), "r");
     flood_the_log(&daemon);
     char line[256];
-    do
+    long written = 0, lost = 0;
+    while (written + lost < REFUSALS) {
         assert_non_null(fgets(line, sizeof line, log));
-    while (!strstr(line, "lines were left out"));
+        written += strstr(line, "unknown_method") != NULL;
+        if (strstr(line, "lines were left out"))
+            lost += strtol(strstr(line, "warning:") + strlen("warning:"), NULL, 10);
+    }
+    assert_true(lost > 0);
+    assert_in_range(written + lost, REFUSALS, REFUSALS + 1); /* The hang-up is a line too. */
     daemon_stop(&daemon);
     while (fgets(line, sizeof line, log))
         continue;

@@ -11,6 +11,7 @@
  *
  * The libraries that Debian has allocate memory and cannot be interrupted, which no kernel may. */
 #include "kernels/operator.h"
+#include "kernels/unaligned.h"
 
 #include <math.h>
 
@@ -62,8 +63,8 @@ static void list_roots(const void *state, const struct work *work) {
 /* Takes element number `offset` of each lane's signal. */
 ALWAYS_INLINE vec gather_part(const void *const *starts, td_dtype dtype, int64_t offset) {
 #define PART_AS(lane, type) ((const type *)starts[lane])[offset]
-    return dtype == TD_FLOAT32 ? (vec){EACH_LANE(PART_AS, float)}
-                               : (vec){EACH_LANE(PART_AS, double)};
+    return dtype == TD_FLOAT32 ? (vec){EACH_LANE(PART_AS, any_float32)}
+                               : (vec){EACH_LANE(PART_AS, any_float64)};
 }
 
 /* Signals that are shorter than the transform go on with zeros. */
@@ -85,8 +86,8 @@ static void load_points(const struct fourier *op, const struct work *work, int64
         if (from < op->length && op->input_parts == 2 && !(op->mirrors && 2 * i % op->n == 0))
             point.im = gather_part(starts, dtype, from * 2 + 1) * (from == i ? 1. : -1.);
         if (window) {
-            double weight =
-                dtype == TD_FLOAT32 ? ((const float *)window)[i] : ((const double *)window)[i];
+            double weight = dtype == TD_FLOAT32 ? ((const any_float32 *)window)[i]
+                                                : ((const any_float64 *)window)[i];
             point = (complex_vec){point.re * weight, point.im * weight};
         }
         to[i] = point;
@@ -166,9 +167,9 @@ static void store_points(const struct fourier *op, const struct work *work, int6
             v = vec_plain_nan(op->inverse ? v / (element)op->n : v);
             for (int64_t lane = 0, at = first + part; lane < lanes; lane++, at += stride) {
                 if (op->x.dtype == TD_FLOAT32)
-                    ((float *)work->output)[at] = (float)v[lane];
+                    ((any_float32 *)work->output)[at] = (float)v[lane];
                 else
-                    ((double *)work->output)[at] = v[lane];
+                    ((any_float64 *)work->output)[at] = v[lane];
             }
         }
     }
